@@ -1,0 +1,1 @@
+"""Robot dynamics identification."""

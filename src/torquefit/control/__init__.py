@@ -1,0 +1,1 @@
+"""Feed-forward, feedback, the closed-loop simulator and the limit monitor."""

@@ -1,0 +1,1 @@
+"""Model files, C packages, URDF and MJCF."""

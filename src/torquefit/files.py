@@ -1,0 +1,112 @@
+"""Reading small text files, and writing so that a failed run leaves earlier results whole."""
+
+import codecs
+import json
+import math
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from torquefit.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+MAX_TEXT_BYTES = 32 * 2**20
+
+
+def read_text(path: PathLike) -> str:
+    """A description or settings file as text, however an editor encoded it, with LF endings."""
+    try:
+        with open(path, "rb") as file:
+            raw = file.read(MAX_TEXT_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
+    if len(raw) > MAX_TEXT_BYTES:
+        raise InputError(
+            f"{path}: larger than the limit of {MAX_TEXT_BYTES >> 20} MB for a description or "
+            "settings file. Check the order of the arguments."
+        )
+    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = raw.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = raw.decode("cp1252", errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+@contextmanager
+def _scratch(folder: Path, target: PathLike) -> Iterator[Path]:
+    """A hidden folder inside `folder`, so that renaming out of it stays on one file system."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        scratch = Path(tempfile.mkdtemp(prefix=".torquefit-", dir=folder))
+    except OSError as error:
+        raise InputError(
+            f"{target}: cannot be written ({error.strerror}). Choose another --out."
+        ) from None
+    try:
+        yield scratch
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextmanager
+def atomic_file(path: PathLike) -> Iterator[Path]:
+    """Yield a temporary path that replaces `path` only if the block succeeds."""
+    target = Path(path)
+    if target.is_dir():
+        raise InputError(f"{target}: is a folder. Give --out a file name.")
+    with _scratch(target.parent, target) as scratch:
+        draft = scratch / target.name
+        yield draft
+        with open(draft, "rb+") as file:
+            os.fsync(file.fileno())
+        os.replace(draft, target)
+
+
+@contextmanager
+def atomic_folder(path: PathLike) -> Iterator[Path]:
+    """Yield an empty folder whose files move into `path` only if the block succeeds.
+
+    Each file is replaced by a rename. Files of other names in `path` are left alone.
+    """
+    target = Path(path)
+    existed = target.exists()
+    try:
+        with _scratch(target, target) as scratch:
+            yield scratch
+            for draft in sorted(entry for entry in scratch.rglob("*") if entry.is_file()):
+                final = target / draft.relative_to(scratch)
+                final.parent.mkdir(parents=True, exist_ok=True)
+                os.replace(draft, final)
+    finally:
+        if not existed and target.is_dir() and not any(target.iterdir()):
+            target.rmdir()
+
+
+def write_text(path: PathLike, text: str) -> None:
+    """Write UTF-8 text atomically."""
+    with atomic_file(path) as draft:
+        draft.write_text(text, encoding="utf-8", newline="\n")
+
+
+def plain(value: Any) -> Any:
+    """`value` in strict JSON's types: arrays become lists, NaN and infinities become None."""
+    if hasattr(value, "tolist"):
+        return plain(value.tolist())
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def write_json(path: PathLike, value: Any) -> None:
+    """Write strict JSON atomically."""
+    write_text(path, json.dumps(plain(value), indent=2, allow_nan=False) + "\n")

@@ -1,0 +1,1 @@
+"""Estimators, log diagnosis and excitation design."""

@@ -1,0 +1,1 @@
+"""Kinematics, rigid-body dynamics, friction, stiffness and constraints."""

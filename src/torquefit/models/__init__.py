@@ -1,0 +1,1 @@
+"""Physical, state-space, structured and hybrid models."""

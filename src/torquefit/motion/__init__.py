@@ -1,0 +1,1 @@
+"""Trajectories, paths and inverse kinematics."""

@@ -1,0 +1,1 @@
+"""Integrators, metrics and the C compiler."""

@@ -1,0 +1,1 @@
+"""The setup file: what a URDF cannot hold, one module per section."""

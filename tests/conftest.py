@@ -1,0 +1,33 @@
+import os
+from pathlib import Path
+
+import jax
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=25,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _precision(request):
+    """Float64 for the lower layers. The verbs must switch it on themselves."""
+    with jax.enable_x64(request.path.parent.name not in ("cli", "workflows")):
+        yield
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real recordings."""
+    default = Path(__file__).parents[2] / "shared" / "data"
+    folder = Path(os.environ.get("TORQUEFIT_DATA", default))
+    if not folder.is_dir():
+        pytest.skip("the real recordings are absent; set TORQUEFIT_DATA to their folder")
+    return folder
