@@ -1,0 +1,66 @@
+"""Explicit Runge-Kutta methods. A method is its Butcher tableau."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from torquefit.errors import unknown
+
+
+@dataclass(frozen=True)
+class Tableau:
+    """Row s of `a` weights the slopes before stage s; `b` weights all slopes in the step."""
+
+    a: tuple[tuple[float, ...], ...]
+    b: tuple[float, ...]
+    order: int
+
+    @property
+    def c(self) -> tuple[float, ...]:
+        """The stages' times, as fractions of the step."""
+        return tuple(float(sum(row)) for row in self.a)
+
+    @property
+    def matrix(self) -> np.ndarray:
+        """`a` as a strictly lower triangular (stages, stages) array."""
+        return np.array([[*row, *[0.0] * (len(self.b) - len(row))] for row in self.a])
+
+
+TABLEAUX = {
+    "euler": Tableau(a=((),), b=(1.0,), order=1),
+    "midpoint": Tableau(a=((), (0.5,)), b=(0.0, 1.0), order=2),
+    "heun": Tableau(a=((), (1.0,)), b=(0.5, 0.5), order=2),
+    "rk4": Tableau(
+        a=((), (0.5,), (0.0, 0.5), (0.0, 0.0, 1.0)), b=(1 / 6, 1 / 3, 1 / 3, 1 / 6), order=4
+    ),
+}
+
+
+def tableau(name: str) -> Tableau:
+    """The method called `name`."""
+    if name not in TABLEAUX:
+        raise unknown("integrator", name, TABLEAUX)
+    return TABLEAUX[name]
+
+
+def rk_step(
+    slope: Callable[[float, Array], Array], state: Array, step: ArrayLike, method: str = "rk4"
+) -> Array:
+    """One step of dx/dt = slope(c, x):  x + h Σ b_s z_s,  z_s = slope(c_s, x + h Σ a_sj z_j).
+
+    `c` is the stage's fraction of the step, a Python float from 0 to 1, for inputs that vary
+    within the step. Zero coefficients leave no operation behind.
+    """
+    scheme = tableau(method)
+    slopes: list[Array] = []
+
+    def advance(weights: tuple[float, ...]) -> Array:
+        terms = [z if w == 1 else w * z for w, z in zip(weights, slopes, strict=True) if w]
+        return state + step * sum(terms[1:], terms[0]) if terms else state
+
+    for row, fraction in zip(scheme.a, scheme.c, strict=True):
+        slopes.append(slope(fraction, advance(row)))
+    return advance(scheme.b)
