@@ -32,7 +32,7 @@ class Recording:
 
     Attributes:
         source: The file's name, for messages.
-        time: (rows,) in s, strictly increasing, on the log's own origin; steps may be uneven.
+        time: (rows,) in s, strictly increasing; steps may be uneven.
         joints: The n logged joints, in the description's order where there is one.
         channels: (rows, n) arrays by the names in `CHANNELS`. `q` is always there: the link
             encoder where a joint has one, otherwise the motor encoder over the gear ratio.
@@ -40,6 +40,7 @@ class Recording:
             it was not logged or was masked as bad. Temperature is in degrees Celsius.
         usable: (rows,) False where the user left a stretch out of fitting and scoring.
         findings: What the reader repaired or assumed.
+        stamps: (rows,) the time as it was logged, in s, where `time` is a repaired clock.
     """
 
     source: str
@@ -48,6 +49,7 @@ class Recording:
     channels: Mapping[str, np.ndarray]
     usable: np.ndarray
     findings: tuple[Finding, ...] = ()
+    stamps: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.time)
@@ -73,7 +75,7 @@ class Signals:
     """Named columns of a log of any system, in the log's own units.
 
     `time` is (rows,) in s and strictly increasing; `values` is (rows, len(names)), NaN where a
-    cell is empty or was masked as bad.
+    cell is empty or was masked as bad. `stamps` is as in `Recording`.
     """
 
     source: str
@@ -81,3 +83,4 @@ class Signals:
     names: tuple[str, ...]
     values: np.ndarray
     findings: tuple[Finding, ...] = ()
+    stamps: np.ndarray | None = None

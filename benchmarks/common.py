@@ -1,0 +1,26 @@
+"""What all benchmarks share: where the data is, timing, and the table they print."""
+
+import os
+import time
+from pathlib import Path
+
+from torquefit.tables import Table
+
+DATA = Path(os.environ.get("TORQUEFIT_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+def best_seconds(work, repeats=5, clock=time.perf_counter):
+    """The shortest of several runs of `work()`, after one that warms it up."""
+    work()
+    times = []
+    for _ in range(repeats):
+        start = clock()
+        work()
+        times.append(clock() - start)
+    return min(times)
+
+
+def print_table(header, rows):
+    """Print rows of text and numbers as Markdown."""
+    for cells in (header, ["---"] * len(header), *Table("", header, rows).cells()):
+        print("| " + " | ".join(cells) + " |", flush=True)

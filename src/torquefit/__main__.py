@@ -1,0 +1,6 @@
+"""`python -m torquefit`."""
+
+from torquefit.cli.app import main
+
+if __name__ == "__main__":
+    main()

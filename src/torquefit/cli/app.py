@@ -1,0 +1,51 @@
+"""The `torquefit` program. Nothing heavy is imported until a command runs."""
+
+import importlib
+import importlib.util
+import signal
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from torquefit.cli import console
+from torquefit.errors import InputError, JobError
+
+COMMANDS = (
+    *("demo", "inspect", "fit", "learn", "predict", "certify", "export"),
+    *("path", "ik", "excite", "simulate", "watch", "serve", "sweep"),
+)
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
+for _name in COMMANDS:
+    if importlib.util.find_spec(f"torquefit.cli.commands.{_name}"):
+        app.command(_name)(importlib.import_module(f"torquefit.cli.commands.{_name}").command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        console.say(f"torquefit {version('torquefit')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Robot dynamics identification: a description and logs in, a validated model and C out."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command and exit: 0 done, 2 bad input, 1 a job that could not succeed."""
+    # A polite kill unwinds like Ctrl-C, so that drafts are removed and checkpoints are written.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with console.notices():
+            app(arguments, prog_name="torquefit")
+    except (InputError, JobError, OSError) as error:
+        console.error(str(error))
+        sys.exit(2 if isinstance(error, InputError) else 1)

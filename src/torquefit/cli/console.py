@@ -1,0 +1,104 @@
+"""All printing: results to standard output; notices, progress and errors to standard error."""
+
+import logging
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import rich.progress
+import rich.table
+from rich import box
+from rich.console import Console
+
+from torquefit.errors import LOGGER
+from torquefit.progress import Progress
+from torquefit.tables import Table
+
+if TYPE_CHECKING:
+    from torquefit.logs.recording import Finding
+
+# Markup is off because users' names hold brackets, as in "q_a1 [deg]".
+_OUT = Console(markup=False, highlight=False, emoji=False)
+_ERR = Console(markup=False, highlight=False, emoji=False, stderr=True)
+_QUIET_SECONDS = 10.0
+
+
+def say(text: str) -> None:
+    """Print a line of the result."""
+    _OUT.print(text, soft_wrap=True)
+
+
+def error(text: str) -> None:
+    """Print why the command failed."""
+    _ERR.print(f"error: {text}", style="red", soft_wrap=True)
+
+
+def show(table: Table) -> None:
+    """Print a table."""
+    grid = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for name, numeric in zip(table.header, table.numeric(), strict=True):
+        grid.add_column(name, justify="right" if numeric else "left", overflow="fold")
+    for row in table.cells():
+        grid.add_row(*row)
+    _OUT.print(f"\n{table.title}", style="bold", soft_wrap=True)
+    _OUT.print(grid)
+    if table.note:
+        say(table.note)
+
+
+def show_findings(findings: Iterable["Finding"]) -> None:
+    """Print what is wrong with the input, each with its evidence and its fix."""
+    for finding in findings:
+        joints = f" ({', '.join(finding.joints)})" if finding.joints else ""
+        style = "yellow" if finding.level == "warning" else None
+        heading = f"{finding.level}: {finding.kind}{joints} in {finding.source}"
+        _OUT.print(heading, style=style, soft_wrap=True)
+        say(f"  {finding.evidence} {finding.fix}")
+
+
+class _Notices(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._seen: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = record.getMessage()
+        if message not in self._seen:
+            self._seen.add(message)
+            _ERR.print(f"note: {message}", soft_wrap=True)
+
+
+@contextmanager
+def notices() -> Iterator[None]:
+    """Print each of the library's notices once while the block runs."""
+    handler = _Notices()
+    LOGGER.addHandler(handler)
+    try:
+        yield
+    finally:
+        LOGGER.removeHandler(handler)
+
+
+@contextmanager
+def progress() -> Iterator[Progress]:
+    """Yield a listener that draws a bar on a terminal, and prints a line now and then elsewhere."""
+    if _ERR.is_terminal:
+        columns = (
+            rich.progress.TextColumn("{task.description}", markup=False),
+            rich.progress.BarColumn(),
+            rich.progress.TimeElapsedColumn(),
+        )
+        with rich.progress.Progress(*columns, console=_ERR, transient=True) as bar:
+            task = bar.add_task("Starting", total=1.0)
+            yield lambda stage, part: bar.update(task, description=stage, completed=part * 0.999)
+        return
+    last = time.monotonic()
+
+    def line(stage: str, fraction: float) -> None:
+        nonlocal last
+        if time.monotonic() - last >= _QUIET_SECONDS:
+            last = time.monotonic()
+            _ERR.print(f"{stage}: {fraction:.0%}", soft_wrap=True)
+
+    yield line

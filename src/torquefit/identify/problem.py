@@ -1,0 +1,146 @@
+"""What every family is fitted to, and what it returns."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from torquefit.errors import InputError
+from torquefit.logs.conditioning import Conditioning
+from torquefit.logs.motion import Motion
+from torquefit.logs.recording import Recording
+from torquefit.models.base import TorqueModel
+from torquefit.numerics.metrics import rmse
+from torquefit.progress import Progress, silent
+from torquefit.robot.description import Robot
+from torquefit.robot.setup.root import Setup
+from torquefit.tables import Table
+
+
+@dataclass(frozen=True)
+class Run:
+    """One training log, conditioned, and thinned if the logs are very long. Nothing is NaN.
+
+    Attributes:
+        time: (rows,) in s.
+        dt: (rows,) the time since the previous row; 0 for the first.
+        motion: (rows, n) up to the fourth derivative, with `temperature` and `ref` if logged.
+        tau: (rows, n) the measured torque; meaningless where `use` is False.
+        use: (rows,) the rows that may be fitted. A model's state runs through all rows.
+        fold: (rows,) the cross-validation fold of each row: whole logs or long stretches.
+    """
+
+    time: np.ndarray
+    dt: np.ndarray
+    motion: Motion
+    tau: np.ndarray
+    use: np.ndarray
+    fold: np.ndarray
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A fitted model with the evidence for it.
+
+    Attributes:
+        model: Fitted to all the training rows.
+        out_of_fold: For each run, (rows, n) torques predicted by a fit that did not see the row's
+            fold. A costly family fills only `Problem.check_fold` and leaves NaN elsewhere.
+        notes: Sentences for the user: what was chosen, assumed or fallen back to.
+        tables: Shown in the report.
+        details: Written to metrics.json.
+    """
+
+    model: TorqueModel
+    out_of_fold: Sequence[np.ndarray]
+    notes: tuple[str, ...] = ()
+    tables: tuple[Table, ...] = ()
+    details: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The training logs. Validation logs never get here, so they can choose nothing.
+
+    Attributes:
+        recordings: The logs as read; `runs` holds the same, conditioned by `conditioning`.
+        start: An earlier model to start from and stay near, in place of the description.
+    """
+
+    robot: Robot | None
+    setup: Setup
+    recordings: tuple[Recording, ...]
+    runs: tuple[Run, ...]
+    conditioning: Conditioning
+    seed: int = 0
+    progress: Progress = silent
+    start: TorqueModel | None = None
+
+    @property
+    def joints(self) -> tuple[str, ...]:
+        """The joints, in the order of every array."""
+        return self.recordings[0].joints
+
+    @property
+    def description(self) -> Robot:
+        """The robot, for a family that cannot do without one."""
+        if self.robot is None:
+            raise InputError(
+                "This model needs a robot description. Give a URDF, xacro or DH file as ROBOT, "
+                "or choose one that needs none, such as --model neural."
+            )
+        return self.robot
+
+    @cached_property
+    def folds(self) -> int:
+        """The number of folds."""
+        return 1 + max(int(run.fold.max()) for run in self.runs)
+
+    @property
+    def check_fold(self) -> int:
+        """The fold on which all families are compared: a middle one, as logs end at rest."""
+        return self.folds // 2
+
+    @cached_property
+    def scale(self) -> np.ndarray:
+        """(n,) the standard deviation of the measured torque, which NRMSE divides by."""
+        deviation = self.stack([run.tau for run in self.runs]).std(axis=0)
+        return np.where(deviation > 0, deviation, 1.0)
+
+    @cached_property
+    def physical(self) -> Fitted:
+        """The fitted physical model, shared by every family that builds on it."""
+        from torquefit.identify.physical.fit import fit_physical
+
+        return fit_physical(self)
+
+    def stack(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
+        """The usable rows of one array per run, joined."""
+        return np.concatenate([a[run.use] for a, run in zip(arrays, self.runs, strict=True)])
+
+    def error(self, predicted: Sequence[np.ndarray], fold: int | None = None) -> np.ndarray:
+        """(n,) the NRMSE of one prediction per run, on one fold or on all."""
+        rows = slice(None) if fold is None else self.stack([r.fold for r in self.runs]) == fold
+        measured = self.stack([run.tau for run in self.runs])
+        return rmse(self.stack(predicted)[rows], measured[rows]) / self.scale
+
+
+@dataclass(frozen=True)
+class Family:
+    """One choice for `fit --model`.
+
+    Attributes:
+        fit: "module:function", imported when it is used. The function takes a `Problem`, returns
+            a `Fitted`, and has annotated keyword-only options with defaults, which `--set` reaches.
+        summary: One line for the help and the report.
+        needs: The channels that the logs must have.
+    """
+
+    fit: str
+    summary: str
+    needs: tuple[str, ...] = ("q", "tau")
+
+
+FitFunction = Callable[..., Fitted]

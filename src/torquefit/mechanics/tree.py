@@ -1,0 +1,157 @@
+"""A robot's geometry, reduced to the bodies that move."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+
+from torquefit.errors import unknown
+from torquefit.numerics.stored import stored
+from torquefit.robot.description import Joint, Robot
+from torquefit.robot.inertia import change_frame
+from torquefit.robot.load import active_joints
+from torquefit.robot.setup.root import Setup
+
+BASE = -1
+
+
+@stored("tree")
+class Tree(eqx.Module):
+    """B bodies, each on one joint, moved by n coordinates. Mimic joints make B exceed n.
+
+    A body's frame is that of its joint's child link. Links behind fixed or locked joints are
+    part of the body that carries them, and stay available as frames. Parents come first.
+
+    Attributes:
+        joints: The names of the n coordinates.
+        bodies: The link that names each body.
+        parents: Each body's parent; `BASE` for the root link.
+        sliding: Whether each body's joint is prismatic.
+        coordinates: The coordinate behind each body: position = multiplier · q + offset.
+        placement: (B, 4, 4) the pose of each body in its parent at position zero.
+        axis: (B, 3) unit vectors in the bodies' frames.
+        frames: Every link's name.
+        frame_bodies: The body that carries each link, or `BASE`.
+        frame_placement: (links, 4, 4) the pose of each link in that body.
+    """
+
+    joints: tuple[str, ...] = eqx.field(static=True)
+    bodies: tuple[str, ...] = eqx.field(static=True)
+    parents: tuple[int, ...] = eqx.field(static=True)
+    sliding: tuple[bool, ...] = eqx.field(static=True)
+    coordinates: tuple[int, ...] = eqx.field(static=True)
+    multiplier: Any
+    offset: Any
+    placement: Any
+    axis: Any
+    frames: tuple[str, ...] = eqx.field(static=True)
+    frame_bodies: tuple[int, ...] = eqx.field(static=True)
+    frame_placement: Any
+
+    def frame(self, link: str) -> tuple[int, Any]:
+        """The body that carries `link`, and the link's 4×4 pose in that body."""
+        if link not in self.frames:
+            raise unknown("link", link, self.frames)
+        index = self.frames.index(link)
+        return self.frame_bodies[index], self.frame_placement[index]
+
+    def support(self, body: int) -> list[int]:
+        """The bodies from the base out to `body`."""
+        return [] if body == BASE else [*self.support(self.parents[body]), body]
+
+    @property
+    def prismatic(self) -> np.ndarray:
+        """(n,) whether each coordinate is a length."""
+        own = [self.coordinates.index(index) for index in range(len(self.joints))]
+        return np.array([self.sliding[body] for body in own])
+
+
+def joint_motion(axis: Any, sliding: bool, position: Any, xp: Any = np) -> tuple[Any, Any]:
+    """The rotation and translation of a joint at `position`, computed with `xp`.
+
+    R = a aᵀ + cos q · (1 − a aᵀ) + sin q · [a]ₓ. For an axis along x, y or z each entry has one
+    term in this form, so the C compiler is left with no needless arithmetic.
+    """
+    if sliding:
+        return np.eye(3), axis * position
+    along = axis[:, None] * axis[None, :]
+    skew = axis[np.array([[0, 2, 1], [2, 0, 0], [1, 0, 0]])] * _SKEW_SIGNS
+    return along + xp.cos(position) * (np.eye(3) - along) + xp.sin(position) * skew, np.zeros(3)
+
+
+_SKEW_SIGNS = np.array([[0.0, -1, 1], [1, 0, -1], [-1, 1, 0]])
+
+
+def build_tree(robot: Robot, setup: Setup, joints: Sequence[str] | None = None) -> Tree:
+    """The tree over `joints` (default: all that are not locked).
+
+    Every other joint is held at its `lock` in the setup file, or else at zero.
+    """
+    names = tuple(active_joints(robot, setup) if joints is None else joints)
+    for name in names:
+        if name not in robot.movable:
+            raise unknown("movable joint", name, robot.movable, robot.source)
+    carried = {robot.root: (BASE, np.eye(4))}
+    moving: list[Joint] = []
+    parents, drivers, placements = [], [], []
+    for joint in robot.joints.values():
+        body, pose = carried[joint.parent]
+        pose = pose @ joint.origin
+        leader, multiplier, offset = _leader(robot, joint)
+        if leader in names:
+            carried[joint.child] = (len(moving), np.eye(4))
+            moving.append(joint)
+            parents.append(body)
+            drivers.append((names.index(leader), multiplier, offset))
+            placements.append(pose)
+            continue
+        if joint.kind != "fixed":
+            position = multiplier * (setup.joint(leader).lock or 0.0) + offset
+            held = np.eye(4)
+            held[:3, :3], held[:3, 3] = joint_motion(
+                joint.axis, joint.kind == "prismatic", position
+            )
+            pose = pose @ held
+        carried[joint.child] = (body, pose)
+    coordinates, multipliers, offsets = zip(*drivers, strict=True)
+    return Tree(
+        joints=names,
+        bodies=tuple(joint.child for joint in moving),
+        parents=tuple(parents),
+        sliding=tuple(joint.kind == "prismatic" for joint in moving),
+        coordinates=coordinates,
+        multiplier=np.array(multipliers),
+        offset=np.array(offsets),
+        placement=_snapped(np.array(placements)),
+        axis=_snapped(np.array([joint.axis for joint in moving])),
+        frames=tuple(carried),
+        frame_bodies=tuple(body for body, _ in carried.values()),
+        frame_placement=_snapped(np.array([pose for _, pose in carried.values()])),
+    )
+
+
+def body_inertias(robot: Robot, tree: Tree) -> np.ndarray:
+    """The description's inertial parameters, (B, 10), each body with all the links it carries."""
+    inertias = np.zeros((len(tree.bodies), 10))
+    for link in robot.links.values():
+        body, pose = tree.frame(link.name)
+        if body != BASE and link.inertia is not None:
+            inertias[body] += change_frame(pose) @ link.inertia
+    return inertias
+
+
+def _leader(robot: Robot, joint: Joint) -> tuple[str, float, float]:
+    """The joint that finally drives `joint`, with the multiplier and offset of all mimics."""
+    multiplier, offset = 1.0, 0.0
+    while joint.mimic is not None:
+        offset += multiplier * joint.mimic.offset
+        multiplier *= joint.mimic.multiplier
+        joint = robot.joints[joint.mimic.joint]
+    return joint.name, multiplier, offset
+
+
+def _snapped(values: np.ndarray) -> np.ndarray:
+    """Remove the rounding of cos(π/2), so that the C compiler finds exact zeros and ones."""
+    whole = np.round(values) + 0.0
+    return np.where(np.abs(values - whole) < 1e-13, whole, values)

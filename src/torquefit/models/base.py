@@ -1,0 +1,121 @@
+"""The interface that all torque models share."""
+
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from torquefit.logs.motion import Motion
+from torquefit.numerics import native
+
+if TYPE_CHECKING:
+    from torquefit.models.physical import PhysicalModel
+
+
+class TorqueModel(eqx.Module):
+    """Joint torque from motion, one sample at a time, with an explicit state.
+
+    A family implements `joints` and `step`, and overrides the rest where it knows better. Methods
+    are pure JAX functions, so the same code is differentiated, compiled and exported.
+    """
+
+    @property
+    @abstractmethod
+    def joints(self) -> tuple[str, ...]:
+        """The names of the n joints, in the order of every vector."""
+
+    @abstractmethod
+    def step(self, state: Any, motion: Motion, dt: Any) -> tuple[Array, Array]:
+        """The new state and the link-side torque (n,), `dt` seconds after the previous sample.
+
+        `dt` is 0 for the first sample. The torque belongs to the new state.
+        """
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The fields of `Motion` that `step` reads."""
+        return ("q", "qd", "qdd")
+
+    @property
+    def physical(self) -> "PhysicalModel | None":
+        """The physical part, if there is one."""
+        return None
+
+    @property
+    def has_forward_dynamics(self) -> bool:
+        """Whether `acceleration` and `mass_matrix` mean anything for this model."""
+        return self.physical is not None
+
+    def initial_state(self) -> Any:
+        """The state before the first sample: one flat vector, empty without memory."""
+        return np.zeros(0)
+
+    def with_payload(self, payload: Any) -> Self:
+        """The model with another payload: ten inertial parameters in the payload link's frame."""
+        if self.physical is None:
+            return self
+        return eqx.tree_at(lambda model: model.physical.payload, self, payload)
+
+    def details(self, state: Any, motion: Motion, dt: Any) -> dict[str, Array]:
+        """Further (n,) outputs of the same step, by column prefix, such as "std" or "learned"."""
+        return {}
+
+    def at_rest(self, q: Any) -> Motion:
+        """The motion of standing still at `q`."""
+        rest = jnp.zeros(len(self.joints))
+        return Motion(q, rest, rest, rest, rest, None, q)
+
+    def gravity_torque(self, q: Any) -> Array:
+        """The torque that holds the robot at `q`, (n,), springs and counterbalance included."""
+        if self.physical is not None:
+            return self.physical.gravity_torque(q)
+        return self.step(self.initial_state(), self.at_rest(q), 0.0)[1]
+
+    def mass_matrix(self, q: Any) -> Array:
+        """M(q), (n, n), rotors included."""
+        if self.physical is not None:
+            return self.physical.mass_matrix(q)
+        rest = self.at_rest(q)
+        torque = lambda qdd: self.step(self.initial_state(), rest._replace(qdd=qdd), 0.0)[1]  # noqa: E731
+        return jax.jacfwd(torque)(rest.qdd)
+
+    def acceleration(self, state: Any, motion: Motion, tau: Any, iterations: int = 3) -> Array:
+        """Forward dynamics: the q̈ at which `step` gives `tau`, with the state held.
+
+        Iterates q̈ ← q̈ + M⁻¹ (τ − step(q̈)) from `motion.qdd`. One iteration is exact where the
+        torque is M q̈ plus terms without q̈; the others take up friction that grows with the load
+        and learned corrections, which are small beside M q̈.
+        """
+        factor = (jnp.linalg.cholesky(self.mass_matrix(motion.q)), True)
+
+        def improve(_: Any, qdd: Array) -> Array:
+            missing = tau - self.step(state, motion._replace(qdd=qdd), 0.0)[1]
+            return qdd + jax.scipy.linalg.cho_solve(factor, missing)
+
+        return jax.lax.fori_loop(0, iterations, improve, jnp.asarray(motion.qdd))
+
+
+class Predictor:
+    """Runs one model over whole logs, compiled once with its parameters folded in."""
+
+    def __init__(self, model: TorqueModel, *, details: bool = False) -> None:
+        def advance(_: None, state: Any, row: tuple[Motion, Any]) -> tuple[Array, Any]:
+            extra = model.details(state, *row) if details else {}
+            state, tau = model.step(state, *row)
+            return state, {"tau": tau, **extra}
+
+        self._model = model
+        self._scan = native.scan_rows(advance)
+
+    def outputs(self, motion: Motion, dt: np.ndarray) -> dict[str, np.ndarray]:
+        """ "tau" and any details, each (rows, n), from the initial state on; `dt` is (rows,)."""
+        rows = (motion.only(self._model.inputs), dt)
+        return self._scan(None, self._model.initial_state(), rows)[1]
+
+    def __call__(self, motion: Motion, dt: np.ndarray) -> np.ndarray:
+        """The torque, (rows, n)."""
+        return self.outputs(motion, dt)["tau"]

@@ -1,0 +1,58 @@
+"""The physical model that a description and its setup file state, before any fit."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from torquefit.errors import InputError
+from torquefit.mechanics.counterbalance import Counterbalance
+from torquefit.mechanics.friction import Friction
+from torquefit.mechanics.tree import BASE, body_inertias, build_tree
+from torquefit.models.physical import PhysicalModel
+from torquefit.robot.description import Robot
+from torquefit.robot.inertia import change_frame
+from torquefit.robot.setup.root import Setup
+
+
+def nominal_model(robot: Robot, setup: Setup, joints: Sequence[str] | None = None) -> PhysicalModel:
+    """The unfitted model over `joints` (default: all that are not locked)."""
+    tree = build_tree(robot, setup, joints)
+    drives = [setup.joint(name) for name in tree.joints]
+    link = setup.payload.link or robot.tip(tree.joints)
+    body, pose = tree.frame(link)
+    if body == BASE:
+        raise InputError(f"setup, at payload.link: {link!r} does not move. Name a link that does.")
+    payload_map = np.zeros((len(tree.bodies), 10, 10))
+    payload_map[body] = change_frame(pose)
+    rotor = np.array([drive.rotor_inertia or 0.0 for drive in drives])
+    return PhysicalModel(
+        tree=tree,
+        gravity=np.array(setup.gravity),
+        inertia=body_inertias(robot, tree),
+        payload=setup.payload.parameters(),
+        payload_link=link,
+        payload_map=payload_map,
+        coupling=setup.coupling_matrix(tree.joints),
+        rotor=rotor * setup.gears(tree.joints) ** 2,
+        friction=_friction(robot, setup, tree.joints),
+        spring=np.array([drive.spring.stiffness if drive.spring else 0.0 for drive in drives]),
+        spring_rest=np.array([drive.spring.rest if drive.spring else 0.0 for drive in drives]),
+        counterbalances=tuple(
+            Counterbalance(index, **{key: np.array(value) for key, value in drive.counterbalance})
+            for index, drive in enumerate(drives)
+            if drive.counterbalance
+        ),
+    )
+
+
+def _friction(robot: Robot, setup: Setup, joints: Sequence[str]) -> Friction:
+    friction = Friction.of(
+        len(joints),
+        viscous=np.array([robot.joints[name].damping for name in joints]),
+        coulomb=np.array([robot.joints[name].friction for name in joints]),
+    )
+    for index, name in enumerate(joints):
+        for key, value in setup.joint(name).friction:
+            if value is not None:
+                getattr(friction, key)[index] = value
+    return friction

@@ -1,0 +1,139 @@
+"""The physical model, thesis (2.1) and (2.2)."""
+
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from torquefit.logs.motion import Motion
+from torquefit.mechanics import rigid_body
+from torquefit.mechanics.counterbalance import Counterbalance
+from torquefit.mechanics.friction import Friction
+from torquefit.mechanics.tree import Tree
+from torquefit.models.base import TorqueModel
+from torquefit.numerics.stored import stored
+
+
+@stored("physical")
+class PhysicalModel(TorqueModel):
+    """τ = L + Kᵀ (rotor · K q̈ + friction(K q̇, K⁻ᵀ L, z)), where the gearboxes transmit
+
+        L = M(q) q̈ + C(q, q̇) q̇ + g(q) + spring · (q − spring_rest) + counterbalance(q).
+
+    K q is each motor's angle over its gear ratio. The state is the friction's z, (n,).
+
+    Attributes:
+        tree: The geometry.
+        gravity: (3,) in the root link's frame, m/s².
+        inertia: (B, 10) the bodies without the payload, as in `robot.inertia`.
+        payload: (10,) in the frame of `payload_link`.
+        payload_map: (B, 10, 10) what the payload adds to each body.
+        coupling: K, (n, n).
+        rotor: (n,) rotor inertia times the squared gear ratio, kg·m².
+        thermal: Whether friction reads the logged temperature.
+        elasticity: The gearboxes' stiffness, where known. Simulation and the flatness
+            controller use it; `step` treats the joints as rigid.
+    """
+
+    tree: Tree
+    gravity: Any
+    inertia: Any
+    payload: Any
+    payload_link: str = eqx.field(static=True)
+    payload_map: Any
+    coupling: Any
+    rotor: Any
+    friction: Friction
+    spring: Any
+    spring_rest: Any
+    counterbalances: tuple[Counterbalance, ...] = ()
+    thermal: bool = eqx.field(static=True, default=False)
+    elasticity: Any = None
+
+    @property
+    def joints(self) -> tuple[str, ...]:
+        return self.tree.joints
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return (*super().inputs, "temperature") if self.thermal else super().inputs
+
+    @property
+    def physical(self) -> "PhysicalModel":
+        return self
+
+    @property
+    def loaded_inertia(self) -> Any:
+        """The bodies with the payload, (B, 10)."""
+        return self.inertia + self.payload_map @ self.payload
+
+    @property
+    def payload_body(self) -> int:
+        """The body that carries the payload."""
+        return self.tree.frame(self.payload_link)[0]
+
+    def initial_state(self) -> Any:
+        return np.zeros(len(self.joints))
+
+    def step(self, state: Any, motion: Motion, dt: Any) -> tuple[Array, Array]:
+        load = self.link_torque(motion.q, motion.qd, motion.qdd)
+        state = self.advance(state, motion.qd, dt)
+        friction = self.friction_torque(state, motion.qd, load, motion.temperature)
+        return state, load + self.rotor_matrix() @ motion.qdd + friction
+
+    def advance(self, state: Any, qd: Any, dt: Any) -> Array:
+        """The friction's state after moving at `qd` for `dt` seconds."""
+        return self.friction.advance(state, self.coupling @ qd * dt)
+
+    def link_torque(self, q: Any, qd: Any, qdd: Any) -> Array:
+        """L, (n,): everything but the rotors and friction."""
+        rigid = rigid_body.inverse_dynamics(
+            self.tree, self.loaded_inertia, self.gravity, q, qd, qdd
+        )
+        return rigid + self.spring_torque(q)
+
+    def spring_torque(self, q: Any) -> Array:
+        """The torque of springs and counterbalances, (n,)."""
+        torque = jnp.asarray(self.spring * (q - self.spring_rest))
+        for cylinder in self.counterbalances:
+            torque += np.eye(len(self.joints))[cylinder.joint] * cylinder.torque(q[cylinder.joint])
+        return torque
+
+    def friction_torque(self, state: Any, qd: Any, load: Any, temperature: Any = None) -> Array:
+        """Kᵀ friction, (n,), under the link torque `load`."""
+        warmth = temperature if self.thermal else None
+        drives = self.friction.torque(self.coupling @ qd, self.drive_load(load), state, warmth)
+        return drives @ self.coupling
+
+    def drive_load(self, load: Any) -> Any:
+        """K⁻ᵀ L: the share of the link torque that each gearbox transmits."""
+        known = isinstance(self.coupling, np.ndarray)
+        return load @ (np if known else jnp).linalg.inv(self.coupling)
+
+    def rotor_matrix(self) -> Any:
+        """Kᵀ diag(rotor) K, (n, n)."""
+        return self.coupling.T @ (self.rotor[:, None] * self.coupling)
+
+    def gravity_torque(self, q: Any) -> Array:
+        rest = jnp.zeros(len(self.joints))
+        return self.link_torque(q, rest, rest)
+
+    def link_mass_matrix(self, q: Any) -> Array:
+        """M_L(q) of the thesis's (4.2), (n, n): the links and payload without the rotors."""
+        return rigid_body.mass_matrix(self.tree, self.loaded_inertia, q)
+
+    def mass_matrix(self, q: Any) -> Array:
+        return self.link_mass_matrix(q) + self.rotor_matrix()
+
+    def kinetic_energy(self, q: Any, qd: Any) -> Array:
+        """Of the links, payload and rotors, in J."""
+        links = rigid_body.kinetic_energy(self.tree, self.loaded_inertia, q, qd)
+        return links + qd @ self.rotor_matrix() @ qd / 2
+
+    def potential_energy(self, q: Any) -> Array:
+        """Of gravity, springs and counterbalances, in J. Its gradient is `gravity_torque`."""
+        weight = rigid_body.potential_energy(self.tree, self.loaded_inertia, self.gravity, q)
+        springs = jnp.sum(self.spring * (q - self.spring_rest) ** 2) / 2
+        return weight + springs + sum(each.energy(q[each.joint]) for each in self.counterbalances)

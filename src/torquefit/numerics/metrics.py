@@ -1,0 +1,26 @@
+"""Errors per output column. Cells that are NaN in `measured` do not count."""
+
+import warnings
+
+import numpy as np
+
+
+def rmse(predicted: np.ndarray, measured: np.ndarray) -> np.ndarray:
+    """sqrt(mean((ŷ − y)²)) over rows: (rows, n) to (n,). A NaN prediction gives NaN."""
+    known = ~np.isnan(measured)
+    squares = np.square(predicted - measured, where=known, out=np.zeros(measured.shape))
+    with np.errstate(invalid="ignore"):
+        return np.sqrt(squares.sum(axis=0) / known.sum(axis=0))
+
+
+def spread(measured: np.ndarray) -> np.ndarray:
+    """The sample standard deviation over rows; NaN for a column that is constant or empty."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)
+        deviation = np.nanstd(measured, axis=0, ddof=1)
+    return np.where(deviation > 0, deviation, np.nan)
+
+
+def nrmse(predicted: np.ndarray, measured: np.ndarray) -> np.ndarray:
+    """RMSE over the standard deviation of the measured signal: (rows, n) to (n,)."""
+    return rmse(predicted, measured) / spread(measured)

@@ -1,0 +1,120 @@
+"""The `[joints.NAME]`, `[coupling]` and `[payload]` sections of the setup file."""
+
+from typing import Self
+
+import numpy as np
+from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator, model_validator
+
+from torquefit.robot import inertia
+from torquefit.robot.setup.elastic import ElasticSetup
+from torquefit.robot.setup.section import Section, Vector3
+
+
+class FrictionSetup(Section):
+    """Known or starting friction on the link side; `mechanics.friction` defines each term."""
+
+    offset: float | None = None
+    viscous: NonNegativeFloat | None = None
+    coulomb: NonNegativeFloat | None = None
+    sharpness: PositiveFloat | None = None
+    degressive: NonNegativeFloat | None = None
+    degressive_sharpness: PositiveFloat | None = None
+    stribeck: NonNegativeFloat | None = None
+    stribeck_speed: PositiveFloat | None = None
+    load: NonNegativeFloat | None = None
+    memory: NonNegativeFloat | None = None
+    memory_load: NonNegativeFloat | None = None
+    presliding: PositiveFloat | None = None
+
+
+class CounterbalanceSetup(Section):
+    """A gas-over-oil cylinder on a crank; `mechanics.counterbalance` defines each value."""
+
+    anchor_distance: PositiveFloat
+    crank_radius: PositiveFloat
+    piston_area: PositiveFloat
+    pressure: PositiveFloat
+    gas_volume: PositiveFloat
+    dead_centre: float = 0.0
+
+    @model_validator(mode="after")
+    def _check_geometry(self) -> Self:
+        if self.crank_radius >= self.anchor_distance:
+            raise ValueError("crank_radius must be less than anchor_distance")
+        return self
+
+
+class SpringSetup(Section):
+    """τ = stiffness · (q − rest), in Nm/rad and rad."""
+
+    stiffness: float
+    rest: float = 0.0
+
+
+class JointSetup(Section):
+    """One joint's drive and limits. Limits are on the link side and replace the description's.
+
+    Attributes:
+        gear: Motor turns per joint turn (rad/m for a prismatic joint).
+        drive_gain: Link-side torque per unit of logged current, in Nm/A.
+        torque_scale: A factor on every logged torque, as a known payload determines it.
+        rotor_inertia: At the motor shaft, in kg·m².
+        lock: Hold the joint at this position, in rad or m.
+    """
+
+    gear: float | None = None
+    drive_gain: float | None = None
+    torque_scale: PositiveFloat = 1.0
+    rotor_inertia: NonNegativeFloat | None = None
+    lock: float | None = None
+    lower: float | None = None
+    upper: float | None = None
+    velocity: PositiveFloat | None = None
+    acceleration: PositiveFloat | None = None
+    jerk: PositiveFloat | None = None
+    torque: PositiveFloat | None = None
+    torque_rate: PositiveFloat | None = None
+    friction: FrictionSetup = FrictionSetup()
+    spring: SpringSetup | None = None
+    counterbalance: CounterbalanceSetup | None = None
+    elastic: ElasticSetup | None = None
+
+    @field_validator("gear", "drive_gain")
+    @classmethod
+    def _check_not_zero(cls, value: float | None) -> float | None:
+        if value == 0:
+            raise ValueError("must not be zero; leave the key out if it is unknown")
+        return value
+
+
+class CouplingSetup(Section):
+    """motor angle / gear = matrix · q, over the named joints."""
+
+    joints: tuple[str, ...] = Field(min_length=1)
+    matrix: tuple[tuple[float, ...], ...]
+
+    @model_validator(mode="after")
+    def _check_matrix(self) -> Self:
+        size = len(self.joints)
+        if [len(row) for row in self.matrix] != [size] * size:
+            raise ValueError(f"matrix must have {size} rows of {size} numbers, one per joint")
+        if np.linalg.matrix_rank(self.matrix) < size:
+            raise ValueError("matrix is singular; each motor must move the joints differently")
+        return self
+
+
+class PayloadSetup(Section):
+    """A body held by `link` (default: the tip), in that link's frame.
+
+    `inertia` is [ixx, ixy, ixz, iyy, iyz, izz] about the centre of mass, in a URDF's order.
+    """
+
+    mass: NonNegativeFloat = 0.0
+    centre: Vector3 = (0.0, 0.0, 0.0)
+    inertia: tuple[float, float, float, float, float, float] = (0.0,) * 6
+    link: str | None = None
+
+    def parameters(self) -> np.ndarray:
+        """The ten inertial parameters."""
+        tensor = np.array(self.inertia)[[[0, 1, 2], [1, 3, 4], [2, 4, 5]]]
+        return inertia.from_central(self.mass, np.array(self.centre), tensor)

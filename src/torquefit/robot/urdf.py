@@ -1,0 +1,201 @@
+"""Read a URDF. Meshes are never opened."""
+
+import math
+from xml.etree.ElementTree import Element, ParseError
+
+import numpy as np
+from defusedxml import DefusedXmlException, ElementTree
+from scipy.spatial.transform import Rotation
+
+from torquefit.errors import InputError, unknown
+from torquefit.robot import inertia
+from torquefit.robot.description import Joint, JointKind, Link, Mimic, Robot
+
+MAX_LINKS = 2000
+KINDS: tuple[JointKind, ...] = ("revolute", "continuous", "prismatic", "fixed")
+
+
+def parse_urdf(text: str, source: str) -> Robot:
+    """The robot that `text` describes; `source` names it in messages."""
+    root = parse_xml(text, source)
+    if root.tag != "robot":
+        raise InputError(f"{source}: the top element is <{root.tag}>, but a URDF's is <robot>.")
+    if max(len(root.findall("link")), len(root.findall("joint"))) > MAX_LINKS:
+        raise InputError(f"{source}: more than the limit of {MAX_LINKS} links. Remove some.")
+    links = {name: _link(name, e, source) for name, e in _named(root, "link", source).items()}
+    joints = {name: _joint(name, e, source) for name, e in _named(root, "joint", source).items()}
+    ordered = _depth_first(list(joints.values()), source)
+    _check_mimics(joints, source)
+
+    names = [ordered[0].parent, *(joint.child for joint in ordered)]
+    undeclared = tuple(name for name in names if name not in links)
+    for name in undeclared:
+        if name != "world":
+            raise unknown("link", name, links, f"{source}, in a joint")
+    for name in links.keys() - names:
+        raise InputError(f"{source}: no joint holds link {name!r}. Attach it or remove it.")
+    return Robot(
+        name=root.get("name") or "robot",
+        source=source,
+        urdf=text,
+        links={name: links.get(name, Link(name, None)) for name in names},
+        joints={joint.name: joint for joint in ordered},
+        undeclared=undeclared,
+    )
+
+
+def parse_xml(text: str, source: str) -> Element:
+    """The root element, with entities refused."""
+    try:
+        return ElementTree.fromstring(text.lstrip())
+    except ParseError as error:
+        raise InputError(f"{source}: not valid XML ({error}). Mend the file there.") from None
+    except DefusedXmlException:
+        raise InputError(
+            f"{source}: declares XML entities, which are not expanded. Write their values out."
+        ) from None
+
+
+def origin_of(element: Element, place: str) -> np.ndarray:
+    """The 4×4 pose in the <origin> child of `element`; the identity where there is none."""
+    origin = element.find("origin")
+    pose = np.eye(4)
+    pose[:3, :3] = Rotation.from_euler("xyz", numbers(origin, "rpy", place, 0, 0, 0)).as_matrix()
+    pose[:3, 3] = numbers(origin, "xyz", place, 0, 0, 0)
+    return pose
+
+
+def numbers(element: Element | None, key: str, place: str, *default: float) -> np.ndarray:
+    """The finite numbers in an attribute, as many as in `default`, which stands in for none."""
+    text = None if element is None else element.get(key)
+    if element is None or text is None:
+        return np.array(default, dtype=float)
+    try:
+        values = [float(word) for word in text.split()]
+    except ValueError:
+        values = []
+    unbounded = element.tag == "limit"
+    if len(values) == len(default) and all(
+        math.isfinite(value) or (unbounded and math.isinf(value)) for value in values
+    ):
+        return np.array(values)
+    remedy = (
+        "Name the file *.xacro, so that its expressions are expanded."
+        if "$" in text
+        else f"Write {len(default)} finite number(s) with decimal points, separated by spaces."
+    )
+    raise InputError(f'{place}: cannot read <{element.tag} {key}="{text[:60]}">. {remedy}')
+
+
+def _number(element: Element | None, key: str, place: str, default: float = 0.0) -> float:
+    return float(numbers(element, key, place, default)[0])
+
+
+def _named(root: Element, tag: str, source: str) -> dict[str, Element]:
+    found: dict[str, Element] = {}
+    for count, element in enumerate(root.findall(tag), 1):
+        name = element.get("name")
+        if not name:
+            raise InputError(f"{source}: <{tag}> number {count} has no name. Give it one.")
+        if name in found:
+            raise InputError(f"{source}: two {tag}s are named {name!r}. Rename one.")
+        found[name] = element
+    return found
+
+
+def _link(name: str, element: Element, source: str) -> Link:
+    inertial = element.find("inertial")
+    if inertial is None:
+        return Link(name, None)
+    place = f"{source}, link {name!r}"
+    mass = _number(inertial.find("mass"), "value", place)
+    if mass < 0:
+        raise InputError(f"{place}: the mass is negative. Correct it or remove <inertial>.")
+    entries = [_number(inertial.find("inertia"), key, place) for key in inertia.NAMES[4:]]
+    central = np.array([mass, 0, 0, 0, *entries])
+    return Link(name, inertia.change_frame(origin_of(inertial, place)) @ central)
+
+
+def _joint(name: str, element: Element, source: str) -> Joint:
+    place = f"{source}, joint {name!r}"
+    kind = next((kind for kind in KINDS if kind == element.get("type")), None)
+    if kind is None:
+        raise unknown("joint type", element.get("type", ""), KINDS, place)
+    parent, child = (_end(element, tag, place) for tag in ("parent", "child"))
+    origin = origin_of(element, place)
+    if kind == "fixed":
+        return Joint(name, kind, parent, child, origin, np.array([1.0, 0, 0]))
+
+    axis = numbers(element.find("axis"), "xyz", place, 1, 0, 0)
+    if not axis.any():
+        raise InputError(f"{place}: the axis is zero. Give it a direction.")
+    limit, dynamics, mimic = (element.find(tag) for tag in ("limit", "dynamics", "mimic"))
+    lower, upper = _number(limit, "lower", place), _number(limit, "upper", place)
+    # Exporters write 0 for a limit that nobody entered.
+    if kind == "continuous" or lower == upper == 0:
+        lower, upper = -np.inf, np.inf
+    if lower > upper:
+        raise InputError(f"{place}: the lower limit is above the upper. Swap them.")
+    follows = None
+    if mimic is not None:
+        factor, offset = _number(mimic, "multiplier", place, 1), _number(mimic, "offset", place)
+        follows = Mimic(mimic.get("joint", ""), factor, offset)
+    return Joint(
+        *(name, kind, parent, child, origin, axis / np.linalg.norm(axis), lower, upper),
+        velocity=abs(_number(limit, "velocity", place)) or np.inf,
+        effort=abs(_number(limit, "effort", place)) or np.inf,
+        damping=_number(dynamics, "damping", place),
+        friction=_number(dynamics, "friction", place),
+        mimic=follows,
+    )
+
+
+def _end(joint: Element, tag: str, place: str) -> str:
+    end = joint.find(tag)
+    if end is None or not end.get("link"):
+        raise InputError(f'{place}: has no {tag}. Add <{tag} link="..."/>.')
+    return end.attrib["link"]
+
+
+def _depth_first(joints: list[Joint], source: str) -> list[Joint]:
+    if not joints:
+        raise InputError(
+            f"{source}: has no joints. If it holds xacro macros, give it the ending .xacro."
+        )
+    above: dict[str, Joint] = {}
+    below: dict[str, list[Joint]] = {}
+    for joint in joints:
+        if above.setdefault(joint.child, joint) is not joint:
+            raise InputError(
+                f"{source}: link {joint.child!r} is the child of both {above[joint.child].name!r} "
+                f"and {joint.name!r}. A URDF is a tree: remove one of them."
+            )
+        below.setdefault(joint.parent, []).append(joint)
+    roots = [link for link in below if link not in above]
+    if len(roots) > 1:
+        raise InputError(
+            f"{source}: has several root links ({', '.join(roots)}). Check the spelling of these "
+            "names, or connect them with fixed joints."
+        )
+    ordered, pending = [], below[roots[0]][::-1] if roots else []
+    while pending:
+        ordered.append(pending.pop())
+        pending += below.get(ordered[-1].child, [])[::-1]
+    if len(ordered) < len(joints):
+        loop = sorted({joint.name for joint in joints} - {joint.name for joint in ordered})
+        raise InputError(f"{source}: joints {', '.join(loop)} form a loop. Remove one of them.")
+    return ordered
+
+
+def _check_mimics(joints: dict[str, Joint], source: str) -> None:
+    moving = [name for name, joint in joints.items() if joint.kind != "fixed"]
+    for start in joints.values():
+        joint, seen = start, {start.name}
+        while joint.mimic is not None:
+            place = f"{source}, <mimic> of joint {joint.name!r}"
+            if joint.mimic.joint not in moving:
+                raise unknown("joint", joint.mimic.joint, moving, place)
+            joint = joints[joint.mimic.joint]
+            if joint.name in seen:
+                raise InputError(f"{place}: the mimics form a loop. Remove one of them.")
+            seen.add(joint.name)
