@@ -1,0 +1,1 @@
+"""A compiler from traced JAX functions (jaxprs) to C99."""

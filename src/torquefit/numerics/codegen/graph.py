@@ -1,0 +1,224 @@
+"""The compiler's program: numbered scalar operations in nested blocks.
+
+A traced array is a NumPy array of node numbers. Equal operations get one node, and a node
+goes to the outermost loop level at which its arguments are known.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torquefit.errors import JobError
+
+Nodes = NDArray[np.int64]
+
+REAL, WHOLE = "real", "whole"  # The two C types. Booleans are the whole numbers 0 and 1.
+MAX_NODES = 2_000_000
+
+
+class Unsupported(JobError):
+    """The traced function holds something that the compiler cannot turn into C."""
+
+
+def kind_of(dtype: Any) -> str:
+    """The C type that holds a JAX type."""
+    code = getattr(dtype, "kind", "?")
+    if code not in "fibu":
+        raise Unsupported(f"values of type {dtype} have no C form")
+    return REAL if code == "f" else WHOLE
+
+
+def shaped(nodes: Iterable[int], shape: tuple[int, ...]) -> Nodes:
+    """Node numbers as an array."""
+    return np.fromiter(nodes, np.int64).reshape(shape)
+
+
+@dataclass(eq=False)
+class Block:
+    """The body of a function, a loop or a branch. `owner` is the node that runs it."""
+
+    depth: int
+    repeats: bool = False
+    open: bool = True
+    owner: int = -1
+    exits: list[int] = field(default_factory=list)
+
+
+class Graph:
+    """Nodes in program order: `op[n]` applied to `args[n]` gives a `kind[n]` in `block[n]`."""
+
+    def __init__(self) -> None:
+        self.op: list[str] = []
+        self.args: list[tuple[int, ...]] = []
+        self.kind: list[str] = []
+        self.block: list[Block] = []
+        self.value: dict[int, Any] = {}  # Of constants.
+        self.detail: dict[int, Any] = {}  # An argument's C name, a buffer's size, a block.
+        self.writes: dict[int, list[int]] = defaultdict(list)
+        self.results: list[int] = []
+        self.top = Block(0)
+        self._stack = [self.top]
+        self._home = [self.top]
+        self._known: dict[tuple[Any, ...], int] = {}
+
+    def statement(self, op: str, args: tuple[int, ...], kind: str, detail: Any = None) -> int:
+        """A node that stays where it is made and is never shared."""
+        node = self._append(op, args, kind, self._stack[-1])
+        self.detail[node] = detail
+        return node
+
+    def pure(self, op: str, args: tuple[int, ...], kind: str) -> int:
+        """A node that depends on its arguments alone."""
+        key = (op, args)
+        node = self._known.get(key)
+        if node is None or not self.block[node].open:
+            depth = max([self.block[arg].depth for arg in args]) if len(self._home) > 1 else 0
+            node = self._known[key] = self._append(op, args, kind, self._home[depth])
+        return node
+
+    def constant(self, value: Any, kind: str = REAL) -> int:
+        value = float(value) if kind == REAL else int(value)
+        key = (kind, value if value == value else "nan")
+        node = self._known.get(key)
+        if node is None:
+            node = self._known[key] = self._append("constant", (), kind, self.top)
+            self.value[node] = value
+        return node
+
+    def whole(self, value: int) -> int:
+        return self.constant(value, WHOLE)
+
+    def constants(self, values: Any) -> Nodes:
+        kind = kind_of(values.dtype) if hasattr(values, "dtype") else None
+        values = np.asarray(values)
+        kind = kind or kind_of(values.dtype)
+        return shaped((self.constant(x, kind) for x in values.ravel().tolist()), values.shape)
+
+    def numbers(self, nodes: Nodes) -> np.ndarray | None:
+        """The values of `nodes`, if all are constants."""
+        try:
+            return np.array([self.value[n] for n in nodes.ravel().tolist()]).reshape(nodes.shape)
+        except KeyError:
+            return None
+
+    def argument(self, name: str, kind: str) -> int:
+        """An array that the surrounding C code knows as `name`."""
+        return self.statement("argument", (), kind, name)
+
+    def buffer(self, size: int, kind: str) -> int:
+        """A local array, to be filled by `store` before anything loads from it."""
+        return self.statement("buffer", (), kind, size)
+
+    def variable(self, kind: str) -> int:
+        """A local scalar, for `store` and `fetch` without an index."""
+        return self.statement("variable", (), kind)
+
+    def pack(self, nodes: Nodes) -> int:
+        """A C array that holds `nodes` in row-major order."""
+        flat = tuple(nodes.ravel().tolist())
+        if (place := self.location(nodes)) and (place[1].ravel() == np.arange(len(flat))).all():
+            return place[0]
+        if all(node in self.value for node in flat):
+            key = ("table", flat)
+            if key not in self._known:
+                self._known[key] = self._append("table", flat, self.kind[flat[0]], self.top)
+            return self._known[key]
+        return self.pure("pack", flat, self.kind[flat[0]])
+
+    def location(self, nodes: Nodes) -> tuple[int, Nodes] | None:
+        """The one C array from which all `nodes` are loaded, and their places in it."""
+        arrays, places = set(), []
+        for node in nodes.ravel().tolist():
+            if self.op[node] != "load" or self.args[node][1] not in self.value:
+                return None
+            arrays.add(self.args[node][0])
+            places.append(self.value[self.args[node][1]])
+        return (arrays.pop(), shaped(places, nodes.shape)) if len(arrays) == 1 else None
+
+    def view(self, array: int, offset: int) -> int:
+        """The part of `array` from `offset` on."""
+        return self.pure("view", (array, offset), self.kind[array])
+
+    def load(self, array: int, index: int) -> int:
+        if index in self.value and self.op[array] in ("table", "pack"):
+            return self.args[array][self.value[index]]
+        return self.pure("load", (array, index), self.kind[array])
+
+    def elements(self, array: int, shape: tuple[int, ...]) -> Nodes:
+        size = int(np.prod(shape))
+        return shaped((self.load(array, self.whole(i)) for i in range(size)), shape)
+
+    def fetch(self, target: int, *index: int) -> int:
+        """The value that a variable, or a place in a buffer, has at this point."""
+        return self.statement("fetch", (target, *index), self.kind[target])
+
+    def store(self, target: int, value: int, *index: int) -> None:
+        """Write to a variable or an array. What is written to an argument is a result."""
+        node = self.statement("store", (value, target, *index), self.kind[target])
+        base = self.args[target][0] if self.op[target] == "view" else target
+        (self.results if self.op[base] == "argument" else self.writes[base]).append(node)
+
+    def store_all(self, array: int, nodes: Nodes) -> None:
+        for i, node in enumerate(nodes.ravel().tolist()):
+            self.store(array, node, self.whole(i))
+
+    @contextmanager
+    def count(self, start: int, stop: int, step: int = 1) -> Iterator[int]:
+        """A loop from node `start` up to node `stop`; yields the counter."""
+        with self._nested("for", (start, stop, self.whole(step)), repeats=True) as block:
+            block.exits.append(self.statement("counter", (), WHOLE))
+            yield block.exits[0]
+
+    @contextmanager
+    def forever(self) -> Iterator[None]:
+        """A loop that ends by `leave_unless`."""
+        with self._nested("forever", (), repeats=True):
+            yield
+
+    def leave_unless(self, condition: int) -> None:
+        self._stack[-1].exits.append(self.statement("leave", (condition,), WHOLE))
+
+    @contextmanager
+    def only_if(self, condition: int) -> Iterator[None]:
+        with self._nested("if", (condition,), repeats=False):
+            yield
+
+    def live(self) -> list[int]:
+        """The nodes on which the results depend, in program order."""
+        seen: set[int] = set()
+        waiting = list(self.results)
+        while waiting:
+            node = waiting.pop()
+            if node >= 0 and node not in seen:
+                seen.add(node)
+                waiting += self.args[node]
+                waiting += self.writes.get(node, ())
+                waiting.append(self.block[node].owner)
+        return sorted(seen)
+
+    @contextmanager
+    def _nested(self, op: str, args: tuple[int, ...], repeats: bool) -> Iterator[Block]:
+        block, home = Block(len(self._stack), repeats), self._home
+        # Work leaves a loop if it can, but stays in a branch unless it thereby leaves a loop.
+        stays = [block if not repeats and at is self._stack[-1] else at for at in home]
+        self._home = [*stays, block]
+        self._stack.append(block)
+        yield block
+        self._stack.pop()
+        self._home, block.open = home, False
+        block.owner = self.statement(op, (*args, *block.exits), WHOLE, block)
+
+    def _append(self, op: str, args: tuple[int, ...], kind: str, block: Block) -> int:
+        node = len(self.op)
+        if node > MAX_NODES:
+            raise Unsupported(f"it has more than {MAX_NODES:,} scalar operations")
+        self.op.append(op)
+        self.args.append(args)
+        self.kind.append(kind)
+        self.block.append(block)
+        return node

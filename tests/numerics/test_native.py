@@ -1,0 +1,120 @@
+import logging
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from torquefit.numerics import native
+from torquefit.numerics.codegen import kernel, toolchain
+
+needs_compiler = pytest.mark.skipif(not toolchain.find_compiler(), reason="needs a C compiler")
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORQUEFIT_CACHE", str(tmp_path))
+    native._notice_once.cache_clear()
+    return tmp_path / "native"
+
+
+@pytest.fixture(params=["cc", "none"])
+def either_path(request, monkeypatch):
+    monkeypatch.setenv("TORQUEFIT_CC", request.param)
+
+
+def leaky_sum(shared, carry, row):
+    total = shared["keep"] * carry[0] + row["x"]
+    return (total, carry[1] + 1), {"sum": total, "high": total[0] > 1}
+
+
+def test_scan_rows_follows_the_recurrence(either_path):
+    x = np.random.default_rng(0).normal(size=(2, 30)).T  # Not contiguous.
+    run = native.scan_rows(leaky_sum)
+    for keep, rows in [(0.5, 30), (0.9, 7), (0.1, 0)]:
+        (last, count), out = run({"keep": keep}, (np.zeros(2), 0), {"x": x[:rows]})
+        lags = np.subtract.outer(np.arange(rows), np.arange(rows))
+        expected = np.tril(keep ** abs(lags)) @ x[:rows]
+        np.testing.assert_allclose(out["sum"], expected, atol=1e-13)
+        np.testing.assert_array_equal(out["high"], expected[:, 0] > 1, strict=True)
+        np.testing.assert_allclose(last, expected[-1] if rows else 0)
+        assert count == rows
+
+
+def test_a_whole_number_may_start_a_real_carry(either_path):
+    total, _ = native.scan_rows(lambda _, s, x: (s + x, None))(None, 0, np.array([0.5, 0.25]))
+    assert total == 0.75
+
+
+def test_functions_run_in_double_precision_for_any_shape(either_path):
+    norm = native.function(lambda x, scale: scale * jnp.linalg.norm(x))
+    with jax.enable_x64(False):
+        assert norm(np.array([1 + 1e-12]), 2) == 2 + 2e-12
+        assert norm(np.array([3.0, 4.0]), 1.0) == 5
+
+
+def test_rows_of_unequal_length_are_refused():
+    with pytest.raises(ValueError, match="one length"):
+        native.map_rows(lambda _, row: row[0] + row[1])(None, (np.ones(3), np.ones(4)))
+
+
+def test_without_a_compiler_there_is_one_notice(monkeypatch, caplog):
+    monkeypatch.setenv("TORQUEFIT_CC", "none")
+    with caplog.at_level(logging.WARNING):
+        assert native.function(jnp.sqrt)(4.0) == native.function(jnp.abs)(-2.0)
+    assert ["No C compiler" in message for message in caplog.messages] == [True]
+
+
+@needs_compiler
+def test_an_unknown_primitive_runs_through_jax(caplog):
+    with caplog.at_level(logging.WARNING):
+        values = native.function(jnp.linalg.eigvalsh)(np.diag([2.0, 1.0]))
+    np.testing.assert_allclose(values, [1, 2])
+    assert "'eigh'" in caplog.text
+
+
+def test_a_failing_compiler_leaves_jax(monkeypatch, caplog):
+    monkeypatch.setenv("TORQUEFIT_CC", "false")
+    with caplog.at_level(logging.WARNING):
+        assert native.function(jnp.sqrt)(9.0) == 3
+    assert "failed" in caplog.text
+
+
+def scaled(factor):
+    inner = jax.jit(lambda x: jax.nn.relu(x) * np.array([1.0, factor]))
+    return native.function(lambda x: jax.lax.fori_loop(0, 2, lambda _, y: inner(y), x))(np.ones(2))
+
+
+@needs_compiler
+def test_the_cache_tells_constants_apart_and_skips_lowering(monkeypatch):
+    assert (scaled(2.0)[1], scaled(3.0)[1]) == (4, 9)
+    monkeypatch.setattr(kernel, "row_loop", None)
+    assert (scaled(2.0)[1], scaled(3.0)[1]) == (4, 9)
+
+
+@needs_compiler
+def test_a_damaged_library_is_rebuilt(cache, tmp_path, monkeypatch):
+    scaled(2.0)
+    (library,) = cache.iterdir()
+    other = tmp_path / "other" / "native" / library.name
+    other.parent.mkdir(parents=True)
+    other.write_bytes(library.read_bytes()[:5000])
+    monkeypatch.setenv("TORQUEFIT_CACHE", str(tmp_path / "other"))
+    assert scaled(2.0)[1] == 4
+    assert other.stat().st_size == library.stat().st_size
+
+
+@needs_compiler
+def test_simultaneous_builds_leave_one_library(cache):
+    with ThreadPoolExecutor(3) as pool:
+        assert [result[1] for result in pool.map(scaled, [5.0] * 3)] == [25] * 3
+    assert len(list(cache.iterdir())) == 1
+
+
+@needs_compiler
+def test_a_cache_that_cannot_be_made_is_done_without(tmp_path, monkeypatch, caplog):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("TORQUEFIT_CACHE", str(tmp_path / "file"))
+    assert scaled(2.0)[1] == 4
+    assert not caplog.messages
