@@ -127,11 +127,21 @@ def dense(x, a, i):
     )
 
 
+def large_carry(x, a, i):
+    def step(carry, row):
+        first, second = carry
+        outer = jnp.outer(row[:3], jnp.tanh(W1[0] @ row))
+        joined = jnp.concatenate([jnp.zeros((3, 20)), outer[:, ::-1], second[:, :43]], axis=1)
+        return (second, a[:3, :3] @ first / 3 + joined), first.T[::3]
+
+    return lax.scan(step, (jnp.eye(3, 100), jnp.ones((3, 100)) * a[0, 0]), a)
+
+
 @pytest.mark.parametrize(
     "body",
     [
         *(arithmetic, whole_numbers, movement, indexing, reductions, linear_algebra),
-        *(control_flow, derivatives, dense),
+        *(control_flow, derivatives, dense, large_carry),
     ],
 )
 def test_agrees_with_jax(body):

@@ -97,8 +97,8 @@ class _Body:
             return g.detail[node]
         if op == "table":
             return self.unit.table(g.kind[node], (g.value[arg] for arg in args))
-        if op == "load" and args[1] in g.value:
-            return f"{self.names[args[0]]}[{g.value[args[1]]}]"
+        if op == "element":
+            return f"{self.names[args[0]]}[{node - args[1]}]"
         return ""
 
     def lines(self, block: Block) -> Iterator[str]:
@@ -114,7 +114,7 @@ class _Body:
                 yield f"{_place(args[1:])} = {args[0]};"
             elif op == "view":
                 yield f"{self._pointer(node)}const {name} = {args[0]} + {args[1]};"
-            elif op == "pack":
+            elif op == "list":
                 yield f"const {kind} {name}[] = {{{', '.join(args)}}};"
             elif op == "buffer":
                 yield f"{kind} {name}[{g.detail[node]}];"

@@ -8,28 +8,10 @@ from typing import Any
 import numpy as np
 
 from torquefit.numerics.codegen.algebra import Algebra
-from torquefit.numerics.codegen.graph import Nodes, kind_of, shaped
+from torquefit.numerics.codegen.graph import Nodes, kind_of
+from torquefit.numerics.codegen.storage import Variables, pack, store_all
 
 Lower = Callable[[Algebra, Any, Sequence[Nodes]], list[Nodes]]
-
-
-class Variables:
-    """Arrays whose elements are C variables, to carry values out of a block or round a loop."""
-
-    def __init__(self, g: Algebra, types: Sequence[Any]) -> None:
-        self._g = g
-        self._arrays = [
-            shaped((g.variable(kind_of(t.dtype)) for _ in range(math.prod(t.shape))), t.shape)
-            for t in types
-        ]
-
-    def read(self) -> list[Nodes]:
-        return [shaped(map(self._g.fetch, x.ravel().tolist()), x.shape) for x in self._arrays]
-
-    def write(self, values: Sequence[Nodes]) -> None:
-        for targets, nodes in zip(self._arrays, values, strict=True):
-            for target, node in zip(targets.ravel().tolist(), nodes.ravel().tolist(), strict=True):
-                self._g.store(target, node)
 
 
 def row_of(g: Algebra, array: int, index: int, shape: Sequence[int]) -> int:
@@ -55,7 +37,7 @@ def _scan(lower: Lower, g: Algebra, eqn: Any, values: Sequence[Nodes]) -> list[N
         return [*carry, *stacks]
     state = Variables(g, body.out_avals[:carried])
     state.write(carry)
-    sources = [g.pack(x) if x.size else g.whole(0) for x in rows]
+    sources = [pack(g, x) if x.size else g.whole(0) for x in rows]
     buffers = [g.buffer(length * t.size, kind_of(t.dtype)) for t in types]
     with g.count(g.whole(0), g.whole(length)) as counter:
         index = g.sub(g.whole(length - 1), counter) if reverse else counter
@@ -66,7 +48,7 @@ def _scan(lower: Lower, g: Algebra, eqn: Any, values: Sequence[Nodes]) -> list[N
         results = lower(g, body, [*shared, *state.read(), *row])
         state.write(results[:carried])
         for buffer, result in zip(buffers, results[carried:], strict=True):
-            g.store_all(row_of(g, buffer, index, result.shape), result)
+            store_all(g, row_of(g, buffer, index, result.shape), result)
     filled = [g.elements(x, (length, *t.shape)) for x, t in zip(buffers, types, strict=True)]
     return [*state.read(), *filled]
 

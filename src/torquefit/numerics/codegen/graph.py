@@ -4,6 +4,7 @@ A traced array is a NumPy array of node numbers. Equal operations get one node, 
 goes to the outermost loop level at which its arguments are known.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -18,7 +19,7 @@ from torquefit.errors import JobError
 Nodes = NDArray[np.int64]
 
 REAL, WHOLE = "real", "whole"  # The two C types. Booleans are the whole numbers 0 and 1.
-MAX_NODES = 2_000_000
+MAX_NODES = 5_000_000
 
 
 class Unsupported(JobError):
@@ -118,40 +119,42 @@ class Graph:
         """A local scalar, for `store` and `fetch` without an index."""
         return self.statement("variable", (), kind)
 
-    def pack(self, nodes: Nodes) -> int:
-        """A C array that holds `nodes` in row-major order."""
+    def listed(self, nodes: Nodes) -> int:
+        """A C array whose initialiser lists `nodes`; a static table if they are constants."""
         flat = tuple(nodes.ravel().tolist())
-        if (place := self.location(nodes)) and (place[1].ravel() == np.arange(len(flat))).all():
-            return place[0]
-        if all(node in self.value for node in flat):
-            key = ("table", flat)
-            if key not in self._known:
-                self._known[key] = self._append("table", flat, self.kind[flat[0]], self.top)
-            return self._known[key]
-        return self.pure("pack", flat, self.kind[flat[0]])
+        if not all(node in self.value for node in flat):
+            return self.pure("list", flat, self.kind[flat[0]])
+        if ("table", flat) not in self._known:
+            self._known["table", flat] = self._append("table", flat, self.kind[flat[0]], self.top)
+        return self._known["table", flat]
+
+    def elements(self, array: int, shape: tuple[int, ...]) -> Nodes:
+        """The first elements of a C array. They are numbered in a row, and know the first."""
+        size = math.prod(shape)
+        first = self._known.setdefault(("element", array, size), len(self.op))
+        if first == len(self.op):
+            self.op += ["element"] * size
+            self.args += [(array, first)] * size
+            self.kind += [self.kind[array]] * size
+            self.block += [self.block[array]] * size
+        return np.arange(first, first + size).reshape(shape)
 
     def location(self, nodes: Nodes) -> tuple[int, Nodes] | None:
-        """The one C array from which all `nodes` are loaded, and their places in it."""
-        arrays, places = set(), []
-        for node in nodes.ravel().tolist():
-            if self.op[node] != "load" or self.args[node][1] not in self.value:
-                return None
-            arrays.add(self.args[node][0])
-            places.append(self.value[self.args[node][1]])
-        return (arrays.pop(), shaped(places, nodes.shape)) if len(arrays) == 1 else None
+        """The one C array of which all `nodes` are elements, and their places in it."""
+        if nodes.size == 0 or self.op[nodes.flat[0]] != "element":
+            return None
+        low, high = nodes.min(), nodes.max()
+        if self.op[low] != self.op[high] or self.args[low] != self.args[high]:
+            return None
+        array, first = self.args[low]
+        return array, nodes - first
 
     def view(self, array: int, offset: int) -> int:
         """The part of `array` from `offset` on."""
         return self.pure("view", (array, offset), self.kind[array])
 
     def load(self, array: int, index: int) -> int:
-        if index in self.value and self.op[array] in ("table", "pack"):
-            return self.args[array][self.value[index]]
         return self.pure("load", (array, index), self.kind[array])
-
-    def elements(self, array: int, shape: tuple[int, ...]) -> Nodes:
-        size = int(np.prod(shape))
-        return shaped((self.load(array, self.whole(i)) for i in range(size)), shape)
 
     def fetch(self, target: int, *index: int) -> int:
         """The value that a variable, or a place in a buffer, has at this point."""
@@ -163,9 +166,23 @@ class Graph:
         base = self.args[target][0] if self.op[target] == "view" else target
         (self.results if self.op[base] == "argument" else self.writes[base]).append(node)
 
-    def store_all(self, array: int, nodes: Nodes) -> None:
-        for i, node in enumerate(nodes.ravel().tolist()):
-            self.store(array, node, self.whole(i))
+    @contextmanager
+    def hoisted(self, nodes: Nodes) -> Iterator[None]:
+        """Put statements that depend only on `nodes` where a pure node of them would go."""
+        stack, home = self._stack, self._home
+        depth = home[self.depth(nodes)].depth
+        self._stack, self._home = stack[: depth + 1], home[: depth + 1]
+        yield
+        self._stack, self._home = stack, home
+
+    def depth(self, nodes: Nodes) -> int:
+        """The depth of the innermost block that holds one of `nodes`."""
+        some = nodes.flat[:1] if self.location(nodes) else nodes.ravel()
+        return max((self.block[node].depth for node in some.tolist()), default=0)
+
+    @property
+    def current_depth(self) -> int:
+        return len(self._stack) - 1
 
     @contextmanager
     def count(self, start: int, stop: int, step: int = 1) -> Iterator[int]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from torquefit.numerics.codegen.algebra import Algebra
 from torquefit.numerics.codegen.graph import WHOLE, Nodes, Unsupported, shaped
+from torquefit.numerics.codegen.storage import pack
 
 Combine = Callable[[int, int], int]
 
@@ -36,13 +37,13 @@ def _window(shape: Sequence[int], sizes: Sequence[int]) -> list[int]:
 def _reader(g: Algebra, x: Nodes, sizes: Sequence[int]) -> Callable[[int], list[int]]:
     """From a window's offset to its elements."""
     flat, places = x.ravel().tolist(), _window(x.shape, sizes)
-    packed = functools.cache(lambda: g.pack(x))
+    packed = functools.cache(lambda: pack(g, x))
 
     def read(offset: int) -> list[int]:
         if offset in g.value:
             return [flat[g.value[offset] + place] for place in places]
-        view = g.view(packed(), offset)
-        return [g.load(view, g.whole(place)) for place in places]
+        extent = max(places, default=0) + 1
+        return g.elements(g.view(packed(), offset), (extent,))[places].tolist()
 
     return read
 

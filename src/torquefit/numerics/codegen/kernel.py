@@ -10,9 +10,10 @@ from torquefit.numerics.codegen import toolchain
 from torquefit.numerics.codegen.algebra import Algebra
 from torquefit.numerics.codegen.emit import Unit
 from torquefit.numerics.codegen.fingerprint import fingerprint
-from torquefit.numerics.codegen.flow import Variables, row_of
+from torquefit.numerics.codegen.flow import row_of
 from torquefit.numerics.codegen.graph import REAL, WHOLE, kind_of
 from torquefit.numerics.codegen.lower import lower
+from torquefit.numerics.codegen.storage import Variables, store_all
 
 _STORAGE = {REAL: np.dtype(np.float64), WHOLE: np.dtype(np.int64)}
 
@@ -39,9 +40,9 @@ def row_loop(jaxpr: Any, shared: int, carried: int) -> tuple[str, int]:
         results = lower(g, jaxpr, [*once[:shared], *state.read(), *row])
         state.write(results[:carried])
         for target, result in zip(targets[carried:], results[carried:], strict=True):
-            g.store_all(row_of(g, target, index, result.shape), result)
+            store_all(g, row_of(g, target, index, result.shape), result)
     for target, result in zip(targets, state.read(), strict=False):
-        g.store_all(target, result)
+        store_all(g, target, result)
     body = unit.body(g)
     parameters = "".join(f", {kind} *restrict a{i}" for i, kind in enumerate(kinds))
     pointers = "".join(f", arrays[{i}]" for i in range(len(kinds)))

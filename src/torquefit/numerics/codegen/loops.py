@@ -14,9 +14,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from torquefit.numerics.codegen.algebra import Algebra
-from torquefit.numerics.codegen.graph import WHOLE, Nodes, shaped
+from torquefit.numerics.codegen.graph import Nodes, shaped
+from torquefit.numerics.codegen.storage import LANES, address, dense_strides, pack, pieces, strided
 
-LANES = 8  # `cc -O2` vectorises only loops whose length is a multiple of the vector's.
 TERMS = 4  # Terms summed in registers between two visits to a result in memory.
 _SMALLEST_FOLLOWER, _SMALLEST_START = 16, 256
 
@@ -102,6 +102,27 @@ def loop_nest(
     unit: float,
 ) -> Nodes:
     """Compute `value` and reduce it over `axes` by `combine`, starting from `unit`."""
+    with g.hoisted(_deepest(g, value, {})):
+        return _loop_nest(g, value, axes, combine, unit)
+
+
+def _deepest(g: Algebra, value: Value, seen: dict[int, Nodes]) -> Nodes:
+    """Of the arrays that `value` is computed from, the one that is known last."""
+    if id(value) not in seen:
+        if isinstance(value, Deferred) and not _computed(g, value):
+            seen[id(value)] = max((_deepest(g, x, seen) for x in value.operands), key=g.depth)
+        else:
+            seen[id(value)] = compact(nodes_of(g, value))
+    return seen[id(value)]
+
+
+def _loop_nest(
+    g: Algebra,
+    value: Deferred,
+    axes: Sequence[int],
+    combine: Callable[[int, int], int],
+    unit: float,
+) -> Nodes:
     shape = value.shape
     free = [axis for axis in range(len(shape)) if axis not in axes]
     inner = [max(free, key=lambda axis: (min(shape[axis], 2 * LANES), axis))] if free else []
@@ -109,15 +130,15 @@ def loop_nest(
     element = _element(g, value, [*outer, *axes, *inner], {})
     size = math.prod(shape[axis] for axis in free)
     result = g.buffer(size, value.kind)
-    strides = _strides(shape, [*outer, *inner])
+    strides = dense_strides(shape, [*outer, *inner])
     at = [g.whole(0)] * len(shape)
 
     def sweep(terms: int) -> None:
-        for start, stop in _pieces(shape[inner[0]] if inner else 1, LANES):
+        for start, stop in pieces(shape[inner[0]] if inner else 1):
             with g.count(g.whole(start), g.whole(stop)) as counter:
                 if inner:
                     at[inner[0]] = counter
-                place = _address(g, strides, at)
+                place = address(g, strides, at)
                 if not axes:
                     g.store(result, element(tuple(at)), place)
                     continue
@@ -137,32 +158,12 @@ def loop_nest(
             at[axis] = loops.enter_context(g.count(g.whole(0), g.whole(shape[axis])))
         if not axes:
             sweep(1)
-        for start, stop in _pieces(shape[axes[-1]], TERMS) if axes else ():
+        for start, stop in pieces(shape[axes[-1]], TERMS) if axes else ():
             terms = min(TERMS, stop - start)
             with g.count(g.whole(start), g.whole(stop), terms) as at[axes[-1]]:
                 sweep(terms)
     stored = g.elements(result, tuple(shape[axis] for axis in [*outer, *inner]))
     return stored.transpose(np.argsort([*outer, *inner]))
-
-
-def _pieces(length: int, multiple: int) -> list[tuple[int, int]]:
-    """A range as a whole number of `multiple`s and the rest."""
-    cut = length - length % multiple
-    return [(start, stop) for start, stop in ((0, cut), (cut, length)) if start < stop]
-
-
-def _strides(shape: Sequence[int], order: Sequence[int]) -> list[int]:
-    """The steps of a dense layout whose axes run in `order`; zero on all other axes."""
-    strides, step = [0] * len(shape), 1
-    for axis in reversed(order):
-        strides[axis] = step if shape[axis] > 1 else 0
-        step *= shape[axis]
-    return strides
-
-
-def _address(g: Algebra, strides: Sequence[int], at: Sequence[int], first: int = 0) -> int:
-    terms = sorted(g.mul(g.whole(stride), i) for stride, i in zip(strides, at, strict=True))
-    return g.total([g.whole(first), *terms], WHOLE)
 
 
 Element = Callable[[tuple[int, ...]], int]
@@ -182,13 +183,10 @@ def _element(g: Algebra, value: Value, order: Sequence[int], made: dict[int, Ele
 def _stored_element(g: Algebra, nodes: Nodes, order: Sequence[int]) -> Element:
     if nodes.size == 1:
         return lambda _at: nodes.item()
-    if place := g.location(nodes):
-        array, places = place
-        first = int(places.flat[0])
-        strides = [
-            int(places.take(min(1, n - 1), i).flat[0]) - first for i, n in enumerate(nodes.shape)
-        ]
-        if (places == first + np.tensordot(strides, np.indices(nodes.shape), 1)).all():
-            return lambda at: g.load(array, _address(g, strides, at, first))
-    packed, steps = g.pack(nodes.transpose(order)), _strides(nodes.shape, order)
-    return lambda at: g.load(packed, _address(g, steps, at))
+    if layout := strided(g, nodes):
+        array, first, strides = layout
+        # Data from outside the present loop is worth one copy into an order that vectorises.
+        if strides[order[-1]] in (0, 1) or g.depth(nodes) >= g.current_depth:
+            return lambda at: g.load(array, address(g, strides, at, first))
+    packed, steps = pack(g, nodes.transpose(order)), dense_strides(nodes.shape, order)
+    return lambda at: g.load(packed, address(g, steps, at))
