@@ -2,10 +2,11 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from scipy import signal
-from scipy.interpolate import make_interp_spline
+from scipy.interpolate import BSpline, make_interp_spline
 
 from torquefit.errors import InputError
 from torquefit.logs.motion import Motion
@@ -13,6 +14,9 @@ from torquefit.logs.recording import DERIVATIVES, Recording
 from torquefit.numerics.stored import stored
 
 MIN_ROWS = 8
+ORDER = 4
+_GAP_STEPS, _GAP_SECONDS = 10, 0.1
+_LONG_ROWS = 500_000
 PLAIN = ("q", "qd", "qdd")
 
 
@@ -90,6 +94,14 @@ def filled(time: np.ndarray, values: np.ndarray) -> np.ndarray:
     return values
 
 
+def stretches(time: np.ndarray) -> list[slice]:
+    """The parts of a log between its gaps. Nothing is filtered across a gap."""
+    dt = np.diff(time)
+    breaks = np.flatnonzero(dt > max(_GAP_STEPS * np.median(dt), _GAP_SECONDS)) + 1
+    edges = [0, *breaks.tolist(), len(time)]
+    return [slice(start, stop) for start, stop in pairwise(edges)]
+
+
 def derivatives(
     time: np.ndarray,
     values: np.ndarray,
@@ -97,15 +109,52 @@ def derivatives(
     orders: Collection[int],
     at: np.ndarray | None = None,
 ) -> list[np.ndarray]:
-    """The given derivatives (0 to 4) of low-passed `values`, (rows, n), at the times `at`."""
+    """The given derivatives (0 to 4) of low-passed `values`, (rows, n), at the sorted times `at`."""
     values = filled(time, values)
     at = time if at is None else at
-    grid = np.linspace(time[0], time[-1], len(time))
-    rate = 1 / (grid[1] - grid[0])
-    values = make_interp_spline(time, values, 1)(grid)
-    if cutoff is not None and cutoff < 0.45 * rate:
-        sections = signal.butter(4, cutoff, fs=rate, output="sos")
-        padding = min(int(3 * rate / cutoff), len(grid) - 1)
-        values = signal.sosfiltfilt(sections, values, axis=0, padlen=padding)
-    spline = make_interp_spline(grid, values, 5)
-    return [spline(at, order) for order in orders]
+    results = [np.zeros((len(at), values.shape[1])) for _ in orders]
+    parts = stretches(time)
+    edges = [0, *np.searchsorted(at, [time[part.start] for part in parts[1:]]), len(at)]
+    # The filter makes several copies of its input, so long logs go one column at a time.
+    width = values.shape[1] if len(time) < _LONG_ROWS else 1
+    for part, (start, stop) in zip(parts, pairwise(edges), strict=True):
+        origin = time[part.start]
+        for first in range(0, values.shape[1], width):
+            columns = slice(first, first + width)
+            spline = _smooth(time[part] - origin, values[part, columns], cutoff)
+            for result, order in zip(results, orders, strict=True):
+                result[start:stop, columns] = spline(at[start:stop] - origin, order)
+    return results
+
+
+def _smooth(time: np.ndarray, values: np.ndarray, cutoff: float | None) -> BSpline:
+    """A quintic spline through the values after a Butterworth filter, run forward and back."""
+    if len(time) < MIN_ROWS:
+        return make_interp_spline(time, values, min(len(time) - 1, 2))
+    grid, step = np.linspace(0, time[-1], len(time), retstep=True)
+    if cutoff is None or cutoff * step > 0.45:
+        return make_interp_spline(time, values, 5)
+    if np.abs(time - grid).max() > 1e-6 * step:
+        # With many samples per period a line is exact enough, and never amplifies noise.
+        values = make_interp_spline(time, values, 1 if cutoff * step < 0.1 else 3)(grid)
+    period = int(np.ceil(1 / (cutoff * step)))
+    before, after = _continued(values, period)[::-1], _continued(values[::-1], period)
+    sections = signal.butter(ORDER, cutoff * step * 2, output="sos")
+    smooth = signal.sosfiltfilt(sections, np.concatenate([before, values, after]), 0, padlen=0)
+    # Knots far denser than the cutoff needs would only amplify rounding in high derivatives.
+    stride = max(1, min(period // 20, len(time) // MIN_ROWS))
+    knots = (np.arange(len(smooth)) - len(before)) * step
+    return make_interp_spline(knots[::stride], smooth[::stride], 5, check_finite=False)
+
+
+def _continued(values: np.ndarray, period: int) -> np.ndarray:
+    """The signal continued backwards from its start, nearest sample first.
+
+    x(−t) = 2 x(0) − x(t) + ẍ(0) t², with x(0) and ẍ(0) from a cubic over one period. The usual
+    mirror image lacks the last term, and so forces the acceleration to zero at the ends.
+    """
+    window = min(max(period, MIN_ROWS), len(values))
+    cubic = np.polynomial.polynomial.polyfit(np.arange(window) / window, values[:window], 3)
+    mirrored = values[1 : 5 * period + 1]
+    distance = np.arange(1, len(mirrored) + 1)[:, None] / window
+    return 2 * cubic[0] - mirrored + 2 * cubic[2] * distance**2

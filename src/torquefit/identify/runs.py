@@ -1,0 +1,77 @@
+"""Recordings made ready for fitting: conditioned, thinned if long, and split into folds."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+from scipy.ndimage import binary_dilation
+
+from torquefit.identify.problem import Run
+from torquefit.logs.conditioning import Conditioning, condition, derivatives, steps
+from torquefit.logs.motion import Motion
+from torquefit.logs.recording import Recording
+
+FOLDS = 5
+_PLENTY_OF_ROWS = 100_000
+
+
+def make_runs(
+    recordings: Sequence[Recording],
+    conditioning: Conditioning,
+    inputs: Collection[str] = Motion._fields,
+) -> tuple[Run, ...]:
+    """One run per recording, with the fields `inputs` that all of them can give."""
+    lacking = {name for name in ("temperature", "ref") if not _all_have(recordings, name)}
+    inputs = set(inputs) - lacking
+    total = sum(map(len, recordings))
+    strides = [_stride(recording, conditioning.cutoff, total) for recording in recordings]
+    uses = [usable_rows(r)[::stride] for r, stride in zip(recordings, strides, strict=True)]
+    runs = []
+    for recording, stride, use, fold in zip(recordings, strides, uses, _folds(uses), strict=True):
+        rows = slice(None, None, stride)
+        time, tau = np.ascontiguousarray(recording.time[rows]), recording.tau
+        if stride > 1:
+            # Dropping rows without averaging would throw away what they know.
+            (tau,) = derivatives(recording.time, tau, 0.4 * recording.rate / stride, [0], time)
+        motion = condition(recording, conditioning, inputs, rows)
+        runs.append(Run(time, steps(time), motion, np.where(use[:, None], tau, 0.0), use, fold))
+    return tuple(runs)
+
+
+def usable_rows(recording: Recording) -> np.ndarray:
+    """(rows,) where every torque is known, and every position here and in the next rows."""
+    blind = binary_dilation(np.isnan(recording.q).any(axis=1), iterations=2)
+    return recording.usable & ~blind & ~np.isnan(recording.tau).any(axis=1)
+
+
+def _all_have(recordings: Sequence[Recording], name: str) -> bool:
+    return all(
+        name in r.channels and not np.isnan(r.channels[name]).all(axis=0).any() for r in recordings
+    )
+
+
+def _stride(recording: Recording, cutoff: float | None, total: int) -> int:
+    """Keep every so many rows: none are dropped unless there are plenty and the filter allows."""
+    if cutoff is None:
+        return 1
+    return max(1, min(total // _PLENTY_OF_ROWS, int(recording.rate / (5 * cutoff))))
+
+
+def _folds(uses: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Whole logs where there are three or more of like length, else long stretches.
+
+    Neighbouring rows, and repeats of a path within one log, are nearly the same data. Folds of
+    scattered rows would therefore reward a model for memorising them.
+    """
+    sizes = np.array([use.sum() for use in uses])
+    count = min(FOLDS, int((sizes > 0).sum()))
+    filled, fold_of = np.zeros(count), np.zeros(len(uses), int)
+    for log in np.argsort(-sizes, kind="stable"):
+        fold_of[log] = filled.argmin()
+        filled[fold_of[log]] += sizes[log]
+    if count >= 3 and filled.max() <= 3 * filled.min():
+        return [np.full(len(use), fold) for use, fold in zip(uses, fold_of, strict=True)]
+    before = np.cumsum(sizes) - sizes
+    return [
+        np.clip((start + np.cumsum(use) - 1) * FOLDS // sizes.sum(), 0, FOLDS - 1)
+        for use, start in zip(uses, before, strict=True)
+    ]
