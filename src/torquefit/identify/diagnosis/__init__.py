@@ -1,0 +1,1 @@
+"""What is wrong with a log or a description, each finding with its evidence and its fix."""

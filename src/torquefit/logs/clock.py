@@ -1,0 +1,140 @@
+"""From stamps as logged to a clock that only moves forward. No row is dropped."""
+
+import numpy as np
+from scipy.ndimage import median_filter
+
+from torquefit.errors import InputError
+from torquefit.logs.journal import Journal
+
+GAP_STEPS = 5
+"""A step this many times the usual one is a gap."""
+
+_EPOCH = 1e8  # s. Beyond it, float64 stamps are too coarse to take differences of as they are.
+
+
+def usual_step(time: np.ndarray) -> float:
+    """A step that neither gaps nor stamps that arrive in bursts distort."""
+    reach = min(10, max(1, len(time) // 10))
+    stride = max(1, len(time) // 5000)
+    return float(np.median(time[reach::stride] - time[:-reach:stride])) / reach
+
+
+def origin_of(stamps: np.ndarray) -> float:
+    """What is taken off the stamps: the first one if they count from 1970, else nothing."""
+    head = stamps[:9][np.isfinite(stamps[:9])]
+    middle = np.median(head) if len(head) else 0.0
+    return float(head[np.abs(head - middle) < 1e3].min(initial=middle)) if middle > _EPOCH else 0.0
+
+
+def row_order(stamps: np.ndarray, signals: np.ndarray, journal: Journal) -> np.ndarray | None:
+    """The order of the rows by time, if they are out of order and not merely stamped wrongly.
+
+    Sorting shortens the path of the (rows, k) `signals` in the first case, and lengthens it in
+    the second.
+    """
+    backward = np.flatnonzero(stamps[1:] < stamps[:-1]) + 1
+    if not len(backward) or np.isnan(stamps).any():
+        return None
+    order = np.argsort(stamps, kind="stable")
+
+    def path(values: np.ndarray) -> float:
+        return float(np.nansum(np.minimum(np.abs(np.diff(values, axis=0)), 1e3)))
+
+    if len(backward) < 0.9 * (len(stamps) - 1) and path(signals[order]) >= path(signals):
+        return None
+    evidence = f"the rows are out of order in time on {journal.places(backward)}"
+    journal.repaired("time-backward", evidence, "They are sorted by time.")
+    return order
+
+
+def forward_clock(
+    stamps: np.ndarray, origin: float, signals: np.ndarray, journal: Journal
+) -> tuple[np.ndarray, np.ndarray]:
+    """Strictly increasing times, and the rows whose values cannot be placed in time."""
+    time = np.round(stamps - origin, 6) if origin else stamps
+    none = np.zeros(0, int)
+    if len(time) < 2:
+        return time, none
+    steps = np.diff(time)
+    if steps.min() > 0 and (len(time) < 20 or max(steps[0], steps[-1]) < 1e4 * usual_step(time)):
+        return time, none
+    index = np.arange(len(time))
+    known = np.abs(time) < 1e15
+    if known.sum() < max(2, len(time) / 2) or not np.ptp(time[known]):
+        raise InputError(
+            f"{journal.source}: the time column does not advance. Choose another with time = "
+            '"name" under [log] in the setup file, or remove it and set rate there.'
+        )
+    time = _through(index[known], time[known], len(time))
+    rises = np.diff(time)
+    step = usual_step(time)
+    if step <= 0:
+        step = float(np.median(rises[rises > 0]) * np.mean(rises > 0)) if (rises > 0).any() else 1.0
+    repeated = np.append(False, rises == 0) & known
+    coarse = repeated.mean() > 0.1
+    drift = time - step * index
+    stray = np.abs(drift - median_filter(drift, 9, mode="mirror")) > GAP_STEPS * step
+    stray = ~known | (stray & _near(rises < 0) & ~coarse)
+    stray[[0, -1]] |= np.abs(rises[[0, -1]]) > 1e4 * step
+    time = _restarts(_through(index[~stray], time[~stray], len(time)), step, journal)
+    late = np.append(False, time[1:] <= np.maximum.accumulate(time)[:-1]) & ~repeated
+    bad = stray | late | repeated
+    time = _through(index[~bad], time[~bad], len(time))
+    same = np.append(False, (signals[1:] == signals[:-1]).all(1)) & repeated
+    # Where most stamps repeat over rows that differ, the clock is coarse and the rows are good.
+    spread = coarse and same.sum() < 0.9 * repeated.sum()
+    masked = stray | late if spread else bad
+    remedy = "These rows are masked."
+    if repeated.any():
+        evidence = f"the stamp repeats the one before on {journal.places(index[repeated])}"
+        fix = "The rows are spread evenly between the stamps." if spread else remedy
+        journal.repaired("time-repeated", evidence, fix)
+    if (wrong := index[(stray | late) & ~repeated]).size:
+        evidence = f"the stamp is missing, runs backward or is far off on {journal.places(wrong)}"
+        journal.repaired("time-backward", evidence, remedy)
+    return time, index[masked]
+
+
+def _near(backward: np.ndarray) -> np.ndarray:
+    return np.convolve(np.append(False, backward), np.ones(9))[4:-4] > 0
+
+
+def _through(index: np.ndarray, time: np.ndarray, rows: int) -> np.ndarray:
+    """Times for all rows from those of some, continued at the usual pace past both ends."""
+    every = np.arange(rows)
+    pace = np.median(np.diff(time) / np.diff(index)) if len(index) > 1 else 1.0
+    return np.interp(every, index, time) + pace * (every - np.clip(every, index[0], index[-1]))
+
+
+def _restarts(time: np.ndarray, step: float, journal: Journal) -> np.ndarray:
+    """Where the clock starts again, go on after a gap, so the two parts are never joined."""
+    rises = np.diff(time, prepend=time[0])
+    restarts = np.flatnonzero(rises < -GAP_STEPS * step)
+    if len(restarts) > max(2, len(time) / 20):
+        raise InputError(
+            f"{journal.source}: time runs backward on {journal.places(restarts)}. Choose another "
+            'column with time = "name" under [log] in the setup file, or remove it and set rate.'
+        )
+    if len(restarts):
+        evidence = f"the clock starts again on {journal.places(restarts)}"
+        journal.repaired("time-backward", evidence, "What follows is read as a run of its own.")
+    shifts = np.zeros(len(time))
+    shifts[restarts] = 1000 * step - rises[restarts]
+    return time + np.cumsum(shifts)
+
+
+def report_gaps(time: np.ndarray, stamps: np.ndarray, journal: Journal) -> np.ndarray:
+    """The rows that follow a gap."""
+    steps, step = np.diff(time), usual_step(time)
+    after = np.flatnonzero(steps > GAP_STEPS * step) + 1
+    # A late stamp, made up for by the next few, is jitter: no sample was lost.
+    ahead = np.minimum(after + 4 * GAP_STEPS, len(time) - 1)
+    after = after[time[ahead] - time[after - 1] - (ahead - after) * step > steps[after - 1] / 2]
+    if len(logged := after[stamps[after] > stamps[after - 1]]):
+        journal.repaired(
+            "gap",
+            f"samples are missing before {journal.places(logged)}; the longest gap is "
+            f"{steps[logged - 1].max():.3g} s, and the usual step {step:.3g} s",
+            "No value is made up for a gap.",
+        )
+    return after

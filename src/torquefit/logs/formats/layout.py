@@ -1,0 +1,196 @@
+"""How a delimited file is laid out, judged from its first lines."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torquefit.errors import InputError
+from torquefit.logs.formats.cells import decimal_mark, is_missing, is_value
+from torquefit.logs.formats.dates import looks_like_date
+from torquefit.logs.limits import check_limit
+from torquefit.logs.units import dimension, split_header
+
+DELIMITERS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
+COMMENT = re.compile(r"\s*\"?(#(?![A-Z/0]+[!?]|N/A|NV)|%|//)")
+_WORD = re.compile(
+    r""""([^"]*)"|(\d+[-/.]\d+[-/.]\d+\ \d+:\S+|\S+(?:\ [\[(][^\])]*[\])](?!\ +[\[(]))?)""", re.X
+)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`start` is the number of lines before the data; `decimals` has each column's mark."""
+
+    headers: tuple[str, ...]
+    start: int
+    width: int
+    decimals: tuple[str, ...]
+    dated: frozenset[int]
+
+
+def split_line(line: str, delimiter: str) -> list[str]:
+    """A line's cells. Between spaces, `q [deg]` and a date with its time each stay one cell."""
+    if delimiter == " ":
+        if not re.search(r'["\[(:]', line):
+            return line.split()
+        words = re.findall(r"\S+", line) if re.match(r"\s*[\[(]", line) else None
+        return words or [quoted or bare for quoted, bare in _WORD.findall(line)]
+    if '"' not in line:
+        return line.split(delimiter)
+    try:
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    except csv.Error:
+        return line.split(delimiter)
+    # A spreadsheet that opened the file with the wrong delimiter saves each line as one cell.
+    whole = len(cells) == 1 and cells[0].count(delimiter) > 1 and len(cells[0]) < len(line)
+    return split_line(cells[0], delimiter) if whole else cells
+
+
+def detect_delimiter(lines: Sequence[str]) -> str:
+    """The delimiter under which most of the text falls into cells that are values."""
+    if hint := re.fullmatch(r'"?sep=(.)"?', lines[0].strip("\r\n ")):
+        return hint[1]
+    filled = [line[:4000] for line in lines if re.search(r"\d", line) and not COMMENT.match(line)]
+    sample = filled[len(filled) // 3 :: max(1, len(filled) // 12)]
+
+    def score(delimiter: str) -> tuple[int, bool]:
+        rows = [split_line(line, delimiter) for line in sample]
+        cells = [cell.strip() for row in rows for cell in row]
+        digits = sum(sum(map(str.isdigit, cell)) for cell in cells if is_value(cell))
+        # One column of 0,5 under one name is not two columns.
+        headed = any(delimiter in line for line in lines[:50] if re.search(r"[^\W\deE]", line))
+        return digits, headed and any(len(row) > 1 for row in rows)
+
+    return max(DELIMITERS, key=score)
+
+
+def _trimmed(row: Sequence[str]) -> list[str]:
+    cells = [cell.strip(" \t\r\ufeff\u200b\xa0") for cell in row]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def _is_unit_row(row: Sequence[str]) -> bool:
+    filled = [cell for cell in row if not is_missing(cell)]
+    units = [cell for cell in filled if dimension(cell) or re.fullmatch(r"[\[(].*[\])]|V", cell)]
+    return 2 * len(units) >= len(filled) > 0 and any(len(u) > 1 or u in "sV" for u in units)
+
+
+def _uncommented(row: list[str], delimiter: str) -> list[str]:
+    """`# time,q` as NumPy writes a header, without its mark."""
+    first = re.sub(r"^(#+|%+|//)\s*", "", row[0])
+    return row[1:] if delimiter == " " and not first else [first, *row[1:]]
+
+
+def _names(above: list[list[str]], width: int) -> list[str] | None:
+    """The header among the rows above the data, with the units of a unit row joined to it."""
+    wide = [row for row in above if 2 * sum(bool(c) and not is_value(c) for c in row) > width]
+    units = next((row for row in reversed(above) if _is_unit_row(row)), [])
+    if above and units is above[0] and len(above) == 1:
+        units = []
+    candidates = [row for row in wide if row is not units]
+    if not candidates:
+        return None
+    # A title can be as wide as the data and a row of types can follow the names.
+    header = max(
+        reversed(candidates),
+        key=lambda row: (min(len(set(row) - {""}), width), len(row) == width),
+    )
+    if len(units) < len(header) / 2 or (units and len(units) > len(header)):
+        return header
+    units = [unit.strip("[]()") for unit in units] + [""] * len(header)
+    return [
+        f"{name} [{unit}]" if not is_missing(unit) and not split_header(name)[1] else name
+        for name, unit in zip(header, units, strict=False)
+    ]
+
+
+def _first_data_row(rows: list[list[str]], body: list[list[str]], width: int) -> int:
+    sample = body[:: max(1, len(body) // 8)]
+    numeric = [
+        column
+        for column in range(width)
+        if 2 * sum(column < len(row) and is_value(row[column]) for row in sample) > len(sample)
+    ]
+    for index, row in enumerate(rows):
+        if not row or COMMENT.match(row[0]):
+            continue
+        values = sum(is_value(row[column]) for column in numeric if column < len(row))
+        words = [
+            c for c in numeric if c < len(row) and not (is_missing(row[c]) or is_value(row[c]))
+        ]
+        if 2 * values > len(numeric) and (not words or words[0] != numeric[0]):
+            return index
+    return rows.index(body[0])
+
+
+def find_layout(
+    source: str, lines: Sequence[Sequence[str]], delimiter: str, decimal: str | None
+) -> Layout:
+    """The layout of a file whose first lines have these cells."""
+    check_limit(source, max(map(len, lines), default=0), "columns")
+    rows = [_trimmed(line) for line in lines]
+    filled = [row for row in rows if row and not COMMENT.match(row[0])]
+    spaced = filled[len(filled) // 3 :: max(1, len(filled) // 30)]
+    body = [row for row in spaced if any(map(is_value, row))]
+    if not body:
+        raise InputError(
+            f"{source}: holds no rows of numbers. Check that it is the log and that it was saved "
+            "whole; for an unusual layout, set delimiter under [log] in the setup file."
+        )
+    width = Counter(map(len, body[::-1])).most_common(1)[0][0]
+    start = _first_data_row(rows, body, width)
+    above = [_uncommented(row, delimiter) for row in rows[:start] if row]
+    names = _names(above, width)
+    if names is None and width > 2 and rows[start][1:] in (_count(0, width), _count(1, width)):
+        start += 1  # pandas names the columns of a bare array 0, 1, 2, ...
+    if names is not None and len(names) < width:
+        names = _widened(source, names, body, width, start, delimiter)
+    headers = names or [str(number + 1) for number in range(width)]
+    columns = [[row[c] for row in body if c < len(row)] for c in range(len(headers))]
+    marks = [decimal or decimal_mark(column) for column in columns]
+    usual = Counter(filter(None, marks)).most_common(1)
+    if not usual and any(re.search(r"\d,\d", c) and is_value(c) for row in body for c in row):
+        marks = [_unsure_mark(source, column) for column in columns]
+    dated = frozenset(
+        c
+        for c, cells in enumerate(columns)
+        if 2 * sum(map(looks_like_date, cells[:5])) > len(cells[:5])
+    )
+    decimals = tuple(mark or (usual[0][0] if usual else ".") for mark in marks)
+    cells_per_line = max(len(headers), *(len(line) for line in lines[start : start + 1]))
+    return Layout(tuple(headers), start, cells_per_line, decimals, dated)
+
+
+def _count(first: int, width: int) -> list[str]:
+    return [str(number) for number in range(first, first + width - 1)]
+
+
+def _unsure_mark(source: str, column: list[str]) -> str:
+    cell = next((c for c in column if "," in c and is_value(c) and not looks_like_date(c)), None)
+    if cell:
+        raise InputError(
+            f"{source}: the comma in {cell!r} may be a decimal mark or may group thousands. Set "
+            'decimal = "," or decimal = "." under [log] in the setup file.'
+        )
+    return "."
+
+
+def _widened(
+    source: str, names: list[str], body: list[list[str]], width: int, start: int, delimiter: str
+) -> list[str]:
+    """Names for data that is wider than its header, where the extra cells can be told."""
+    extra = [cell for row in body for cell in row[len(names) :]]
+    if not any(map(is_value, extra)):
+        return names
+    raise InputError(
+        f"{source}: line {start + 1} has {width} cells but the header has {len(names)}. "
+        + (
+            "If the numbers have decimal commas, save with semicolons between cells. "
+            * (delimiter == ",")
+        )
+        + "Give every column a name."
+    )

@@ -1,0 +1,117 @@
+"""MATLAB files, v4 to v7.3, and HDF5. Fields of structs are named `rec.position`."""
+
+import math
+import struct
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from torquefit.errors import InputError
+from torquefit.logs.formats.arrays import Variable, array_table
+from torquefit.logs.limits import check_limit
+from torquefit.logs.table import Table
+
+_MATRIX, _COMPRESSED = 14, 15
+
+
+def open_mat(path: Path) -> Table:
+    """A MAT file up to v7. Objects, such as tables and time series, are opaque and left out."""
+    from scipy.io import loadmat
+
+    _check_size(path)
+    content = loadmat(path, struct_as_record=False, squeeze_me=True, appendmat=False)
+    found = [
+        pair
+        for name, value in content.items()
+        if not name.startswith("__")
+        for pair in _leaves(path, name, value, 1)
+    ]
+    if not any(array.ndim for _, array in found):
+        raise InputError(
+            f"{path}: holds no numeric arrays. A table or a timeseries is an object that only "
+            "MATLAB can open: save table2struct(T, 'ToScalar', true), or use writetable."
+        )
+    variables = {name: Variable(array.shape, array.view) for name, array in found}
+    return array_table(str(path), variables, "MATLAB file", rows_first=False)
+
+
+def _check_size(path: Path) -> None:
+    """Add up the sizes that the variables declare, without unpacking them."""
+    total = 0
+    with open(path, "rb") as file:
+        order = {b"IM": "<", b"MI": ">"}.get(file.read(128)[126:])
+        while order and len(tag := file.read(8)) == 8:
+            kind, size = struct.unpack(order + "II", tag)
+            following = file.tell() + size
+            if kind == _COMPRESSED:
+                inner = zlib.decompressobj().decompress(file.read(min(size, 1024)), 8)
+                size = struct.unpack(order + "II", inner)[1]
+            total += size
+            check_limit(str(path), total, "bytes when unpacked")
+            file.seek(following)
+
+
+def _leaves(path: Path, name: str, value: Any, depth: int) -> Iterator[tuple[str, np.ndarray]]:
+    check_limit(str(path), depth, "levels of nesting")
+    if hasattr(value, "_fieldnames"):
+        for field in value._fieldnames:
+            yield from _leaves(path, f"{name}.{field}", getattr(value, field), depth + 1)
+    elif isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        yield name, value
+    elif isinstance(value, float | int):
+        yield name, np.asarray(value)
+    elif isinstance(value, np.ndarray) and value.dtype.kind == "O":
+        items = [dict(_leaves(path, "", item, depth + 1)) for item in value.reshape(-1)]
+        shapes = [{key: array.shape for key, array in item.items()} for item in items]
+        if items and shapes.count(shapes[0]) == len(items):
+            # One element per sample, or one per joint: either way they stack into a matrix.
+            for key, shape in shapes[0].items():
+                if len(shape) < 2:
+                    yield name + key, np.stack([item[key] for item in items])
+        if len(items) <= 64:
+            for number, item in enumerate(items, 1):
+                yield from ((f"{name}({number}){key}", a) for key, a in item.items() if a.ndim)
+
+
+def open_hdf5(path: Path) -> Table:
+    """A MAT file of v7.3, or any HDF5 file. Links to other files are not followed."""
+    import h5py
+
+    def reader(place: str) -> Any:
+        def read() -> np.ndarray:
+            with h5py.File(path, "r") as file:
+                return file[place][()]
+
+        return read
+
+    variables: dict[str, Variable] = {}
+    seen = set()
+
+    def visit(name: str, node: Any, depth: int) -> None:
+        check_limit(str(path), depth, "levels of nesting")
+        check_limit(str(path), len(seen), "columns")
+        if node.id in seen:
+            return
+        seen.add(node.id)
+        if isinstance(node, h5py.Group):
+            for key in node:
+                if not key.startswith("#") and isinstance(
+                    node.get(key, getlink=True), h5py.HardLink
+                ):
+                    visit(f"{name}.{key}".lstrip("."), node[key], depth + 1)
+        elif not isinstance(node, h5py.Dataset) or node.external or node.is_virtual:
+            return
+        elif h5py.check_dtype(ref=node.dtype) and node.size <= 64:
+            for number, reference in enumerate(node[()].reshape(-1), 1):
+                visit(f"{name}({number})", node.file[reference], depth + 1)
+        elif node.dtype.kind in "biuf" and node.shape:
+            if node.attrs.get("MATLAB_class") != b"char" and "MATLAB_empty" not in node.attrs:
+                check_limit(str(path), 8 * math.prod(node.shape), "bytes when unpacked")
+                variables[name] = Variable(node.shape, reader(node.name))
+
+    with h5py.File(path, "r") as file:
+        visit("", file, 0)
+    return array_table(str(path), variables, "MATLAB v7.3 or HDF5 file", rows_first=False)

@@ -1,0 +1,72 @@
+"""Joint states that ROS tools saved as text: `rostopic echo -p` and PlotJuggler."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from torquefit.errors import InputError
+from torquefit.logs.formats.cells import parse_number
+from torquefit.logs.formats.joint_states import JointStates, chosen_topics, topic_table
+from torquefit.logs.formats.layout import detect_delimiter, split_line
+from torquefit.logs.formats.stream import blocks, detect_encoding
+from torquefit.logs.formats.text import BLOCK_BYTES, block_lines, head_lines
+from torquefit.logs.table import Table
+from torquefit.robot.setup.log import LogSetup
+
+_FIELDS = {"position": "q", "velocity": "qd", "effort": "tau"}
+_ANY = "|".join(_FIELDS)
+_PLOTTED = (
+    re.compile(rf"(?P<topic>.*)/(?P<joint>[^/]+)/(?P<field>{_ANY})"),
+    re.compile(rf"(?P<topic>.*)/(?P<field>{_ANY})[./\[](?P<joint>[^/\]]+)\]?"),
+)
+
+
+def open_rostopic(path: Path, table: Table) -> list[Table]:
+    """Each line holds its own joint names, and lines of another publisher have another length."""
+    encoding = detect_encoding(path, ())
+    delimiter = detect_delimiter(head_lines(path, encoding))
+    first = table.names.index("field.name0")
+    stamped = table.names.index("field.header.stamp") if "field.header.stamp" in table.names else 0
+    present = [f"field.{field}0" in table.names for field in _FIELDS]
+    states = JointStates(str(path), "rostopic echo -p")
+    for piece in blocks(path, encoding, BLOCK_BYTES):
+        for line in block_lines(piece):
+            cells = split_line(line.rstrip(delimiter), delimiter)
+            numbers = [parse_number(cell, ".") for cell in cells]
+            if len(cells) <= first or numbers[0] is None or numbers[stamped] is None:
+                continue
+            count = next((i for i, x in enumerate(numbers[first:]) if x is not None), 0)
+            rest = np.array(numbers[first + count :], float)
+            if not count or len(rest) % count or len(rest) > 3 * count:
+                continue
+            given = iter(rest.reshape(-1, count))
+            fields = [next(given, rest[:0]) if there else rest[:0] for there in present]
+            stamp, received = 1e-9 * np.array([numbers[stamped], numbers[0]])
+            states.add("", stamp, received, cells[first : first + count], fields)
+    return states.tables()
+
+
+def open_plotjuggler(table: Table, settings: LogSetup) -> list[Table]:
+    """One table per topic, without the rows in which only other topics spoke."""
+    topics: dict[str, dict[str, int]] = {}
+    for index, name in enumerate(table.names):
+        if match := _PLOTTED[0].fullmatch(name) or _PLOTTED[1].fullmatch(name):
+            joint = match["joint"]
+            if joint not in ("x", "y", "z"):
+                label = f"[{joint}]" if joint.isdigit() else f"_{joint}"
+                topics.setdefault(match["topic"], {})[_FIELDS[match["field"]] + label] = index
+    if not topics:
+        return [table]
+    tables = []
+    for topic in chosen_topics(table.source, list(topics), settings.topics):
+        stamp = [i for i, name in enumerate(table.names) if name == f"{topic}/header/stamp"]
+        values = table.load([0, *stamp, *topics[topic].values()]).values
+        spoke = ~np.isnan(values[:, 1 + len(stamp) :]).all(1)
+        if not spoke.any():
+            raise InputError(f"{table.source}: {topic} is empty. Export a range that has data.")
+        time = values[spoke, len(stamp)]
+        data = dict(zip(topics[topic], values[spoke, 1 + len(stamp) :].T, strict=True))
+        columns = {"time [s]": time if np.ptp(time) > 0 else values[spoke, 0], **data}
+        tables.append(topic_table(table.source, topic, columns, "PlotJuggler export"))
+    return tables

@@ -1,0 +1,75 @@
+"""Parquet files and spreadsheets."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from torquefit.errors import InputError, unknown
+from torquefit.logs.formats.arrays import Variable, array_table
+from torquefit.logs.formats.block import gather, parse_rows
+from torquefit.logs.formats.layout import find_layout
+from torquefit.logs.limits import check_limit
+from torquefit.logs.table import Cells, Table
+from torquefit.robot.setup.log import LogSetup
+
+
+def open_parquet(path: Path) -> Table:
+    """Only the columns in use are read. A column of lists is a matrix."""
+    scan = pl.scan_parquet(path, glob=False)
+    rows = scan.select(pl.len()).collect().item()
+    check_limit(str(path), rows, "rows")
+
+    def read(name: str, width: int) -> np.ndarray:
+        series = scan.select(pl.nth(list(schema).index(name))).collect().to_series()
+        if isinstance(series.dtype, pl.List):
+            cells = [series.list.get(k, null_on_oob=True).to_numpy() for k in range(width)]
+            return np.column_stack(cells)
+        return series.to_numpy()
+
+    schema = scan.collect_schema()
+    variables = {}
+    for index, (name, kind) in enumerate(schema.items()):
+        width = kind.size if isinstance(kind, pl.Array) else 1
+        if isinstance(kind, pl.List):
+            width = scan.head(100).select(pl.nth(index).list.len().max()).collect().item() or 0
+        variables[name] = Variable((rows, width), partial(read, name, width))
+    return array_table(str(path), variables, "Parquet file", rows_first=True)
+
+
+def open_workbook(path: Path, settings: LogSetup) -> Table:
+    """The sheet named in the setup file, or the only one that holds a table of numbers."""
+    import fastexcel
+
+    book = fastexcel.read_excel(path.read_bytes())
+    if settings.sheet is not None and settings.sheet not in book.sheet_names:
+        raise unknown("sheet", settings.sheet, book.sheet_names, f"{path} ([log] sheet)")
+    names = book.sheet_names if settings.sheet is None else [settings.sheet]
+    heights = {
+        name: book.load_sheet(name, header_row=None, n_rows=1).total_height for name in names
+    }
+    # A sheet of notes beside the log is no reason to ask.
+    full = [name for name in names if 10 * heights[name] >= max(heights.values())]
+    if len(full) > 1 and max(heights.values()):
+        raise InputError(
+            f"{path}: has data on the sheets {', '.join(full)}. Choose one with "
+            f'sheet = "{full[0]}" under [log] in the setup file.'
+        )
+    read = partial(book.load_sheet, full[0], header_row=None, skip_rows=0, dtype_coercion="coerce")
+    rows = [[cell or "" for cell in row] for row in read(dtypes="string").to_polars().iter_rows()]
+    layout = find_layout(str(path), rows[:600], "\t", settings.decimal)
+
+    def load(columns: Sequence[int]) -> Cells:
+        block = parse_rows(layout, columns, rows[layout.start :])
+        # As text, numbers come rounded to nine decimals; take those again as they are stored.
+        exact = read(dtypes="float").to_polars()[layout.start :]
+        for position, column in enumerate(columns):
+            if column not in layout.dated:
+                rounded, stored = block.columns[position], exact.to_series(column)
+                close = ((stored - rounded).abs() <= 1e-6 * (1 + rounded.abs())).fill_null(False)
+                block.columns[position] = stored.zip_with(close & rounded.is_not_nan(), rounded)
+        return gather(str(path), layout, columns, [block], len(rows), "row")
+
+    return Table(str(path), layout.headers, load, f"spreadsheet, sheet {full[0]}")

@@ -1,0 +1,54 @@
+"""What the reader knows of the joints before it opens a log."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from torquefit.errors import InputError, unknown
+from torquefit.robot.description import Robot
+from torquefit.robot.setup.root import Setup
+
+
+@dataclass(frozen=True)
+class Joints:
+    """`names` is every joint that a log may hold, and is empty if only the log can tell.
+
+    `wanted` is those to read, if the caller insists. `prismatic` is None without a description.
+    """
+
+    names: tuple[str, ...]
+    wanted: tuple[str, ...] | None
+    locked: frozenset[str]
+    prismatic: frozenset[str] | None
+
+    @classmethod
+    def of(cls, robot: Robot | None, setup: Setup, wanted: tuple[str, ...] | None) -> Self:
+        """The joints of `robot`, after checking those that `[log]` names against them."""
+        locked = frozenset(name for name, joint in setup.joints.items() if joint.lock is not None)
+        if robot is None:
+            return cls(tuple(wanted or ()), wanted, locked, None)
+        log = setup.log
+        listed = [name for name in log.joints or () if name]
+        if len(set(listed)) < len(listed):
+            raise InputError("setup, at log.joints: a joint is listed twice. Name each once.")
+        per_joint = [unit for unit in log.units.values() if isinstance(unit, dict)]
+        sections = {
+            "joints": listed, "names": log.names, "sign": log.sign, "offset": log.offset,
+            "torque_sign": log.torque_sign, "units": [name for each in per_joint for name in each],
+        }  # fmt: skip
+        for key, names in sections.items():
+            for name in names:
+                if name not in robot.movable:
+                    raise unknown("movable joint", name, robot.movable, f"setup, at log.{key}")
+        sliding = frozenset(n for n in robot.movable if robot.joints[n].kind == "prismatic")
+        return cls(robot.movable, wanted, locked, sliding)
+
+    def sliding(self, joint: str) -> bool | None:
+        """Whether a joint is prismatic, if that is known."""
+        return None if self.prismatic is None else joint in self.prismatic
+
+    def orders(self) -> list[tuple[str, ...]]:
+        """What unnamed columns may stand for: all joints, the free ones, or all but the fingers."""
+        free = arm = tuple(name for name in self.names if name not in self.locked)
+        while arm and self.sliding(arm[-1]):
+            arm = arm[:-1]
+        return [order for order in (self.names, free, self.wanted, arm) if order]

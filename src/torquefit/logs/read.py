@@ -1,0 +1,208 @@
+"""The one way in for logs: any format or data in memory, to a `Recording` or to named columns."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from torquefit.errors import InputError, notice
+from torquefit.files import PathLike
+from torquefit.logs.clock import forward_clock, origin_of, report_gaps, row_order
+from torquefit.logs.formats.detect import open_tables
+from torquefit.logs.joints import Joints
+from torquefit.logs.journal import Journal
+from torquefit.logs.link_side import link_side
+from torquefit.logs.merge import merge
+from torquefit.logs.part import Part, load_part
+from torquefit.logs.recording import Finding, Recording, Signals
+from torquefit.logs.repairs import ABSURD
+from torquefit.logs.selectors import find, lookup
+from torquefit.logs.survey import Survey, survey
+from torquefit.logs.table import Table
+from torquefit.logs.timebase import Timebase, find_timebase, no_time, seconds
+from torquefit.logs.units import FACTORS, dimension, to_si
+from torquefit.logs.vocabulary import POSITIONS, QUANTITIES, TORQUES
+from torquefit.robot.description import Robot
+from torquefit.robot.setup.log import LogSetup
+from torquefit.robot.setup.root import Setup
+
+
+class Frame(Protocol):
+    """A pandas or polars data frame."""
+
+    @property
+    def columns(self) -> Any:
+        """Its column names."""
+
+
+LogSource: TypeAlias = PathLike | Recording | Signals | Mapping[str, Any] | Frame | np.ndarray
+
+
+def announce(findings: Iterable[Finding]) -> None:
+    """Tell the user of each finding in one line."""
+    for finding in findings:
+        notice(f"{finding.source}: {finding.evidence}. {finding.fix}")
+
+
+def read_recording(
+    source: LogSource,
+    robot: Robot | None,
+    setup: Setup,
+    *,
+    need: tuple[str, ...] = ("q", "tau"),
+    joints: tuple[str, ...] | None = None,
+) -> Recording:
+    """A robot's log in SI units on the link side, with one row per data row of `source`.
+
+    Args:
+        need: The channels that every joint must have. Others are read if they are there.
+        joints: Exactly these, in this order. By default, those of the robot's free joints that
+            the log holds.
+    """
+    if isinstance(source, Recording):
+        return _subset(source, need, joints or source.joints)
+    known = Joints.of(robot, setup, joints)
+    recording = load_recording(survey(source, known, setup, need), known, setup, need)
+    announce(recording.findings)
+    return recording
+
+
+def load_recording(found: Survey, known: Joints, setup: Setup, need: tuple[str, ...]) -> Recording:
+    """The second half of `read_recording`, which announces nothing."""
+    reported = tuple(each for each in QUANTITIES if "tau" in need or each not in TORQUES)
+    parts: list[Part] = []
+    for table, binding in found.tables:
+        used = {index for each in binding.columns.values() for index in each.values()}
+        base = find_timebase(table, binding.settings, used)
+        if base is None and not parts:
+            raise no_time(table)
+        part = load_part(table, binding, base or Timebase(None, rate=1.0), known, reported)
+        if base is None:
+            if len(part.time) != len(parts[0].time):
+                raise no_time(table)
+            part = replace(part, stamps=parts[0].stamps)  # Row for row beside the positions.
+        parts.append(part)
+    first, settings = parts[0], found.tables[0][1].settings
+    raw = merge(found.source, first, parts, found.joints)
+    channels = link_side(found.source, first.time, raw, found.logged, found.joints, setup, settings)
+    for channel in need:
+        for joint, column in zip(found.joints, channels[channel].T, strict=True):
+            if np.isnan(column[0]) and np.isnan(column).all():
+                raise InputError(
+                    f"{found.source}: {channel}_{joint} is empty in every row. Fill it, or hold "
+                    f"the joint with lock = 0 under [joints.{joint}] in a setup file (--setup)."
+                )
+    findings = [*_assumptions(found), *(finding for part in parts for finding in part.findings)]
+    return Recording(
+        found.source,
+        first.time,
+        found.joints,
+        channels,
+        first.usable,
+        tuple(findings),
+        first.stamps,
+    )
+
+
+def _assumptions(found: Survey) -> list[Finding]:
+    table, binding = found.tables[0]
+    if not binding.assumed:
+        return []
+    columns = next(binding.columns[each] for each in POSITIONS if each in binding.columns)
+    first = table.names[next(iter(columns.values()))]
+    evidence = f"its numbered columns, from {first}, are taken as {', '.join(binding.assumed)}"
+    fix = "If that is not their order, give it with joints = [...] under [log]."
+    return [Finding("joint-order", "note", table.source, evidence, fix)]
+
+
+def _subset(recording: Recording, need: tuple[str, ...], joints: tuple[str, ...]) -> Recording:
+    lacking = [name for name in need if name not in recording.channels]
+    lacking += [f"joint {name}" for name in joints if name not in recording.joints]
+    if lacking:
+        raise InputError(f"{recording.source}: has no {', '.join(lacking)}. Log it as well.")
+    if joints == recording.joints:
+        return recording
+    index = [recording.joints.index(name) for name in joints]
+    channels = {name: values[:, index] for name, values in recording.channels.items()}
+    return replace(recording, joints=joints, channels=channels)
+
+
+def _locate(
+    source: LogSource, settings: LogSetup, columns: Sequence[str], optional: Sequence[str]
+) -> tuple[Table, dict[str, int]]:
+    """The table that has `columns`, and the index of each wanted name that it has."""
+    if isinstance(source, Recording):
+        named = {
+            f"{channel}_{joint}": column
+            for channel, values in source.channels.items()
+            for joint, column in zip(source.joints, values.T, strict=True)
+        }
+        source = {"time": source.time, **named}
+    elif isinstance(source, Signals):
+        source = {"time": source.time, **dict(zip(source.names, source.values.T, strict=True))}
+    tables = open_tables(source, settings, [*columns, *optional])
+    table = max(tables, key=lambda each: sum(lookup(each, name) is not None for name in columns))
+    indices = {name: find(table, name) for name in columns}
+    indices |= {name: index for name in optional if (index := lookup(table, name)) is not None}
+    return table, indices
+
+
+def read_signals(
+    source: LogSource,
+    columns: Sequence[str],
+    *,
+    setup: Setup | None = None,
+    optional: Sequence[str] = (),
+) -> Signals:
+    """`columns`, then `optional`, of any system's log, in its own units.
+
+    An optional column that is absent is all NaN. Only absurd values are masked: a spike may be
+    an input here.
+    """
+    settings = setup.log if setup else LogSetup()
+    table, indices = _locate(source, settings, columns, optional)
+    base = find_timebase(table, settings, set(indices.values()))
+    if base is None:
+        raise no_time(table)
+    cells = table.load([*base.columns, *indices.values()])
+    journal = Journal(table.source, cells.places, list(cells.findings))
+    stamps = seconds(table, base, cells, settings, robot=False)
+    loaded = dict(zip(indices, cells.values[:, len(base.columns) :].T, strict=True))
+    names = (*columns, *optional)
+    values = np.column_stack([loaded.get(name, np.full(len(stamps), np.nan)) for name in names])
+    for name, column in zip(names, values.T, strict=True):
+        size = np.abs(column)
+        usual = np.median(size[np.isfinite(size)]) if np.isfinite(size).any() else 0.0
+        if (absurd := np.flatnonzero(size > ABSURD * max(1.0, usual))).size:
+            evidence = f"{name} jumps to {column[absurd[0]]:.3g} on {journal.places(absurd)}"
+            journal.repaired("spike", evidence, "The value is masked.")
+            column[absurd] = np.nan
+    required = values[:, : len(columns)]
+    if (order := row_order(stamps, required, journal)) is not None:
+        stamps, values, required = stamps[order], values[order], required[order]
+    time, masked = forward_clock(stamps, origin_of(stamps), required, journal)
+    values[masked] = np.nan
+    if len(time) > 2:
+        report_gaps(time, stamps, journal)
+    announce(journal.findings)
+    return Signals(table.source, time, names, values, tuple(journal.findings), stamps)
+
+
+def read_columns(
+    source: LogSource, columns: Sequence[str], optional: Sequence[str] = ()
+) -> dict[str, np.ndarray]:
+    """Columns of a table that needs no time, in SI where a header has a unit.
+
+    Optional columns that are absent are left out.
+    """
+    table, indices = _locate(source, LogSetup(), columns, optional)
+    cells = table.load(list(indices.values()))
+    announce(cells.findings)
+    converted = {}
+    for (name, index), column in zip(indices.items(), cells.values.T, strict=True):
+        unit = table.unit(index)
+        kinds = [kind] if (kind := dimension(unit)) else list(FACTORS)
+        factor, zero = to_si(unit, tuple(kinds), f"{table.source}, column {name!r}")
+        converted[name] = factor * column + zero
+    return converted

@@ -1,0 +1,93 @@
+"""Faults in one channel that can be read in only one way: spikes, absurd values, wrapped angles."""
+
+import numpy as np
+
+ABSURD = 1e12
+"""No position, speed or torque in SI is this large; such a cell is a garbled one."""
+
+_BLOCK = 2**15  # Rows per pass, few enough to stay in the cache.
+_REACH = 8
+_WIDEST = 3
+
+
+def screen(values: np.ndarray) -> tuple[np.ndarray, bool]:
+    """The rows that bend far more than is usual around them, and whether all cells are plain.
+
+    This is the only pass that a clean channel costs.
+    """
+    suspects, plain = [np.zeros(0, int)], True
+    for start in range(0, len(values), _BLOCK):
+        block = values[max(0, start - 2) : start + _BLOCK]
+        if len(block) < 2 * _REACH:
+            plain &= bool((np.abs(block) < ABSURD).all())
+            continue
+        with np.errstate(all="ignore"):
+            bend = np.diff(block, 2)
+        np.abs(bend, out=bend)
+        largest = bend.max()
+        plain &= bool(largest < ABSURD and abs(block[0]) < ABSURD)
+        sample = np.sort(np.nan_to_num(bend[:: 1 + len(bend) // 1000]))
+        limit = 2.5 * sample[int(0.95 * len(sample))]
+        if not largest <= limit:
+            suspects.append(np.flatnonzero(bend > limit) + max(0, start - 2) + 1)
+    return np.concatenate(suspects), plain
+
+
+def spikes(values: np.ndarray, suspects: np.ndarray) -> np.ndarray:
+    """Runs of up to three rows that leave the signal and come straight back to it.
+
+    A run is a spike if it lies much further from the line between its neighbours than the signal
+    bends anywhere near it once the run is put on that line. A step or a kink fails that test.
+    """
+    if not len(suspects):
+        return suspects
+    rows = len(values)
+    sample = values[:: 1 + rows // 2000]
+    known = sample[np.isfinite(sample)]
+    low, high = np.percentile(known, [2, 98]) if len(known) else (0.0, 0.0)
+    floor = max(0.02 * (high - low), 2e-3)
+    found = [_at_ends(values, floor)]
+    for width in range(1, _WIDEST + 1):
+        starts = suspects[suspects + width < rows]
+        window = starts[:, None] + np.arange(-_REACH, width + _REACH)
+        around = np.where((window >= 0) & (window < rows), values[window % rows], np.nan)
+        run = slice(_REACH, _REACH + width)
+        before, after = around[:, [_REACH - 1]], around[:, [_REACH + width]]
+        line = before + (after - before) * np.arange(1, width + 1) / (width + 1)
+        distance = np.abs(around[:, run] - line).min(1)
+        zero = (around[:, run] == 0).all(1)  # A lost packet, which needs less proof.
+        around[:, run] = line
+        bends = np.nan_to_num(np.abs(np.diff(around, 2, axis=1)))
+        # The larger of the closest bends and the quieter side: a second spike may be near.
+        sides = np.minimum(bends[:, : _REACH - 1].max(1), bends[:, -_REACH + 1 :].max(1))
+        usual = np.maximum(sides, bends[:, _REACH - 3 : _REACH + width + 1].max(1))
+        far = distance > np.where(zero, 2 * usual + floor, 8 * usual + 10 * floor)
+        far |= (distance > 50 * usual) & (distance > floor)
+        found.append((starts[far, None] + np.arange(width)).ravel())
+    return np.unique(np.concatenate(found))
+
+
+def _at_ends(values: np.ndarray, floor: float) -> np.ndarray:
+    """The first or last row, if far from where its neighbours point: often a row of zeros."""
+    ends = []
+    for row, inward in ((0, values[:_REACH]), (len(values) - 1, values[: -_REACH - 1 : -1])):
+        bends = np.abs(np.diff(inward, 2))
+        if bends[0] > 20 * bends[1:].max() + 10 * floor:
+            ends.append(row)
+    return np.array(ends, int)
+
+
+def unwrap(angles: np.ndarray, suspects: np.ndarray) -> np.ndarray:
+    """Undo, in place, the jumps of an angle that is kept within one turn; return their rows."""
+    if not len(suspects) or not (np.abs(angles[suspects] - angles[suspects - 1]) > np.pi).any():
+        return np.zeros(0, int)
+    rows = np.flatnonzero(np.isfinite(angles))
+    steps = np.diff(angles[rows])
+    jumps = np.flatnonzero((np.abs(steps) > 1.6 * np.pi) & (np.abs(steps) < 2.02 * np.pi))
+    # Degrees taken for radians also move by 2π in a step, but they do not stay within it.
+    if not len(jumps) or np.ptp(np.percentile(angles[rows], [0.5, 99.5])) > 2.02 * np.pi:
+        return np.zeros(0, int)
+    turns = np.zeros(len(angles))
+    turns[rows[jumps + 1]] = -np.sign(steps[jumps])
+    angles += 2 * np.pi * np.cumsum(turns)
+    return rows[jumps + 1]

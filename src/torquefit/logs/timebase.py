@@ -1,0 +1,100 @@
+"""Where a table's time comes from, and its unit."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from torquefit.errors import InputError
+from torquefit.logs.selectors import find, single
+from torquefit.logs.table import STEP_NAMES, Cells, Table, fold
+from torquefit.logs.units import SECONDS, to_si
+from torquefit.logs.vocabulary import TIME_NAMES, without_suffix
+from torquefit.robot.setup.log import LogSetup
+
+# Stamps from 1970 show their unit: these bounds are the years 2001 to 2096 in each.
+_EPOCHS = {unit: (1e9 / SECONDS[unit], 4e9 / SECONDS[unit]) for unit in ("s", "ms", "us", "ns")}
+
+
+@dataclass(frozen=True)
+class Timebase:
+    """A time column with the unit that its name gives, if any, or else a rate in Hz."""
+
+    column: int | None
+    unit: str = ""
+    rate: float | None = None
+
+    @property
+    def columns(self) -> list[int]:
+        """What must be loaded for it."""
+        return [] if self.column is None else [self.column]
+
+
+def find_timebase(table: Table, settings: LogSetup, used: set[int]) -> Timebase | None:
+    """The named time column, one with a usual name, the given rate, or a stated step."""
+    if settings.time is not None and not table.topic:
+        try:
+            index = find(table, settings.time)
+        except InputError:
+            if "time" not in table.keys:
+                raise
+        else:
+            return Timebase(index, table.unit(index) or without_suffix(table.keys[index])[1])
+    # In a MAT file the time sits in the same struct as the signals: rec.time beside rec.q.
+    homes = {""} | {table.names[index].rpartition(".")[0] for index in used}
+    found: dict[str, list[int]] = {}
+    for index, name in enumerate(table.names):
+        home, _, last = name.rpartition(".")
+        if home in homes and index not in used:
+            found.setdefault(without_suffix(fold(last))[0], []).append(index)
+    for name in TIME_NAMES:
+        if name in found:
+            plain = [index for index in found[name] if table.keys[index] == name]
+            index = single(table, plain) if plain else found[name][0]
+            return Timebase(index, table.unit(index) or without_suffix(table.keys[index])[1])
+    if settings.rate:
+        return Timebase(None, rate=settings.rate)
+    for name in set(STEP_NAMES) & set(table.names):
+        steps = table.load([table.names.index(name)]).values
+        if np.nanmin(steps) == np.nanmax(steps) > 0:
+            return Timebase(None, rate=1 / np.nanmax(steps))
+    return None
+
+
+def no_time(table: Table) -> InputError:
+    """The error for a table that has no time base."""
+    return InputError(
+        f"{table.source}: has no time column among {table.summary()}. Name one `time`, or write a "
+        'setup file (--setup) with, under [log], time = "name" (or its column number) or the '
+        "sampling rate in Hz, as in rate = 100."
+    )
+
+
+def seconds(
+    table: Table, base: Timebase, cells: Cells, settings: LogSetup, *, robot: bool
+) -> np.ndarray:
+    """The stamps in s. The time column, if there is one, is the first of `cells`."""
+    if base.column is None:
+        return np.arange(len(cells.values)) / base.rate
+    raw = cells.values[:, 0]
+    head = raw[:2000][np.isfinite(raw[:2000])]
+    place = f"{table.source}, column {table.headers[base.column]!r}"
+    if not len(head):
+        raise InputError(
+            f"{place}: holds no times. Fill it, or remove it and set rate under [log]."
+        )
+    if base.column in cells.dated:
+        return raw
+    size = np.median(head)
+    epoch = next((unit for unit, (low, high) in _EPOCHS.items() if low < size < high), None)
+    step = abs(np.median((head[10:] - head[:-10]) / 10)) if len(head) > 50 else 0.0
+    if epoch and step * SECONDS[epoch] > 60 and robot:
+        epoch = None  # A counter that only happens to be as large as a date.
+    unit = base.unit or (epoch if epoch != "s" else None) or settings.time_unit
+    if not unit and robot and step >= 0.999:
+        raise InputError(
+            f"{place}: advances by {step:g} per row, which is too slow for a robot if it is in s. "
+            "Put the unit in the header, as in `time [ms]`, or set time_unit under [log] in the "
+            "setup file."
+        )
+    factor = to_si(unit or "s", ("time",), place)[0]
+    return raw / round(1 / factor) if factor < 1 else raw * factor

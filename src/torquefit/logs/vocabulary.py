@@ -1,0 +1,44 @@
+"""The column names that need no mapping."""
+
+from typing import get_args
+
+from torquefit.logs.table import fold
+from torquefit.robot.setup.log import Quantity
+
+QUANTITIES: tuple[str, ...] = get_args(Quantity)
+POSITIONS = ("q", "link_q", "motor_q")
+TORQUES = ("tau", "motor_tau", "current")
+
+TIME_NAMES = (
+    "time", "t", "times", "timestamp", "timestamps", "time_stamp", "stamp", "x_value", "datetime",
+    "date_time", "elapsed", "elapsed_time", "zeit", "tout", "seconds", "date",
+)  # fmt: skip
+
+# Universal Robots' RTDE has target_moment too, but that is its controller's model, not a measurement.
+_SYNONYMS = {
+    "q": "position positions pos angle angles joint_position joint_positions actual_q",
+    "qd": "velocity velocities vel dq joint_velocity joint_velocities actual_qd",
+    "qdd": "ddq",
+    "tau": "torque torques effort efforts joint_torque joint_torques actual_current_as_torque",
+    "current": "currents actual_current",
+    "ref": "target_q target_positions",
+    "temperature": "temp temperatures joint_temperatures",
+}
+MEANINGS = {quantity: quantity for quantity in QUANTITIES} | {
+    word: quantity for quantity, words in _SYNONYMS.items() for word in words.split()
+}
+"""Folded words for each quantity, the native ones first."""
+
+_SUFFIXES = ("deg_s", "rad_s", "deg", "rad", "nm", "mm", "ms", "us", "ns", "sec", "s")
+
+
+def without_suffix(key: str) -> tuple[str, str]:
+    """A folded name and the unit at its end: `q_a1_deg` gives `q_a1` and `deg`."""
+    unit = next((each for each in _SUFFIXES if key.endswith("_" + each)), "")
+    return (key[: -len(unit) - 1], unit) if unit else (key, "")
+
+
+def spellings(joint: str) -> list[str]:
+    """A joint's folded name, then that name without the word that URDFs add to each."""
+    key = fold(joint)
+    return list(dict.fromkeys([key, key.removesuffix("_joint")]))

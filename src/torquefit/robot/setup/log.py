@@ -1,0 +1,85 @@
+"""The `[log]` section: how a logger's files map to joints, and the corrections they need."""
+
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import Field, field_validator, model_validator
+
+from torquefit.errors import unknown
+from torquefit.robot.setup.section import Section
+
+Column = str | Annotated[int, Field(ge=1)]
+"""A column's name, or its number counted from 1."""
+
+Selector = Column | list[Column]
+"""One column per joint: a list, a range, a stem, a pattern or a template (see docs/logs.md)."""
+
+Quantity = Literal[
+    "q", "qd", "qdd", "qddd", "qdddd", "ref", "link_q", "motor_q", "motor_qd",
+    "tau", "motor_tau", "current", "temperature",
+]  # fmt: skip
+
+
+class Stretch(Section):
+    """Rows of the logs whose file name matches `log`, given in exactly one of three ways.
+
+    `time` is in s from the first row and `rows` counts data rows from 1; both ends are included.
+    `column` picks the rows in which that column is not zero.
+    """
+
+    log: str = "*"
+    time: tuple[float, float] | None = None
+    rows: tuple[int, int] | None = None
+    column: Column | None = None
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if [self.time, self.rows, self.column].count(None) != 2:
+            raise ValueError("give exactly one of time = [from, to], rows = [from, to] and column")
+        span = self.time or self.rows
+        if span and span[0] > span[1]:
+            raise ValueError(f"{list(span)} ends before it starts; write [from, to]")
+        return self
+
+
+class Renaming(Section):
+    """The file whose name is the log's, with `replace` changed to `by`."""
+
+    replace: str
+    by: str
+
+
+class LogSetup(Section):
+    """Everything is optional: a native CSV file needs none of it. docs/logs.md has each key."""
+
+    joints: list[str] | None = None
+    names: dict[str, str] = Field(default_factory=dict)
+    columns: dict[Quantity, Selector] = Field(default_factory=dict)
+    units: dict[Quantity, str | dict[str, str]] = Field(default_factory=dict)
+
+    time: Column | None = None
+    time_unit: Literal["s", "ms", "us", "ns", "min", "h", "d"] | None = None
+    rate: Annotated[float, Field(gt=0)] | None = None
+    clock: Literal["auto", "steady", "logged"] = "auto"
+
+    delimiter: Literal[",", ";", "\t", " ", "|"] | None = None
+    decimal: Literal[".", ","] | None = None
+    sheet: str | None = None
+    topics: list[str] | None = None
+    torque_file: str | Renaming | None = None
+
+    sign: dict[str, Literal[1, -1]] = Field(default_factory=dict)
+    torque_sign: dict[str, Literal[1, -1]] = Field(default_factory=dict)
+    offset: dict[str, float] = Field(default_factory=dict)
+    torque_delay: float = 0.0
+    repair: bool = True
+
+    keep: list[Stretch] = Field(default_factory=list)
+    leave_out: list[Stretch] = Field(default_factory=list)
+
+    @field_validator("columns", "units", mode="before")
+    @classmethod
+    def _suggest_nearest_quantity(cls, values: Any) -> Any:
+        for key in values if isinstance(values, dict) else ():
+            if key not in get_args(Quantity):
+                raise unknown("key", str(key), get_args(Quantity))
+        return values
