@@ -65,7 +65,7 @@ class Kernel:
         self._types = [t.dtype for t in jaxpr.out_avals]
         self._pointers = ctypes.c_void_p * (len(self._inputs) + len(self._outputs))
         key = fingerprint(jaxpr, shared, carried)
-        self._run = toolchain.load(compiler, key, lambda: row_loop(jaxpr, shared, carried)).run
+        self._run = toolchain.load(compiler, key, lambda: row_loop(jaxpr, shared, carried)[0]).run
         self._run.argtypes, self._run.restype = [ctypes.c_longlong, ctypes.c_void_p], None
 
     def __call__(self, rows: int, leaves: Sequence[np.ndarray]) -> list[np.ndarray]:

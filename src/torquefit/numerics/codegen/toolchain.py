@@ -23,6 +23,16 @@ CACHE_BYTES = 512 * 2**20
 # No flag here may change a result beyond rounding: NaN and infinities keep their meaning.
 _FLAGS = ("-std=gnu99", "-shared", "-fPIC", "-pipe", "-w", "-fno-math-errno", "-fno-trapping-math")
 
+# On long straight-line code GCC's -O1 with fused multiply-adds and loop vectors runs as fast as
+# its -O2 and compiles in a third of the time. Other compilers refuse this, and take the next.
+_OPTIMISATIONS = (
+    "-O1 -march=native -fexpensive-optimizations -ftree-loop-vectorize -fno-tree-ter "
+    "-fno-ipa-modref --param=sccvn-max-alias-queries-per-access=20 "
+    "--param=dse-max-alias-queries-per-store=8",
+    "-O2 -march=native",
+    "-O2",
+)
+
 
 def find_compiler() -> tuple[str, ...] | None:
     """The command in `TORQUEFIT_CC`, or else the first usual one on the path."""
@@ -62,13 +72,8 @@ def _machine(compiler: tuple[str, ...]) -> str:
     return repr((facts, platform.system(), platform.machine(), processor))
 
 
-def _optimisation(operations: int) -> list[str]:
-    """Long straight-line code gains little from -O2, which takes several times as long."""
-    return ["-O2"] if operations < 4000 else ["-O1"]
-
-
-def load(compiler: tuple[str, ...], key: str, source: Callable[[], tuple[str, int]]) -> ctypes.CDLL:
-    """The library known by `key`. If it is new, `source()` gives its C and its operation count."""
+def load(compiler: tuple[str, ...], key: str, source: Callable[[], str]) -> ctypes.CDLL:
+    """The library known by `key`. If it is new, `source()` gives its C."""
     name = hashlib.sha256((key + _machine(compiler)).encode()).hexdigest()[:40]
     library = cache_folder() / f"{name}.so"
     if _whole(library):
@@ -76,7 +81,7 @@ def load(compiler: tuple[str, ...], key: str, source: Callable[[], tuple[str, in
             os.utime(library)
             return ctypes.CDLL(str(library))
     try:
-        _build(compiler, *source(), library)
+        _build(compiler, source(), library)
         loaded = ctypes.CDLL(str(library))
     except OSError as error:
         raise Unsupported(f"its library could not be built or loaded: {error}") from None
@@ -93,14 +98,16 @@ def _whole(library: Path) -> bool:
     return hashlib.sha256(content[:-32]).digest() == content[-32:]
 
 
-def _build(compiler: tuple[str, ...], text: str, operations: int, library: Path) -> None:
+def _build(compiler: tuple[str, ...], text: str, library: Path) -> None:
     # Processes that build the same library at once each rename a whole file into place.
     with tempfile.TemporaryDirectory(prefix=".build-", dir=library.parent) as scratch:
         code, draft = Path(scratch, "code.c"), Path(scratch, "code.so")
         code.write_text(text, encoding="ascii")
-        command = [*compiler, *_FLAGS, *_optimisation(operations), "-o", str(draft), str(code)]
-        for tuning in (["-march=native"], []):
-            done = subprocess.run([*command, *tuning, "-lm"], capture_output=True, check=False)
+        command = [*compiler, *_FLAGS, "-o", str(draft), str(code)]
+        for tuning in _OPTIMISATIONS:
+            done = subprocess.run(
+                [*command, *tuning.split(), "-lm"], capture_output=True, check=False
+            )
             if done.returncode == 0:
                 break
         else:
