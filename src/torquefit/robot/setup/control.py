@@ -1,7 +1,74 @@
 """The `[control]` section of the setup file."""
 
+from typing import Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
+
+from torquefit.robot.setup.per_joint import NonNegative, Positive
 from torquefit.robot.setup.section import Section
+
+MAX_STEPS = 200
+"""The most velocity cycles in a position cycle, and in the delay."""
 
 
 class ControlSetup(Section):
-    """Settings of the `[control]` section."""
+    """The controller. Times are in s and frequencies in Hz; docs/control.md has each key.
+
+    Attributes:
+        position_cycle: Of the position loop and the feed-forward.
+        velocity_cycle: Of the velocity loop; by default a quarter of `position_cycle`.
+        delay: From the controller's output to the motor's torque.
+        filter: The first-order low-pass on the encoders.
+        link_encoders: The joints whose position loop reads the link, not the motor.
+        bandwidth: Of the velocity loop; by default the margins choose it.
+        position_gain: K_P in 1/s.
+        velocity_gain: K_V on the link side, in Nm·s/rad.
+        integral_time: Of the velocity loop; no integral action without it.
+        notch: The centre of a notch on the feedback torque.
+        notch_width: Its width over its centre.
+        notch_depth: Its gain at the centre.
+        lead: How far the feed-forward looks ahead; by default the delay and half a cycle.
+        ramp: The time over which the feed-forward fades in.
+        measured: The terms of the feed-forward that are taken from the measured state.
+        frozen: Hold M, C and g while differentiating, as the thesis does.
+        max_sharpness: The cap on the friction slopes that the flatness controller differentiates.
+    """
+
+    position_cycle: float = Field(default=0.0008, ge=1e-5, le=0.1)
+    velocity_cycle: float | None = Field(default=None, ge=1e-6, le=0.1)
+    delay: NonNegativeFloat = 0.0
+    filter: PositiveFloat | None = None
+    link_encoders: tuple[str, ...] = ()
+    bandwidth: Positive | None = None
+    position_gain: NonNegative | None = None
+    velocity_gain: NonNegative | None = None
+    integral_time: Positive | None = None
+    notch: Positive | None = None
+    notch_width: Positive | None = None
+    notch_depth: NonNegative | None = None
+    lead: float | None = Field(default=None, ge=0, le=0.1)
+    ramp: NonNegativeFloat = 0.0
+    measured: tuple[Literal["inertia", "coriolis", "gravity"], ...] = ()
+    frozen: bool = False
+    max_sharpness: PositiveFloat | None = None
+
+    @property
+    def step(self) -> float:
+        """The velocity cycle in s."""
+        return self.velocity_cycle or self.position_cycle / 4
+
+    @property
+    def steps(self) -> int:
+        """The number of velocity cycles in a position cycle."""
+        return round(self.position_cycle / self.step)
+
+    @model_validator(mode="after")
+    def _check_cycles(self) -> Self:
+        if abs(self.position_cycle / self.step - self.steps) > 1e-6 or not self.steps:
+            raise ValueError("position_cycle must be a whole multiple of velocity_cycle")
+        if max(self.steps, self.delay / self.step) > MAX_STEPS:
+            raise ValueError(
+                f"position_cycle and delay may be at most {MAX_STEPS} velocity cycles; both are "
+                "in seconds"
+            )
+        return self
