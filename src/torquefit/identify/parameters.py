@@ -15,11 +15,13 @@ from torquefit.robot import inertia
 
 _FRICTION_UNITS = {
     **dict.fromkeys(("offset", "coulomb", "degressive", "stribeck", "memory"), "Nm"),
+    **dict.fromkeys(("adhesion", "windup", "windup_adhesion"), "Nm"),
     **dict.fromkeys(("sharpness", "degressive_sharpness"), "s/rad"),
-    **dict.fromkeys(("load", "memory_load"), ""),
+    **dict.fromkeys(("load", "memory_load", "adhesion_load"), ""),
     "viscous": "Nm s/rad",
-    "stribeck_speed": "rad/s",
-    "presliding": "rad",
+    **dict.fromkeys(("stribeck_speed", "film_speed"), "rad/s"),
+    **dict.fromkeys(("presliding", "windup_travel"), "rad"),
+    "film_time": "s",
     "viscous_temperature": "Nm s/rad/K",
     "coulomb_temperature": "Nm/K",
 }

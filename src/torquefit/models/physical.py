@@ -10,7 +10,7 @@ from jax import Array
 from torquefit.logs.motion import Motion
 from torquefit.mechanics import rigid_body
 from torquefit.mechanics.counterbalance import Counterbalance
-from torquefit.mechanics.friction import Friction
+from torquefit.mechanics.friction import STATES, Friction
 from torquefit.mechanics.tree import Tree
 from torquefit.models.base import TorqueModel
 from torquefit.numerics.stored import stored
@@ -18,11 +18,11 @@ from torquefit.numerics.stored import stored
 
 @stored("physical")
 class PhysicalModel(TorqueModel):
-    """τ = L + Kᵀ (rotor · K q̈ + friction(K q̇, K⁻ᵀ L, z)), where the gearboxes transmit
+    """τ = L + Kᵀ (rotor · K q̈ + friction(K q̇, K⁻ᵀ L)), where the gearboxes transmit
 
         L = M(q) q̈ + C(q, q̇) q̇ + g(q) + spring · (q − spring_rest) + counterbalance(q).
 
-    K q is each motor's angle over its gear ratio. The state is the friction's z, (n,).
+    K q is each motor's angle over its gear ratio. The state is the friction's.
 
     Attributes:
         tree: The geometry.
@@ -75,17 +75,18 @@ class PhysicalModel(TorqueModel):
         return self.tree.frame(self.payload_link)[0]
 
     def initial_state(self) -> Any:
-        return np.zeros(len(self.joints))
+        return np.zeros(STATES * len(self.joints))
 
     def step(self, state: Any, motion: Motion, dt: Any) -> tuple[Array, Array]:
         load = self.link_torque(motion.q, motion.qd, motion.qdd)
-        state = self.advance(state, motion.qd, dt)
+        # The mean speed over the past step, which matters in slow logs.
+        state = self.advance(state, motion.qd - motion.qdd * dt / 2, dt)
         friction = self.friction_torque(state, motion.qd, load, motion.temperature)
         return state, load + self.rotor_matrix() @ motion.qdd + friction
 
     def advance(self, state: Any, qd: Any, dt: Any) -> Array:
         """The friction's state after moving at `qd` for `dt` seconds."""
-        return self.friction.advance(state, self.coupling @ qd * dt)
+        return self.friction.advance(state, self.coupling @ qd, dt)
 
     def link_torque(self, q: Any, qd: Any, qdd: Any) -> Array:
         """L, (n,): everything but the rotors and friction."""

@@ -25,6 +25,13 @@ class FrictionSetup(Section):
     memory: NonNegativeFloat | None = None
     memory_load: NonNegativeFloat | None = None
     presliding: PositiveFloat | None = None
+    adhesion: NonNegativeFloat | None = None
+    adhesion_load: NonNegativeFloat | None = None
+    film_speed: PositiveFloat | None = None
+    film_time: PositiveFloat | None = None
+    windup: NonNegativeFloat | None = None
+    windup_adhesion: NonNegativeFloat | None = None
+    windup_travel: PositiveFloat | None = None
 
 
 class CounterbalanceSetup(Section):

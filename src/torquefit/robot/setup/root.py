@@ -15,6 +15,7 @@ from torquefit.robot.setup.live import LiveSetup
 from torquefit.robot.setup.log import LogSetup
 from torquefit.robot.setup.monitor import MonitorSetup
 from torquefit.robot.setup.section import Section, Vector3, read_toml, validate
+from torquefit.robot.setup.simulation import SimulationSetup
 
 
 class FitSetup(Section):
@@ -43,6 +44,7 @@ class Setup(Section):
     log: LogSetup = LogSetup()
     fit: FitSetup = FitSetup()
     control: ControlSetup = ControlSetup()
+    simulation: SimulationSetup = SimulationSetup()
     monitor: MonitorSetup = MonitorSetup()
     collision: CollisionSetup = CollisionSetup()
     live: LiveSetup = LiveSetup()
