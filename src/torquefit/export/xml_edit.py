@@ -1,0 +1,101 @@
+"""Change attributes of an XML text and add elements, leaving every other character alone."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from xml.etree.ElementTree import Element, SubElement
+from xml.sax.saxutils import quoteattr
+
+from torquefit.robot.urdf import parse_xml
+
+_QUOTED = r""""[^"]*"|'[^']*'"""
+_MARKUP = re.compile(
+    rf"<!--.*?-->|<!\[CDATA\[.*?\]\]>|<\?.*?\?>|<!(?:{_QUOTED}|[^>\[])*+[>\[]"
+    rf"|<(?P<end>/)?(?P<name>[^\s/>]+)(?:{_QUOTED}|[^>])*+>",
+    re.DOTALL,
+)
+_ATTRIBUTE = re.compile(rf"([^\s=]+)\s*=\s*({_QUOTED})")
+
+
+class XmlEditor:
+    """Edit `root` through `set` and `child`; `text` gives the document with those edits."""
+
+    def __init__(self, text: str, source: str) -> None:
+        self.root = parse_xml(text, source)
+        self._text = text
+        self._newline = "\r\n" if "\r\n" in text else "\n"
+        self._changed: dict[Element, list[str]] = defaultdict(list)
+        self._starts: dict[Element, re.Match[str]] = {}
+        self._ends: dict[Element, int] = {}
+        elements, opened = self.root.iter(), []
+        for tag in _MARKUP.finditer(text):
+            if tag["end"]:
+                self._ends[opened.pop()] = tag.start()
+            elif tag["name"]:
+                element = next(elements)
+                self._starts[element] = tag
+                if not tag[0].endswith("/>"):
+                    opened.append(element)
+
+    def set(self, element: Element, key: str, value: str) -> None:
+        element.set(key, value)
+        self._changed[element].append(key)
+
+    def child(self, parent: Element, tag: str) -> Element:
+        """The first `tag` inside `parent`; a new one if there is none."""
+        found = parent.find(tag)
+        return SubElement(parent, tag) if found is None else found
+
+    def text(self) -> str:
+        edits = [edit for element in self._starts for edit in self._edits(element)]
+        parts, done = [], 0
+        for start, stop, new in sorted(edits, key=lambda edit: edit[:2]):
+            parts += [self._text[done:start], new]
+            done = stop
+        return "".join([*parts, self._text[done:]])
+
+    def _edits(self, element: Element) -> Iterator[tuple[int, int, str]]:
+        tag, keys = self._starts[element], self._changed.get(element, [])
+        after = tag.end("name")
+        present = set()
+        for attribute in _ATTRIBUTE.finditer(self._text, after, tag.end()):
+            after = attribute.end()
+            present.add(attribute[1])
+            if attribute[1] in keys:
+                yield attribute.start(2) + 1, after - 1, _escaped(element.attrib[attribute[1]])
+        for key in keys:
+            if key not in present:
+                yield after, after, f" {key}={quoteattr(element.attrib[key])}"
+        added = [child for child in element if child not in self._starts]
+        if not added:
+            return
+        indent = self._indent(element)
+        old = [child for child in element if child in self._starts]
+        inner = self._indent(old[-1]) if old else indent + "  "
+        lines = "".join(self._written(child, inner) for child in added)
+        if element in self._ends:
+            place = len(self._text[: self._ends[element]].rstrip())
+            yield place, place, lines
+        else:
+            yield tag.end() - 2, tag.end(), f">{lines}{self._newline}{indent}</{tag['name']}>"
+
+    def _indent(self, element: Element) -> str:
+        line = self._text[: self._starts[element].start()].rpartition("\n")[2]
+        return line[: len(line) - len(line.lstrip())]
+
+    def _written(self, element: Element, indent: str) -> str:
+        """A new element on lines of its own."""
+        attributes = "".join(f" {key}={quoteattr(value)}" for key, value in element.items())
+        start = f"{self._newline}{indent}<{element.tag}{attributes}"
+        inner = "".join(self._written(child, indent + "  ") for child in element)
+        return f"{start}>{inner}{self._newline}{indent}</{element.tag}>" if inner else start + "/>"
+
+
+def _escaped(value: str) -> str:
+    """`value` for use between either sort of quotes."""
+    return quoteattr(value, {'"': "&quot;", "'": "&apos;"})[1:-1]
+
+
+def words(*values: float) -> str:
+    """Numbers for an attribute, to 15 digits."""
+    return " ".join(f"{value + 0.0:.15g}" for value in values)
