@@ -93,7 +93,7 @@ class Elasticity(eqx.Module):
         return jax.lax.fori_loop(0, _NEWTON_STEPS, lambda _, x: self.tangent(twist, x)[0], guess)
 
     def tangent(self, twist: Any, guess: Any) -> tuple[Array, Array]:
-        """The spring's torque and its slope. The "inverse" curve is linearised at `guess`, in Nm."""
+        """The spring's torque and its slope. "inverse" is linearised at the torque `guess`."""
         curves = np.array(self.curves)
         reached, compliance = with_slope(self.twist, guess)
         slope = jnp.where(curves == "inverse", 1 / jnp.where(self.elastic, compliance, 1.0), 0.0)
@@ -125,7 +125,7 @@ class Elasticity(eqx.Module):
         return self.stiffness * jnp.where(loose, response, twist)
 
 
-def with_slope(curve: Callable[[Any], Any], at: Any) -> tuple[Array, Array]:
+def with_slope(curve: Callable[[Any], Any], at: Any) -> tuple[Any, Any]:
     """The value and the derivative of a function that treats each entry of `at` by itself."""
     at = jnp.asarray(at, float)
     return jax.jvp(curve, (at,), (jnp.ones_like(at),))
