@@ -1,0 +1,223 @@
+"""`excite`: design the motion to record."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from torquefit.errors import InputError, JobError, notice, unknown
+from torquefit.export.joint_trajectory import write_joint_trajectory
+from torquefit.export.model_file import ModelSource, load
+from torquefit.files import PathLike, atomic_folder
+from torquefit.identify.excitation.design import CRITERIA, Design, design
+from torquefit.identify.excitation.envelope import Envelope
+from torquefit.models.base import TorqueModel
+from torquefit.models.nominal import nominal_model
+from torquefit.motion.fourier import MIN_HARMONICS
+from torquefit.motion.limits import limited_values, planning_limits
+from torquefit.motion.trajectory import Trajectory, write_trajectory
+from torquefit.numerics.precision import float64
+from torquefit.progress import Progress, silent
+from torquefit.robot.load import RobotSource, load_robot
+from torquefit.robot.setup.root import SetupSource, load_setup
+from torquefit.tables import Table
+
+MAX_ROWS = 4_000_000
+MAX_HARMONICS = 60
+MAX_JOINTS = 30
+
+
+@dataclass(frozen=True)
+class Excitation:
+    """A designed motion.
+
+    Attributes:
+        trajectory: The motion, at rest at both ends.
+        slowed: The same path for a first trial.
+        gain: The median random feasible motion's prediction variance (or condition number, under
+            that criterion) over this motion's.
+        summary: A sentence on that comparison.
+        tables: How much of each limit is used, and the closest approaches.
+        unchecked: Sentences on what could not be checked.
+        files: What was written.
+    """
+
+    trajectory: Trajectory
+    slowed: Trajectory
+    gain: float
+    summary: str
+    tables: tuple[Table, ...]
+    unchecked: tuple[str, ...]
+    files: tuple[Path, ...] = ()
+
+
+@float64
+def excite(
+    robot: RobotSource,
+    *,
+    duration: float = 20.0,
+    criterion: str = "logdet",
+    model: ModelSource | None = None,
+    setup: SetupSource = None,
+    start: Sequence[float] | None = None,
+    rate: float = 1000.0,
+    harmonics: int | None = None,
+    slowdown: float = 4.0,
+    seed: int = 0,
+    out: PathLike | None = None,
+    progress: Progress = silent,
+) -> Excitation:
+    """Design a Fourier motion of `duration` seconds within the robot's limits.
+
+    Args:
+        criterion: "logdet" for all base parameters, "condition" for the nonlinear friction, or
+            "random" for training networks and for validation.
+        model: An earlier fit. Its torque is held to the limits, and "logdet" aims at what its
+            data left undetermined. Without it the description's masses give the torque.
+        start: The pose at both ends, in rad or m; by default zero or the nearest free pose.
+        rate: Of the controller, in Hz: the rows of the file.
+        harmonics: Of one period; by default those up to 1 Hz.
+        slowdown: How many times longer the copy for a first trial takes.
+        out: FILE.csv. FILE.yaml, FILE.slow.csv, FILE.slow.yaml and FILE.html go beside it.
+    """
+    _check_options(criterion, duration, rate, harmonics, slowdown, out)
+    stored = None if model is None else load(model)
+    if stored and not isinstance(stored.model, TorqueModel):
+        raise InputError(f"{model}: holds a learned system. Give --model a robot's, from `fit`.")
+    description, settings = load_robot(robot, load_setup(setup, stored.setup) if stored else setup)
+    nominal = nominal_model(description, settings, stored.model.joints if stored else None)
+    if len(nominal.joints) > MAX_JOINTS:
+        raise InputError(
+            f"{description.source}: {len(nominal.joints)} joints exceed the limit of {MAX_JOINTS} "
+            "for one design. Hold some with lock under [joints.NAME], and excite limb by limb."
+        )
+    source = stored.model if stored else nominal
+    if stored and "payload" in load_setup(setup).model_fields_set:
+        source = source.with_payload(settings.payload.parameters())
+    earlier = stored.about.get("information") if stored else None
+    if stored and criterion == "logdet" and not (earlier and source.physical):
+        notice("The model does not record what its data determined; aiming at all parameters.")
+        earlier = None
+
+    limits = planning_limits(description, settings, nominal.joints, bounded=True)
+    envelope = Envelope(description, settings, limits, source, source.physical or nominal, slowdown)
+    found = design(
+        envelope,
+        envelope.start(_pose(start, nominal.joints)),
+        criterion=criterion,
+        duration=duration,
+        rate=rate,
+        harmonics=harmonics,
+        seed=seed,
+        earlier=earlier if criterion == "logdet" else None,
+        bounds=settings.fit.bounds,
+        progress=progress,
+    )
+    trajectory, slowed = found.trajectory(rate), found.trajectory(rate, slowdown)
+    for breach in envelope.breaches(trajectory) + envelope.breaches(slowed, clearance=False):
+        raise JobError(
+            f"The last check failed ({breach}); nothing was written. Try another --seed."
+        )
+
+    unchecked = list(envelope.unchecked)
+    if envelope.predictor and not stored:
+        unchecked.append("The real torque: it was computed from the description; give a --model.")
+    values = limited_values(trajectory, envelope.predictor)
+    tables = (_usage(envelope, trajectory, values), *_approaches(envelope, trajectory))
+    summary, files = _summary(found, criterion, bool(earlier)), []
+    if out is not None:
+        from torquefit.report.excitation import write_excitation_page
+
+        progress("Writing the files", 0.0)
+        target = Path(out)
+        endings = (".yaml", ".slow.csv", ".slow.yaml", ".html")
+        files = [target, *(target.with_name(target.stem + ending) for ending in endings)]
+        with atomic_folder(target.parent) as folder:
+            table, ros, slow_table, slow_ros, page = (folder / file.name for file in files)
+            write_trajectory(trajectory, table)
+            write_joint_trajectory(trajectory, ros)
+            write_trajectory(slowed, slow_table)
+            write_joint_trajectory(slowed, slow_ros)
+            title = f"Motion for {description.name}"
+            write_excitation_page(
+                page, title, trajectory, limits, values, summary, tables, unchecked
+            )
+    gain = found.typical / found.value
+    return Excitation(trajectory, slowed, gain, summary, tables, tuple(unchecked), tuple(files))
+
+
+def _check_options(
+    criterion: str, duration: float, rate: float, harmonics: Any, slowdown: float, out: Any
+) -> None:
+    if criterion not in CRITERIA:
+        raise unknown("criterion", criterion, CRITERIA, "--criterion")
+    ranges = {
+        "duration": (duration, 1, 3600),
+        "rate": (rate, 10, 10_000),
+        "slowdown": (slowdown, 1, 100),
+        "harmonics": (
+            MIN_HARMONICS if harmonics is None else harmonics,
+            MIN_HARMONICS,
+            MAX_HARMONICS,
+        ),
+    }
+    for name, (value, lowest, highest) in ranges.items():
+        if not lowest <= value <= highest:
+            raise InputError(f"--{name}: found {value:g}; give a value from {lowest} to {highest}.")
+    if duration * rate * slowdown > MAX_ROWS:
+        raise InputError(
+            f"The slowed copy would exceed the limit of {MAX_ROWS:,} rows. Lower --duration, "
+            "--rate or --slowdown."
+        )
+    if out is not None and (Path(out).is_dir() or Path(out).suffix.lower() in (".yaml", ".html")):
+        raise InputError(f"{out}: give --out the name of a CSV file; the others go beside it.")
+
+
+def _pose(start: Sequence[float] | None, joints: tuple[str, ...]) -> np.ndarray | None:
+    if start is None:
+        return None
+    pose = np.asarray(start, float)
+    if pose.shape != (len(joints),) or not np.isfinite(pose).all():
+        raise InputError(
+            f"--start: give {len(joints)} numbers in rad or m, for {', '.join(joints)}."
+        )
+    return pose
+
+
+def _summary(found: Design, criterion: str, aimed: bool) -> str:
+    if criterion == "condition":
+        return (
+            f"The friction regressor's condition number is {found.value:.3g}; the median random "
+            f"feasible motion has {found.typical:.3g}."
+        )
+    together = ", each together with the earlier model's data" if aimed else ""
+    return (
+        f"Fitting the {found.base_parameters} base parameters to this motion gives "
+        f"{found.value / found.typical:.2g} times the {found.figure} of the median random "
+        f"feasible motion{together}."
+    )
+
+
+def _usage(envelope: Envelope, trajectory: Trajectory, values: Mapping[str, np.ndarray]) -> Table:
+    q = trajectory.motion.q
+    shares = [np.ptp(q, axis=0) / (2 * envelope.size[0])]
+    for name, series in values.items():
+        limit = getattr(envelope.limits, name)
+        shares.append(np.where(np.isinf(limit), np.nan, np.abs(series).max(axis=0) / limit))
+    rows = zip(envelope.joints, q[0], *100 * np.array(shares), strict=True)
+    header = ("joint", "start", "range %", *(f"{name} %" for name in values))
+    return Table("Use of the limits", header, list(rows), "Start is in rad or m.")
+
+
+def _approaches(envelope: Envelope, trajectory: Trajectory) -> list[Table]:
+    clearance, reach = envelope.clearance, 0.1
+    room = envelope.least_room(trajectory.motion.q[:: 1 + len(trajectory) // 20_001], reach)
+    rows = [
+        (str(clearance.gaps[i]), room[i] + clearance.margins[i], clearance.margins[i])
+        for i in np.argsort(room)[:6]
+        if room[i] < reach
+    ]
+    header = ("between", "distance [m]", "margin [m]")
+    return [Table("Closest approaches", header, rows)] if rows else []
