@@ -54,7 +54,7 @@ def show_findings(findings: Iterable["Finding"]) -> None:
         style = "yellow" if finding.level == "warning" else None
         heading = f"{finding.level}: {finding.kind}{joints} in {finding.source}"
         _OUT.print(heading, style=style, soft_wrap=True)
-        say(f"  {finding.evidence} {finding.fix}")
+        say(f"  {finding.evidence}. {finding.fix}")
 
 
 class _Notices(logging.Handler):

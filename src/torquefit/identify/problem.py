@@ -1,6 +1,6 @@
 """What every family is fitted to, and what it returns."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -12,6 +12,7 @@ from torquefit.logs.conditioning import Conditioning
 from torquefit.logs.motion import Motion
 from torquefit.logs.recording import Recording
 from torquefit.models.base import TorqueModel
+from torquefit.models.physical import PhysicalModel
 from torquefit.numerics.metrics import rmse
 from torquefit.progress import Progress, silent
 from torquefit.robot.description import Robot
@@ -30,6 +31,7 @@ class Run:
         tau: (rows, n) the measured torque; meaningless where `use` is False.
         use: (rows,) the rows that may be fitted. A model's state runs through all rows.
         fold: (rows,) the cross-validation fold of each row: whole logs or long stretches.
+        loaded: False for a log recorded without the model's payload.
     """
 
     time: np.ndarray
@@ -38,6 +40,7 @@ class Run:
     tau: np.ndarray
     use: np.ndarray
     fold: np.ndarray
+    loaded: bool = True
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,8 @@ class Fitted:
             fold. A costly family fills only `Problem.check_fold` and leaves NaN elsewhere.
         notes: Sentences for the user: what was chosen, assumed or fallen back to.
         tables: Shown in the report.
-        details: Written to metrics.json.
+        details: Written to metrics.json and kept in the model file.
+        ladder: The same physical model with fewer terms, simplest first, to show what each buys.
     """
 
     model: TorqueModel
@@ -58,6 +62,7 @@ class Fitted:
     notes: tuple[str, ...] = ()
     tables: tuple[Table, ...] = ()
     details: Mapping[str, Any] = field(default_factory=dict)
+    ladder: Mapping[str, PhysicalModel] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -141,6 +146,3 @@ class Family:
     fit: str
     summary: str
     needs: tuple[str, ...] = ("q", "tau")
-
-
-FitFunction = Callable[..., Fitted]

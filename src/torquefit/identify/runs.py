@@ -6,7 +6,7 @@ import numpy as np
 from scipy.ndimage import binary_dilation
 
 from torquefit.identify.problem import Run
-from torquefit.logs.conditioning import Conditioning, condition, derivatives, steps
+from torquefit.logs.conditioning import Conditioning, Cutoff, condition, derivatives, steps
 from torquefit.logs.motion import Motion
 from torquefit.logs.recording import Recording
 
@@ -49,11 +49,11 @@ def _all_have(recordings: Sequence[Recording], name: str) -> bool:
     )
 
 
-def _stride(recording: Recording, cutoff: float | None, total: int) -> int:
+def _stride(recording: Recording, cutoff: Cutoff, total: int) -> int:
     """Keep every so many rows: none are dropped unless there are plenty and the filter allows."""
-    if cutoff is None:
-        return 1
-    return max(1, min(total // _PLENTY_OF_ROWS, int(recording.rate / (5 * cutoff))))
+    cutoffs = cutoff if isinstance(cutoff, tuple) else (cutoff,)
+    highest = max(each or recording.rate for each in cutoffs)
+    return max(1, min(total // _PLENTY_OF_ROWS, int(recording.rate / (5 * highest))))
 
 
 def _folds(uses: Sequence[np.ndarray]) -> list[np.ndarray]:

@@ -14,10 +14,12 @@ from torquefit.logs.recording import DERIVATIVES, Recording
 from torquefit.numerics.stored import stored
 
 MIN_ROWS = 8
-ORDER = 4
+_ORDER = 4
 _GAP_STEPS, _GAP_SECONDS = 10, 0.1
 _LONG_ROWS = 500_000
 PLAIN = ("q", "qd", "qdd")
+
+Cutoff = float | tuple[float | None, ...] | None
 
 
 @stored("conditioning")
@@ -26,11 +28,12 @@ class Conditioning:
     """How a model gets its inputs from a log. `fit` chooses it, and the model file keeps it.
 
     Attributes:
-        cutoff: Of the zero-phase low-pass on the positions, in Hz; None for no filter.
+        cutoff: Of the zero-phase low-pass on the positions, in Hz: one for all joints, or one
+            for each. None stands for no filter.
         logged: Take the derivatives from a log that has both velocity and acceleration.
     """
 
-    cutoff: float | None = None
+    cutoff: Cutoff = None
     logged: bool = True
 
 
@@ -105,23 +108,24 @@ def stretches(time: np.ndarray) -> list[slice]:
 def derivatives(
     time: np.ndarray,
     values: np.ndarray,
-    cutoff: float | None,
+    cutoff: Cutoff,
     orders: Collection[int],
     at: np.ndarray | None = None,
 ) -> list[np.ndarray]:
-    """The given derivatives (0 to 4) of low-passed `values`, (rows, n), at the sorted times `at`."""
+    """Derivatives of the `orders` (0 to 4) of low-passed `values`, (rows, n), at sorted times."""
     values = filled(time, values)
     at = time if at is None else at
     results = [np.zeros((len(at), values.shape[1])) for _ in orders]
     parts = stretches(time)
     edges = [0, *np.searchsorted(at, [time[part.start] for part in parts[1:]]), len(at)]
     # The filter makes several copies of its input, so long logs go one column at a time.
-    width = values.shape[1] if len(time) < _LONG_ROWS else 1
+    width = 1 if len(time) > _LONG_ROWS or isinstance(cutoff, tuple) else values.shape[1]
     for part, (start, stop) in zip(parts, pairwise(edges), strict=True):
         origin = time[part.start]
         for first in range(0, values.shape[1], width):
             columns = slice(first, first + width)
-            spline = _smooth(time[part] - origin, values[part, columns], cutoff)
+            own = cutoff[first] if isinstance(cutoff, tuple) else cutoff
+            spline = _smooth(time[part] - origin, values[part, columns], own)
             for result, order in zip(results, orders, strict=True):
                 result[start:stop, columns] = spline(at[start:stop] - origin, order)
     return results
@@ -139,7 +143,7 @@ def _smooth(time: np.ndarray, values: np.ndarray, cutoff: float | None) -> BSpli
         values = make_interp_spline(time, values, 1 if cutoff * step < 0.1 else 3)(grid)
     period = int(np.ceil(1 / (cutoff * step)))
     before, after = _continued(values, period)[::-1], _continued(values[::-1], period)
-    sections = signal.butter(ORDER, cutoff * step * 2, output="sos")
+    sections = signal.butter(_ORDER, cutoff * step * 2, output="sos")
     smooth = signal.sosfiltfilt(sections, np.concatenate([before, values, after]), 0, padlen=0)
     # Knots far denser than the cutoff needs would only amplify rounding in high derivatives.
     stride = max(1, min(period // 20, len(time) // MIN_ROWS))

@@ -1,7 +1,7 @@
 """One log in memory: SI units, link side, joints bound by name."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -53,6 +53,14 @@ class Recording:
 
     def __len__(self) -> int:
         return len(self.time)
+
+    def rows(self, part: slice) -> "Recording":
+        """A stretch of the recording."""
+        channels = {name: values[part] for name, values in self.channels.items()}
+        stamps = None if self.stamps is None else self.stamps[part]
+        return replace(
+            self, time=self.time[part], channels=channels, usable=self.usable[part], stamps=stamps
+        )
 
     @property
     def q(self) -> np.ndarray:

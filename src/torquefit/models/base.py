@@ -50,6 +50,11 @@ class TorqueModel(eqx.Module):
         """Whether `acceleration` and `mass_matrix` mean anything for this model."""
         return self.physical is not None
 
+    @property
+    def typical_pose(self) -> Any:
+        """(n,) a pose inside the training data, around which exports test themselves, or None."""
+        return None
+
     def initial_state(self) -> Any:
         """The state before the first sample: one flat vector, empty without memory."""
         return np.zeros(0)
@@ -112,7 +117,7 @@ class Predictor:
         self._scan = native.scan_rows(advance)
 
     def outputs(self, motion: Motion, dt: np.ndarray) -> dict[str, np.ndarray]:
-        """ "tau" and any details, each (rows, n), from the initial state on; `dt` is (rows,)."""
+        """The torque as "tau", and any details, each (rows, n), from the initial state on; `dt` is (rows,)."""
         rows = (motion.only(self._model.inputs), dt)
         return self._scan(None, self._model.initial_state(), rows)[1]
 

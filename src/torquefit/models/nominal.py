@@ -7,6 +7,7 @@ import numpy as np
 from torquefit.errors import InputError
 from torquefit.mechanics.counterbalance import Counterbalance
 from torquefit.mechanics.friction import Friction
+from torquefit.mechanics.stiffness import elasticity_of
 from torquefit.mechanics.tree import BASE, body_inertias, build_tree
 from torquefit.models.physical import PhysicalModel
 from torquefit.robot.description import Robot
@@ -42,6 +43,7 @@ def nominal_model(robot: Robot, setup: Setup, joints: Sequence[str] | None = Non
             for index, drive in enumerate(drives)
             if drive.counterbalance
         ),
+        elasticity=elasticity_of(setup, tree.joints),
     )
 
 

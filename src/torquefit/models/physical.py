@@ -11,6 +11,7 @@ from torquefit.logs.motion import Motion
 from torquefit.mechanics import rigid_body
 from torquefit.mechanics.counterbalance import Counterbalance
 from torquefit.mechanics.friction import STATES, Friction
+from torquefit.mechanics.stiffness import Elasticity
 from torquefit.mechanics.tree import Tree
 from torquefit.models.base import TorqueModel
 from torquefit.numerics.stored import stored
@@ -50,7 +51,7 @@ class PhysicalModel(TorqueModel):
     spring_rest: Any
     counterbalances: tuple[Counterbalance, ...] = ()
     thermal: bool = eqx.field(static=True, default=False)
-    elasticity: Any = None
+    elasticity: Elasticity | None = None
 
     @property
     def joints(self) -> tuple[str, ...]:

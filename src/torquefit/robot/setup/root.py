@@ -16,6 +16,7 @@ from torquefit.robot.setup.log import LogSetup
 from torquefit.robot.setup.monitor import MonitorSetup
 from torquefit.robot.setup.section import Section, Vector3, read_toml, validate
 from torquefit.robot.setup.simulation import SimulationSetup
+from torquefit.robot.setup.xacro import XacroSetup
 
 
 class FitSetup(Section):
@@ -41,6 +42,7 @@ class Setup(Section):
     joints: dict[str, JointSetup] = Field(default_factory=dict)
     coupling: CouplingSetup | None = None
     payload: PayloadSetup = PayloadSetup()
+    xacro: XacroSetup = XacroSetup()
     log: LogSetup = LogSetup()
     fit: FitSetup = FitSetup()
     control: ControlSetup = ControlSetup()

@@ -1,0 +1,63 @@
+"""The sums of inertial parameters that torques can reveal, whatever the motion."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from torquefit.identify.physical.linearise import Linearisation
+from torquefit.identify.problem import Run
+from torquefit.logs.motion import Motion
+
+# The literature's convention: keep these of each body and fold its others into the parent's.
+_KEPT_FIRST = ("izz", "ixx", "ixy", "ixz", "iyz", "iyy", "mx", "my", "mz", "mass", "rotor")
+
+
+@dataclass(frozen=True)
+class Regrouping:
+    """One base parameter: `combination`, (P,), times the parameters."""
+
+    formula: str
+    combination: np.ndarray
+    unit: str
+
+
+def regroupings(linearisation: Linearisation) -> list[Regrouping]:
+    """The base parameters, from the regressor's dependent columns over random motion."""
+    parameters, joints = linearisation.parameters, len(linearisation.model.joints)
+    rows = 100
+    motion = Motion(*np.random.default_rng(0).normal(size=(7, rows, joints)))
+    zeros = np.zeros(rows)
+    run = Run(zeros, zeros, motion, np.zeros((rows, joints)), zeros == 0, zeros.astype(int))
+    unloaded = parameters.having("load", "memory_load", "adhesion_load")
+    normal = linearisation.normal(np.where(unloaded, 0.0, parameters.values), [run])
+    gram = normal.system(np.ones(joints))[0]
+
+    def preference(column: int) -> tuple[bool, int, int]:
+        entry = parameters.entries[column]
+        return entry.key == "rotor", entry.index, _KEPT_FIRST.index(entry.key)
+
+    columns = sorted(np.flatnonzero(parameters.having("inertia", "rotor")), key=preference)
+    gram = gram[np.ix_(columns, columns)]
+    # Gaussian elimination in the preferred order: a column that the earlier ones explain has no
+    # pivot left. The tolerance also absorbs a π/2 that a description rounded to a few digits.
+    left, kept = gram.copy(), []
+    for column in range(len(columns)):
+        if left[column, column] > 1e-6 * gram[column, column] + 1e-9 * gram.diagonal().max():
+            kept.append(column)
+            left -= np.outer(left[:, column], left[column]) / left[column, column]
+    factors = np.linalg.solve(gram[np.ix_(kept, kept)], gram[kept])
+
+    groups = []
+    for lead, row in zip(kept, factors, strict=True):
+        combination = np.zeros(len(parameters.values))
+        combination[columns] = row
+        formula = parameters.names[columns[lead]]
+        for other in np.flatnonzero(np.abs(row) > 2e-4):
+            if other != lead:
+                size = f"{abs(row[other]):.3g} "
+                sign = "+" if row[other] > 0 else "−"
+                formula += (
+                    f" {sign} {'' if size == '1 ' else size}{parameters.names[columns[other]]}"
+                )
+        groups.append(Regrouping(formula, combination, parameters.entries[columns[lead]].unit))
+    return groups

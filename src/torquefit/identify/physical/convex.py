@@ -1,0 +1,176 @@
+"""The convex program behind every physical fit: least squares with consistent inertias.
+
+    minimise  ½ δᵀ G δ − bᵀ δ  +  ½ Σ (θᵢ − centreᵢ)² / spreadᵢ²  +  Σ strengthₖ · D(Jₖ ‖ J⁰ₖ)
+    over      lower ≤ θ ≤ upper,  δ = θ − (the point of linearisation)
+
+Jₖ is body k's pseudo-inertia, and D(J ‖ J⁰) = tr(J⁰⁻¹ J) − log det(J⁰⁻¹ J) − 4 is the
+log-determinant divergence from its reference. D does not depend on frames or units, and grows
+without bound as J nears the edge of what a real body can be. So the one term holds a body near
+its description and keeps it consistent. Cross-validation solves some hundred such programs that
+differ little, which Newton's method does in milliseconds each from a warm start.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import lapack
+
+from torquefit.robot.inertia import TO_PSEUDO, pseudo_inertia
+
+_BASIS = TO_PSEUDO.reshape(10, 4, 4)
+_MAX_STEPS = 30
+
+
+@dataclass(frozen=True)
+class Prior:
+    """What is believed before the data: the terms of the program without G and b.
+
+    Attributes:
+        free: (P,) the parameters that may change.
+        centre, spread, lower, upper: (P,).
+        bodies: (K, 10) the indices of each body's parameters.
+        reference: (K, 10) the parameters of J⁰.
+        slack: (K, 10) added to a body's parameters to give J. It is zero unless some of them
+            are fixed at values on the edge, such as the inertia of a point mass.
+        strength: (K,).
+    """
+
+    free: np.ndarray
+    centre: np.ndarray
+    spread: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    bodies: np.ndarray
+    reference: np.ndarray
+    slack: np.ndarray
+    strength: np.ndarray
+
+    def cost(self, values: np.ndarray) -> float:
+        """The prior's terms; infinite where a body is not consistent."""
+        pseudo = pseudo_inertia(values[self.bodies] + self.slack)
+        try:
+            diagonal = np.einsum("kii->ki", np.linalg.cholesky(pseudo))
+        except np.linalg.LinAlgError:
+            return np.inf
+        trace = np.einsum("kij,kij->k", np.linalg.inv(pseudo_inertia(self.reference)), pseudo)
+        divergence = trace - 2 * np.log(diagonal).sum(axis=1)
+        distance = ((values - self.centre) / self.spread)[self.free]
+        return float(self.strength @ divergence + distance @ distance / 2)
+
+    def derivatives(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient, (P,), and the Hessian, (P, P), of `cost`."""
+        gradient = (values - self.centre) / self.spread**2
+        hessian = np.diag(self.spread**-2.0)
+        inverse = np.linalg.inv(pseudo_inertia(values[self.bodies] + self.slack))
+        pull = np.linalg.inv(pseudo_inertia(self.reference)) - inverse
+        gradient[self.bodies] += self.strength[:, None] * (pull.reshape(-1, 16) @ TO_PSEUDO.T)
+        turned = inverse[:, None] @ _BASIS
+        curvature = np.einsum("kaij,kbji->kab", turned, turned) * self.strength[:, None, None]
+        hessian[self.bodies[:, :, None], self.bodies[:, None, :]] += curvature
+        return gradient, hessian
+
+
+def solve(
+    gram: np.ndarray, slope: np.ndarray, about: np.ndarray, prior: Prior, start: np.ndarray
+) -> np.ndarray:
+    """The minimiser, (P,), from a feasible `start`. Fixed values stay.
+
+    Where the data pulls hard against a weak prior, Newton steps jam at the edge of consistency.
+    The program is then solved with a firmer prior first, as an interior-point method would.
+    """
+    if not prior.free.any():
+        return start
+    values, settled = _newton(gram, slope, about, prior, start, patience=2)
+    if settled:
+        return values
+    values, weakest = start, np.min(prior.strength, initial=1.0)
+    for floor in np.geomspace(max(100 * weakest, 10.0), weakest, 6):
+        firmer = replace(prior, strength=np.maximum(prior.strength, floor))
+        values = _newton(gram, slope, about, firmer, values, patience=_MAX_STEPS)[0]
+    return values
+
+
+def _newton(
+    gram: np.ndarray,
+    slope: np.ndarray,
+    about: np.ndarray,
+    prior: Prior,
+    values: np.ndarray,
+    patience: int,
+) -> tuple[np.ndarray, bool]:
+    """The last iterate, and whether it settled before `patience` steps were cut very short."""
+    free, belief = np.flatnonzero(prior.free), prior.cost(values)
+    for _ in range(_MAX_STEPS):
+        gradient, hessian = prior.derivatives(values)
+        pull = gram @ (values - about) - slope
+        step = np.zeros_like(values)
+        step[free] = _bounded_step(
+            (hessian + gram)[free][:, free],
+            (gradient + pull)[free],
+            (prior.lower - values)[free],
+            (prior.upper - values)[free],
+        )
+        # Differences of the quadratic are formed directly: its value is too large to subtract.
+        descent, linear, curvature = (gradient + pull) @ step, pull @ step, step @ gram @ step
+        length = min(1.0, 0.7 * _room(prior, values, step))
+        while length > 1e-9:
+            trial = np.clip(values + length * step, prior.lower, prior.upper)
+            trial = np.where(prior.free, trial, values)
+            after = prior.cost(trial)
+            if length * (linear + length * curvature / 2) + after - belief <= length * descent / 10:
+                values, belief = trial, after
+                break
+            length /= 2
+        if length <= 1e-9 or -descent < 1e-3 * np.min(prior.strength, initial=1.0):
+            return values, True
+        patience -= length < 0.05
+        if patience <= 0:
+            break
+    return values, False
+
+
+def _room(prior: Prior, values: np.ndarray, step: np.ndarray) -> float:
+    """How many times `step` can be taken before a body stops being consistent."""
+    whiten = np.linalg.inv(np.linalg.cholesky(pseudo_inertia(values[prior.bodies] + prior.slack)))
+    change = whiten @ pseudo_inertia(step[prior.bodies]) @ whiten.transpose(0, 2, 1)
+    return -1 / np.linalg.eigvalsh(change).min(initial=-1e-9)
+
+
+def _bounded_step(
+    hessian: np.ndarray, gradient: np.ndarray, lowest: np.ndarray, highest: np.ndarray
+) -> np.ndarray:
+    """argmin ½ sᵀ H s + gᵀ s over lowest ≤ s ≤ highest, by active sets from s = 0."""
+    step = np.zeros_like(gradient)
+    held = (lowest >= 0) | (highest <= 0)
+    for _ in range(4 * len(step)):
+        loose = np.flatnonzero(~held)
+        move = -solve_positive(hessian[loose][:, loose], (gradient + hessian @ step)[loose])
+        edge = np.where(move < 0, lowest[loose], highest[loose])
+        with np.errstate(divide="ignore", invalid="ignore"):
+            room = np.where(move == 0, np.inf, (edge - step[loose]) / move)
+        length = room.min(initial=1.0)
+        step[loose] += length * move
+        if length < 1:
+            blocked = room <= length
+            step[loose[blocked]], held[loose[blocked]] = edge[blocked], True
+            continue
+        force = (gradient + hessian @ step) / np.sqrt(hessian.diagonal())
+        inward = held & np.where(force < 0, step < highest, step > lowest) & (np.abs(force) > 1e-6)
+        if not inward.any():
+            break
+        held &= ~inward
+    return step
+
+
+def solve_positive(matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """matrix⁻¹ right for a positive definite matrix whose entries span many magnitudes."""
+    if not len(matrix):
+        return right
+    scale = matrix.diagonal() ** -0.5
+    rows = scale if right.ndim == 1 else scale[:, None]
+    scaled = matrix * scale * scale[:, None]
+    for ridge in (1e-14, 1e-11, 1e-8, 1e-5, 1e-2):
+        _, solution, failed = lapack.dposv(scaled + ridge * np.eye(len(scale)), right * rows)
+        if not failed:
+            return solution * rows
+    raise np.linalg.LinAlgError("the normal equations are not positive definite")

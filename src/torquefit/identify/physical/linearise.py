@@ -1,0 +1,163 @@
+"""The model's sensitivity to its parameters, summed over the logs into normal equations."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from torquefit.identify.parameters import Parameter, ParameterSet
+from torquefit.identify.problem import Run
+from torquefit.logs.motion import Motion
+from torquefit.mechanics.friction import STATE_SHAPES, STATES
+from torquefit.models.physical import PhysicalModel
+from torquefit.numerics import native
+
+_CHUNK = 2048
+# Tracing takes longer than a pass over most logs, and one fit meets the same structure many times.
+_KERNELS: dict[Any, tuple[Any, Any]] = {}
+_KEPT_KERNELS = 4
+
+
+@dataclass(frozen=True)
+class Normal:
+    """Sums over the usable rows of each fold and joint, about the parameters `values`.
+
+    With J the Jacobian of joint j's torque over its own `columns[j]` and r its residual,
+    `blocks[j][fold]` is [J r]ᵀ [J r]. So any weighting, any subset of folds and any subset of
+    parameters can be solved and scored without another pass over the rows.
+    """
+
+    values: np.ndarray
+    columns: Sequence[np.ndarray]
+    blocks: Sequence[np.ndarray]
+    counts: np.ndarray
+
+    def system(self, weights: np.ndarray, without: int | None = None) -> tuple[Any, Any]:
+        """Σ w JᵀJ, (P, P), and Σ w Jᵀr, (P,), over all folds but `without`."""
+        size = len(self.values)
+        gram, slope = np.zeros((size, size)), np.zeros(size)
+        kept = np.arange(len(self.counts)) != without
+        for weight, columns, block in zip(weights, self.columns, self.blocks, strict=True):
+            total = weight * block[kept].sum(axis=0)
+            gram[np.ix_(columns, columns)] += total[:-1, :-1]
+            slope[columns] += total[:-1, -1]
+        return gram, slope
+
+    def squares(self, values: np.ndarray | None = None) -> np.ndarray:
+        """(folds, n) the sum of squared residuals at `values`, by the linearised model."""
+        step = np.zeros_like(self.values) if values is None else values - self.values
+        moves = [np.append(-step[columns], 1.0) for columns in self.columns]
+        sums = [block @ move @ move for block, move in zip(self.blocks, moves, strict=True)]
+        return np.maximum(np.stack(sums, axis=1), 0.0)
+
+    def variance(self) -> np.ndarray:
+        """(n,) the mean squared residual."""
+        return self.squares().sum(axis=0) / self.counts.sum()
+
+
+class Linearisation:
+    """Compiled passes of one model structure over logs, for any values of its parameters.
+
+    The parameters are the model's, then one gain per joint: logged torque = torque / gain.
+    Derivatives come from differentiating `PhysicalModel.step`, through its state as well.
+    """
+
+    def __init__(self, model: PhysicalModel) -> None:
+        own = ParameterSet.of(model)
+        gains = [Parameter(name, "gain", "gains", i, "") for i, name in enumerate(model.joints)]
+        self.model = model
+        self.parameters = ParameterSet(
+            (*own.entries, *gains), np.append(own.values, np.ones(len(gains)))
+        )
+        self.columns = _columns(model, self.parameters)
+        self._not_payload = ~self.parameters.having("payload")
+        self._state_shapes = np.array([self.parameters.having(key) for key in STATE_SHAPES])
+        structure = self.model_at(np.zeros(len(self.parameters.values)))
+        leaves, shape = jax.tree.flatten(structure)
+        self._jacobian, self._torque = _KERNELS.setdefault(
+            (shape, *(np.asarray(leaf).tobytes() for leaf in leaves)),
+            (
+                native.scan_rows(self._sensitivities),
+                native.scan_rows(lambda values, state, row: self._step(values, state, *row)),
+            ),
+        )
+        if len(_KERNELS) > _KEPT_KERNELS:
+            del _KERNELS[next(iter(_KERNELS))]
+
+    def model_at(self, values: np.ndarray) -> PhysicalModel:
+        """The model with these values."""
+        return self.parameters.apply(self.model, values)
+
+    def predict(self, values: np.ndarray, run: Run) -> np.ndarray:
+        """The logged torque, (rows, n)."""
+        rows = (run.motion.only(self.model.inputs), run.dt)
+        return self._torque(values * self._present(run), self.model.initial_state(), rows)[1]
+
+    def normal(self, values: np.ndarray, runs: Sequence[Run]) -> Normal:
+        """The normal equations about `values`, in one pass and constant memory."""
+        folds = 1 + max(int(run.fold.max()) for run in runs)
+        blocks = [np.zeros((folds, len(c) + 1, len(c) + 1)) for c in self.columns]
+        counts = np.zeros(folds)
+        for run in runs:
+            state = self.model.initial_state()
+            carry = (state, np.zeros((len(STATE_SHAPES), len(state))))
+            motion = run.motion.only(self.model.inputs)
+            present = self._present(run)
+            changes = np.flatnonzero(np.diff(run.fold)) + 1
+            starts = np.union1d(np.arange(0, len(run.dt), _CHUNK), changes)
+            for start, stop in zip(starts, [*starts[1:], len(run.dt)], strict=True):
+                rows = slice(start, stop)
+                chunk = (motion.rows(rows), run.dt[rows], run.tau[rows], run.use[rows])
+                carry, tables = self._jacobian(values * present, carry, chunk)
+                for block, table, columns in zip(blocks, tables, self.columns, strict=True):
+                    kept = np.append(present[columns], True)
+                    block[run.fold[start]] += table.T @ table * np.outer(kept, kept)
+                counts[run.fold[start]] += run.use[rows].sum()
+        return Normal(values, self.columns, blocks, counts)
+
+    def _present(self, run: Run) -> np.ndarray:
+        """(P,) False for the payload's parameters in a log without it."""
+        return self._not_payload | run.loaded
+
+    def _step(self, values: Any, state: Any, motion: Motion, dt: Any) -> tuple[Array, Array]:
+        state, tau = self.model_at(values).step(state, motion, dt)
+        return state, tau / values[-len(tau) :]
+
+    def _sensitivities(self, values: Any, carry: Any, row: Any) -> tuple[Any, list[Array]]:
+        """Each joint's [J r] of one row.
+
+        The carry is the state and its derivative by each kind of shape that it depends on. A
+        joint's state depends on its own shapes alone, so one derivative serves all joints.
+        """
+        (state, drift), (motion, dt, measured, use) = carry, row
+
+        def step(trial: Any) -> tuple[Array, Array]:
+            changes = jnp.stack([(trial - values)[kind] for kind in self._state_shapes])
+            moved = state + (drift * jnp.tile(changes, STATES)).sum(axis=0)
+            return self._step(trial, moved, motion, dt)
+
+        state_after, along = jax.linearize(lambda trial: step(trial)[0], values)
+        drift_after = jax.vmap(along)(self._state_shapes.astype(float))
+        jacobian, tau = jax.jacrev(lambda trial: (step(trial)[1],) * 2, has_aux=True)(values)
+        table = jnp.column_stack([jacobian, measured - tau]) * use
+        return (state_after, drift_after), [
+            table[joint, np.append(columns, -1)] for joint, columns in enumerate(self.columns)
+        ]
+
+
+def _columns(model: PhysicalModel, parameters: ParameterSet) -> list[np.ndarray]:
+    """For each joint, the parameters that can change its torque."""
+    tree, joints = model.tree, len(model.joints)
+    carries = np.zeros((joints, len(tree.bodies)), bool)
+    for body in range(len(tree.bodies)):
+        carries[[tree.coordinates[above] for above in tree.support(body)], body] = True
+    coupled = np.linalg.matrix_power((model.coupling != 0) | (model.coupling != 0).T, joints)
+    reach = [
+        (coupled @ carries if entry.group in ("inertia", "payload") else coupled)[:, entry.index]
+        for entry in parameters.entries
+    ]
+    return [np.flatnonzero(row) for row in np.transpose(reach)]

@@ -1,0 +1,101 @@
+"""Choosing the prior's strength and the friction terms by cross-validation."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from torquefit.identify.physical.estimator import Estimate, linear_only, mean_nrmse
+from torquefit.identify.physical.linearise import Linearisation
+
+STRENGTHS = 10.0 ** np.arange(3, -4, -1)
+_TOOL_RELIEFS = (1.0, 1e-3)
+_TIE = 0.003
+
+TERMS = {
+    "spring": (("spring",), 0.02),
+    "temperature": (("viscous_temperature", "coulomb_temperature"), 0.01),
+    "windup": (("windup", "windup_adhesion", "windup_travel"), 0.005),
+    "adhesion": (("adhesion", "adhesion_load", "windup_adhesion"), 0.005),
+    "stribeck": (("stribeck", "stribeck_speed"), 0.005),
+    "load": (("load", "memory_load", "adhesion_load"), 0.005),
+    "degressive": (("degressive", "degressive_sharpness"), 0.005),
+    "memory": (("memory", "memory_load"), 0.005),
+}
+"""Each optional term's parameters, and the share of a joint's error that it must remove to stay.
+
+A spring can pose as gravity within the logged range and be far off outside it, so it pays more.
+"""
+
+
+def choose_strength(
+    linearisation: Linearisation, estimate: Estimate, base: np.ndarray
+) -> tuple[Estimate, float, bool]:
+    """The estimate at the chosen multiple of the strengths `base`; that multiple; and whether the
+    last body is held more loosely than the others, as it must be if it carries an unstated tool.
+
+    Of all candidates within one standard error of the best, the firmest wins: new motions
+    differ from the logs by more than the folds differ from each other.
+    """
+    prior = estimate.prior
+    if not len(base):
+        return estimate, 1.0, False
+    owners = linearisation.parameters.index[prior.bodies[:, 0]]
+    last = owners == linearisation.model.payload_body
+    linear = linear_only(linearisation, estimate)
+    candidates, errors = [], []
+    for relief in _TOOL_RELIEFS:
+        path = estimate
+        for multiple in STRENGTHS:
+            strength = np.maximum(base * multiple * np.where(last, relief, 1.0), STRENGTHS[-1])
+            path = replace(path, prior=replace(prior, strength=strength)).solved(free=linear)
+            candidates.append((path, float(multiple), relief < 1))
+            errors.append(path.fold_errors(path.by_fold(free=linear)))
+    scores = np.array([mean_nrmse(each) for each in errors])
+    best = errors[scores.argmin()]
+    # Each fold's contribution to a candidate's excess error, to first order.
+    slope = 1 / (2 * np.sqrt(best.sum(axis=0)) + 1e-12)
+    excess = np.array([((each - best) * slope).mean(axis=1) for each in errors])
+    noise = np.minimum(excess.std(axis=1, ddof=1) * np.sqrt(len(best)), 0.05 * scores.min())
+    close = scores - scores.min() <= np.maximum(noise, _TIE * scores.min())
+    kept = [candidate for candidate, near in zip(candidates, close, strict=True) if near]
+    return max(kept, key=lambda candidate: (candidate[1], not candidate[2]))
+
+
+def choose_terms(linearisation: Linearisation, estimate: Estimate, keep: np.ndarray) -> Estimate:
+    """The estimate without the terms that do not earn their place, joint by joint.
+
+    `keep`, (P,), marks parameters that the user stated or bounded.
+    """
+    parameters = linearisation.parameters
+    shapes = estimate.prior.free & ~linear_only(linearisation, estimate)
+
+    def without(current: Estimate, dropped: np.ndarray) -> tuple[Estimate, np.ndarray]:
+        # A dropped term's shape is frozen where it is; only coefficients become zero.
+        trial = current.restricted(dropped & ~shapes)
+        trial = replace(trial, prior=replace(trial.prior, free=trial.prior.free & ~dropped))
+        linear = linear_only(linearisation, trial)
+        trial = trial.solved(free=linear)
+        return trial, np.sqrt(trial.fold_errors(trial.by_fold(free=linear)).sum(axis=0))
+
+    estimate, error = without(estimate, np.zeros_like(keep))
+    for keys, price in TERMS.values():
+        term = parameters.having(*keys) & estimate.prior.free & ~keep
+        if term.any():
+            needless = without(estimate, term)[1] < error * (1 + price) + 1e-5
+            estimate, error = without(
+                estimate, term & np.isin(parameters.index, np.flatnonzero(needless))
+            )
+    return estimate
+
+
+def terms_in_use(linearisation: Linearisation, values: np.ndarray) -> dict[str, list[str]]:
+    """For each joint, the optional terms with a coefficient other than zero."""
+    parameters, shapes = linearisation.parameters, ("travel", "speed", "sharpness")
+    used: dict[str, list[str]] = {joint: [] for joint in linearisation.model.joints}
+    for name, (keys, _) in reversed(TERMS.items()):
+        active = parameters.having(*(key for key in keys if not key.endswith(shapes))) & (
+            values != 0
+        )
+        for index in np.unique(parameters.index[active]):
+            used[linearisation.model.joints[index]].append(name)
+    return used

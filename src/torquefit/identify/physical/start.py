@@ -1,0 +1,66 @@
+"""Where a physical fit starts, and what it may change."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from torquefit.errors import InputError
+from torquefit.identify.physical.estimator import Estimate, least_squares
+from torquefit.identify.physical.linearise import Linearisation
+from torquefit.identify.physical.prior import Sizes, make_prior, shape_limits, starting_shapes
+from torquefit.identify.problem import Problem
+from torquefit.models.nominal import nominal_model
+from torquefit.models.physical import PhysicalModel
+
+_LEAST_WARMING = 1.0
+"""A joint whose temperature varies by less, in K, cannot show how friction depends on it."""
+
+
+def starting_model(problem: Problem) -> PhysicalModel:
+    """The earlier model where there is one, else the description's."""
+    if problem.start is None:
+        return nominal_model(problem.description, problem.setup, problem.joints)
+    if problem.start.physical is None:
+        raise InputError("--start: that model has no physical part. Start from one that has.")
+    return problem.start.physical
+
+
+def first_estimate(problem: Problem, *also_free: str) -> tuple[Linearisation, Estimate]:
+    """Least squares with every term, on the linear parameters that the setup leaves free.
+
+    The payload and the gains are fixed unless `also_free` or the setup's `only` names them:
+    ordinary logs cannot tell them from the last link and from the masses.
+    """
+    runs, settings = problem.runs, problem.setup.fit
+    warming = np.zeros(len(problem.joints), bool)
+    if runs[0].motion.temperature is not None:
+        temperature = problem.stack([run.motion.temperature for run in runs])
+        warming = temperature.std(axis=0) > _LEAST_WARMING
+    model = starting_model(problem)
+    linearisation = Linearisation(replace(model, thermal=model.thermal or bool(warming.any())))
+    parameters = linearisation.parameters
+
+    free = ~parameters.having("payload", "gains")
+    if settings.only:
+        free = parameters.select(settings.only)
+    if (free & parameters.having("gains")).any() and "gains" not in also_free:
+        raise InputError(
+            "Drive gains need a known payload. State [payload] mass in the setup file, and give "
+            "a log recorded with it as --loaded LOG."
+        )
+    free = (free | parameters.select(also_free)) & ~parameters.select(settings.fixed)
+    for key in ("viscous_temperature", "coulomb_temperature"):
+        free[parameters.having(key)] &= warming
+
+    sizes = Sizes.of(runs)
+    if problem.start is None:
+        values = np.where(free, starting_shapes(parameters, sizes), parameters.values)
+        parameters = replace(parameters, values=values)
+    stated, (lowest, highest) = (
+        parameters.select(settings.bounds),
+        parameters.bounded(settings.bounds),
+    )
+    lower, upper = shape_limits(parameters, sizes)
+    limits = np.where(stated, lowest, lower), np.where(stated, highest, upper)
+    prior, start = make_prior(model, parameters, sizes, free, limits)
+    return linearisation, least_squares(linearisation, runs, prior, start, sizes.torque)

@@ -1,0 +1,140 @@
+"""From recordings to a `Problem`, with the conditioning chosen from the data."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from torquefit.errors import InputError
+from torquefit.identify.physical.start import first_estimate
+from torquefit.identify.problem import Problem
+from torquefit.identify.runs import FOLDS, make_runs, usable_rows
+from torquefit.logs.conditioning import PLAIN, Conditioning, logged_order
+from torquefit.logs.recording import Recording
+from torquefit.models.base import TorqueModel
+from torquefit.progress import Progress, silent
+from torquefit.robot.description import Robot
+from torquefit.robot.setup.root import FitSetup, Setup
+
+_FEWEST_ROWS = 6 * FOLDS
+_STILL = 5e-3
+"""A joint that stays within this range, in rad or m, is standing still."""
+_SEARCH_ROWS = 60_000
+_HIGHEST_CUTOFF, _CUTOFF_RATIO = 64.0, 2.0
+
+
+def prepare(
+    robot: Robot | None,
+    setup: Setup,
+    recordings: Sequence[Recording],
+    seed: int = 0,
+    progress: Progress = silent,
+    start: TorqueModel | None = None,
+) -> Problem:
+    """Check that the logs can be fitted, choose their conditioning, and split them into folds."""
+    problem = Problem(robot, setup, tuple(recordings), (), Conditioning(), seed, progress, start)
+    if not all({"q", "tau"} <= recording.channels.keys() for recording in recordings):
+        return problem
+    _check_fittable(recordings)
+    conditioning = _choose_conditioning(problem)
+    return replace(problem, runs=make_runs(recordings, conditioning), conditioning=conditioning)
+
+
+def _check_fittable(recordings: Sequence[Recording]) -> None:
+    names = ", ".join(recording.source for recording in recordings)
+    uses = [usable_rows(recording) for recording in recordings]
+    rows = sum(int(use.sum()) for use in uses)
+    if rows < _FEWEST_ROWS:
+        raise InputError(
+            f"{names}: {rows} rows have every position and torque, but a fit needs at least "
+            f"{_FEWEST_ROWS}. Record for longer, or leave out less."
+        )
+    travel = max(
+        np.ptp(r.q[use], axis=0).max() for r, use in zip(recordings, uses, strict=True) if use.any()
+    )
+    if travel < _STILL:
+        raise InputError(
+            f"{names}: the robot stands still; no joint travels more than {travel:.2g} rad. "
+            "Record it moving: `torquefit excite` designs a motion."
+        )
+
+
+def _choose_conditioning(problem: Problem) -> Conditioning:
+    """The conditioning under which a least-squares model explains the unfiltered torque best.
+
+    Too high a cutoff lets noise into the accelerations, and too low a one removes motion. Every
+    candidate has the same parameters, so their training errors compare fairly.
+    """
+    excerpts = _excerpts(problem.recordings)
+    everything_free = problem.setup.model_copy(update={"fit": FitSetup()})
+
+    def error(conditioning: Conditioning) -> np.ndarray:
+        runs = make_runs(excerpts, conditioning, (*PLAIN, "temperature"))
+        trial = replace(problem, setup=everything_free, recordings=excerpts, runs=runs)
+        if problem.robot is None:
+            return _generic_error(trial)
+        estimate = first_estimate(trial)[1]
+        squares = estimate.normal.squares(estimate.values).sum(axis=0)
+        return np.sqrt(squares / estimate.normal.counts.sum()) / trial.scale
+
+    if problem.setup.fit.cutoff is not None:
+        return Conditioning(problem.setup.fit.cutoff, logged=False)
+    best, lowest = _best_cutoff(problem, error)
+    if all(logged_order(recording) for recording in excerpts):
+        return replace(best, logged=bool(error(replace(best, logged=True)).mean() <= lowest))
+    return replace(best, logged=True)
+
+
+def _best_cutoff(
+    problem: Problem, error: Callable[[Conditioning], np.ndarray]
+) -> tuple[Conditioning, float]:
+    rate = min(recording.rate for recording in problem.recordings)
+    duration = max(recording.time[-1] - recording.time[0] for recording in problem.recordings)
+    cutoffs = [_HIGHEST_CUTOFF / _CUTOFF_RATIO**step for step in range(12)]
+    cutoffs = [cutoff for cutoff in cutoffs if 4 / duration < cutoff < 0.45 * rate][:8]
+    candidates = [*([None] if rate < 4 * _HIGHEST_CUTOFF or not cutoffs else []), *cutoffs]
+    errors: list[np.ndarray] = []
+    for count, cutoff in enumerate(candidates):
+        problem.progress("Choosing the filter", count / len(candidates))
+        errors.append(error(Conditioning(cutoff, logged=False)))
+        if (errors[-1] > 1.03 * np.min(errors, axis=0)).mean() > 0.8:
+            break
+    table = np.array(errors)
+    common = int(table.mean(axis=1).argmin())
+    best = Conditioning(candidates[common], logged=False), float(table[common].mean())
+    # Encoders and vibrations differ between joints, so one that clearly gains gets its own.
+    own = np.where(table.min(axis=0) < 0.98 * table[common], table.argmin(axis=0), common)
+    if (own != common).any():
+        mixed = Conditioning(tuple(candidates[index] for index in own), logged=False)
+        best = min(best, (mixed, float(error(mixed).mean())), key=lambda pair: pair[1])
+    return best
+
+
+def _excerpts(recordings: Sequence[Recording]) -> tuple[Recording, ...]:
+    """The logs, or the liveliest stretch of each if they are long."""
+    share = _SEARCH_ROWS / sum(map(len, recordings))
+    if share >= 1:
+        return tuple(recordings)
+    excerpts = []
+    for recording in recordings:
+        length = max(int(share * len(recording)), 1000)
+        parts = [
+            slice(start, start + length)
+            for start in range(0, max(len(recording) - length, 0) + 1, length)
+        ]
+        travel = [
+            np.nansum(np.abs(np.diff(recording.q[p][recording.usable[p]][::50], axis=0)))
+            for p in parts
+        ]
+        excerpts.append(recording.rows(parts[int(np.argmax(travel))]))
+    return tuple(excerpts)
+
+
+def _generic_error(problem: Problem) -> np.ndarray:
+    """(n,) the NRMSE of a linear fit on terms that any arm's torque has, for want of a robot."""
+    q, qd, qdd = (problem.stack([run.motion[order] for run in problem.runs]) for order in range(3))
+    tau = problem.stack([run.tau for run in problem.runs])
+    direction = np.tanh(50 * qd / (qd.std(axis=0) + 1e-12))
+    angles = np.hstack([q, q[:, 1:] + q[:, :-1]])
+    terms = np.hstack([np.ones((len(q), 1)), np.sin(angles), np.cos(angles), qd, direction, qdd])
+    return (tau - terms @ np.linalg.lstsq(terms, tau)[0]).std(axis=0) / problem.scale
