@@ -1,0 +1,111 @@
+"""`torquefit ik`."""
+
+import dataclasses
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from torquefit.cli import console, options
+from torquefit.errors import InputError
+from torquefit.tables import format_cell
+
+_SHOWN = 10
+
+
+def command(
+    robot: options.Robot,
+    targets: Annotated[
+        Path, typer.Argument(metavar="TARGETS.csv", help="x, y, z and optionally qx, qy, qz, qw.")
+    ],
+    out: options.OutFile,
+    frame: Annotated[
+        str | None, typer.Option(metavar="LINK", help="The link to place. Default: the tip.")
+    ] = None,
+    setup: options.Setup = None,
+    method: Annotated[
+        str, typer.Option(metavar="NAME", help="`numerical`, or `recurrent` for the network.")
+    ] = "numerical",
+    start: Annotated[
+        str | None,
+        typer.Option(
+            metavar="Q", help="`0,0.3,...` or `a2=0.3,...` in rad or m. Default: mid-range."
+        ),
+    ] = None,
+    follow: Annotated[
+        bool, typer.Option("--follow", help="Start each target from the last solved one.")
+    ] = False,
+    tolerance: Annotated[float, typer.Option(metavar="X", help="In m and in rad.")] = 1e-5,
+    restarts: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", help="Further starts per target. Default: 200; 8 for the network."
+        ),
+    ] = None,
+    network: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEY=VALUES",
+            help="`neurons`, `teaching_gain`, `error_gain`, `delay` or `iterations` of the network. "
+            "Several values, as in `delay=1,2,4`, are swept. Repeatable.",
+        ),
+    ] = None,
+    sweep: Annotated[
+        bool, typer.Option("--sweep", help="Try a grid of network settings and use the best.")
+    ] = False,
+    finish: Annotated[
+        bool, typer.Option("--finish", help="Refine the network's answers numerically.")
+    ] = False,
+    seed: options.Seed = 0,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Also write a page of plots.")
+    ] = None,
+) -> None:
+    """Find the joint angles that put a link at each target pose."""
+    from torquefit.workflows.ik import ik
+
+    settings = (entry.partition("=") for entry in network or ())
+    with console.progress() as progress:
+        result = ik(
+            robot,
+            targets,
+            frame=frame,
+            setup=setup,
+            method=method,
+            start=None if start is None else _posture(start),
+            follow=follow,
+            tolerance=tolerance,
+            restarts=restarts,
+            network={key.strip(): values.split(",") for key, _, values in settings},
+            sweep=sweep,
+            finish=finish,
+            seed=seed,
+            out=out,
+            report=report,
+            progress=progress,
+        )
+    for table in result.tables:
+        console.show(dataclasses.replace(table, rows=table.rows[:_SHOWN]))
+    missed = (~result.solved).nonzero()[0]
+    console.say(f"\nSolved {result.solved.sum()} of {len(result.solved)} targets.")
+    # Only the numerical solver's full search is evidence that a target cannot be reached.
+    thorough = (method == "numerical" or finish) and restarts is None
+    for row in missed[:_SHOWN]:
+        distance, angle = 1e3 * result.position_error[row], result.orientation_error[row]
+        away = f"{format_cell(distance)} mm" + (f" and {angle:.3g} rad" if angle else "")
+        verdict = "out of reach" if thorough else "not met"
+        console.say(f"Target {row + 1} is {verdict}: the nearest pose found is {away} away.")
+    if len(missed) > _SHOWN:
+        console.say(f"{len(missed) - _SHOWN} more have solved = 0.")
+    console.say(f"Wrote {out}{f' and {report}' if report else ''}.")
+
+
+def _posture(text: str) -> Any:
+    """ "1,2" as a list and "a=1,b=2" as a mapping."""
+    parts = [part.rpartition("=") for part in text.split(",")]
+    try:
+        values = [float(value) for _, _, value in parts]
+    except ValueError:
+        raise InputError(f"--start: cannot read {text!r}. Write 0,0.3,... or a2=0.3,...") from None
+    names = [name.strip() for name, _, _ in parts]
+    return dict(zip(names, values, strict=True)) if any(names) else values

@@ -1,0 +1,49 @@
+"""`torquefit path`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from torquefit.cli import console, options
+
+
+def command(
+    robot: options.Robot,
+    path: Annotated[Path, typer.Argument(metavar="PATH.toml", help="The start and the moves.")],
+    out: options.OutFile,
+    model: Annotated[
+        Path | None,
+        typer.Option("--model", metavar="MODEL", help="A `.tqf` file, to keep the torque limits."),
+    ] = None,
+    setup: options.Setup = None,
+    frame: Annotated[
+        str | None,
+        typer.Option(metavar="LINK", help="The tool's link. Default: the file's, or the tip."),
+    ] = None,
+    rate: Annotated[float, typer.Option(metavar="HZ", help="Rows per second.")] = 1000.0,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Also write a page of plots.")
+    ] = None,
+) -> None:
+    """Turn lines, arcs, splines and joint moves into a smooth joint trajectory within the limits."""
+    from torquefit.workflows.path import path as plan
+
+    with console.progress() as progress:
+        result = plan(
+            robot,
+            path,
+            model=model,
+            setup=setup,
+            frame=frame,
+            rate=rate,
+            out=out,
+            report=report,
+            progress=progress,
+        )
+    for table in result.tables:
+        console.show(table)
+    trajectory = result.trajectory
+    console.say(f"\nWrote {out}: {len(trajectory)} rows, {trajectory.duration:g} s.")
+    if report:
+        console.say(f"Wrote {report}.")

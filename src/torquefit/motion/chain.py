@@ -1,0 +1,226 @@
+"""The part of a robot that carries a tool frame, and how far that frame is from a target."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from torquefit.errors import InputError, unknown
+from torquefit.mechanics.kinematics import body_poses, frame_jacobian, frame_pose
+from torquefit.mechanics.tree import BASE, Tree, build_tree
+from torquefit.numerics import native
+from torquefit.robot.description import Robot
+from torquefit.robot.limits import joint_limits
+from torquefit.robot.setup.root import Setup
+
+TURN = 2 * np.pi
+LEVER = 0.2
+"""An orientation error of 1 rad counts as a position error of this fraction of the reach."""
+
+Posture = Sequence[float] | Mapping[str, float] | np.ndarray
+
+
+class Target(NamedTuple):
+    """Wanted poses in the root link's frame: one, or many along a first axis.
+
+    `position` is (3,) in m. `rotation` is (3, 3); None, or all zeros, leaves the orientation free.
+    """
+
+    position: Any
+    rotation: Any = None
+
+    def rows(self, index: Any) -> "Target":
+        """The targets that `index` selects."""
+        return Target(*(None if field is None else field[index] for field in self))
+
+
+class Survey(NamedTuple):
+    """The frame's pose, its scaled Jacobian (6, n) and the points (k, 3) from base to frame."""
+
+    position: Any
+    rotation: Any
+    jacobian: Any
+    skeleton: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """A link `frame` on a tree, with the position limits of the tree's n joints.
+
+    Attributes:
+        moves: (n,) whether a joint moves the frame. The others stay where they start.
+        periodic: (n,) whether a full turn of a joint leaves the frame where it was.
+        reach: The summed length of the links, in m. It makes errors dimensionless.
+    """
+
+    tree: Tree
+    frame: str
+    lower: np.ndarray
+    upper: np.ndarray
+    moves: np.ndarray
+    periodic: np.ndarray
+    reach: float
+
+    @property
+    def joints(self) -> tuple[str, ...]:
+        """The names of the n joints."""
+        return self.tree.joints
+
+    @cached_property
+    def span(self) -> tuple[np.ndarray, np.ndarray]:
+        """The limits, with one turn or twice the reach where a joint has none."""
+        width = np.where(self.tree.prismatic, 2 * self.reach, TURN)
+        below = np.where(np.isinf(self.upper), -width / 2, self.upper - width)
+        lower = np.where(np.isinf(self.lower), below, self.lower)
+        return lower, np.where(np.isinf(self.upper), lower + width, self.upper)
+
+    @property
+    def middle(self) -> np.ndarray:
+        """The middle of each joint's range, (n,)."""
+        return (self.span[0] + self.span[1]) / 2
+
+    @cached_property
+    def unit(self) -> np.ndarray:
+        """(n,) the joint step that counts as 1: a radian, or the reach."""
+        return np.where(self.tree.prismatic, self.reach, 1.0)
+
+    def random(self, count: int, seed: int) -> np.ndarray:
+        """Postures drawn evenly from the ranges, (count, n)."""
+        return np.random.default_rng(seed).uniform(*self.span, (count, len(self.joints)))
+
+    def posture(self, given: Posture, rest: np.ndarray, place: str, unit: Any = 1.0) -> np.ndarray:
+        """A user's joint values, all in order or some by name over `rest`, checked and in SI."""
+        if not isinstance(given, Mapping):
+            if np.shape(given) != rest.shape:
+                raise InputError(
+                    f"{place}: has {np.size(given)} values. Give one for each of "
+                    f"{', '.join(self.joints)}, or give them by name."
+                )
+            given = dict(zip(self.joints, given, strict=True))
+        q, units = rest.copy(), np.broadcast_to(unit, rest.shape)
+        for name, value in given.items():
+            if name not in self.joints:
+                raise unknown("joint", name, self.joints, place)
+            i = self.joints.index(name)
+            q[i] = value * units[i]
+            # The slack lets 147° pass for a limit that a URDF rounds to 2.56563.
+            if not (np.isfinite(q[i]) and self.lower[i] - 1e-5 <= q[i] <= self.upper[i] + 1e-5):
+                raise InputError(
+                    f"{place}: {name} = {value:g} is outside its limits, "
+                    f"{self.lower[i] / units[i]:g} to {self.upper[i] / units[i]:g}. "
+                    "Check the value and its unit."
+                )
+        return np.clip(q, self.lower, self.upper)
+
+    def project(self, q: Any, near: Any, xp: Any = jnp) -> Any:
+        """`q` inside the limits: by whole turns, as close to `near` as they allow, else clipped."""
+        # A joint with less than a turn of range goes to the limit that is nearer round the circle.
+        lower, upper = self.span
+        slack = np.maximum(TURN - (upper - lower), 0) / 2
+        low, high = self.lower - slack + np.pi, self.upper + slack - np.pi
+        centre = xp.minimum(xp.maximum(near, low), high)
+        turned = q - self.periodic * TURN * xp.floor((q - centre) / TURN + 0.5)
+        return xp.minimum(xp.maximum(turned, self.lower), self.upper)
+
+    def free(self, q: Any, push: Any) -> Array:
+        """(n,) False for the joints that stand at a limit and that `push` would take beyond it."""
+        return ~(((q <= self.lower) & (push < 0)) | ((q >= self.upper) & (push > 0)))
+
+    def linearise(self, q: Any, target: Target) -> tuple[Array, Array]:
+        """The error e, (3,) or (6,), and J in e(q + unit · d) ≈ e − J d.
+
+        e = [(p* − p) / reach; LEVER · log(R* Rᵀ)]. Its length is what "nearest" means.
+        """
+        rotation, position = frame_pose(self.tree, q, self.frame)
+        error, jacobian = (target.position - position) / self.reach, self._jacobian(q)
+        if target.rotation is None:
+            return error, jacobian[:3]
+        wanted = jnp.where(jnp.sum(target.rotation[0] ** 2) > 0, 1.0, 0.0)
+        twist = wanted * LEVER * rotation_vector(target.rotation @ rotation.T)
+        return jnp.concatenate([error, twist]), jnp.vstack([jacobian[:3], wanted * jacobian[3:]])
+
+    def misses(self, error: Any, xp: Any = jnp) -> Any:
+        """The distance in m and the angle in rad that scaled errors stand for, (..., 2)."""
+        lengths = [xp.sqrt(xp.sum(part**2, axis=-1)) for part in (error[..., :3], error[..., 3:])]
+        return xp.stack([lengths[0] * self.reach, lengths[1] / LEVER], axis=-1)
+
+    def survey(self, q: np.ndarray) -> Survey:
+        """The geometry at each row of `q`, (rows, n)."""
+        return self._survey(None, q)
+
+    def freedoms(self, rows: int) -> int:
+        """The rank, away from singularities, of the first `rows` (3 or 6) of the Jacobian."""
+        jacobians = self.survey(self.random(8, 0)).jacobian[:, :rows]
+        return int(np.linalg.matrix_rank(jacobians, tol=1e-5).max())
+
+    def _jacobian(self, q: Any) -> Array:
+        weights = np.repeat([1 / self.reach, LEVER], 3)[:, None] * self.unit
+        return weights * frame_jacobian(self.tree, q, self.frame)
+
+    @cached_property
+    def _survey(self) -> Any:
+        def survey(_: None, q: Array) -> Survey:
+            rotation, position = frame_pose(self.tree, q, self.frame)
+            poses = body_poses(self.tree, q)
+            origins = [poses[body][1] for body in self.tree.support(self.tree.frame(self.frame)[0])]
+            skeleton = jnp.stack([jnp.zeros(3), *origins, position])
+            return Survey(position, rotation, self._jacobian(q), skeleton)
+
+        return native.map_rows(survey)
+
+
+def build_chain(robot: Robot, setup: Setup, frame: str | None = None, place: str = "") -> Chain:
+    """The chain to the link `frame` (default: the tip), over all joints that are not locked."""
+    tree = build_tree(robot, setup)
+    frame = robot.tip(tree.joints) if frame is None else frame
+    if frame not in tree.frames:
+        raise unknown("link", frame, tree.frames, place or robot.source)
+    last, offset = tree.frame(frame)
+    if last == BASE:
+        raise InputError(
+            f"{place or robot.source}: no joint moves the link {frame!r}. "
+            f"Choose one that moves, such as {robot.tip(tree.joints)!r}."
+        )
+    limits = joint_limits(robot, setup, tree.joints)
+    moves, periodic = np.zeros(len(tree.joints), bool), ~tree.prismatic
+    support = tree.support(last)
+    reach = np.linalg.norm(offset[:3, 3])
+    reach += np.linalg.norm(tree.placement[support[1:], :3, 3], axis=1).sum()
+    for body in support:
+        joint = tree.coordinates[body]
+        moves[joint] = True
+        periodic[joint] &= not tree.sliding[body] and tree.multiplier[body] % 1 == 0
+        if tree.sliding[body]:
+            reach += min((limits.upper[joint] - limits.lower[joint]) / 2, 1.0)
+    return Chain(tree, frame, limits.lower, limits.upper, moves, periodic, float(reach) or 1.0)
+
+
+def rotation_vector(rotation: Any) -> Array:
+    """Axis times angle, (3,), of a rotation matrix; right at 0 and at π."""
+    skew = (rotation - rotation.T)[np.array([2, 0, 1]), np.array([1, 2, 0])] / 2
+    sine, cosine = jnp.sqrt(skew @ skew), (jnp.trace(rotation) - 1) / 2
+    # At half a turn the skew part vanishes, and R + 1 = 2 a aᵀ holds the axis.
+    outer = rotation + np.eye(3)
+    column = jnp.where(
+        outer[0, 0] > 0.5, outer[0], jnp.where(outer[1, 1] > 0.5, outer[1], outer[2])
+    )
+    axis = jnp.where((sine < 1e-7) & (cosine < 0), column, skew)
+    return axis * (jnp.arctan2(sine, cosine) / jnp.sqrt(axis @ axis + 1e-300))
+
+
+def damped_step(jacobian: Any, error: Any, damping: Any, weights: Any) -> Array:
+    """d = W Jᵀ (J W Jᵀ + λ 1)⁻¹ e: the least step, in the metric W⁻¹, that best removes e.
+
+    W = diag(`weights`). The elimination is written out since it needs neither pivots nor roots,
+    whose latency would be a third of a solver iteration.
+    """
+    weighted = jacobian * weights
+    system = jnp.column_stack([weighted @ jacobian.T + damping * np.eye(len(error)), error])
+    for pivot, unit in enumerate(np.eye(len(error))):
+        row = system[pivot] * (1 / system[pivot, pivot])
+        system = system * (1 - unit)[:, None] + jnp.outer(unit - (1 - unit) * system[:, pivot], row)
+    return system[:, -1] @ weighted

@@ -1,0 +1,192 @@
+"""The recurrent network of Olaru, Olaru and Păune, their equation (4), for any chain.
+
+It is not trained beforehand. For each target it starts from zero weights and teaches itself while
+it iterates. With f(n) = (1 − e⁻ⁿ)/(1 + e⁻ⁿ), teaching gains g and a delay d:
+
+    a₁ = f((W₁ += g ε₁ xᵀ) x + (b₁ += ε₁))     x = p − a₂(t − d)
+    a₂ = f((W₂ += g ε₂ xᵀ) x + (b₂ += ε₂))     x = a₁(t − d)
+    q  = start + k (a₂ − ε_f)                  k = π
+    a₃ = f((W₃ += g δ xᵀ) x + (b₃ += δ))       x = q − start
+    ε₁ = t₁ − a₁,  ε₂ = t₂ − a₂,  ε_f = t₂ − a₃
+
+δ is the pose error, propagated back through the forward kinematics. The paper leaves the layers'
+targets open; here t₂ = a₃ − δ and t₁ = a₁ + B ε₂. docs/inverse-kinematics.md gives the reasons.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from pydantic import Field
+
+from torquefit.motion.chain import Chain, Target, rotation_vector
+from torquefit.motion.solver import TOLERANCE, Answers
+from torquefit.numerics import native
+from torquefit.robot.setup.section import Section
+
+RESTARTS = 8
+MAX_DELAY = 8
+_NEAR_ENOUGH = 0.005
+"""The network starts anew elsewhere while its error is above this fraction of the reach."""
+
+
+class Network(Section):
+    """The network's settings.
+
+    Attributes:
+        neurons: In the first layer. The other two have one for each joint.
+        teaching_gain: g, the rate at which the weights learn.
+        error_gain: The size of δ. At 1, each of n joints gets 1/n of the step with which it
+            alone would come nearest to the target.
+        delay: d, in iterations.
+        iterations: The most per start.
+    """
+
+    neurons: int = Field(default=8, ge=1, le=64)
+    teaching_gain: float = Field(default=0.01, ge=0, le=100)
+    error_gain: float = Field(default=1.5, gt=0, le=100)
+    delay: int = Field(default=1, ge=1, le=MAX_DELAY)
+    iterations: int = Field(default=1000, ge=1, le=100_000)
+
+
+class _Layer(NamedTuple):
+    weights: Any
+    bias: Any
+
+    def taught(self, error: Any, inputs: Any, gain: Any) -> tuple["_Layer", Any]:
+        """The layer after one correction, and its output. f(n) equals tanh(n/2)."""
+        layer = _Layer(self.weights + jnp.outer(gain * error, inputs), self.bias + error)
+        return layer, 2 / (1 + jnp.exp(-(layer.weights @ inputs + layer.bias))) - 1
+
+
+class _State(NamedTuple):
+    """`past_1` and `past_2` are ring buffers of a₁ and a₂; `error` is the pose error at `q`."""
+
+    layers: tuple[_Layer, ...]
+    past_1: Any
+    past_2: Any
+    error_2: Any
+    error_f: Any
+    error: Any
+    best: Any
+    best_error: Any
+    iteration: Any
+
+
+class Recurrent:
+    """Runs the network on many targets of one chain. Only `neurons` is compiled in."""
+
+    def __init__(
+        self, chain: Chain, tolerance: float = TOLERANCE, restarts: int = RESTARTS, seed: int = 0
+    ) -> None:
+        self._chain, self._tolerance = chain, tolerance
+        self._postures = chain.random(restarts, seed)
+        self._run = native.map_rows(self._run_row)
+        self._trace = native.map_rows(self._trace_row)
+
+    def solve(self, network: Network, targets: Target, starts: np.ndarray) -> Answers:
+        """The best iterate for each target, from `starts`, (rows, n), and then from other postures."""
+        chain, settings = self._chain, self._settings(network)
+        q, error, iterations = self._run(settings, (targets, starts))
+        for posture in self._postures:
+            rows = np.flatnonzero(np.linalg.norm(error, axis=1) > _NEAR_ENOUGH)
+            if not len(rows):
+                break
+            elsewhere = np.where(chain.moves, posture, starts[rows])
+            new_q, new_error, spent = self._run(settings, (targets.rows(rows), elsewhere))
+            better = np.linalg.norm(new_error, axis=1) < np.linalg.norm(error[rows], axis=1)
+            q[rows[better]], error[rows[better]] = new_q[better], new_error[better]
+            iterations[rows] += spent
+        return Answers(q, chain.misses(error, np), iterations, starts)
+
+    def history(self, network: Network, targets: Target, starts: np.ndarray) -> np.ndarray:
+        """The misses at each iteration from `starts`, (rows, iterations, 2); NaN after the last."""
+        slots = np.zeros((len(starts), min(network.iterations, 2000)))
+        return self._trace(self._settings(network), (targets, starts, slots))
+
+    def _settings(self, network: Network) -> dict[str, Any]:
+        # W₂ᵀ is zero at the start and would pass no error back, so a fixed matrix B does.
+        shape = (network.neurons, len(self._chain.joints))
+        feedback = np.random.default_rng(0).normal(size=shape) / np.sqrt(shape[1])
+        return {**network.model_dump(exclude={"neurons"}), "feedback": feedback}
+
+    def _running(self, settings: Any, state: _State) -> Any:
+        missing = jnp.max(self._chain.misses(state.best_error)) > self._tolerance
+        return (state.iteration == 0) | (missing & (state.iteration < settings["iterations"]))
+
+    def _run_row(self, settings: Any, row: Any) -> tuple[Any, Any, Any]:
+        end = jax.lax.while_loop(
+            lambda state: self._running(settings, state),
+            lambda state: self._advance(settings, *row, state),
+            _zero_start(settings, *row),
+        )
+        return end.best, end.best_error, end.iteration
+
+    def _trace_row(self, settings: Any, row: Any) -> Any:
+        target, start, slots = row
+
+        def record(state: _State, _: Any) -> tuple[_State, Any]:
+            after = self._advance(settings, target, start, state)
+            running = self._running(settings, state)
+            return after, jnp.where(running, self._chain.misses(after.error), jnp.nan)
+
+        return jax.lax.scan(record, _zero_start(settings, target, start), slots)[1]
+
+    def _advance(self, settings: Any, target: Target, start: Any, old: _State) -> _State:
+        """One pass through equation (4)."""
+        chain, gain, t = self._chain, settings["teaching_gain"], old.iteration
+        now, then = t % MAX_DELAY, (t + MAX_DELAY - settings["delay"]) % MAX_DELAY
+        magnifier = np.pi * chain.unit
+
+        wanted = target.position / chain.reach
+        if target.rotation is not None:
+            wanted = jnp.concatenate([wanted, rotation_vector(target.rotation) / np.pi])
+        width = old.layers[0].weights.shape[1]
+        inputs = _padded(wanted, width) - _padded(old.past_2[then], width)
+        first, a1 = old.layers[0].taught(settings["feedback"] @ old.error_2, inputs, gain)
+        second, a2 = old.layers[1].taught(old.error_2, old.past_1[then], gain)
+        q = chain.project(start + chain.moves * magnifier * (a2 - old.error_f), start)
+
+        error, jacobian = chain.linearise(q, target)
+        push = error @ jacobian
+        step = chain.free(q, push) * push / (jnp.sum(jacobian**2, axis=0) + 0.02)
+        # A stretched arm is a saddle for targets straight beside or below it; this tips it over.
+        nudge = jnp.where(t == 0, 0.1 * jnp.sqrt(error @ error), 0.0) * chain.moves
+        delta = settings["error_gain"] * (step + nudge) / (np.pi * chain.moves.sum())
+        third, a3 = old.layers[2].taught(delta, (q - start) / chain.unit, gain)
+        target_2 = a3 - delta
+
+        record = (t == 0) | (error @ error < old.best_error @ old.best_error)
+        return _State(
+            layers=(first, second, third),
+            past_1=old.past_1.at[now].set(a1),
+            past_2=old.past_2.at[now].set(a2),
+            error_2=target_2 - a2,
+            error_f=target_2 - a3,
+            error=error,
+            best=jnp.where(record, q, old.best),
+            best_error=jnp.where(record, error, old.best_error),
+            iteration=t + 1,
+        )
+
+
+def _zero_start(settings: Any, target: Target, start: Any) -> _State:
+    neurons, joints = settings["feedback"].shape
+    error = np.zeros(3 if target.rotation is None else 6)
+    shapes = ((neurons, max(len(error), joints)), (joints, neurons), (joints, joints))
+    return _State(
+        layers=tuple(_Layer(np.zeros(shape), np.zeros(shape[0])) for shape in shapes),
+        past_1=np.zeros((MAX_DELAY, neurons)),
+        past_2=np.zeros((MAX_DELAY, joints)),
+        error_2=np.zeros(joints),
+        error_f=np.zeros(joints),
+        error=error,
+        best=start,
+        best_error=error,
+        iteration=np.int32(0),
+    )
+
+
+def _padded(vector: Any, width: int) -> Any:
+    return jnp.concatenate([vector, np.zeros(width - len(vector))])

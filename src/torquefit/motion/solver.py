@@ -1,0 +1,161 @@
+"""Numerical inverse kinematics: Levenberg-Marquardt inside the joint limits, with restarts."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from torquefit.motion.chain import Chain, Target, damped_step
+from torquefit.numerics import native
+
+RESTARTS = 200
+TOLERANCE = 1e-5
+_MARGIN = 1e-3
+"""The search aims at this fraction of the tolerance, which costs about one more iteration."""
+_FIRST_DAMPING, _PROGRESS, _PATIENCE = 0.5, 0.7, 3
+_POLISH_ITERATIONS, _POLISH_PATIENCE = 2000, 30
+
+
+class Answers(NamedTuple):
+    """One row per target: `misses` (2,) is in m and rad at `q` (n,); the search began at `start`."""
+
+    q: Any
+    misses: Any
+    iterations: Any
+    start: Any
+
+
+class _Search(NamedTuple):
+    """`trial` is evaluated next; `q`, `error`, `jacobian` and `cost` are the accepted point.
+
+    Attempt 0 begins at the start and the next ones at random postures. The last one goes back to
+    the best point so far and polishes it, which finds the nearest pose to an unreachable target.
+    """
+
+    trial: Any
+    q: Any
+    error: Any
+    jacobian: Any
+    cost: Any
+    damping: Any
+    milestone: Any
+    idle: Any
+    attempt: Any
+    age: Any
+    best: Any
+    best_error: Any
+    iterations: Any
+    done: Any
+
+
+class Solver:
+    """Solves many targets for one chain, compiled once."""
+
+    def __init__(
+        self, chain: Chain, tolerance: float = TOLERANCE, restarts: int = RESTARTS, seed: int = 0
+    ) -> None:
+        self._chain = chain
+        # Every target sees the same postures, so its answer does not depend on the other rows.
+        self._settings = (np.float64(tolerance), np.int32(restarts), chain.random(1024, seed))
+        self._scan = native.scan_rows(self._solve_row)
+        self._trace = native.scan_rows(self._trace_row)
+
+    def solve(self, targets: Target, starts: np.ndarray, follow: bool = False) -> Answers:
+        """The answers from `starts`, (rows, n); with `follow`, from the last row that was solved."""
+        return self._scan((self._settings, np.bool_(follow)), starts[0], (targets, starts))[1]
+
+    def history(self, targets: Target, starts: np.ndarray, length: int = 120) -> np.ndarray:
+        """The misses at each of the first iterations, (rows, length, 2); NaN after the last."""
+        return self._trace(
+            self._settings, None, (targets, starts, np.zeros((len(starts), length)))
+        )[1]
+
+    def _solve_row(self, shared: Any, previous: Any, row: Any) -> tuple[Any, Answers]:
+        (settings, follow), (target, start) = shared, row
+        start = jnp.where(follow, previous, start)
+        end = jax.lax.while_loop(
+            lambda search: ~search.done,
+            lambda search: self._advance(settings, target, start, search),
+            _begin(target, start),
+        )
+        misses = self._chain.misses(end.best_error)
+        previous = jnp.where(jnp.max(misses) <= settings[0], end.best, start)
+        return previous, Answers(end.best, misses, end.iterations, start)
+
+    def _trace_row(self, settings: Any, _: None, row: Any) -> tuple[None, Any]:
+        target, start, slots = row
+
+        def record(search: _Search, _: Any) -> tuple[_Search, Any]:
+            after = self._advance(settings, target, start, search)
+            misses = jnp.where(search.done, jnp.nan, self._chain.misses(after.error))
+            return after._replace(done=after.done | search.done), misses
+
+        return None, jax.lax.scan(record, _begin(target, start), slots)[1]
+
+    def _advance(self, settings: Any, target: Target, start: Any, old: _Search) -> _Search:
+        """Evaluate the trial, keep it if it is better, and choose the next one."""
+        chain, (tolerance, restarts, postures) = self._chain, settings
+        error, jacobian = chain.linearise(old.trial, target)
+        better = error @ error < old.cost
+        q, error, jacobian = (
+            jnp.where(better, new, kept)
+            for new, kept in ((old.trial, old.q), (error, old.error), (jacobian, old.jacobian))
+        )
+        cost = error @ error
+        record = (cost < old.best_error @ old.best_error) | (old.iterations == 0)
+        best, best_error = jnp.where(record, q, old.best), jnp.where(record, error, old.best_error)
+
+        # λ ∝ |e|² keeps far steps short and singular ones finite, and vanishes at a solution.
+        damping = old.damping * jnp.where(better, 0.5, 6.0)
+        weights = jnp.where(chain.free(q, error @ jacobian), 1.0, 0.0)
+        step = damped_step(jacobian, error, damping * cost + 1e-14, weights)
+
+        polishing = old.attempt > restarts
+        gained = cost < old.milestone * jnp.where(polishing, 1 - 1e-12, _PROGRESS)
+        idle = jnp.where(gained, 0, old.idle + 1)
+        # A search that creeps along near a solution is next to a singularity: give it time.
+        patient = polishing | (cost < 1e-8)
+        stuck = idle >= jnp.where(patient, _POLISH_PATIENCE, _PATIENCE)
+        stuck |= old.age >= _POLISH_ITERATIONS
+        miss = jnp.max(chain.misses(best_error))
+        done = (miss <= _MARGIN * tolerance) | ((miss <= tolerance) & (idle >= _PATIENCE))
+        fresh = jnp.where(chain.moves, postures[old.attempt % len(postures)], start)
+        restart = jnp.where(old.attempt < restarts, fresh, best)
+        return _Search(
+            trial=chain.project(jnp.where(stuck, restart, q + chain.unit * step), start),
+            q=q,
+            error=error,
+            jacobian=jacobian,
+            cost=jnp.where(stuck, jnp.inf, cost),
+            damping=jnp.where(stuck, _FIRST_DAMPING, jnp.maximum(damping, 1e-3)),
+            milestone=jnp.where(stuck, jnp.inf, jnp.where(gained, cost, old.milestone)),
+            idle=idle,
+            attempt=old.attempt + stuck,
+            age=jnp.where(stuck, 0, old.age + 1),
+            best=best,
+            best_error=best_error,
+            iterations=old.iterations + 1,
+            done=done | (stuck & polishing),
+        )
+
+
+def _begin(target: Target, start: Any) -> _Search:
+    error = np.zeros(3 if target.rotation is None else 6)
+    zero, unknown = np.int32(0), np.float64(np.inf)
+    return _Search(
+        trial=start,
+        q=start,
+        error=error,
+        jacobian=np.zeros((len(error), len(start))),
+        cost=unknown,
+        damping=np.float64(_FIRST_DAMPING),
+        milestone=unknown,
+        idle=zero,
+        attempt=zero,
+        age=zero,
+        best=start,
+        best_error=error,
+        iterations=zero,
+        done=np.bool_(False),
+    )

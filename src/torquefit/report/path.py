@@ -1,0 +1,65 @@
+"""The page of `path`: the arm on its curve, and each joint's motion against its limits."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from torquefit.motion.chain import Chain
+from torquefit.motion.limits import Torque, limited_values
+from torquefit.motion.planner import Plan
+from torquefit.report.arm import draw_arm
+from torquefit.report.page import MEASURED, Page
+from torquefit.robot.limits import Limits
+from torquefit.tables import Table
+
+_DRAWN = 6000
+
+
+def path_page(
+    name: str,
+    chain: Chain,
+    plan: Plan,
+    limits: Limits,
+    torque: Torque | None,
+    tables: Sequence[Table],
+) -> Page:
+    """The page of a planned path; `tables` come first."""
+    trajectory = plan.trajectory
+    page = Page(f"Path of {name}", f"Link {chain.frame}, {len(trajectory)} rows")
+    checked = "velocity, acceleration and jerk" + (", and the known torque," if torque else "")
+    page.verdict(
+        f"{trajectory.duration:g} s from rest to rest",
+        f"Every row keeps the position, {checked} limits. Collisions are not checked.",
+        "good",
+    )
+    for table in tables:
+        page.table(table)
+
+    every = slice(None, None, 1 + len(trajectory) // _DRAWN)
+    time, survey = trajectory.time[every], chain.survey(trajectory.motion.q[every])
+    gap = np.full((1, 3), np.nan)
+    curves = [plan.wanted(index) for index in range(len(plan.legs))]
+    wanted = np.vstack([gap, *(np.vstack([c[every], gap]) for c in curves if c is not None)])
+    page.section("Arm and tool")
+    caption = "The arm at the start and at three later times. Joint moves have no target curve."
+    with page.figure(caption, 4.8) as figure:
+        postures = np.arange(4) * len(time) // 4
+        draw_arm(figure, survey.skeleton[postures], wanted, survey.position, joined=True)
+
+    page.section("Joints")
+    series = {"position [rad or m]": trajectory.motion.q}
+    for quantity, values in limited_values(trajectory, torque).items():
+        limit = getattr(limits, quantity)
+        series[f"{quantity} [% of the limit]"] = np.where(
+            np.isinf(limit), np.nan, 100 * values / limit
+        )
+    series["snap [rad/s⁴ or m/s⁴]"] = trajectory.motion.qdddd
+    caption = "Vertical lines part the moves."
+    with page.panels(caption, list(series), columns=1, xlabel="time [s]") as panels:
+        for panel, values in zip(panels, series.values(), strict=True):
+            for joint, column in zip(trajectory.joints, values[every].T, strict=True):
+                panel.plot(time, column, label=joint)
+            for row in plan.starts[1:-1]:
+                panel.axvline(trajectory.time[row], color=MEASURED, linewidth=0.6)
+            panel.set_xlim(0, trajectory.duration)
+    return page

@@ -1,0 +1,203 @@
+"""`ik`: the joint angles that put a link at given poses."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from torquefit.errors import InputError, notice, unknown
+from torquefit.files import PathLike
+from torquefit.logs.write import write_table
+from torquefit.motion import recurrent, solver
+from torquefit.motion.chain import Chain, Posture, Target, build_chain
+from torquefit.motion.network_sweep import networks, sweep_networks
+from torquefit.motion.solver import Answers
+from torquefit.motion.targets import read_targets
+from torquefit.numerics.precision import float64
+from torquefit.progress import Progress, silent
+from torquefit.robot.load import RobotSource, load_robot
+from torquefit.robot.setup.root import SetupSource
+from torquefit.tables import Table
+
+METHODS = ("numerical", "recurrent")
+MAX_RESTARTS = 10_000
+_BATCH, _TRACED = 2000, 12
+
+
+@dataclass(frozen=True)
+class IkResult:
+    """One row per target. The errors are those of `q` itself, which is inside the limits.
+
+    Attributes:
+        q: (rows, n) in rad or m; for a target that is not solved, the nearest posture found.
+        solved: (rows,) whether both errors are within the tolerance.
+        position_error: (rows,) in m.
+        orientation_error: (rows,) in rad; 0 where the orientation is free.
+        iterations: (rows,) evaluations of the forward kinematics.
+        tables: The errors in summary, then the sweep if there was one.
+    """
+
+    joints: tuple[str, ...]
+    q: np.ndarray
+    solved: np.ndarray
+    position_error: np.ndarray
+    orientation_error: np.ndarray
+    iterations: np.ndarray
+    tables: tuple[Table, ...]
+
+    def columns(self) -> dict[str, np.ndarray]:
+        """The columns of the output file, by name; any data frame can be made from them."""
+        angles = {f"q_{joint}": self.q[:, i] for i, joint in enumerate(self.joints)}
+        others = ("solved", "position_error", "orientation_error", "iterations")
+        return angles | {name: getattr(self, name) for name in others}
+
+
+@float64
+def ik(
+    robot: RobotSource,
+    targets: Any,
+    *,
+    frame: str | None = None,
+    setup: SetupSource = None,
+    method: str = "numerical",
+    start: Posture | None = None,
+    follow: bool = False,
+    tolerance: float = solver.TOLERANCE,
+    restarts: int | None = None,
+    network: Mapping[str, Any] | None = None,
+    sweep: bool = False,
+    finish: bool = False,
+    seed: int = 0,
+    out: PathLike | None = None,
+    report: PathLike | None = None,
+    progress: Progress = silent,
+) -> IkResult:
+    """Solve the inverse kinematics for each target. An unreachable one gets the nearest pose.
+
+    Args:
+        robot: A URDF, xacro or DH file, or "kr300".
+        targets: A file, data frame or array of x, y, z and optionally qx, qy, qz, qw.
+        frame: The link to place; by default the tip.
+        setup: A setup file or mapping, for limits and locked joints.
+        method: "numerical", or "recurrent" for the network of Olaru et al.
+        start: Joint values in order, or some by name; by default the middle of each range.
+        follow: Start each target from the last solved one, so that a curve stays on one branch.
+        tolerance: In m and in rad.
+        restarts: The most further starts per target; 200 for "numerical", 8 for "recurrent".
+        network: The network's settings by name. Lists of values are swept.
+        sweep: Try a grid of the network's settings, and use the best.
+        finish: Run the numerical solver from the network's answers.
+        seed: Of the postures for the restarts.
+        out: The CSV file to write.
+        report: The HTML page to write.
+        progress: Called with the stage and the fraction of it that is done.
+    """
+    _check_options(method, tolerance, restarts, follow, bool(network) or sweep or finish)
+    description, settings = load_robot(robot, setup)
+    chain = build_chain(description, settings, frame)
+    if frame is None:
+        notice(f"The targets are taken for the link {chain.frame!r}; --frame chooses another.")
+    wanted, source = read_targets(targets)
+    first = chain.middle if start is None else chain.posture(start, chain.middle, "--start")
+    starts = np.tile(first, (len(wanted.position), 1))
+    tries = {} if restarts is None else {"restarts": restarts}
+    numerical = solver.Solver(chain, tolerance, seed=seed, **tries)
+
+    stages: dict[str, tuple[Callable[..., Answers], Callable[..., np.ndarray]]] = {}
+    swept = []
+    if method == "recurrent":
+        chosen, *others = candidates = networks(network or {}, sweep)
+        if others:
+            chosen, table = sweep_networks(chain, candidates, wanted, first, tolerance, progress)
+            swept.append(table)
+        runner = recurrent.Recurrent(chain, tolerance, seed=seed, **tries)
+        stages["network"] = (partial(runner.solve, chosen), partial(runner.history, chosen))
+    if method == "numerical" or finish:
+        stages["numerical solver"] = (partial(numerical.solve, follow=follow), numerical.history)
+
+    traced = np.unique(np.linspace(0, len(starts) - 1, _TRACED).astype(int))
+    histories, summary, iterations = {}, [], np.zeros(len(starts), int)
+    for name, (solve, history) in stages.items():
+        answers = _in_batches(solve, wanted, starts, follow, tolerance, progress)
+        if report is not None:
+            histories[name] = history(wanted.rows(traced), answers.start[traced])
+        summary += _summary(name, answers, wanted)
+        starts, iterations = answers.q, iterations + answers.iterations
+
+    solved = answers.misses.max(axis=1) <= tolerance
+    _remark(chain, wanted, solved, source)
+    header = ("method", "error in", "median", "95th percentile", "worst", "mean iterations")
+    tables = (Table("Remaining errors", header, summary), *swept)
+    distance, angle = answers.misses.T
+    result = IkResult(chain.joints, answers.q, solved, distance, angle, iterations, tables)
+    if out is not None:
+        write_table(out, result.columns())
+    if report is not None:
+        from torquefit.report.ik import ik_page
+
+        ik_page(description.name, chain, wanted, answers, tolerance, histories, tables).write(
+            report
+        )
+    return result
+
+
+def _check_options(
+    method: str, tolerance: float, restarts: int | None, follow: bool, for_network: bool
+) -> None:
+    if method not in METHODS:
+        raise unknown("method", method, METHODS, "--method")
+    if not 1e-12 <= tolerance < np.inf:
+        raise InputError(f"--tolerance is {tolerance:g}. Give at least 1e-12, in m and rad.")
+    if restarts is not None and not 0 <= restarts <= MAX_RESTARTS:
+        raise InputError(f"--restarts is {restarts}. Give 0 to {MAX_RESTARTS}.")
+    if method == "numerical" and for_network:
+        raise InputError("--network, --sweep and --finish need --method recurrent. Add that.")
+    if method == "recurrent" and follow:
+        raise InputError("--follow needs the numerical method: the network always starts afresh.")
+
+
+def _in_batches(
+    solve: Callable[..., Answers],
+    targets: Target,
+    starts: np.ndarray,
+    follow: bool,
+    tolerance: float,
+    progress: Progress,
+) -> Answers:
+    """Batches let the progress show and an interrupt through; they change no result."""
+    parts: list[Answers] = []
+    for begin in range(0, len(starts), _BATCH):
+        progress("Solving", begin / len(starts))
+        rows = slice(begin, begin + _BATCH)
+        own = starts[rows]
+        if follow and parts:
+            last = parts[-1]
+            reached = last.q if last.misses[-1].max() <= tolerance else last.start
+            own = np.tile(reached[-1], (len(own), 1))
+        parts.append(solve(targets.rows(rows), own))
+    return Answers(*(np.concatenate(field) for field in zip(*parts, strict=True)))
+
+
+def _summary(name: str, answers: Answers, targets: Target) -> list[list[Any]]:
+    errors = {"position [mm]": 1e3 * answers.misses[:, 0]}
+    if targets.rotation is not None:
+        errors["orientation [deg]"] = np.degrees(answers.misses[:, 1])
+    return [
+        [name, kind, *np.percentile(values, [50, 95, 100]), answers.iterations.mean()]
+        for kind, values in errors.items()
+    ]
+
+
+def _remark(chain: Chain, targets: Target, solved: np.ndarray, source: str) -> None:
+    """Name the likely cause where nothing was solved."""
+    if solved.any():
+        return
+    if np.median(np.linalg.norm(targets.position, axis=1)) > 20 * chain.reach:
+        notice(f"{source}: the targets are far beyond reach. If they are in mm, write `x [mm]`.")
+    elif targets.rotation is not None and (freedoms := chain.freedoms(6)) < 6:
+        notice(
+            f"{chain.frame!r} has {freedoms} degrees of freedom, too few for most full poses. "
+            "Leave out the quaternions to solve for the position alone."
+        )

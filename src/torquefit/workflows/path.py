@@ -1,0 +1,111 @@
+"""`path`: a timed joint trajectory from lines, arcs, splines and joint moves."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from torquefit.errors import InputError, notice
+from torquefit.export.model_file import ModelFile, ModelSource, load
+from torquefit.files import PathLike
+from torquefit.logs.motion import Motion
+from torquefit.models.base import Predictor, TorqueModel
+from torquefit.motion.chain import build_chain
+from torquefit.motion.limits import Torque, planning_limits
+from torquefit.motion.path_file import read_path
+from torquefit.motion.planner import plan
+from torquefit.motion.summary import limits_table, moves_table
+from torquefit.motion.trajectory import Trajectory, write_trajectory
+from torquefit.numerics.precision import float64
+from torquefit.progress import Progress, silent
+from torquefit.robot.limits import Limits
+from torquefit.robot.load import RobotSource, load_robot
+from torquefit.robot.setup.root import SetupSource, load_setup
+from torquefit.tables import Table
+
+COLD = 20.0
+"""The temperature, in degrees Celsius, for a model that reads one: friction is highest cold."""
+
+
+@dataclass(frozen=True)
+class PathResult:
+    """The trajectory, with tables of its moves and of the share of each limit that it uses."""
+
+    trajectory: Trajectory
+    tables: tuple[Table, ...]
+
+
+@float64
+def path(
+    robot: RobotSource,
+    path: PathLike | Mapping[str, Any],
+    *,
+    model: ModelSource | None = None,
+    setup: SetupSource = None,
+    frame: str | None = None,
+    rate: float = 1000.0,
+    out: PathLike | None = None,
+    report: PathLike | None = None,
+    progress: Progress = silent,
+) -> PathResult:
+    """Plan a path as a joint trajectory with four continuous derivatives, within the limits.
+
+    Args:
+        robot: A URDF, xacro or DH file, or "kr300".
+        path: A path file, or its content as a mapping.
+        model: A model file. With it, the torque limits hold too, and its setup applies.
+        setup: A setup file or mapping, for limits and locked joints.
+        frame: The link that follows the path; by default the file's, or else the tip.
+        rate: Rows per second.
+        out: The CSV file to write.
+        report: The HTML page to write.
+        progress: Called with the stage and the fraction of it that is done.
+
+    Raises:
+        InputError: Also for a path that is out of reach or singular; it names the place.
+    """
+    if not 0 < rate < np.inf:
+        raise InputError(f"--rate is {rate:g}. Give the rows per second, such as 1000.")
+    content, source = read_path(path)
+    stored = None if model is None else load(model)
+    description, settings = load_robot(robot, load_setup(setup, stored.setup) if stored else setup)
+    chain = build_chain(description, settings, frame or content.frame, "" if frame else source)
+    limits = planning_limits(description, settings, chain.joints)
+    torque = _torque(stored, chain.joints, limits) if stored else None
+    planned = plan(chain, content, source, limits, rate, torque, progress)
+    tables = (moves_table(chain, planned), limits_table(planned.trajectory, limits, torque))
+    if out is not None:
+        write_trajectory(planned.trajectory, out)
+    if report is not None:
+        from torquefit.report.path import path_page
+
+        path_page(description.name, chain, planned, limits, torque, tables).write(report)
+    return PathResult(planned.trajectory, tables)
+
+
+def _torque(stored: ModelFile, joints: Sequence[str], limits: Limits) -> Torque:
+    """The model's torque over `joints`; zero for those that it does not know."""
+    model = stored.model
+    if not isinstance(model, TorqueModel):
+        raise InputError("--model: this model gives no joint torques. Use one written by `fit`.")
+    if foreign := [name for name in model.joints if name not in joints]:
+        raise InputError(
+            f"--model: has the joints {', '.join(foreign)}, which this robot lacks or locks. "
+            "Use a model that was fitted to this robot."
+        )
+    known = zip(joints, limits.torque, strict=True)
+    if unchecked := [name for name, limit in known if np.isinf(limit) or name not in model.joints]:
+        notice(
+            f"The torque of {', '.join(unchecked)} is not limited: it needs a joint of the model "
+            "and a torque under [joints.NAME] in the setup file."
+        )
+    predictor, columns = Predictor(model), [joints.index(name) for name in model.joints]
+
+    def torque(motion: Motion, dt: np.ndarray) -> np.ndarray:
+        own = motion.rows((slice(None), columns))
+        tau = np.zeros_like(motion.q)
+        tau[:, columns] = predictor(own._replace(temperature=np.full_like(own.q, COLD)), dt)
+        return tau
+
+    return torque
