@@ -176,3 +176,24 @@ def test_networks_stay_loops():
 def test_work_on_shared_values_leaves_the_loop():
     text, _ = row_loop(jax.make_jaxpr(lambda s, x: jnp.exp(s) * jnp.log(x))(1.0, 1.0), 1, 0)
     assert text.index("exp(") < text.index("for (") < text.index("log(")
+
+
+def test_sine_and_cosine_are_exact_to_rounding():
+    x = np.concatenate([np.arange(-40, 41) * np.pi / 4, np.geomspace(1e-9, 1e6, 5000)])
+    jaxpr = jax.make_jaxpr(lambda x: (jnp.sin(x), jnp.cos(x)))(0.0)
+    results = Kernel(find_compiler(), jaxpr, 0, 0)(len(x), [x])
+    np.testing.assert_allclose(results, [np.sin(x), np.cos(x)], rtol=0, atol=5e-16)
+
+
+def test_a_long_function_is_cut_into_parts():
+    def body(xp, shared, x):
+        for k in range(24):
+            shared = xp.sin(shared[::-1] + k)
+            x = xp.sin(x[::-1] + shared)
+        return x
+
+    shared, rows = RNG.normal(size=6), RNG.normal(size=(3, 6))
+    jaxpr = jax.make_jaxpr(lambda s, x: body(jnp, s, x))(shared, rows[0])
+    assert "PART(part" in row_loop(jaxpr, 1, 0)[0]
+    (result,) = Kernel(find_compiler(), jaxpr, 1, 0)(3, [shared, rows])
+    np.testing.assert_allclose(result, [body(np, shared, x) for x in rows], atol=1e-12)

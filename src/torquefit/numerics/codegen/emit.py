@@ -1,15 +1,29 @@
 """Write graphs as C99."""
 
+import itertools
 import math
 import textwrap
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from torquefit.numerics.codegen.graph import WHOLE, Block, Graph
+from torquefit.numerics.codegen.graph import WHOLE, Block, Graph, Unsupported
 from torquefit.numerics.codegen.operations import HELPERS, OPERATIONS
+
+_STACK_BYTES = 4 * 2**20
+
+# GCC's time to allocate registers grows with the square of a function's length. Its nested
+# functions see the variables around them, so a long one can be cut at any statement.
+_LONGEST_BLOCK, _PART = 3000, 1000
+_PART_MACRO = """\
+#if defined(__GNUC__) && !defined(__clang__)
+#define PART(name, ...) __attribute__((noinline)) void name(void) { __VA_ARGS__ } name();
+#else
+#define PART(name, ...) { __VA_ARGS__ }
+#endif
+"""
 
 
 def literal(value: Any, real: str) -> str:
@@ -36,10 +50,13 @@ def initialiser(items: Iterable[str]) -> str:
 
 
 class Unit:
-    """One C file: the bodies of its functions, and the tables and helpers that they share."""
+    """One C file: the bodies of its functions, and the tables and helpers that they share.
 
-    def __init__(self, real: str = "double", whole: str = "long") -> None:
-        self.real, self.whole = real, whole
+    `in_parts` cuts very long stretches of arithmetic into functions, where the compiler is GCC.
+    """
+
+    def __init__(self, real: str = "double", whole: str = "long", in_parts: bool = False) -> None:
+        self.real, self.whole, self.in_parts = real, whole, in_parts
         self.suffix = "f" if real == "float" else ""
         self.operations = 0
         self._tables: dict[tuple[str, str], str] = {}
@@ -52,6 +69,7 @@ class Unit:
     def preamble(self) -> str:
         """What must precede the bodies written so far."""
         parts = [f"#include <math.h>\n\ntypedef {self.real} real;\ntypedef {self.whole} whole;\n"]
+        parts += [_PART_MACRO] if self.in_parts else []
         parts += [text.format(f=self.suffix) for op, text in HELPERS.items() if op in self._helpers]
         parts += [
             f"static const {kind} {name}[] = {items};\n"
@@ -77,6 +95,9 @@ class _Body:
         self.names: dict[int, str] = {}
         self.members: dict[Block, list[int]] = defaultdict(list)
         live, count = g.live(), 0
+        self.uses = Counter(arg for node in live for arg in g.args[node])
+        if 8 * sum(g.detail[node] for node in live if g.op[node] == "buffer") > _STACK_BYTES:
+            raise Unsupported(f"its working arrays take more than {_STACK_BYTES >> 20} MB of stack")
         self.written = {g.args[node][1] for node in live if g.op[node] == "store"}
         for node in live:
             if text := self._inline(node):
@@ -102,8 +123,36 @@ class _Body:
         return ""
 
     def lines(self, block: Block) -> Iterator[str]:
+        nodes = self.members[block]
+        if not self.unit.in_parts or len(nodes) < _LONGEST_BLOCK:
+            yield from self._statements(nodes)
+            return
+        for plain, group in itertools.groupby(nodes, self._is_plain):
+            run = list(group)
+            if not plain or len(run) < _PART // 4:
+                yield from self._statements(run)
+                continue
+            size = math.ceil(len(run) / math.ceil(len(run) / _PART))
+            for start in range(0, len(run), size):
+                yield from self._part(run[start : start + size])
+
+    def _is_plain(self, node: int) -> bool:
+        return self.g.op[node] in OPERATIONS or self.g.op[node] in ("store", "load")
+
+    def _part(self, nodes: list[int]) -> Iterator[str]:
+        """Plain statements as a function; values that are used later are declared before it."""
+        body, inside = [], Counter(arg for node in nodes for arg in self.g.args[node])
+        for node, line in zip(nodes, self._statements(nodes), strict=True):
+            if self.uses[node] > inside[node]:
+                declaration = f"{self.g.kind[node]} {self.names[node]}"
+                yield f"{declaration};"
+                line = self.names[node] + line.removeprefix(f"const {declaration}")
+            body.append(line)
+        yield from (f"PART(part{nodes[0]},", *body, ")")
+
+    def _statements(self, nodes: list[int]) -> Iterator[str]:
         g = self.g
-        for node in self.members[block]:
+        for node in nodes:
             op, kind, name = g.op[node], g.kind[node], self.names[node]
             args = [self.names[arg] for arg in g.args[node]]
             if op in OPERATIONS:

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from torquefit.numerics.codegen import toolchain
-from torquefit.numerics.codegen.algebra import Algebra
 from torquefit.numerics.codegen.emit import Unit
 from torquefit.numerics.codegen.fingerprint import fingerprint
 from torquefit.numerics.codegen.flow import row_of
 from torquefit.numerics.codegen.graph import REAL, WHOLE, kind_of
 from torquefit.numerics.codegen.lower import lower
 from torquefit.numerics.codegen.storage import Variables, store_all
+from torquefit.numerics.codegen.trigonometry import InlineTrigonometry
 
 _STORAGE = {REAL: np.dtype(np.float64), WHOLE: np.dtype(np.int64)}
 
@@ -24,7 +24,7 @@ def row_loop(jaxpr: Any, shared: int, carried: int) -> tuple[str, int]:
     The jaxpr maps (shared..., carry..., row...) to (carry..., output...), and `arrays` points
     to all of these in that order. Work on shared values alone is done once, before the loop.
     """
-    g, unit = Algebra(), Unit("double", "long long")
+    g, unit = InlineTrigonometry(), Unit("double", "long long", in_parts=True)
     inputs, outputs = list(jaxpr.in_avals), list(jaxpr.out_avals)
     kinds = [kind_of(t.dtype) for t in inputs + outputs]
     arrays = [g.argument(f"a{i}", kind) for i, kind in enumerate(kinds)]
