@@ -1,0 +1,1 @@
+"""Fitting the neural and hybrid torque models."""

@@ -1,0 +1,126 @@
+"""Deciding, from held-out folds alone, how much of a network's torque to let through."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from torquefit.identify.hybrid.evidence import Evidence, describe
+from torquefit.identify.hybrid.region import fit_region
+from torquefit.identify.hybrid.rows import Rows
+from torquefit.identify.problem import Fitted, Problem
+from torquefit.models.hybrid.guarded import Guard, HybridModel
+from torquefit.models.hybrid.history import History
+from torquefit.models.hybrid.interval import Interval
+from torquefit.models.hybrid.region import operating_point
+from torquefit.models.hybrid.structures import NetworkCorrection, SurrogateCorrection
+from torquefit.models.physical import PhysicalModel
+from torquefit.numerics import native
+
+LEAST_JOINT_GAIN = 0.02
+LEAST_GAIN = 0.01
+"""The shares of the physical model's error that a joint's network, and the whole, must remove."""
+FOLDS_WON = 0.75
+BOUND_QUANTILE = 0.999
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A trained correction. Arrays are (rows, n), from fits without each row's fold.
+
+    Attributes:
+        proposal: The torque that it would add; NaN in folds without such a fit.
+        shift: What joint training changed in the physical torque.
+        load: The physical model's link torque.
+    """
+
+    physical: PhysicalModel
+    correction: NetworkCorrection | SurrogateCorrection
+    proposal: np.ndarray
+    shift: np.ndarray
+    load: np.ndarray
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What the user has fixed of a `Guard`, and whether a poor network may be dropped."""
+
+    gain: np.ndarray | None
+    bound: np.ndarray | None
+    rate: np.ndarray | None
+    fallback: bool
+
+
+def guarded(problem: Problem, rows: Rows, candidate: Candidate, limits: Limits) -> Fitted:
+    """The hybrid model, or its physical part if the folds do not show it to be better."""
+    known = np.isfinite(candidate.proposal).all(axis=1)
+    checked, proposal = rows.use & known, np.where(known[:, None], candidate.proposal, 0.0)
+    points = np.asarray(operating_point(rows.motion, candidate.load))
+    region, fade = fit_region(points, rows, problem.scale, problem.seed)
+    reference = np.concatenate(problem.physical.out_of_fold)
+    missing = rows.tau - reference - candidate.shift
+
+    gain = limits.gain
+    if gain is None:
+        faded = fade[:, None] * proposal
+        gain = _gain(missing[checked], faded[checked], rows.fold[checked], limits.fallback)
+    guard = _guard(gain, proposal, rows.dt, checked, limits)
+    learned = rows.scan(_follow, guard, np.zeros(len(gain)), (proposal, fade, rows.dt))
+    errors = (rows.tau - reference)[checked], (missing - learned)[checked]
+    before, tried = (_rms(error) / problem.scale for error in errors)
+    kept = not limits.fallback or bool(tried.mean() < (1 - LEAST_GAIN) * before.mean())
+    if not kept:
+        guard = Guard(*np.zeros((3, len(gain))))
+
+    qd = rows.motion.qd[checked]
+    typical = History.of(qd, rows.motion.qdd[checked]).speed
+    outside, inside = (Interval.calibrated(error, qd, typical) for error in errors)
+    model = HybridModel(
+        base=candidate.physical if kept else problem.physical.model,  # type: ignore[arg-type]
+        correction=candidate.correction if kept else None,
+        guard=guard,
+        region=region,
+        interval=inside if kept else outside,
+        physical_interval=outside,
+    )
+    predicted = reference
+    if kept:
+        predicted = np.where(known[:, None], reference + candidate.shift + learned, np.nan)
+    share = kept * _rms(learned[checked]) / problem.scale
+    evidence = Evidence(before, tried, share, float(fade[checked].mean()), rows.regrouped)
+    return Fitted(model, rows.split(predicted), *describe(model, evidence))
+
+
+def _rms(values: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.mean(values**2, axis=0))
+
+
+def _gain(missing: np.ndarray, offered: np.ndarray, fold: np.ndarray, strict: bool) -> np.ndarray:
+    """(n,) the least-squares share of `offered`; if `strict`, 0 unless it helps reliably."""
+    energy = np.maximum(np.sum(offered**2, axis=0), 1e-300)
+    gain = np.clip(np.sum(missing * offered, axis=0) / energy, 0, 1)
+    left = missing - gain * offered
+    won = [_rms(left[fold == each]) < _rms(missing[fold == each]) for each in np.unique(fold)]
+    helps = _rms(left) < (1 - LEAST_JOINT_GAIN) * _rms(missing)
+    return gain * (helps & (np.mean(won, axis=0) >= FOLDS_WON)) if strict else gain
+
+
+def _guard(
+    gain: np.ndarray, proposal: np.ndarray, dt: np.ndarray, checked: np.ndarray, limits: Limits
+) -> Guard:
+    """Unless given, the bounds are what all but a thousandth of the held-out rows needed."""
+    bound, rate, wanted = limits.bound, limits.rate, gain * proposal
+    if bound is None:
+        bound = np.quantile(np.abs(wanted[checked]), BOUND_QUANTILE, axis=0)
+    if rate is None:
+        pairs = np.flatnonzero(checked & np.roll(checked, 1) & (dt > 0))
+        slopes = np.abs(wanted[pairs] - wanted[pairs - 1]) / dt[pairs, None]
+        rate = np.quantile(slopes, BOUND_QUANTILE, axis=0) if len(pairs) else np.zeros(len(gain))
+    return Guard(gain, bound * (gain > 0), rate * (gain > 0))
+
+
+@native.scan_rows
+def _follow(guard: Guard, learned: Any, row: Any) -> tuple[Array, Array]:
+    learned = guard.follow(learned, *row)
+    return learned, learned

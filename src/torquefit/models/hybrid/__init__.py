@@ -1,0 +1,1 @@
+"""Neural torque models, and physical models with a guarded learned correction."""

@@ -1,0 +1,105 @@
+"""A physical model plus a learned torque that is bounded and fades outside its data."""
+
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from torquefit.logs.motion import Motion
+from torquefit.models.base import TorqueModel
+from torquefit.models.hybrid.interval import Interval
+from torquefit.models.hybrid.region import Region, operating_point
+from torquefit.models.hybrid.structures import NetworkCorrection, SurrogateCorrection, Terms
+from torquefit.models.physical import PhysicalModel
+from torquefit.numerics.stored import stored
+
+
+@stored("guard")
+class Guard(eqx.Module):
+    """d follows fade · clip(gain · proposal, ±bound), no faster than `rate`.
+
+    So |d| ≤ bound and |ḋ| ≤ rate whatever the network does. The thesis's (6.4) limits only the
+    rate. Fields are (n,): `bound` in Nm, `rate` in Nm/s.
+    """
+
+    gain: Any
+    bound: Any
+    rate: Any
+
+    def follow(self, learned: Any, proposal: Any, fade: Any, dt: Any) -> Array:
+        """d after `dt` seconds. A proposal that is NaN counts as none."""
+        wanted = fade * jnp.clip(self.gain * proposal, -self.bound, self.bound)
+        wanted = jnp.where(jnp.isnan(wanted), 0.0, wanted)
+        return jnp.clip(wanted, learned - self.rate * dt, learned + self.rate * dt)
+
+
+@stored("hybrid")
+class HybridModel(TorqueModel):
+    """τ = physical + d, where d is the `correction` behind the `guard`.
+
+    The state is the physical model's, then d, then the correction's.
+
+    Attributes:
+        correction: None where the fit fell back to the physical model.
+        interval: Holds inside the region; `physical_interval` where d has faded.
+    """
+
+    base: PhysicalModel
+    correction: NetworkCorrection | SurrogateCorrection | None
+    guard: Guard
+    region: Region
+    interval: Interval
+    physical_interval: Interval
+
+    @property
+    def joints(self) -> tuple[str, ...]:
+        return self.base.joints
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        learned = () if self.correction is None else self.correction.inputs
+        return tuple(name for name in Motion._fields if name in (*self.base.inputs, *learned))
+
+    @property
+    def physical(self) -> PhysicalModel:
+        return self.base
+
+    @property
+    def typical_pose(self) -> np.ndarray:
+        return self.region.typical_pose(len(self.joints))
+
+    def initial_state(self) -> Any:
+        own = np.zeros(0) if self.correction is None else self.correction.initial_state()
+        return np.concatenate([self.base.initial_state(), np.zeros(len(self.joints)), own])
+
+    def step(self, state: Any, motion: Motion, dt: Any) -> tuple[Array, Array]:
+        state, terms, learned = self._step(state, motion, dt)
+        return state, terms.total + learned
+
+    def details(self, state: Any, motion: Motion, dt: Any) -> dict[str, Array]:
+        """The learned torque d, the fade (1 inside the data, 0 outside) and the 90% interval."""
+        _, terms, learned = self._step(state, motion, dt)
+        point, tau = operating_point(motion, terms.load), terms.total + learned
+        fade = self.region.fade(point)
+        inside, outside = (
+            each.half_width(motion.qd) for each in (self.interval, self.physical_interval)
+        )
+        half = (fade * inside + (1 - fade) * outside) * self.region.novelty(point)
+        return {
+            "learned": learned,
+            "fade": jnp.broadcast_to(fade, tau.shape),
+            "lower": tau - half,
+            "upper": tau + half,
+        }
+
+    def _step(self, state: Any, motion: Motion, dt: Any) -> tuple[Array, Terms, Array]:
+        ends = np.cumsum([len(self.base.initial_state()), len(self.joints)])
+        physical_state, learned, own = jnp.split(state, ends)
+        terms = Terms.of(self.base, physical_state, motion, dt)
+        if self.correction is not None:
+            own, proposal = self.correction.propose(own, self.base, terms, motion, dt)
+            fade = self.region.fade(operating_point(motion, terms.load))
+            learned = self.guard.follow(learned, proposal, fade, dt)
+        return jnp.concatenate([terms.state, learned, own]), terms, learned

@@ -1,0 +1,91 @@
+"""The network of the neural and hybrid models: one small perceptron per joint, and one for all."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from torquefit.numerics.network import MLP
+from torquefit.numerics.stored import stored
+
+ACTIVATION = "leaky_relu"
+SMALLEST_SPREAD = 0.05
+
+
+class Features(NamedTuple):
+    """A network's inputs: `own` is (n, F), each joint's about itself; `shared` is (S,)."""
+
+    own: Any
+    shared: Any
+
+
+@stored("feature_scaling")
+class Scaling(eqx.Module):
+    """(feature − mean) / spread, for both parts of `Features`."""
+
+    own_mean: Any
+    own_spread: Any
+    shared_mean: Any
+    shared_spread: Any
+
+    @classmethod
+    def of(cls, rows: Features) -> "Scaling":
+        """For dimensionless features. One that barely varied is not magnified."""
+        own, shared = (
+            (part.mean(axis=0), np.maximum(part.std(axis=0), SMALLEST_SPREAD)) for part in rows
+        )
+        return cls(*own, *shared)
+
+    def __call__(self, features: Features) -> Features:
+        return Features(
+            (features.own - self.own_mean) / self.own_spread,
+            (features.shared - self.shared_mean) / self.shared_spread,
+        )
+
+
+@stored("joint_network")
+class JointNetwork(eqx.Module):
+    """c = shared(s) + linear · s, and y_j = own_j(x_j, c_j), with c_j added to its first output.
+
+    Most of what a rigid-body model misses happens inside one drive. A single network over all
+    joints' features finds chance relations between them, and is far worse on unseen motion.
+
+    Attributes:
+        own: n perceptrons, stacked along the first axis of every array.
+        shared: The perceptron across joints; None, like `linear`, without shared features.
+    """
+
+    own: MLP
+    shared: MLP | None
+    linear: Any
+
+    @classmethod
+    def random(
+        cls,
+        rng: np.random.Generator,
+        like: Features,
+        outputs: int,
+        width: int,
+        shared_widths: tuple[int, ...],
+    ) -> "JointNetwork":
+        """A network that starts as the zero function, for features shaped `like` one sample."""
+        (joints, count), inputs = like.own.shape, len(like.shared)
+        sizes = (count + bool(inputs), width, width, outputs)
+        each = [MLP.random(rng, sizes, ACTIVATION, last_scale=0) for _ in range(joints)]
+        own = jax.tree.map(lambda *arrays: np.stack(arrays), *each)
+        if not inputs:
+            return cls(own, None, None)
+        shared = MLP.random(rng, (inputs, *shared_widths, joints), ACTIVATION, last_scale=0)
+        return cls(own, shared, np.zeros((joints, inputs)))
+
+    def __call__(self, features: Features) -> Array:
+        """(n, outputs)."""
+        apply = jax.vmap(MLP.__call__)
+        if self.shared is None:
+            return apply(self.own, features.own)
+        across = (self.shared(features.shared) + self.linear @ features.shared)[:, None]
+        outputs = apply(self.own, jnp.hstack([features.own, across]))
+        return jnp.hstack([outputs[:, :1] + across, outputs[:, 1:]])

@@ -1,0 +1,127 @@
+"""The continuous-time ensemble with torque as a state, thesis (6.3)."""
+
+import math
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from torquefit.logs.motion import Motion
+from torquefit.models.base import TorqueModel
+from torquefit.models.hybrid.history import History
+from torquefit.models.hybrid.interval import Interval
+from torquefit.models.hybrid.network import Features, JointNetwork, Scaling
+from torquefit.models.hybrid.region import Region, operating_point
+from torquefit.numerics.stored import stored
+
+HEADS = 3
+
+
+def neural_features(history: History, higher: Any, memory: Any, motion: Motion) -> Features:
+    """u of (6.3a) and the augmented state. `higher`, (2, n), scales the last two derivatives."""
+    jerk_and_snap = jnp.arcsinh(jnp.stack([motion.qddd, motion.qdddd]) / higher).T
+    speed, acceleration = motion.qd / history.speed, motion.qdd / history.acceleration
+    return Features(
+        jnp.hstack([history.features(memory, motion.qd, motion.qdd), jerk_and_snap]),
+        jnp.concatenate([jnp.sin(motion.q), jnp.cos(motion.q), motion.q, speed, acceleration]),
+    )
+
+
+def relax(heads: Any, torque: Any, direct: Any, elapsed: Any, started: Any) -> Array:
+    """One step of  dτ/dt = dh/dt + λ (h + g − τ),  exact while g and λ are held.
+
+    `heads`, (..., 3), are the network's h, g and log(λ T − 1) at the new sample, and `elapsed` is
+    dt / T. `torque` and `direct` are τ and h at the previous one. λ > 1 / T makes every two
+    solutions converge. Where `started` is 0, τ starts at its equilibrium.
+    """
+    h, g, speed = (heads[..., index] for index in range(HEADS))
+    kept = started * jnp.exp(-elapsed * (1 + jnp.exp(jnp.minimum(speed, 10))))
+    return h + g + kept * (torque - direct - g)
+
+
+class _State(NamedTuple):
+    started: Any
+    torque: Any
+    direct: Any
+    memory: Any
+
+
+@stored("neural")
+class NeuralModel(TorqueModel):
+    """Torque from motion alone, without a description: the mean of several `relax` equations.
+
+    The state holds each member's τ and h, in units of `spread` about `mean`, and the `History`.
+
+    Attributes:
+        higher: (2, n) typical third and fourth derivatives.
+        longest: T, the longest time constant of the torque state, in s.
+        region: Only widens the interval: there is no other model to fade to.
+    """
+
+    names: tuple[str, ...] = eqx.field(static=True)
+    history: History
+    higher: Any
+    scaling: Scaling
+    members: tuple[JointNetwork, ...]
+    mean: Any
+    spread: Any
+    longest: Any
+    region: Region
+    interval: Interval
+
+    @property
+    def joints(self) -> tuple[str, ...]:
+        return self.names
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return ("q", "qd", "qdd", "qddd", "qdddd")
+
+    @property
+    def typical_pose(self) -> np.ndarray:
+        return self.region.typical_pose(len(self.joints))
+
+    def initial_state(self) -> Any:
+        return np.zeros(sum(map(math.prod, self._shapes())))
+
+    def step(self, state: Any, motion: Motion, dt: Any) -> tuple[Array, Array]:
+        return self._step(self._unpack(state), motion, dt)
+
+    def step_measured(
+        self, state: Any, motion: Motion, dt: Any, previous_tau: Any
+    ) -> tuple[Array, Array]:
+        """The thesis's one-step mode: `step` from the torque measured at the previous sample.
+
+        A joint whose measurement is NaN runs on from its own state.
+        """
+        old = self._unpack(state)
+        measured = (previous_tau - self.mean) / self.spread
+        torque = jnp.where(jnp.isnan(measured), old.torque, measured)
+        return self._step(old._replace(torque=torque), motion, dt)
+
+    def details(self, state: Any, motion: Motion, dt: Any) -> dict[str, Array]:
+        """The members' standard deviation, and the 90% interval."""
+        state, tau = self.step(state, motion, dt)
+        half = self.interval.half_width(motion.qd) * self.region.novelty(operating_point(motion))
+        deviation = self.spread * jnp.std(self._unpack(state).torque, axis=0)
+        return {"std": deviation, "lower": tau - half, "upper": tau + half}
+
+    def _step(self, old: _State, motion: Motion, dt: Any) -> tuple[Array, Array]:
+        memory = self.history.advance(old.memory, motion.qd, motion.qdd, dt)
+        features = self.scaling(neural_features(self.history, self.higher, memory, motion))
+        heads = jnp.stack([member(features) for member in self.members])
+        torque = relax(heads, old.torque, old.direct, dt / self.longest, old.started)
+        new = _State(jnp.ones(()), torque, heads[..., 0], memory)
+        state = jnp.concatenate([part.ravel() for part in new])
+        return state, self.mean + self.spread * jnp.mean(torque, axis=0)
+
+    def _shapes(self) -> list[tuple[int, ...]]:
+        each = (len(self.members), len(self.names))
+        return [(), each, each, self.history.initial_state().shape]
+
+    def _unpack(self, state: Any) -> _State:
+        shapes = self._shapes()
+        parts = jnp.split(state, np.cumsum([math.prod(shape) for shape in shapes[:-1]]))
+        return _State(*map(jnp.reshape, parts, shapes))
