@@ -16,7 +16,7 @@ from torquefit.export.c_text import identifier
 from torquefit.numerics.codegen.algebra import Algebra
 from torquefit.numerics.codegen.emit import Unit
 from torquefit.numerics.codegen.graph import REAL, Unsupported, kind_of
-from torquefit.numerics.codegen.lower import lower
+from torquefit.numerics.codegen.lower import expanded, lower
 from torquefit.numerics.codegen.storage import store_all
 
 
@@ -159,7 +159,7 @@ def _statements(
     arguments = [g.elements(g.argument(f"s->{x.name}", x.kind), x.shape) for x in held]
     arguments += [g.elements(g.argument(f"in_{x.name}", x.kind), x.shape) for x in inputs]
     targets = [f"next->{x.name}" for x in memory] + [f"out_{name}" for name in names]
-    results = lower(g, jaxpr, arguments)
+    results = lower(g, expanded(jaxpr), arguments)
     for target, result, aval in zip(targets, results, jaxpr.out_avals, strict=True):
         store_all(g, g.argument(target, kind_of(aval.dtype)), result)
     return unit.body(g)

@@ -144,7 +144,7 @@ class Graph:
         if nodes.size == 0 or self.op[nodes.flat[0]] != "element":
             return None
         low, high = nodes.min(), nodes.max()
-        if self.op[low] != self.op[high] or self.args[low] != self.args[high]:
+        if self.op[low] != "element" or self.args[low] is not self.args[high]:
             return None
         array, first = self.args[low]
         return array, nodes - first

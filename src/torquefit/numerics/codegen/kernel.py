@@ -11,7 +11,7 @@ from torquefit.numerics.codegen.emit import Unit
 from torquefit.numerics.codegen.fingerprint import fingerprint
 from torquefit.numerics.codegen.flow import row_of
 from torquefit.numerics.codegen.graph import REAL, WHOLE, kind_of
-from torquefit.numerics.codegen.lower import lower
+from torquefit.numerics.codegen.lower import expanded, lower
 from torquefit.numerics.codegen.storage import Variables, store_all
 from torquefit.numerics.codegen.trigonometry import InlineTrigonometry
 
@@ -64,6 +64,7 @@ class Kernel:
         ]
         self._types = [t.dtype for t in jaxpr.out_avals]
         self._pointers = ctypes.c_void_p * (len(self._inputs) + len(self._outputs))
+        jaxpr = expanded(jaxpr)
         key = fingerprint(jaxpr, shared, carried)
         self._run = toolchain.load(compiler, key, lambda: row_loop(jaxpr, shared, carried)[0]).run
         self._run.argtypes, self._run.restype = [ctypes.c_longlong, ctypes.c_void_p], None

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
-from jax.extend.core import Literal
+from jax.extend.core import Literal, jaxpr_as_fun
 
 from torquefit.numerics.codegen import loops, reductions
 from torquefit.numerics.codegen.algebra import Algebra
@@ -20,6 +21,14 @@ _CALLS = {
     *("custom_jvp_call", "custom_vjp_call"),
 }
 _RULES = {**INDEXING, **LINEAR_ALGEBRA, **reductions.ALONG_AXES}
+
+
+def expanded(jaxpr: Any) -> Any:
+    """`jaxpr` with the composite primitives of newer JAX releases written out in plain ones."""
+    if not getattr(jaxpr.jaxpr, "is_high", False):
+        return jaxpr
+    types = [jax.ShapeDtypeStruct(t.shape, t.dtype, weak_type=t.weak_type) for t in jaxpr.in_avals]
+    return jax.jit(jaxpr_as_fun(jaxpr)).trace(*types).lojax.jaxpr
 
 
 def lower(g: Algebra, jaxpr: Any, arguments: Sequence[Nodes]) -> list[Nodes]:
