@@ -121,7 +121,7 @@ def _logged_joints(table: Table) -> tuple[str, ...]:
     """Without a description, the joints are whatever follows `q_`."""
     found: dict[str, str] = {}
     for name in table.names:
-        for quantity in POSITIONS:
+        for quantity in (*POSITIONS, "ref"):
             if name.casefold().startswith(quantity + "_") and name[len(quantity) + 1 :]:
                 found.setdefault(name[len(quantity) + 1 :].casefold(), name[len(quantity) + 1 :])
     check_limit(table.source, len(found), "joints")

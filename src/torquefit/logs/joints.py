@@ -34,6 +34,7 @@ class Joints:
         sections = {
             "joints": listed, "names": log.names, "sign": log.sign, "offset": log.offset,
             "torque_sign": log.torque_sign, "units": [name for each in per_joint for name in each],
+            "torque_delay": log.torque_delay if isinstance(log.torque_delay, dict) else (),
         }  # fmt: skip
         for key, names in sections.items():
             for name in names:

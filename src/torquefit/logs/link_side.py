@@ -23,8 +23,8 @@ def torque_source(logged: Logged, joint: str) -> str | None:
 def missing_constant(logged: Logged, joints: tuple[str, ...], setup: Setup) -> str | None:
     """What the setup file must add before the logged torques can be put on the link side."""
     for quantity, key, what, example in (
-        ("motor_tau", "gear", "torques at the motor shaft", "100"),
-        ("current", "drive_gain", "motor currents", "10.0  # Nm/A at the joint"),
+        ("motor_tau", "gear", "torques at the motor shaft", "100 (motor turns per joint turn)"),
+        ("current", "drive_gain", "motor currents", "10.0 (Nm at the joint per A)"),
     ):
         lacking = [
             joint
@@ -34,7 +34,7 @@ def missing_constant(logged: Logged, joints: tuple[str, ...], setup: Setup) -> s
         if lacking:
             return (
                 f"holds {what}, which need the {key} of {', '.join(lacking)}. Give each in a "
-                f"setup file (--setup), under [joints.{lacking[0]}], as in {key} = {example}"
+                f"setup file (--setup), under [joints.{lacking[0]}], as in {key} = {example}."
             )
     return None
 
@@ -72,6 +72,8 @@ def link_side(
     channels: dict[str, np.ndarray | None] = {name: raw.get(name) for name in CHANNELS}
     link = [(quantity, has(quantity)) for quantity in ("q", "link_q")]
     channels["q"] = first_of([*link, ("motor_q", has("motor_q"))])
+    if channels["q"] is None:
+        channels["q"] = np.full((len(time), len(joints)), np.nan)
     channels["link_q"] = first_of(link) if "motor_q" in raw else None
     by_motor = has("motor_qd") & ~has("q") & ~has("link_q")
     channels["qd"] = first_of([("qd", has("qd")), ("motor_qd", by_motor)])
@@ -88,7 +90,7 @@ def _torque(
     setup: Setup,
     settings: LogSetup,
 ) -> np.ndarray | None:
-    """τ = Tᵀ · motor torque, where a current times its drive gain stands for gear · motor torque."""
+    """τ = Tᵀ · motor torque; drive gain · current stands for gear · motor torque."""
     sources = [torque_source(logged, joint) for joint in joints]
     if not any(sources):
         return None
@@ -112,6 +114,6 @@ def _torque(
     for index, joint in enumerate(joints):
         if (scale := setup.joint(joint).torque_scale) != 1:
             tau[:, index] *= scale
-        if settings.torque_delay:
-            tau[:, index] = resample(time, tau[:, index], time + settings.torque_delay)
+        if delay := settings.delay(joint):
+            tau[:, index] = resample(time, tau[:, index], time + delay)
     return tau

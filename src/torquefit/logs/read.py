@@ -22,7 +22,7 @@ from torquefit.logs.survey import Survey, survey
 from torquefit.logs.table import Table
 from torquefit.logs.timebase import Timebase, find_timebase, no_time, seconds
 from torquefit.logs.units import FACTORS, dimension, to_si
-from torquefit.logs.vocabulary import POSITIONS, QUANTITIES, TORQUES
+from torquefit.logs.vocabulary import QUANTITIES, TORQUES
 from torquefit.robot.description import Robot
 from torquefit.robot.setup.log import LogSetup
 from torquefit.robot.setup.root import Setup
@@ -109,7 +109,7 @@ def _assumptions(found: Survey) -> list[Finding]:
     table, binding = found.tables[0]
     if not binding.assumed:
         return []
-    columns = next(binding.columns[each] for each in POSITIONS if each in binding.columns)
+    columns = next(iter(binding.columns.values()))
     first = table.names[next(iter(columns.values()))]
     evidence = f"its numbered columns, from {first}, are taken as {', '.join(binding.assumed)}"
     fix = "If that is not their order, give it with joints = [...] under [log]."

@@ -92,7 +92,8 @@ def _only(binding: Binding, quantities: Any, joints: tuple[str, ...] | None) -> 
 
 def _choose_joints(whole: Survey, joints: Joints, need: tuple[str, ...]) -> tuple[str, ...]:
     logged = whole.logged
-    seen = [j for _, b in whole.tables for q in POSITIONS for j in b.columns.get(q, ())]
+    places = POSITIONS if "q" in need else (*POSITIONS, "ref")
+    seen = [j for _, b in whole.tables for q in places for j in b.columns.get(q, ())]
     placed = set(seen)
     driven = {joint for quantity in TORQUES for joint in logged.get(quantity, ())}
     if not placed:

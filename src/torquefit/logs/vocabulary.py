@@ -14,7 +14,7 @@ TIME_NAMES = (
     "date_time", "elapsed", "elapsed_time", "zeit", "tout", "seconds", "date",
 )  # fmt: skip
 
-# Universal Robots' RTDE has target_moment too, but that is its controller's model, not a measurement.
+# Universal Robots' RTDE has target_moment too, but that is a model's output, not a measurement.
 _SYNONYMS = {
     "q": "position positions pos angle angles joint_position joint_positions actual_q",
     "qd": "velocity velocities vel dq joint_velocity joint_velocities actual_qd",

@@ -107,10 +107,11 @@ def open_hdf5(path: Path) -> Table:
         elif h5py.check_dtype(ref=node.dtype) and node.size <= 64:
             for number, reference in enumerate(node[()].reshape(-1), 1):
                 visit(f"{name}({number})", node.file[reference], depth + 1)
+        elif node.attrs.get("MATLAB_class") == b"char" or "MATLAB_empty" in node.attrs:
+            return
         elif node.dtype.kind in "biuf" and node.shape:
-            if node.attrs.get("MATLAB_class") != b"char" and "MATLAB_empty" not in node.attrs:
-                check_limit(str(path), 8 * math.prod(node.shape), "bytes when unpacked")
-                variables[name] = Variable(node.shape, reader(node.name))
+            check_limit(str(path), 8 * math.prod(node.shape), "bytes when unpacked")
+            variables[name] = Variable(node.shape, reader(node.name))
 
     with h5py.File(path, "r") as file:
         visit("", file, 0)

@@ -70,11 +70,16 @@ class LogSetup(Section):
     sign: dict[str, Literal[1, -1]] = Field(default_factory=dict)
     torque_sign: dict[str, Literal[1, -1]] = Field(default_factory=dict)
     offset: dict[str, float] = Field(default_factory=dict)
-    torque_delay: float = 0.0
+    torque_delay: float | dict[str, float] = 0.0
     repair: bool = True
 
     keep: list[Stretch] = Field(default_factory=list)
     leave_out: list[Stretch] = Field(default_factory=list)
+
+    def delay(self, joint: str) -> float:
+        """How much later than its position a joint's torque is logged, in s."""
+        given = self.torque_delay
+        return given.get(joint, 0.0) if isinstance(given, dict) else given
 
     @field_validator("columns", "units", mode="before")
     @classmethod

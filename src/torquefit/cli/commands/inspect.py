@@ -1,0 +1,42 @@
+"""`torquefit inspect`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from torquefit.cli import console, options
+
+
+def command(
+    robot: options.Robot,
+    logs: Annotated[
+        list[Path] | None, typer.Argument(metavar="[LOG...]", help="Recorded logs.")
+    ] = None,
+    validate: options.Validate = None,
+    setup: options.Setup = None,
+    write_setup: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write a commented setup file to start from."),
+    ] = None,
+) -> None:
+    """Show what is understood of a robot and its logs, and what looks wrong."""
+    from torquefit.workflows.inspect import inspect
+
+    with console.progress() as progress:
+        result = inspect(
+            robot,
+            logs or (),
+            validate=validate or (),
+            setup=setup,
+            write_setup=write_setup,
+            progress=progress,
+        )
+    for table in result.tables:
+        console.show(table)
+    console.say("")
+    console.show_findings(result.findings)
+    if not any(finding.level == "warning" for finding in result.findings):
+        console.say("Nothing looks wrong.")
+    if write_setup:
+        console.say(f"Wrote {write_setup}. Edit it, then pass it with --setup.")

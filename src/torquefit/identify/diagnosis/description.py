@@ -1,0 +1,88 @@
+"""What is wrong with a description, before any log is looked at."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from torquefit.logs.recording import Finding
+from torquefit.robot.description import Robot
+from torquefit.robot.inertia import is_consistent, to_central
+
+_REFIT = "Put in the values from CAD if you have them: the fit keeps near them where the data says little."
+
+
+def _moving_links(robot: Robot) -> dict[str, str]:
+    """Each link that can move, with the last joint that moves it."""
+    moved: dict[str, str] = {}
+    for joint in robot.joints.values():
+        if joint.kind != "fixed" or joint.parent in moved:
+            moved[joint.child] = joint.name if joint.kind != "fixed" else moved[joint.parent]
+    return moved
+
+
+def _round(value: float) -> bool:
+    return value > 0 and abs(np.log10(value) - round(np.log10(value))) < 1e-6
+
+
+def placeholders(robot: Robot) -> dict[str, str]:
+    """The links whose inertial values nobody measured, each with the sign of it."""
+    moved = _moving_links(robot)
+    bodies = {
+        name: to_central(inertia)
+        for name in moved
+        if (inertia := robot.links[name].inertia) is not None and inertia[0] > 0
+    }
+    reach = sum(float(np.linalg.norm(joint.origin[:3, 3])) for joint in robot.joints.values())
+    masses = Counter(mass for mass, _, _ in bodies.values())
+    total = sum(mass * count for mass, count in masses.items())
+    signs = {}
+    for name, (mass, centre, tensor) in bodies.items():
+        moments = np.linalg.eigvalsh(tensor)
+        sphere = np.ptp(moments) < 1e-9 * abs(moments[-1])
+        if mass < 1e-3 * total and moments[-1] < 1e-3:
+            continue  # A frame that was given a token mass to please a simulator.
+        if reach and moments[-1] > mass * max(reach, 2 * float(np.linalg.norm(centre)), 0.3) ** 2:
+            signs[name] = "an inertia too large for its mass and the robot's size"
+        elif sphere and _round(moments[0]) and (_round(mass) or not centre.any()):
+            signs[name] = "round numbers, equal about all axes"
+        elif masses[mass] > max(2, len(bodies) / 2) and _round(mass) and not centre.any():
+            signs[name] = "the same round mass as the others, at its origin"
+    for name in robot.movable:
+        below = {robot.joints[name].child}
+        for joint in robot.joints.values():
+            below |= {joint.child} if joint.parent in below else set()
+        if not below & bodies.keys():
+            signs[robot.joints[name].child] = "no mass"
+    return signs
+
+
+def check_description(robot: Robot) -> Iterator[Finding]:
+    """Placeholder or impossible inertias, and links that are used but not declared."""
+    moved = _moving_links(robot)
+
+    def finding(kind: str, links: list[str], what: str, fix: str) -> Finding:
+        joints = tuple(dict.fromkeys(moved[link] for link in links))
+        evidence = f"{', '.join(links)} {'have' if len(links) > 1 else 'has'} {what}"
+        return Finding(kind, "warning", robot.source, evidence, fix, joints)
+
+    signs = placeholders(robot)
+    for sign in dict.fromkeys(signs.values()):
+        links = [link for link in signs if signs[link] == sign]
+        yield finding("placeholder-inertia", links, f"placeholder inertial values: {sign}", _REFIT)
+    impossible = [
+        name
+        for name in moved
+        if (inertia := robot.links[name].inertia) is not None and not is_consistent(inertia)
+    ]
+    if impossible:
+        what = (
+            "an impossible inertia: a principal moment is negative, exceeds the sum of the other "
+            "two, or has no mass behind it"
+        )
+        fix = "Check the units and the order of ixx ... izz. The fit gives a possible one."
+        yield finding("impossible-inertia", impossible, what, fix)
+    for link in robot.undeclared:
+        evidence = f"a joint uses the link {link!r}, which is never declared"
+        fix = f'It is taken as the fixed world. Other tools will need <link name="{link}"/>.'
+        yield Finding("undeclared-link", "repaired", robot.source, evidence, fix)

@@ -1,0 +1,190 @@
+"""Faults that the search found, in the user's terms: the evidence and the lines that fix them."""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from torquefit.identify.diagnosis.search import Fault, saving
+from torquefit.logs.recording import Finding
+from torquefit.robot.setup.root import Setup
+
+_SMALL_ANGLE = 0.025  # rad. Less than this is calibration, and may be the model's own error.
+_SMALL_DELAY = 0.012  # s. Drives and their filters lag by about this much anyway.
+USUAL_GAINS = (0.3, 4.0)
+"""Between these, a torque's size may be a poor drive gain or a poor description."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a fault's indices stand for, and the corrections that are already in force."""
+
+    source: str
+    joints: tuple[str, ...]
+    lags: np.ndarray
+    setup: Setup
+
+
+def key(name: str) -> str:
+    """A joint's name as a TOML key."""
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else json.dumps(name, ensure_ascii=False)
+
+
+def explain(fault: Fault, context: Context) -> Iterator[Finding]:
+    """The finding for a fault, unless it is too small to matter."""
+    suspect = fault.suspect
+    names = tuple(context.joints[index] for index in suspect.joints)
+    saved = saving(fault.before, fault.earlier, suspect.fit, suspect.reading)
+    most = int(saved.argmax())
+    share = suspect.fit.rms[most] / suspect.fit.spread[most]
+    proof = (
+        f"read that way, the unexplained torque of {context.joints[most]} falls from "
+        f"{min(share * np.exp(saved[most]), 9.99):.0%} to {share:.0%} of its spread"
+    )
+    for kind, joints, what, fix in _WORDS[suspect.kind](fault, context, names):
+        yield Finding(kind, "warning", context.source, f"{what}; {proof}", fix, joints)
+
+
+Words = Iterator[tuple[str, tuple[str, ...], str, str]]
+
+
+def entries(table: str, names: Sequence[str], value: Callable[[str], object]) -> str:
+    """One line of TOML that gives each joint a value."""
+    return f"{table} = {{ {', '.join(f'{key(name)} = {value(name)}' for name in names)} }}"
+
+
+def _sign(fault: Fault, context: Context, names: tuple[str, ...], what: str = "") -> Words:
+    log, what = context.setup.log, what or fault.suspect.what
+    position = entries("sign", names, lambda name: -log.sign.get(name, 1))
+    torque = entries("torque_sign", names, lambda name: -log.torque_sign.get(name, 1))
+    subject, lines = {
+        "both": ("position and torque of {} count", position),
+        "q": ("position of {}, but not the torque, counts", f"{position} and {torque}"),
+        "tau": ("torque of {} counts", torque),
+    }[what]
+    fix = f"Set {lines} under [log]."
+    if what != "both" and any(
+        (rival.kind, rival.joints) == ("sign-flipped", fault.suspect.joints)
+        for rival in fault.rivals
+    ):
+        subject = "position or the torque (the log cannot tell which) of {} counts"
+        fix = f"For the torque, set {torque} under [log]; for the position, {position} as well."
+    evidence = f"the {subject.format(', '.join(names))} in the opposite sense to the description"
+    yield "sign-flipped", names, evidence, fix
+
+
+def _swap(fault: Fault, _: Context, names: tuple[str, ...]) -> Words:
+    what = {"q": "positions", "tau": "torques", "both": "columns"}[fault.suspect.what]
+    other = dict(zip(names, names[::-1], strict=True))
+    lines = entries("names", names, lambda name: json.dumps(other[name], ensure_ascii=False))
+    fix = f"Correct the headers, or set {lines} under [log]."
+    if fault.suspect.what != "both":
+        fix = f"Correct the headers, or list {fault.suspect.what} in order under [log.columns]."
+    yield "joints-swapped", names, f"the {what} of {names[0]} and {names[1]} are swapped", fix
+
+
+def _offset(fault: Fault, context: Context, names: tuple[str, ...]) -> Words:
+    angle = float((fault.suspect.reading.offset - fault.earlier.offset).sum())
+    if abs(angle) > _SMALL_ANGLE:
+        lines = entries(
+            "offset", names, lambda j: f"{context.setup.log.offset.get(j, 0) + angle:.3f}"
+        )
+        evidence = (
+            f"the zero of {names[0]} is off: it stands {angle:+.3f} rad ({np.degrees(angle):+.1f}°) "
+            "from where it is logged"
+        )
+        yield "zero-offset", names, evidence, f"Check its mastering, or set {lines} under [log]."
+
+
+def _tilt(fault: Fault, context: Context, _: tuple[str, ...]) -> Words:
+    old, new = fault.earlier.gravity, fault.suspect.reading.gravity
+    angle = np.arccos(np.clip(old @ new / (old @ old), -1, 1))
+    if angle > _SMALL_ANGLE:
+        vector = ", ".join(f"{round(each, 2) + 0.0:g}" for each in new)
+        evidence = f"the base is tilted by {np.degrees(angle):.1f}° against the stated gravity"
+        fix = f"Set gravity = [{vector}] at the top of the setup file."
+        yield "tilted-base", _helped(fault, context), evidence, fix
+
+
+def _weightless(fault: Fault, context: Context, _: tuple[str, ...]) -> Words:
+    fix = (
+        "Log the full joint torque if the controller offers it. To model what is logged, set "
+        "gravity = [0, 0, 0] at the top of the setup file."
+    )
+    evidence = "the torque has the robot's weight already taken off"
+    yield "gravity-removed", _helped(fault, context), evidence, fix
+
+
+def _helped(fault: Fault, context: Context) -> tuple[str, ...]:
+    saved = saving(fault.before, fault.earlier, fault.suspect.fit, fault.suspect.reading)
+    return tuple(context.joints[i] for i in np.flatnonzero(saved > min(0.1, saved.max() / 2)))
+
+
+def _delay(fault: Fault, context: Context, names: tuple[str, ...]) -> Words:
+    reading = fault.suspect.reading
+    delay = context.lags[
+        len(context.lags) // 2 + reading.lag[reading.torques[fault.suspect.joints[0]]]
+    ]
+    if abs(delay) > _SMALL_DELAY:
+        totals = {name: f"{context.setup.log.delay(name) + delay:.3g}" for name in names}
+        whole = len(names) == len(context.joints) and len(set(totals.values())) == 1
+        lines = (
+            f"torque_delay = {totals[names[0]]}"
+            if whole
+            else entries("torque_delay", names, totals.get)
+        )
+        evidence = (
+            f"the torque{'' if whole else ' of ' + ', '.join(names)} is logged "
+            f"{1e3 * abs(delay):.0f} ms {'later' if delay > 0 else 'earlier'} than the position"
+        )
+        yield "torque-delay", names, evidence, f"Set {lines} under [log]."
+
+
+def scale_fix(name: str) -> str:
+    """How to say what a torque column really holds."""
+    return (
+        f"If it is a current, name the column current_{name} and give drive_gain under "
+        f"[joints.{key(name)}]; if it is at the motor shaft, name it motor_tau_{name} and give "
+        "gear; if it is in another unit, put that in the header. Otherwise check the masses."
+    )
+
+
+def _scale(fault: Fault, context: Context, _: tuple[str, ...]) -> Words:
+    suspect = fault.suspect
+    gain = suspect.reading.gain / fault.earlier.gain
+    clear = saving(fault.before, fault.earlier, suspect.fit, suspect.reading) > 0.8
+    odd = np.flatnonzero(clear & ((abs(gain) < USUAL_GAINS[0]) | (abs(gain) > USUAL_GAINS[1])))
+    if len(odd):
+        names = tuple(context.joints[index] for index in odd)
+        sizes = [f"1/{1 / g:.3g}" if g < 1 else f"{g:.3g}×" for g in abs(gain[odd])]
+        listed = ", ".join(f"{size} on {name}" for size, name in zip(sizes, names, strict=True))
+        guess = "current or motor torque" if abs(gain[odd[0]]) < 1 else "a smaller unit"
+        evidence = f"the torque is about {listed} of what the description needs, like {guess}"
+        yield "torque-scale", names, evidence, scale_fix(names[0])
+    if flipped := tuple(context.joints[index] for index in np.flatnonzero(clear & (gain < 0))):
+        yield from _sign(fault, context, flipped, "tau")
+
+
+def _spring(fault: Fault, _: Context, names: tuple[str, ...]) -> Words:
+    if saving(fault.before, fault.earlier, fault.suspect.fit, fault.suspect.reading).max() > 0.7:
+        evidence = (
+            f"{names[0]} carries a torque that depends on its own angle, like a counterbalance"
+        )
+        fix = (
+            f"If it has one, describe it under [joints.{key(names[0])}.counterbalance] or .spring."
+        )
+        yield "unstated-spring", names, evidence, fix
+
+
+_WORDS: dict[str, Callable[[Fault, Context, tuple[str, ...]], Words]] = {
+    "sign-flipped": _sign,
+    "joints-swapped": _swap,
+    "zero-offset": _offset,
+    "tilted-base": _tilt,
+    "gravity-removed": _weightless,
+    "torque-delay": _delay,
+    "torque-scale": _scale,
+    "spring": _spring,
+}

@@ -1,0 +1,145 @@
+"""`inspect`: what torquefit understands of a robot and its logs, and what looks wrong."""
+
+import itertools
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from torquefit.errors import InputError, notice
+from torquefit.files import PathLike, write_text
+from torquefit.identify.diagnosis.run import diagnose
+from torquefit.identify.diagnosis.summary import log_tables, robot_table
+from torquefit.identify.diagnosis.template import setup_template
+from torquefit.logs.formats.detect import open_tables
+from torquefit.logs.guess import guess_columns
+from torquefit.logs.joints import Joints
+from torquefit.logs.read import LogSource, load_recording, read_recording
+from torquefit.logs.recording import Finding, Recording
+from torquefit.logs.survey import Survey, survey
+from torquefit.numerics.precision import float64
+from torquefit.progress import Progress, silent
+from torquefit.robot.description import Robot
+from torquefit.robot.load import RobotSource, active_joints, load_optional_robot
+from torquefit.robot.setup.root import Setup, SetupSource, load_setup
+from torquefit.tables import Table
+
+Logs = LogSource | Sequence[LogSource]
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """The findings, warnings first; the logs as `fit` would see them; and summaries to print."""
+
+    findings: tuple[Finding, ...]
+    recordings: tuple[Recording, ...]
+    tables: tuple[Table, ...]
+
+
+@float64
+def inspect(
+    robot: RobotSource,
+    logs: Logs = (),
+    *,
+    validate: Logs = (),
+    setup: SetupSource = None,
+    write_setup: PathLike | None = None,
+    progress: Progress = silent,
+) -> Inspection:
+    """Read a description and its logs, and run the checks that `fit` runs.
+
+    Args:
+        robot: A URDF, xacro or DH file, "kr300", or "none".
+        logs: One log or a list of them: paths, data frames, or mappings of names to arrays.
+        validate: Logs meant for validation, which should not repeat a motion of `logs`.
+        write_setup: Where to write a commented setup file. A log whose columns cannot be bound
+            is then a finding and not an error, and the file suggests a mapping for it.
+    """
+    description, settings = load_optional_robot(robot, setup)
+    known = Joints.of(description, settings, None)
+    tables = [robot_table(description, settings)] if description else []
+    findings: list[Finding] = []
+    guesses: dict[str, list[str | int]] = {}
+    groups: tuple[list[Recording], list[Recording]] = ([], [])
+    sources = [
+        (group, source)
+        for group, given in zip(groups, (logs, validate), strict=True)
+        for source in (given if isinstance(given, list | tuple) else [given])
+    ]
+    for number, (group, source) in enumerate(sources):
+        progress("Reading the logs", number / len(sources))
+        try:
+            recording, found = _read(source, description, known, settings, findings)
+        except InputError as error:
+            if write_setup is None:
+                raise
+            table = open_tables(source, settings.log, known.names)[0]
+            guesses = guesses or guess_columns(table, len((known.orders() or [range(6)])[-1]))
+            findings.append(_as_finding("unmapped", table.source, error))
+            continue
+        group.append(recording)
+        # Logs with the same columns need them listed only once.
+        shown = [table.rows for table in tables]
+        *columns, extent = log_tables(recording, found)
+        tables += [*(table for table in columns if table.rows not in shown), extent]
+        findings += _absent_joints(description, settings, recording)
+    progress("Checking", 0.0)
+    findings += diagnose(description, settings, *groups)
+    findings.sort(key=lambda finding: finding.level != "warning")
+    recordings = (*groups[0], *groups[1])
+    if write_setup is not None:
+        joints = known.names or (recordings[0].joints if recordings else ())
+        _write(
+            Path(write_setup), setup_template(joints, load_setup(setup).stated(), guesses, findings)
+        )
+    return Inspection(tuple(findings), recordings, tuple(tables))
+
+
+def _read(
+    source: LogSource, robot: Robot | None, known: Joints, setup: Setup, findings: list[Finding]
+) -> tuple[Recording, Survey | None]:
+    """With torques if possible; the positions are worth a look even if not."""
+    if isinstance(source, Recording):
+        return read_recording(source, robot, setup, need=("q",)), None
+
+    def attempt(*need: str) -> tuple[Recording, Survey]:
+        found = survey(source, known, setup, need)
+        return load_recording(found, known, setup, need), found
+
+    try:
+        return attempt("q", "tau")
+    except InputError as error:
+        recording, found = attempt("q")
+        findings.append(_as_finding("no-torque", recording.source, error))
+        return recording, found
+
+
+def _as_finding(kind: str, source: str, error: InputError) -> Finding:
+    message = str(error).removeprefix(source).lstrip(":, ").partition(" `torquefit inspect")[0]
+    evidence, _, fix = message.rpartition(". ")
+    return Finding(
+        kind,
+        "warning",
+        source,
+        f"it {evidence}" if evidence[:3] in ("has", "hol") else evidence,
+        fix,
+    )
+
+
+def _absent_joints(robot: Robot | None, setup: Setup, recording: Recording) -> list[Finding]:
+    free = active_joints(robot, setup) if robot else ()
+    absent = tuple(joint for joint in free if joint not in recording.joints)
+    evidence = f"it lacks {', '.join(absent)}, which will be locked at 0"
+    fix = "For another position, set lock under [joints.NAME]."
+    return [Finding("not-logged", "note", recording.source, evidence, fix, absent)] * bool(absent)
+
+
+def _write(path: Path, text: str) -> None:
+    """A file that is already there may hold a user's work, so it is kept beside the new one."""
+    if path.is_file() and path.read_bytes() != text.encode():
+        names = (f"{path}.bak{number or ''}" for number in itertools.count())
+        backup = next(name for name in names if not os.path.exists(name))
+        shutil.copy2(path, backup)
+        notice(f"The earlier {path.name} is kept as {backup}.")
+    write_text(path, text)
