@@ -1,0 +1,119 @@
+"""The closed-loop half of a controller: what runs in the position and the velocity cycle."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from torquefit.control.cascade import Cascade, CascadeState
+from torquefit.control.feedforward import Setpoint, filter_lag, link_encoders
+from torquefit.control.sides import Sides
+from torquefit.logs.motion import Motion
+from torquefit.robot.setup.control import ControlSetup
+
+
+class Reading(NamedTuple):
+    """The encoders, (n,) each, by joint. The motor's are divided by the gear ratio."""
+
+    link_q: Any
+    motor_q: Any
+    motor_qd: Any
+
+
+class ControllerState(NamedTuple):
+    """The cascade's state, what the last position cycle commanded, and the model's memory."""
+
+    cascade: CascadeState
+    speed: Any
+    tau: Any
+    inertia: Any
+    memory: Any
+
+
+class Controller(eqx.Module):
+    """The cascade around a `Setpoint`, as in the thesis's Fig. 4.10, or around the model.
+
+    Exact linearisation (Fig. 4.11) is τ = model(q, q̇, q̈_R + q̈_C) at the measured state. The model
+    is affine in q̈, so it is evaluated at q̈_R once per position cycle, and the velocity loop adds
+    M(q) q̈_C; the cascade's gains are then per unit of inertia. As in the thesis it is rigid.
+
+    Attributes:
+        sides: The model for linearisation and for the measured terms; None if neither is used.
+        offset: (n,) what the motor encoders read above the link's without twist.
+    """
+
+    cascade: Cascade
+    offset: Any
+    on_link: Any
+    settings: ControlSetup = eqx.field(static=True)
+    sides: Sides | None = None
+    linearising: bool = eqx.field(static=True, default=False)
+
+    @classmethod
+    def of(
+        cls, sides: Sides, cascade: Cascade, settings: ControlSetup, offset: Any, linearising: bool
+    ) -> "Controller":
+        """The controller whose model is `sides`."""
+        used = sides if linearising or settings.measured else None
+        on_link = link_encoders(settings, sides.model)
+        return cls(cascade, offset, on_link, settings, used, linearising)
+
+    def start(self, integral: Any = 0.0) -> ControllerState:
+        """The state before the first cycle; see `Cascade.start`."""
+        rest, inertia, memory = np.zeros(len(self.offset)), None, None
+        if self.sides and self.linearising:
+            inertia, memory = np.zeros((len(rest),) * 2), self.sides.model.initial_state()
+        return ControllerState(self.cascade.start(integral), rest, rest, inertia, memory)
+
+    def position(self, reading: Reading) -> Array:
+        """The position that each loop controls."""
+        return jnp.where(self.on_link, reading.link_q, reading.motor_q - self.offset)
+
+    def position_step(
+        self, state: ControllerState, setpoint: Setpoint, reading: Reading
+    ) -> ControllerState:
+        """One position cycle."""
+        q = self.position(reading)
+        speed = self.cascade.speed_command(setpoint.position, setpoint.speed, q)
+        state = state._replace(speed=speed, tau=setpoint.tau)
+        if self.sides is None:
+            return state
+        # The model gets the state that the sensors predict for the time when the torque acts.
+        model, lead = self.sides.model, self.settings.delay + self.settings.position_cycle / 2
+        q = q + (lead + filter_lag(self.settings)) * reading.motor_qd
+        qd = reading.motor_qd + (lead + self.settings.step / 2) * setpoint.qdd
+        if self.linearising:
+            motion = self.sides.completed(Motion(q, qd, setpoint.qdd, ref=setpoint.q))
+            memory, tau = model.step(state.memory, motion, self.settings.position_cycle)
+            inertia = model.mass_matrix(q)
+            return state._replace(tau=setpoint.weight * tau, inertia=inertia, memory=memory)
+        change = self._terms(q, qd, setpoint.qdd) - self._terms(*setpoint[:3])
+        return state._replace(tau=setpoint.tau + setpoint.weight * change)
+
+    def velocity_step(
+        self, state: ControllerState, motor_qd: Any
+    ) -> tuple[ControllerState, Array, Array]:
+        """One velocity cycle: the new state, the torque, and the torque before its limits."""
+        cascade, tau, wanted = self.cascade.torque(
+            state.cascade, state.speed, motor_qd, state.tau, state.inertia
+        )
+        return state._replace(cascade=cascade), tau, wanted
+
+    def _terms(self, q: Any, qd: Any, qdd: Any) -> Any:
+        """The sum of the terms that section 4.3.1 takes from the measured state."""
+        sides: Any = self.sides
+        rest = np.zeros(sides.size)
+        terms = {
+            "inertia": lambda: sides.model.mass_matrix(q) @ qdd,
+            "coriolis": lambda: sides.load(q, qd, rest) - sides.load(q, rest, rest),
+            "gravity": lambda: sides.model.gravity_torque(q),
+        }
+        return sum(term() for name, term in terms.items() if name in self.settings.measured)
+
+
+def encoder_offset(sides: Sides) -> np.ndarray:
+    """(n,) by joint: what the motor encoders read above the link's without twist."""
+    offset = sides.elasticity.encoder_offset if sides.elasticity else np.zeros(sides.size)
+    return sides.uncoupling @ offset

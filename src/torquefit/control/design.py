@@ -1,0 +1,131 @@
+"""From a model, the setup file and two names to a whole controller."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from torquefit.control.cascade import Cascade, Gains
+from torquefit.control.controller import Controller, encoder_offset
+from torquefit.control.feedforward import Feedforward
+from torquefit.control.margins import Margins
+from torquefit.control.monitor import Monitor
+from torquefit.control.sides import Sides
+from torquefit.control.simulator import Design
+from torquefit.control.tuning import Survey, choose_gains, notch_of
+from torquefit.errors import InputError, notice, unknown
+from torquefit.mechanics.friction import REFERENCE_TEMPERATURE
+from torquefit.models.base import TorqueModel
+from torquefit.robot.description import Robot
+from torquefit.robot.limits import Limits
+from torquefit.robot.setup.per_joint import check_names
+from torquefit.robot.setup.root import Setup
+
+FEEDFORWARDS = ("none", "rigid", "flat")
+FEEDBACKS = ("conventional", "model-based", "linearising", "none")
+
+
+def sides_of(model: TorqueModel, setup: Setup) -> Sides:
+    """The model with its stiffness, at the simulation's temperature."""
+    physical, stated = model.physical, setup.simulation.temperature
+    elasticity = physical.elasticity if physical else None
+    if physical and elasticity and (bare := elasticity.elastic & (physical.rotor <= 0)).any():
+        names = ", ".join(np.array(model.joints)[bare])
+        notice(f"{names}: treated as rigid. An elastic joint needs a gear and a rotor_inertia.")
+        drives = [None if rigid else elasticity.drive(i) for i, rigid in enumerate(bare)]
+        elasticity = elasticity.of(drives)
+    elastic = elasticity is not None and elasticity.elastic.any()
+    temperature = REFERENCE_TEMPERATURE if stated is None else stated
+    return Sides(model, elasticity if elastic else None, temperature)
+
+
+def check_settings(setup: Setup, robot: Robot | None, model: TorqueModel) -> None:
+    """Refuse settings by joint that name none of the robot's."""
+    joints = robot.movable if robot else model.joints
+    for place in ("control", "simulation", "monitor"):
+        check_names(getattr(setup, place), place, joints)
+    for name in setup.control.link_encoders:
+        if name not in joints:
+            raise unknown("joint", name, joints, "setup, at control.link_encoders")
+
+
+@dataclass(frozen=True)
+class Designer:
+    """Makes controllers that share their gains, so that they can be compared.
+
+    Attributes:
+        model: What the controller knows of the robot; the gains are chosen on it.
+        plant: The robot on which the margins are stated.
+    """
+
+    model: Survey
+    plant: Survey
+    setup: Setup
+    limits: Limits
+
+    def design(self, kind: str, feedback: str | None = None, other: Sides | None = None) -> Design:
+        """The feed-forward `kind` of `other`, or of the model, with `feedback`.
+
+        The feedback is by default model-based for "flat", and conventional for the others.
+        """
+        feedback = feedback or default_feedback(kind)
+        if feedback not in FEEDBACKS:
+            raise unknown("feedback", feedback, FEEDBACKS, "--feedback")
+        sides, settings = other or self.model.sides, self.setup.control
+        linearising, joints = feedback == "linearising", sides.model.joints
+        if linearising and (kind != "rigid" or not sides.model.has_forward_dynamics):
+            raise InputError(
+                "--feedback linearising inverts a rigid model with a mass matrix. Use it with "
+                "--feedforward rigid, or with a physical, hybrid or structured model."
+            )
+        if "coriolis" in settings.measured and sides.model.physical is None:
+            raise InputError(
+                'setup, at control.measured: "coriolis" needs a model with a physical part. '
+                "Take it out of the list."
+            )
+        gains, margins = self._linearising if linearising else self._cascade
+        if feedback == "none":
+            gains = Gains(*np.zeros((3, len(joints))))
+        notch, limits = notch_of(settings, joints), self.limits
+        cascade = Cascade(gains, settings.step, notch, limits.torque, limits.torque_rate)
+        # A model without a stiffness knows no encoder offset, so the designer's own holds.
+        offset = encoder_offset(sides if sides.elasticity else self.model.sides)
+        controller = Controller.of(sides, cascade, settings, offset, linearising)
+        second = Sides(self.model.sides.model.physical or self.model.sides.model)
+        return Design(
+            Feedforward(sides, kind, feedback == "model-based", settings),
+            controller,
+            Monitor.of(self.setup, joints, limits, offset, second),
+            None if feedback == "none" else margins,
+        )
+
+    @cached_property
+    def _cascade(self) -> tuple[Gains, Margins]:
+        return self._tuned(False)
+
+    @cached_property
+    def _linearising(self) -> tuple[Gains, Margins]:
+        return self._tuned(True)
+
+    def _tuned(self, linearising: bool) -> tuple[Gains, Margins]:
+        settings = self.setup.control
+        gains = choose_gains(self.model, settings, linearising)
+        margins = self.plant.margins(gains, settings, linearising)
+        if not margins.stable:
+            notice(
+                "The feedback is unstable on the linearised robot. Lower the gains or the delay."
+            )
+        elif (
+            settings.link_encoders
+            and not self.plant.margins(gains, settings, linearising, True).stable
+        ):
+            notice(
+                "Within the backlash the loops on link encoders are unstable, so an unloaded "
+                "joint may hunt. Lower the gains, or use the motor encoders."
+            )
+        return gains, margins
+
+
+def default_feedback(kind: str) -> str:
+    """The feedback that belongs to a feed-forward."""
+    return "model-based" if kind == "flat" else "conventional"

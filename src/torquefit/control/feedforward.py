@@ -1,0 +1,135 @@
+"""From the reference alone to what the drives are asked for: torque, position and speed."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+
+from torquefit.control.flatness import Flatness, MotorReference
+from torquefit.control.sides import Sides
+from torquefit.logs.motion import Motion
+from torquefit.models.base import TorqueModel
+from torquefit.robot.setup.control import ControlSetup
+
+# By default, a joint at 1 rad/s² takes ten cycles to cross the width of a friction curve.
+_RESOLVED_SPEED = 10.0
+
+
+class Setpoint(NamedTuple):
+    """What holds for one position cycle. SI, link side, by joint; all but `weight` are (n,).
+
+    Attributes:
+        q, qd, qdd: The reference, moved ahead by the lead.
+        position: The target of each position loop, for the encoder that it reads.
+        speed: θ̇_R of (4.32).
+        tau: The feed-forward torque.
+        weight: How far the feed-forward has faded in, 0 to 1; 0 without one.
+    """
+
+    q: Any
+    qd: Any
+    qdd: Any
+    position: Any
+    speed: Any
+    tau: Any
+    weight: Any
+
+
+class Feedforward(eqx.Module):
+    """The open-loop half of a controller, one position cycle at a time.
+
+    Attributes:
+        sides: The controller's model.
+        kind: The torque: "none", "rigid" for the model's own `step`, or "flat".
+        model_based: Whether the loops follow θ_R of (4.39) in place of the rigid K q_R.
+    """
+
+    sides: Sides
+    kind: str = eqx.field(static=True)
+    model_based: bool = eqx.field(static=True)
+    settings: ControlSetup = eqx.field(static=True)
+
+    @property
+    def lead(self) -> float:
+        """In s. A torque that is held for a cycle is late by half of one."""
+        settings = self.settings
+        late = settings.delay + settings.position_cycle / 2
+        return late if settings.lead is None else settings.lead
+
+    @property
+    def flatness(self) -> Flatness | None:
+        """The elastic inverse, where it is used."""
+        if self.sides.elasticity is None or not (self.kind == "flat" or self.model_based):
+            return None
+        resolved = 1 / (_RESOLVED_SPEED * self.settings.position_cycle)
+        return Flatness(self.sides, self.settings.frozen, self.settings.max_sharpness or resolved)
+
+    def start(self) -> Any:
+        """The state before the first cycle."""
+        flatness, model = self.flatness, self.sides.model
+        rigid = self.kind == "rigid" or (self.kind == "flat" and flatness is None)
+        return np.zeros(()), flatness and flatness.start(), model.initial_state() if rigid else None
+
+    def step(self, state: Any, reference: Motion) -> tuple[Any, Setpoint]:
+        """The new state and the setpoint, from the present reference with four derivatives."""
+        cycles, flat_state, rigid_state = state
+        settings, cycle = self.settings, self.settings.position_cycle
+        dt = jnp.where(cycles > 0, cycle, 0.0)
+        jets = reference[:5]
+        ahead = Motion(*(shifted(jets[order:], self.lead) for order in range(5)))
+        ahead = self.sides.completed(ahead)
+
+        # The loops compare with sensors, so their targets are as late as those are. The speed is
+        # a difference over one step, and its target is held for a cycle.
+        lag = filter_lag(settings)
+        speed_time = cycle / 2 - settings.step - lag
+        position, speed = shifted(jets, -lag), shifted(jets[1:], speed_time)
+        tau = np.zeros(self.sides.size)
+        if flatness := self.flatness:
+            flat_state, motor = flatness.step(flat_state, ahead, dt)
+            tau = motor.tau if self.kind == "flat" else tau
+            if self.model_based:
+                twist = _twist(motor, ahead)
+                on_motor = ~link_encoders(settings, self.sides.model)
+                position += on_motor * shifted(twist, -lag - self.lead)
+                speed += shifted(twist[1:], speed_time - self.lead)
+        if rigid_state is not None:
+            rigid_state, tau = self.sides.model.step(rigid_state, ahead, dt)
+
+        weight: Any = np.array(float(self.kind != "none"))
+        if settings.ramp:
+            done = jnp.minimum(cycles * cycle / settings.ramp, 1.0)
+            weight = weight * done * done * (3 - 2 * done)
+        cycles = jnp.minimum(cycles + 1, settings.ramp / cycle + 1)
+        setpoint = Setpoint(ahead.q, ahead.qd, ahead.qdd, position, speed, weight * tau, weight)
+        return (cycles, flat_state, rigid_state), setpoint
+
+
+def shifted(derivatives: Sequence[Any], time: float) -> Any:
+    """A signal `time` seconds later, by Taylor's series: no future sample is needed."""
+    value = derivatives[-1]
+    for order in reversed(range(1, len(derivatives))):
+        value = derivatives[order - 1] + time / order * value
+    return value
+
+
+def filter_memory(settings: ControlSetup) -> float:
+    """a in the encoders' filter y ← a y + (1 − a) x, at the velocity cycle."""
+    return float(np.exp(-2 * np.pi * settings.filter * settings.step)) if settings.filter else 0.0
+
+
+def filter_lag(settings: ControlSetup) -> float:
+    """By how many seconds that filter delays a slow signal."""
+    memory = filter_memory(settings)
+    return settings.step * memory / (1 - memory)
+
+
+def link_encoders(settings: ControlSetup, model: TorqueModel) -> np.ndarray:
+    """(n,) whether each position loop reads the link's encoder."""
+    return np.array([joint in settings.link_encoders for joint in model.joints])
+
+
+def _twist(motor: MotorReference, link: Motion) -> list[Any]:
+    return [motor[order] - link[order] for order in range(3)]

@@ -1,0 +1,134 @@
+"""Stability of the cascade on the plant linearised at one pose."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, signal
+
+from torquefit.control.cascade import Gains, Notch
+from torquefit.control.feedforward import filter_lag
+from torquefit.robot.setup.control import ControlSetup
+
+_GROWTH = 1e-3  # In 1/s. Slower poles are the rounding of integrators and undamped modes.
+
+
+class LinearPlant(NamedTuple):
+    """mass ẍ + damping ẋ + stiffness x = motorᵀ τ, with x the joints and the elastic twists.
+
+    `motor` and `sensed`, (n, len(x)), give the motors' positions and those that the position
+    loops read. `mixing`, (n, n), turns the cascade's output into τ.
+    """
+
+    mass: np.ndarray
+    damping: np.ndarray
+    stiffness: np.ndarray
+    motor: np.ndarray
+    sensed: np.ndarray
+    mixing: np.ndarray
+
+
+@dataclass(frozen=True)
+class Margins:
+    """Of each joint's loop, cut at the cascade's output while the others stay closed; (n,) each.
+
+    Attributes:
+        stable: Whether all poles of the whole loop are. If not, the margins mean nothing.
+        gain: How far K_V may rise, in dB.
+        phase: In degrees.
+        modulus: The distance of the loop from −1; above 0.5 is customary.
+    """
+
+    stable: bool
+    gain: np.ndarray
+    phase: np.ndarray
+    modulus: np.ndarray
+
+    @classmethod
+    def worst(cls, each: "list[Margins]") -> "Margins":
+        """The smallest of each."""
+        least = np.min([(one.gain, one.phase, one.modulus) for one in each], axis=0)
+        return cls(all(one.stable for one in each), *least)
+
+
+def margins(
+    plant: LinearPlant, gains: Gains, notch: Notch | None, settings: ControlSetup
+) -> Margins:
+    """Holds and differences count as delays. Gravity's stiffness and dry friction are left out."""
+    paths = _paths(gains, notch, settings)
+    poles = np.linalg.eigvals(_closed_loop(plant, paths, settings.step))
+    nyquist = np.pi / settings.step
+    ringing = poles.imag[(poles.imag > 0.1) & (poles.imag < nyquist)]
+    s = 1j * np.sort(np.concatenate([np.geomspace(0.1, nyquist, 300), ringing]))[:, None, None]
+    position, speed = (
+        np.stack([np.polyval(b, s * settings.step) / np.polyval(a, s * settings.step)
+                  for b, a in path], axis=1)[..., 0]
+        for path in paths
+    )  # fmt: skip
+    feedback = position * plant.sensed + speed * s * plant.motor
+    push = plant.motor.T @ plant.mixing
+    closed = plant.mass * s**2 + plant.damping * s + plant.stiffness + push @ feedback
+    sensitivity = 1 - np.einsum("fix,fxi->fi", feedback, np.linalg.solve(closed, push))
+    gain, phase = np.transpose([_crossings(1 / column - 1) for column in sensitivity.T])
+    stable = bool(poles.real.max() < _GROWTH)
+    return Margins(stable, gain, phase, 1 / np.abs(sensitivity).max(axis=0))
+
+
+Fraction = tuple[np.ndarray, np.ndarray]
+"""Numerator and denominator in powers of s · velocity cycle, which keeps them well scaled."""
+
+
+def _paths(gains: Gains, notch: Notch | None, settings: ControlSetup) -> list[list[Fraction]]:
+    """For each joint, the torque per position error, and per speed error."""
+    step = settings.step
+    delays = (settings.delay + settings.position_cycle / 2, settings.delay + step)
+    paths: list[list[Fraction]] = [[], []]
+    for joint, velocity in enumerate(gains.velocity):
+        factors = [([1.0], [filter_lag(settings) / step, 1.0])]
+        if gains.integral[joint]:
+            factors.append(([1.0, gains.integral[joint] * step], [1.0, 0.0]))
+        if notch:
+            centre, width = 2 * np.pi * notch.frequency[joint] * step, notch.width[joint]
+            above = [1.0, notch.depth[joint] * width * centre, centre**2]
+            factors.append((above, [1.0, width * centre, centre**2]))
+        for path, gain, delay in zip(paths, (gains.position[joint], 1.0), delays, strict=True):
+            pade = (delay / step) ** np.arange(3, -1, -1) / [120, 10, 2, 1]
+            b, a = np.poly1d(pade * [-1, 1, -1, 1]), np.poly1d(pade)
+            for above, below in factors:
+                b, a = b * np.poly1d(above), a * np.poly1d(below)
+            path.append((b.coeffs * gain * velocity, a.coeffs))
+    return paths
+
+
+def _closed_loop(plant: LinearPlant, paths: list[list[Fraction]], step: float) -> np.ndarray:
+    """The system matrix over (x, ẋ, the paths' states)."""
+    parts = []
+    for b, a in (*paths[0], *paths[1]):
+        scale = np.abs(b).max()  # SciPy takes small coefficients for zeros.
+        dynamics, feed, out, direct = signal.tf2ss(b / scale if scale else 1.0, a)
+        parts.append((dynamics / step, feed / step, out * scale, direct * scale))
+    dynamics, feed, out, direct = (linalg.block_diag(*each) for each in zip(*parts, strict=True))
+    sensors, size = linalg.block_diag(plant.sensed, plant.motor), len(plant.mass)
+    push = np.tile(plant.motor.T @ plant.mixing, 2)
+    passive = np.hstack([plant.stiffness, plant.damping])
+    force = -np.hstack([passive + push @ direct @ sensors, push @ out])
+    return np.vstack(
+        [
+            np.eye(size, force.shape[1], size),
+            np.linalg.solve(plant.mass, force),
+            np.hstack([feed @ sensors, dynamics]),
+        ]
+    )
+
+
+def _crossings(loop: np.ndarray) -> tuple[float, float]:
+    """The gain margin in dB and the phase margin in degrees of a frequency response."""
+
+    def where_zero(values: np.ndarray) -> np.ndarray:
+        at = np.flatnonzero(values[:-1] * values[1:] < 0)
+        return loop[at] + (loop[at + 1] - loop[at]) * values[at] / (values[at] - values[at + 1])
+
+    real = where_zero(loop.imag).real
+    real = real[(real < 0) & (real > -1)]
+    angles = np.degrees(np.abs(np.angle(-where_zero(np.abs(loop) - 1))))
+    return (-20 * np.log10(-real)).min(initial=np.inf), angles.min(initial=np.inf)

@@ -1,0 +1,176 @@
+"""Gains from a bandwidth, checked against the margins at poses along the motion."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from torquefit.control.cascade import Gains, Notch
+from torquefit.control.feedforward import filter_lag, link_encoders
+from torquefit.control.margins import LinearPlant, Margins, margins
+from torquefit.control.sides import Sides
+from torquefit.errors import InputError
+from torquefit.logs.motion import Motion
+from torquefit.numerics import native
+from torquefit.robot.setup.control import ControlSetup
+from torquefit.robot.setup.per_joint import per_joint
+
+BANDWIDTH = 16.0
+"""Of the velocity loops by default, in Hz. It gives the thesis's K_P of 20/s."""
+
+_MODULUS = 0.5
+_LAG_ANGLE = 0.5  # The phase, in rad, that the loop's delays may take at its fastest crossover.
+_SAG = 0.01  # The error, in rad, at which feedback alone should carry a joint's load.
+
+
+@dataclass(frozen=True)
+class Survey:
+    """A model at some samples of a motion.
+
+    Attributes:
+        link_mass: (rows, n, n) the inertia without the rotors.
+        torque: (rows, n) from the model's initial state.
+    """
+
+    sides: Sides
+    link_mass: np.ndarray
+    torque: np.ndarray
+
+    @classmethod
+    def of(cls, sides: Sides, motion: Motion) -> "Survey":
+        """Refuses a model in which some motion has no inertia."""
+
+        def look(_: None, row: Motion) -> tuple[object, object]:
+            model = sides.model
+            torque = model.step(model.initial_state(), sides.completed(row), 0.0)[1]
+            return sides.link_mass(row.q), torque
+
+        survey = cls(sides, *native.map_rows(look)(None, motion))
+        if not np.isfinite(survey.mass).all() or not np.isfinite(survey.torque).all():
+            raise InputError("The model is not finite on this motion. Check its units and range.")
+        sizes, directions = np.linalg.eigh(survey.mass)
+        if sizes[:, 0].min() <= 1e-11 * sizes.max():
+            joint = sides.model.joints[np.abs(directions[sizes[:, 0].argmin(), :, 0]).argmax()]
+            raise InputError(
+                f"Joint {joint!r} moves no inertia, so its acceleration is undefined. Give its link "
+                f"an <inertial>, or set rotor_inertia or lock under [joints.{joint}] in --setup."
+            )
+        return survey
+
+    @property
+    def mass(self) -> np.ndarray:
+        """M, (rows, n, n)."""
+        return self.link_mass + self._by_joint(self.sides.rotor)
+
+    @property
+    def inertia(self) -> np.ndarray:
+        """(n,) the mean of M's diagonal."""
+        return np.diagonal(self.mass.mean(axis=0))
+
+    @property
+    def least_inertia(self) -> np.ndarray:
+        """(n,) what each motor feels at high frequency, with the other joints free."""
+        plants = (self.linear(row, np.zeros(self.sides.size, bool)) for row in self.extremes())
+        felt = [np.diagonal(p.motor @ np.linalg.solve(p.mass, p.motor.T)) for p in plants]
+        return 1 / np.max(felt, axis=0)
+
+    def extremes(self) -> list[int]:
+        """The rows whose inertia is farthest from the mean diagonal, above and below, and row 0."""
+        scale = np.sqrt(np.outer(self.inertia, self.inertia))
+        sizes = np.linalg.eigvalsh(self.mass / scale)
+        return sorted({0, int(sizes[:, 0].argmin()), int(sizes[:, -1].argmax())})
+
+    def linear(self, row: int, on_link: np.ndarray, slack: bool = False) -> LinearPlant:
+        """The plant at one row, with the gears in full contact, or at zero torque if `slack`."""
+        sides, size, physical = self.sides, self.sides.size, self.sides.model.physical
+        twists = np.eye(size)[:, sides.elastic]
+        link = np.eye(size, size + twists.shape[1])
+        twist = np.hstack([np.zeros((size, size)), twists])
+        motor = link + sides.uncoupling @ twist
+        viscous = physical.friction.viscous if physical else np.zeros(size)
+        # A link without inertia would make the mass singular; a trace of it changes no margin.
+        link_mass = self.link_mass[row] + 1e-6 * self._by_joint(sides.rotor)
+        mass = link.T @ link_mass @ link + motor.T @ self._by_joint(sides.rotor) @ motor
+        damping = link.T @ self._by_joint(sides.share * viscous) @ link
+        damping += motor.T @ self._by_joint((1 - sides.share) * viscous) @ motor
+        stiffness = np.zeros_like(mass)
+        if gears := sides.elasticity:
+            compliance = 1 / gears.stiffness + slack * gears.play * gears.inverse_sharpness / 2
+            stiffness = twist.T @ (twist / compliance[:, None])
+            damping += twist.T @ (twist * gears.damping[:, None])
+        sensed = np.where(on_link[:, None], link, motor)
+        return LinearPlant(mass, damping, stiffness, motor, sensed, np.eye(size))
+
+    def margins(
+        self, gains: Gains, settings: ControlSetup, linearising: bool = False, slack: bool = False
+    ) -> Margins:
+        """The worst margins over the extreme poses."""
+        model = self.sides.model
+        notch, each = notch_of(settings, model.joints), []
+        for row in self.extremes():
+            plant = self.linear(row, link_encoders(settings, model), slack)
+            plant = plant._replace(mixing=self.mass[row]) if linearising else plant
+            each.append(margins(plant, gains, notch, settings))
+        return Margins.worst(each)
+
+    def _by_joint(self, by_drive: np.ndarray) -> np.ndarray:
+        return self.sides.coupling.T @ np.diag(by_drive) @ self.sides.coupling
+
+
+def choose_gains(survey: Survey, settings: ControlSetup, linearising: bool = False) -> Gains:
+    """The stated gains, else those of the stated bandwidth, else the fastest that are safe.
+
+    The default is `BANDWIDTH` on each joint's mean inertia. A light joint with a heavy load gets
+    more, none gets more than the delays allow, and all are lowered until the modulus margin holds.
+    """
+    joints = survey.sides.model.joints
+    inertia = np.ones(len(joints)) if linearising else survey.inertia
+    bandwidth = per_joint(settings.bandwidth, joints)
+    position = per_joint(settings.position_gain, joints)
+    velocity = per_joint(settings.velocity_gain, joints) * inertia / survey.inertia
+    velocity = np.where(np.isnan(velocity), Gains.of(inertia, bandwidth).velocity, velocity)
+    integral = 1 / per_joint(settings.integral_time, joints, np.inf)
+
+    usual = Gains.of(inertia, BANDWIDTH)
+    fastest = _LAG_ANGLE / (settings.delay + settings.step + filter_lag(settings))
+    if linearising:
+        wanted = np.minimum(usual.velocity, fastest)
+    else:
+        holding = np.abs(survey.torque).max(axis=0) / (_SAG * usual.position)
+        wanted = np.minimum(np.maximum(usual.velocity, holding), fastest * survey.least_inertia)
+
+    def completed(chosen: np.ndarray) -> Gains:
+        chosen = np.where(np.isnan(velocity), chosen, velocity)
+        crossover = np.where(np.isnan(velocity), np.minimum(chosen, usual.velocity), chosen)
+        # One K_P for all joints, so that their lags match and the tool stays on its path.
+        slowest = (crossover / inertia)[chosen > 0].min(initial=np.inf) / (2 * np.pi)
+        limit = _LAG_ANGLE / 2 / (settings.delay + settings.position_cycle / 2)
+        common = min(Gains.of(inertia, slowest).position[0], limit)
+        return Gains(np.where(np.isnan(position), common, position), chosen, integral)
+
+    if not np.isnan(velocity).any():
+        return completed(wanted)
+    tried = []
+    for _ in range(16):
+        gains = completed(wanted)
+        found = survey.margins(gains, settings, linearising)
+        tried.append((found.modulus.min() if found.stable else 0.0, gains))
+        if tried[-1][0] >= _MODULUS:
+            break
+        wanted = wanted * np.where(found.stable & (found.modulus >= _MODULUS), 1.0, 0.8)
+    return max(tried, key=lambda pair: pair[0])[1]
+
+
+def notch_of(settings: ControlSetup, joints: Sequence[str]) -> Notch | None:
+    """The notch that `[control]` states; by default as wide as its centre, and 20 dB deep."""
+    centre, nyquist = per_joint(settings.notch, joints), 0.5 / settings.step
+    if np.isnan(centre).all():
+        return None
+    if (centre >= nyquist).any():
+        raise InputError(
+            f"setup, at control.notch: must be below {nyquist:g} Hz, half the velocity loop's "
+            "rate. Lower it, or shorten velocity_cycle."
+        )
+    depth = np.where(np.isnan(centre), 1.0, per_joint(settings.notch_depth, joints, 0.1))
+    width = per_joint(settings.notch_width, joints, 1.0)
+    return Notch(np.where(np.isnan(centre), nyquist / 2, centre), width, depth)

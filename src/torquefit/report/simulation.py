@@ -1,0 +1,107 @@
+"""The page that compares simulated controllers."""
+
+from collections.abc import Mapping, Sequence
+
+from torquefit.control.feedforward import link_encoders
+from torquefit.control.outcome import Outcome
+from torquefit.control.rig import Rig
+from torquefit.report.page import COLOURS, MEASURED, Page
+from torquefit.tables import Table, format_cell
+
+
+def simulation_page(
+    robot: str, rig: Rig, outcomes: Mapping[str, Outcome], best: str, tables: Sequence[Table]
+) -> Page:
+    """`tables` are those of `control.summary`."""
+    joints = rig.plant.sides.model.joints
+    page = Page(f"Closed-loop simulation of {robot}", "Every figure on this page is simulated.")
+    _verdict(page, outcomes, best)
+    others = iter(COLOURS[1:] * len(outcomes))
+    colours = {
+        name: COLOURS[0] if name == best else MEASURED if name == "none" else next(others)
+        for name in outcomes
+    }
+
+    page.section("Tool error")
+    page.table(tables[0])
+    if endings := [f"{name}: {each.ending}" for name, each in outcomes.items() if each.ending]:
+        page.bullets(endings)
+    if any((each.traces.tool_error > 0).any() for each in outcomes.values()):
+        caption = "The distance of the tool from its reference, in mm, on a logarithmic scale."
+        with page.panels(caption, [rig.tool], xlabel="time [s]") as (axes,):
+            axes.figure.set_figheight(3.2)
+            for name, outcome in outcomes.items():
+                time, error = outcome.traces.time, 1e3 * outcome.traces.tool_error
+                axes.semilogy(time, error, color=colours[name], label=name)
+            smallest = min(each.tool.rms for each in outcomes.values() if each.tool.rms > 0)
+            axes.set_ylim(bottom=1e3 * smallest / 30)
+
+    page.section("Joint error")
+    page.table(tables[1])
+    caption = "The reference minus the link's position, in mrad (mm for a sliding joint)."
+    with page.panels(caption, joints, xlabel="time [s]") as panels:
+        for name, outcome in outcomes.items():
+            for axes, error in zip(panels, outcome.traces.error.T, strict=True):
+                axes.plot(outcome.traces.time, 1e3 * error, color=colours[name], label=name)
+
+    page.section("Torque")
+    traces = outcomes[best].traces
+    caption = f"Link-side torque with {best}, in Nm (N). A better model leaves less to feedback."
+    with page.panels(caption, joints, xlabel="time [s]") as panels:
+        for index, axes in enumerate(panels):
+            axes.plot(traces.time, traces.tau[:, index], color=MEASURED, label="total")
+            axes.plot(traces.time, traces.feedback[:, index], color=COLOURS[0], label="feedback")
+
+    page.section("Feedback and monitor")
+    for table in tables[2:]:
+        page.table(table)
+    if not any(each.faults or each.foreseen for each in outcomes.values()):
+        page.text("The monitor found no fault. It is no certified safety function.")
+    page.section("What was simulated")
+    page.bullets(_conditions(rig))
+    return page
+
+
+def _verdict(page: Page, outcomes: Mapping[str, Outcome], best: str) -> None:
+    outcome, baseline = outcomes[best], outcomes.get("none")
+    if outcome.ending:
+        page.verdict(f"{best} did not reach the end.", str(outcome.ending), "poor")
+        return
+    has_tool = outcome.tool.rms > 0
+    what, unit = ("tool", "mm") if has_tool else ("joint", "mrad")
+
+    def error(each: Outcome) -> float:
+        return 1e3 * float(each.tool.rms if has_tool else each.joint.rms.mean())
+
+    detail = "A real robot has effects that this plant lacks, so expect larger errors on it."
+    good = not outcome.faults
+    if baseline and baseline is not outcome and not baseline.ending:
+        saved = error(baseline) - error(outcome)
+        good &= saved > 0
+        detail = (
+            f"Feedback alone leaves {format_cell(error(baseline))} {unit}, so this "
+            f"{'saves' if saved > 0 else 'costs'} {format_cell(abs(saved))} {unit}. {detail}"
+        )
+    if outcome.faults:
+        detail += f" The monitor trips, first for {outcome.faults[0]}."
+    headline = f"With {best}, the {what} error is {format_cell(error(outcome))} {unit} RMS."
+    page.verdict(headline, detail, "good" if good else "fair")
+
+
+def _conditions(rig: Rig) -> list[str]:
+    control, simulation, sides = rig.setup.control, rig.setup.simulation, rig.plant.sides
+
+    def which(mask: Sequence[bool]) -> str:
+        return ", ".join(j for j, on in zip(sides.model.joints, mask, strict=True) if on) or "none"
+
+    flaws = [quantity for quantity in ("resolution", "noise") if rig.sensor(quantity).any()]
+    flaws += [f"a {control.filter:g} Hz filter"] if control.filter else []
+    on_link = link_encoders(control, sides.model)
+    return [
+        f"Position loop every {1e3 * control.position_cycle:g} ms, velocity loop every "
+        f"{1e3 * control.step:g} ms, and {1e3 * control.delay:g} ms of delay.",
+        f"Elastic joints: {which(sides.elastic.tolist())}. "
+        f"Position loops on link encoders: {which(on_link.tolist())}.",
+        f"Encoders: {'with ' + ', '.join(flaws) if flaws else 'ideal'}. "
+        f"Loads on the tool: {len(simulation.forces) or 'none'}. Integrator: {simulation.integrator}.",
+    ]

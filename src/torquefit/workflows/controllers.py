@@ -1,0 +1,174 @@
+"""From the arguments of `simulate` to a plant and the controllers to run on it."""
+
+import os
+import re
+import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import equinox as eqx
+
+from torquefit.control.design import FEEDBACKS, FEEDFORWARDS, default_feedback, sides_of
+from torquefit.control.sides import Sides
+from torquefit.errors import InputError, notice, unknown
+from torquefit.export.model_file import ModelFile, load
+from torquefit.mechanics.stiffness import Elasticity
+from torquefit.models.base import TorqueModel
+from torquefit.models.nominal import nominal_model
+from torquefit.robot.load import check_setup, load_robot
+from torquefit.robot.setup.root import Setup, SetupSource, load_setup
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One controller. `sides` is its own model, if any; the baseline is not `asked` for."""
+
+    name: str
+    kind: str
+    feedback: str
+    sides: Sides | None = None
+    asked: bool = True
+
+    @property
+    def folder(self) -> str:
+        """The name, as far as any file system takes it."""
+        return re.sub(r"[^\w+-]", "_", self.name)
+
+
+def load_plant(source: Any, setup: SetupSource) -> ModelFile:
+    """A description's nominal model or a fitted one, with `setup` laid over its own."""
+    if not _is_model(source):
+        robot, settings = load_robot(source, setup)
+        return ModelFile(nominal_model(robot, settings), "physical", robot, settings)
+    stored = load(source)
+    if not isinstance(stored.model, TorqueModel) or not stored.model.has_forward_dynamics:
+        raise InputError(
+            f"{_label(source)}: a {stored.family} model has no forward dynamics of a robot, so it "
+            "cannot be the plant. Give a description, or a physical, hybrid or structured model."
+        )
+    settings = load_setup(setup, stored.setup)
+    if stored.robot:
+        check_setup(stored.robot, settings)
+    model = stored.model
+    if settings.payload != stored.setup.payload:
+        model = model.with_payload(settings.payload.parameters())
+    return replace(
+        stored, model=_with_stated_stiffness(model, stored.setup, settings), setup=settings
+    )
+
+
+def _with_stated_stiffness(model: TorqueModel, before: Setup, after: Setup) -> TorqueModel:
+    """The model with the `elastic` keys that `after` changes in `before`."""
+    pairs = [(before.joint(name).elastic, after.joint(name).elastic) for name in model.joints]
+    if model.physical is None or all(old == new for old, new in pairs):
+        return model
+    fitted, drives = model.physical.elasticity, []
+    for index, (old, new) in enumerate(pairs):
+        drive = new
+        if fitted and fitted.elastic[index]:
+            changed = {key: x for key, x in new or () if old is None or x != getattr(old, key)}
+            drive = fitted.drive(index).model_copy(update=changed)
+        drives.append(drive)
+    where = lambda each: each.physical.elasticity  # noqa: E731
+    return eqx.tree_at(where, model, Elasticity.of(drives), is_leaf=lambda x: x is None)
+
+
+def load_like(source: Any, plant: ModelFile, option: str) -> TorqueModel:
+    """A model of the plant's joints. A description comes without the plant's setup file."""
+    joints = plant.model.joints
+    if _is_model(source):
+        model = load(source).model
+    else:
+        model = nominal_model(*load_robot(source), joints)
+    if not isinstance(model, TorqueModel):
+        raise InputError(f"{option} {_label(source)}: gives no torques. Use a model from `fit`.")
+    if model.joints != joints:
+        raise InputError(
+            f"{option} {_label(source)}: has the joints {', '.join(model.joints)}, but the plant "
+            f"has {', '.join(joints)}. Lock the plant's other joints in the setup file, or use a "
+            "model of this robot."
+        )
+    if option == "--model" and not model.has_forward_dynamics:
+        raise InputError(
+            f"--model {_label(source)}: has no mass matrix to choose gains from. Give it as "
+            "--feedforward."
+        )
+    return model
+
+
+def choices(feedforward: Any, feedback: Any, plant: ModelFile, known: Sides) -> list[Choice]:
+    """The controllers asked for, after the baseline of feedback alone if it is not among them."""
+    forwards, backs = _listed(feedforward), _listed(feedback)
+    for name in backs:
+        if name not in FEEDBACKS:
+            raise unknown("feedback", name, FEEDBACKS, "--feedback")
+    if not forwards:
+        forwards = (
+            ["rigid"]
+            if "linearising" in backs
+            else list(FEEDFORWARDS[: 3 if known.elasticity else 2])
+        )
+    if len(forwards) == 1:
+        forwards *= max(len(backs), 1)
+    if len(backs) not in (0, 1, len(forwards)):
+        raise InputError(
+            f"--feedback: given {len(backs)} times for {len(forwards)} feed-forwards. Give it once "
+            "for all, or once for each --feedforward."
+        )
+    backs = backs if len(backs) == len(forwards) else (backs or [None]) * len(forwards)
+    chosen: dict[str, Choice] = {}
+    for source, back in zip(forwards, backs, strict=True):
+        choice = _choice(source, back, plant, known)
+        while choice.sides and choice.folder in (each.folder for each in chosen.values()):
+            choice = replace(choice, name=f"{choice.name}-{len(chosen) + 1}")
+        chosen[choice.name] = choice
+    if "none" in chosen or all(choice.feedback == "none" for choice in chosen.values()):
+        return list(chosen.values())
+    return [Choice("none", "none", "conventional", asked=False), *chosen.values()]
+
+
+def _choice(source: Any, feedback: str | None, plant: ModelFile, known: Sides) -> Choice:
+    if isinstance(source, str) and source in FEEDFORWARDS:
+        name, kind, sides = source, source, None
+    elif isinstance(source, ModelFile) or os.path.exists(source) or Path(source).suffix:
+        sides = sides_of(load_like(source, plant, "--feedforward"), plant.setup)
+        name, kind = _name(source), "rigid"
+    else:
+        raise unknown("feed-forward", str(source), (*FEEDFORWARDS, "a model file"), "--feedforward")
+    usual = default_feedback(kind)
+    if (kind == "flat" or feedback == "model-based") and (sides or known).elasticity is None:
+        notice(
+            "The model has no elastic joint, so flat and model-based equal rigid and conventional. "
+            "State [joints.NAME.elastic], or fit a log with both encoders."
+        )
+    suffix = (
+        "" if feedback in (None, usual) else f"+{'open-loop' if feedback == 'none' else feedback}"
+    )
+    return Choice(name + suffix, kind, feedback or usual, sides)
+
+
+def _name(source: Any) -> str:
+    """`fit` calls every file model.tqf, so its folder says more."""
+    if isinstance(source, ModelFile):
+        name = source.family
+    else:
+        path = Path(source).resolve()
+        name = path.parent.name if path.stem == "model" else path.stem
+    return f"model-{name}" if name in (*FEEDFORWARDS, "") else name
+
+
+def _is_model(source: Any) -> bool:
+    if isinstance(source, str | os.PathLike):
+        return Path(source).suffix.lower() == ".tqf" or zipfile.is_zipfile(source)
+    return isinstance(source, ModelFile)
+
+
+def _label(source: Any) -> str:
+    return "(the model given)" if isinstance(source, ModelFile) else str(source)
+
+
+def _listed(value: Any) -> list[Any]:
+    several = isinstance(value, Sequence) and not isinstance(value, str)
+    return list(value) if several else [] if value is None else [value]

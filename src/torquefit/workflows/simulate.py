@@ -1,0 +1,210 @@
+"""`simulate`: controllers compared on a simulated robot."""
+
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from torquefit.control.design import Designer, check_settings, sides_of
+from torquefit.control.log import log_sink, log_stride
+from torquefit.control.outcome import Outcome
+from torquefit.control.plant import Plant
+from torquefit.control.rig import Rig
+from torquefit.control.simulator import Block, Design, Simulator
+from torquefit.control.summary import metrics_of, tables_of
+from torquefit.control.tuning import Survey
+from torquefit.errors import InputError, JobError, notice
+from torquefit.export.model_file import ModelSource
+from torquefit.files import PathLike, atomic_folder, plain, write_json
+from torquefit.logs.write import table_appender
+from torquefit.mechanics.tree import BASE, build_tree
+from torquefit.motion.trajectory import read_trajectory
+from torquefit.numerics.precision import float64
+from torquefit.progress import Progress, silent
+from torquefit.robot.limits import joint_limits
+from torquefit.robot.load import RobotSource
+from torquefit.robot.setup.root import SetupSource
+from torquefit.tables import Table
+from torquefit.workflows.controllers import Choice, choices, load_like, load_plant
+
+_SURVEYED = 200
+
+
+@dataclass(frozen=True)
+class SimulationResult:
+    """All figures are simulated.
+
+    Attributes:
+        best: The controller with the smallest error among those asked for.
+        log: That controller's log by column, if there was no `out` to stream it to.
+        metrics: The content of metrics.json.
+    """
+
+    best: str
+    log: Mapping[str, np.ndarray] | None
+    metrics: Mapping[str, Any]
+    tables: tuple[Table, ...]
+
+
+@float64
+def simulate(
+    plant: RobotSource | ModelSource,
+    trajectory: Any,
+    *,
+    feedforward: ModelSource | Sequence[ModelSource] = (),
+    feedback: str | Sequence[str] = (),
+    model: RobotSource | ModelSource = None,
+    setup: SetupSource = None,
+    frame: str | None = None,
+    rate: float | None = None,
+    seed: int = 0,
+    out: PathLike | None = None,
+    progress: Progress = silent,
+) -> SimulationResult:
+    """Follow a trajectory in closed loop, and compare controllers by joint and tool error.
+
+    Args:
+        plant: The robot: a description, "kr300", or a model file with forward dynamics.
+        trajectory: A file, a data frame or a `Trajectory`.
+        feedforward: One or more of "none", "rigid", "flat" and model files; by default all that
+            apply. Feedback alone always runs too, as the baseline.
+        feedback: "conventional", "model-based", "linearising" or "none": one for all
+            feed-forwards, or one for each. By default "flat" gets "model-based".
+        model: What "rigid", "flat" and the gains know of the robot; by default the plant itself.
+        setup: A setup file or mapping, with `[control]`, `[simulation]` and `[monitor]`.
+        frame: The tool's link; by default the one that holds the payload.
+        rate: Rows per second of the log; by default 250.
+        seed: Of the sensors' noise.
+        out: The folder for log.csv, metrics.json and report.html. With several controllers each
+            has its log in a subfolder, and the best one's is also at the top.
+        progress: Called with the stage and the fraction of it that is done.
+
+    Raises:
+        JobError: No controller that was asked for reached the end. The files are still written.
+    """
+    stored = load_plant(plant, setup)
+    robot, settings, joints = stored.robot, stored.setup, stored.model.joints
+    check_settings(settings, robot, stored.model)
+    stride = log_stride(settings.control, rate)
+    reference = read_trajectory(trajectory, robot, settings, joints)
+    sides = sides_of(stored.model, settings)
+    known = sides if model is None else sides_of(load_like(model, stored, "--model"), settings)
+    wanted = choices(feedforward, feedback, stored, known)
+    rig = _rig(Plant(sides, settings.simulation.integrator), stored, frame)
+    simulator = Simulator(rig, reference)
+
+    progress("Choosing the gains", 0.0)
+    samples = reference.at(np.linspace(reference.time[0], reference.time[-1], _SURVEYED))
+    survey = Survey.of(sides, samples)
+    tuned_on = survey if known is sides else Survey.of(known, samples)
+    designer = Designer(tuned_on, survey, settings, joint_limits(robot, settings, joints))
+    designs = {c.name: designer.design(c.kind, c.feedback, c.sides) for c in wanted}
+
+    with ExitStack() as stack:
+        folder = None if out is None else stack.enter_context(atomic_folder(out))
+        outcomes, logs = {}, {}
+        for choice in wanted:
+            run = _Run(simulator, rig, stride, seed, folder, progress)
+            outcomes[choice.name], logs[choice.name] = run(choice, designs[choice.name])
+        asked = [choice for choice in wanted if choice.asked]
+        best = min(asked, key=lambda choice: _rank(outcomes[choice.name]))
+        metrics = plain(metrics_of(joints, rig.tool, designs, outcomes, best.name))
+        tables = tables_of(joints, rig, designs, outcomes)
+        if folder:
+            from torquefit.report.simulation import simulation_page
+
+            _place_log(folder, best, alone=len(asked) == 1)
+            write_json(folder / "metrics.json", metrics)
+            title = robot.name if robot else "the robot"
+            page = simulation_page(title, rig, outcomes, best.name, tables)
+            page.write(folder / "report.html")
+    _announce(asked, outcomes, best, out)
+    return SimulationResult(best.name, logs[best.name], metrics, tables)
+
+
+@dataclass(frozen=True)
+class _Run:
+    """Runs one controller, with its log going to `folder`, or to memory without one."""
+
+    simulator: Simulator
+    rig: Rig
+    stride: int
+    seed: int
+    folder: Path | None
+    progress: Progress
+
+    def __call__(self, choice: Choice, design: Design) -> tuple[Outcome, Any]:
+        kept: list[Mapping[str, np.ndarray]] = []
+        with ExitStack() as stack:
+            append: Any = kept.append
+            if self.folder and choice.asked:
+                append = stack.enter_context(
+                    table_appender(self.folder / choice.folder / "log.csv")
+                )
+            write = log_sink(self.rig, self.stride, self.seed, append)
+
+            def sink(block: Block, sample: Any) -> None:
+                self.progress(f"Simulating {choice.name}", block.first / self.simulator.cycles)
+                if choice.asked:
+                    write(block, sample)
+
+            outcome = self.simulator.run(design, self.seed, sink, foresee=choice.asked)
+        log = (
+            {name: np.concatenate([part[name] for part in kept]) for name in kept[0]}
+            if kept
+            else None
+        )
+        return outcome, log
+
+
+def _rig(plant: Plant, stored: Any, frame: str | None) -> Rig:
+    robot, setup, physical = stored.robot, stored.setup, stored.model.physical
+    if physical is None and robot is None:
+        if frame or setup.simulation.forces:
+            raise InputError(
+                "--frame and [[simulation.forces]] need a geometry, and this model was fitted "
+                "without one. Fit it with a robot description."
+            )
+        return Rig(plant, setup)
+    joints = stored.model.joints
+    tree = physical.tree if physical else build_tree(robot, setup, joints)
+    tool = frame or (physical.payload_link if physical else setup.payload.link or robot.tip(joints))
+    if tree.frame(tool)[0] == BASE:
+        raise InputError(f"--frame: {tool!r} does not move. Name a link that does.")
+    return Rig(plant, setup, tree, tool)
+
+
+def _rank(outcome: Outcome) -> tuple[float, float]:
+    """Those that came furthest first, then by the tool's error where there is one."""
+    error = outcome.tool.rms if outcome.tool.rms > 0 else outcome.joint.rms.mean()
+    return -outcome.ending.time if outcome.ending else -np.inf, float(error)
+
+
+def _place_log(folder: Path, best: Choice, alone: bool) -> None:
+    move = os.replace if alone else shutil.copyfile
+    move(folder / best.folder / "log.csv", folder / "log.csv")
+
+
+def _announce(
+    asked: Sequence[Choice], outcomes: Mapping[str, Outcome], best: Choice, out: PathLike | None
+) -> None:
+    for choice in asked:
+        outcome = outcomes[choice.name]
+        if outcome.ending and choice is not best:
+            notice(f"{choice.name}: {outcome.ending}")
+    outcome = outcomes[best.name]
+    for heading, faults in (
+        ("On the trajectory alone", outcome.foreseen),
+        ("In the run", outcome.faults),
+    ):
+        if faults:
+            more = f" ({len(faults) - 1} more in the report)" if len(faults) > 1 else ""
+            notice(f"{heading}, the monitor trips for {best.name}: {faults[0]}{more}.")
+    if outcome.ending:
+        report = f" See {Path(out) / 'report.html'}." if out else ""
+        raise JobError(f"{best.name}: {outcome.ending}{report}")
