@@ -113,6 +113,7 @@ def test_there_is_no_heap_and_no_mutable_global(folder):
 
 @pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
 def test_a_cpp_program_links(folder, library, tmp_path):
+    subprocess.run(["c++", "-x", "c++", "-fsyntax-only", "arm.c"], cwd=folder, check=True)
     (tmp_path / "main.cpp").write_text(
         '#include "arm.h"\nint main() { arm_state s; arm_real q[ARM_JOINTS] = {0};\n'
         "arm_init(&s); return arm_gravity(&s, q, q) != ARM_OK || q[0] > -1; }\n"

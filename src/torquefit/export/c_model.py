@@ -131,7 +131,7 @@ def _test_motion(model: TorqueModel) -> tuple[Motion, np.ndarray]:
     rng, count = np.random.default_rng(0), len(model.joints)
     dt = np.append(0.0, rng.uniform(0.002, 0.02, STEPS - 1))
     rate = rng.uniform(3, 5, count)
-    centre = getattr(model, "typical_pose", None)
+    centre = model.typical_pose
     centre = rng.uniform(-1, 1, count) if centre is None else np.asarray(centre)
     phase = rate * (np.cumsum(dt)[:, None] - rng.uniform(0.05, 0.2, count))
     phase += np.pi * rng.integers(2, size=count)

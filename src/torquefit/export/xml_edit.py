@@ -27,7 +27,8 @@ class XmlEditor:
         self._changed: dict[Element, list[str]] = defaultdict(list)
         self._starts: dict[Element, re.Match[str]] = {}
         self._ends: dict[Element, int] = {}
-        elements, opened = self.root.iter(), []
+        elements = self.root.iter()
+        opened: list[Element] = []
         for tag in _MARKUP.finditer(text):
             if tag["end"]:
                 self._ends[opened.pop()] = tag.start()

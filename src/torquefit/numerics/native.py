@@ -55,9 +55,9 @@ def scan_rows(body: Step) -> Step:
         call = compiled.get(key)
         if call is None:
             abstract = [jax.ShapeDtypeStruct(*pair) for pair in types]
-            arguments = fixed_tree.unflatten(abstract[: len(fixed)])
-            row = row_tree.unflatten(abstract[len(fixed) :])
-            call = compiled[key] = _compile(body, *arguments, row)
+            shared, carry = jax.tree.unflatten(fixed_tree, abstract[: len(fixed)])
+            row = jax.tree.unflatten(row_tree, abstract[len(fixed) :])
+            call = compiled[key] = _compile(body, shared, carry, row)
         return call(len(varying[0]), fixed + varying)
 
     return run
@@ -68,9 +68,7 @@ def _compile(body: Step, shared: Any, carry: Any, row: Any) -> Callable[..., Any
     """`call(number of rows, leaves of the arguments) -> (carry, outputs)`."""
     jaxpr, result = jax.make_jaxpr(body, return_shape=True)(shared, carry, row)
     before, after = jax.tree.leaves(carry), jax.tree.leaves(result[0])
-    if jax.tree.structure(carry) != jax.tree.structure(result[0]) or any(
-        a.shape != b.shape for a, b in zip(before, after, strict=True)
-    ):
+    if _form(carry) != _form(result[0]):
         raise TypeError(f"the carry must keep its form, but {carry} became {result[0]}")
     if any(a.dtype != b.dtype for a, b in zip(before, after, strict=True)):
         carry = result[0]  # A sum that starts from the Python number 0, say.
@@ -87,7 +85,11 @@ def _compile(body: Step, shared: Any, carry: Any, row: Any) -> Callable[..., Any
             "No C compiler is in use (see TORQUEFIT_CC): running through JAX, more slowly."
         )
     call = kernel or _through_jax(jaxpr, *counts)
-    return lambda rows, leaves: tree.unflatten(call(rows, leaves))
+    return lambda rows, leaves: jax.tree.unflatten(tree, call(rows, leaves))
+
+
+def _form(tree: Any) -> tuple[Any, list[Any]]:
+    return jax.tree.structure(tree), [leaf.shape for leaf in jax.tree.leaves(tree)]
 
 
 def _through_jax(jaxpr: Any, shared: int, carried: int) -> Callable[..., Any]:

@@ -9,6 +9,7 @@ import numpy as np
 from jax.extend.core import Literal
 
 from torquefit.numerics.codegen.graph import kind_of
+from torquefit.numerics.codegen.lower import literal_value
 
 
 @functools.cache
@@ -56,7 +57,7 @@ def _describe_jaxpr(closed: Any, seen: dict[int, str]) -> str:
 
     def use(atom: Any) -> str:
         if isinstance(atom, Literal):
-            return _describe(np.asarray(atom.val, atom.aval.dtype), seen)
+            return _describe(literal_value(atom), seen)
         return numbers[atom]
 
     parts = [_describe(list(getattr(closed, "consts", ())), seen)]

@@ -126,14 +126,14 @@ def _scatter(
 ) -> Nodes:
     if name == "scatter" and params.get("update_jaxpr") is not None:
         raise Unsupported("`.at[...].apply` has no C form")
-    combine: Combine = {
+    rules: dict[str, Combine] = {
         "scatter": lambda _old, new: new,
         "scatter-add": g.add,
         "scatter-sub": g.sub,
         "scatter-mul": g.mul,
         "scatter-min": functools.partial(g.extreme, "min"),
         "scatter-max": functools.partial(g.extreme, "max"),
-    }[name]
+    }
     d = params["dimension_numbers"]
     extents = iter(updates.shape[axis] for axis in d.update_window_dims)
     dropped = (*d.inserted_window_dims, *d.operand_batching_dims)
@@ -144,7 +144,7 @@ def _scatter(
     rows = np.moveaxis(updates, d.update_window_dims, range(indices.ndim - 1, updates.ndim))
     for (offset, inside), row in zip(corners, rows.reshape(len(corners), len(places)), strict=True):
         allowed = g.constant(1, WHOLE) if params["mode"].name == "CLIP" else inside
-        _write(g, flat, dict(zip(places, row.tolist(), strict=True)), offset, allowed, combine)
+        _write(g, flat, dict(zip(places, row.tolist(), strict=True)), offset, allowed, rules[name])
     return shaped(flat, x.shape)
 
 

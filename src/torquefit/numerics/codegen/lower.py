@@ -31,6 +31,11 @@ def expanded(jaxpr: Any) -> Any:
     return jax.jit(jaxpr_as_fun(jaxpr)).trace(*types).lojax.jaxpr
 
 
+def literal_value(literal: Any) -> np.ndarray:
+    kind_of(literal.aval.dtype)
+    return np.asarray(literal.val, literal.aval.dtype)
+
+
 def lower(g: Algebra, jaxpr: Any, arguments: Sequence[Nodes]) -> list[Nodes]:
     """Add the operations of `jaxpr` on `arguments` to `g`, and return its results."""
     return [loops.nodes_of(g, value) for value in _evaluate(g, jaxpr, arguments)]
@@ -43,8 +48,7 @@ def _evaluate(g: Algebra, closed: Any, arguments: Sequence[loops.Value]) -> list
 
     def read(atom: Any) -> loops.Value:
         if isinstance(atom, Literal):
-            kind_of(atom.aval.dtype)
-            return g.constants(np.asarray(atom.val, atom.aval.dtype))
+            return g.constants(literal_value(atom))
         return known[atom]
 
     for eqn in _needed(jaxpr):

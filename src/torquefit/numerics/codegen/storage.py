@@ -43,8 +43,7 @@ def strided(g: Algebra, nodes: Nodes) -> tuple[int, int, list[int]] | None:
     array, places = place
     first = int(places.flat[0])
     steps = [int(places.take(min(1, n - 1), i).flat[0]) - first for i, n in enumerate(nodes.shape)]
-    grids = np.indices(nodes.shape, sparse=True)
-    even = (places == first + sum(step * i for step, i in zip(steps, grids, strict=True))).all()
+    even = np.array_equal(places, first + np.tensordot(steps, np.indices(nodes.shape), 1))
     return (array, first, steps) if even else None
 
 
