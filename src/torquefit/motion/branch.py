@@ -36,8 +36,8 @@ class Follower:
             kept = int(np.argmax(lost)) if lost.any() else len(s)
             # With steps this short, no singularity can lie unseen between two points.
             steps = np.abs(np.diff(q[:kept], axis=0)) / self._chain.unit
-            fine = kept > 2 and steps.max() <= SINGULAR
             last = intervals == _GRIDS[-1]
+            fine = kept > 2 and steps.max() <= SINGULAR * (20 if last else 1)
             if fine or last or (kept > 64 and np.median(steps.max(axis=1)) <= SINGULAR):
                 self._check(targets, q, lost, place)
             if fine and (spline := _sparsest_spline(s, q, self._chain.unit)) is not None:
@@ -92,8 +92,8 @@ class Follower:
             joint = int(np.argmax(beyond[first]))
             limit = np.clip(q[first, joint], chain.lower[joint], chain.upper[joint])
             raise InputError(
-                f"{place}: out of reach on this branch, as {chain.joints[joint]} meets its limit of "
-                f"{limit:.4g} at {where}. Move the path, or start it in another posture."
+                f"{place}: out of reach on this branch, as {chain.joints[joint]} meets its "
+                f"limit of {limit:.4g} at {where}. Move the path, or start in another posture."
             )
         posture = ", ".join(f"{value:z.3f}" for value in sound[first])
         free = ', leave the orientation "free"' if rows == 6 else ""

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from torquefit.errors import InputError, unknown
+from torquefit.errors import InputError, notice, unknown
 from torquefit.mechanics.kinematics import body_poses, frame_jacobian, frame_pose
 from torquefit.mechanics.tree import BASE, Tree, build_tree
 from torquefit.numerics import native
@@ -176,14 +176,16 @@ class Chain:
 def build_chain(robot: Robot, setup: Setup, frame: str | None = None, place: str = "") -> Chain:
     """The chain to the link `frame` (default: the tip), over all joints that are not locked."""
     tree = build_tree(robot, setup)
-    frame = robot.tip(tree.joints) if frame is None else frame
+    if frame is None:
+        frame = _tool_link(robot, tree.joints)
+        notice(f"The tool is taken to be the link {frame!r}; --frame chooses another.")
     if frame not in tree.frames:
         raise unknown("link", frame, tree.frames, place or robot.source)
     last, offset = tree.frame(frame)
     if last == BASE:
         raise InputError(
             f"{place or robot.source}: no joint moves the link {frame!r}. "
-            f"Choose one that moves, such as {robot.tip(tree.joints)!r}."
+            f"Choose one that moves, such as {_tool_link(robot, tree.joints)!r}."
         )
     limits = joint_limits(robot, setup, tree.joints)
     moves, periodic = np.zeros(len(tree.joints), bool), ~tree.prismatic
@@ -197,6 +199,14 @@ def build_chain(robot: Robot, setup: Setup, frame: str | None = None, place: str
         if tree.sliding[body]:
             reach += min((limits.upper[joint] - limits.lower[joint]) / 2, 1.0)
     return Chain(tree, frame, limits.lower, limits.upper, moves, periodic, float(reach) or 1.0)
+
+
+def _tool_link(robot: Robot, joints: Sequence[str]) -> str:
+    """The tip, followed on through locked and mimic joints until the tree forks."""
+    link = robot.tip(joints)
+    while len(children := [j.child for j in robot.joints.values() if j.parent == link]) == 1:
+        link = children[0]
+    return link
 
 
 def rotation_vector(rotation: Any) -> Array:

@@ -51,9 +51,9 @@ def arc_through(start: np.ndarray, via: np.ndarray, end: np.ndarray, place: str)
 
 
 def lemniscate(start: np.ndarray, a: np.ndarray, b: np.ndarray, phase: float, laps: int) -> Curve:
-    """p = c + a cos φ + b sin φ cos φ (thesis, C.2), with vectors a and b and φ = phase + 2π laps s.
+    """p = c + a cos φ + b sin φ cos φ with φ = phase + 2π laps s (thesis, equation (36)).
 
-    The centre c is placed so that the curve begins at `start`.
+    a and b are vectors. The centre c is placed so that the curve begins at `start`.
     """
 
     def offset(s: np.ndarray) -> np.ndarray:

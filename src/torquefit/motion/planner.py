@@ -94,7 +94,11 @@ def plan(
 
 def _timed(timing: Timing, move: Move) -> Timed:
     still = np.ptp(timing.curve.c, axis=0).max() < 1e-9
-    timed = Timed(timing.curve, duration=0.0, bound="nothing to do") if still else timing.fastest()
+    timed = (
+        Timed(timing.curve, duration=0.0, bound="nothing to do")
+        if still
+        else timing.solve(move.duration)
+    )
     if move.duration is None:
         return timed
     if move.duration < timed.duration:

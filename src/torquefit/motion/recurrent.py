@@ -86,7 +86,7 @@ class Recurrent:
         self._trace = native.map_rows(self._trace_row)
 
     def solve(self, network: Network, targets: Target, starts: np.ndarray) -> Answers:
-        """The best iterate for each target, from `starts`, (rows, n), and then from other postures."""
+        """Each target's best iterate from `starts`, (rows, n), and then from other postures."""
         chain, settings = self._chain, self._settings(network)
         q, error, iterations = self._run(settings, (targets, starts))
         for posture in self._postures:

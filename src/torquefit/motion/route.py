@@ -107,8 +107,8 @@ class Route:
             rotation = rotations[-1] if rotation is None else rotation
             turn = (rotation * rotations[-1].inv()).magnitude() * LEVER * self._chain.reach
             length = np.hypot(np.linalg.norm(point - points[-1]), turn)
-            # A waypoint that repeats the one before, or the start, adds nothing.
-            if length > 1e-4 * self._chain.reach:
+            # A waypoint that repeats the one before, or the start as rounded, adds nothing.
+            if length > (1e-4 if len(points) == 1 else 1e-8) * self._chain.reach:
                 points.append(point)
                 rotations.append(rotation)
                 lengths.append(lengths[-1] + length)
@@ -133,8 +133,8 @@ class Route:
             distance, angle = answers.misses[np.argmin(answers.misses @ [1, LEVER * chain.reach])]
             turned = "" if rotation is None else f" and {np.degrees(angle):.2f}°"
             raise InputError(
-                f"{place}: ({', '.join(f'{x:z.4f}' for x in point)}) m is out of reach; the nearest "
-                f"pose misses it by {1e3 * distance:.2f} mm{turned}. Move it into the workspace."
+                f"{place}: ({', '.join(f'{x:z.4f}' for x in point)}) m is out of reach; the "
+                f"nearest pose misses it by {1e3 * distance:.2f} mm{turned}. Move it within reach."
             )
         postures = chain.project(answers.q[solved], self.q, np)
         return postures[np.argmin(np.linalg.norm((postures - self.q) / chain.unit, axis=1))]

@@ -18,7 +18,7 @@ _POLISH_ITERATIONS, _POLISH_PATIENCE = 2000, 30
 
 
 class Answers(NamedTuple):
-    """One row per target: `misses` (2,) is in m and rad at `q` (n,); the search began at `start`."""
+    """One row per target: `misses` (2,), in m and rad, at `q` (n,), searched from `start`."""
 
     q: Any
     misses: Any
@@ -29,8 +29,9 @@ class Answers(NamedTuple):
 class _Search(NamedTuple):
     """`trial` is evaluated next; `q`, `error`, `jacobian` and `cost` are the accepted point.
 
-    Attempt 0 begins at the start and the next ones at random postures. The last one goes back to
-    the best point so far and polishes it, which finds the nearest pose to an unreachable target.
+    Attempt 0 begins at the start and the next ones at random postures. Two patient ones follow, which
+    find the nearest pose to an unreachable target: from the best point so far, and again from the
+    start. The second wins a tie, so that unreachable targets do not hop between branches.
     """
 
     trial: Any
@@ -62,7 +63,7 @@ class Solver:
         self._trace = native.scan_rows(self._trace_row)
 
     def solve(self, targets: Target, starts: np.ndarray, follow: bool = False) -> Answers:
-        """The answers from `starts`, (rows, n); with `follow`, from the last row that was solved."""
+        """The answers from `starts`, (rows, n); with `follow`, from the last solved row."""
         return self._scan((self._settings, np.bool_(follow)), starts[0], (targets, starts))[1]
 
     def history(self, targets: Target, starts: np.ndarray, length: int = 120) -> np.ndarray:
@@ -103,7 +104,8 @@ class Solver:
             for new, kept in ((old.trial, old.q), (error, old.error), (jacobian, old.jacobian))
         )
         cost = error @ error
-        record = (cost < old.best_error @ old.best_error) | (old.iterations == 0)
+        tie = jnp.where(old.attempt > restarts + 1, 1 + 1e-7, 1.0)
+        record = (cost < tie * (old.best_error @ old.best_error)) | (old.iterations == 0)
         best, best_error = jnp.where(record, q, old.best), jnp.where(record, error, old.best_error)
 
         # λ ∝ |e|² keeps far steps short and singular ones finite, and vanishes at a solution.
@@ -116,12 +118,13 @@ class Solver:
         idle = jnp.where(gained, 0, old.idle + 1)
         # A search that creeps along near a solution is next to a singularity: give it time.
         patient = polishing | (cost < 1e-8)
-        stuck = idle >= jnp.where(patient, _POLISH_PATIENCE, _PATIENCE)
+        patience = jnp.where(old.attempt == 0, 2 * _PATIENCE, _PATIENCE)
+        stuck = idle >= jnp.where(patient, _POLISH_PATIENCE, patience)
         stuck |= old.age >= _POLISH_ITERATIONS
         miss = jnp.max(chain.misses(best_error))
         done = (miss <= _MARGIN * tolerance) | ((miss <= tolerance) & (idle >= _PATIENCE))
         fresh = jnp.where(chain.moves, postures[old.attempt % len(postures)], start)
-        restart = jnp.where(old.attempt < restarts, fresh, best)
+        restart = jnp.where(old.attempt < restarts, fresh, jnp.where(polishing, start, best))
         return _Search(
             trial=chain.project(jnp.where(stuck, restart, q + chain.unit * step), start),
             q=q,
@@ -136,7 +139,7 @@ class Solver:
             best=best,
             best_error=best_error,
             iterations=old.iterations + 1,
-            done=done | (stuck & polishing),
+            done=done | (stuck & (old.attempt > restarts + 1)),
         )
 
 

@@ -21,7 +21,11 @@ def moves_table(chain: Chain, plan: Plan) -> Table:
         )
         lengths = np.linalg.norm(np.diff(positions, axis=0), axis=1).round(12)
         speed = np.max(lengths / np.diff(time[span]), initial=0.0)
-        error = None if wanted is None else 1e6 * np.linalg.norm(positions - wanted, axis=1).max()
+        error = (
+            None
+            if wanted is None
+            else 1e6 * np.linalg.norm(positions - wanted, axis=1).max().round(10)
+        )
         rows.append(
             [index + 1, leg.kind, leg.timed.duration, lengths.sum(), speed, error, leg.timed.bound]
         )

@@ -33,8 +33,8 @@ def read_targets(source: Any) -> tuple[Target, str]:
         return Target(position), name
     if lacking:
         raise InputError(
-            f"{name}: has a quaternion without {', '.join(lacking)}. Give all of qx, qy, qz and qw, "
-            "or none for the position alone."
+            f"{name}: has a quaternion without {', '.join(lacking)}. Give all of qx, qy, qz and "
+            "qw, or none for the position alone."
         )
     quaternion = np.column_stack([columns[key] for key in QUATERNION])
     given = ~np.isnan(quaternion).all(axis=1)

@@ -23,6 +23,7 @@ SHORTEST_SMOOTHING = 0.004
 """The snap never changes in less than this many seconds, whatever the jerk limit allows."""
 _MARGIN, _SLOWEST = 1.001, 1000.0
 _EVEN = make_interp_spline([0.0, 1.0], [0.0, 1.0], 1)
+_GENTLE = Profile(cruise=2.0, rounding=0.7)
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Timed:
 
     curve: BSpline
     warp: BSpline = _EVEN
-    profile: Profile = Profile(1.0, 1.0)  # noqa: RUF009
+    profile: Profile = _GENTLE
     duration: float = 1.0
     bound: str = ""
 
@@ -52,9 +53,13 @@ class Timing:
     torque: Torque | None
     place: str
 
-    def fastest(self) -> Timed:
-        """The best profile on the best warp."""
+    def solve(self, allowed: float | None = None) -> Timed:
+        """The fastest timing, or a gentler one if that takes no more than `allowed` seconds."""
         self._check_holding()
+        if allowed is not None:
+            gentle = self._verified(Timed(self.curve))
+            if gentle.duration <= allowed:
+                return gentle
         candidates = []
         for warp in self._warps():
             move = Timed(self.curve, warp)
@@ -70,8 +75,12 @@ class Timing:
             options = {"initial_simplex": simplex, "maxfev": 45, "xatol": 0.03, "fatol": np.inf}
             bounds = [(-0.5, 9), (-5, 0)]
             best = minimize(seconds, first, method="Nelder-Mead", bounds=bounds, options=options)
-            candidates.append(self._shortest(shaped(best.x), 2 * len(self._grid)))
-        move = min(candidates, key=lambda move: move.duration)
+            candidates.append(self._verified(shaped(best.x)))
+        return min(candidates, key=lambda move: move.duration)
+
+    def _verified(self, move: Timed) -> Timed:
+        """`move` with a duration found on far more samples than the search can afford."""
+        move = self._shortest(move, 2 * len(self._grid))
         return replace(move, duration=move.duration * _MARGIN)
 
     @cached_property

@@ -10,7 +10,7 @@ from torquefit.report.arm import draw_arm
 from torquefit.report.page import COLOURS, MEASURED, Page
 from torquefit.tables import Table, format_cell
 
-_DRAWN, _LISTED = 1000, 20
+_DRAWN, _LISTED = 1000, 10
 
 
 def ik_page(
@@ -64,7 +64,7 @@ def _missed(targets: Target, answers: Answers, solved: np.ndarray) -> Table:
     return Table(
         "Not solved, worst first",
         ("target", "x [m]", "y [m]", "z [m]", "distance [mm]", "angle [deg]"),
-        [[row + 1, *targets.position[row], *errors[row]] for row in worst],
+        [[row + 1, *targets.position[row].round(6), *errors[row]] for row in worst],
         f"{len(missed) - len(worst)} more are in the output file." if len(missed) > _LISTED else "",
     )
 
@@ -106,5 +106,7 @@ def _iterations(
         series = [misses[..., i] for misses in histories.values() for i in range(len(kinds))]
         for panel, errors in zip(panels, series, strict=True):
             panel.semilogy(np.maximum(errors.T, 1e-4 * tolerance))
+            panel.yaxis.set_major_formatter("{x:.0e}")
+            panel.minorticks_off()
             panel.axhline(tolerance, color=MEASURED, linestyle="--")
             panel.locator_params(axis="x", integer=True)

@@ -26,10 +26,10 @@ def path_page(
     """The page of a planned path; `tables` come first."""
     trajectory = plan.trajectory
     page = Page(f"Path of {name}", f"Link {chain.frame}, {len(trajectory)} rows")
-    checked = "velocity, acceleration and jerk" + (", and the known torque," if torque else "")
+    checked = "acceleration, jerk and known torque" if torque else "acceleration and jerk"
     page.verdict(
         f"{trajectory.duration:g} s from rest to rest",
-        f"Every row keeps the position, {checked} limits. Collisions are not checked.",
+        f"Every row keeps the position, velocity, {checked} limits. Collisions are not checked.",
         "good",
     )
     for table in tables:

@@ -97,8 +97,6 @@ def ik(
     _check_options(method, tolerance, restarts, follow, bool(network) or sweep or finish)
     description, settings = load_robot(robot, setup)
     chain = build_chain(description, settings, frame)
-    if frame is None:
-        notice(f"The targets are taken for the link {chain.frame!r}; --frame chooses another.")
     wanted, source = read_targets(targets)
     first = chain.middle if start is None else chain.posture(start, chain.middle, "--start")
     starts = np.tile(first, (len(wanted.position), 1))

@@ -26,7 +26,7 @@ def command(
         Path | None, typer.Option(metavar="FILE.html", help="Also write a page of plots.")
     ] = None,
 ) -> None:
-    """Turn lines, arcs, splines and joint moves into a smooth joint trajectory within the limits."""
+    """Turn lines, arcs, splines and joint moves into a joint trajectory within the limits."""
     from torquefit.workflows.path import path as plan
 
     with console.progress() as progress:

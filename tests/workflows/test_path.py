@@ -1,0 +1,197 @@
+import re
+
+import numpy as np
+import pinocchio as pin
+import pytest
+from scipy.integrate import cumulative_trapezoid
+
+from tests.robots import TWO_LINK, two_link
+from tests.tool_poses import EXAMPLES, Reference
+from torquefit.cli.app import main
+from torquefit.errors import InputError
+from torquefit.export.model_file import ModelFile
+from torquefit.models.nominal import nominal_model
+from torquefit.motion.trajectory import read_trajectory
+from torquefit.robot.load import load_robot
+from torquefit.robot.urdf import parse_urdf
+from torquefit.workflows.path import path
+
+KR300 = Reference("kr300", "flange")
+PLANAR = Reference(two_link(), "tool")
+READY = [0, 0.2, 0.2, 0, np.pi / 2 - 0.4, 0]
+
+
+def check_smooth_and_within_limits(trajectory, reference):
+    """Against the limits that are assumed from the description's velocity."""
+    jet = trajectory.motion[:5]
+    assert np.abs([rate[[0, -1]] for rate in jet[1:]]).max() < 1e-9
+    for lower, higher in zip(jet, jet[1:], strict=False):
+        integral = lower[0] + cumulative_trapezoid(higher, trajectory.time, axis=0, initial=0)
+        assert np.abs(integral - lower).max() < 5e-3 * np.abs(lower).max()
+    assert np.abs(np.diff(jet[4], axis=0)).max() < 0.3 * np.abs(jet[4]).max()
+    assert reference.inside(jet[0]).all()
+    for rate, factor in zip(jet[1:], (1, 2, 20), strict=False):
+        assert (np.abs(rate) <= factor * reference.model.velocityLimit * (1 + 1e-6)).all()
+
+
+def test_every_kind_of_move_through_the_command(tmp_path):
+    out, page = tmp_path / "tour.csv", tmp_path / "tour.html"
+    with pytest.raises(SystemExit, match="0"):
+        main(["path", "kr300", str(EXAMPLES / "tour.toml"), f"--out={out}", f"--report={page}"])
+    trajectory = read_trajectory(out, *load_robot("kr300"))
+    check_smooth_and_within_limits(trajectory, KR300)
+    points = KR300.poses(trajectory.motion.q)[:, :3]
+    named = [
+        [15, -5, 12],
+        [15, -5, 8],
+        [19, 0, 8],
+        [15, 5, 8],
+        [13, 6, 11],
+        [15, 2, 14],
+        [17, 0, 12],
+    ]
+    distances = np.linalg.norm(points[:, None] - np.array(named) / 10, axis=2)
+    assert distances.min(axis=0).max() < 1e-3
+    assert (np.diff(distances.argmin(axis=0)) > 0).all()
+    assert np.abs(trajectory.motion.q[[0, -1]]).max() < 1e-12
+    assert page.read_text().count("<img") == 2
+
+
+def test_the_lemniscate_is_geronos():
+    trajectory = path("kr300", EXAMPLES / "lemniscate.toml").trajectory
+    check_smooth_and_within_limits(trajectory, KR300)
+    poses = KR300.poses(trajectory.motion.q)
+    across, along, height = (poses[:, :3] - poses[0, :3]).T
+    cosine = along / 0.8
+    np.testing.assert_allclose((across / 0.6) ** 2, cosine**2 * (1 - cosine**2), atol=1e-6)
+    assert trajectory.duration == 7.5 and np.ptp(cosine) == pytest.approx(2, abs=1e-5)
+    assert np.abs(height).max() < 1e-7
+    assert KR300.errors(trajectory.motion.q, poses[:1])[1].max() < 1e-7
+
+
+def test_a_line_is_straight_turns_evenly_and_keeps_its_speed():
+    move = {"kind": "line", "by": [0.2, 0.9, 0], "rpy": [3, 0.3, 2.5], "speed": 0.2}
+    trajectory = path("kr300", {"start": READY, "move": [move]}).trajectory
+    poses = KR300.poses(trajectory.motion.q)
+    share = (poses[:, 1] - poses[0, 1]) / 0.9
+    np.testing.assert_allclose(poses[:, :3], poses[0, :3] + np.outer(share, move["by"]), atol=1e-7)
+    turned = KR300.errors(trajectory.motion.q, poses[:1])[1]
+    np.testing.assert_allclose(turned, share * turned[-1], atol=1e-6)
+    np.testing.assert_allclose(
+        pin.Quaternion(poses[-1, 3:]).matrix(), pin.rpy.rpyToMatrix(3, 0.3, 2.5), atol=1e-7
+    )
+    speed = np.linalg.norm(np.diff(poses[:, :3], axis=0), axis=1) * 1000
+    assert 0.199 < np.median(speed) <= speed.max() <= 0.2
+
+
+@pytest.mark.parametrize("distance", [1.6, 4.5])
+def test_a_joint_move_is_close_to_the_time_optimal_one(distance):
+    move = {"kind": "joint", "joints": {"shoulder": distance - 2.25}}
+    trajectory = path(two_link(), {"start": [-2.25, 0], "move": [move]}).trajectory
+    check_smooth_and_within_limits(trajectory, PLANAR)
+    # No move under a velocity, an acceleration and a jerk limit beats this.
+    bound = distance / 3 + 3 / 6 + 6 / 60
+    assert 0.99 * bound < trajectory.duration < 1.1 * bound
+
+
+def test_a_redundant_arm_draws_a_full_circle(data):
+    robot, start = data / "lwr4" / "kuka_lwr4.urdf", [0, 0.5, 0, -1.4, 0, 1.0, 0]
+    reference = Reference(robot, "lwr_7_link")
+    first = reference.poses([start])
+    centre = first[0, :3] + [0, 0.1, 0]
+    move = {"kind": "arc", "centre": list(centre), "angle": 2 * np.pi}
+    trajectory = path(robot, {"start": start, "move": [move]}).trajectory
+    check_smooth_and_within_limits(trajectory, reference)
+    points = reference.poses(trajectory.motion.q)[:, :3]
+    np.testing.assert_allclose(np.linalg.norm(points - centre, axis=1), 0.1, atol=1e-7)
+    np.testing.assert_allclose(np.ptp(points, axis=0), [0.2, 0.2, 0], atol=1e-5)
+    assert reference.errors(trajectory.motion.q, first)[1].max() < 1e-6
+
+
+def test_a_near_singularity_is_passed_slowly_on_the_same_branch():
+    move = {"kind": "line", "by": [0, 0, -0.6]}
+    trajectory = path("kr300", {"start": [0, 0, -0.3, 0.1, 0.3, 0], "move": [move]}).trajectory
+    check_smooth_and_within_limits(trajectory, KR300)
+    assert 0 < trajectory.motion.q[:, 4].min() < 0.05 and np.ptp(trajectory.motion.q[:, 3]) > 2.5
+
+
+def torque_limited(limit):
+    setup = {"joints": {"shoulder": {"torque": limit, "friction": {"viscous": 1.0}}}}
+    robot, settings = load_robot(two_link(), setup)
+    model = ModelFile(nominal_model(robot, settings), "physical", robot, settings)
+    moves = {"start": [1.2, 0.3], "move": [{"kind": "joint", "joints": [-1.0, 0.3]}]}
+    return path(robot, moves, model=model).trajectory
+
+
+def test_a_model_slows_the_move_to_its_torque_limit():
+    free, limited = torque_limited(500), torque_limited(26)
+    motion = limited.motion
+    rows = zip(motion.q, motion.qd, motion.qdd, strict=True)
+    torque = np.array([pin.rnea(PLANAR.model, PLANAR.data, *row)[0] for row in rows])
+    assert 25.7 < np.abs(torque + motion.qd[:, 0]).max() <= 26.0001
+    assert limited.duration > 1.02 * free.duration
+    with pytest.raises(InputError, match=r"shoulder needs more than its torque limit of 20 just"):
+        torque_limited(20)
+
+
+def refusal(robot, start, *moves):
+    """The message, and the point that it names."""
+    with pytest.raises(InputError) as caught:
+        path(robot, {"start": start, "move": list(moves)})
+    message = str(caught.value)
+    point = re.search(r"\(([-\d., ]+)\) m", message)
+    return message, point and np.array(point[1].split(","), float)
+
+
+def test_leaving_the_workspace_is_refused_at_its_edge():
+    there, away = {"kind": "line", "to": [0.6, 0, 1.3]}, {"kind": "line", "by": [0.6, 0, 0]}
+    message, point = refusal(two_link(), [-1, 1.5], there, away)
+    assert "move 2 (line): out of reach" in message
+    np.testing.assert_allclose(point, [np.sqrt(0.9**2 - 0.3**2), 0, 1.3], atol=1e-3)
+
+
+def test_crossing_the_hole_of_the_workspace_is_refused_though_both_ends_are_fine():
+    wide = parse_urdf(TWO_LINK.replace("2.5", "9"), "wide")
+    ends = [{"kind": "line", "to": [x, 0, 1.05]} for x in (0.6, -0.6)]
+    message, point = refusal(wide, [-1, 1.5], *ends)
+    assert "out of reach" in message
+    np.testing.assert_allclose(point, [np.sqrt(0.1**2 - 0.05**2), 0, 1.05], atol=1e-3)
+
+
+def test_a_wrist_singularity_is_refused_where_it_lies():
+    message, point = refusal("kr300", [0, 0, -0.3, 0, 0.3, 0], {"kind": "line", "by": [0, 0, -0.6]})
+    assert "meets a singularity" in message
+    posture = np.array(re.search(r"\[(.*)\]", message)[1].split(","), float)
+    assert abs(posture[4]) < 0.01
+    np.testing.assert_allclose(KR300.poses([posture])[0, :3], point, atol=3e-3)
+    assert (
+        "singularity at (1.5900, 0.0000, 1.7840) m, 0.0%"
+        in (refusal("kr300", [0] * 6, {"kind": "line", "by": [0, 0.3, 0]})[0])
+    )
+
+
+def test_a_joint_limit_is_refused_where_it_is_met():
+    move = {"kind": "arc", "centre": [0, 0, 0], "angle": 3.0}
+    message, point = refusal("kr300", READY, move)
+    assert "a1 meets its limit of -2.566" in message
+    assert np.arctan2(point[1], point[0]) == pytest.approx(2.566, abs=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("move", "message"),
+    [
+        ({"kind": "lin"}, "move 1: unknown kind 'lin'. Did you mean 'line'"),
+        ({"kind": "line", "too": [1, 0, 1]}, "Did you mean 'to'"),
+        ({"kind": "line"}, "give the end"),
+        ({"kind": "line", "to": [1, 0, 1], "by": [0, 0, 1]}, "only one of to, by"),
+        ({"kind": "line", "by": [0, 0.1, 0]}, "out of reach"),
+        ({"kind": "line", "by": [0, 0, 0]}, "ends where it begins"),
+        ({"kind": "line", "by": [0, 0, 0.1], "duration": 0.01}, "needs at least"),
+        ({"kind": "line", "by": [0, 0, 0.1], "speed": 1e-9}, "above the limit of 2,000,000 rows"),
+        ({"kind": "arc", "via": [0.5, 0, 1], "to": [0.5, 0, 1]}, "lie on one line"),
+        ({"kind": "joint", "joints": [0, 90]}, "elbow = 90 is outside its limits"),
+        ({"kind": "joint", "to": [1, 0, 1]}, "misses it by 100.00 mm"),
+    ],
+)
+def test_bad_moves_are_named(move, message):
+    assert message in refusal(two_link(), [-1, 1.5], move)[0]
