@@ -1,8 +1,10 @@
-"""Explicit Runge-Kutta methods. A method is its Butcher tableau."""
+"""Explicit Runge-Kutta methods: fixed steps from Butcher tableaux, adaptive ones by diffrax."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
@@ -37,6 +39,8 @@ TABLEAUX = {
         a=((), (0.5,), (0.0, 0.5), (0.0, 0.0, 1.0)), b=(1 / 6, 1 / 3, 1 / 3, 1 / 6), order=4
     ),
 }
+SOLVERS = {"bosh3": "Bosh3", "dopri5": "Dopri5", "tsit5": "Tsit5", "dopri8": "Dopri8"}
+"""The adaptive methods, and their names in diffrax."""
 
 
 def tableau(name: str) -> Tableau:
@@ -64,3 +68,32 @@ def rk_step(
     for row, fraction in zip(scheme.a, scheme.c, strict=True):
         slopes.append(slope(fraction, advance(row)))
     return advance(scheme.b)
+
+
+def adaptive_step(
+    slope: Callable[[Any, Array, Any], Array],
+    state: Array,
+    arguments: Any,
+    method: str = "dopri5",
+    adjoint: bool = False,
+) -> Array:
+    """Integrate dx/dc = slope(c, x, arguments) from c = 0 to 1 under error control.
+
+    Gradients come from the adjoint equations if `adjoint`, else from the solver's own steps. All
+    that is differentiated must be in `arguments`. The result is NaN if the solver gives up.
+    """
+    import diffrax  # Slow to import, and most runs have no use for it.
+
+    tolerance = 1e-8 if state.dtype == np.float64 else 1e-4
+    solution = diffrax.diffeqsolve(
+        diffrax.ODETerm(slope),
+        getattr(diffrax, SOLVERS[method])(),
+        *np.array([0.0, 1.0, 1.0], state.dtype),
+        state,
+        arguments,
+        stepsize_controller=diffrax.PIDController(rtol=tolerance, atol=tolerance),
+        adjoint=diffrax.BacksolveAdjoint() if adjoint else diffrax.RecursiveCheckpointAdjoint(4),
+        max_steps=256,
+        throw=False,
+    )
+    return jnp.where(solution.result == diffrax.RESULTS.successful, solution.ys[-1], jnp.nan)

@@ -1,0 +1,102 @@
+"""Adam on minibatches, in single precision, on JAX's default device."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from torquefit.identify.learning.parameters import Parameters
+from torquefit.identify.learning.run import State
+from torquefit.identify.training import cast
+from torquefit.models.statespace.system import Member
+
+STEPS_PER_CALL = 10
+CHECKS = 20
+_CLIP, _ADAM = optax.clip_by_global_norm(1.0), optax.scale_by_adam(b2=0.99)
+
+
+class Objective(Protocol):
+    """A pytree, so that its static fields key the compilation."""
+
+    def __call__(self, tree: Any, batch: Any) -> Array: ...
+
+    def admits(self, tree: Any) -> Array | bool:
+        """Whether a step may end at `tree`."""
+
+
+@dataclass(frozen=True)
+class Adam:
+    """`steps` steps under a cosine schedule. Those that are not finite are skipped.
+
+    Attributes:
+        draw: (random numbers, how many batches, share of the run done) to stacked batches.
+        build: From the trained tree to the model; None if it breaks a constraint.
+        shrink: Decoupled decay of each parameter, per unit of learning rate.
+        decay: The weight of each parameter's square in the loss.
+    """
+
+    parameters: Parameters
+    objective: Objective
+    draw: Callable[[np.random.Generator, int, float], Any]
+    build: Callable[[Any], Member | None]
+    steps: int
+    rate: float
+    shrink: np.ndarray
+    decay: np.ndarray
+    seed: int
+
+    @property
+    def _calls(self) -> int:
+        return -(-self.steps // STEPS_PER_CALL)
+
+    @property
+    def checks(self) -> int:
+        return min(self._calls, max(CHECKS, self._calls // 25))
+
+    def begin(self) -> State:
+        vector = self.parameters.initial.astype(np.float32)
+        return {"vector": vector, "moments": np.zeros((2, len(vector)), np.float32)}
+
+    def member(self, state: State) -> Member | None:
+        return self.build(self.parameters.tree(state["vector"].astype(float)))
+
+    def advance(self, state: State, check: int) -> State | None:
+        vector, moments = state["vector"], state["moments"]
+        fixed = (self.objective, self.parameters.free(vector), self.parameters.frozen)
+        for call in range(*(self._calls * c // self.checks for c in (check, check + 1))):
+            counts = call * STEPS_PER_CALL + np.arange(STEPS_PER_CALL, dtype=np.int32)
+            done = (counts + 1) / self.steps
+            rates = self.rate * np.minimum(done / 0.04, 1) * (0.51 + 0.49 * np.cos(np.pi * done))
+            rng = np.random.default_rng([self.seed, call])
+            rows = (self.draw(rng, STEPS_PER_CALL, call / self._calls), counts, rates * (done <= 1))
+            arguments = cast((*fixed, self.shrink, self.decay, rows), np.float32)
+            with jax.enable_x64(False):
+                vector, moments = map(np.asarray, _steps(vector, moments, *arguments))
+        return {"vector": vector, "moments": moments}
+
+
+@jax.jit
+def _steps(
+    vector: Array, moments: Array, objective: Objective, free: Any, frozen: Any, *rest: Any
+) -> tuple[Array, Array]:
+    (shrink, decay, rows), unravel = rest, ravel_pytree(free)[1]
+
+    def step(carry: tuple[Array, Array], row: Any) -> tuple[tuple[Array, Array], None]:
+        (flat, moments), (batch, count, rate) = carry, row
+        slope = jax.grad(lambda part: objective(eqx.combine(part, frozen), batch))(unravel(flat))
+        slope = ravel_pytree(slope)[0] + 2 * decay * flat
+        finite = jnp.isfinite(slope @ slope)
+        slope, _ = _CLIP.update(jnp.where(finite, slope, 0), optax.EmptyState())
+        direction, after = _ADAM.update(slope, optax.ScaleByAdamState(count, *moments))
+        moved = flat - rate * (direction + shrink * flat)
+        taken = finite & objective.admits(eqx.combine(unravel(moved), frozen))
+        return (jnp.where(taken, moved, flat), jnp.stack([after.mu, after.nu])), None
+
+    return jax.lax.scan(step, (vector, moments), rows)[0]

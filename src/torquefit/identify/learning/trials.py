@@ -1,0 +1,175 @@
+"""Training one model from a recipe, and what that costs."""
+
+import hashlib
+from dataclasses import asdict, dataclass, replace
+
+import numpy as np
+
+from torquefit.errors import JobError
+from torquefit.identify.learning import windows
+from torquefit.identify.learning.forecasts import adam_for_forecast
+from torquefit.identify.learning.gauss_newton import Decay, GaussNewton
+from torquefit.identify.learning.linear import LinearModels
+from torquefit.identify.learning.networks import dressed, fit_encoder
+from torquefit.identify.learning.run import Journal, Optimiser, optimise
+from torquefit.identify.learning.settings import ADAPTIVE, LAGGED, Settings
+from torquefit.identify.learning.task import Task
+from torquefit.models.statespace.recursive import RecursiveModel
+from torquefit.models.statespace.system import Member
+from torquefit.numerics.integrators import TABLEAUX
+from torquefit.progress import Progress
+
+SHRINK = 0.1
+"""Adam's decoupled decay at a `Recipe.restraint` of 1."""
+
+
+@dataclass(frozen=True)
+class Recipe(Settings):
+    """Settings with their blanks filled. `restraint` scales the automatic weight decay."""
+
+    restraint: float = 1.0
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A trained model, with its score at each check: on `fold`, or without one on all rows."""
+
+    recipe: Recipe
+    fold: int | None
+    member: Member
+    scores: np.ndarray
+
+    @property
+    def score(self) -> float:
+        return float(self.scores.min())
+
+
+class Trainer:
+    """Trains recipes. Work is counted in nominal seconds, never timed, so that seeds reproduce."""
+
+    def __init__(
+        self, task: Task, journal: Journal, progress: Progress, budget: float, most_states: int
+    ) -> None:
+        self.task, self.journal, self._progress = task, journal, progress
+        self.budget, self.spent, self.stage = budget, 0.0, "Linear models"
+        self.linear = LinearModels(task, self._refine, most_states)
+        self._inputs, self._outputs = task.series.inputs.shape[1], task.series.outputs.shape[1]
+
+    def size(self, recipe: Recipe) -> int:
+        """About how many parameters the recipe's model has."""
+        states, hidden = recipe.states or 1, recipe.hidden or ()
+        seen = states + (0 if recipe.input_affine else self._inputs)
+        layers = np.array([seen, *hidden, states])
+        network = int((layers[:-1] + 1) @ layers[1:]) if hidden else 0
+        core = (states + self._outputs) * (states + self._inputs + 1)
+        return core + network * (2 if recipe.output_network else 1)
+
+    def row_cost(self, recipe: Recipe) -> float:
+        """Nominal seconds for one row in one iteration."""
+        size, states = self.size(recipe), recipe.states or 1
+        integrator = recipe.integrator or "rk4"
+        stages = 30 if integrator in ADAPTIVE else len(TABLEAUX[integrator].b)
+        if recipe.optimizer != "gauss-newton":
+            return stages * (0.5e-6 + 0.5e-9 * size)
+        sensitivities = states * size * (states + 2 * stages)
+        return 1e-6 + 0.15e-9 * sensitivities + 0.03e-9 * self._outputs * size**2
+
+    def cost(self, recipe: Recipe, rows: int) -> float:
+        """Nominal seconds to train `recipe`; Gauss-Newton would use up to `rows` rows."""
+        iterations = recipe.iterations or 1
+        if recipe.model in LAGGED:
+            return iterations * 2e-4 * (recipe.horizon or 8) ** (recipe.model == "multi-model")
+        if recipe.optimizer == "gauss-newton":
+            return iterations * (1e-3 + min(rows, len(self.task.series)) * self.row_cost(recipe))
+        (short, few), (long, many) = windows.plan(self.task, recipe)
+        return iterations * (0.3 * short * few + 0.7 * long * many) * self.row_cost(recipe)
+
+    def train(
+        self,
+        recipe: Recipe,
+        fold: int | None,
+        seed: int,
+        rows: int,
+        start: RecursiveModel | None = None,
+    ) -> Trial:
+        """Train from the recipe's linear model, or go on from `start` by Gauss-Newton."""
+        rng, shrink = np.random.default_rng(seed), SHRINK * recipe.restraint
+        optimiser: Optimiser
+        if recipe.model in LAGGED:
+            optimiser = adam_for_forecast(self.task, fold, recipe, shrink, seed)
+        elif start is not None:
+            optimiser = self._gauss_newton(recipe, fold, start, rows, fresh=False)
+        else:
+            assert recipe.structure and recipe.states and recipe.hold
+            linear = self.linear.get(recipe.structure, recipe.states, recipe.hold)[0]
+            first = _stepped(dressed(self.task, linear, recipe, rng), self.task, recipe.integrator)
+            if recipe.optimizer == "gauss-newton":
+                optimiser = self._gauss_newton(recipe, fold, first, rows, fresh=True)
+            else:
+                optimiser = windows.adam_for(self.task, fold, first, recipe, shrink, seed)
+        name = repr((asdict(replace(recipe, time_limit=None)), seed, rows, start is None))
+        member, scores = self._run(optimiser, recipe, fold, name, self.cost(recipe, rows))
+        wanted = recipe.initial_state in ("encoder", "derivatives")
+        if isinstance(member, RecursiveModel) and wanted and member.encoder is None:
+            member = replace(member, encoder=fit_encoder(self.task, fold, member, recipe, rng))
+        return Trial(recipe, fold, member, scores)
+
+    def _gauss_newton(
+        self, recipe: Recipe, fold: int | None, start: RecursiveModel, rows: int, fresh: bool
+    ) -> GaussNewton:
+        spans = self.task.spans(fold, rows)
+        longest = int(spans.lengths.max())
+        shortest = int(max(8 * self.task.pace, 12 * start.system.states))
+        if start.system.positions:
+            shortest = int(max(self.task.pace / 2, 12 * start.system.states))
+        horizons = [longest]
+        if recipe.horizon is not None:
+            horizons = [recipe.horizon + 1]
+        elif longest > 2 * shortest:
+            stages = 3 if longest > 30 * shortest else 2
+            horizons = [int(h) for h in np.geomspace(shortest, longest, stages)][
+                0 if fresh else -2 :
+            ]
+        decay = Decay(recipe.weight_decay, recipe.restraint)
+        return GaussNewton(self.task, fold, start, spans, horizons, recipe.iterations or 1, decay)
+
+    def _refine(self, guess: RecursiveModel, name: str) -> RecursiveModel:
+        recipe = Recipe(states=guess.system.states, optimizer="gauss-newton", iterations=20)
+        recipe = replace(recipe, restraint=1e-3)
+        rows = int(np.clip(0.01 * self.budget / 20 / self.row_cost(recipe), 4000, 30_000))
+        optimiser = self._gauss_newton(recipe, 0, guess, rows, fresh=True)
+        member = self._run(optimiser, recipe, 0, f"{name}{rows}", self.cost(recipe, rows))[0]
+        assert isinstance(member, RecursiveModel)
+        return member
+
+    def _run(
+        self, optimiser: Optimiser, recipe: Recipe, fold: int | None, name: str, cost: float
+    ) -> tuple[Member, np.ndarray]:
+        key = hashlib.sha256(f"{self.task.fingerprint}{fold}{name}".encode()).hexdigest()[:20]
+
+        def tick(done: float) -> None:
+            self._progress(self.stage, min((self.spent + done * cost) / self.budget, 0.99))
+
+        member, scores = optimise(
+            optimiser, lambda m: self.task.score(m, fold), recipe, self.journal, key, tick
+        )
+        self.spent += cost * (len(scores) - 1) / optimiser.checks
+        if member is None:
+            raise JobError(
+                f"No model kept --stability {recipe.stability}. Try --barrier log, or a lower "
+                "--learning-rate."
+            )
+        return member, scores
+
+
+def fastest_pole(member: RecursiveModel, task: Task) -> float:
+    """The largest |λ|·h of the linear core."""
+    return float(np.abs(np.linalg.eigvals(member.system.core()[0])).max()) * task.series.step
+
+
+def _stepped(member: RecursiveModel, task: Task, integrator: str | None) -> RecursiveModel:
+    """`member` with enough substeps for a low-order method to be stable on its core."""
+    if integrator not in ("euler", "midpoint", "heun"):
+        return member
+    substeps = int(np.clip(np.ceil(fastest_pole(member, task) / 1.5), 1, 4))
+    return replace(member, system=replace(member.system, substeps=substeps))

@@ -1,0 +1,1 @@
+"""Learned models of any system with inputs and outputs."""

@@ -1,0 +1,142 @@
+"""The continuous-time state-space network. Inputs and outputs are z-scored; time is in seconds."""
+
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from torquefit.numerics.integrators import SOLVERS, adaptive_step, rk_step
+from torquefit.numerics.network import MLP
+from torquefit.numerics.stored import stored
+
+
+def between(inputs: Any, following: Any, fraction: Any, hold: str) -> Any:
+    """The input at `fraction` of the way from one row to the next."""
+    return inputs + fraction * (following - inputs) if hold == "linear" else inputs
+
+
+@stored("affine_network")
+class AffineNetwork(eqx.Module):
+    """v ↦ matrix·v + bias + network(v): a linear core, and what a network adds to it.
+
+    A network with fewer inputs than v reads the first of them. States come first in v, so that
+    is how a model is kept affine in its inputs.
+    """
+
+    matrix: Array
+    bias: Array
+    network: MLP | None = None
+
+    def __call__(self, values: Array) -> Array:
+        core = values @ self.matrix.T + self.bias
+        if self.network is None:
+            return core
+        return core + self.network(values[..., : self.network.weights[0].shape[1]])
+
+
+@stored("state_space")
+class StateSpace(eqx.Module):
+    """τ ∘ dx/dt = f(x, u),  y = h(x, u): thesis (3.12) with the normalisation (5.1).
+
+    With `positions` = m > 0 the first m states are positions, the next m are their velocities,
+    and `dynamics` gives the slopes of all but the positions. With `drifting`, it does not see the
+    positions either, so they are pure integrators. Without a `readout`, the outputs are the
+    first states.
+    """
+
+    dynamics: AffineNetwork
+    readout: AffineNetwork | None
+    log_time_scale: Array
+    """ln(τ / 1 s), shape () or (states,). The logarithm keeps a trained τ positive."""
+    outputs: int = eqx.field(static=True)
+    positions: int = eqx.field(static=True, default=0)
+    drifting: bool = eqx.field(static=True, default=False)
+    integrator: str = eqx.field(static=True, default="rk4")
+    """A name from `TABLEAUX`, or an adaptive method from `SOLVERS`."""
+    hold: str = eqx.field(static=True, default="constant")
+    """How the input runs from one row to the next: "constant" or "linear"."""
+    substeps: int = eqx.field(static=True, default=1)
+    rate_bound: float | None = eqx.field(static=True, default=None)
+    """Thesis (6.4): no state moves faster than this, in state units per second."""
+    constraint: MLP | None = None
+    """Thesis (3.4): the algebraic relation that training holds the states to."""
+
+    @property
+    def states(self) -> int:
+        return self.positions + self.dynamics.bias.shape[0]
+
+    @property
+    def unseen(self) -> int:
+        """How many of the first states `dynamics` does not read."""
+        return self.positions if self.drifting else 0
+
+    @property
+    def inputs(self) -> int:
+        return self.dynamics.matrix.shape[1] - self.states + self.unseen
+
+    @property
+    def adaptive(self) -> bool:
+        return self.integrator in SOLVERS
+
+    def core(self) -> tuple[Array, Array]:
+        """A and B of the linear core, dx/dt = A x + B u + …, per second."""
+        matrix = jnp.pad(self.dynamics.matrix, ((0, 0), (self.unseen, 0)))
+        kinematics = jnp.eye(self.positions, matrix.shape[1], self.positions, dtype=matrix.dtype)
+        rates = jnp.exp(-self.log_time_scale).reshape(-1, 1) * jnp.vstack([kinematics, matrix])
+        return rates[:, : self.states], rates[:, self.states :]
+
+    def slope(self, state: Array, inputs: Array) -> Array:
+        """dx/dt, for `state` (..., states) and `inputs` (..., inputs)."""
+        value = self.dynamics(jnp.concatenate([state[..., self.unseen :], inputs], axis=-1))
+        if self.positions:
+            velocities = state[..., self.positions : 2 * self.positions]
+            value = jnp.concatenate([velocities, value], axis=-1)
+        value = value * jnp.exp(-self.log_time_scale)
+        if self.rate_bound is None:
+            return value
+        return self.rate_bound * jnp.tanh(value / self.rate_bound)
+
+    def output(self, state: Array, inputs: Array) -> Array:
+        """y, of shape (..., outputs)."""
+        if self.readout is None:
+            return state[..., : self.outputs]
+        return self.readout(jnp.concatenate([state, inputs], axis=-1))
+
+    def advance(
+        self, state: Array, inputs: Array, following: Array, step: ArrayLike, adjoint: bool = False
+    ) -> Array:
+        """The state `step` seconds on, when the input has become `following`.
+
+        With `adjoint`, an adaptive method is differentiated by solving the adjoint equations.
+        """
+        if self.adaptive:
+            drive = (self, inputs, following, step)
+            return adaptive_step(_unit_slope, state, drive, self.integrator, adjoint)
+        for part in range(self.substeps):
+
+            def slope(stage: float, x: Array, part: int = part) -> Array:
+                fraction = (part + stage) / self.substeps
+                return self.slope(x, between(inputs, following, fraction, self.hold))
+
+            state = rk_step(slope, state, step / self.substeps, self.integrator)
+        return state
+
+    def violation(self, state: Array, inputs: Array) -> Array:
+        """g(x, u) of thesis (3.4), which is zero on the constraint; shape (...).
+
+        The network is divided by the length of its gradient, which makes it a first-order
+        distance. Unnormalised, (3.5) would be solved by g ≡ 0.
+        """
+        assert self.constraint is not None
+        network = self.constraint
+        values = jnp.concatenate([state, inputs], axis=-1)
+        gradient = eqx.filter_grad(lambda v: network(v).sum())(values)
+        return network(values)[..., 0] / jnp.sqrt(jnp.sum(gradient**2, axis=-1) + 1e-12)
+
+
+def _unit_slope(fraction: ArrayLike, state: Array, drive: tuple) -> Array:
+    """The slope with respect to the fraction of a step, so that every step spans 0 to 1."""
+    model, inputs, following, step = drive
+    return step * model.slope(state, between(inputs, following, fraction, model.hold))
