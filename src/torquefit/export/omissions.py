@@ -4,13 +4,17 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from torquefit.mechanics.friction import Friction
 from torquefit.models.physical import PhysicalModel
 
 
 def plain_friction(model: PhysicalModel) -> tuple[np.ndarray, np.ndarray]:
     """Each drive's viscous coefficient, and its dry friction in steady sliding without load."""
-    friction = model.friction
-    return np.maximum(friction.viscous, 0), np.maximum(friction.coulomb + friction.memory, 0)
+    return np.maximum(model.friction.viscous, 0), np.maximum(_dry(model.friction), 0)
+
+
+def _dry(friction: Friction) -> np.ndarray:
+    return friction.coulomb + friction.memory + friction.windup
 
 
 def is_coupled(model: PhysicalModel) -> bool:
@@ -38,10 +42,17 @@ def beyond_descriptions(model: PhysicalModel) -> list[str]:
         *listed("degressive friction", model, f.degressive, "Nm"),
         *listed("Stribeck friction", model, f.stribeck, "Nm"),
         *listed("load-dependent friction", model, f.load + f.memory_load, "Nm per Nm"),
-        *listed("presliding (its sliding level is in the dry friction)", model, f.memory),
+        *listed(
+            "presliding (its sliding level is in the dry friction)", model, f.memory + f.windup
+        ),
+        *listed(
+            "adhesion at low speed",
+            model,
+            abs(f.adhesion) + abs(f.adhesion_load) + abs(f.windup_adhesion),
+        ),
         *listed("friction's change with temperature", model, warming),
         *listed("negative viscous friction, written as 0", model, f.viscous < 0),
-        *listed("negative dry friction, written as 0", model, f.coulomb + f.memory < 0),
+        *listed("negative dry friction, written as 0", model, _dry(f) < 0),
         *listed("hydraulic counterbalance", model, cylinders),
         *(["joint elasticity"] if model.elasticity is not None else []),
     ]

@@ -94,18 +94,6 @@ def _computed(g: Algebra, value: Deferred) -> bool:
     return value.nodes is not None and g.block[value.nodes.flat[0]].open
 
 
-def loop_nest(
-    g: Algebra,
-    value: Deferred,
-    axes: Sequence[int],
-    combine: Callable[[int, int], int],
-    unit: float,
-) -> Nodes:
-    """Compute `value` and reduce it over `axes` by `combine`, starting from `unit`."""
-    with g.hoisted(_deepest(g, value, {})):
-        return _loop_nest(g, value, axes, combine, unit)
-
-
 def _deepest(g: Algebra, value: Value, seen: dict[int, Nodes]) -> Nodes:
     """Of the arrays that `value` is computed from, the one that is known last."""
     if id(value) not in seen:
@@ -116,12 +104,20 @@ def _deepest(g: Algebra, value: Value, seen: dict[int, Nodes]) -> Nodes:
     return seen[id(value)]
 
 
-def _loop_nest(
+def loop_nest(
     g: Algebra,
     value: Deferred,
     axes: Sequence[int],
     combine: Callable[[int, int], int],
     unit: float,
+) -> Nodes:
+    """Compute `value` and reduce it over `axes` by `combine`, starting from `unit`."""
+    with g.hoisted(_deepest(g, value, {})):
+        return _nest(g, value, list(axes), combine, g.constant(unit, value.kind))
+
+
+def _nest(
+    g: Algebra, value: Deferred, axes: list[int], combine: Callable[..., int], unit: int
 ) -> Nodes:
     shape = value.shape
     free = [axis for axis in range(len(shape)) if axis not in axes]
@@ -152,7 +148,7 @@ def _loop_nest(
 
     if axes:
         with g.count(g.whole(0), g.whole(size)) as counter:
-            g.store(result, g.constant(unit, value.kind), counter)
+            g.store(result, unit, counter)
     with ExitStack() as loops:
         for axis in [*outer, *axes[:-1]]:
             at[axis] = loops.enter_context(g.count(g.whole(0), g.whole(shape[axis])))
