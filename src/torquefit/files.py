@@ -6,7 +6,7 @@ import math
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -69,20 +69,24 @@ def atomic_file(path: PathLike) -> Iterator[Path]:
 
 
 @contextmanager
-def atomic_folder(path: PathLike) -> Iterator[Path]:
+def atomic_folder(path: PathLike, stale: Iterable[str] = ()) -> Iterator[Path]:
     """Yield an empty folder whose files move into `path` only if the block succeeds.
 
-    Each file is replaced by a rename. Files of other names in `path` are left alone.
+    Each file is replaced by a rename. Files of other names in `path` are left alone, except
+    those in `stale`: results of an earlier run that would now mislead.
     """
     target = Path(path)
     existed = target.exists()
     try:
         with _scratch(target, target) as scratch:
             yield scratch
+            outdated = [target / name for name in stale if not (scratch / name).exists()]
             for draft in sorted(entry for entry in scratch.rglob("*") if entry.is_file()):
                 final = target / draft.relative_to(scratch)
                 final.parent.mkdir(parents=True, exist_ok=True)
                 os.replace(draft, final)
+            for entry in outdated:
+                entry.unlink(missing_ok=True)
     finally:
         if not existed and target.is_dir() and not any(target.iterdir()):
             target.rmdir()

@@ -8,7 +8,7 @@ import numpy as np
 from torquefit.errors import InputError
 from torquefit.identify.physical.start import first_estimate
 from torquefit.identify.problem import Problem
-from torquefit.identify.runs import FOLDS, make_runs, usable_rows
+from torquefit.identify.runs import FOLDS, has_motion_and_torque, make_runs, usable_rows
 from torquefit.logs.conditioning import PLAIN, Conditioning, logged_order
 from torquefit.logs.recording import Recording
 from torquefit.models.base import TorqueModel
@@ -20,7 +20,8 @@ _FEWEST_ROWS = 6 * FOLDS
 _STILL = 5e-3
 """A joint that stays within this range, in rad or m, is standing still."""
 _SEARCH_ROWS = 60_000
-_HIGHEST_CUTOFF, _CUTOFF_RATIO = 64.0, 2.0
+_CUTOFFS = (64.0, 32.0, 16.0, 8.0, 4.0, 2.0, 1.0)
+"""In Hz. A lower one may suit a slow log, but would remove real motion from the next."""
 
 
 def prepare(
@@ -33,14 +34,15 @@ def prepare(
 ) -> Problem:
     """Check that the logs can be fitted, choose their conditioning, and split them into folds."""
     problem = Problem(robot, setup, tuple(recordings), (), Conditioning(), seed, progress, start)
-    if not all({"q", "tau"} <= recording.channels.keys() for recording in recordings):
+    if not all(map(has_motion_and_torque, recordings)):
         return problem
-    _check_fittable(recordings)
+    check_fittable(recordings)
     conditioning = _choose_conditioning(problem)
     return replace(problem, runs=make_runs(recordings, conditioning), conditioning=conditioning)
 
 
-def _check_fittable(recordings: Sequence[Recording]) -> None:
+def check_fittable(recordings: Sequence[Recording]) -> None:
+    """Refuse logs that are too short, or of a robot that stands still."""
     names = ", ".join(recording.source for recording in recordings)
     uses = [usable_rows(recording) for recording in recordings]
     rows = sum(int(use.sum()) for use in uses)
@@ -89,10 +91,9 @@ def _best_cutoff(
     problem: Problem, error: Callable[[Conditioning], np.ndarray]
 ) -> tuple[Conditioning, float]:
     rate = min(recording.rate for recording in problem.recordings)
-    duration = max(recording.time[-1] - recording.time[0] for recording in problem.recordings)
-    cutoffs = [_HIGHEST_CUTOFF / _CUTOFF_RATIO**step for step in range(12)]
-    cutoffs = [cutoff for cutoff in cutoffs if 4 / duration < cutoff < 0.45 * rate][:8]
-    candidates = [*([None] if rate < 4 * _HIGHEST_CUTOFF or not cutoffs else []), *cutoffs]
+    # Half the rate filters nothing in these logs, yet keeps a faster log's noise out later.
+    candidates = [round(rate / 2, 3)] if rate < 4 * _CUTOFFS[0] else []
+    candidates += [cutoff for cutoff in _CUTOFFS if cutoff < 0.4 * rate]
     errors: list[np.ndarray] = []
     for count, cutoff in enumerate(candidates):
         problem.progress("Choosing the filter", count / len(candidates))
@@ -100,10 +101,12 @@ def _best_cutoff(
         if (errors[-1] > 1.03 * np.min(errors, axis=0)).mean() > 0.8:
             break
     table = np.array(errors)
-    common = int(table.mean(axis=1).argmin())
+    # The highest cutoff that does about as well leaves room for faster motions than the logs'.
+    common = int(np.argmax(table.mean(axis=1) <= 1.03 * table.mean(axis=1).min()))
     best = Conditioning(candidates[common], logged=False), float(table[common].mean())
     # Encoders and vibrations differ between joints, so one that clearly gains gets its own.
-    own = np.where(table.min(axis=0) < 0.98 * table[common], table.argmin(axis=0), common)
+    near = table <= 1.03 * table.min(axis=0)
+    own = np.where(near[common], common, near.argmax(axis=0))
     if (own != common).any():
         mixed = Conditioning(tuple(candidates[index] for index in own), logged=False)
         best = min(best, (mixed, float(error(mixed).mean())), key=lambda pair: pair[1])

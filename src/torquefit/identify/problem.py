@@ -1,6 +1,6 @@
 """What every family is fitted to, and what it returns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -55,6 +55,8 @@ class Fitted:
         tables: Shown in the report.
         details: Written to metrics.json and kept in the model file.
         ladder: The same physical model with fewer terms, simplest first, to show what each buys.
+        setup: The setup to keep with the model, if the fit changed it.
+        score: A family's own test on the validation logs, beside the torque error.
     """
 
     model: TorqueModel
@@ -63,6 +65,8 @@ class Fitted:
     tables: tuple[Table, ...] = ()
     details: Mapping[str, Any] = field(default_factory=dict)
     ladder: Mapping[str, PhysicalModel] = field(default_factory=dict)
+    setup: Setup | None = None
+    score: Callable[[Sequence[Recording]], tuple[Table, Mapping[str, Any]]] | None = None
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,7 @@ class Problem:
     Attributes:
         recordings: The logs as read; `runs` holds the same, conditioned by `conditioning`.
         start: An earlier model to start from and stay near, in place of the description.
+        earlier: The facts that the earlier model's file keeps about its fit.
     """
 
     robot: Robot | None
@@ -82,6 +87,7 @@ class Problem:
     seed: int = 0
     progress: Progress = silent
     start: TorqueModel | None = None
+    earlier: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def joints(self) -> tuple[str, ...]:

@@ -18,15 +18,16 @@ def make_runs(
     recordings: Sequence[Recording],
     conditioning: Conditioning,
     inputs: Collection[str] = Motion._fields,
+    thin: bool = True,
 ) -> tuple[Run, ...]:
     """One run per recording, with the fields `inputs` that all of them can give."""
     lacking = {name for name in ("temperature", "ref") if not _all_have(recordings, name)}
     inputs = set(inputs) - lacking
-    total = sum(map(len, recordings))
+    total = sum(map(len, recordings)) if thin else 0
     strides = [_stride(recording, conditioning.cutoff, total) for recording in recordings]
     uses = [usable_rows(r)[::stride] for r, stride in zip(recordings, strides, strict=True)]
     runs = []
-    for recording, stride, use, fold in zip(recordings, strides, uses, _folds(uses), strict=True):
+    for recording, stride, use, fold in zip(recordings, strides, uses, folds_of(uses), strict=True):
         rows = slice(None, None, stride)
         time, tau = np.ascontiguousarray(recording.time[rows]), recording.tau
         if stride > 1:
@@ -43,6 +44,11 @@ def usable_rows(recording: Recording) -> np.ndarray:
     return recording.usable & ~blind & ~np.isnan(recording.tau).any(axis=1)
 
 
+def has_motion_and_torque(recording: Recording) -> bool:
+    """False for a log that only closed-loop identification can use."""
+    return all(_all_have([recording], name) for name in ("q", "tau"))
+
+
 def _all_have(recordings: Sequence[Recording], name: str) -> bool:
     return all(
         name in r.channels and not np.isnan(r.channels[name]).all(axis=0).any() for r in recordings
@@ -56,7 +62,7 @@ def _stride(recording: Recording, cutoff: Cutoff, total: int) -> int:
     return max(1, min(total // _PLENTY_OF_ROWS, int(recording.rate / (5 * highest))))
 
 
-def _folds(uses: Sequence[np.ndarray]) -> list[np.ndarray]:
+def folds_of(uses: Sequence[np.ndarray]) -> list[np.ndarray]:
     """Whole logs where there are three or more of like length, else long stretches.
 
     Neighbouring rows, and repeats of a path within one log, are nearly the same data. Folds of

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+from numpy.polynomial.polynomial import polyfit
 from scipy import signal
 from scipy.interpolate import BSpline, make_interp_spline
 
@@ -154,11 +155,12 @@ def _smooth(time: np.ndarray, values: np.ndarray, cutoff: float | None) -> BSpli
 def _continued(values: np.ndarray, period: int) -> np.ndarray:
     """The signal continued backwards from its start, nearest sample first.
 
-    x(−t) = 2 x(0) − x(t) + ẍ(0) t², with x(0) and ẍ(0) from a cubic over one period. The usual
-    mirror image lacks the last term, and so forces the acceleration to zero at the ends.
+    x(−t) = 2 x(0) − x(t) + ẍ(0) t², with x(0) from a cubic over one period. The usual mirror
+    image lacks the last term, and so forces the acceleration to zero at the ends. ẍ(0) comes from
+    a parabola, as the cubic's is six times as noisy.
     """
     window = min(max(period, MIN_ROWS), len(values))
-    cubic = np.polynomial.polynomial.polyfit(np.arange(window) / window, values[:window], 3)
+    parabola, cubic = (polyfit(np.arange(window) / window, values[:window], d) for d in (2, 3))
     mirrored = values[1 : 5 * period + 1]
     distance = np.arange(1, len(mirrored) + 1)[:, None] / window
-    return 2 * cubic[0] - mirrored + 2 * cubic[2] * distance**2
+    return 2 * cubic[0] - mirrored + 2 * parabola[2] * distance**2

@@ -117,9 +117,17 @@ class Predictor:
         self._scan = native.scan_rows(advance)
 
     def outputs(self, motion: Motion, dt: np.ndarray) -> dict[str, np.ndarray]:
-        """The torque as "tau", and any details, each (rows, n), from the initial state on; `dt` is (rows,)."""
+        """The torque as "tau", and any details, each (rows, n), from the initial state on."""
         rows = (motion.only(self._model.inputs), dt)
         return self._scan(None, self._model.initial_state(), rows)[1]
+
+    def one_step(self, motion: Motion, dt: np.ndarray, measured: np.ndarray) -> np.ndarray:
+        """The torque, (rows, n), of a model that is told each previous row's `measured` torque."""
+        step = self._model.step_measured  # type: ignore[attr-defined]
+        previous = np.concatenate([np.full_like(measured[:1], np.nan), measured[:-1]])
+        scan = native.scan_rows(lambda _, state, row: step(state, *row))
+        rows = (motion.only(self._model.inputs), dt, previous)
+        return scan(None, self._model.initial_state(), rows)[1]
 
     def __call__(self, motion: Motion, dt: np.ndarray) -> np.ndarray:
         """The torque, (rows, n)."""

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 import jinja2
 import matplotlib
+from matplotlib import ticker
 from matplotlib.figure import Figure
 
 from torquefit.files import PathLike, write_text
@@ -33,6 +34,15 @@ _STYLE: dict[Any, Any] = {
     # Users' names are text, even with a dollar sign in them.
     "text.parse_math": False,
 }
+
+
+def _plain_log_ticks(figure: Figure) -> None:
+    """Matplotlib labels logarithmic axes in its math markup, which is switched off here."""
+    for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
+        if isinstance(axis.get_major_formatter(), ticker.LogFormatter):
+            axis.set_major_formatter("{x:g}")
+        if axis.get_scale() == "log":
+            axis.set_minor_formatter(ticker.LogFormatter())
 
 
 class Page:
@@ -73,6 +83,7 @@ class Page:
         with matplotlib.rc_context(_STYLE):
             figure = Figure(figsize=(10, height), dpi=130, layout="constrained")
             yield figure
+            _plain_log_ticks(figure)
             buffer = io.BytesIO()
             figure.savefig(buffer, format="png", metadata={"Software": None})
         self._add("figure", caption=caption, png=base64.b64encode(buffer.getvalue()).decode())

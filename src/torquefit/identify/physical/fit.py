@@ -8,10 +8,11 @@ import numpy as np
 from torquefit.identify.physical import evidence
 from torquefit.identify.physical.estimator import Estimate, linear_only, redundancy, refine
 from torquefit.identify.physical.linearise import Linearisation
-from torquefit.identify.physical.prior import SHAPES
+from torquefit.identify.physical.prior import SHAPES, START_STRENGTH
 from torquefit.identify.physical.selection import choose_strength, choose_terms, terms_in_use
 from torquefit.identify.physical.start import first_estimate
 from torquefit.identify.problem import Fitted, Problem, Run
+from torquefit.identify.stiffness import fit_elasticity
 from torquefit.models.physical import PhysicalModel
 
 _STAGE = "Fitting the physical model"
@@ -49,19 +50,18 @@ def estimate_physical(problem: Problem, *also_free: str) -> tuple[Linearisation,
 
     problem.progress(_STAGE, 0.0)
     linearisation, estimate = first_estimate(problem, *also_free)
-    base = estimate.prior.strength
+    base = estimate.prior.strength / START_STRENGTH
 
     def reweighted(current: Estimate) -> Estimate:
         rows = redundancy(linearisation, runs, current.values)
         return replace(current, redundancy=rows).reweighted()
 
-    estimate = choose_strength(linearisation, reweighted(estimate), base)[0]
-    estimate = reweighted(refine(linearisation, runs, estimate, 12, between(0.1, 0.5)))
+    estimate = reweighted(refine(linearisation, runs, reweighted(estimate), 12, between(0.1, 0.5)))
     parameters = linearisation.parameters
     stated_spring = parameters.having("spring") & (parameters.values != 0)
     keep = parameters.select(problem.setup.fit.bounds) | stated_spring
-    estimate = choose_terms(linearisation, estimate, keep)
     estimate, strength, tool = choose_strength(linearisation, estimate, base)
+    estimate = choose_terms(linearisation, estimate, keep)
     estimate = refine(linearisation, runs, estimate, 10, between(0.55, 0.85))
     source = "the description" if problem.start is None else "the starting model"
     sentence = f"Inertias are held near {source} with strength {strength:g}"
@@ -83,7 +83,7 @@ def fit_physical(problem: Problem) -> Fitted:
         details=details,
         ladder=_ladder(problem, linearisation, estimate),
     )
-    return fitted
+    return fit_elasticity(problem, fitted)
 
 
 def _model(linearisation: Linearisation, values: np.ndarray) -> PhysicalModel:

@@ -16,7 +16,10 @@ from torquefit.robot import inertia
 SHAPES = (*DEFAULT_SHAPES, "gas_volume", "dead_centre")
 """The parameters that the torque is not linear in."""
 
-_UNDESCRIBED = 1e-3
+START_STRENGTH = 0.1
+"""The prior's strength until one is chosen: so weak that a wrong description does no harm."""
+
+_UNDESCRIBED = 1e-2
 """The strength, relative to a described body's, that holds a body of which nothing is known."""
 
 
@@ -86,7 +89,7 @@ def make_prior(
     free: np.ndarray,
     limits: tuple[np.ndarray, np.ndarray],
 ) -> tuple[Prior, np.ndarray]:
-    """The prior at strength 1, centred on the parameters' values, and a feasible start."""
+    """The weak prior, centred on the parameters' values, and a feasible start."""
     lower, upper = limits
     values = parameters.values
     start = np.where(free, np.clip(values, lower, upper), values)
@@ -95,6 +98,7 @@ def make_prior(
     described = values[bodies[:, 0]] > 1e-4 * mass
     strength = np.where(described, 1.0, _UNDESCRIBED)
     strength[-1] = _UNDESCRIBED
+    strength *= START_STRENGTH
     changing = free[bodies].any(axis=1)
     bodies, strength = bodies[changing], strength[changing]
 
@@ -111,7 +115,7 @@ def make_prior(
                 f"setup, at fit.bounds: no real body {parameters.entries[body[0]].owner!r} is "
                 "near these bounds. Widen them, or start from values within them."
             )
-    spread = _spreads(parameters, sizes)
+    spread = spreads(parameters, sizes)
     return Prior(free, values, spread, lower, upper, bodies, reference, slack, strength), start
 
 
@@ -136,19 +140,22 @@ def _solid(parameters: np.ndarray, length: float, typical_mass: float) -> np.nda
     return inertia.from_central(mass, centre, np.trace(second_moment) * np.eye(3) - second_moment)
 
 
-def _spreads(parameters: ParameterSet, sizes: Sizes) -> np.ndarray:
-    """(P,) for each coefficient, the size at which its term alone would be the whole torque."""
+def spreads(parameters: ParameterSet, sizes: Sizes) -> np.ndarray:
+    """(P,) how far each coefficient may stray from its start.
+
+    A main term may be the whole torque; one that only refines the friction curve, a part of it.
+    """
     spread = np.full(len(parameters.values), np.inf)
     torque, size = sizes.torque, np.abs(parameters.values)
     for keys, value in {
-        ("offset", "coulomb", "degressive", "stribeck", "memory"): torque,
-        ("adhesion", "windup", "windup_adhesion"): torque,
+        ("offset", "coulomb", "memory"): torque,
+        ("degressive", "stribeck", "adhesion", "windup", "windup_adhesion"): torque / 5,
         ("viscous",): torque / sizes.speed,
         ("rotor",): torque / sizes.acceleration,
         ("spring",): torque / sizes.travel,
         ("coulomb_temperature",): torque / 20,
         ("viscous_temperature",): torque / sizes.speed / 20,
-        ("load", "memory_load", "adhesion_load"): 0.3,
+        ("load", "memory_load", "adhesion_load"): 0.1,
         ("gain",): 0.5,
         ("pressure",): 0.3 * size[parameters.having("pressure")],
         ("gas_volume",): 0.3 * size[parameters.having("gas_volume")],

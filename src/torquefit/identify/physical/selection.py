@@ -12,7 +12,8 @@ _TOOL_RELIEFS = (1.0, 1e-3)
 _TIE = 0.003
 
 TERMS = {
-    "spring": (("spring",), 0.02),
+    "spring": (("spring",), 0.25),
+    "offset": (("offset",), 0.02),
     "temperature": (("viscous_temperature", "coulomb_temperature"), 0.01),
     "windup": (("windup", "windup_adhesion", "windup_travel"), 0.005),
     "adhesion": (("adhesion", "adhesion_load", "windup_adhesion"), 0.005),
@@ -23,7 +24,8 @@ TERMS = {
 }
 """Each optional term's parameters, and the share of a joint's error that it must remove to stay.
 
-A spring can pose as gravity within the logged range and be far off outside it, so it pays more.
+A spring or an offset can pose as gravity within the logged range and be far off outside it, so
+these pay more. Any term must also remove more than half the standard error between the folds.
 """
 
 
@@ -44,12 +46,16 @@ def choose_strength(
     linear = linear_only(linearisation, estimate)
     candidates, errors = [], []
     for relief in _TOOL_RELIEFS:
-        path = estimate
+        path, trail = estimate, []
         for multiple in STRENGTHS:
             strength = np.maximum(base * multiple * np.where(last, relief, 1.0), STRENGTHS[-1])
             path = replace(path, prior=replace(prior, strength=strength)).solved(free=linear)
             candidates.append((path, float(multiple), relief < 1))
             errors.append(path.fold_errors(path.by_fold(free=linear)))
+            trail.append(mean_nrmse(errors[-1]))
+            # The error at the firm end can be flat too, so only a rise or a late plateau ends it.
+            if multiple <= 1 and trail[-1] > (1 - _TIE) * trail[-3]:
+                break
     scores = np.array([mean_nrmse(each) for each in errors])
     best = errors[scores.argmin()]
     # Each fold's contribution to a candidate's excess error, to first order.
@@ -75,13 +81,18 @@ def choose_terms(linearisation: Linearisation, estimate: Estimate, keep: np.ndar
         trial = replace(trial, prior=replace(trial.prior, free=trial.prior.free & ~dropped))
         linear = linear_only(linearisation, trial)
         trial = trial.solved(free=linear)
-        return trial, np.sqrt(trial.fold_errors(trial.by_fold(free=linear)).sum(axis=0))
+        return trial, trial.fold_errors(trial.by_fold(free=linear))
 
     estimate, error = without(estimate, np.zeros_like(keep))
     for keys, price in TERMS.values():
         term = parameters.having(*keys) & estimate.prior.free & ~keep
         if term.any():
-            needless = without(estimate, term)[1] < error * (1 + price) + 1e-5
+            excess = without(estimate, term)[1] - error
+            doubt = 0.5 * excess.std(axis=0, ddof=1) * np.sqrt(len(excess))
+            needless = (
+                excess.sum(axis=0)
+                < np.maximum(((1 + price) ** 2 - 1) * error.sum(axis=0), doubt) + 1e-10
+            )
             estimate, error = without(
                 estimate, term & np.isin(parameters.index, np.flatnonzero(needless))
             )

@@ -1,0 +1,37 @@
+"""`torquefit export`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from torquefit.cli import console, options
+
+
+def command(
+    model: options.Model,
+    to: Annotated[
+        Literal["c", "controller", "urdf", "mjcf", "table"], typer.Option(help="The format.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="PATH", help="A folder for C, otherwise a file.")],
+    trajectory: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.csv", help="The motion for a table, or to tune gains on."),
+    ] = None,
+    setup: options.Setup = None,
+    prefix: Annotated[
+        str, typer.Option(metavar="NAME", help="The start of every name in the C code.")
+    ] = "torquefit",
+    real: Annotated[
+        Literal["double", "float"], typer.Option(help="The C code's floating-point type.")
+    ] = "double",
+) -> None:
+    """Write a model as C, a controller, a URDF, an MJCF or a table of torques."""
+    from torquefit.workflows.export import export
+
+    lost = export(
+        model, to=to, out=out, trajectory=trajectory, setup=setup, prefix=prefix, real=real
+    )
+    if lost:
+        console.say("The format cannot hold:\n" + "\n".join(f"- {line}" for line in lost))
+    console.say(f"Wrote {out}.")

@@ -1,0 +1,88 @@
+"""`torquefit fit`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from torquefit.cli import console, options
+from torquefit.errors import InputError
+
+if TYPE_CHECKING:
+    from torquefit.workflows.fit import FitResult
+
+
+def command(
+    robot: options.Robot,
+    logs: options.Logs,
+    out: options.OutFolder,
+    validate: options.Validate = None,
+    setup: options.Setup = None,
+    model: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="physical (the default), hybrid, neural, gp, delan, closed-loop and more; a wrong "
+            "name lists them all. Repeat it to compare.",
+        ),
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="An option of the models. Repeatable."),
+    ] = None,
+    start: Annotated[
+        Path | None, typer.Option(metavar="MODEL", help="An earlier model to start from.")
+    ] = None,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Fit only this parameter or group, such as payload."),
+    ] = None,
+    fixed: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Keep this parameter or group, such as inertia."),
+    ] = None,
+    loaded: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="LOG",
+            help="A log with a payload that the others lack. It gives the payload or, if the "
+            "setup file states its mass, the drive gains.",
+        ),
+    ] = None,
+    note: Annotated[str, typer.Option(metavar="TEXT", help="A remark for the report.")] = "",
+    seed: options.Seed = 0,
+) -> None:
+    """Fit torque models to logs, score them on unseen data, and write a report and C."""
+    pairs = [setting.partition("=") for setting in settings or ()]
+    for name, equals, _ in pairs:
+        if not equals:
+            raise InputError(f"--set {name}: write it as NAME=VALUE.")
+    from torquefit.workflows.fit import fit
+
+    with console.progress() as progress:
+        result = fit(
+            robot,
+            logs,
+            validate=validate or (),
+            setup=setup,
+            model=model or "physical",
+            options={name: value for name, _, value in pairs},
+            start=start,
+            only=only or (),
+            fixed=fixed or (),
+            loaded=loaded or (),
+            note=note,
+            seed=seed,
+            out=out,
+            progress=progress,
+        )
+    show_result(result, out)
+
+
+def show_result(result: "FitResult", out: Path) -> None:
+    """The warnings, the tables, the verdict and where the report is."""
+    console.show_findings(finding for finding in result.findings if finding.level == "warning")
+    for table in result.tables:
+        console.show(table)
+    console.say(f"\n{result.verdict}")
+    console.say(f"Report: {out / 'report.html'}")

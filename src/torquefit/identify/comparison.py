@@ -1,0 +1,109 @@
+"""Fitting several families on one split, and recommending one."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from torquefit.errors import JobError
+from torquefit.identify.families import Recipe
+from torquefit.identify.problem import Fitted, Problem
+from torquefit.identify.scoring import HeldOut, Score, joint_mean
+from torquefit.models.nominal import nominal_model
+from torquefit.tables import Table
+
+_TIE = 0.02
+_BLACK_BOX_HANDICAP = 1.25
+"""Folds resemble each other more than a new motion will, which flatters a model without physics."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One family's result.
+
+    Attributes:
+        fold_error: The mean NRMSE on the training logs' check fold, which alone decides.
+        score: On the held-out rows, which decide nothing.
+        seconds_per_call: Of the exported C, once it is known.
+    """
+
+    name: str
+    summary: str
+    fitted: Fitted
+    fit_seconds: float
+    fold_error: float
+    score: Score | None = None
+    own_test: tuple[Table, Any] | None = None
+    seconds_per_call: float | None = None
+
+    @property
+    def size(self) -> int:
+        """How many numbers the model holds, zeros aside."""
+        return sum(int(np.count_nonzero(leaf)) for leaf in jax.tree.leaves(self.fitted.model))
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """All families on one split.
+
+    Attributes:
+        held: The held-out rows; None if the logs lack positions or torques.
+        baselines: The unfitted description and the rungs of the physical model's ladder.
+    """
+
+    problem: Problem
+    entries: Sequence[Entry]
+    held: HeldOut | None = None
+    baselines: dict[str, Score] = field(default_factory=dict)
+
+    @property
+    def recommended(self) -> Entry:
+        """The smallest of the models that tie for the least error on the check fold."""
+
+        def merit(entry: Entry) -> float:
+            handicap = _BLACK_BOX_HANDICAP if entry.fitted.model.physical is None else 1.0
+            return float(np.nan_to_num(entry.fold_error * handicap, nan=np.inf, posinf=np.inf))
+
+        least = min(map(merit, self.entries))
+        return min(
+            (e for e in self.entries if merit(e) <= least * (1 + _TIE)), key=lambda e: e.size
+        )
+
+
+def fit_all(problem: Problem, recipes: Sequence[Recipe]) -> Comparison:
+    """Fit each recipe. The time of the shared physical fit counts for all that build on it."""
+    entries, shared_seconds = [], 0.0
+    for recipe in sorted(recipes, key=lambda recipe: recipe.name != "physical"):
+        started = time.perf_counter()
+        fitted = recipe.fit(problem)
+        seconds = time.perf_counter() - started
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(fitted.model.physical)):
+            raise JobError(
+                f"The {recipe.name} fit diverged. Check the logs with torquefit inspect."
+            )
+        if recipe.name == "physical":
+            shared_seconds = seconds
+        elif fitted.model.physical is not None:
+            seconds += shared_seconds
+        error = np.nan
+        if len(fitted.out_of_fold):
+            error = joint_mean(problem.error(fitted.out_of_fold, problem.check_fold))
+        entries.append(Entry(recipe.name, recipe.summary, fitted, seconds, error))
+    return Comparison(problem, entries)
+
+
+def scored(comparison: Comparison, held: HeldOut) -> Comparison:
+    """The comparison with every model's error on `held`."""
+    problem, entries = comparison.problem, []
+    for count, entry in enumerate(comparison.entries):
+        problem.progress("Scoring", count / len(comparison.entries))
+        entries.append(replace(entry, score=held.score(entry.fitted.model)))
+    baselines = {}
+    if problem.robot is not None:
+        baselines["unfitted"] = nominal_model(problem.robot, problem.setup, problem.joints)
+    if "physical" in vars(problem):  # Only if some family had it fitted.
+        baselines |= problem.physical.ladder
+    return Comparison(problem, entries, held, held.score_physical(baselines))

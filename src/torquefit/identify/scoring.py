@@ -1,0 +1,150 @@
+"""How good a model is on rows that it has not seen."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+
+from torquefit.errors import InputError
+from torquefit.identify.physical.linearise import Linearisation
+from torquefit.identify.problem import Run
+from torquefit.identify.runs import folds_of, make_runs, usable_rows
+from torquefit.logs.conditioning import Conditioning
+from torquefit.logs.recording import Recording
+from torquefit.models.base import Predictor, TorqueModel
+from torquefit.models.physical import PhysicalModel
+from torquefit.numerics.metrics import rmse, spread
+
+_MOVING = 0.1
+"""The robot is in motion while any joint exceeds this share of its root-mean-square speed."""
+
+
+@dataclass(frozen=True)
+class Score:
+    """Per joint, (n,). Every NRMSE divides by the spread of all held-out torques.
+
+    Attributes:
+        predicted: (rows, n) for the scored rows.
+        coverage: The share of torques inside the model's 90% interval, if it gives one.
+        one_step: The NRMSE when the model is told the previous measured torque, if it can be.
+    """
+
+    predicted: np.ndarray
+    rmse: np.ndarray
+    nrmse: np.ndarray
+    in_motion: np.ndarray
+    at_rest: np.ndarray
+    coverage: np.ndarray | None = None
+    one_step: np.ndarray | None = None
+
+    def facts(self, joints: Sequence[str]) -> dict[str, Any]:
+        """For metrics.json."""
+        by_joint = {
+            "nrmse": self.nrmse,
+            "rmse": self.rmse,
+            "nrmse_in_motion": self.in_motion,
+            "nrmse_at_rest": self.at_rest,
+            "interval_coverage": self.coverage,
+            "nrmse_one_step_from_measured_torque": self.one_step,
+        }
+        facts: dict[str, Any] = {}
+        for key, values in by_joint.items():
+            if values is not None:
+                facts[f"mean_{key}"] = joint_mean(values)
+                facts[key] = dict(zip(joints, values, strict=True))
+        return facts
+
+
+def joint_mean(values: np.ndarray) -> float:
+    """The mean over the joints that have a value; a constant torque has no NRMSE."""
+    known = values[~np.isnan(values)]
+    return float(known.mean()) if len(known) else np.nan
+
+
+class HeldOut:
+    """Logs to score on, conditioned as the model's training logs were, and never thinned."""
+
+    def __init__(self, recordings: Sequence[Recording], conditioning: Conditioning) -> None:
+        self.runs = make_runs(recordings, conditioning, thin=False)
+        self.measured = self.stack(lambda run: run.tau)
+        if len(self.measured) < 2:
+            names = ", ".join(recording.source for recording in recordings)
+            raise InputError(f"{names}: no rows are left to score. Leave out less.")
+        self.speed = self.stack(lambda run: run.motion.qd)
+        typical = np.sqrt(np.square(self.speed).mean(axis=0))
+        lively = typical > 0.01 * typical.max()
+        self.moving = (np.abs(self.speed) > _MOVING * typical)[:, lively].any(axis=1)
+
+    def stack(self, of_run: Callable[[Run], np.ndarray]) -> np.ndarray:
+        """The scored rows of an array that each run gives."""
+        return np.concatenate([of_run(run)[run.use] for run in self.runs])
+
+    def score(self, model: TorqueModel) -> Score:
+        """The errors of `model`, which runs from its initial state through each log."""
+        for name in model.inputs:
+            if name != "temperature" and getattr(self.runs[0].motion, name) is None:
+                raise InputError(f"--validate: this model needs {name}_ columns in every log.")
+        predictor = Predictor(model, details=True)
+        outputs = [predictor.outputs(run.motion, run.dt) for run in self.runs]
+        joined = {
+            key: np.concatenate(
+                [o[key][run.use] for o, run in zip(outputs, self.runs, strict=True)]
+            )
+            for key in outputs[0].keys() & {"tau", "lower", "upper"}
+        }
+        score = self._of(joined["tau"])
+        if "lower" in joined:
+            inside = (joined["lower"] <= self.measured) & (self.measured <= joined["upper"])
+            score = replace(score, coverage=inside.mean(axis=0))
+        if hasattr(model, "step_measured"):
+            told = self.stack(
+                lambda run: predictor.one_step(
+                    run.motion, run.dt, np.where(run.use[:, None], run.tau, np.nan)
+                )
+            )
+            score = replace(score, one_step=self._of(told).nrmse)
+        return score
+
+    def score_physical(self, models: Mapping[str, PhysicalModel]) -> dict[str, Score]:
+        """The same for physical models, through the fit's compiled code instead of their own."""
+        scores = {}
+        for name, model in models.items():
+            passes = Linearisation(model)
+            scores[name] = self._of(self.stack(partial(passes.predict, passes.parameters.values)))
+        return scores
+
+    def _of(self, predicted: np.ndarray) -> Score:
+        error, scale = rmse(predicted, self.measured), spread(self.measured)
+        moving, resting = (
+            rmse(predicted[rows], self.measured[rows]) / scale
+            for rows in (self.moving, ~self.moving)
+        )
+        return Score(predicted, error, error / scale, moving, resting)
+
+
+def hold_out(recordings: Sequence[Recording]) -> tuple[list[Recording], list[Recording], str]:
+    """The logs without one fold, that fold alone, and words for what it is.
+
+    The fold is the last but one, because logs tend to end at rest.
+    """
+    uses = [usable_rows(recording) for recording in recordings]
+    folds = folds_of(uses)
+    chosen = max(int(fold.max()) for fold in folds) - 1
+    training, held, words = [], [], []
+    for recording, use, fold in zip(recordings, uses, folds, strict=True):
+        inside = fold == chosen
+        if (use & ~inside).any():
+            training.append(replace(recording, usable=recording.usable & ~inside))
+        if (use & inside).any():
+            first, last = np.flatnonzero(inside)[[0, -1]]
+            # Some rows on either side settle the filter and the model's state.
+            margin = int(10 * recording.rate)
+            part = slice(max(0, first - margin), last + 1 + margin)
+            held.append(replace(recording, usable=recording.usable & inside).rows(part))
+            start, stop = recording.time[[first, last]] - recording.time[0]
+            name = PurePath(recording.source).name
+            words.append(name if inside.all() else f"{start:.1f} s to {stop:.1f} s of {name}")
+    return training, held, " and ".join(words)

@@ -1,0 +1,69 @@
+"""The report of one fitted model."""
+
+from collections.abc import Sequence
+from pathlib import PurePath
+
+import numpy as np
+
+from torquefit.files import PathLike
+from torquefit.identify.comparison import Entry
+from torquefit.identify.problem import Problem
+from torquefit.report import fit_figures, fit_tables
+from torquefit.report.page import Page
+
+
+def write_fit_report(
+    outcome: fit_tables.Outcome, entry: Entry, not_in_urdf: Sequence[str], path: PathLike
+) -> None:
+    """The verdict and findings first, then the evidence, then the parameters."""
+    comparison, problem = outcome.comparison, outcome.comparison.problem
+    name = problem.robot.name if problem.robot else "Robot"
+    page = Page(
+        f"{name}: {entry.name} model",
+        f"{entry.summary[:1].upper()}{entry.summary[1:].rstrip('.')}.",
+    )
+    page.verdict(*fit_tables.verdict(outcome, entry))
+    if outcome.findings:
+        page.section("Findings")
+        page.findings(outcome.findings)
+
+    page.section("Error")
+    shown = [*fit_tables.summary(outcome, entry), *fit_tables.comparisons(comparison)]
+    for table in shown:
+        page.table(table)
+    if comparison.held is not None and entry.score is not None:
+        units = fit_tables.torque_units(comparison)
+        figures = fit_figures.Figures(page, comparison.held, entry, units)
+        page.section("Measured and predicted")
+        figures.over_time()
+        page.section("Residual")
+        figures.residuals()
+        if entry.fitted.model.physical is not None:
+            page.section("Friction")
+            figures.friction(entry.fitted.model.physical)
+
+    page.section("Parameters")
+    page.bullets([*_method(problem), *entry.fitted.notes])
+    for table in entry.fitted.tables:
+        if table not in shown:
+            page.table(table)
+    if not_in_urdf:
+        page.section("Not in robot.urdf")
+        page.text("A URDF cannot hold these. The model file and the C code do.")
+        page.bullets(not_in_urdf)
+    page.write(path)
+
+
+def _method(problem: Problem) -> list[str]:
+    names = ", ".join(PurePath(recording.source).name for recording in problem.recordings)
+    seconds = sum(recording.usable.sum() / recording.rate for recording in problem.recordings)
+    lines = [f"Fitted to {seconds:.0f} s of {names}, with seed {problem.seed}."]
+    if problem.runs:
+        cutoffs = np.array(problem.conditioning.cutoff, dtype=object).ravel()
+        filters = ", ".join(f"{cutoff:g} Hz" if cutoff else "none" for cutoff in cutoffs)
+        each = " for each joint in turn" if len(cutoffs) > 1 else ""
+        lines.append(
+            f"Choices were made on {problem.folds} folds. The zero-phase low-pass on the "
+            f"positions{each}: {filters}. Torques are not filtered."
+        )
+    return lines

@@ -1,0 +1,101 @@
+"""`demo`: the three kinds of model on simulated logs."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from torquefit.files import PathLike
+from torquefit.logs.conditioning import steps
+from torquefit.logs.write import write_table
+from torquefit.mechanics.friction import Friction
+from torquefit.models.base import Predictor
+from torquefit.models.nominal import nominal_model
+from torquefit.motion.fourier import FourierMotion, RestBasis
+from torquefit.numerics.precision import float64
+from torquefit.progress import Progress, silent
+from torquefit.robot.limits import Limits, joint_limits
+from torquefit.robot.load import load_robot
+from torquefit.workflows.fit import FitResult, fit
+
+_RATE, _SECONDS, _LOGS = 50, 40, 6
+_PAYLOAD = {"mass": 150.0, "centre": (0.02, 0.0, 0.1), "inertia": (3.0, 0, 0, 3.0, 0, 2.0)}
+_DRY_FRICTION = np.array([350.0, 400, 300, 110, 100, 90])
+
+
+@float64
+def demo(*, out: PathLike | None = None, seed: int = 0, progress: Progress = silent) -> FitResult:
+    """Simulate a KR300, and fit physical, neural and hybrid models to its logs.
+
+    The fit is not told of the payload or the friction. The logs go to `out`/logs.
+    """
+    progress("Simulating the logs", 0.0)
+    logs = simulated_logs(seed)
+    sources: list[PathLike] | list[dict[str, np.ndarray]] = logs
+    if out is not None:
+        names = [*(f"train_{index}" for index in range(1, _LOGS)), "validate"]
+        sources = [Path(out, "logs", f"{name}.csv") for name in names]
+        for path, log in zip(sources, logs, strict=True):
+            write_table(path, log)
+    return fit(
+        "kr300",
+        sources[:-1],
+        validate=sources[-1],
+        model=("physical", "neural", "hybrid"),
+        note="All data is simulated.",
+        seed=seed,
+        out=out,
+        progress=progress,
+    )
+
+
+def simulated_logs(seed: int) -> list[dict[str, np.ndarray]]:
+    """Native columns of random motions, with noise and two effects that physics here lacks:
+    a cable that drags with the pose, and friction that varies along each gear."""
+    robot, setup = load_robot("kr300", {"payload": _PAYLOAD})
+    model, dry = nominal_model(robot, setup), _DRY_FRICTION
+    friction = Friction.of(
+        len(dry),
+        viscous=0.8 * model.friction.viscous,
+        coulomb=0.3 * dry,
+        memory=0.7 * dry,
+        memory_load=0.04,
+        presliding=4e-4,
+    )
+    torque = Predictor(replace(model, friction=friction))
+    rng, limits = np.random.default_rng(seed), joint_limits(robot, setup, model.joints)
+    time, logs = np.arange(_SECONDS * _RATE) / _RATE, []
+    for _ in range(_LOGS):
+        motion = _random_motion(rng, model.joints, limits, time).at(time)
+        unmodelled = 0.25 * np.sin(3 * motion.q) + 0.3 * np.cos(2 * motion.q) * np.tanh(
+            20 * motion.qd
+        )
+        tau = torque(motion, steps(time)) + dry * (unmodelled + rng.normal(0, 0.05, motion.q.shape))
+        q = motion.q + rng.normal(0, 2e-6, motion.q.shape)
+        log = {"time": time}
+        for prefix, values in (("q", q), ("tau", tau)):
+            log |= {
+                f"{prefix}_{j}": column for j, column in zip(model.joints, values.T, strict=True)
+            }
+        logs.append(log)
+    return logs
+
+
+def _random_motion(
+    rng: np.random.Generator, joints: tuple[str, ...], limits: Limits, time: np.ndarray
+) -> FourierMotion:
+    """From home and back, with each joint as large as 70% of its range and speed allow."""
+    basis = RestBasis(_SECONDS, 10)
+    motion = FourierMotion(
+        joints, basis, np.zeros(len(joints)), rng.normal(size=(basis.size, len(joints)))
+    )
+    q, qd = motion.at(time)[:2]
+    usage = np.max(
+        [
+            q / np.minimum(limits.upper, 2),
+            q / np.maximum(limits.lower, -2),
+            np.abs(qd) / limits.velocity,
+        ],
+        axis=(0, 1),
+    )
+    return motion.scaled(0.7 / usage)

@@ -1,0 +1,204 @@
+"""`fit`: a description and logs in; scored models, a report and C out."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from torquefit.errors import InputError, notice
+from torquefit.export.model_file import ModelFile, ModelSource, load
+from torquefit.files import PathLike, atomic_folder
+from torquefit.identify.comparison import Comparison, fit_all, scored
+from torquefit.identify.diagnosis.run import diagnose
+from torquefit.identify.families import ModelChoice, Recipe, recipes
+from torquefit.identify.physical.calibration import Calibration, calibrate
+from torquefit.identify.prepare import check_fittable, prepare
+from torquefit.identify.problem import Problem
+from torquefit.identify.runs import has_motion_and_torque
+from torquefit.identify.scoring import HeldOut, hold_out
+from torquefit.logs.read import LogSource, read_recording
+from torquefit.logs.recording import Finding, Recording
+from torquefit.models.base import TorqueModel
+from torquefit.numerics.precision import float64
+from torquefit.progress import Progress, silent
+from torquefit.report import fit_tables
+from torquefit.report.fit_tables import Outcome
+from torquefit.robot.description import Robot
+from torquefit.robot.load import RobotSource, active_joints, check_setup, load_optional_robot
+from torquefit.robot.setup.root import Setup, SetupSource, load_setup
+from torquefit.tables import Table
+from torquefit.workflows.arguments import listed
+from torquefit.workflows.fit_files import metrics_of, model_file_of, write_results
+
+
+@dataclass(frozen=True)
+class FitResult:
+    """What `fit` found.
+
+    Attributes:
+        model: The recommended model, for `predict`, `export` and `simulate`.
+        models: Every fitted model by name.
+        metrics: The contents of metrics.json.
+        verdict: The conclusion in words.
+    """
+
+    model: ModelFile = field(repr=False)
+    models: Mapping[str, ModelFile] = field(repr=False)
+    metrics: Mapping[str, Any] = field(repr=False)
+    verdict: str
+    findings: tuple[Finding, ...] = field(repr=False)
+    tables: tuple[Table, ...] = field(repr=False)
+
+
+@float64
+def fit(
+    robot: RobotSource,
+    logs: LogSource | Sequence[LogSource],
+    *,
+    validate: LogSource | Sequence[LogSource] = (),
+    setup: SetupSource = None,
+    model: ModelChoice | Sequence[ModelChoice] = "physical",
+    options: Mapping[str, Any] | None = None,
+    start: ModelSource | None = None,
+    only: str | Sequence[str] = (),
+    fixed: str | Sequence[str] = (),
+    loaded: LogSource | Sequence[LogSource] = (),
+    note: str = "",
+    seed: int = 0,
+    out: PathLike | None = None,
+    progress: Progress = silent,
+) -> FitResult:
+    """Fit torque models to logs, and score them on data that they have not seen.
+
+    Args:
+        robot: A URDF, xacro or DH file, "kr300", or None for a model that needs no description.
+        logs: Files, data frames or mappings of arrays.
+        validate: Logs that are only scored. Without any, part of `logs` is held out for the
+            score, and the models are then fitted again on everything.
+        model: One or more family names, or models composed from `torquefit.parts`.
+        options: The families' options, as "width" or "neural.width".
+        start: An earlier model to start from and stay near. Its setup lies under `setup`.
+        only: Fit only these parameters or groups, such as "payload" or "friction".
+        fixed: Keep these at their starting values.
+        loaded: Logs with a payload that `logs` lack. They give its mass or, if the setup states
+            that, the drive gains.
+        note: A remark for the top of the report.
+        out: The folder for model.tqf, metrics.json, report.html, c/ and robot.urdf.
+    """
+    chosen = recipes(listed(model), options or {})
+    earlier = None if start is None else load(start)
+    description, settings = _robot_and_setup(robot, setup, earlier)
+    narrowed = {key: listed(names) for key, names in (("only", only), ("fixed", fixed)) if names}
+    settings = load_setup({"fit": narrowed}, settings) if narrowed else settings
+    begin = _starting_point(earlier, setup)
+
+    progress("Reading the logs", 0.0)
+    need = tuple(dict.fromkeys(name for recipe in chosen for name in recipe.needs))
+    training, validation, carrying = _read(
+        description, settings, need, begin, logs, validate, loaded
+    )
+    open_loop = all(map(has_motion_and_torque, (*training, *validation)))
+    if open_loop:
+        check_fittable(training)
+    progress("Checking the logs", 0.0)
+    findings = tuple(diagnose(description, settings, training, validation))
+
+    def problem_of(recordings: Sequence[Recording]) -> Problem:
+        problem = prepare(description, settings, recordings, seed, progress, begin)
+        return replace(problem, earlier=earlier.about) if earlier else problem
+
+    # Opening the folder first shows a bad --out before the work instead of after it.
+    with atomic_folder(out, stale=["robot.urdf"]) if out is not None else nullcontext() as folder:
+        calibration: Calibration | None = None
+        if carrying:
+            calibration = calibrate(problem_of([*training, *carrying]), len(training))
+            settings = calibration.setup
+            training, validation = map(calibration.corrected, (training, validation))
+        comparison, tested_on = _compare(problem_of, chosen, training, validation, open_loop)
+        outcome = Outcome(comparison, tested_on, bool(validation), findings, calibration, note)
+        if folder is not None:
+            outcome = write_results(outcome, folder, progress)
+    best = outcome.comparison.recommended
+    models = {entry.name: model_file_of(outcome, entry) for entry in outcome.comparison.entries}
+    headline, detail, _ = fit_tables.verdict(outcome, best)
+    tables = tuple(fit_tables.summary(outcome, best))
+    metrics = metrics_of(outcome, best)
+    return FitResult(models[best.name], models, metrics, f"{headline} {detail}", findings, tables)
+
+
+def _compare(
+    problem_of: Callable[[Sequence[Recording]], Problem],
+    chosen: Sequence[Recipe],
+    training: Sequence[Recording],
+    validation: Sequence[Recording],
+    open_loop: bool,
+) -> tuple[Comparison, str]:
+    """The fits on all training logs with their scores, and words for what was scored."""
+    if validation or not open_loop:
+        final = fit_all(problem_of(training), chosen)
+        if open_loop:
+            final = scored(final, HeldOut(validation, final.problem.conditioning))
+        entries = [
+            replace(e, own_test=e.fitted.score(validation)) if e.fitted.score and validation else e
+            for e in final.entries
+        ]
+        names = ", ".join(os.path.basename(recording.source) for recording in validation)
+        return replace(final, entries=entries), names
+    rest, held, words = hold_out(training)
+    notice(f"No --validate log was given, so {words} is held out for the score.")
+    trial = fit_all(problem_of(rest), chosen)
+    trial = scored(trial, HeldOut(held, trial.problem.conditioning))
+    scores, held_out, baselines = [e.score for e in trial.entries], trial.held, trial.baselines
+    del trial  # Its conditioned logs can be large.
+    final = fit_all(problem_of(training), chosen)
+    entries = [replace(e, score=score) for e, score in zip(final.entries, scores, strict=True)]
+    return Comparison(final.problem, entries, held_out, baselines), words
+
+
+def _robot_and_setup(
+    robot: RobotSource, setup: SetupSource, earlier: ModelFile | None
+) -> tuple[Robot | None, Setup]:
+    description, settings = load_optional_robot(robot, setup)
+    if earlier is None:
+        return description, settings
+    description, settings = description or earlier.robot, load_setup(setup, earlier.setup)
+    if description is not None:
+        check_setup(description, settings)
+    return description, settings
+
+
+def _starting_point(earlier: ModelFile | None, setup: SetupSource) -> TorqueModel | None:
+    """The earlier model, with the payload that the new setup states, if it states one."""
+    if earlier is None:
+        return None
+    if not isinstance(earlier.model, TorqueModel):
+        raise InputError("--start: that model is from `learn`. Give one from `fit`.")
+    stated = load_setup(setup).payload
+    return earlier.model.with_payload(stated.parameters()) if stated.mass else earlier.model
+
+
+def _read(
+    robot: Robot | None,
+    setup: Setup,
+    need: tuple[str, ...],
+    start: TorqueModel | None,
+    *groups: LogSource | Sequence[LogSource],
+) -> list[list[Recording]]:
+    """Each group's recordings, all with the joints of the starting model or the first log."""
+    if not listed(groups[0]):
+        raise InputError("fit needs at least one log.")
+    joints, read = start.joints if start else None, []
+    for group in groups:
+        recordings = []
+        for source in listed(group):
+            recordings.append(read_recording(source, robot, setup, need=need, joints=joints))
+            joints = recordings[-1].joints
+        read.append(recordings)
+    absent = [j for j in active_joints(robot, setup) if j not in read[0][0].joints] if robot else []
+    if absent:
+        notice(
+            f"{read[0][0].source} has no columns for {', '.join(absent)}: locked at zero. "
+            "Set lock under [joints.NAME] in the setup file for another position."
+        )
+    return read

@@ -1,0 +1,104 @@
+"""The files that `fit` writes."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path, PurePath
+from typing import Any
+
+from torquefit.export.c_check import self_test
+from torquefit.export.c_model import write_c
+from torquefit.export.model_file import ModelFile, save
+from torquefit.export.urdf import write_urdf
+from torquefit.files import plain, write_json
+from torquefit.identify.comparison import Entry
+from torquefit.progress import Progress
+from torquefit.report.fit import write_fit_report
+from torquefit.report.fit_tables import Outcome
+from torquefit.robot.setup.root import load_setup
+
+_MATRICES = ("information", "covariance")
+
+
+def write_results(outcome: Outcome, folder: Path, progress: Progress) -> Outcome:
+    """Write every model's files; with several, each to a subfolder and the best to the top.
+
+    Returns the outcome with the time per call that the C self-tests measured.
+    """
+    comparison = outcome.comparison
+    several, count = len(comparison.entries) > 1, len(comparison.entries)
+    places = {
+        entry.name: folder / entry.name if several else folder for entry in comparison.entries
+    }
+    entries = []
+    for done, entry in enumerate(comparison.entries):
+        progress("Writing and testing the C code", done / count)
+        write_c(entry.fitted.model, places[entry.name] / "c")
+        times = self_test(places[entry.name] / "c")
+        entries.append(replace(entry, seconds_per_call=times["torque"] if times else None))
+    outcome = replace(outcome, comparison=replace(comparison, entries=entries))
+
+    robot = comparison.problem.robot
+    for done, entry in enumerate(entries):
+        progress("Writing the report", done / count)
+        place, physical = places[entry.name], entry.fitted.model.physical
+        not_in_urdf = (
+            write_urdf(physical, robot, place / "robot.urdf") if physical and robot else []
+        )
+        save(model_file_of(outcome, entry), place / "model.tqf")
+        write_json(place / "metrics.json", metrics_of(outcome, entry))
+        write_fit_report(outcome, entry, not_in_urdf, place / "report.html")
+    if several:
+        shutil.copytree(places[outcome.comparison.recommended.name], folder, dirs_exist_ok=True)
+    return outcome
+
+
+def model_file_of(outcome: Outcome, entry: Entry) -> ModelFile:
+    """The model with its description, setup and scores."""
+    problem = outcome.comparison.problem
+    setup = entry.fitted.setup or problem.setup
+    if setup.fit.only or setup.fit.fixed:  # These belong to one run, not to the robot.
+        setup = load_setup({"fit": {"only": (), "fixed": ()}}, setup)
+    about = plain({**entry.fitted.details, **_facts(outcome, entry)})
+    return ModelFile(
+        entry.fitted.model, entry.name, problem.robot, setup, problem.conditioning, about
+    )
+
+
+def metrics_of(outcome: Outcome, entry: Entry) -> dict[str, Any]:
+    """The contents of one model's metrics.json."""
+    comparison, joints = outcome.comparison, outcome.comparison.problem.joints
+    metrics = _facts(outcome, entry) | {
+        "recommended": comparison.recommended.name,
+        "models": {
+            other.name: {
+                **(other.score.facts(joints) if other.score else {}),
+                "fold_nrmse": other.fold_error,
+                "fit_seconds": other.fit_seconds,
+                "size": other.size,
+                "seconds_per_call": other.seconds_per_call,
+            }
+            for other in comparison.entries
+        },
+        "baselines": {name: score.facts(joints) for name, score in comparison.baselines.items()},
+        "findings": [vars(finding) for finding in outcome.findings],
+    }
+    details = {key: value for key, value in entry.fitted.details.items() if key not in _MATRICES}
+    return plain(metrics | {key: value for key, value in details.items() if key not in metrics})
+
+
+def _facts(outcome: Outcome, entry: Entry) -> dict[str, Any]:
+    """What stays the same from run to run, and so goes into the model file too."""
+    problem = outcome.comparison.problem
+    return {
+        "model": entry.name,
+        "joints": problem.joints,
+        **(entry.score.facts(problem.joints) if entry.score else {}),
+        **({"closed_loop_validation": entry.own_test[1]} if entry.own_test else {}),
+        "scored_on": outcome.tested_on,
+        "scored_on_validation_logs": outcome.validated,
+        "training_logs": [PurePath(recording.source).name for recording in problem.recordings],
+        "cutoff": problem.conditioning.cutoff,
+        "seed": problem.seed,
+        "notes": [*filter(None, [outcome.note]), *entry.fitted.notes],
+        **({"calibration": outcome.calibration.facts} if outcome.calibration else {}),
+    }

@@ -1,0 +1,100 @@
+"""`predict`: a model's output for each row of a log."""
+
+import numpy as np
+import polars as pl
+
+from torquefit.errors import InputError, notice
+from torquefit.export.model_file import ModelFile, ModelSource, load
+from torquefit.files import PathLike
+from torquefit.logs.conditioning import Conditioning, condition, steps
+from torquefit.logs.read import LogSource, read_recording
+from torquefit.logs.write import write_table
+from torquefit.mechanics.friction import REFERENCE_TEMPERATURE
+from torquefit.models.base import Predictor, TorqueModel
+from torquefit.numerics.precision import float64
+from torquefit.robot.setup.root import SetupSource, load_setup
+
+
+@float64
+def predict(
+    model: ModelSource,
+    log: LogSource,
+    *,
+    setup: SetupSource = None,
+    warmup: int | None = None,
+    one_step: bool = False,
+    external: bool = False,
+    details: bool = False,
+    out: PathLike | None = None,
+) -> pl.DataFrame:
+    """`time` and one column per output, with one row per row of `log`.
+
+    A robot's outputs are `tau_<joint>`, in SI units on the link side. No measured output is read
+    unless an option below says so.
+
+    Args:
+        setup: Laid over the setup that the model file remembers, for another column layout,
+            payload or filter cutoff.
+        warmup: For a learned system, the rows whose measured outputs give the initial state.
+        one_step: Predict each row from the measured outputs before it, where the model can.
+        external: Add `external_<joint>`, the measured minus the predicted torque.
+        details: Add what else the model gives: intervals, spread, the learned share.
+        out: A CSV file to write as well.
+    """
+    stored = load(model)
+    if isinstance(stored.model, TorqueModel):
+        frame = _torques(stored, log, setup, one_step, external, details)
+    else:
+        from torquefit.workflows.predict_system import predict_system
+
+        if external:
+            raise InputError("--external is for robot models from `fit`. Leave it out.")
+        frame = predict_system(
+            stored, log, warmup=warmup, one_step=one_step, setup=setup, details=details
+        )
+    if out is not None:
+        write_table(out, {name: frame[name].to_numpy() for name in frame.columns})
+    return frame
+
+
+def _torques(
+    stored: ModelFile,
+    log: LogSource,
+    setup: SetupSource,
+    one_step: bool,
+    external: bool,
+    details: bool,
+) -> pl.DataFrame:
+    model, settings = stored.model, load_setup(setup, stored.setup)
+    if one_step and not hasattr(model, "step_measured"):
+        raise InputError(
+            f"--one-step: the {stored.family} model never reads measured torque. Leave it out."
+        )
+    if settings.payload != stored.setup.payload:
+        model = model.with_payload(settings.payload.parameters())
+    need = ("q", *["tau"] * (one_step or external), *["ref"] * ("ref" in model.inputs))
+    recording = read_recording(log, stored.robot, settings, need=need, joints=model.joints)
+    conditioning = stored.conditioning
+    if settings.fit.cutoff != stored.setup.fit.cutoff:
+        conditioning = Conditioning(settings.fit.cutoff, logged=False)
+    motion, dt = condition(recording, conditioning, model.inputs), steps(recording.time)
+    if "temperature" in model.inputs and (
+        motion.temperature is None or np.isnan(motion.temperature).any()
+    ):
+        notice(f"{recording.source} lacks temperatures: {REFERENCE_TEMPERATURE:g} °C is assumed.")
+        motion = motion._replace(temperature=np.full_like(motion.q, REFERENCE_TEMPERATURE))
+
+    predictor = Predictor(model, details=details)
+    outputs = predictor.outputs(motion, dt)
+    outputs = {"tau": outputs["tau"], **outputs}
+    if one_step:
+        notice("These are one-step predictions from measured torque, not a feed-forward.")
+        outputs["tau"] = predictor.one_step(motion, dt, recording.tau)
+    if external:
+        outputs["external"] = recording.tau - outputs["tau"]
+    columns = {"time": recording.time if recording.stamps is None else recording.stamps}
+    for prefix, values in outputs.items():
+        columns |= {
+            f"{prefix}_{j}": column for j, column in zip(model.joints, values.T, strict=True)
+        }
+    return pl.DataFrame(columns)
