@@ -1,0 +1,1 @@
+"""Estimators for the structured models, and their presets for `fit --model`."""

@@ -1,0 +1,114 @@
+"""Joint training of a composed model's analytical and learned terms, survey section 4."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import jax
+import numpy as np
+
+from torquefit.errors import InputError, JobError, unknown
+from torquefit.identify.problem import Fitted, Problem
+from torquefit.identify.structured import objectives
+from torquefit.identify.structured.analytical import Analytical, described_model
+from torquefit.identify.structured.descent import descend
+from torquefit.identify.structured.rows import Rows, require
+from torquefit.identify.structured.terms import CHOICES, Terms, untrained
+from torquefit.identify.training import cast
+from torquefit.models.physical import PhysicalModel
+from torquefit.models.structured.composed import ComposedModel
+from torquefit.numerics import native
+from torquefit.numerics.precision import float64
+from torquefit.tables import Table
+
+Start = Literal["physical", "description"]
+Target = Literal["torque", "trajectory"]
+
+STEPS = 2000
+_PACE = {"physical": 0.05, "description": 1.0}
+
+
+@dataclass(frozen=True)
+class Composition:
+    """A choice of terms and of how to train them. `torquefit.parts.compose` explains the fields."""
+
+    terms: Terms
+    hidden: tuple[int, ...] = (48, 48)
+    steps: int = STEPS
+    objective: Target = "torque"
+    horizon: float = 0.2
+    start: Start | None = None
+    kinematics: bool = False
+    periodic: bool = True
+
+    def __post_init__(self) -> None:
+        require("steps", self.steps, 1, 10**7)
+        require("horizon", self.horizon, 1e-4, 60)
+        require("The number of hidden layers", len(self.hidden), 1, 8)
+        for width in self.hidden:
+            require("A hidden layer's width", width, 1, 2048)
+        if self.objective not in ("torque", "trajectory"):
+            raise unknown("objective", self.objective, ("torque", "trajectory"))
+        if self.start not in (None, *_PACE):
+            raise unknown("start", str(self.start), _PACE)
+        if self.terms.inertia == "none" and self.objective == "trajectory":
+            raise InputError("A model with no inertia has no trajectories. Choose an inertia.")
+        if self.kinematics and not {"inertia", "potential"} & {*self.terms.analytical}:
+            raise InputError("kinematics needs an analytical inertia or potential. Leave it off.")
+        if self.terms == Terms("none", "none", "none", self.terms.actuation):
+            raise InputError("Every term is 'none'. Choose at least one.")
+
+    @float64
+    def __call__(self, problem: Problem) -> Fitted:
+        """Fit the model."""
+        rows = Rows.of(problem, self.periodic)
+        start = self.start or ("physical" if self.objective == "torque" else "description")
+        rigid, unseen = self._rigid(rows, start)
+        model = untrained(self.terms, rows, rigid, self.hidden)
+        analytical = model.rigid and Analytical.of(model.rigid, rows, _PACE[start])
+        parameters, frozen = objectives.split(model, analytical, self.kinematics)
+        states, optimism = self._observe(rows, model, unseen)
+        if self.objective == "torque":
+            objective = objectives.on_torque(rows, states, optimism)
+        else:
+            objective = objectives.on_trajectories(rows, states, self.horizon)
+        options = {"steps": self.steps, "seed": problem.seed, "progress": problem.progress}
+        descent = descend(objective, parameters, frozen, **options)
+        checked, final = (
+            cast(jax.jit(objectives.join)(trained, frozen), float)
+            for trained in (descent.checked, descent.final)
+        )
+        predicted = np.full(rows.tau.shape, np.nan)
+        torques = native.map_rows(lambda _, row: objectives.held_torque(checked, *row))
+        held = (states[rows.held], rows.motion.rows(rows.held))
+        predicted[rows.held] = torques(None, held) + optimism[rows.held]
+        if not np.isfinite(predicted[rows.held]).all():
+            raise JobError("Training gave a torque that is not finite. Choose simpler terms.")
+        table = Table("Terms", ("term", "is"), [(k, getattr(self.terms, k)) for k in CHOICES])
+        return Fitted(final, rows.by_run(predicted), (descent.note,), (table,))
+
+    def _rigid(self, rows: Rows, start: str) -> tuple[PhysicalModel | None, np.ndarray | None]:
+        """The analytical terms' start, and its out-of-fold torque if it was fitted."""
+        if not self.terms.analytical:
+            return None, None
+        return rows.physical() if start == "physical" else (described_model(rows), None)
+
+    def _observe(self, rows: Rows, model: ComposedModel, unseen: Any) -> tuple[Any, np.ndarray]:
+        """The state at each row, and what a fitted start would predict differently out of fold.
+
+        The start has seen the check fold. Adding the difference back keeps it from looking
+        better there than the families that have not.
+        """
+        if unseen is not None:
+            rigid = rows.physical()[0]
+
+            def observe(state: Any, motion: Any, dt: Any) -> tuple[Any, Any]:
+                state, torque = rigid.step(state, motion, dt)
+                return state, (state, torque)
+
+            states, torque = rows.scan(observe, rigid.initial_state())
+            return states[:, : len(model.initial_state())], unseen - torque
+        states = rows.scan(
+            lambda state, motion, dt: (model.advance(state, motion.qd, dt),) * 2,
+            model.initial_state(),
+        )
+        return states, np.zeros(rows.tau.shape)

@@ -1,0 +1,70 @@
+"""The schedule by which every network here is trained."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from torquefit.identify.training import Loss, cast, train
+
+RATE, DECAY, PATIENCE = 1e-2, 0.1, 12
+_SOFTEST = 1e-4
+
+
+@dataclass(frozen=True)
+class Objective:
+    """A loss and its samples, of which `held` marks those in the check fold.
+
+    Attributes:
+        fold_data: Stands in for `data` while the check fold is scored.
+    """
+
+    loss: Loss
+    data: Any
+    held: np.ndarray
+    batch: int = 128
+    fold_data: Any = None
+
+
+@dataclass(frozen=True)
+class Descent:
+    """The parameters trained without the check fold, and those trained on all the samples."""
+
+    checked: Any
+    final: Any
+    steps: int
+
+    @property
+    def note(self) -> str:
+        """A sentence for the user."""
+        if self.steps:
+            return f"Trained for {self.steps} steps, as chosen on a training fold."
+        return "Training gained nothing on a training fold, so the model is as it started."
+
+
+def descend(objective: Objective, parameters: Any, shared: Any, **options: Any) -> Descent:
+    """Train until the check fold gains no more, then again for as long on all the samples.
+
+    `options` go to `train`.
+    """
+    options |= {"rate": RATE, "decay": DECAY, "patience": PATIENCE, "batch": objective.batch}
+
+    def run(data: Any, **more: Any) -> Any:
+        return train(objective.loss, parameters, data, shared=shared, **options, **more)
+
+    first = run(
+        objective.fold_data or objective.data,
+        rows=np.flatnonzero(~objective.held),
+        held_out=np.flatnonzero(objective.held),
+        stage="Training without one fold",
+    )
+    second = run(objective.data, stop=first.steps, stage="Training on all rows")
+    return Descent(cast(first.parameters, float), cast(second.parameters, float), first.steps)
+
+
+def mean_rms(errors: Array) -> Array:
+    """The mean over the last axis of the RMS over the others, kept smooth at zero."""
+    squares = jnp.square(errors).reshape(-1, errors.shape[-1])
+    return jnp.sqrt(squares.mean(axis=0) + _SOFTEST**2).mean()

@@ -1,0 +1,145 @@
+"""The presets with a Gaussian process for each joint's torque, survey 3.2.1 and 3.3."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from torquefit.identify.problem import Fitted, Problem
+from torquefit.identify.structured.regression import MOST_POINTS, Basis, train_kernel
+from torquefit.identify.structured.residuals import Residuals
+from torquefit.identify.structured.rows import Rows, require
+from torquefit.mechanics.tree import BASE, Tree
+from torquefit.models.structured.gp import GaussianProcess, Kernel
+from torquefit.models.structured.residual import (
+    OWN,
+    GPResidual,
+    recursive_inputs,
+    tips_first,
+)
+from torquefit.tables import Table
+
+REDUNDANCIES = np.append(4.0 ** np.arange(8), 1e12)
+"""How many rows may count as one. The last all but switches the GP off."""
+DOUBT = 1.0
+
+
+@dataclass(frozen=True)
+class JointFit:
+    """One joint's GP, and its out-of-fold prediction, (rows,)."""
+
+    basis: Basis
+    redundancy: float
+    process: GaussianProcess
+    unseen: np.ndarray
+
+    @property
+    def variance(self) -> float:
+        """The variance with which each row counts."""
+        return self.redundancy * float(self.process.noise + self.basis.missed)
+
+
+def gp(problem: Problem, *, points: int = 160, periodic: bool = True) -> Fitted:
+    """The physical model and a GP on its residual, (61).
+
+    Args:
+        points: The most inducing points for a joint. A shorter log gets the exact GP.
+        periodic: Give revolute joints' positions as sines and cosines, (83).
+    """
+    return _independent(Residuals.of(Rows.of(problem, periodic)), points)
+
+
+def blackbox_gp(problem: Problem, *, points: int = 256, periodic: bool = True) -> Fitted:
+    """A GP from motion to torque, with no physics, 3.2.1. The options are those of `gp`."""
+    return _independent(Residuals.of(Rows.of(problem, periodic), physical=False), points)
+
+
+def gp_recursive(problem: Problem, *, points: int = 96, periodic: bool = True) -> Fitted:
+    """Residuals joint by joint from the tips, 3.3. The options are those of `gp`."""
+    data = Residuals.of(Rows.of(problem, periodic))
+    carried = _carried(data.rows.physical()[0].tree)
+    fits: dict[int, JointFit] = {}
+    for joint in tips_first(carried):
+        # Out-of-fold torques of the carried joints are as uncertain as they will be in use.
+        total = [data.inputs[:, j, OWN - 1] + fits[j].unseen for j in carried[joint]]
+        x = recursive_inputs(data.inputs, joint, sum(total, np.zeros(len(data.target))), np)
+        fits[joint] = _fit_joint(data, joint, x, points)
+        problem.progress("Fitting Gaussian processes", len(fits) / len(carried))
+    ordered = [fits[joint] for joint in range(len(carried))]
+    model = GPResidual(data.base, data.rows.scales, tuple(f.process for f in ordered), carried)
+    return reported(data, model, ordered, np.column_stack([fit.unseen for fit in ordered]))
+
+
+def _independent(data: Residuals, points: int) -> Fitted:
+    fits = fit_joints(data, points)
+    model = GPResidual(data.base, data.rows.scales, tuple(fit.process for fit in fits))
+    return reported(data, model, fits, np.column_stack([fit.unseen for fit in fits]))
+
+
+def fit_joints(data: Residuals, points: int, most: float = np.inf) -> list[JointFit]:
+    """An independent GP for each joint, in which at `most` so many rows count as one."""
+    fits, count = [], data.target.shape[1]
+    for joint in range(count):
+        fits.append(_fit_joint(data, joint, data.inputs[:, joint], points, most))
+        data.rows.problem.progress("Fitting Gaussian processes", (joint + 1) / count)
+    return fits
+
+
+def _fit_joint(
+    data: Residuals, joint: int, x: np.ndarray, points: int, most: float = np.inf
+) -> JointFit:
+    """Neighbouring rows repeat each other's error, so the folds choose how many count as one."""
+    require("points", points, 1, MOST_POINTS)
+    rows, y = data.rows, data.target[:, joint]
+    start = _starting_kernel(x.shape[1], data.target.shape[1])
+    kernel, noise = train_kernel(start, x[~rows.held], y[~rows.held], doubt=DOUBT)
+    basis = Basis.of(kernel, x, points)
+    folds = [rows.fold == fold for fold in range(rows.problem.folds)]
+    sums = [basis.gram(x[fold], y[fold, None]) / (noise + basis.missed) for fold in folds]
+    total, trials = np.sum(sums, axis=0), np.zeros((len(y), len(REDUNDANCIES)))
+    for fold, own in zip(folds, sums, strict=True):
+        rest = total - own
+        values, vectors = np.linalg.eigh(rest[:-1, :-1])
+        weights = (rest[-1, :-1] @ vectors)[:, None] / (values[:, None] + REDUNDANCIES)
+        trials[fold] = kernel(x[fold], basis.points, np) @ (basis.whitening @ vectors @ weights)
+    errors = np.square(trials - data.unseen[:, joint, None]).sum(axis=0)
+    best = errors[most >= REDUNDANCIES].argmin()
+    process = basis.posterior(total / REDUNDANCIES[best], noise)
+    return JointFit(basis, REDUNDANCIES[best], process, trials[:, best])
+
+
+def _starting_kernel(size: int, joints: int) -> Kernel:
+    """Components on the joint's own inputs, on the pose, and on all; and a linear trend."""
+    inputs = np.arange(size)
+    pose = (inputs >= OWN) & (inputs < OWN + 2 * joints)
+    rates = np.stack([0.5 * (inputs < OWN), 0.4 * pose, np.full(size, 1 / np.sqrt(size))])
+    return Kernel(np.full(3, 0.3), rates, np.where(inputs < OWN, 0.3, 0.05))
+
+
+def _carried(tree: Tree) -> tuple[tuple[int, ...], ...]:
+    """For each joint, the joints next in line towards the tips."""
+    carried: list[list[int]] = [[] for _ in tree.joints]
+    for joint in range(len(tree.joints)):
+        parent = tree.parents[tree.coordinates.index(joint)]
+        if parent != BASE:
+            carried[tree.coordinates[parent]].append(joint)
+    return tuple(map(tuple, carried))
+
+
+def _count(fit: JointFit) -> int | str:
+    return "all" if fit.redundancy == REDUNDANCIES[-1] else int(fit.redundancy)
+
+
+def reported(data: Residuals, model: GPResidual, fits: list[JointFit], unseen: Any) -> Fitted:
+    """The model with its table, and the out-of-fold torques for the residuals `unseen`."""
+    table = Table(
+        "Gaussian processes",
+        ("joint", "points", "noise [Nm]", "rows counted as one"),
+        [
+            (joint, len(fit.basis.points), size * np.sqrt(fit.process.noise), _count(fit))
+            for joint, fit, size in zip(model.joints, fits, model.scales.torque, strict=True)
+        ],
+        "The kernel and the noise maximise the marginal likelihood. The last column was chosen on "
+        "the training folds: the larger it is, the less the GP carries over to other motions.",
+    )
+    return Fitted(model, data.out_of_fold(unseen), tables=(table,))

@@ -1,0 +1,65 @@
+"""The preset with locally weighted regression on the physical model's residual, survey 3.3."""
+
+import jax
+import numpy as np
+
+from torquefit.identify.problem import Fitted, Problem
+from torquefit.identify.structured.residuals import Residuals
+from torquefit.identify.structured.rows import Rows, evenly, require
+from torquefit.models.structured.lwpr import Field, LocalResidual, blend, learn_rows
+from torquefit.models.structured.residual import OWN
+from torquefit.tables import Table
+
+SAMPLES = 4000
+"""Each pass takes this many rows, repeating those of a short log and thinning a long one."""
+
+
+def lwpr(
+    problem: Problem,
+    *,
+    fields: int = 24,
+    projections: int = 2,
+    width: float = 1.0,
+    forgetting: float = 0.9995,
+    periodic: bool = True,
+) -> Fitted:
+    """Local linear models that keep learning, one sample at a time, through `updated`.
+
+    Args:
+        fields: The most receptive fields for a joint.
+        projections: The most directions in which a field has a slope.
+        width: A new field's reach in its joint's own inputs, in typical sizes of them.
+        forgetting: The share of its past that a fully active field keeps at each sample.
+        periodic: Give revolute joints' positions as sines and cosines.
+    """
+    require("fields", fields, 1, 500)
+    require("projections", projections, 1, 8)
+    require("width", width, 0.01, 100)
+    require("forgetting", forgetting, 0.9, 1)
+    data = Residuals.of(Rows.of(problem, periodic))
+    held, rng = data.rows.held, np.random.default_rng(problem.seed)
+    count, size = data.inputs.shape[1:]
+    rates = np.where(np.arange(size) < OWN, 1.0, 0.1) / width
+    start = Field.unused(np.tile(rates, (count, 1)), fields, projections)
+
+    def learn(state: Field, rows: np.ndarray) -> Field:
+        order = np.resize(rng.permutation(evenly(np.flatnonzero(rows), SAMPLES)), SAMPLES)
+        return learn_rows(state, data.inputs[order], data.target[order], forgetting)
+
+    problem.progress("Fitting local models", 0.0)
+    first = learn(start, ~held)
+    local = np.full(data.target.shape, np.nan)
+    local[held] = jax.lax.map(lambda x: blend(first, x), data.inputs[held])
+    agreement = np.sum(local[held] * data.unseen[held], axis=0)
+    trust = np.clip(agreement / (np.sum(local[held] ** 2, axis=0) + 1e-12), 0, 1)
+    problem.progress("Fitting local models", 0.5)
+    final = jax.tree.map(np.asarray, learn(first, np.ones_like(held)))
+    problem.progress("Fitting local models", 1.0)
+    table = Table(
+        "Local models",
+        ("joint", "fields", "trust"),
+        list(zip(problem.joints, (final.weight > 0).sum(axis=1), trust, strict=True)),
+        "Trust is the share of the local models' torque that held up on a training fold.",
+    )
+    model = LocalResidual(data.base, data.rows.scales, final, trust, np.asarray(forgetting))
+    return Fitted(model, data.out_of_fold(trust * local), tables=(table,))

@@ -1,0 +1,74 @@
+"""The published network families, each a choice of terms. `parts.compose` explains the options."""
+
+from collections.abc import Callable
+
+from torquefit.identify.problem import Fitted, Problem
+from torquefit.identify.structured.composition import STEPS, Composition, Start, Target
+from torquefit.identify.structured.rows import require
+from torquefit.identify.structured.terms import Actuation, Inertia, Losses, Terms
+
+
+def parametric(
+    problem: Problem,
+    *,
+    kinematics: bool = False,
+    friction: Losses = "analytical",
+    actuation: Actuation = "analytical",
+    start: Start | None = None,
+    objective: Target = "torque",
+    horizon: float = 0.2,
+    steps: int = 1000,
+) -> Fitted:
+    """Newton-Euler with consistent inertias, trained by gradient descent, survey 3.2.2."""
+    return Composition(
+        Terms(friction=friction, actuation=actuation),
+        kinematics=kinematics,
+        start=start,
+        objective=objective,
+        horizon=horizon,
+        steps=steps,
+    )(problem)
+
+
+def _energy_network(inertia: Inertia) -> Callable[..., Fitted]:
+    def preset(
+        problem: Problem,
+        *,
+        friction: Losses = "stribeck",
+        actuation: Actuation = "analytical",
+        width: int = 48,
+        layers: int = 2,
+        objective: Target = "torque",
+        horizon: float = 0.2,
+        steps: int = STEPS,
+        periodic: bool = True,
+    ) -> Fitted:
+        """Networks for the kinetic and the potential energy, with friction outside them."""
+        return Composition(
+            Terms(inertia, "learned", friction, actuation),
+            hidden=_hidden(width, layers),
+            objective=objective,
+            horizon=horizon,
+            steps=steps,
+            periodic=periodic,
+        )(problem)
+
+    return preset
+
+
+delan = _energy_network("learned")
+lnn = _energy_network("lagrangian")
+hnn = _energy_network("hamiltonian")
+
+
+def blackbox_network(
+    problem: Problem, *, width: int = 48, layers: int = 2, steps: int = STEPS, periodic: bool = True
+) -> Fitted:
+    """A network from motion to torque, with no physics, survey 3.2.1."""
+    terms = Terms("none", "none", "none", residual="learned")
+    return Composition(terms, _hidden(width, layers), steps, periodic=periodic)(problem)
+
+
+def _hidden(width: int, layers: int) -> tuple[int, ...]:
+    require("layers", layers, 1, 8)
+    return (width,) * layers

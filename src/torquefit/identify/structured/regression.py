@@ -1,0 +1,134 @@
+"""Gaussian-process regression, exact on few rows and sparse on many.
+
+With inducing points Z and K_ZZ = L Lᵀ, the features φ(x) = L⁻¹ k(Z, x) turn a GP into Bayesian
+linear regression with a unit prior. That is the posterior of Titsias's variational GP, and the
+exact one when Z holds every row. Rows enter only through sums, so memory does not grow with them.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from torquefit.identify.structured.likelihood import maximise_likelihood, noisy_kernel
+from torquefit.identify.structured.rows import evenly, require
+from torquefit.models.structured.gp import GaussianProcess, Kernel
+from torquefit.models.structured.samples import checked_rows
+from torquefit.numerics.precision import float64
+
+LIKELIHOOD_ROWS = 400
+"""Hyperparameters are trained on this many rows, evenly spaced."""
+CANDIDATES = 3000
+MOST_POINTS = 2000
+CHUNK = 4096
+
+
+@dataclass(frozen=True)
+class Basis:
+    """The features of `kernel` on `points`, (M, D).
+
+    Attributes:
+        whitening: L⁻ᵀ, (M, M).
+        missed: The mean prior variance that the points cannot carry. It counts as noise.
+    """
+
+    kernel: Kernel
+    points: np.ndarray
+    whitening: np.ndarray
+    missed: float
+
+    @classmethod
+    def of(cls, kernel: Kernel, x: np.ndarray, limit: int, tolerance: float = 1e-6) -> "Basis":
+        """With at most `limit` points among the rows of `x`."""
+        x = x[evenly(np.arange(len(x)), max(CANDIDATES, limit))]
+        chosen, root, left = pivoted_cholesky(
+            kernel.diagonal(x), lambda row: kernel(x[row], x, np), limit, tolerance
+        )
+        whitening = solve_triangular(root, np.eye(len(chosen)), lower=True).T
+        return cls(kernel, x[chosen], whitening, float(left.mean()))
+
+    def features(self, x: np.ndarray) -> np.ndarray:
+        """φ, (rows, M)."""
+        return self.kernel(x, self.points, np) @ self.whitening
+
+    def gram(self, x: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """[φ, columns]ᵀ [φ, columns], summed over the rows."""
+        total = np.zeros((len(self.points) + columns.shape[1],) * 2)
+        for first in range(0, len(x), CHUNK):
+            rows = slice(first, first + CHUNK)
+            block = np.hstack([self.features(x[rows]), columns[rows]])
+            total += block.T @ block
+        return total
+
+    def posterior(self, information: np.ndarray, noise: float) -> GaussianProcess:
+        """From `gram(x, y)` divided by the variance that each row counts with."""
+        weights, reduction = posterior(self.whitening, information)
+        return GaussianProcess(self.kernel, self.points, weights, reduction, np.asarray(noise))
+
+
+def posterior(whitening: np.ndarray, information: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A `GaussianProcess`'s weights and reduction, from [φ, y]ᵀ [φ, y] over the noise variance."""
+    identity = np.eye(len(whitening))
+    covariance = np.linalg.inv(identity + information[:-1, :-1])
+    weights = whitening @ (covariance @ information[:-1, -1])
+    return weights, whitening @ (identity - covariance) @ whitening.T
+
+
+def pivoted_cholesky(
+    variance: np.ndarray, column: Callable[[int], np.ndarray], limit: int, tolerance: float
+) -> tuple[list[int], np.ndarray, np.ndarray]:
+    """Pick rows one by one, each the least determined by those before.
+
+    Returns their indices, the Cholesky factor of their covariance, and every row's remaining
+    variance. Stops at `limit`, or when none keeps more than `tolerance` of the largest variance.
+    """
+    left, chosen = np.array(variance), list[int]()
+    factor = np.zeros((min(limit, len(left)), len(left)))
+    for index in range(len(factor)):
+        row = int(left.argmax())
+        if index and left[row] <= tolerance * variance.max():
+            break
+        factor[index] = (column(row) - factor[:index, row] @ factor[:index]) / np.sqrt(left[row])
+        left = np.maximum(left - factor[index] ** 2, 0.0)
+        chosen.append(row)
+    return chosen, np.tril(factor[: len(chosen), chosen].T), left
+
+
+def train_kernel(
+    start: Kernel, x: np.ndarray, y: np.ndarray, **options: Any
+) -> tuple[Kernel, float]:
+    """The kernel and the noise variance. `start` is for targets of unit size."""
+    rows = evenly(np.arange(len(x)), LIKELIHOOD_ROWS)
+    size = max(float(np.sqrt(np.mean(y**2))), 1e-9)
+    kernel, noise = maximise_likelihood(
+        noisy_kernel, (start, np.array(0.05)), x[rows], y[rows] / size, **options
+    )
+    return Kernel(kernel.variances * size**2, kernel.rates, kernel.slopes * size), noise * size**2
+
+
+def regress(
+    start: Kernel, x: np.ndarray, y: np.ndarray, points: int, **options: Any
+) -> GaussianProcess:
+    """The posterior, after training the kernel from `start`."""
+    require("points", points, 1, MOST_POINTS)
+    kernel, noise = train_kernel(start, x, y, **options)
+    basis = Basis.of(kernel, x, points, 1e-10)
+    return basis.posterior(basis.gram(x, y[:, None]) / (noise + basis.missed), noise)
+
+
+@float64
+def fit_gp(x: Any, y: Any, *, points: int = 400) -> GaussianProcess:
+    """A zero-mean GP with a squared-exponential kernel and a length scale for each input.
+
+    `x` is (rows, D) and `y` (rows,). The length scales, the variance and the noise maximise the
+    marginal likelihood. It is exact up to `points` rows, and sparse beyond. The result's
+    `predict(x)` gives the mean and the standard deviation.
+    """
+    (x,) = checked_rows(2, x=x)
+    y = checked_rows(2, 1, x=x[:, :1], y=np.reshape(y, (-1, 1)))[1][:, 0]
+    spread = np.where(x.std(axis=0) > 0, x.std(axis=0), np.inf)
+    rates = 1 / (spread * np.sqrt(x.shape[1]))
+    start = Kernel(np.ones(1), rates[None], np.zeros(x.shape[1]))
+    return regress(start, x, y, points, iterations=100)

@@ -1,0 +1,124 @@
+"""The choices for each term of a composed model, and the untrained model that they give."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal, get_args
+
+import numpy as np
+
+from torquefit.errors import unknown
+from torquefit.identify.structured.rows import Rows
+from torquefit.models.physical import PhysicalModel
+from torquefit.models.structured import energy, forces
+from torquefit.models.structured.composed import ComposedModel
+from torquefit.numerics.network import MLP
+
+Inertia = Literal["analytical", "learned", "corrected", "lagrangian", "hamiltonian", "none"]
+Potential = Literal["analytical", "learned", "corrected", "none"]
+Losses = Literal["analytical", "learned", "corrected", "viscous", "stribeck", "network", "none"]
+Actuation = Literal["analytical", "learned", "corrected"]
+Residual = Literal["learned", "none"]
+
+CHOICES = {
+    "inertia": Inertia,
+    "potential": Potential,
+    "friction": Losses,
+    "actuation": Actuation,
+    "residual": Residual,
+}
+ERROR_SIZE = 0.2
+"""A learned error starts out able to reach this share of what a wholly learned term can."""
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What each term is. `torquefit.parts.compose` explains the values."""
+
+    inertia: Inertia = "analytical"
+    potential: Potential = "analytical"
+    friction: Losses = "analytical"
+    actuation: Actuation = "analytical"
+    residual: Residual = "none"
+
+    def __post_init__(self) -> None:
+        for name, choices in CHOICES.items():
+            if getattr(self, name) not in get_args(choices):
+                raise unknown(name, str(getattr(self, name)), get_args(choices))
+
+    @property
+    def analytical(self) -> tuple[str, ...]:
+        """The terms with a share that comes from the robot's description."""
+        names = ("inertia", "potential", "friction")
+        return tuple(name for name in names if getattr(self, name) in ("analytical", "corrected"))
+
+
+def untrained(
+    terms: Terms, rows: Rows, rigid: PhysicalModel | None, hidden: tuple[int, ...]
+) -> ComposedModel:
+    """Learned errors start at zero, and wholly learned terms at the rough values of `rows`."""
+    scales, count = rows.scales, len(rows.inertia)
+    rng = np.random.default_rng(rows.problem.seed)
+    entries = count * (count + 1) // 2
+
+    def network(per_joint: int, outputs: int, bias: Any = 0.0, last_scale: float = 0.0) -> MLP:
+        sizes = (per_joint * count, *hidden, outputs)
+        net = MLP.random(rng, sizes, last_scale=last_scale, bias_scale=0.3)
+        return replace(net, biases=(*net.biases[:-1], net.biases[-1] + bias))
+
+    def size(choice: str) -> float:
+        return ERROR_SIZE if choice == "corrected" else 1.0
+
+    conservative: list[energy.Conservative] = []
+    root = np.diag(np.sqrt(rows.inertia))
+    if terms.inertia == "learned":
+        conservative.append(energy.CholeskyInertia(network(2, entries), root))
+    elif terms.inertia == "corrected" and rigid:
+        # Half the rotors' inertia moves into the learned term, which can then lower M as well.
+        rigid = replace(rigid, rotor=rigid.rotor / 2)
+        root = np.linalg.cholesky(rigid.rotor_matrix() + 1e-3 * root**2)
+        conservative.append(energy.CholeskyInertia(network(2, entries), root))
+    elif terms.inertia == "hamiltonian":
+        inverse = energy.CholeskyInertia(network(2, entries), np.linalg.inv(root))
+        conservative.append(energy.Hamiltonian(inverse))
+    elif terms.inertia == "lagrangian":
+        slopes = np.column_stack([np.tile(np.eye(count), (2, 1)), np.zeros(2 * count)])
+        units = network(2, slopes.size, np.sqrt(2) * slopes.ravel(), last_scale=0.05)
+        typical = 2 * np.max(rows.inertia * scales.speed**2)
+        conservative.append(energy.ConvexLagrangian(units, root, np.asarray(typical)))
+    if terms.potential in ("learned", "corrected"):
+        strongest = scales.torque.max()
+        reach = np.tile(np.sqrt(scales.torque / strongest), 2)
+        height = np.asarray(size(terms.potential) * strongest)
+        conservative.append(energy.NetworkPotential(network(2, 1), height, reach, np.zeros(count)))
+
+    losses: list[Any] = []
+    if terms.friction in ("viscous", "stribeck"):
+        start = {"viscous": rows.viscous}
+        if terms.friction == "stribeck":
+            start |= {"coulomb": rows.coulomb, "stribeck": 0.1 * rows.coulomb}
+            start |= {"stribeck_speed": 0.3 * scales.speed}
+        losses.append(forces.PassiveFriction(start, dict.fromkeys(start, np.zeros(count))))
+    elif terms.friction == "learned":
+        losses.append(forces.NetworkFriction(network(4, count, 1.0), rows.coulomb))
+    elif terms.friction in ("network", "corrected"):
+        losses.append(forces.NetworkLoss(network(4, count), size(terms.friction) * scales.torque))
+
+    actuation: Any = None
+    if terms.actuation == "corrected":
+        actuation = forces.InputMatrix(network(2, 2 * entries))
+    elif terms.actuation == "learned":
+        actuation = forces.NetworkActuation(network(5, count))
+    residual = None
+    if terms.residual == "learned":
+        reach = (1.0 if terms.inertia == "none" else ERROR_SIZE) * scales.torque
+        residual = forces.OutputResidual(network(5, count), np.zeros((5, count)), reach)
+    return ComposedModel(
+        rows.problem.joints,
+        scales,
+        rigid,
+        terms.analytical,
+        tuple(conservative),
+        tuple(losses),
+        actuation,
+        residual,
+        definite=terms.inertia != "none",
+    )

@@ -1,0 +1,1 @@
+"""Models whose terms are each analytical, learned, or both, as in the survey."""

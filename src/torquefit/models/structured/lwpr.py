@@ -1,0 +1,207 @@
+"""Locally weighted projection regression (Vijayakumar, D'Souza and Schaal 2005) on a residual."""
+
+import dataclasses
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from torquefit.errors import InputError
+from torquefit.logs.motion import Motion
+from torquefit.models.base import TorqueModel
+from torquefit.models.structured.residual import Corrected, joint_inputs
+from torquefit.models.structured.scales import Scales
+from torquefit.numerics.precision import float64
+from torquefit.numerics.stored import stored
+
+NEW_FIELD_BELOW = 0.2
+"""A sample that activates no field this much gets a field of its own."""
+PRIOR_WEIGHT = 0.02
+"""The activation that the base model always has, so that it takes over far from all fields."""
+WORTHWHILE = 0.99
+"""A further projection is used if it cuts a field's squared error to this share."""
+METRIC_RATE, METRIC_PENALTY, METRIC_STEP = 2.0, 1e-6, 0.02
+TINY = 1e-10
+
+
+@stored("receptive_field")
+class Field(eqx.Module):
+    """A local linear model with the activation w = exp(−½ |rates ⊙ (x − centre)|²).
+
+    Its slope comes from incremental partial least squares with R projections z of D inputs. The
+    sums below are weighted by w and fade with time. In a model every array has two more leading
+    axes, joints and fields; an unused field has `weight` 0.
+
+    Attributes:
+        weight: Σ w.
+        level: The local mean of the target, taken at `mean`, the local mean of the inputs.
+        directions: (R, D) Σ x · residual, for the inputs left by earlier projections.
+        loadings: (R, D) Σ x · z.
+        squares: (R,) Σ z².
+        products: (R,) Σ z · residual.
+        errors: (R,) Σ of the squared error on samples not yet learned, after each projection.
+        traces: (2, R) the sums H and R in the gradient of the leave-one-out error.
+    """
+
+    centre: Any
+    rates: Any
+    weight: Any
+    mean: Any
+    level: Any
+    slope: Any
+    directions: Any
+    loadings: Any
+    squares: Any
+    products: Any
+    errors: Any
+    traces: Any
+
+    @classmethod
+    def unused(cls, rates: np.ndarray, fields: int, projections: int) -> "Field":
+        """Room for `fields` on each joint, which will start with that joint's `rates`, (n, D)."""
+        count, size = rates.shape
+        shapes = [(size,), (), (size,), (), (size,), *[(projections, size)] * 2]
+        shapes += [*[(projections,)] * 3, (2, projections)]
+        centre, *rest = (np.zeros((count, fields, *shape)) for shape in shapes)
+        return cls(centre, centre + rates[:, None], *rest)
+
+    def activation(self, x: Any) -> Array:
+        """w, for `x` of shape (..., D)."""
+        return jnp.exp(-jnp.sum(jnp.square(self.rates * (x - self.centre)), axis=-1) / 2)
+
+    def learn(self, x: Any, y: Any, w: Any, forgetting: Any) -> "Field":
+        """One field after one sample of activation `w`. It forgets only as far as it is active."""
+        keep = 1 - (1 - forgetting) * w
+        weight = keep * self.weight + w
+        share = w / (weight + TINY)
+        mean, level = self.mean + share * (x - self.mean), self.level + share * (y - self.level)
+
+        units = _units(self.directions)
+        loadings = self.loadings / (self.squares[:, None] + TINY)
+        left, scores = [x - mean], []
+        for unit, loading in zip(units, loadings, strict=True):
+            scores.append(left[-1] @ unit)
+            left.append(left[-1] - scores[-1] * loading)
+        z, inputs = jnp.stack(scores), jnp.stack(left[:-1])
+        # The ridge keeps a young field flat until it has seen more samples than inputs.
+        unseen = y - level - jnp.cumsum(z * self.products / (self.squares + len(x)))
+        before = jnp.concatenate([(y - level)[None], unseen[:-1]])
+
+        sums = {
+            "directions": keep * self.directions + w * inputs * before[:, None],
+            "loadings": keep * self.loadings + w * inputs * z[:, None],
+            "squares": keep * self.squares + w * z * z,
+            "products": keep * self.products + w * z * before,
+            "errors": keep * self.errors + w * unseen**2,
+        }
+        field = dataclasses.replace(self, weight=weight, mean=mean, level=level, **sums)
+        return field._with_slope()._adapted(x, z, unseen[-1], w, keep)
+
+    def _with_slope(self) -> "Field":
+        """Collapse the projections that are worth using into one slope."""
+        gains = self.products / (self.squares + len(self.mean))
+        loadings = self.loadings / (self.squares[:, None] + TINY)
+        units, slope = _units(self.directions), jnp.zeros(len(self.mean))
+        for index in reversed(range(len(gains))):
+            slope += (gains[index] - loadings[index] @ slope) * units[index]
+            if index:
+                slope *= self.errors[index] < WORTHWHILE * self.errors[index - 1]
+        return dataclasses.replace(self, slope=slope)
+
+    def _adapted(self, x: Any, z: Any, error: Any, w: Any, keep: Any) -> "Field":
+        """A gradient step on log rates for the leave-one-out error plus a penalty on Σ rates⁴."""
+        spread = z / (self.squares + len(x))
+        influence = w * error * z / jnp.maximum(1 - w * z @ spread, 0.1)
+        total, weight = self.errors[-1] + TINY, self.weight + TINY
+        refit = error * spread @ self.traces[0] + spread**2 @ self.traces[1]
+        by_weight = (error**2 - total / weight - 2 * refit) / total
+        gradient = -by_weight * w * jnp.square(self.rates * (x - self.centre))
+        gradient += METRIC_PENALTY * w / weight * self.rates**4
+        step = jnp.clip(METRIC_RATE * gradient, -METRIC_STEP, METRIC_STEP) * (weight > len(x))
+        traces = keep * self.traces + jnp.stack([influence, influence * w * error * z])
+        return dataclasses.replace(self, rates=self.rates * jnp.exp(-step), traces=traces)
+
+
+def _units(directions: Any) -> Array:
+    return directions / jnp.sqrt(jnp.sum(directions**2, axis=1, keepdims=True) + TINY**2)
+
+
+def blend(fields: Field, inputs: Any) -> Array:
+    """The activation-weighted mean of the local models, (n,), at each joint's inputs, (n, D)."""
+    x = inputs[:, None]
+    weights = fields.activation(x) * (fields.weight > 0)
+    local = fields.level + jnp.sum(fields.slope * (x - fields.mean), axis=-1)
+    return jnp.sum(weights * local, axis=1) / (weights.sum(axis=1) + PRIOR_WEIGHT)
+
+
+@jax.jit
+def learn_rows(fields: Field, inputs: Any, targets: Any, forgetting: Any) -> Field:
+    """The fields after (rows, n, D) inputs and (rows, n) targets, taken one by one."""
+
+    def learn_joint(fields: Field, x: Array, y: Array) -> Field:
+        used = fields.weight > 0
+        active = fields.activation(x) * used
+        born = (jnp.cumsum(~used) == 1) & ~used & (active.max() < NEW_FIELD_BELOW)
+        fields = dataclasses.replace(fields, centre=jnp.where(born[:, None], x, fields.centre))
+        return jax.vmap(Field.learn, (0, None, None, 0, None))(
+            fields, x, y, active + born, forgetting
+        )
+
+    def learn_row(fields: Field, row: tuple[Array, Array]) -> tuple[Field, None]:
+        return jax.vmap(learn_joint)(fields, *row), None
+
+    return jax.lax.scan(learn_row, fields, (inputs, targets))[0]
+
+
+@stored("lwpr")
+class LocalResidual(Corrected):
+    """τ = base + trust · the blend of local linear models, which work in typical torques.
+
+    Attributes:
+        trust: (n,), from 0 to 1.
+        forgetting: The share of its past that a fully active field keeps at each sample.
+    """
+
+    base: TorqueModel
+    scales: Scales
+    fields: Field
+    trust: Any
+    forgetting: Any
+
+    def step(self, state: Any, motion: Motion, dt: Any) -> tuple[Array, Array]:
+        state, base = self.base.step(state, motion, dt)
+        local = blend(self.fields, joint_inputs(self.scales, motion, state, base))
+        return state, base + self.trust * self.scales.torque * local
+
+    def details(self, state: Any, motion: Motion, dt: Any) -> dict[str, Array]:
+        return {"learned": self.step(state, motion, dt)[1] - self.base.step(state, motion, dt)[1]}
+
+    @float64
+    def updated(self, state: Any, motion: Motion, dt: Any, tau: Any) -> tuple[Any, "LocalResidual"]:
+        """The next state, and the model after learning from one measured torque, (n,).
+
+        Joints whose torque or motion is not finite learn nothing from the sample. `trust` moves
+        towards 1 as the new samples replace the old.
+        """
+        if np.shape(tau) != (len(self.joints),):
+            raise InputError(f"tau has the shape {np.shape(tau)}. Give one torque for each joint.")
+        return _updated(self, np.asarray(state), motion, np.asarray(dt, float), np.asarray(tau))
+
+
+@jax.jit
+def _updated(model: LocalResidual, state: Any, motion: Motion, dt: Any, tau: Any) -> Any:
+    after, base = model.base.step(state, motion, dt)
+    inputs = joint_inputs(model.scales, motion, after, base)
+    target = (tau - base) / model.scales.torque
+    fields = learn_rows(model.fields, inputs[None], target[None], model.forgetting)
+    good = jnp.isfinite(target) & jnp.isfinite(inputs).all(axis=1)
+    fields, trust = jax.tree.map(
+        lambda new, old: jnp.where(good, new.T, old.T).T,
+        (fields, 1 - model.forgetting * (1 - model.trust)),
+        (model.fields, model.trust),
+    )
+    after = jnp.where(jnp.isfinite(after), after, state)
+    return after, dataclasses.replace(model, fields=fields, trust=trust)

@@ -1,0 +1,50 @@
+"""The edge between users' arrays and JAX functions of one sample."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from torquefit.errors import InputError
+from torquefit.numerics.precision import float64
+
+
+def checked_rows(least: int, width: int | None = None, **arrays: Any) -> list[np.ndarray]:
+    """The arrays as finite floats, all of one shape (rows, width) with `least` rows or more."""
+    checked: list[np.ndarray] = []
+    for name, value in arrays.items():
+        array = np.asarray(value, float)
+        shape = checked[0].shape if checked else (*array.shape[:1], width or array.shape[-1])
+        if array.ndim != 2 or array.shape != shape or len(array) < least:
+            raise InputError(
+                f"{name} has the shape {array.shape}. Give {', '.join(arrays)} as arrays of one "
+                f"shape (rows, {width or 'columns'}), with at least {least} rows."
+            )
+        if not np.isfinite(array).all():
+            row = np.flatnonzero(~np.isfinite(array).all(axis=1))[0]
+            raise InputError(f"{name} is not finite in row {row}. Leave such rows out.")
+        checked.append(array)
+    return checked
+
+
+@float64
+def over_samples(function: Callable[..., Any], width: int, t: Any, **vectors: Any) -> Any:
+    """`function(*vectors, t)` in float64 for (n,) or (rows, n) vectors, as NumPy arrays.
+
+    Inside a JAX transformation it is a plain call on one sample.
+    """
+    if any(isinstance(x, jax.core.Tracer) for x in (t, *vectors.values())):
+        return function(*vectors.values(), t)
+    single = all(np.ndim(x) == 1 for x in vectors.values())
+    rows = checked_rows(1, width, **{k: np.atleast_2d(x) for k, x in vectors.items()})
+    if np.shape(t) not in ((), (len(rows[0]),)):
+        raise InputError(f"t has the shape {np.shape(t)}. Give one time, or one for each row.")
+    results = _for_rows(function)(*rows, np.zeros(len(rows[0])) + t)
+    return jax.tree.map(lambda x: np.asarray(x)[0] if single else np.asarray(x), results)
+
+
+@functools.lru_cache(maxsize=32)
+def _for_rows(function: Callable[..., Any]) -> Callable[..., Any]:
+    return jax.jit(jax.vmap(function))
