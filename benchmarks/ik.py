@@ -170,7 +170,7 @@ def sweep():
     targets, rows = Judge(ARM, "tool", 100).table[:, :3], []
     values = {
         "neurons": [2, 8, 32],
-        "teaching_gain": [0, 0.1, 1, 27.1],
+        "teaching_gain": [0, 0.1, 0.3, 1, 27.1],
         "error_gain": [0.5, 2.5, 4],
         "delay": [2, 8],
     }

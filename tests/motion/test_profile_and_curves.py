@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -17,7 +19,7 @@ def test_each_derivative_of_the_profile_integrates_to_the_one_before(cruise, rou
     np.testing.assert_allclose(
         [value[[0, -1]] for value in jet], [[0, 1], *[[0, 0]] * 4], atol=1e-12
     )
-    for lower, higher in zip(jet, jet[1:], strict=False):
+    for lower, higher in pairwise(jet):
         integral = cumulative_trapezoid(higher, time, initial=0)
         assert np.abs(integral - lower).max() < 1e-3 * np.abs(lower).max()
     assert np.abs(np.diff(jet[4])).max() < 0.05 * np.abs(jet[4]).max()

@@ -126,6 +126,12 @@ def test_a_mimic_joint_follows_its_leader():
     assert ik(parse_urdf(urdf, "mimic"), target).q[0] == pytest.approx([2.2])
 
 
+def test_the_default_frame_is_the_hand_and_not_a_finger(data, caplog):
+    result = ik(data / "formats" / "panda.urdf", [[0.3, 0.1, 0.5, *DOWN]])
+    assert "'panda_hand'" in caplog.text
+    assert result.solved[0] and result.columns()["q_panda_finger_joint1"][0] == 0.02
+
+
 def test_a_row_without_a_quaternion_leaves_the_orientation_free():
     result = ik(ARM, [[0.3, 0.2, 0.6, *[np.nan] * 4], [0.3, 0.2, 0.6, 0, 0, 0, 1]])
     assert list(result.solved) == [True, False]
@@ -187,7 +193,7 @@ def test_the_sweep_uses_its_best_network():
     grid = {"error_gain": [0.01, 1.5], "delay": [1, 3], "neurons": [2, 8], "teaching_gain": 0.3}
     result = ik(ARM, targets, method="recurrent", network=grid, restarts=0)
     table = result.tables[1]
-    errors = [row[table.header.index("mean error [mm]")] for row in table.rows]
+    errors = [row[table.header.index("mean [mm]")] for row in table.rows]
     assert len(set(errors)) == 8, "every setting must have an effect"
     assert 1e3 * result.position_error.mean() == pytest.approx(errors[0])
     assert errors[0] < 0.1 * errors[-1]

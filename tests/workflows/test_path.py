@@ -1,4 +1,5 @@
 import re
+from itertools import pairwise
 
 import numpy as np
 import pinocchio as pin
@@ -25,7 +26,7 @@ def check_smooth_and_within_limits(trajectory, reference):
     """Against the limits that are assumed from the description's velocity."""
     jet = trajectory.motion[:5]
     assert np.abs([rate[[0, -1]] for rate in jet[1:]]).max() < 1e-9
-    for lower, higher in zip(jet, jet[1:], strict=False):
+    for lower, higher in pairwise(jet):
         integral = lower[0] + cumulative_trapezoid(higher, trajectory.time, axis=0, initial=0)
         assert np.abs(integral - lower).max() < 5e-3 * np.abs(lower).max()
     assert np.abs(np.diff(jet[4], axis=0)).max() < 0.3 * np.abs(jet[4]).max()

@@ -59,7 +59,10 @@ def sweep_networks(
         scored.append(((np.maximum(error, tolerance).mean(), figures[-1]), network, figures))
     scored.sort(key=lambda entry: entry[0])
     header = [key.replace("_", " ") for key in Network.model_fields]
-    header += ["mean error [mm]", "worst [mm]", "solved [%]", "mean iterations"]
+    header += ["mean [mm]", "worst [mm]", "solved [%]", "spent"]
     rows = [[*network.model_dump().values(), *figures] for _, network, figures in scored]
-    note = f"On {len(starts)} of the targets, without restarts. The first row is used."
+    note = (
+        f"Errors and mean iterations spent on {len(starts)} of the targets, without restarts. "
+        "The first row is used."
+    )
     return scored[0][1], Table("Networks, best first", header, rows, note)

@@ -72,7 +72,7 @@ def plan(
         acceleration=limits.acceleration * path.scale,
         jerk=limits.jerk * path.scale,
     )
-    legs = []
+    legs: list[Leg] = []
     for (place, move), (curve, tool) in zip(moves, routed, strict=True):
         progress("Timing the moves", len(legs) / len(moves))
         speed = (move.speed or path.speed or np.inf) * metres

@@ -27,8 +27,8 @@ from torquefit.robot.setup.section import Section
 
 RESTARTS = 8
 MAX_DELAY = 8
-_NEAR_ENOUGH = 0.005
-"""The network starts anew elsewhere while its error is above this fraction of the reach."""
+_OF_REACH, _OF_DISTANCE = 0.005, 0.02
+"""It starts anew while its error is above these fractions of the reach or the target's distance."""
 
 
 class Network(Section):
@@ -89,8 +89,10 @@ class Recurrent:
         """Each target's best iterate from `starts`, (rows, n), and then from other postures."""
         chain, settings = self._chain, self._settings(network)
         q, error, iterations = self._run(settings, (targets, starts))
+        allowed = _OF_DISTANCE * np.linalg.norm(targets.position, axis=1) + self._tolerance
         for posture in self._postures:
-            rows = np.flatnonzero(np.linalg.norm(error, axis=1) > _NEAR_ENOUGH)
+            rough = np.linalg.norm(error, axis=1) > _OF_REACH
+            rows = np.flatnonzero(rough | (chain.misses(error, np)[:, 0] > allowed))
             if not len(rows):
                 break
             elsewhere = np.where(chain.moves, posture, starts[rows])

@@ -29,9 +29,9 @@ class Answers(NamedTuple):
 class _Search(NamedTuple):
     """`trial` is evaluated next; `q`, `error`, `jacobian` and `cost` are the accepted point.
 
-    Attempt 0 begins at the start and the next ones at random postures. Two patient ones follow, which
-    find the nearest pose to an unreachable target: from the best point so far, and again from the
-    start. The second wins a tie, so that unreachable targets do not hop between branches.
+    Attempt 0 begins at the start and the next ones at random postures. Two patient ones follow
+    to find the nearest pose to an unreachable target: from the best point so far, and again from
+    the start. The second wins a tie, so that unreachable targets do not hop between branches.
     """
 
     trial: Any

@@ -34,11 +34,11 @@ def moves_table(chain: Chain, plan: Plan) -> Table:
         "kind",
         "time [s]",
         "length [m]",
-        "top speed [m/s]",
-        "off path [µm]",
+        "peak [m/s]",
+        "off [µm]",
         "set by",
     )
-    return Table("Moves", header, rows)
+    return Table("Moves", header, rows, "Off is the largest distance from the curve asked for.")
 
 
 def limits_table(trajectory: Trajectory, limits: Limits, torque: Torque | None) -> Table:

@@ -100,7 +100,7 @@ def _iterations(
     titles = [f"{name.capitalize()}: {kind}" for name in histories for kind in kinds]
     caption = (
         "One line for each of up to twelve targets; the dashed line is the tolerance. A jump up of "
-        "the numerical solver is a restart. The network is shown from its first start."
+        "the solver is a restart. The network is shown from its first start."
     )
     with page.panels(caption, titles, columns=2, xlabel="iteration") as panels:
         series = [misses[..., i] for misses in histories.values() for i in range(len(kinds))]

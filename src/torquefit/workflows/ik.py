@@ -113,7 +113,7 @@ def ik(
         runner = recurrent.Recurrent(chain, tolerance, seed=seed, **tries)
         stages["network"] = (partial(runner.solve, chosen), partial(runner.history, chosen))
     if method == "numerical" or finish:
-        stages["numerical solver"] = (partial(numerical.solve, follow=follow), numerical.history)
+        stages["solver"] = (partial(numerical.solve, follow=follow), numerical.history)
 
     traced = np.unique(np.linspace(0, len(starts) - 1, _TRACED).astype(int))
     histories, summary, iterations = {}, [], np.zeros(len(starts), int)
@@ -126,8 +126,8 @@ def ik(
 
     solved = answers.misses.max(axis=1) <= tolerance
     _remark(chain, wanted, solved, source)
-    header = ("method", "error in", "median", "95th percentile", "worst", "mean iterations")
-    tables = (Table("Remaining errors", header, summary), *swept)
+    header = ("method", "error in", "median", "95%", "worst", "iterations")
+    tables = (Table("Remaining errors, and mean iterations", header, summary), *swept)
     distance, angle = answers.misses.T
     result = IkResult(chain.joints, answers.q, solved, distance, angle, iterations, tables)
     if out is not None:
