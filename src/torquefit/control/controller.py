@@ -27,6 +27,7 @@ class ControllerState(NamedTuple):
 
     cascade: CascadeState
     speed: Any
+    acceleration: Any
     tau: Any
     inertia: Any
     memory: Any
@@ -65,7 +66,7 @@ class Controller(eqx.Module):
         rest, inertia, memory = np.zeros(len(self.offset)), None, None
         if self.sides and self.linearising:
             inertia, memory = np.zeros((len(rest),) * 2), self.sides.model.initial_state()
-        return ControllerState(self.cascade.start(integral), rest, rest, inertia, memory)
+        return ControllerState(self.cascade.start(integral), rest, rest, rest, inertia, memory)
 
     def position(self, reading: Reading) -> Array:
         """The position that each loop controls."""
@@ -77,7 +78,7 @@ class Controller(eqx.Module):
         """One position cycle."""
         q = self.position(reading)
         speed = self.cascade.speed_command(setpoint.position, setpoint.speed, q)
-        state = state._replace(speed=speed, tau=setpoint.tau)
+        state = state._replace(speed=speed, acceleration=setpoint.acceleration, tau=setpoint.tau)
         if self.sides is None:
             return state
         # The model gets the state that the sensors predict for the time when the torque acts.
@@ -99,7 +100,9 @@ class Controller(eqx.Module):
         cascade, tau, wanted = self.cascade.torque(
             state.cascade, state.speed, motor_qd, state.tau, state.inertia
         )
-        return state._replace(cascade=cascade), tau, wanted
+        # A held speed command would saw the torque by K_V times its step in every position cycle.
+        speed = state.speed + self.settings.step * state.acceleration
+        return state._replace(cascade=cascade, speed=speed), tau, wanted
 
     def _terms(self, q: Any, qd: Any, qdd: Any) -> Any:
         """The sum of the terms that section 4.3.1 takes from the measured state."""

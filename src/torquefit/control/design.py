@@ -11,18 +11,20 @@ from torquefit.control.feedforward import Feedforward
 from torquefit.control.margins import Margins
 from torquefit.control.monitor import Monitor
 from torquefit.control.sides import Sides
-from torquefit.control.simulator import Design
 from torquefit.control.tuning import Survey, choose_gains, notch_of
 from torquefit.errors import InputError, notice, unknown
+from torquefit.logs.motion import Motion
 from torquefit.mechanics.friction import REFERENCE_TEMPERATURE
 from torquefit.models.base import TorqueModel
+from torquefit.motion.trajectory import Trajectory
 from torquefit.robot.description import Robot
 from torquefit.robot.limits import Limits
-from torquefit.robot.setup.per_joint import check_names
+from torquefit.robot.setup.per_joint import check_names, per_joint
 from torquefit.robot.setup.root import Setup
 
 FEEDFORWARDS = ("none", "rigid", "flat")
 FEEDBACKS = ("conventional", "model-based", "linearising", "none")
+POSES = 200
 
 
 def sides_of(model: TorqueModel, setup: Setup) -> Sides:
@@ -50,28 +52,37 @@ def check_settings(setup: Setup, robot: Robot | None, model: TorqueModel) -> Non
 
 
 @dataclass(frozen=True)
+class Design:
+    """A whole controller. `margins` is None without feedback, or without a mass matrix."""
+
+    feedforward: Feedforward
+    controller: Controller
+    monitor: Monitor
+    margins: Margins | None
+
+
+@dataclass(frozen=True)
 class Designer:
     """Makes controllers that share their gains, so that they can be compared.
 
     Attributes:
         model: What the controller knows of the robot; the gains are chosen on it.
         plant: The robot on which the margins are stated.
+        poses: The samples at which both are linearised.
     """
 
-    model: Survey
-    plant: Survey
+    model: Sides
+    plant: Sides
+    poses: Motion
     setup: Setup
     limits: Limits
 
     def design(self, kind: str, feedback: str | None = None, other: Sides | None = None) -> Design:
-        """The feed-forward `kind` of `other`, or of the model, with `feedback`.
-
-        The feedback is by default model-based for "flat", and conventional for the others.
-        """
+        """The feed-forward `kind` of `other`, or of the model, with `feedback`."""
         feedback = feedback or default_feedback(kind)
         if feedback not in FEEDBACKS:
             raise unknown("feedback", feedback, FEEDBACKS, "--feedback")
-        sides, settings = other or self.model.sides, self.setup.control
+        sides, settings = other or self.model, self.setup.control
         linearising, joints = feedback == "linearising", sides.model.joints
         if linearising and (kind != "rigid" or not sides.model.has_forward_dynamics):
             raise InputError(
@@ -85,47 +96,77 @@ class Designer:
             )
         gains, margins = self._linearising if linearising else self._cascade
         if feedback == "none":
-            gains = Gains(*np.zeros((3, len(joints))))
+            gains, margins = Gains(*np.zeros((3, len(joints)))), None
         notch, limits = notch_of(settings, joints), self.limits
         cascade = Cascade(gains, settings.step, notch, limits.torque, limits.torque_rate)
         # A model without a stiffness knows no encoder offset, so the designer's own holds.
-        offset = encoder_offset(sides if sides.elasticity else self.model.sides)
+        offset = encoder_offset(sides if sides.elasticity else self.model)
+        feedforward = Feedforward(sides, kind, feedback == "model-based", settings)
         controller = Controller.of(sides, cascade, settings, offset, linearising)
-        second = Sides(self.model.sides.model.physical or self.model.sides.model)
-        return Design(
-            Feedforward(sides, kind, feedback == "model-based", settings),
-            controller,
-            Monitor.of(self.setup, joints, limits, offset, second),
-            None if feedback == "none" else margins,
-        )
+        monitor = monitor_of(feedforward, self.model, self.setup, limits, offset)
+        return Design(feedforward, controller, monitor, margins)
 
     @cached_property
-    def _cascade(self) -> tuple[Gains, Margins]:
-        return self._tuned(False)
+    def _surveys(self) -> tuple[Survey, Survey]:
+        plant = Survey.of(self.plant, self.poses)
+        return plant if self.model is self.plant else Survey.of(self.model, self.poses), plant
+
+    @cached_property
+    def _cascade(self) -> tuple[Gains, Margins | None]:
+        if self.model.model.has_forward_dynamics:
+            return self._tuned(False)
+        notice(
+            "This model has no mass matrix, so no gain is chosen or checked. Those that "
+            "[control] does not state as position_gain and velocity_gain are zero."
+        )
+        stated, joints = self.setup.control, self.model.model.joints
+        position = per_joint(stated.position_gain, joints, 0.0)
+        velocity = per_joint(stated.velocity_gain, joints, 0.0)
+        return Gains(position, velocity, 1 / per_joint(stated.integral_time, joints, np.inf)), None
 
     @cached_property
     def _linearising(self) -> tuple[Gains, Margins]:
         return self._tuned(True)
 
     def _tuned(self, linearising: bool) -> tuple[Gains, Margins]:
-        settings = self.setup.control
-        gains = choose_gains(self.model, settings, linearising)
-        margins = self.plant.margins(gains, settings, linearising)
+        (model, plant), settings = self._surveys, self.setup.control
+        gains = choose_gains(model, settings, linearising)
+        margins = plant.margins(gains, settings, linearising)
         if not margins.stable:
-            notice(
-                "The feedback is unstable on the linearised robot. Lower the gains or the delay."
-            )
-        elif (
-            settings.link_encoders
-            and not self.plant.margins(gains, settings, linearising, True).stable
-        ):
-            notice(
-                "Within the backlash the loops on link encoders are unstable, so an unloaded "
-                "joint may hunt. Lower the gains, or use the motor encoders."
-            )
+            notice("The feedback is unstable on the linearised robot. Lower the gains or delay.")
+        elif settings.link_encoders:
+            slack = plant.margins(gains, settings, linearising, slack=True)
+            if not slack.stable:
+                notice(
+                    "Within the backlash the loops on link encoders are unstable, so an unloaded "
+                    "joint may hunt. Lower the gains, or use the motor encoders."
+                )
         return gains, margins
+
+
+def monitor_of(
+    feedforward: Feedforward, known: Sides, setup: Setup, limits: Limits, offset: np.ndarray
+) -> Monitor:
+    """The monitor, whose second model is the rigid physical part of `known`."""
+    second = Sides(known.model.physical or known.model, None, known.temperature)
+    same = second.model is feedforward.sides.model and feedforward.flatness is None
+    if setup.monitor.models and same and feedforward.kind != "none":
+        notice("monitor.models compares nothing here: the feed-forward is the only model.")
+    return Monitor.of(setup, known.model.joints, limits, offset, second)
+
+
+def natural_kind(sides: Sides, kind: str | None) -> str:
+    """`kind`, or the best feed-forward that the model allows."""
+    if kind is not None and kind not in FEEDFORWARDS:
+        raise unknown("feed-forward", kind, FEEDFORWARDS, "--feedforward")
+    return kind or ("flat" if sides.elasticity else "rigid")
 
 
 def default_feedback(kind: str) -> str:
     """The feedback that belongs to a feed-forward."""
     return "model-based" if kind == "flat" else "conventional"
+
+
+def poses_along(trajectory: Trajectory) -> Motion:
+    """Even samples of a trajectory, the first included."""
+    return trajectory.at(np.linspace(trajectory.time[0], trajectory.time[-1], POSES))

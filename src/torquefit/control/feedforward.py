@@ -23,7 +23,8 @@ class Setpoint(NamedTuple):
     Attributes:
         q, qd, qdd: The reference, moved ahead by the lead.
         position: The target of each position loop, for the encoder that it reads.
-        speed: θ̇_R of (4.32).
+        speed: θ̇_R of (4.32), for the first velocity cycle.
+        acceleration: The rate at which it moves on in the others.
         tau: The feed-forward torque.
         weight: How far the feed-forward has faded in, 0 to 1; 0 without one.
     """
@@ -33,6 +34,7 @@ class Setpoint(NamedTuple):
     qdd: Any
     position: Any
     speed: Any
+    acceleration: Any
     tau: Any
     weight: Any
 
@@ -72,6 +74,10 @@ class Feedforward(eqx.Module):
         rigid = self.kind == "rigid" or (self.kind == "flat" and flatness is None)
         return np.zeros(()), flatness and flatness.start(), model.initial_state() if rigid else None
 
+    def blank(self) -> Setpoint:
+        """A setpoint of zeros."""
+        return Setpoint(*np.zeros((8, self.sides.size)))._replace(weight=np.zeros(()))
+
     def step(self, state: Any, reference: Motion) -> tuple[Any, Setpoint]:
         """The new state and the setpoint, from the present reference with four derivatives."""
         cycles, flat_state, rigid_state = state
@@ -82,11 +88,11 @@ class Feedforward(eqx.Module):
         ahead = self.sides.completed(ahead)
 
         # The loops compare with sensors, so their targets are as late as those are. The speed is
-        # a difference over one step, and its target is held for a cycle.
+        # a difference over one step.
         lag = filter_lag(settings)
-        speed_time = cycle / 2 - settings.step - lag
+        speed_time = -settings.step / 2 - lag
         position, speed = shifted(jets, -lag), shifted(jets[1:], speed_time)
-        tau = np.zeros(self.sides.size)
+        acceleration, tau = reference.qdd, np.zeros(self.sides.size)
         if flatness := self.flatness:
             flat_state, motor = flatness.step(flat_state, ahead, dt)
             tau = motor.tau if self.kind == "flat" else tau
@@ -95,6 +101,7 @@ class Feedforward(eqx.Module):
                 on_motor = ~link_encoders(settings, self.sides.model)
                 position += on_motor * shifted(twist, -lag - self.lead)
                 speed += shifted(twist[1:], speed_time - self.lead)
+                acceleration += twist[2]
         if rigid_state is not None:
             rigid_state, tau = self.sides.model.step(rigid_state, ahead, dt)
 
@@ -103,7 +110,7 @@ class Feedforward(eqx.Module):
             done = jnp.minimum(cycles * cycle / settings.ramp, 1.0)
             weight = weight * done * done * (3 - 2 * done)
         cycles = jnp.minimum(cycles + 1, settings.ramp / cycle + 1)
-        setpoint = Setpoint(ahead.q, ahead.qd, ahead.qdd, position, speed, weight * tau, weight)
+        setpoint = Setpoint(*ahead[:3], position, speed, acceleration, weight * tau, weight)
         return (cycles, flat_state, rigid_state), setpoint
 
 

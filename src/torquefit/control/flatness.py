@@ -1,6 +1,7 @@
 """The inverse of the elastic-joint robot, thesis (4.36) to (4.39), by automatic differentiation."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -75,8 +76,15 @@ class Flatness(eqx.Module):
 
     def _capped(self) -> Sides:
         physical: Any = self.sides.model.physical
-        slopes = lambda model: (model.friction.sharpness, model.friction.degressive_sharpness)  # noqa: E731
-        capped = eqx.tree_at(slopes, physical, replace_fn=lambda s: s.clip(max=self.max_sharpness))
+        friction, cap = physical.friction, self.max_sharpness
+        gentler = replace(
+            friction,
+            sharpness=friction.sharpness.clip(max=cap),
+            degressive_sharpness=friction.degressive_sharpness.clip(max=cap),
+            # From a reversal at 1 rad/s², this travel takes as long as the capped curves do.
+            presliding=friction.presliding.clip(min=cap**-2),
+        )
+        capped = replace(physical, friction=gentler)
         return Sides(capped, self.sides.elasticity, self.sides.temperature)
 
     def _frozen_load(self, at: Motion) -> Callable[[Any, Any, Any], Array]:

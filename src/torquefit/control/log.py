@@ -1,11 +1,12 @@
 """A simulated run as the columns of a native log."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from torquefit.control.rig import Rig, Sample
-from torquefit.control.simulator import Block, Sink
+from torquefit.control.schedule import Block
+from torquefit.control.simulator import Sink
 from torquefit.errors import InputError, notice
 from torquefit.robot.setup.control import ControlSetup
 from torquefit.robot.setup.per_joint import per_joint
@@ -47,9 +48,16 @@ def log_sink(
         channels["tau"] = sample.tau[rows] + noise * rng.standard_normal(link_q.shape)
         if settings.temperature is not None:
             channels["temperature"] = np.full(link_q.shape, settings.temperature)
-        columns = {"time": np.round(block.time[rows], 9)}
-        for name, values in channels.items():
-            columns |= {f"{name}_{joint}": values[:, i] for i, joint in enumerate(joints)}
-        append(columns)
+        append(by_joint(block.time[rows], channels, joints))
 
     return sink
+
+
+def by_joint(
+    time: np.ndarray, channels: Mapping[str, np.ndarray], joints: Sequence[str]
+) -> dict[str, np.ndarray]:
+    """`time`, and a column `<channel>_<joint>` for each column of the (rows, n) `channels`."""
+    columns = {"time": np.round(time, 9)}
+    for name, values in channels.items():
+        columns |= {f"{name}_{joint}": values[:, i] for i, joint in enumerate(joints)}
+    return columns

@@ -53,18 +53,18 @@ class Outcome:
         tool: Of the tool's distance from its reference; NaN without a geometry.
         feedback: Of the torque that is not feed-forward, (n,).
         limited: (n,) the share of the cycles in which a limit cut the torque.
-        foreseen: The monitor's faults on the trajectory alone, before the run.
-        faults: Those during the run.
+        faults: The monitor's, during the run.
+        foreseen: Those on the trajectory alone, before the run.
     """
 
     joint: Errors
     tool: Errors
     feedback: Errors
     limited: np.ndarray
-    foreseen: tuple[Fault, ...]
     faults: tuple[Fault, ...]
     ending: Ending | None
     traces: Traces
+    foreseen: tuple[Fault, ...] = ()
 
 
 class Tally:

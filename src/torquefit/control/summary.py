@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from torquefit.control.design import Design
 from torquefit.control.monitor import CHECKS
 from torquefit.control.outcome import Outcome
 from torquefit.control.rig import Rig
-from torquefit.control.simulator import Design
 from torquefit.tables import Table
 
 

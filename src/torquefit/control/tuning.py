@@ -52,8 +52,8 @@ class Survey:
         if sizes[:, 0].min() <= 1e-11 * sizes.max():
             joint = sides.model.joints[np.abs(directions[sizes[:, 0].argmin(), :, 0]).argmax()]
             raise InputError(
-                f"Joint {joint!r} moves no inertia, so its acceleration is undefined. Give its link "
-                f"an <inertial>, or set rotor_inertia or lock under [joints.{joint}] in --setup."
+                f"Joint {joint!r} moves no inertia, so its acceleration is undefined. Give its "
+                f"link an <inertial>, or set rotor_inertia or lock under [joints.{joint}]."
             )
         return survey
 

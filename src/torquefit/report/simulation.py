@@ -73,7 +73,7 @@ def _verdict(page: Page, outcomes: Mapping[str, Outcome], best: str) -> None:
     def error(each: Outcome) -> float:
         return 1e3 * float(each.tool.rms if has_tool else each.joint.rms.mean())
 
-    detail = "A real robot has effects that this plant lacks, so expect larger errors on it."
+    detail = "A real robot has effects that this plant lacks."
     good = not outcome.faults
     if baseline and baseline is not outcome and not baseline.ending:
         saved = error(baseline) - error(outcome)
@@ -103,5 +103,6 @@ def _conditions(rig: Rig) -> list[str]:
         f"Elastic joints: {which(sides.elastic.tolist())}. "
         f"Position loops on link encoders: {which(on_link.tolist())}.",
         f"Encoders: {'with ' + ', '.join(flaws) if flaws else 'ideal'}. "
-        f"Loads on the tool: {len(simulation.forces) or 'none'}. Integrator: {simulation.integrator}.",
+        f"Loads on the tool: {len(simulation.forces) or 'none'}.",
+        f"Integrator: {simulation.integrator}.",
     ]

@@ -3,7 +3,6 @@
 import os
 import re
 import zipfile
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,7 @@ from torquefit.models.base import TorqueModel
 from torquefit.models.nominal import nominal_model
 from torquefit.robot.load import check_setup, load_robot
 from torquefit.robot.setup.root import Setup, SetupSource, load_setup
+from torquefit.workflows.arguments import listed
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,11 @@ def load_plant(source: Any, setup: SetupSource) -> ModelFile:
             f"{_label(source)}: a {stored.family} model has no forward dynamics of a robot, so it "
             "cannot be the plant. Give a description, or a physical, hybrid or structured model."
         )
+    return restated(stored, setup)
+
+
+def restated(stored: ModelFile, setup: SetupSource) -> ModelFile:
+    """The model file with `setup` laid over its own. A new payload or stiffness takes effect."""
     settings = load_setup(setup, stored.setup)
     if stored.robot:
         check_setup(stored.robot, settings)
@@ -78,10 +83,7 @@ def _with_stated_stiffness(model: TorqueModel, before: Setup, after: Setup) -> T
 def load_like(source: Any, plant: ModelFile, option: str) -> TorqueModel:
     """A model of the plant's joints. A description comes without the plant's setup file."""
     joints = plant.model.joints
-    if _is_model(source):
-        model = load(source).model
-    else:
-        model = nominal_model(*load_robot(source), joints)
+    model = load(source).model if _is_model(source) else nominal_model(*load_robot(source), joints)
     if not isinstance(model, TorqueModel):
         raise InputError(f"{option} {_label(source)}: gives no torques. Use a model from `fit`.")
     if model.joints != joints:
@@ -100,7 +102,7 @@ def load_like(source: Any, plant: ModelFile, option: str) -> TorqueModel:
 
 def choices(feedforward: Any, feedback: Any, plant: ModelFile, known: Sides) -> list[Choice]:
     """The controllers asked for, after the baseline of feedback alone if it is not among them."""
-    forwards, backs = _listed(feedforward), _listed(feedback)
+    forwards, backs = listed(feedforward), listed(feedback)
     for name in backs:
         if name not in FEEDBACKS:
             raise unknown("feedback", name, FEEDBACKS, "--feedback")
@@ -167,8 +169,3 @@ def _is_model(source: Any) -> bool:
 
 def _label(source: Any) -> str:
     return "(the model given)" if isinstance(source, ModelFile) else str(source)
-
-
-def _listed(value: Any) -> list[Any]:
-    several = isinstance(value, Sequence) and not isinstance(value, str)
-    return list(value) if several else [] if value is None else [value]

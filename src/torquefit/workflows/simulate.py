@@ -2,24 +2,23 @@
 
 import os
 import shutil
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from torquefit.control.design import Designer, check_settings, sides_of
+from torquefit.control.design import Design, Designer, check_settings, poses_along, sides_of
 from torquefit.control.log import log_sink, log_stride
 from torquefit.control.outcome import Outcome
 from torquefit.control.plant import Plant
 from torquefit.control.rig import Rig
-from torquefit.control.simulator import Block, Design, Simulator
+from torquefit.control.simulator import Simulator
 from torquefit.control.summary import metrics_of, tables_of
-from torquefit.control.tuning import Survey
 from torquefit.errors import InputError, JobError, notice
-from torquefit.export.model_file import ModelSource
+from torquefit.export.model_file import ModelFile, ModelSource
 from torquefit.files import PathLike, atomic_folder, plain, write_json
 from torquefit.logs.write import table_appender
 from torquefit.mechanics.tree import BASE, build_tree
@@ -31,8 +30,6 @@ from torquefit.robot.load import RobotSource
 from torquefit.robot.setup.root import SetupSource
 from torquefit.tables import Table
 from torquefit.workflows.controllers import Choice, choices, load_like, load_plant
-
-_SURVEYED = 200
 
 
 @dataclass(frozen=True)
@@ -99,17 +96,14 @@ def simulate(
     simulator = Simulator(rig, reference)
 
     progress("Choosing the gains", 0.0)
-    samples = reference.at(np.linspace(reference.time[0], reference.time[-1], _SURVEYED))
-    survey = Survey.of(sides, samples)
-    tuned_on = survey if known is sides else Survey.of(known, samples)
-    designer = Designer(tuned_on, survey, settings, joint_limits(robot, settings, joints))
+    limits = joint_limits(robot, settings, joints)
+    designer = Designer(known, sides, poses_along(reference), settings, limits)
     designs = {c.name: designer.design(c.kind, c.feedback, c.sides) for c in wanted}
 
     with ExitStack() as stack:
         folder = None if out is None else stack.enter_context(atomic_folder(out))
-        outcomes, logs = {}, {}
+        run, outcomes, logs = _Run(simulator, stride, seed, folder, progress), {}, {}
         for choice in wanted:
-            run = _Run(simulator, rig, stride, seed, folder, progress)
             outcomes[choice.name], logs[choice.name] = run(choice, designs[choice.name])
         asked = [choice for choice in wanted if choice.asked]
         best = min(asked, key=lambda choice: _rank(outcomes[choice.name]))
@@ -132,48 +126,46 @@ class _Run:
     """Runs one controller, with its log going to `folder`, or to memory without one."""
 
     simulator: Simulator
-    rig: Rig
     stride: int
     seed: int
     folder: Path | None
     progress: Progress
 
     def __call__(self, choice: Choice, design: Design) -> tuple[Outcome, Any]:
+        schedule = self.simulator.schedule
+
+        def tell(stage: str) -> Callable[..., None]:
+            return lambda block, *_: self.progress(stage, block.first / schedule.cycles)
+
+        running = tell(f"Simulating {choice.name}")
+        if not choice.asked:
+            return self.simulator.run(design, self.seed, [running]), None
+        checking = tell(f"Checking the trajectory for {choice.name}")
+        foreseen = schedule.foresee(design.feedforward, design.monitor, checking)
         kept: list[Mapping[str, np.ndarray]] = []
-        with ExitStack() as stack:
-            append: Any = kept.append
-            if self.folder and choice.asked:
-                append = stack.enter_context(
-                    table_appender(self.folder / choice.folder / "log.csv")
-                )
-            write = log_sink(self.rig, self.stride, self.seed, append)
-
-            def sink(block: Block, sample: Any) -> None:
-                self.progress(f"Simulating {choice.name}", block.first / self.simulator.cycles)
-                if choice.asked:
-                    write(block, sample)
-
-            outcome = self.simulator.run(design, self.seed, sink, foresee=choice.asked)
-        log = (
-            {name: np.concatenate([part[name] for part in kept]) for name in kept[0]}
-            if kept
-            else None
-        )
-        return outcome, log
+        file = self.folder and table_appender(self.folder / choice.folder / "log.csv")
+        with file or nullcontext(kept.append) as append:
+            write = log_sink(self.simulator.rig, self.stride, self.seed, append)
+            outcome = self.simulator.run(design, self.seed, [running, write])
+        log = kept and {name: np.concatenate([part[name] for part in kept]) for name in kept[0]}
+        return replace(outcome, foreseen=foreseen), log or None
 
 
-def _rig(plant: Plant, stored: Any, frame: str | None) -> Rig:
+def _rig(plant: Plant, stored: ModelFile, frame: str | None) -> Rig:
     robot, setup, physical = stored.robot, stored.setup, stored.model.physical
-    if physical is None and robot is None:
+    joints = stored.model.joints
+    if physical:
+        tree, tool = physical.tree, frame or physical.payload_link
+    elif robot:
+        tree = build_tree(robot, setup, joints)
+        tool = frame or setup.payload.link or robot.tip(joints)
+    else:
         if frame or setup.simulation.forces:
             raise InputError(
                 "--frame and [[simulation.forces]] need a geometry, and this model was fitted "
                 "without one. Fit it with a robot description."
             )
         return Rig(plant, setup)
-    joints = stored.model.joints
-    tree = physical.tree if physical else build_tree(robot, setup, joints)
-    tool = frame or (physical.payload_link if physical else setup.payload.link or robot.tip(joints))
     if tree.frame(tool)[0] == BASE:
         raise InputError(f"--frame: {tool!r} does not move. Name a link that does.")
     return Rig(plant, setup, tree, tool)

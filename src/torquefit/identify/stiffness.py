@@ -1,0 +1,136 @@
+"""Stiffness, backlash and encoder offsets from logs that have motor and link encoders."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+
+from torquefit.identify.problem import Fitted, Problem, Run
+from torquefit.identify.twist import TwistFit, Twists, fit_twist
+from torquefit.logs.conditioning import derivatives
+from torquefit.logs.recording import Recording
+from torquefit.mechanics.stiffness import Elasticity
+from torquefit.models.physical import PhysicalModel
+from torquefit.numerics import native
+from torquefit.robot.setup.elastic import ElasticSetup
+from torquefit.tables import Table
+
+_MIN_ROWS, _MAX_ROWS = 100, 10_000
+_SAME_PLAY = 2e-5  # In rad; smaller differences are not worth a note.
+
+
+def fit_elasticity(problem: Problem, fitted: Fitted) -> Fitted:
+    """`fitted` with each gearbox's curve, as far as the twist between the encoders determines it.
+
+    What it leaves open keeps its stated value, and a note says so.
+    """
+    physical = fitted.model.physical
+    pairs = zip(problem.recordings, problem.runs, strict=False)
+    logs = [(log, run) for log, run in pairs if {"link_q", "motor_q"} <= log.channels.keys()]
+    if physical is None or not logs or problem.setup.fit.only:
+        return fitted
+    parts = [_twists(problem, physical, *log) for log in logs]
+    stated, drives, fits = physical.elasticity, [], {}
+    for index, joint in enumerate(problem.joints):
+        twists = Twists(*np.concatenate([part[:, :, index] for part in parts], axis=1))
+        rows = np.flatnonzero(np.isfinite(twists).all(axis=0))
+        known = stated.drive(index) if stated and stated.elastic[index] else None
+        if len(rows) >= _MIN_ROWS:
+            rows = rows[:: -(-len(rows) // _MAX_ROWS)]
+            fits[joint] = (fit_twist(Twists(*np.array(twists)[:, rows]), known), known)
+        drives.append(fits[joint][0].drive if joint in fits else known)
+    if not fits:
+        return fitted
+    elasticity = Elasticity.of(drives) if any(drives) else None
+    where = lambda model: model.physical.elasticity  # noqa: E731
+    return replace(
+        fitted,
+        model=eqx.tree_at(where, fitted.model, elasticity, is_leaf=lambda x: x is None),
+        notes=(*fitted.notes, *_notes(problem, fits)),
+        tables=(*fitted.tables, _table(fits)),
+        details={**fitted.details, "elasticity": {j: fit.facts() for j, (fit, _) in fits.items()}},
+    )
+
+
+Fits = dict[str, tuple[TwistFit, ElasticSetup | None]]
+
+
+def _twists(problem: Problem, model: PhysicalModel, log: Recording, run: Run) -> np.ndarray:
+    """The fields of `Twists` by drive, (5, rows, n); NaN where a drive lacks an encoder."""
+    difference = log.channels["motor_q"] - log.channels["link_q"]
+    lacking = np.isfinite(difference).mean(axis=0) < 0.5
+    difference = np.where(lacking, 0.0, difference)
+    # The same filter as the motion's, or the torque and the twist would not be of one signal.
+    (twist,) = derivatives(log.time, difference, problem.conditioning.cutoff, [0], run.time)
+    twist = twist @ model.coupling.T
+    twist[:, (model.coupling[:, lacking] != 0).any(axis=1)] = np.nan
+    twist[~run.use] = np.nan
+
+    def torques(payload: Any, state: Any, row: Any) -> Any:
+        held, (motion, dt) = model.with_payload(payload), row
+        load = held.link_torque(*motion[:3])
+        state, tau = held.step(state, motion, dt)
+        friction = tau - load - held.rotor_matrix() @ motion.qdd
+        return state, (held.drive_load(load), held.drive_load(friction))
+
+    rows = (run.motion.only(model.inputs), run.dt)
+    load, friction = native.scan_rows(torques)(
+        model.payload * run.loaded, model.initial_state(), rows
+    )[1]
+    q, qd = (run.motion[order] @ model.coupling.T for order in range(2))
+    return np.array([twist, load, friction, q, qd])
+
+
+def _notes(problem: Problem, fits: Fits) -> list[str]:
+    def which(holds: Callable[[str, TwistFit], bool]) -> str:
+        return ", ".join(joint for joint, (fit, _) in fits.items() if holds(joint, fit))
+
+    def off(joint: str, fit: TwistFit) -> bool:
+        known = fits[joint][1]
+        if known is None:
+            return False
+        play = abs(fit.play - known.backlash - known.lost_motion) > 3 * fit.play_error + _SAME_PLAY
+        apart = abs(fit.stiffness - known.stiffness) - 0.1 * known.stiffness
+        return (fit.play_known and play) or (
+            fit.stiffness_known and apart > 3 * fit.stiffness_error
+        )
+
+    sentences = {
+        "The logs do not determine the stiffness of {}: a stated one is kept, and without one the "
+        "joint stays rigid. Record larger accelerations.": lambda _, fit: not fit.stiffness_known,
+        "The logs do not determine the backlash of {}, so a stated one is kept. Only a load that "
+        "reverses tells it from the encoders' offset.": lambda _, fit: not fit.play_known,
+        "The measured stiffness or backlash of {} disagrees with the stated one, and is used.": off,
+        "The stiffness of {} rests on how the inertia divides between rotor and link. State gear "
+        "and rotor_inertia.": lambda joint, fit: (
+            fit.stiffness_known and problem.setup.joint(joint).rotor_inertia is None
+        ),
+    }
+    return [text.format(names) for text, holds in sentences.items() if (names := which(holds))]
+
+
+def _table(fits: Fits) -> Table:
+    rows = []
+    for joint, (fit, known) in fits.items():
+        stiffness = (fit.stiffness, fit.stiffness_error) if fit.stiffness_known else (None, None)
+        play = (1e3 * fit.play, 1e3 * fit.play_error) if fit.play_known else (None, None)
+        rows.append(
+            (
+                *(joint, *stiffness, known and known.stiffness),
+                *(*play, known and 1e3 * (known.backlash + known.lost_motion)),
+                *(1e3 * fit.offset, 1e3 * fit.skew, 1e3 * fit.residual),
+            )
+        )
+    return Table(
+        "Gearbox stiffness",
+        (
+            *("joint", "stiffness [Nm/rad]", "±", "stated", "play [mrad]", "±", "stated"),
+            *("offset [mrad]", "skew [ms]", "residual [mrad]"),
+        ),
+        rows,
+        "Play is backlash plus lost motion, to one side. ± is one standard error, from leaving out "
+        "stretches of the logs. Offset and skew are the motor encoder's lead over the link's, in "
+        "angle and in time. A dash: not determined.",
+    )
