@@ -42,7 +42,8 @@ class LinearModels:
             )
         if key not in self._fitted:
             with np.errstate(all="ignore"):
-                member = self._normalised(self._refine(self._guess(*key), repr(key)))
+                fits = [self._refine(g, f"{key}{i}") for i, g in enumerate(self._guesses(*key))]
+                member = self._normalised(min(fits, key=lambda fit: self._task.score(fit, 0)))
                 self._fitted[key] = member, self._task.score(member, 0)
         return self._fitted[key]
 
@@ -60,18 +61,37 @@ class LinearModels:
         strides = sorted({max(1, widest // 4), widest})
         return [Subspace(self._series, stride, depth) for stride in strides]
 
-    def _guess(self, structure: str, states: int, hold: str) -> RecursiveModel:
+    def _guesses(self, structure: str, states: int, hold: str) -> list[RecursiveModel]:
+        """The simulation error has local minima, so there is more than one start."""
         vague = Prior(np.zeros(states), 3 * np.eye(states), np.full(self._outputs, 0.1))
-        if structure in ("second-order", "integrating"):
-            system = self._mechanical(states, structure == "integrating")
+
+        def member(system: StateSpace) -> RecursiveModel:
             return RecursiveModel(replace(system, hold=hold), vague)
+
+        if structure in ("second-order", "integrating"):
+            return [member(self._mechanical(states, structure == "integrating"))]
         if structure == "outputs":
-            return self._outputs_first(self.get("latent", states, hold)[0])
-        guesses = [
-            RecursiveModel(replace(subspace.model(states), hold=hold), vague)
-            for subspace in self._subspaces
-        ]
-        return min(guesses, key=lambda guess: self._task.score(guess, 0))
+            chain = member(replace(self._chain(states), readout=None))
+            return [chain, self._outputs_first(self.get("latent", states, hold)[0])]
+        guesses = [member(subspace.model(states)) for subspace in self._subspaces]
+        best = min(guesses, key=lambda guess: self._task.score(guess, 0))
+        return [member(self._chain(states)), best]
+
+    def _chain(self, states: int) -> StateSpace:
+        """For each output, first-order lags in a row that together take the outputs' time scale."""
+        count, inputs = self._outputs, self._series.inputs.shape[1]
+        matrix = np.eye(states, states + inputs, count) - np.eye(states, states + inputs)
+        matrix[:, states:] = (np.arange(states) >= states - count)[:, None] / inputs
+        lag = max(2 * self._task.pace / np.ceil(states / count), 1) * self._series.step
+        return StateSpace(
+            AffineNetwork(matrix, np.zeros(states)),
+            AffineNetwork(
+                np.eye(count, states + inputs) * (np.arange(states + inputs) < states),
+                np.zeros(count),
+            ),
+            np.full(states, np.log(lag)),
+            outputs=count,
+        )
 
     def _outputs_first(self, latent: RecursiveModel) -> RecursiveModel:
         """`_normalised` has made C = [I 0] where it could; refinement absorbs the rest."""

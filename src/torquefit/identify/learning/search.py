@@ -78,6 +78,21 @@ class Search:
         limit = 1.5 * (np.median(scores) if self.task.short else min(scores))
         return [trial for trial in self.finals if trial.score <= limit]
 
+    def account(self) -> dict[str, Any]:
+        """What was tried and chosen, and the held-out errors, as plain data."""
+        assert self.baseline is not None
+        linear = self.task.free_run(self.baseline, 0)
+        trials = self.best.trials if self.best else ()
+        errors = [self.task.free_run(trial.member, trial.fold) for trial in trials] or [linear]
+        return {
+            "held_out": {"nrmse": float(np.mean(errors)), "linear_nrmse": linear},
+            "settings": asdict(self.best.recipe if self.best else Recipe(model="linear")),
+            "candidates": [
+                {"settings": asdict(c.recipe), "score": c.score, "chosen": c is self.best}
+                for c in self.candidates
+            ],
+        }
+
     def _first_recipe(self) -> Recipe:
         """The order from linear models, and from that the size, the optimiser and the step."""
         given, task, linear = self.settings, self.task, self.trainer.linear
@@ -161,6 +176,8 @@ class Search:
             yield from vary("restraint", *restraints[::-1])
             return
         smooth = self.task.pace >= 3 and given.structure is None and not given.output_network
+        if smooth and count <= (base.states or 1) and base.structure == "latent":
+            yield {"structure": "outputs"}
         states = given.states or 2 * count
         if smooth and 2 * count <= states:
             yield from ({"structure": s, "states": states} for s in ("second-order", "integrating"))
@@ -178,8 +195,6 @@ class Search:
         yield from vary("activation", "softplus", "leaky_relu")
         if now().structure == "latent":
             yield from vary("output_network", True)
-            if (now().states or 1) >= count and not now().output_network:
-                yield from vary("structure", "outputs")
         yield from vary("restraint", *restraints)
         yield from vary("input_affine", False, True)
 

@@ -40,7 +40,7 @@ class Subspace:
         self._present = values[:, depth]
         coming = values[:, depth:-1]
         drive = np.column_stack([flat(coming[..., :inputs]), np.ones(len(values))])
-        weights = regress(np.hstack([self._past, drive]), flat(coming[..., inputs:]))
+        weights = regress(np.hstack([self._past, drive]), flat(coming[..., inputs:]), 1e-6)
         weights = weights[: self._past.shape[1]]
         free = self._past @ weights
         free -= drive @ regress(drive, free)

@@ -19,8 +19,8 @@ from torquefit.models.statespace.system import Member
 from torquefit.numerics.integrators import TABLEAUX
 from torquefit.progress import Progress
 
-SHRINK = 0.1
-"""Adam's decoupled decay at a `Recipe.restraint` of 1."""
+SHRINK, PRIOR = 0.1, 0.3
+"""Adam's decoupled decay and Gauss-Newton's prior, at a `Recipe.restraint` of 1."""
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ class Trainer:
             horizons = [int(h) for h in np.geomspace(shortest, longest, stages)][
                 0 if fresh else -2 :
             ]
-        decay = Decay(recipe.weight_decay, recipe.restraint)
+        decay = Decay(recipe.weight_decay, PRIOR * recipe.restraint)
         return GaussNewton(self.task, fold, start, spans, horizons, recipe.iterations or 1, decay)
 
     def _refine(self, guess: RecursiveModel, name: str) -> RecursiveModel:

@@ -1,0 +1,75 @@
+"""`torquefit learn`. Its tuning options are generated from `Settings`."""
+
+import inspect
+from dataclasses import Field, fields
+from typing import Annotated, Any
+
+import typer
+
+from torquefit.cli import console, options
+from torquefit.identify.learning.settings import Settings
+
+
+def command(
+    logs: options.Logs,
+    inputs: Annotated[str, typer.Option(metavar="A,B", help="The columns that drive the system.")],
+    outputs: Annotated[str, typer.Option(metavar="C,D", help="The columns to predict.")],
+    out: options.OutFolder,
+    validate: options.Validate = None,
+    setup: options.Setup = None,
+    rate: Annotated[
+        float | None, typer.Option(metavar="HZ", help="The sampling rate of logs without time.")
+    ] = None,
+    seed: options.Seed = 0,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on from the checkpoint in DIR.")
+    ] = False,
+    **settings: Any,
+) -> None:
+    """Learn a continuous-time model of any system. What you leave open is chosen from the data."""
+    from torquefit.report.learn import describe
+    from torquefit.workflows.learn import learn
+
+    with console.progress() as progress:
+        result = learn(
+            logs,
+            inputs=inputs,
+            outputs=outputs,
+            validate=validate,
+            setup=setup,
+            rate=rate,
+            seed=seed,
+            out=out,
+            resume=resume,
+            progress=progress,
+            **settings,
+        )
+    metrics = result.metrics
+    console.say(f"Ensemble of {metrics['members']}: {describe(metrics['settings'])}")
+    for table in result.tables:
+        console.show(table)
+    console.say(f"\nWrote {out / 'model.tqf'} and {out / 'report.html'}")
+    if result.interrupted:
+        raise typer.Exit(130)
+
+
+def _parameter(setting: Field[Any]) -> inspect.Parameter:
+    rules = setting.metadata
+    text = rules["help"]
+    if "choices" in rules:
+        text += f" One of {', '.join(rules['choices'])}."
+    if setting.default is not None:
+        text += f" Default: {str(setting.default).lower()}."
+    kind = str if rules.get("many") else rules["kind"]
+    metavar = "A,B" if rules.get("many") else {str: "NAME", int: "N", float: "X"}.get(kind)
+    option = typer.Option(metavar=metavar, help=text, rich_help_panel=rules["group"])
+    return inspect.Parameter(
+        setting.name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=None,
+        annotation=Annotated[kind | None, option],
+    )
+
+
+_named = list(inspect.signature(command).parameters.values())[:-1]
+command.__signature__ = inspect.Signature([*_named, *map(_parameter, fields(Settings))])  # type: ignore[attr-defined]

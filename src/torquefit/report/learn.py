@@ -1,0 +1,150 @@
+"""The report of `learn`, and the tables that its command prints."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from torquefit.files import PathLike
+from torquefit.identify.learning.scores import Run
+from torquefit.models.statespace.system import LearnedSystem
+from torquefit.report.page import COLOURS, MEASURED, Page
+from torquefit.tables import Table, format_cell
+
+MAX_POINTS = 4000
+MAX_PLOTS = 3
+_DESCRIBED = (
+    *("model", "structure", "states", "lag", "hidden", "activation", "input_affine"),
+    *("output_network", "hold", "integrator", "time_scale", "restraint"),
+)
+
+
+def error_table(metrics: Mapping[str, Any]) -> Table:
+    rows: list[list[object]] = []
+    for part, label in (("validation", "validation logs"), ("training", "training logs")):
+        for name, each in (metrics[part] or {"outputs": {}})["outputs"].items():
+            rows.append(
+                [label, name, *(each[k] for k in ("rmse", "nrmse", "linear_rmse", "linear_nrmse"))]
+            )
+    held = metrics["held_out"]
+    rows.append(["held-out training rows", "all", None, held["nrmse"], None, held["linear_nrmse"]])
+    return Table(
+        "Free-run error",
+        ("Data", "Output", "RMSE", "NRMSE", "Linear RMSE", "Linear NRMSE"),
+        rows,
+        f"The first {metrics['warmup']} rows of a log set the initial state and are not scored. "
+        "Held-out rows chose the model and score single members; validation logs chose nothing.",
+    )
+
+
+def describe(settings: Mapping[str, Any]) -> str:
+    """The choices that make up a model, in one line."""
+    words = []
+    for name in _DESCRIBED:
+        value = settings.get(name)
+        if value in (None, False, (), [], "state-space") or (name == "restraint" and value == 1):
+            continue
+        shown = "×".join(map(str, value)) if isinstance(value, list | tuple) else format_cell(value)
+        label = name.replace("_", " ")
+        if value is True:
+            words.append(label)
+        else:
+            words.append(shown if isinstance(value, str) and name != "hold" else f"{label} {shown}")
+    return ", ".join(words)
+
+
+def write_report(
+    path: PathLike,
+    model: LearnedSystem,
+    metrics: Mapping[str, Any],
+    validation: Sequence[Run],
+    training: Sequence[Run],
+    histories: Sequence[np.ndarray],
+    stability: Table | None,
+) -> None:
+    page = Page(
+        f"{', '.join(model.outputs.names)} from {', '.join(model.inputs.names)}",
+        f"{describe(metrics['settings'])}; {model.aggregate} of {len(model.members)}, "
+        f"{model.size} parameters in all; rows {model.step:g} s apart",
+    )
+    _verdict(page, metrics)
+    page.section("Accuracy")
+    page.table(error_table(metrics))
+    for label, runs in (("Validation", validation), ("Training", training)):
+        for run in runs[: MAX_PLOTS if label == "Validation" else 1]:
+            _plot_run(page, model, run, label)
+    scored = metrics["validation"] or metrics["training"]
+    names = ("mse", "mae", "pinball", "mape", "smape", "r2", "aic", "bic")
+    page.table(
+        Table(
+            f"Other metrics on the {'validation' if validation else 'training'} logs",
+            ("Output", "MSE", "MAE", "Pinball", "MAPE", "SMAPE", "R²", "AIC", "BIC"),
+            [[output, *(each[n] for n in names)] for output, each in scored["outputs"].items()],
+        )
+    )
+    page.section("Training")
+    rows = [
+        [describe(each["settings"]), each["score"], "chosen" if each["chosen"] else ""]
+        for each in metrics["candidates"]
+    ]
+    note = "A change had to gain 5% to be taken. The restraint scales the weight decay."
+    page.table(Table("Models tried", ("Model", "Held-out NRMSE", ""), rows, note))
+    with page.figure("The score of each member at each check. Each keeps its best.") as figure:
+        axes = figure.add_subplot(xlabel="check", ylabel="NRMSE", yscale="log")
+        for scores in histories:
+            axes.plot(np.where(scores < 10, scores, np.nan), color=COLOURS[0], alpha=0.5)
+        axes.yaxis.set_major_formatter("{x:.2g}")
+        axes.yaxis.set_minor_formatter(lambda x, _: f"{x:.2g}" if f"{x:e}"[0] in "25" else "")
+    page.section("Stability")
+    if stability is None:
+        page.text("Not checked. `torquefit certify` tries to prove a state-space model stable.")
+    else:
+        page.table(stability)
+    findings = [finding for run in (*training, *validation) for finding in run.log.findings]
+    if findings:
+        page.section("The logs")
+        page.findings(findings)
+    page.write(path)
+
+
+def _verdict(page: Page, metrics: Mapping[str, Any]) -> None:
+    unseen = metrics["validation"] or metrics["held_out"]
+    error, linear = unseen["nrmse"], unseen["linear_nrmse"]
+    where = "the validation logs" if metrics["validation"] else "held-out rows of the training logs"
+    detail = f"The best linear model has {format_cell(linear)}; 1 is no better than a constant."
+    if not metrics["validation"]:
+        detail += " Those rows also chose the model, so give --validate for an unbiased figure."
+    if metrics["interrupted"]:
+        detail += " Training was cut short, and this is the best model up to then."
+    page.verdict(
+        f"Free-run NRMSE {format_cell(error)} on {where}",
+        detail,
+        "good"
+        if error < min(0.3, linear)
+        else "fair"
+        if error < min(0.9, 1.05 * linear)
+        else "poor",
+    )
+
+
+def _plot_run(page: Page, model: LearnedSystem, run: Run, label: str) -> None:
+    names = model.outputs.names[:8]
+    titles = [*names, *(f"{name}: error" for name in names if len(names) <= 2)]
+    caption = f"{label} log {run.log.source}: a free run. The band is twice the members' spread."
+    shown = slice(None, None, len(run.measured) // MAX_POINTS + 1)
+    time = run.log.time[shown]
+    with page.panels(caption, titles, columns=1, xlabel="time [s]") as panels:
+        for index, panel in enumerate(panels):
+            column = (shown, index % len(names))
+            measured, spread = run.measured[column], 2 * run.prediction.spread[column]
+            zero = measured if index >= len(names) else 0.0
+            predicted = run.prediction.outputs[column] - zero
+            if index < len(names):
+                panel.plot(time, measured, color=MEASURED, linewidth=2.2, label="measured")
+            panel.plot(
+                time, run.linear[column] - zero, color=COLOURS[1], linewidth=0.7, label="linear"
+            )
+            panel.plot(time, predicted, color=COLOURS[0], label="model")
+            limits = panel.get_ylim()
+            panel.fill_between(time, predicted - spread, predicted + spread, alpha=0.2, linewidth=0)
+            panel.set_ylim(limits)

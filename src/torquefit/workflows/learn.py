@@ -1,0 +1,188 @@
+"""`learn`: a continuous-time model of any system, from a table of its inputs and outputs."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from torquefit.errors import InputError, JobError, notice
+from torquefit.export.c_system import exportable, write_system_c
+from torquefit.export.model_file import ModelFile, save
+from torquefit.files import PathLike, atomic_folder, plain, write_json
+from torquefit.identify.learning.prepare import MAX_CHANNELS, assemble, prepare
+from torquefit.identify.learning.run import Journal
+from torquefit.identify.learning.scores import check_scorable, free_run, summary
+from torquefit.identify.learning.search import Search
+from torquefit.identify.learning.settings import read_settings
+from torquefit.identify.learning.task import FAILED
+from torquefit.logs.read import LogSource
+from torquefit.models.statespace.system import Channels, LearnedSystem
+from torquefit.numerics.precision import float64
+from torquefit.progress import Progress, silent
+from torquefit.report.learn import error_table, write_report
+from torquefit.robot.setup.root import SetupSource, load_setup
+from torquefit.tables import Table
+from torquefit.workflows.arguments import listed
+from torquefit.workflows.certify import certify
+from torquefit.workflows.system_logs import read_log, with_rate
+
+CHECKPOINT = "checkpoint.npz"
+
+Logs = LogSource | Sequence[LogSource]
+
+
+@dataclass(frozen=True)
+class Learned:
+    """`model` goes to `predict`, `certify` and `export`; `metrics` is what `metrics.json` holds."""
+
+    model: ModelFile
+    metrics: dict[str, Any]
+    tables: tuple[Table, ...]
+    interrupted: bool
+
+
+@float64
+def learn(
+    logs: Logs,
+    *,
+    inputs: str | Sequence[str],
+    outputs: str | Sequence[str],
+    validate: Logs | None = None,
+    setup: SetupSource = None,
+    rate: float | None = None,
+    seed: int = 0,
+    out: PathLike | None = None,
+    resume: bool = False,
+    progress: Progress = silent,
+    **options: Any,
+) -> Learned:
+    """Learn how the columns `outputs` follow from the columns `inputs`.
+
+    Ctrl-C ends training and returns the best model so far.
+
+    Args:
+        logs: Files, data frames or mappings of arrays.
+        inputs, outputs: Column names, as a list or joined by commas.
+        validate: Logs that are only scored.
+        rate: The sampling rate in Hz, for logs without time.
+        out: The folder for `model.tqf`, `metrics.json`, `report.html`, `c/` and the checkpoint.
+        resume: Go on from the checkpoint that an unfinished run left in `out`.
+        options: The command's other options, with underscores: `states=4`, `hidden=(64, 64)`.
+    """
+    began, settings = time.monotonic(), read_settings(options)
+    names, count = _columns(inputs, outputs)
+    if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
+        raise InputError(f"--seed: {seed!r} is not a whole number of 0 or more.")
+    if resume and out is None:
+        raise InputError("`resume` needs `out`, the folder that holds the checkpoint.")
+    chosen = load_setup(setup) if rate is None else with_rate(load_setup(setup), rate)
+    training, validation = (
+        [read_log(source, names, chosen) for source in listed(each)] for each in (logs, validate)
+    )
+    if not training:
+        raise InputError("There is no log to learn from. Give at least one.")
+    task, drive = prepare(training, count, settings)
+    for log in validation:
+        check_scorable(log, count, task.warmup)
+    checkpoint = None if out is None else Path(out) / CHECKPOINT
+    journal = Journal(checkpoint, resume)
+    if out is not None:
+        with atomic_folder(out):  # Fail now, not after training, if it cannot be written.
+            pass
+    journal.deadline = began + (settings.time_limit or np.inf)
+
+    search = Search(task, settings, seed, journal, progress)
+    try:
+        search.run()
+    except KeyboardInterrupt:
+        journal.interrupted = True
+    if journal.runs:
+        journal.save()
+    model, baseline = _assembled(search, drive, journal.interrupted)
+
+    progress("Scoring", 0.0)
+    trained, validated = (
+        [free_run(model, baseline, log) for log in each] for each in (training, validation)
+    )
+    metrics = plain(
+        {
+            "inputs": names[:count],
+            "outputs": names[count:],
+            "seed": seed,
+            "warmup": model.warmup,
+            "members": len(model.members),
+            "parameters": model.size,
+            "interrupted": journal.interrupted,
+            "validation": summary(validated, model, settings.quantile) if validated else None,
+            "training": summary(trained, model, settings.quantile),
+            **search.account(),
+        }
+    )
+    about = {key: value for key, value in metrics.items() if key != "candidates"}
+    stored = ModelFile(model, settings.model, setup=chosen, about=about)
+    stability = None
+    if settings.stability != "none":
+        progress("Checking stability", 0.0)
+        certified = certify(stored)
+        stability, metrics["certified"] = certified.table, certified.certified
+    if out is not None:
+        progress("Writing", 0.0)
+        with atomic_folder(out, stale=["certificate.json"]) as draft:
+            save(stored, draft / "model.tqf")
+            write_json(draft / "metrics.json", metrics)
+            histories = [trial.scores for trial in search.members()]
+            write_report(
+                draft / "report.html", model, metrics, validated, trained, histories, stability
+            )
+            if stability is not None:
+                write_json(draft / "certificate.json", certified.certificate)
+            if exportable(model):
+                write_system_c(model, draft / "c")
+            else:
+                notice("No C is written for an adaptive integrator, whose run time has no bound.")
+        if not journal.interrupted:
+            (Path(out) / CHECKPOINT).unlink(missing_ok=True)
+    tables = (error_table(metrics), *([stability] if stability else []))
+    return Learned(stored, metrics, tables, journal.interrupted)
+
+
+def _assembled(
+    search: Search, drive: Channels, interrupted: bool
+) -> tuple[LearnedSystem, LearnedSystem]:
+    """The model, and the linear baseline in the same form."""
+    if search.baseline is None:
+        raise KeyboardInterrupt  # It came before there was any model.
+    trials, task = search.members(), search.task
+    if trials and min(trial.score for trial in trials) >= FAILED:
+        raise JobError(
+            "Every model diverged. Check the columns, or try --integrator rk4, a lower "
+            "--learning-rate or --stability sector."
+        )
+    if interrupted:
+        notice("Interrupted: the best model so far is kept. Add --resume to go on.")
+    members = [trial.member for trial in trials] or [search.baseline]
+    aggregate = search.settings.aggregate or ("median" if len(members) > 8 else "mean")
+    model = assemble(task, drive, members, aggregate)
+    return model, replace(model, members=(search.baseline,))
+
+
+def _columns(
+    inputs: str | Sequence[str], outputs: str | Sequence[str]
+) -> tuple[tuple[str, ...], int]:
+    """All column names, and how many of them are inputs."""
+    sides = []
+    for option, given in (("--inputs", inputs), ("--outputs", outputs)):
+        parts = given.split(",") if isinstance(given, str) else given
+        sides.append([name for part in parts if (name := str(part).strip())])
+        if not 1 <= len(sides[-1]) <= MAX_CHANNELS:
+            raise InputError(f"{option} names {len(sides[-1])} columns. Give 1 to {MAX_CHANNELS}.")
+    names = (*sides[0], *sides[1])
+    for name in names:
+        if names.count(name) > 1:
+            raise InputError(f"{name!r} is named twice in --inputs and --outputs. Name it once.")
+    if "time" in sides[1]:
+        raise InputError("--outputs: `time` is the clock, and cannot be predicted. Leave it out.")
+    return names, len(sides[0])

@@ -1,0 +1,131 @@
+"""`sweep`: `learn` or `fit` at every point of a grid of seeds and settings."""
+
+import json
+import os
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+import polars as pl
+
+from torquefit.errors import InputError, notice
+from torquefit.files import PathLike, atomic_file, atomic_folder, write_json
+from torquefit.progress import Progress, silent
+from torquefit.report.sweep import summary, write_report
+from torquefit.tables import Table
+from torquefit.workflows.sweeping.pools import run_locally, run_on_dask
+from torquefit.workflows.sweeping.study import Job, StudySource, read_study
+
+FINISHED = "finished.json"
+"""Written last into a run's folder. A run without it is run again."""
+
+
+@dataclass(frozen=True)
+class Swept:
+    """`results` has a row for each run, as `results.csv` does; `failed` counts the failures."""
+
+    results: pl.DataFrame
+    table: Table
+    failed: int
+
+
+def sweep(
+    study: StudySource,
+    *,
+    out: PathLike,
+    scheduler: str | None = None,
+    workers: int | None = None,
+    progress: Progress = silent,
+) -> Swept:
+    """Run what `out` does not hold yet, and compare all runs. A failed run stops no other.
+
+    Args:
+        study: A TOML file or a mapping with `command`, `options` and `grid`.
+        scheduler: The address of a Dask scheduler. Without one, local processes do the work.
+        workers: How many local processes run at once (default: one for each core).
+    """
+    jobs, runs = read_study(study), Path(out).resolve() / "runs"
+    if workers is not None and workers < 1:
+        raise InputError(f"--workers is {workers}. Give 1 or more.")
+    with atomic_folder(out):  # Fail now, not after the runs, if it cannot be written.
+        pass
+    runs.mkdir(parents=True, exist_ok=True)
+    try:
+        with filelock.FileLock(runs / ".lock", blocking=False):
+            errors = _run(jobs, runs, scheduler, workers or _cores(), progress)
+    except filelock.Timeout:
+        raise InputError(
+            f"{out}: another sweep is at work there. Wait, or choose another --out."
+        ) from None
+    rows = [_row(job, runs / job.name, errors.get(job.name)) for job in jobs]
+    results, table = (
+        pl.DataFrame(rows, infer_schema_length=None),
+        summary(rows, list(jobs[0].point)),
+    )
+    with atomic_file(Path(out) / "results.csv") as draft:
+        # A spreadsheet would take text that begins with one of these for a formula.
+        results.with_columns(pl.col(pl.String).str.replace(r"^([=+\-@\t\r])", "'$1")).write_csv(
+            draft
+        )
+    write_json(Path(out) / "metrics.json", {"command": jobs[0].command, "runs": rows})
+    write_report(Path(out) / "report.html", jobs[0].command, rows, list(jobs[0].point))
+    return Swept(results, table, len(errors))
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _run(
+    jobs: list[Job], runs: Path, scheduler: str | None, workers: int, progress: Progress
+) -> dict[str, str]:
+    """Run the unfinished jobs, and give the errors by the runs' names."""
+    open_ = [job for job in jobs if _scores(runs / job.name) is None]
+    if len(open_) < len(jobs):
+        notice(f"{len(jobs) - len(open_)} of {len(jobs)} runs are finished already, and are kept.")
+    errors: dict[str, str] = {}
+    if not open_:
+        return errors
+    pool = run_on_dask(open_, runs, scheduler) if scheduler else run_locally(open_, runs, workers)
+    progress("Sweeping", 1 - len(open_) / len(jobs))
+    with closing(pool):
+        for done, (job, error) in enumerate(pool, 1):
+            if error is None:
+                write_json(
+                    runs / job.name / FINISHED, {"command": job.command, "options": job.options}
+                )
+            else:
+                errors[job.name] = error
+                notice(f"Run {job.name} failed: {error}")
+            progress("Sweeping", 1 - (len(open_) - done) / len(jobs))
+    return errors
+
+
+def _scores(folder: Path) -> dict[str, float | None] | None:
+    """A finished run's mean NRMSE on held-out training rows and on the validation logs."""
+    try:
+        command = json.loads((folder / FINISHED).read_bytes())["command"]
+        metrics = json.loads((folder / "metrics.json").read_bytes())
+        if command == "learn":
+            held, checked = metrics["held_out"]["nrmse"], (metrics["validation"] or {}).get("nrmse")
+        elif metrics["scored_on_validation_logs"]:
+            held, checked = (
+                metrics["models"][metrics["model"]]["fold_nrmse"],
+                metrics.get("mean_nrmse"),
+            )
+        else:
+            held, checked = metrics.get("mean_nrmse"), None
+    except (OSError, ValueError, KeyError):
+        return None
+    return {"held_out_nrmse": held, "validation_nrmse": checked}
+
+
+def _row(job: Job, folder: Path, error: str | None) -> dict[str, Any]:
+    point = {
+        key: value if isinstance(value, int | float | str) else json.dumps(value)
+        for key, value in job.point.items()
+    }
+    scores = _scores(folder) or {"held_out_nrmse": None, "validation_nrmse": None}
+    return {"run": job.name, **point, **scores, "error": error}

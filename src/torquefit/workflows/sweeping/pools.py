@@ -1,0 +1,117 @@
+"""Where jobs run. Both pools yield (job, None) once its files are in place, or (job, why not)."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections import deque
+from collections.abc import Generator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from torquefit.errors import InputError, JobError, notice
+from torquefit.files import atomic_folder
+from torquefit.workflows.sweeping import worker
+from torquefit.workflows.sweeping.study import Job
+
+Outcomes = Generator[tuple[Job, str | None], None, None]
+
+_POLL_SECONDS = 0.1
+_CONNECT_SECONDS = 10
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+def run_locally(jobs: Sequence[Job], runs: Path, workers: int) -> Outcomes:
+    """One process for each job, so that a crash takes no other job with it."""
+    waiting = deque((job, False) for job in jobs)
+    running: dict[subprocess.Popen[bytes], tuple[Job, bool]] = {}
+    try:
+        while waiting or running:
+            while waiting and len(running) < workers:
+                running[_start(waiting[0][0], runs)] = waiting[0]
+                waiting.popleft()
+            time.sleep(_POLL_SECONDS)
+            for process in [each for each in running if each.poll() is not None]:
+                job, retried = running.pop(process)
+                killed = process.returncode not in (0, 1, 2)
+                if killed and not retried:
+                    notice(f"The process of run {job.name} was killed; it is started once more.")
+                    waiting.append((job, True))
+                elif killed:
+                    yield job, f"its process was killed twice (status {process.returncode})"
+                else:
+                    said = (runs / job.name / "output.txt").read_text("utf-8", "replace").strip()
+                    yield (
+                        job,
+                        said.rpartition("\n")[2] or "it failed" if process.returncode else None,
+                    )
+    finally:
+        for process in running:
+            process.terminate()
+        for process in running:
+            process.wait()
+
+
+def _start(job: Job, runs: Path) -> "subprocess.Popen[bytes]":
+    folder = runs / job.name
+    folder.mkdir(parents=True, exist_ok=True)
+    with open(folder / "output.txt", "wb") as output:
+        process = subprocess.Popen(
+            [sys.executable, "-m", worker.__name__, str(folder)],
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            env=_ONE_THREAD | dict(os.environ),
+            start_new_session=True,  # Ctrl-C then reaches it once, through `terminate`.
+        )
+    assert process.stdin is not None
+    with process.stdin:
+        process.stdin.write(json.dumps(asdict(job)).encode())
+    return process
+
+
+def run_on_dask(jobs: Sequence[Job], runs: Path, address: str) -> Outcomes:
+    """Each result is written here as it arrives. Dask hands a dead worker's job to another."""
+    try:
+        import distributed
+    except ImportError:
+        raise InputError("--scheduler needs Dask: pip install 'torquefit[cluster]'.") from None
+    try:
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"--scheduler {address}: no Dask scheduler answers there ({error}). Start one with "
+            "`dask scheduler`, and give the address that it prints."
+        ) from None
+    with client:
+        if not client.nthreads():
+            notice(f"{address} has no workers yet. Waiting for `dask worker {address}`.")
+        # Tasks, not scattered data: a task is run again if the worker that held it dies.
+        contents = {
+            path: client.submit(bytes, Path(path).read_bytes(), key=f"torquefit-file-{sha}")
+            for path, sha in {p: sha for job in jobs for p, sha in job.files.items()}.items()
+        }
+        futures = {
+            client.submit(
+                worker.run_remotely, job, {path: contents[path] for path in job.files}, pure=False
+            ): job
+            for job in jobs
+        }
+        for future in distributed.as_completed(futures, loop=client.loop):
+            try:
+                files = future.result()
+            except distributed.client.FutureCancelledError as error:
+                raise JobError(
+                    f"The scheduler at {address} was lost ({error}). Finished runs are kept; "
+                    "run the sweep again to go on."
+                ) from None
+            except Exception as error:  # Whatever a job raises is that job's failure alone.
+                yield futures[future], f"{type(error).__name__}: {error}"
+                continue
+            with atomic_folder(runs / futures[future].name) as draft:
+                for name, content in files.items():
+                    (draft / name).parent.mkdir(parents=True, exist_ok=True)
+                    (draft / name).write_bytes(content)
+            future.release()
+            yield futures[future], None

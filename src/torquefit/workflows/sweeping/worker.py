@@ -1,0 +1,52 @@
+"""Running one job, in a process of its own or on a Dask worker."""
+
+import json
+import signal
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from torquefit.errors import InputError, JobError
+from torquefit.workflows.sweeping.study import Job, digest, verb, with_paths
+
+
+def run(job: Job, folder: Path) -> None:
+    """Write the job's results into `folder`, going on from a checkpoint that lies there."""
+    resume = {"resume": True} if (folder / "checkpoint.npz").exists() else {}
+    result = verb(job.command)(**job.options, **resume, out=folder)
+    if getattr(result, "interrupted", False):
+        raise KeyboardInterrupt
+
+
+def run_remotely(job: Job, contents: dict[str, bytes]) -> dict[str, bytes]:
+    """Files in, files out, so that workers need not share a file system with the client."""
+    with tempfile.TemporaryDirectory(prefix="torquefit-") as scratch:
+        copies = {}
+        for index, (path, expected) in enumerate(job.files.items()):
+            # The original is better where it exists: a description may name files beside it.
+            if not Path(path).is_file() or digest(path) != expected:
+                copy = Path(scratch, str(index), Path(path).name)
+                copy.parent.mkdir()
+                copy.write_bytes(contents[path])
+                copies[path] = str(copy)
+        folder = Path(scratch, "out")
+        run(replace(job, options=with_paths(job.options, copies)), folder)
+        files = (path for path in folder.rglob("*") if path.is_file())
+        return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def main() -> None:
+    """The job comes as JSON on standard input, and its folder as the argument."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        run(Job(**json.load(sys.stdin)), Path(sys.argv[1]))
+    except (InputError, JobError) as error:
+        print(" ".join(str(error).split()), file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()
