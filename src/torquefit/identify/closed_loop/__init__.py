@@ -1,0 +1,1 @@
+"""Identification through the closed loop, with the reference as the only input."""

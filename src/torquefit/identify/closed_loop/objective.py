@@ -1,0 +1,173 @@
+"""The thesis's objective (4.21), with a global search and a local refinement."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.optimize import lsq_linear
+from scipy.stats import qmc
+
+from torquefit.identify.closed_loop.space import Space
+
+Simulate = Callable[[np.ndarray], np.ndarray]
+"""From all P parameter values to the signals, (signals, rows, n)."""
+
+_DIFFERENCE = 1e-3
+"""Wide enough to see across the kinks of sticking friction."""
+_CONVERGED = 2e-4
+_SAMPLES, _STARTS, _ROUGH_STEPS = 64, 3, 5
+_THREADS = min(os.cpu_count() or 1, 8)
+
+
+@dataclass(frozen=True)
+class Objective:
+    """Σₛ λₛ · mean over joints of log MSEₛ, plus λ₄ · mean (x − x_previous)².
+
+    This is (4.21) with each joint's position, speed and torque error divided by its own level at
+    the solution. The weights then need no units, and a wrist counts as much as a base.
+
+    Attributes:
+        measured: (signals, rows, n), NaN where a cell is not scored.
+        weights: (signals,) λ₁ to λ₃.
+        resolution: (signals, n) errors below this count as equal.
+        tie: λ₄. The previous values are the `space`'s.
+    """
+
+    simulate: Simulate
+    space: Space
+    measured: np.ndarray
+    weights: np.ndarray
+    resolution: np.ndarray
+    tie: float
+
+    def residual(self, x: np.ndarray) -> np.ndarray:
+        """Simulated less measured, 0 where not scored. A run that diverges gives huge values."""
+        error = np.nan_to_num(self.simulate(self.space.decode(x)), nan=1e30).clip(-1e30, 1e30)
+        return np.where(np.isnan(self.measured), 0.0, error - self.measured)
+
+    def costs(self, x: np.ndarray, residual: np.ndarray | None = None) -> np.ndarray:
+        """(n,) each joint's share of the objective."""
+        variance = self._variance(self.residual(x) if residual is None else residual)
+        joints = variance.shape[1]
+        moved = np.bincount(self.space.joint, (x - self.space.start) ** 2, joints)
+        return self.weights @ np.log(variance) / joints + self.tie * moved / len(x)
+
+    def search(self, rng: np.random.Generator, report: Callable[[float], None]) -> np.ndarray:
+        """Refine the start and the best points of a sample of the box roughly; keep the best.
+
+        A stiff drive makes joints nearly independent. One simulation therefore tries a candidate
+        for every joint, and each joint's best candidates are combined.
+        """
+        start, (lower, upper) = self.space.start, self.space.box
+        lower = np.where(np.isfinite(lower), lower, np.minimum(start, upper) - 0.5)
+        upper = np.where(np.isfinite(upper), upper, np.maximum(start, lower) + 0.5)
+        points = lower + (upper - lower) * qmc.LatinHypercube(len(start), seed=rng).random(_SAMPLES)
+        # Half of them keep the coefficients, which a local search finds by itself.
+        points[::2] = np.where(np.isnan(self.space.scale), points[::2], start)
+        starts, found = [start, *self._ranked(points)[:_STARTS]], []
+        for index, x in enumerate(starts):
+            report(index / len(starts))
+            found.append(self.refine(x, _ROUGH_STEPS, separately=True))
+        found.append(self._ranked(np.array(found))[0])
+        return min(found, key=lambda x: self.costs(x).sum())
+
+    def refine(
+        self,
+        x: np.ndarray,
+        steps: int,
+        *,
+        separately: bool = False,
+        report: Callable[[float], None] = lambda _: None,
+    ) -> np.ndarray:
+        """Levenberg-Marquardt within the bounds.
+
+        With `separately` a parameter is taken to affect its own joint alone, so one simulation
+        gives a column of the Jacobian for every joint, and each joint judges its own step.
+        """
+        groups = self.space.joint if separately else np.zeros(len(x), int)
+        pooled = np.asarray if separately else np.atleast_1d
+        total = (lambda costs: costs) if separately else np.sum
+        residual = self.residual(x)
+        costs = pooled(total(self.costs(x, residual)))
+        damping = np.full(len(costs), 1e-4)
+        for count in range(steps):
+            report(count / steps)
+            gram, slope = self._normal(x, residual, separately)
+            before, pending = costs.sum(), np.isin(np.arange(len(costs)), groups)
+            for _ in range(6):
+                step = self._step(x, gram, slope, damping[groups]) * pending[groups]
+                trial = self.residual(x + step)
+                tried = pooled(total(self.costs(x + step, trial)))
+                better = pending & (tried < costs)
+                damping *= np.where(better, 0.2, np.where(pending, 10.0, 1.0))
+                if better.any():
+                    x = x + step * better[groups]
+                    residual = trial if (better == pending).all() else self.residual(x)
+                    costs = pooled(total(self.costs(x, residual)))
+                pending &= ~better
+                # Once most joints have moved, a fresh Jacobian serves the rest better.
+                if pending.mean() < 0.5:
+                    break
+            if before - costs.sum() < _CONVERGED * self.weights.sum():
+                break
+        return x
+
+    def _variance(self, residual: np.ndarray) -> np.ndarray:
+        return np.sum(residual**2, axis=1) / self._counts() + self.resolution**2
+
+    def _counts(self) -> np.ndarray:
+        return np.maximum(np.isfinite(self.measured).sum(axis=1), 1)
+
+    def _ranked(self, points: np.ndarray) -> np.ndarray:
+        """`points` with each joint's parameters sorted by that joint's cost."""
+        order = np.argsort(_each(self.costs, points), axis=0)
+        return np.take_along_axis(points, order[:, self.space.joint], axis=0)
+
+    def _normal(
+        self, x: np.ndarray, residual: np.ndarray, separately: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Half of the Gauss-Newton Hessian and of the gradient, by forward differences."""
+        joint, size, joints = self.space.joint, len(x), residual.shape[2]
+        run = np.arange(size)
+        if separately:
+            run = np.array([np.sum(joint[:index] == own) for index, own in enumerate(joint)])
+        step = np.where(x + _DIFFERENCE > self.space.box[1], -_DIFFERENCE, _DIFFERENCE)
+        used = self.weights > 0
+        weight = np.sqrt(
+            self.weights[:, None] / (self._variance(residual) * self._counts() * joints)
+        )
+
+        def change(index: int) -> np.ndarray:
+            moved = (self.residual(x + step * (run == index)) - residual) * weight[:, None]
+            return moved[used].reshape(-1, joints).T
+
+        changes = np.array(_each(change, range(run.max() + 1)))
+        errors = (residual * weight[:, None])[used].reshape(-1, joints).T
+        gram, slope = np.eye(size) * self.tie / size, (x - self.space.start) * self.tie / size
+        for index, error in enumerate(errors):
+            own = np.flatnonzero(joint == index) if separately else np.arange(size)
+            jacobian = changes[run[own], index] / step[own, None]
+            gram[np.ix_(own, own)] += jacobian @ jacobian.T
+            slope[own] += jacobian @ error
+        return gram, slope
+
+    def _step(
+        self, x: np.ndarray, gram: np.ndarray, slope: np.ndarray, damping: np.ndarray
+    ) -> np.ndarray:
+        diagonal = np.diag(gram) + damping * (1 + 1e-2 * np.diag(gram))
+        unit = 1 / np.sqrt(diagonal)
+        scaled = gram * np.outer(unit, unit)
+        np.fill_diagonal(scaled, 1 + 1e-10)
+        factor = np.linalg.cholesky(scaled)
+        target = solve_triangular(factor, -slope * unit, lower=True)
+        bounds = [(bound - x) / unit for bound in self.space.box]
+        return unit * lsq_linear(factor.T, target, bounds, method="bvls").x
+
+
+def _each(function: Callable[..., np.ndarray], items: Iterable[object]) -> list[np.ndarray]:
+    """Compiled simulations release the interpreter's lock, so threads run them side by side."""
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return list(pool.map(function, items))

@@ -1,0 +1,40 @@
+"""The page that shows how friction has drifted."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from torquefit.files import PathLike
+from torquefit.identify.tracking import STILL, WORSE
+from torquefit.report.page import COLOURS, MEASURED, Page
+from torquefit.tables import Table
+
+
+def write_drift_page(
+    path: PathLike, joints: Sequence[str], rows: Sequence[Mapping[str, str]], summary: Table
+) -> None:
+    """`rows` are those of the history file, and `summary` is the present state."""
+
+    def column(name: str) -> np.ndarray:
+        return np.array([row[name] or "nan" for row in rows], float)
+
+    page = Page("Friction on the running robot", f"Batch {rows[-1]['batch']}, {rows[-1]['clock']}")
+    page.table(summary)
+    minutes = column("elapsed") / 60
+    caption = "Friction at the speed in the table, in Nm or N. Marked batches changed nothing."
+    with page.panels(caption, joints, xlabel="time [min]") as axes:
+        for joint, panel in zip(joints, axes, strict=True):
+            friction = column(f"friction_{joint}")
+            panel.plot(minutes, friction, marker="." if len(rows) < 50 else None, label="estimate")
+            for status, marker, colour in ((STILL, "o", MEASURED), (WORSE, "x", COLOURS[4])):
+                marked = [row[f"status_{joint}"] == status for row in rows]
+                panel.plot(
+                    minutes[marked], friction[marked], marker, color=colour, ms=4, label=status
+                )
+    caption = "RMSE on the held-out rows of each batch, before and after the refit."
+    with page.panels(caption, joints, xlabel="time [min]") as axes:
+        for joint, panel in zip(joints, axes, strict=True):
+            panel.plot(minutes, column(f"before_{joint}"), color=MEASURED, label="before")
+            panel.plot(minutes, column(f"after_{joint}"), label="after")
+            panel.set_ylim(bottom=0)
+    page.write(path)

@@ -1,0 +1,167 @@
+"""A client that only ever reads: connecting to an OPC UA server, and taking one snapshot."""
+
+import datetime
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from asyncua import Client, ua
+from asyncua.crypto import security_policies, uacrypto
+from cryptography import x509
+
+from torquefit.errors import InputError, notice
+from torquefit.logs.units import to_si
+from torquefit.logs.vocabulary import QUANTITIES
+from torquefit.robot.setup.live import LiveSetup
+
+PASSWORD, KEY_PASSWORD = "TORQUEFIT_PASSWORD", "TORQUEFIT_KEY_PASSWORD"
+_TIMEOUT = 5.0
+_COLUMN = re.compile(r"(.*?)\s*(?:\[(.*)\])?", re.DOTALL)
+
+
+async def make_client(url: str, settings: LiveSetup) -> Client:
+    """A client with its credentials and certificates. Encryption contacts the server already."""
+    client = Client(url, timeout=_TIMEOUT)
+    client.name = client.description = "torquefit watch"
+    client.session_timeout = 60_000
+    if settings.username is not None:
+        if PASSWORD not in os.environ:
+            raise InputError(
+                f"setup, at live.username: put the password in the variable {PASSWORD}."
+            )
+        client.set_user(settings.username)
+        client.set_password(os.environ[PASSWORD])
+        if settings.certificate is None:
+            notice("The link is not encrypted; set certificate and private_key under [live].")
+    if settings.user_certificate:
+        client.user_certificate = await _loaded(settings, "user_certificate")
+        client.user_private_key = await _loaded(settings, "user_key")
+    if settings.certificate and settings.private_key:
+        certificate = await _loaded(settings, "certificate")
+        await _loaded(settings, "private_key")
+        if settings.server_certificate:
+            await _loaded(settings, "server_certificate")
+        else:
+            notice("Any server is trusted; set server_certificate under [live] to trust one only.")
+        client.application_uri = application_uri(certificate) or client.application_uri
+        await client.set_security(
+            getattr(security_policies, f"SecurityPolicy{settings.policy}"),
+            _path(settings.certificate),
+            _path(settings.private_key),
+            os.environ.get(KEY_PASSWORD),
+            _path(settings.server_certificate) if settings.server_certificate else None,
+            ua.MessageSecurityMode[settings.mode],
+        )
+    return client
+
+
+def application_uri(certificate: x509.Certificate) -> str | None:
+    """The URI that a certificate was issued to, which its holder must announce."""
+    for extension in certificate.extensions:
+        if isinstance(extension.value, x509.SubjectAlternativeName):
+            return next(
+                iter(extension.value.get_values_for_type(x509.UniformResourceIdentifier)), None
+            )
+    return None
+
+
+def _path(name: str) -> Path:
+    return Path(name).expanduser()
+
+
+async def _loaded(settings: LiveSetup, key: str) -> Any:
+    path = _path(getattr(settings, key))
+    try:
+        if key.endswith("certificate"):
+            return await uacrypto.load_certificate(path)
+        return await uacrypto.load_private_key(path, os.environ.get(KEY_PASSWORD))
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(
+            f"setup, at live.{key}: {path} cannot be read ({error}). Give a .pem or .der file, "
+            f"and a key's password in the variable {KEY_PASSWORD}."
+        ) from None
+
+
+class Nodes:
+    """The nodes of `names`, by column. Each holds one sample, or a buffer of the latest ones."""
+
+    def __init__(self, names: dict[str, str], joints: tuple[str, ...]) -> None:
+        self._names, self._joints = names, joints
+        self._time = next((key for key in names if _split(key)[0] == "time"), None)
+        self._ids: list[ua.NodeId] = []
+
+    async def resolve(self, client: Client) -> None:
+        """Look namespaces up again, as a server may number them differently after a restart."""
+        self._ids = []
+        for key, name in self._names.items():
+            if name.startswith("nsu="):
+                uri, _, rest = name.removeprefix("nsu=").rpartition(";")
+                known = await client.get_namespace_array()
+                if uri not in known:
+                    raise InputError(f"setup, at live.nodes.{key}: the server has only {known}.")
+                name = f"ns={known.index(uri)};{rest}"
+            try:
+                self._ids.append(ua.NodeId.from_string(name))
+            except ua.UaError:
+                raise InputError(
+                    f"setup, at live.nodes.{key}: {name!r} is no node id. Write it as ns=2;s=Name."
+                ) from None
+
+    async def snapshot(self, client: Client) -> dict[str, np.ndarray] | None:
+        """Native columns with the time in s; None if the buffers moved on while being read."""
+        clock = list(self._names).index(self._time) if self._time else 0
+        ids = [self._ids[clock], *self._ids, self._ids[clock]]
+        first, *found, again = await client.uaclient.read_attributes(ids, ua.AttributeIds.Value)
+        values = {
+            key: self._numbers(key, data) for key, data in zip(self._names, found, strict=True)
+        }
+        if self._time:
+            place = f"setup, at live.nodes.{self._time}"
+            time = (
+                values.pop(self._time).ravel() * to_si(_split(self._time)[1], ("time",), place)[0]
+            )
+            if len(time) > 1 and first.Value.Value != again.Value.Value:
+                return None
+        else:
+            stamps = [data.SourceTimestamp or data.ServerTimestamp for data in found]
+            latest = max(filter(None, stamps), default=datetime.datetime.now(datetime.UTC))
+            time = np.array([latest.timestamp()])
+        columns = {"time": time}
+        for key, value in values.items():
+            stem, unit = _split(key)
+            names = [f"{stem}_{joint}" for joint in self._joints] if stem in QUANTITIES else [stem]
+            if value.size != len(time) * len(names):
+                raise InputError(
+                    f"setup, at live.nodes.{key}: the node holds {value.size} numbers, not "
+                    f"{len(time)} sample(s) of {len(names)}. Check it, the time node and live.joints."
+                )
+            by_joint = value.shape == (len(names), len(time)) and len(names) != len(time)
+            table = value if by_joint else value.reshape(len(time), len(names)).T
+            columns |= {
+                f"{n} [{unit}]" if unit else n: c for n, c in zip(names, table, strict=True)
+            }
+        return columns
+
+    def _numbers(self, key: str, data: Any) -> np.ndarray:
+        place = f"setup, at live.nodes.{key}: {self._names[key]}"
+        if data.StatusCode.is_bad():
+            raise InputError(f"{place} answers {data.StatusCode.name}. Check its id and access.")
+        value = data.Value.Value
+        try:
+            if isinstance(
+                np.ravel(value[:1] if isinstance(value, list) else value)[0], datetime.datetime
+            ):
+                value = [moment.timestamp() for moment in np.ravel(value)]
+            return np.asarray(value, float)
+        except IndexError:
+            return np.zeros(0)
+        except (TypeError, ValueError):
+            raise InputError(f"{place} holds no numbers. Name a numeric variable.") from None
+
+
+def _split(column: str) -> tuple[str, str]:
+    """A column's name and its unit."""
+    match: Any = _COLUMN.fullmatch(column.strip())
+    return match[1], match[2] or ""

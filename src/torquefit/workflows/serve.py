@@ -1,0 +1,94 @@
+"""`serve`: a simulated robot as an OPC UA server, to try `watch` on."""
+
+import asyncio
+import math
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from torquefit.errors import InputError, notice
+from torquefit.export.model_file import ModelFile, load, save
+from torquefit.files import PathLike
+from torquefit.models.nominal import nominal_model
+from torquefit.numerics.precision import float64
+from torquefit.robot.load import RobotSource, load_robot
+from torquefit.robot.setup.root import SetupSource, load_setup
+from torquefit.workflows.live.simulated_robot import SimulatedRobot
+
+
+@float64
+def serve(
+    robot: RobotSource | ModelFile = "kr300",
+    *,
+    setup: SetupSource = None,
+    host: str = "127.0.0.1",
+    port: int = 4840,
+    drift: float = 0.3,
+    drift_time: float = 300.0,
+    speed: float = 1.0,
+    since: float = 0.0,
+    duration: float | None = None,
+    username: str | None = None,
+    certificate: PathLike | None = None,
+    private_key: PathLike | None = None,
+    seed: int = 0,
+    out: PathLike | None = None,
+    on_ready: Callable[[str], None] | None = None,
+) -> None:
+    """Serve a robot or a model file, moving in closed loop, until stopped or for `duration` s.
+
+    Args:
+        port: 0 takes a free one.
+        drift: The share of its friction that it loses in the first `drift_time` seconds.
+        speed: Simulated seconds per real second.
+        since: How long it has been running already, in s; for trying a restart.
+        username: Admit only this user, whose password is in the variable TORQUEFIT_PASSWORD.
+        certificate: The server's, with its `private_key`; it then insists on encryption.
+        out: A folder for `model.tqf`, the cold robot, which `watch` can start from.
+        on_ready: Called with the URL once the server listens.
+    """
+    try:
+        from torquefit.workflows.live.opcua_client import PASSWORD
+        from torquefit.workflows.live.opcua_server import Access, run_server
+    except ImportError:
+        raise InputError("Serving OPC UA needs an extra: install `torquefit[live]`.") from None
+    for name, valid, expected in (
+        ("port", 0 <= port < 2**16, "from 0 to 65535"),
+        ("drift", -10 <= drift <= 1, "a share from -10 to 1, such as 0.3"),
+        ("drift-time", drift_time > 0, "above 0"),
+        ("speed", 0.1 <= speed <= 200, "from 0.1 to 200"),
+        ("since", 0 <= since < 1e9, "from 0 to 1e9"),
+        ("duration", duration is None or duration > 0, "above 0"),
+        ("certificate", (certificate is None) == (private_key is None), "given with --private-key"),
+        (
+            "username",
+            username is None or PASSWORD in os.environ,
+            f"given with the variable {PASSWORD}",
+        ),
+    ):
+        if not valid:
+            raise InputError(f"--{name} must be {expected}.")
+    if isinstance(robot, ModelFile) or str(robot).endswith(".tqf"):
+        stored = load(robot)  # type: ignore[arg-type]
+        description, settings = stored.robot, load_setup(setup, stored.setup)
+        model = getattr(stored.model, "physical", None)
+        if model is None:
+            raise InputError("That model has no physical part to simulate. Fit --model physical.")
+    else:
+        description, settings = load_robot(robot, setup)
+        model = nominal_model(description, settings)
+    simulated = SimulatedRobot(
+        description, settings, model, drift=drift, drift_time=drift_time, time=since, seed=seed
+    )
+    if out is not None:
+        target = Path(out, "model.tqf")
+        if target.exists() and not load(target).about.get("simulated"):
+            raise InputError(f"{target}: is a fitted model, which stays. Choose another --out.")
+        save(simulated.stored, target)
+    if host not in ("127.0.0.1", "::1", "localhost") and username is None:
+        notice(f"Anyone who can reach {host} may read the simulated robot; see --username.")
+    access = Access(username, os.environ.get(PASSWORD, ""), certificate, private_key)
+    until = since + (duration or math.inf)
+    asyncio.run(
+        run_server(simulated, host, port, access, speed, until, on_ready or (lambda _: None))
+    )
