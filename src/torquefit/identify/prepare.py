@@ -76,8 +76,7 @@ def _choose_conditioning(problem: Problem) -> Conditioning:
         if problem.robot is None:
             return _generic_error(trial)
         estimate = first_estimate(trial)[1]
-        squares = estimate.normal.squares(estimate.values).sum(axis=0)
-        return np.sqrt(squares / estimate.normal.counts.sum()) / trial.scale
+        return np.sqrt(estimate.normal.variance(estimate.values)) / trial.scale
 
     if problem.setup.fit.cutoff is not None:
         return Conditioning(problem.setup.fit.cutoff, logged=False)

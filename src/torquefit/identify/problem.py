@@ -19,6 +19,8 @@ from torquefit.robot.description import Robot
 from torquefit.robot.setup.root import Setup
 from torquefit.tables import Table
 
+_FIRST_MOVE = 1e-3
+
 
 @dataclass(frozen=True)
 class Run:
@@ -41,6 +43,15 @@ class Run:
     use: np.ndarray
     fold: np.ndarray
     loaded: bool = True
+
+    @cached_property
+    def settled(self) -> np.ndarray:
+        """(rows, n) the usable rows from when each joint first moves.
+
+        Until then a gearbox holds a friction torque from before the log, which no model can know.
+        """
+        away = np.abs(self.motion.q - self.motion.q[0]) > _FIRST_MOVE
+        return self.use[:, None] & (np.arange(len(away))[:, None] >= away.argmax(axis=0))
 
 
 @dataclass(frozen=True)

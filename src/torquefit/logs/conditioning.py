@@ -161,6 +161,7 @@ def _continued(values: np.ndarray, period: int) -> np.ndarray:
     """
     window = min(max(period, MIN_ROWS), len(values))
     parabola, cubic = (polyfit(np.arange(window) / window, values[:window], d) for d in (2, 3))
-    mirrored = values[1 : 5 * period + 1]
+    # Near half the sampling rate the filter rings for many periods.
+    mirrored = values[1 : max(5 * period, 80) + 1]
     distance = np.arange(1, len(mirrored) + 1)[:, None] / window
     return 2 * cubic[0] - mirrored + 2 * parabola[2] * distance**2

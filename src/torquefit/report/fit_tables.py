@@ -13,7 +13,10 @@ from torquefit.logs.recording import Finding
 from torquefit.tables import Table
 
 _GOOD, _FAIR = 0.25, 0.6
-_NRMSE = "NRMSE is the RMSE over the standard deviation of the measured torque: 0 is perfect, and a constant scores 1."
+_NRMSE = (
+    "NRMSE is the RMSE over the standard deviation of the measured torque: 0 is perfect, and a "
+    "constant scores 1."
+)
 
 
 @dataclass(frozen=True)
@@ -43,12 +46,12 @@ def verdict(outcome: Outcome, entry: Entry) -> tuple[str, str, Literal["good", "
     tone: Literal["good", "fair", "poor"] = (
         "good" if mean < _GOOD else "fair" if mean < _FAIR else "poor"
     )
-    headline = f"{tone.capitalize()} fit: the {entry.name} model has a mean NRMSE of {mean:.3f} on unseen data."
+    headline = f"{tone.capitalize()} fit: the {entry.name} model has a mean NRMSE of {mean:.3f}"
+    headline += " on unseen data."
     sentences = [outcome.note]
     if "unfitted" in comparison.baselines:
-        sentences.append(
-            f"The unfitted description has {joint_mean(comparison.baselines['unfitted'].nrmse):.3f}."
-        )
+        unfitted = joint_mean(comparison.baselines["unfitted"].nrmse)
+        sentences.append(f"The unfitted description has {unfitted:.3f}.")
     sentences.append(
         f"The worst joint is {comparison.problem.joints[worst]}, at {errors[worst]:.3f}."
     )

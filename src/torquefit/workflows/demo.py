@@ -49,9 +49,14 @@ def demo(*, out: PathLike | None = None, seed: int = 0, progress: Progress = sil
     )
 
 
-def simulated_logs(seed: int) -> list[dict[str, np.ndarray]]:
-    """Native columns of random motions, with noise and two effects that physics here lacks:
-    a cable that drags with the pose, and friction that varies along each gear."""
+def simulated_logs(
+    seed: int, count: int = _LOGS, rate: float = _RATE
+) -> list[dict[str, np.ndarray]]:
+    """Native columns of random motions, 40 s each.
+
+    They have noise, and two effects that the physical model lacks: a cable that drags with the
+    pose, and friction that varies along each gear.
+    """
     robot, setup = load_robot("kr300", {"payload": _PAYLOAD})
     model, dry = nominal_model(robot, setup), _DRY_FRICTION
     friction = Friction.of(
@@ -64,8 +69,8 @@ def simulated_logs(seed: int) -> list[dict[str, np.ndarray]]:
     )
     torque = Predictor(replace(model, friction=friction))
     rng, limits = np.random.default_rng(seed), joint_limits(robot, setup, model.joints)
-    time, logs = np.arange(_SECONDS * _RATE) / _RATE, []
-    for _ in range(_LOGS):
+    time, logs = np.arange(_SECONDS * rate) / rate, []
+    for _ in range(count):
         motion = _random_motion(rng, model.joints, limits, time).at(time)
         unmodelled = 0.25 * np.sin(3 * motion.q) + 0.3 * np.cos(2 * motion.q) * np.tanh(
             20 * motion.qd

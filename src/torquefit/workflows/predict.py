@@ -12,7 +12,8 @@ from torquefit.logs.write import write_table
 from torquefit.mechanics.friction import REFERENCE_TEMPERATURE
 from torquefit.models.base import Predictor, TorqueModel
 from torquefit.numerics.precision import float64
-from torquefit.robot.setup.root import SetupSource, load_setup
+from torquefit.robot.setup.root import SetupSource
+from torquefit.workflows.sources import restated
 
 
 @float64
@@ -65,13 +66,12 @@ def _torques(
     external: bool,
     details: bool,
 ) -> pl.DataFrame:
-    model, settings = stored.model, load_setup(setup, stored.setup)
+    current = restated(stored, setup)
+    model, settings = current.model, current.setup
     if one_step and not hasattr(model, "step_measured"):
         raise InputError(
             f"--one-step: the {stored.family} model never reads measured torque. Leave it out."
         )
-    if settings.payload != stored.setup.payload:
-        model = model.with_payload(settings.payload.parameters())
     need = ("q", *["tau"] * (one_step or external), *["ref"] * ("ref" in model.inputs))
     recording = read_recording(log, stored.robot, settings, need=need, joints=model.joints)
     conditioning = stored.conditioning

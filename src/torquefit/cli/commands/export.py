@@ -25,12 +25,31 @@ def command(
     real: Annotated[
         Literal["double", "float"], typer.Option(help="The C code's floating-point type.")
     ] = "double",
+    feedforward: Annotated[
+        str | None,
+        typer.Option(metavar="none|rigid|flat", help="For a controller or table, as in simulate."),
+    ] = None,
+    feedback: Annotated[
+        str | None, typer.Option(metavar="NAME", help="For a controller, as in simulate.")
+    ] = None,
+    rate: Annotated[
+        float | None, typer.Option(metavar="HZ", help="A table's rows per second.")
+    ] = None,
 ) -> None:
     """Write a model as C, a controller, a URDF, an MJCF or a table of torques."""
     from torquefit.workflows.export import export
 
     lost = export(
-        model, to=to, out=out, trajectory=trajectory, setup=setup, prefix=prefix, real=real
+        model,
+        to=to,
+        out=out,
+        trajectory=trajectory,
+        setup=setup,
+        prefix=prefix,
+        real=real,
+        feedforward=feedforward,
+        feedback=feedback,
+        rate=rate,
     )
     if lost:
         console.say("The format cannot hold:\n" + "\n".join(f"- {line}" for line in lost))

@@ -38,8 +38,7 @@ class Estimate:
 
     def reweighted(self) -> "Estimate":
         """With each joint weighted by the residual that the present values leave."""
-        variance = self.normal.squares(self.values).sum(axis=0) / self.normal.counts.sum()
-        variance = np.maximum(variance, (_FINEST * self.scale) ** 2)
+        variance = np.maximum(self.normal.variance(self.values), (_FINEST * self.scale) ** 2)
         return replace(self, weights=1 / (variance * self.redundancy))
 
     def restricted(self, dropped: np.ndarray) -> "Estimate":
@@ -54,7 +53,7 @@ class Estimate:
     def fold_errors(self, by_fold: Sequence[np.ndarray]) -> np.ndarray:
         """(folds, n) each fold's share of the squared NRMSE, under the fit that did not see it."""
         squares = [self.normal.squares(values)[fold] for fold, values in enumerate(by_fold)]
-        return np.array(squares) / self.normal.counts.sum() / self.scale**2
+        return np.array(squares) / self.normal.rows / self.scale**2
 
 
 _FINEST = 1e-4
@@ -138,7 +137,8 @@ def redundancy(linearisation: Linearisation, runs: Sequence[Run], values: np.nda
     independent would understate the standard errors tenfold or more.
     """
     sums = [
-        np.cumsum((run.tau - linearisation.predict(values, run))[run.use], axis=0) for run in runs
+        np.cumsum(((run.tau - linearisation.predict(values, run)) * run.settled)[run.use], axis=0)
+        for run in runs
     ]
     longest = max(map(len, sums))
     # The variance of a mean over b rows is redundancy · σ² / b, once b exceeds the correlation.

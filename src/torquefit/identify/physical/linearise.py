@@ -24,7 +24,7 @@ _KEPT_KERNELS = 4
 
 @dataclass(frozen=True)
 class Normal:
-    """Sums over the usable rows of each fold and joint, about the parameters `values`.
+    """Sums over the settled rows of each fold and joint, about the parameters `values`.
 
     With J the Jacobian of joint j's torque over its own `columns[j]` and r its residual,
     `blocks[j][fold]` is [J r]ᵀ [J r]. So any weighting, any subset of folds and any subset of
@@ -54,9 +54,14 @@ class Normal:
         sums = [block @ move @ move for block, move in zip(self.blocks, moves, strict=True)]
         return np.maximum(np.stack(sums, axis=1), 0.0)
 
-    def variance(self) -> np.ndarray:
-        """(n,) the mean squared residual."""
-        return self.squares().sum(axis=0) / self.counts.sum()
+    @property
+    def rows(self) -> np.ndarray:
+        """(n,) how many rows count for each joint, or 1 for none."""
+        return np.maximum(self.counts.sum(axis=0), 1)
+
+    def variance(self, values: np.ndarray | None = None) -> np.ndarray:
+        """(n,) the mean squared residual at `values`."""
+        return self.squares(values).sum(axis=0) / self.rows
 
 
 class Linearisation:
@@ -101,7 +106,7 @@ class Linearisation:
         """The normal equations about `values`, in one pass and constant memory."""
         folds = 1 + max(int(run.fold.max()) for run in runs)
         blocks = [np.zeros((folds, len(c) + 1, len(c) + 1)) for c in self.columns]
-        counts = np.zeros(folds)
+        counts = np.zeros((folds, len(self.columns)))
         for run in runs:
             state = self.model.initial_state()
             carry = (state, np.zeros((len(STATE_SHAPES), len(state))))
@@ -111,12 +116,12 @@ class Linearisation:
             starts = np.union1d(np.arange(0, len(run.dt), _CHUNK), changes)
             for start, stop in zip(starts, [*starts[1:], len(run.dt)], strict=True):
                 rows = slice(start, stop)
-                chunk = (motion.rows(rows), run.dt[rows], run.tau[rows], run.use[rows])
+                chunk = (motion.rows(rows), run.dt[rows], run.tau[rows], run.settled[rows])
                 carry, tables = self._jacobian(values * present, carry, chunk)
                 for block, table, columns in zip(blocks, tables, self.columns, strict=True):
                     kept = np.append(present[columns], True)
                     block[run.fold[start]] += table.T @ table * np.outer(kept, kept)
-                counts[run.fold[start]] += run.use[rows].sum()
+                counts[run.fold[start]] += run.settled[rows].sum(axis=0)
         return Normal(values, self.columns, blocks, counts)
 
     def _present(self, run: Run) -> np.ndarray:
@@ -143,7 +148,7 @@ class Linearisation:
         state_after, along = jax.linearize(lambda trial: step(trial)[0], values)
         drift_after = jax.vmap(along)(self._state_shapes.astype(float))
         jacobian, tau = jax.jacrev(lambda trial: (step(trial)[1],) * 2, has_aux=True)(values)
-        table = jnp.column_stack([jacobian, measured - tau]) * use
+        table = jnp.column_stack([jacobian, measured - tau]) * use[:, None]
         return (state_after, drift_after), [
             table[joint, np.append(columns, -1)] for joint, columns in enumerate(self.columns)
         ]

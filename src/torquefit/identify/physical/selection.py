@@ -7,7 +7,7 @@ import numpy as np
 from torquefit.identify.physical.estimator import Estimate, linear_only, mean_nrmse
 from torquefit.identify.physical.linearise import Linearisation
 
-STRENGTHS = 10.0 ** np.arange(3, -4, -1)
+STRENGTHS = 10.0 ** np.arange(5, -4, -1)
 _TOOL_RELIEFS = (1.0, 1e-3)
 _TIE = 0.003
 
