@@ -4,10 +4,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tests.simulated import true_model, waves
+from torquefit.identify.folds import folds_of
 from torquefit.identify.physical.convex import Prior, solve
 from torquefit.identify.physical.linearise import Linearisation
 from torquefit.identify.problem import Run
-from torquefit.identify.runs import folds_of
 from torquefit.logs.conditioning import steps
 from torquefit.robot.inertia import TO_PSEUDO, from_central, pseudo_inertia
 
@@ -77,7 +77,16 @@ def test_the_normal_equations_match_finite_differences_through_the_state():
 
 
 def test_folds_are_whole_logs_if_there_are_enough_and_else_stretches():
-    whole = folds_of([np.ones(100, bool)] * 4)
+    ramp = np.arange(100.0)[:, None]
+    whole = folds_of([ramp] * 4, [np.ones(100, bool)] * 4)
     assert sorted(tuple(np.unique(fold)) for fold in whole) == [(0,), (1,), (2,), (3,)]
-    stretches = np.concatenate(folds_of([np.ones(70, bool), np.ones(30, bool)]))
+    stretches = np.concatenate(
+        folds_of([ramp[:70], ramp[:30]], [np.ones(70, bool), np.ones(30, bool)])
+    )
     assert stretches.tolist() == np.repeat(range(5), 20).tolist()
+
+
+def test_the_repeats_of_a_path_share_their_folds():
+    once = waves(np.arange(200) / 10, 0).q
+    (fold,) = folds_of([np.tile(once, (3, 1))], [np.ones(600, bool)])
+    assert fold.tolist() == np.tile(np.repeat(range(5), 40), 3).tolist()

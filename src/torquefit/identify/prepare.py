@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from torquefit.errors import InputError
+from torquefit.identify.folds import FOLDS
 from torquefit.identify.physical.start import first_estimate
 from torquefit.identify.problem import Problem
-from torquefit.identify.runs import FOLDS, has_motion_and_torque, make_runs, usable_rows
+from torquefit.identify.runs import has_motion_and_torque, make_runs, usable_rows
 from torquefit.logs.conditioning import PLAIN, Conditioning, logged_order
 from torquefit.logs.recording import Recording
 from torquefit.models.base import TorqueModel

@@ -5,12 +5,12 @@ from collections.abc import Collection, Sequence
 import numpy as np
 from scipy.ndimage import binary_dilation
 
+from torquefit.identify.folds import folds_of
 from torquefit.identify.problem import Run
 from torquefit.logs.conditioning import Conditioning, Cutoff, condition, derivatives, steps
 from torquefit.logs.motion import Motion
 from torquefit.logs.recording import Recording
 
-FOLDS = 5
 _PLENTY_OF_ROWS = 100_000
 
 
@@ -26,8 +26,9 @@ def make_runs(
     total = sum(map(len, recordings)) if thin else 0
     strides = [_stride(recording, conditioning.cutoff, total) for recording in recordings]
     uses = [usable_rows(r)[::stride] for r, stride in zip(recordings, strides, strict=True)]
+    folds = folds_of([r.q[::stride] for r, stride in zip(recordings, strides, strict=True)], uses)
     runs = []
-    for recording, stride, use, fold in zip(recordings, strides, uses, folds_of(uses), strict=True):
+    for recording, stride, use, fold in zip(recordings, strides, uses, folds, strict=True):
         rows = slice(None, None, stride)
         time, tau = np.ascontiguousarray(recording.time[rows]), recording.tau
         if stride > 1:
@@ -60,24 +61,3 @@ def _stride(recording: Recording, cutoff: Cutoff, total: int) -> int:
     cutoffs = cutoff if isinstance(cutoff, tuple) else (cutoff,)
     highest = max(each or recording.rate for each in cutoffs)
     return max(1, min(total // _PLENTY_OF_ROWS, int(recording.rate / (5 * highest))))
-
-
-def folds_of(uses: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """Whole logs where there are three or more of like length, else long stretches.
-
-    Neighbouring rows, and repeats of a path within one log, are nearly the same data. Folds of
-    scattered rows would therefore reward a model for memorising them.
-    """
-    sizes = np.array([use.sum() for use in uses])
-    count = min(FOLDS, int((sizes > 0).sum()))
-    filled, fold_of = np.zeros(count), np.zeros(len(uses), int)
-    for log in np.argsort(-sizes, kind="stable"):
-        fold_of[log] = filled.argmin()
-        filled[fold_of[log]] += sizes[log]
-    if count >= 3 and filled.max() <= 3 * filled.min():
-        return [np.full(len(use), fold) for use, fold in zip(uses, fold_of, strict=True)]
-    before = np.cumsum(sizes) - sizes
-    return [
-        np.clip((start + np.cumsum(use) - 1) * FOLDS // sizes.sum(), 0, FOLDS - 1)
-        for use, start in zip(uses, before, strict=True)
-    ]

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from torquefit.errors import InputError
+from torquefit.identify.folds import folds_of
 from torquefit.identify.physical.linearise import Linearisation
 from torquefit.identify.problem import Run
-from torquefit.identify.runs import folds_of, make_runs, usable_rows
+from torquefit.identify.runs import make_runs, usable_rows
 from torquefit.logs.conditioning import Conditioning
 from torquefit.logs.recording import Recording
 from torquefit.models.base import Predictor, TorqueModel
@@ -131,7 +132,7 @@ def hold_out(recordings: Sequence[Recording]) -> tuple[list[Recording], list[Rec
     The fold is the last but one, because logs tend to end at rest.
     """
     uses = [usable_rows(recording) for recording in recordings]
-    folds = folds_of(uses)
+    folds = folds_of([recording.q for recording in recordings], uses)
     chosen = max(int(fold.max()) for fold in folds) - 1
     training, held, words = [], [], []
     for recording, use, fold in zip(recordings, uses, folds, strict=True):
@@ -139,12 +140,17 @@ def hold_out(recordings: Sequence[Recording]) -> tuple[list[Recording], list[Rec
         if (use & ~inside).any():
             training.append(replace(recording, usable=recording.usable & ~inside))
         if (use & inside).any():
-            first, last = np.flatnonzero(inside)[[0, -1]]
+            rows = np.flatnonzero(inside)
+            first, last = rows[0], rows[-1]
             # Some rows on either side settle the filter and the model's state.
             margin = int(10 * recording.rate)
             part = slice(max(0, first - margin), last + 1 + margin)
             held.append(replace(recording, usable=recording.usable & inside).rows(part))
-            start, stop = recording.time[[first, last]] - recording.time[0]
+            ends = [*rows[np.flatnonzero(np.diff(rows) > 1)], last]
+            start, stop = recording.time[[first, ends[0]]] - recording.time[0]
+            repeats = " and its repeats" * (len(ends) > 1)
             name = PurePath(recording.source).name
-            words.append(name if inside.all() else f"{start:.1f} s to {stop:.1f} s of {name}")
+            words.append(
+                name if inside.all() else f"{start:.1f} s to {stop:.1f} s of {name}{repeats}"
+            )
     return training, held, " and ".join(words)
