@@ -59,17 +59,17 @@ def write_c(
             {"q": arrays["q"]},
             {"tau": "torque [Nm]"},
         ),
-        CFunction(
-            "mass_matrix",
-            "The mass matrix, rotors included."
-            + (
-                "" if physical else " This model has no physical part: it is d tau / d qdd at rest."
-            ),
-            lambda settings, q: {"mass": loaded(settings).mass_matrix(q)},
-            {"q": arrays["q"]},
-            {"mass": "[kg m^2]"},
-        ),
     ]
+    if model.has_forward_dynamics:
+        functions.append(
+            CFunction(
+                "mass_matrix",
+                "The mass matrix, rotors included.",
+                lambda settings, q: {"mass": loaded(settings).mass_matrix(q)},
+                {"q": arrays["q"]},
+                {"mass": "[kg m^2]"},
+            )
+        )
     notes = ["All values are SI, on the link side of the gears, with one entry for each joint."]
     settings = {}
     if physical is not None:
