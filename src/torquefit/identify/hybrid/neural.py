@@ -94,7 +94,8 @@ def fit_neural(
     checked = rows.use & (count[:, 0] > 0)
     error = (predicted - rows.tau)[checked]
     interval = Interval.calibrated(error, rows.motion.qd[checked], history.speed)
-    region, _ = fit_region(operating_point(rows.motion), rows, problem.scale, problem.seed)
+    points = np.asarray(operating_point(rows.motion))
+    region, _ = fit_region(points, rows, problem.scale, problem.seed)
     model = NeuralModel(
         names=problem.joints,
         history=history,

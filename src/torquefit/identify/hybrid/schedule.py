@@ -8,9 +8,11 @@ import numpy as np
 from jax import Array
 
 from torquefit.errors import InputError
+from torquefit.identify.training import CHECKS
 
 BATCH = 256
-OPTIMISER: dict[str, Any] = {"rate": 1e-2, "decay": 0.05}
+OPTIMISER: dict[str, Any] = {"rate": 1e-2, "decay": 0.1, "patience": CHECKS}
+"""No patience runs out: the best parameters often come only as the learning rate falls."""
 MOST_WIDTH = 512
 MOST_STEPS = 1_000_000
 

@@ -71,7 +71,7 @@ class History(eqx.Module):
             ]
         )
 
-    def features(self, state: Any, qd: Any, qdd: Any) -> Array:
+    def features(self, state: Any, q: Any, qd: Any, qdd: Any) -> Array:
         """(n, features), each of order one.
 
         Friction changes over decades of speed, so speed and acceleration also come on
@@ -80,6 +80,7 @@ class History(eqx.Module):
         speed, acceleration = qd / self.speed, qdd / self.acceleration
         reversal = qd / (jnp.abs(qdd) + 1e-3 * self.acceleration)
         present = (
+            q,
             *(speed, jnp.arcsinh(30 * speed), jnp.arcsinh(1e3 * speed), jnp.tanh(1e4 * speed)),
             *(acceleration, jnp.arcsinh(30 * acceleration)),
             *(jnp.tanh(reversal / 0.07), jnp.tanh(reversal / 0.3)),

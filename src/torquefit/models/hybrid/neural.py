@@ -24,7 +24,7 @@ def neural_features(history: History, higher: Any, memory: Any, motion: Motion) 
     jerk_and_snap = jnp.arcsinh(jnp.stack([motion.qddd, motion.qdddd]) / higher).T
     speed, acceleration = motion.qd / history.speed, motion.qdd / history.acceleration
     return Features(
-        jnp.hstack([history.features(memory, motion.qd, motion.qdd), jerk_and_snap]),
+        jnp.hstack([history.features(memory, motion.q, motion.qd, motion.qdd), jerk_and_snap]),
         jnp.concatenate([jnp.sin(motion.q), jnp.cos(motion.q), motion.q, speed, acceleration]),
     )
 

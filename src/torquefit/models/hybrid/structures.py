@@ -147,7 +147,7 @@ def correction_features(
     qd, qdd = drive_rates(physical, motion)
     own, shared = [], []
     if reads.motion:
-        own.append(history.features(memory, qd, qdd))
+        own.append(history.features(memory, physical.coupling @ motion.q, qd, qdd))
         shared += [motion.q, qd / history.speed, qdd / history.acceleration]
     if reads.terms:
         parts = physical.drive_load(jnp.stack([terms.load, terms.friction, terms.total]))

@@ -1,0 +1,75 @@
+"""Neural and hybrid models on the real test records, with their intervals and their C.
+
+python -m benchmarks.hybrid_accuracy [SPLIT...] [--model NAME]... [--jointly]
+"""
+
+import argparse
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.common import print_table
+from benchmarks.datasets import splits
+from torquefit.export.c_check import self_test
+from torquefit.export.c_model import write_c
+from torquefit.identify.families import recipes
+from torquefit.identify.prepare import prepare
+from torquefit.identify.scoring import HeldOut
+from torquefit.numerics.metrics import rmse, spread
+from torquefit.numerics.precision import float64
+
+HEADER = [
+    *("Split", "Model", "Training folds", "Test NRMSE", "Over physical", "In motion"),
+    *("One step, from measured torque", "90% interval covers", "Fit [CPU s]", "C [µs]"),
+]
+
+
+def in_motion(split, score, measured):
+    """On the KR300 benchmark, samples 75 to 524 of each run; elsewhere, as `fit` reports it."""
+    if split != "kr300":
+        return score.in_motion.mean()
+    moving = np.isin(np.arange(len(measured)) % 606, np.arange(75, 525))
+    return np.mean(rmse(score.predicted[moving], measured[moving]) / spread(measured))
+
+
+def microseconds(model):
+    with tempfile.TemporaryDirectory() as folder:
+        write_c(model, Path(folder))
+        return 1e6 * self_test(folder)["torque"]
+
+
+@float64
+def compare(split, chosen):
+    robot, setup, train, test = splits()[split].read()
+    problem = prepare(robot, setup, train)
+    held, reference = HeldOut(test, problem.conditioning), None
+    for recipe in chosen:
+        started = time.process_time()
+        fitted = recipe.fit(problem)
+        seconds = time.process_time() - started
+        score = held.score(fitted.model)
+        reference = reference or score.nrmse.mean()
+        yield [
+            split,
+            recipe.name + " (fell back)" * fitted.details.get("fell_back", False),
+            problem.error(fitted.out_of_fold).mean(),
+            score.nrmse.mean(),
+            score.nrmse.mean() / reference,
+            in_motion(split, score, held.measured),
+            *(None if each is None else each.mean() for each in (score.one_step, score.coverage)),
+            seconds,
+            microseconds(fitted.model) if split == "kr300" else None,
+        ]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("split", nargs="*", default=list(splits()))
+    parser.add_argument("--model", action="append")
+    parser.add_argument("--jointly", action="store_true")
+    args = parser.parse_args()
+    names = ["physical", *(args.model or ["hybrid", "neural"])]
+    chosen = recipes(names, {"jointly": True} if args.jointly else {})
+    print_table(HEADER, [row for split in args.split for row in compare(split, chosen)])

@@ -1,0 +1,168 @@
+from dataclasses import replace
+from pkgutil import resolve_name
+
+import numpy as np
+import pytest
+
+from torquefit.errors import InputError
+from torquefit.export import model_file
+from torquefit.export.c_check import self_test
+from torquefit.export.c_model import write_c
+from torquefit.identify.hybrid.registry import FAMILIES
+from torquefit.identify.hybrid.rows import Rows
+from torquefit.logs.conditioning import steps
+from torquefit.models.base import Predictor
+from torquefit.numerics.metrics import nrmse
+
+SMALL = {"width": 12, "shared_width": 16, "steps": 600}
+
+
+def fit(name, problem, **options):
+    return resolve_name(FAMILIES[name].fit)(problem, **SMALL | options)
+
+
+class Trial:
+    """A fitted model, run on unseen motion."""
+
+    def __init__(self, bench, fitted):
+        self.bench, self.fitted, self.model = bench, fitted, fitted.model
+        self.predictor = Predictor(fitted.model, details=True)
+
+    def run(self, **change):
+        motion = self.bench.plant.motion(10, self.bench.time, **change)
+        outputs = self.predictor.outputs(motion, steps(self.bench.time))
+        true = self.bench.plant.torque(motion, self.bench.time)
+        return outputs | {"error": nrmse(outputs["tau"], true).mean()}
+
+
+@pytest.fixture(scope="module")
+def physical(bench):
+    return Trial(bench, bench.problem.physical)
+
+
+@pytest.fixture(scope="module")
+def hybrid(bench):
+    return Trial(bench, fit("hybrid", bench.problem))
+
+
+@pytest.fixture(scope="module")
+def neural(bench):
+    return Trial(bench, fit("neural", replace(bench.problem, robot=None), members=3))
+
+
+@pytest.fixture(scope="module")
+def blend(bench):
+    loose = {"torque_bound": 1e3, "rate_bound": 1e9, "fallback": False}
+    return Trial(bench, fit("blend", bench.problem, gamma=(0.5, 0.2), members=3, **loose))
+
+
+def test_hybrid_learns_what_physics_lacks_and_reports_its_share(hybrid, physical):
+    outputs, reference = hybrid.run(), physical.run()
+    assert outputs["error"] < 0.5 * reference["error"]
+    np.testing.assert_allclose(outputs["tau"] - outputs["learned"], reference["tau"], atol=1e-9)
+    share = np.sqrt(np.mean(outputs["learned"] ** 2, axis=0)) / hybrid.bench.problem.scale
+    np.testing.assert_allclose([*hybrid.fitted.details["learned_share"].values()], share, rtol=0.3)
+
+
+@pytest.mark.parametrize("change", [{"speed": 2}, {"centre": 1.0}, {"speed": 2, "centre": 1.0}])
+def test_hybrid_stays_near_physics_outside_its_data(hybrid, physical, change):
+    outputs, reference, guard = hybrid.run(**change), physical.run(**change), hybrid.model.guard
+    learned = outputs["tau"] - reference["tau"]
+    assert np.all(np.abs(learned) <= guard.bound + 1e-9)
+    assert np.all(np.abs(np.diff(learned, axis=0)) <= guard.rate * 0.05 + 1e-9)
+    assert outputs["error"] <= 1.1 * reference["error"]
+
+
+def test_far_from_its_data_the_hybrid_is_the_physical_model(hybrid, physical):
+    outputs = hybrid.run(centre=2.0)
+    assert not outputs["fade"].any()
+    np.testing.assert_allclose(outputs["tau"], physical.run(centre=2.0)["tau"], atol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["hybrid", "neural"])
+def test_intervals_cover_about_nine_tenths_of_an_unseen_log(bench, name, request):
+    outputs, measured = request.getfixturevalue(name).run(), bench.plant.log(10, bench.time).tau
+    assert 0.8 < np.mean((outputs["lower"] <= measured) & (measured <= outputs["upper"])) < 0.99
+
+
+def test_hybrid_falls_back_and_says_so_when_only_noise_is_left(bench, physical):
+    logs = []
+    for seed, log in enumerate(bench.problem.recordings):
+        exact = physical.predictor(bench.plant.motion(seed, bench.time), steps(bench.time))
+        noise = np.random.default_rng(seed).normal(0, 0.2, exact.shape)
+        logs.append(replace(log, channels={**log.channels, "tau": exact + noise}))
+    problem = bench.problem_of(logs)
+    fitted = fit("hybrid", problem)
+    assert fitted.details["fell_back"]
+    assert "Fell back" in fitted.notes[0]
+    assert fitted.model.correction is None
+    assert fitted.model.physical is problem.physical.model
+
+
+def test_repeats_of_one_motion_never_straddle_folds(bench):
+    assert not Rows.of(bench.problem).regrouped
+    motion = bench.plant.motion(0, bench.time)
+    rows = Rows.of(bench.problem_of([bench.plant.log(s, bench.time, motion) for s in range(3)]))
+    first, second, _ = rows.split(rows.fold)
+    assert rows.regrouped
+    assert len(rows.folds) == 3
+    assert np.mean(first == second) > 0.9
+
+
+@pytest.mark.parametrize("name", ["residual", "informed", "friction-net", "physics-first"])
+def test_other_structures_beat_physics_on_unseen_motion(bench, physical, name):
+    assert Trial(bench, fit(name, bench.problem)).run()["error"] < 0.95 * physical.run()["error"]
+
+
+def test_joint_training_moves_the_physical_part_of_a_serial_model(bench, physical):
+    trial = Trial(bench, fit("network-first", bench.problem, jointly=True))
+    assert trial.run()["error"] < 0.7 * physical.run()["error"]
+    assert not np.allclose(trial.model.physical.inertia, physical.model.inertia, rtol=1e-3)
+
+
+def test_blend_is_the_weighted_mean_of_its_two_models(blend, neural, physical):
+    outputs, gamma = blend.run(), np.array([0.5, 0.2])
+    mean = gamma * physical.run()["tau"] + (1 - gamma) * neural.run()["tau"]
+    inside = outputs["fade"][1:, 0] == 1
+    assert inside.mean() > 0.7
+    np.testing.assert_allclose(outputs["tau"][1:][inside], mean[1:][inside], atol=1e-8)
+
+
+def test_neural_needs_no_description_and_one_step_mode_follows_the_measurement(bench, neural):
+    outputs = neural.run()
+    assert outputs["error"] < 0.15
+    motion, dt = bench.plant.motion(10, bench.time), steps(bench.time)
+    blind = neural.predictor.one_step(motion, dt, np.full_like(motion.q, np.nan))
+    np.testing.assert_allclose(blind, outputs["tau"], atol=1e-9)
+    pushed = outputs["tau"] + 2.0 * (np.arange(len(dt)) >= 100)[:, None]
+    before, after = (neural.predictor.one_step(motion, dt, tau) for tau in (outputs["tau"], pushed))
+    change = after - before
+    assert not change[:101].any()
+    assert 0.1 < change[101:].mean() < 2.0
+
+
+@pytest.mark.parametrize("name", ["hybrid", "blend"])
+def test_models_survive_the_file_and_pass_their_c_self_test(name, request, tmp_path):
+    trial = request.getfixturevalue(name)
+    model_file.save(model_file.ModelFile(trial.model, name), tmp_path / "model.tqf")
+    loaded = model_file.load(tmp_path / "model.tqf").model
+    again = Trial(trial.bench, replace(trial.fitted, model=loaded))
+    np.testing.assert_array_equal(again.run()["tau"], trial.run()["tau"])
+    write_c(loaded, tmp_path)
+    assert self_test(tmp_path)["torque"] > 0
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("hybrid", {"width": 0}),
+        ("hybrid", {"steps": -1}),
+        ("hybrid", {"torque_bound": (1.0, 2.0, 3.0)}),
+        ("residual", {"rate_bound": float("nan")}),
+        ("blend", {"gamma": 1.5}),
+        ("neural", {"members": 1000}),
+    ],
+)
+def test_bad_options_are_named(bench, name, options):
+    with pytest.raises(InputError, match=f"option {next(iter(options))} is"):
+        fit(name, bench.problem, **options)
