@@ -39,7 +39,7 @@ def test_a_file_gives_back_the_same_numbers(tmp_path):
 
 @pytest.mark.parametrize("given", [("q_",), ("q_", "qd_"), ("q_", "qd_", "qdd_")])
 def test_missing_derivatives_are_estimated_despite_rounding(given):
-    exact = sampled(5001)
+    exact = sampled(9001)
     columns = {k: v.round(6) for k, v in exact.columns().items() if k.startswith(("time", *given))}
     read = read_trajectory(columns, two_link(), Setup())
     for got, wanted in zip(read.motion[:5], exact.motion, strict=False):

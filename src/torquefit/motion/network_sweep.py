@@ -59,7 +59,7 @@ def sweep_networks(
         scored.append(((np.maximum(error, tolerance).mean(), figures[-1]), network, figures))
     scored.sort(key=lambda entry: entry[0])
     header = [key.replace("_", " ") for key in Network.model_fields]
-    header += ["mean [mm]", "worst [mm]", "solved [%]", "spent"]
+    header += ["mean [mm]", "max [mm]", "met [%]", "spent"]
     rows = [[*network.model_dump().values(), *figures] for _, network, figures in scored]
     note = (
         f"Errors and mean iterations spent on {len(starts)} of the targets, without restarts. "

@@ -1,5 +1,6 @@
 """A joint trajectory with four derivatives: reading, writing and resampling."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +16,8 @@ from torquefit.logs.motion import Motion
 from torquefit.logs.recording import DERIVATIVES, Recording
 from torquefit.robot.description import Robot
 from torquefit.robot.setup.root import Setup
+
+_WINDOW = 4000
 
 # Rows: the quintic Hermite basis for y, y′, y″ at 0 and at 1. Columns: the powers 0 to 5.
 _HERMITE = np.array(
@@ -123,11 +126,27 @@ def _completed(recording: Recording) -> Trajectory:
             f"{MIN_ROWS}, or make one from waypoints with `torquefit path`."
         )
     if missing:
-        splines = [_smoothest_spline(time, column) for column in fields[-1].T]
-        for order in range(1, len(missing) + 1):
-            fields.append(np.stack([spline(time, order) for spline in splines], axis=1))
+        fields += list(_estimated(time, fields[-1], len(missing)))
         notice(f"{recording.source}: estimated {', '.join(missing)} with a smoothing spline.")
     return Trajectory(time, recording.joints, Motion(*fields))
+
+
+def _estimated(time: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
+    """The first `count` derivatives of `values`, (count, rows, n).
+
+    Overlapping windows keep the work linear in the rows. Each fades out towards its ends, where
+    a spline is least certain.
+    """
+    total, weight = np.zeros((count, *values.shape)), np.zeros((len(time), 1))
+    windows = max(1, math.ceil(len(time) / (0.75 * _WINDOW) - 1 / 3))
+    for first in np.linspace(0, max(len(time) - _WINDOW, 0), windows).astype(int):
+        rows = slice(first, first + _WINDOW)
+        fade = np.hanning(len(time[rows]) + 2)[1:-1] ** 2
+        weight[rows, 0] += fade
+        for column, series in enumerate(values[rows].T):
+            spline = _smoothest_spline(time[rows], series)
+            total[:, rows, column] += [fade * spline(time[rows], k + 1) for k in range(count)]
+    return total / weight
 
 
 def _smoothest_spline(time: np.ndarray, values: np.ndarray) -> BSpline:
@@ -139,7 +158,7 @@ def _smoothest_spline(time: np.ndarray, values: np.ndarray) -> BSpline:
     rows, degree = len(time), 7 if len(time) >= 16 else 5
     floor = (1e-9 * np.ptp(values)) ** 2 + 1e-28
     tried = []
-    for pieces in np.unique(np.geomspace(1, max(1, (rows - degree) // 2), 24).astype(int)):
+    for pieces in np.unique(np.geomspace(1, max(1, (rows - degree) // 2), 16).astype(int)):
         breaks = np.interp(np.linspace(0, rows - 1, pieces + 1), np.arange(rows), time)
         knots = np.pad(breaks, degree, mode="edge")
         spline = make_lsq_spline(time, values, knots, degree, method="norm-eq")

@@ -106,7 +106,5 @@ def _iterations(
         series = [misses[..., i] for misses in histories.values() for i in range(len(kinds))]
         for panel, errors in zip(panels, series, strict=True):
             panel.semilogy(np.maximum(errors.T, 1e-4 * tolerance))
-            panel.yaxis.set_major_formatter("{x:.0e}")
-            panel.minorticks_off()
             panel.axhline(tolerance, color=MEASURED, linestyle="--")
             panel.locator_params(axis="x", integer=True)

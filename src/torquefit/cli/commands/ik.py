@@ -28,7 +28,7 @@ def command(
     ] = "numerical",
     start: Annotated[
         str | None,
-        typer.Option(metavar="Q", help="`0,0.3,...` or `a2=0.3,...` in SI. Default: mid-range."),
+        typer.Option(metavar="Q", help="`0,0.3,...` or `a2=0.3,...`. Default: mid-range."),
     ] = None,
     follow: Annotated[
         bool, typer.Option("--follow", help="Start each target from the last solved one.")
