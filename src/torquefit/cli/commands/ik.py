@@ -36,7 +36,7 @@ def command(
     tolerance: Annotated[float, typer.Option(metavar="X", help="In m and in rad.")] = 1e-5,
     restarts: Annotated[
         int | None,
-        typer.Option(metavar="N", help="Further starts per target: 200, or 8 for the network."),
+        typer.Option(metavar="N", help="Further starts: 200, or 8 for the network."),
     ] = None,
     network: Annotated[
         list[str] | None,
