@@ -42,7 +42,7 @@ def command(
         list[str] | None,
         typer.Option(
             metavar="KEY=VALUES",
-            help="`neurons`, `teaching_gain`, `error_gain`, `delay` or `iterations` of the network. "
+            help="`neurons`, `teaching_gain`, `error_gain`, `delay` or `iterations`. "
             "Several values, as in `delay=1,2,4`, are swept. Repeatable.",
         ),
     ] = None,
