@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from torquefit.errors import InputError
 from torquefit.logs.joints import Joints
 from torquefit.logs.limits import check_limit
-from torquefit.logs.selectors import by_number, select, single
+from torquefit.logs.selectors import by_number, lookup, select, single
 from torquefit.logs.table import Table, fold
 from torquefit.logs.vocabulary import (
     MEANINGS,
@@ -47,11 +47,27 @@ def bind(
     `bare` is the quantity of a column that has only a joint's name. Unless `strict`, mapped
     columns other than the positions may be absent.
     """
-    known = joints.names or tuple(filter(None, settings.joints or ())) or _logged_joints(table)
+    known = (
+        joints.names
+        or tuple(filter(None, settings.joints or ()))
+        or _logged_joints(table, POSITIONS)
+    )
+    if not known and not settings.columns:
+        known = _logged_joints(table, ("ref",))
     columns, units = _by_name(table, [*known, *settings.names.values()], bare)
     if _is_native(table, columns) and _mapped_otherwise(table, known, settings, columns):
         kept = ("rate", "clock", "repair", "keep", "leave_out")
         settings = LogSetup(**{key: getattr(settings, key) for key in kept})
+    if not strict:  # A motion to predict for need not have the column that marks the brakes.
+        spans = {
+            key: [
+                s
+                for s in getattr(settings, key)
+                if s.column is None or lookup(table, s.column) is not None
+            ]
+            for key in ("keep", "leave_out")
+        }
+        settings = settings.model_copy(update=spans)
     order = settings.joints or joints.names or known
     for quantity, selector in settings.columns.items():
         try:
@@ -117,11 +133,11 @@ def _mapped_otherwise(
     return False
 
 
-def _logged_joints(table: Table) -> tuple[str, ...]:
+def _logged_joints(table: Table, quantities: Sequence[str]) -> tuple[str, ...]:
     """Without a description, the joints are whatever follows `q_`."""
     found: dict[str, str] = {}
     for name in table.names:
-        for quantity in (*POSITIONS, "ref"):
+        for quantity in quantities:
             if name.casefold().startswith(quantity + "_") and name[len(quantity) + 1 :]:
                 found.setdefault(name[len(quantity) + 1 :].casefold(), name[len(quantity) + 1 :])
     check_limit(table.source, len(found), "joints")

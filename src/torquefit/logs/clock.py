@@ -55,8 +55,8 @@ def forward_clock(
     none = np.zeros(0, int)
     if len(time) < 2:
         return time, none
-    steps = np.diff(time)
-    if steps.min() > 0 and (len(time) < 20 or max(steps[0], steps[-1]) < 1e4 * usual_step(time)):
+    ends = max(time[1] - time[0], time[-1] - time[-2])
+    if (time[1:] > time[:-1]).all() and (len(time) < 20 or ends < 1e4 * usual_step(time)):
         return time, none
     index = np.arange(len(time))
     known = np.abs(time) < 1e15

@@ -1,5 +1,6 @@
 """What the reader knows of the joints before it opens a log."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,13 +13,13 @@ from torquefit.robot.setup.root import Setup
 class Joints:
     """`names` is every joint that a log may hold, and is empty if only the log can tell.
 
-    `wanted` is those to read, if the caller insists. `prismatic` is None without a description.
+    `wanted` is those to read, if the caller insists.
     """
 
     names: tuple[str, ...]
     wanted: tuple[str, ...] | None
     locked: frozenset[str]
-    prismatic: frozenset[str] | None
+    robot: Robot | None
 
     @classmethod
     def of(cls, robot: Robot | None, setup: Setup, wanted: tuple[str, ...] | None) -> Self:
@@ -40,12 +41,16 @@ class Joints:
             for name in names:
                 if name not in robot.movable:
                     raise unknown("movable joint", name, robot.movable, f"setup, at log.{key}")
-        sliding = frozenset(n for n in robot.movable if robot.joints[n].kind == "prismatic")
-        return cls(robot.movable, wanted, locked, sliding)
+        return cls(robot.movable, wanted, locked, robot)
 
     def sliding(self, joint: str) -> bool | None:
         """Whether a joint is prismatic, if that is known."""
-        return None if self.prismatic is None else joint in self.prismatic
+        return None if self.robot is None else self.robot.joints[joint].kind == "prismatic"
+
+    def limits(self, joint: str) -> tuple[float, float]:
+        """A joint's lowest and highest position; infinite if unknown."""
+        described = self.robot and self.robot.joints[joint]
+        return (described.lower, described.upper) if described else (-math.inf, math.inf)
 
     def orders(self) -> list[tuple[str, ...]]:
         """What unnamed columns may stand for: all joints, the free ones, or all but the fingers."""

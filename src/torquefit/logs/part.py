@@ -1,5 +1,6 @@
 """One table of a robot's log, loaded, converted to SI and repaired."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -131,9 +132,10 @@ def _repair(
         if len(rows):
             faults.setdefault((kind, f"{what} on {journal.places(rows)}", fix), []).append(joint)
 
-    for joint, values in zip(names, block.T, strict=True):
-        masked = "The value is masked."
-        suspects, plain = repairs.screen(values)
+    masked = "The value is masked."
+    with ThreadPoolExecutor(4) as pool:
+        screened = list((pool.map if len(block) > 2**18 else map)(repairs.screen, block.T))
+    for joint, values, (suspects, plain) in zip(names, block.T, screened, strict=True):
         if not plain:
             found(
                 "missing-value", "is empty or NaN", np.flatnonzero(np.isnan(values)), masked, joint
@@ -145,7 +147,7 @@ def _repair(
         if not settings.repair:
             continue
         if quantity in (*POSITIONS, "ref") and not joints.sliding(joint):
-            jumps = repairs.unwrap(values, suspects)
+            jumps = repairs.unwrap(values, suspects, *joints.limits(joint))
             found("wrapped", "jumps by a full turn", jumps, "The angle is unwrapped.", joint)
             suspects = repairs.screen(values)[0] if len(jumps) else suspects
         if quantity in _MEASURED:

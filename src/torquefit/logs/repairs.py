@@ -16,20 +16,21 @@ def screen(values: np.ndarray) -> tuple[np.ndarray, bool]:
     This is the only pass that a clean channel costs.
     """
     suspects, plain = [np.zeros(0, int)], True
+    scratch = np.empty((2, min(len(values), _BLOCK + 2)))
     for start in range(0, len(values), _BLOCK):
         block = values[max(0, start - 2) : start + _BLOCK]
         if len(block) < 2 * _REACH:
             plain &= bool((np.abs(block) < ABSURD).all())
             continue
         with np.errstate(all="ignore"):
-            bend = np.diff(block, 2)
-        np.abs(bend, out=bend)
-        largest = bend.max()
+            step = np.subtract(block[1:], block[:-1], out=scratch[0, : len(block) - 1])
+            bend = np.subtract(step[1:], step[:-1], out=scratch[1, : len(block) - 2])
+        largest = max(bend.max(), -bend.min())
         plain &= bool(largest < ABSURD and abs(block[0]) < ABSURD)
-        sample = np.sort(np.nan_to_num(bend[:: 1 + len(bend) // 1000]))
+        sample = np.sort(np.fmax(np.abs(bend[:: 1 + len(bend) // 1000]), 0))
         limit = 2.5 * sample[int(0.95 * len(sample))]
         if not largest <= limit:
-            suspects.append(np.flatnonzero(bend > limit) + max(0, start - 2) + 1)
+            suspects.append(np.flatnonzero(np.abs(bend) > limit) + max(0, start - 2) + 1)
     return np.concatenate(suspects), plain
 
 
@@ -77,8 +78,11 @@ def _at_ends(values: np.ndarray, floor: float) -> np.ndarray:
     return np.array(ends, int)
 
 
-def unwrap(angles: np.ndarray, suspects: np.ndarray) -> np.ndarray:
-    """Undo, in place, the jumps of an angle that is kept within one turn; return their rows."""
+def unwrap(angles: np.ndarray, suspects: np.ndarray, lower: float, upper: float) -> np.ndarray:
+    """Undo, in place, the jumps of an angle that is kept within one turn; return their rows.
+
+    The first value stays, unless a whole turn from it keeps the angle within the joint's limits.
+    """
     if not len(suspects) or not (np.abs(angles[suspects] - angles[suspects - 1]) > np.pi).any():
         return np.zeros(0, int)
     rows = np.flatnonzero(np.isfinite(angles))
@@ -90,4 +94,9 @@ def unwrap(angles: np.ndarray, suspects: np.ndarray) -> np.ndarray:
     turns = np.zeros(len(angles))
     turns[rows[jumps + 1]] = -np.sign(steps[jumps])
     angles += 2 * np.pi * np.cumsum(turns)
+    low, high = np.nanmin(angles), np.nanmax(angles)
+    fitting = (
+        turn for turn in (0, -2 * np.pi, 2 * np.pi) if lower <= low + turn <= high + turn <= upper
+    )
+    angles += next(fitting, 0)
     return rows[jumps + 1]

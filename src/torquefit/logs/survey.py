@@ -51,10 +51,9 @@ def survey(source: Any, joints: Joints, setup: Setup, need: tuple[str, ...]) -> 
 
     tables = opened(source, "q")
     logged = Survey(name, (), tables).logged
-    if on_disk and setup.log.torque_file and not set(TORQUES) & set(logged):
+    if on_disk and strict and setup.log.torque_file and not set(TORQUES) & set(logged):
         companion = _torque_path(Path(source), setup.log)
-        if strict or companion.exists():
-            tables += [(t, _only(b, TORQUES, None)) for t, b in opened(companion, "tau")]
+        tables += [(t, _only(b, TORQUES, None)) for t, b in opened(companion, "tau")]
     whole = Survey(name, (), tables)
     chosen = _choose_joints(whole, joints, need)
     logged = whole.logged

@@ -72,6 +72,7 @@ class Table:
         load: From indices into `headers` to their cells, in that order.
         form: The format in words, for `inspect`.
         topic: The ROS topic, if any. Of several topics, some may hold nothing that is needed.
+        rate: In Hz, where the file states it in place of a time column.
     """
 
     source: str
@@ -79,6 +80,7 @@ class Table:
     load: Callable[[Sequence[int]], Cells]
     form: str
     topic: str = ""
+    rate: float | None = None
 
     def __post_init__(self) -> None:
         check_limit(self.source, len(self.headers), "columns")

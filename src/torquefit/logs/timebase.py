@@ -1,5 +1,6 @@
 """Where a table's time comes from, and its unit."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,7 @@ from torquefit.robot.setup.log import LogSetup
 
 # Stamps from 1970 show their unit: these bounds are the years 2001 to 2096 in each.
 _EPOCHS = {unit: (1e9 / SECONDS[unit], 4e9 / SECONDS[unit]) for unit in ("s", "ms", "us", "ns")}
+_SERIAL = (36526, 73051)  # The years 2000 to 2100 as spreadsheets count them.
 
 
 @dataclass(frozen=True)
@@ -44,15 +46,17 @@ def find_timebase(table: Table, settings: LogSetup, used: set[int]) -> Timebase 
     found: dict[str, list[int]] = {}
     for index, name in enumerate(table.names):
         home, _, last = name.rpartition(".")
-        if home in homes and index not in used:
+        # Given a rate, T is more likely a temperature, and a date says nothing of one row.
+        doubtful = settings.rate and (last == "T" or fold(last) == "date")
+        if home in homes and index not in used and not doubtful:
             found.setdefault(without_suffix(fold(last))[0], []).append(index)
     for name in TIME_NAMES:
         if name in found:
             plain = [index for index in found[name] if table.keys[index] == name]
             index = single(table, plain) if plain else found[name][0]
             return Timebase(index, table.unit(index) or without_suffix(table.keys[index])[1])
-    if settings.rate:
-        return Timebase(None, rate=settings.rate)
+    if rate := settings.rate or table.rate:
+        return Timebase(None, rate=rate)
     for name in set(STEP_NAMES) & set(table.names):
         steps = table.load([table.names.index(name)]).values
         if np.nanmin(steps) == np.nanmax(steps) > 0:
@@ -90,6 +94,12 @@ def seconds(
     if epoch and step * SECONDS[epoch] > 60 and robot:
         epoch = None  # A counter that only happens to be as large as a date.
     unit = base.unit or (epoch if epoch != "s" else None) or settings.time_unit
+    dated = re.search("date|stamp", table.keys[base.column])
+    if not unit and _SERIAL[0] < size < _SERIAL[1] and 0 < step < (5e-4 if dated else 1e-5):
+        raise InputError(
+            f"{place}: {head[0]:.10g} looks like a spreadsheet's date, counted in days. Put [d] "
+            'or [s] in the header, or set time_unit = "d" or "s" under [log] in the setup file.'
+        )
     if not unit and robot and step >= 0.999:
         raise InputError(
             f"{place}: advances by {step:g} per row, which is too slow for a robot if it is in s. "
@@ -97,4 +107,6 @@ def seconds(
             "setup file."
         )
     factor = to_si(unit or "s", ("time",), place)[0]
+    if factor == 1:
+        return raw
     return raw / round(1 / factor) if factor < 1 else raw * factor

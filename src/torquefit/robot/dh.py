@@ -21,9 +21,9 @@ from torquefit.robot.urdf import MAX_LINKS
 _TENSOR = ("ixx", "ixy", "ixz", "iyy", "iyz", "izz")
 _PI = re.compile(r"([+-]?)([\d.]*)\*?(?:pi|π)(?:/([\d.]+))?")
 _UNITS = {"rad": 1.0, "deg": math.pi / 180, "°": math.pi / 180, "m": 1.0, "mm": 1e-3, "cm": 1e-2}
-_SYNONYMS = {
+_SYNONYMS = {  # An empty name is a column that is skipped.
     "joint": "name", "link": "name", "i": "name", "r": "a", "α": "alpha", "θ": "theta",
-    "offset": "theta", "m": "mass",
+    "offset": "theta", "m": "mass", "note": "", "notes": "", "comment": "", "comments": "", "remarks": "",
 }  # fmt: skip
 
 
@@ -33,7 +33,7 @@ class Row(Section):
     `inertia` is [ixx, ixy, ixz, iyy, iyz, izz] about the centre of mass. Limits of 0 are unknown.
     """
 
-    name: str | None = None
+    name: str | None = Field(None, pattern=r"^[^\x00-\x1f]*$")
     type: Literal["revolute", "prismatic"] = "revolute"
     a: float = 0.0
     alpha: float = 0.0
@@ -118,7 +118,7 @@ def _read_csv(text: str, source: str) -> dict[str, Any]:
     values["joints"] = [
         _csv_row(keys, cells, f"{source}, line {number}")
         for number, cells in enumerate(rows, start + 2)
-        if any(cells) and not cells[0].startswith("#")
+        if any(cells) and not re.match(r"#|(total|sum)$", cells[0].lower())
     ]
     return values
 
@@ -138,6 +138,8 @@ def _csv_row(keys: list[str], cells: list[str], place: str) -> Row:
         for key, cell in zip(keys, cells, strict=False)
         if key and cell
     }
+    if empty := [key for key in ("a", "alpha", "d") if key not in row]:
+        raise InputError(f"{place}: {empty[0]} is empty. Write 0 if that is meant.")
     if row.get("name", "").isdigit():
         del row["name"]
     kind = row.get("type", "r")

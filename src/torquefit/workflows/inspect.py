@@ -24,12 +24,13 @@ from torquefit.robot.description import Robot
 from torquefit.robot.load import RobotSource, active_joints, load_optional_robot
 from torquefit.robot.setup.root import Setup, SetupSource, load_setup
 from torquefit.tables import Table
+from torquefit.workflows.arguments import listed
 
 Logs = LogSource | Sequence[LogSource]
 
 
 @dataclass(frozen=True)
-class Inspection:
+class InspectResult:
     """The findings, warnings first; the logs as `fit` would see them; and summaries to print."""
 
     findings: tuple[Finding, ...]
@@ -46,7 +47,7 @@ def inspect(
     setup: SetupSource = None,
     write_setup: PathLike | None = None,
     progress: Progress = silent,
-) -> Inspection:
+) -> InspectResult:
     """Read a description and its logs, and run the checks that `fit` runs.
 
     Args:
@@ -65,7 +66,7 @@ def inspect(
     sources = [
         (group, source)
         for group, given in zip(groups, (logs, validate), strict=True)
-        for source in (given if isinstance(given, list | tuple) else [given])
+        for source in listed(given)
     ]
     for number, (group, source) in enumerate(sources):
         progress("Reading the logs", number / len(sources))
@@ -93,7 +94,7 @@ def inspect(
         _write(
             Path(write_setup), setup_template(joints, load_setup(setup).stated(), guesses, findings)
         )
-    return Inspection(tuple(findings), recordings, tuple(tables))
+    return InspectResult(tuple(findings), recordings, tuple(tables))
 
 
 def _read(

@@ -33,9 +33,10 @@ def _steps(values: np.ndarray) -> np.ndarray:
     return np.append(steps[np.isfinite(steps)], 0.0)
 
 
-def check_stuck(recording: Recording) -> Iterator[Finding]:
-    """Runs of exactly equal values that the robot's standing still does not explain."""
+def check_stuck(recording: Recording) -> tuple[list[Finding], np.ndarray]:
+    """Runs of equal values that standing still does not explain, and the rows clear of them."""
     step = usual_step(recording.time)
+    findings, sound, margin = [], recording.usable.copy(), int(0.4 / step) + 1
     for index, joint in enumerate(recording.joints):
         q = recording.q[:, index]
         if np.isnan(q).all():
@@ -45,11 +46,13 @@ def check_stuck(recording: Recording) -> Iterator[Finding]:
             found.append(("torque", tau, *_stuck_torque(tau, q, step)))
         for name, values, frozen, clipped in found:
             for kind, runs in (("frozen", frozen), ("saturated", clipped)):
-                runs = [(a, b) for a, b in runs if recording.usable[a + 1 : b + 1].any()]
-                if runs:
-                    yield _stuck_finding(
-                        recording, kind, f"the {name} of {joint}", values, runs, joint
-                    )
+                for first, last in runs:
+                    reach = margin * (name == "position")
+                    sound[max(0, first - reach) : last + reach + 1] = False
+                if runs := [(a, b) for a, b in runs if recording.usable[a + 1 : b + 1].any()]:
+                    what = f"the {name} of {joint}"
+                    findings.append(_stuck_finding(recording, kind, what, values, runs, joint))
+    return findings, sound
 
 
 def _stuck_finding(

@@ -9,7 +9,7 @@ from torquefit.logs.recording import Finding
 from torquefit.robot.description import Robot
 from torquefit.robot.inertia import is_consistent, to_central
 
-_REFIT = "Put in the values from CAD if you have them: the fit keeps near them where the data says little."
+_REFIT = "Put in the values from CAD: the fit keeps near them where the data says little."
 
 
 def _moving_links(robot: Robot) -> dict[str, str]:
@@ -44,7 +44,7 @@ def placeholders(robot: Robot) -> dict[str, str]:
             continue  # A frame that was given a token mass to please a simulator.
         if reach and moments[-1] > mass * max(reach, 2 * float(np.linalg.norm(centre)), 0.3) ** 2:
             signs[name] = "an inertia too large for its mass and the robot's size"
-        elif sphere and _round(moments[0]) and (_round(mass) or not centre.any()):
+        elif sphere and _round(moments[0]):
             signs[name] = "round numbers, equal about all axes"
         elif masses[mass] > max(2, len(bodies) / 2) and _round(mass) and not centre.any():
             signs[name] = "the same round mass as the others, at its origin"

@@ -13,8 +13,6 @@ from torquefit.robot.setup.root import Setup
 
 _SMALL_ANGLE = 0.025  # rad. Less than this is calibration, and may be the model's own error.
 _SMALL_DELAY = 0.012  # s. Drives and their filters lag by about this much anyway.
-USUAL_GAINS = (0.3, 4.0)
-"""Between these, a torque's size may be a poor drive gain or a poor description."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +31,10 @@ def key(name: str) -> str:
 
 
 def explain(fault: Fault, context: Context) -> Iterator[Finding]:
-    """The finding for a fault, unless it is too small to matter."""
+    """The finding for a fault, unless it is too small to matter. Gains are left to `scale`."""
     suspect = fault.suspect
+    if suspect.kind not in _WORDS:
+        return
     names = tuple(context.joints[index] for index in suspect.joints)
     saved = saving(fault.before, fault.earlier, suspect.fit, suspect.reading)
     most = int(saved.argmax())
@@ -43,6 +43,10 @@ def explain(fault: Fault, context: Context) -> Iterator[Finding]:
         f"read that way, the unexplained torque of {context.joints[most]} falls from "
         f"{min(share * np.exp(saved[most]), 9.99):.0%} to {share:.0%} of its spread"
     )
+    rival = next((each for each in fault.rivals if each.kind != suspect.kind), None)
+    if rival and rival.kind in ("zero-offset", "tilted-base"):
+        where = "".join(f" of {context.joints[index]}" for index in rival.joints)
+        proof += f" (a {rival.kind.replace('-', ' ')}{where} would explain it as well)"
     for kind, joints, what, fix in _WORDS[suspect.kind](fault, context, names):
         yield Finding(kind, "warning", context.source, f"{what}; {proof}", fix, joints)
 
@@ -55,8 +59,8 @@ def entries(table: str, names: Sequence[str], value: Callable[[str], object]) ->
     return f"{table} = {{ {', '.join(f'{key(name)} = {value(name)}' for name in names)} }}"
 
 
-def _sign(fault: Fault, context: Context, names: tuple[str, ...], what: str = "") -> Words:
-    log, what = context.setup.log, what or fault.suspect.what
+def _sign(fault: Fault, context: Context, names: tuple[str, ...]) -> Words:
+    log, what = context.setup.log, fault.suspect.what
     position = entries("sign", names, lambda name: -log.sign.get(name, 1))
     torque = entries("torque_sign", names, lambda name: -log.torque_sign.get(name, 1))
     subject, lines = {
@@ -91,10 +95,8 @@ def _offset(fault: Fault, context: Context, names: tuple[str, ...]) -> Words:
         lines = entries(
             "offset", names, lambda j: f"{context.setup.log.offset.get(j, 0) + angle:.3f}"
         )
-        evidence = (
-            f"the zero of {names[0]} is off: it stands {angle:+.3f} rad ({np.degrees(angle):+.1f}°) "
-            "from where it is logged"
-        )
+        size = f"{angle:+.3f} rad ({np.degrees(angle):+.1f}°)"
+        evidence = f"the zero of {names[0]} is offset: it stands {size} from where it is logged"
         yield "zero-offset", names, evidence, f"Check its mastering, or set {lines} under [log]."
 
 
@@ -142,33 +144,9 @@ def _delay(fault: Fault, context: Context, names: tuple[str, ...]) -> Words:
         yield "torque-delay", names, evidence, f"Set {lines} under [log]."
 
 
-def scale_fix(name: str) -> str:
-    """How to say what a torque column really holds."""
-    return (
-        f"If it is a current, name the column current_{name} and give drive_gain under "
-        f"[joints.{key(name)}]; if it is at the motor shaft, name it motor_tau_{name} and give "
-        "gear; if it is in another unit, put that in the header. Otherwise check the masses."
-    )
-
-
-def _scale(fault: Fault, context: Context, _: tuple[str, ...]) -> Words:
-    suspect = fault.suspect
-    gain = suspect.reading.gain / fault.earlier.gain
-    clear = saving(fault.before, fault.earlier, suspect.fit, suspect.reading) > 0.8
-    odd = np.flatnonzero(clear & ((abs(gain) < USUAL_GAINS[0]) | (abs(gain) > USUAL_GAINS[1])))
-    if len(odd):
-        names = tuple(context.joints[index] for index in odd)
-        sizes = [f"1/{1 / g:.3g}" if g < 1 else f"{g:.3g}×" for g in abs(gain[odd])]
-        listed = ", ".join(f"{size} on {name}" for size, name in zip(sizes, names, strict=True))
-        guess = "current or motor torque" if abs(gain[odd[0]]) < 1 else "a smaller unit"
-        evidence = f"the torque is about {listed} of what the description needs, like {guess}"
-        yield "torque-scale", names, evidence, scale_fix(names[0])
-    if flipped := tuple(context.joints[index] for index in np.flatnonzero(clear & (gain < 0))):
-        yield from _sign(fault, context, flipped, "tau")
-
-
 def _spring(fault: Fault, _: Context, names: tuple[str, ...]) -> Words:
-    if saving(fault.before, fault.earlier, fault.suspect.fit, fault.suspect.reading).max() > 0.7:
+    saved = saving(fault.before, fault.earlier, fault.suspect.fit, fault.suspect.reading)
+    if saved.max() > 0.7 and fault.earlier.weighed:
         evidence = (
             f"{names[0]} carries a torque that depends on its own angle, like a counterbalance"
         )
@@ -185,6 +163,5 @@ _WORDS: dict[str, Callable[[Fault, Context, tuple[str, ...]], Words]] = {
     "tilted-base": _tilt,
     "gravity-removed": _weightless,
     "torque-delay": _delay,
-    "torque-scale": _scale,
     "spring": _spring,
 }

@@ -72,7 +72,10 @@ def check_units(robot: Robot | None, recording: Recording) -> tuple[list[Finding
                 f"{names[worst]} would reach {size[worst]:.4g} {si} and {speed[worst]:.3g} {si}/s"
             )
             line = f'q = "{short}"' if hit.all() else entries("q", listed, lambda _: f'"{short}"')  # noqa: B023
-            fix = f"Put the unit in the header, as in q_{listed[0]} [{short}], or set {line} under [log.units]."
+            fix = (
+                f"Put the unit in the header, as in q_{listed[0]} [{short}], or set {line} "
+                "under [log.units]."
+            )
             findings.append(Finding(kind, "warning", recording.source, evidence, fix, listed))
     for index in np.flatnonzero(beyond & ~wrong):
         name = recording.joints[index]
@@ -150,5 +153,5 @@ def check_repeats(training: Sequence[Recording], validation: Recording) -> Itera
     if repeated > 0.25:
         twin = max(matched, key=lambda source: matched[source].sum())
         evidence = f"{repeated:.0%} of its motion repeats that of the training logs, such as {twin}"
-        fix = "Its score shows repeatability, not how the model does on new motion. Validate on another path."
+        fix = "Its score shows repeatability, not skill on new motion. Validate on another path."
         yield Finding("repeated-motion", "warning", validation.source, evidence, fix)

@@ -87,13 +87,17 @@ class Regression:
         self._rest = self.unexplained(self._shared)
         self._gram = self._rest.transpose(0, 2, 1) @ self._rest / len(sample.q)
 
+    def torque(self, reading: Reading) -> np.ndarray:
+        """The logged torque of each joint under `reading`, (rows, n)."""
+        return self._sample.torque(reading.lag)[:, reading.torques]
+
     def unexplained(self, targets: np.ndarray) -> np.ndarray:
         """What each joint's own terms leave of (n, rows, m) targets."""
         return targets - self._own @ (self._inverse @ targets)
 
     def fit(self, reading: Reading, *, gains: bool = False) -> tuple[Fit, np.ndarray]:
         """The best fit, and its gains: those of `reading`, or with `gains` the best near them."""
-        tau = self._sample.torque(reading.lag)[:, reading.torques]
+        tau = self.torque(reading)
         rest = self.unexplained(tau.T[:, :, None])[..., 0]
         cross = (rest[:, None, :] @ self._rest)[:, 0] / len(tau)
         spread = tau.std(0) + 1e-9
@@ -105,7 +109,8 @@ class Regression:
             )
             size, agreement = self._gram @ weights @ weights, cross @ weights
             if gains:
-                gain = (agreement + 1e-4 * variance * gain) / (size + 1e-4 * variance)
+                best = (agreement + 1e-4 * variance * gain) / (size + 1e-4 * variance)
+                gain = np.where(best * gain > 0, best, gain)  # Signs are another suspect's.
             variance = np.maximum(power - 2 * gain * agreement + gain**2 * size, 1e-24)
         rigid = (self._shared @ weights).T * gain
         terms = self._inverse[:, :3] @ (tau - rigid).T[:, :, None]

@@ -1,6 +1,6 @@
 """All checks of a description and its logs, cheap enough to run before every fit."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -34,8 +34,9 @@ def diagnose(
             findings.extend(recording.findings)
             if len(recording) >= _FEWEST_ROWS:
                 units, converted = check_units(robot, recording)
-                findings.extend([*units, *check_stuck(recording), *check_velocity(recording)])
-                kept.append(converted)
+                stuck, sound = check_stuck(recording)
+                findings.extend([*units, *stuck, *check_velocity(replace(recording, usable=sound))])
+                kept.append(replace(converted, usable=sound if sound.any() else recording.usable))
         return kept
 
     with np.errstate(all="ignore"):
@@ -43,15 +44,18 @@ def diagnose(
         findings += check_travel(robot, training)
         for recording in held_out:
             findings += check_repeats(training, recording)
-        for joints in (
-            dict.fromkeys(each.joints for each in (*training, *held_out)) if robot else ()
-        ):
-            assert robot is not None
-            probe = Probe(robot, setup, joints, trusted=2 * len(placeholders(robot)) < len(joints))
-            for logs in (training, held_out):
-                alike = [each for each in logs if each.joints == joints]
-                findings += check_physics(probe, robot, setup, alike)
+        if robot is not None:
+            findings += _against_dynamics(robot, setup, training, held_out)
     return sorted(_merged(findings), key=lambda finding: _LEVELS.index(finding.level))
+
+
+def _against_dynamics(robot: Robot, setup: Setup, *groups: list[Recording]) -> Iterator[Finding]:
+    measured = [[each for each in logs if "tau" in each.channels] for logs in groups]
+    for joints in dict.fromkeys(each.joints for logs in measured for each in logs):
+        probe = Probe(robot, setup, joints, trusted=2 * len(placeholders(robot)) < len(joints))
+        for logs in measured:
+            alike = [each for each in logs if each.joints == joints]
+            yield from check_physics(probe, robot, setup, alike)
 
 
 def _merged(findings: list[Finding]) -> list[Finding]:

@@ -33,24 +33,27 @@ def saving(before: Fit, earlier: Reading, after: Fit, reading: Reading) -> np.nd
 def convincing(probe: Probe, sample: Sample, fault: Fault) -> bool:
     """Whether a fault explains the log, and no flaw of the description could do so as well."""
     suspect, before = fault.suspect, fault.before
-    if suspect.joints and not sample.moving[list(suspect.joints)].any():
-        return False
+    own = list(suspect.joints) or slice(None)
     saved = saving(before, fault.earlier, suspect.fit, suspect.reading)
     explained = suspect.fit.rms < _EXPLAINED * suspect.fit.spread
     # Luck can improve a joint that no reading explains, such as a sensor that shows only noise.
-    trusted = np.where(explained | (saved.sum() > _PLAIN), saved, np.minimum(saved, 0))
-    if trusted.sum() < _ENOUGH + PER_PARAMETER * max(0, suspect.tuned - 1):
+    plain = saved.sum() > _PLAIN or (suspect.kind == "sign-flipped" and saved[own].max() > 0.8)
+    trusted = np.where(explained | plain, saved, np.minimum(saved, 0)).sum()
+    if not (sample.moving[own].any() and (plain or explained[own].any())):
         return False
-    if suspect.kind == "torque-scale":
-        return True
-    if saved.sum() < _PLAIN and suspect.joints and not explained[list(suspect.joints)].any():
-        return saved[list(suspect.joints)].max() > _PLAIN / 3 and suspect.kind == "sign-flipped"
-    if suspect.kind == "spring":
+    if suspect.kind == "sign-flipped" and len(suspect.joints) > 1 and saved.sum() < _PLAIN:
+        return False  # Many arms look nearly the same in a mirror.
+    # A delay hides behind an error in the masses, which the loose model takes away.
+    least = 0.03 if suspect.kind == "torque-delay" else _ENOUGH
+    if trusted < least + PER_PARAMETER * max(0, suspect.tuned - 1):
+        return False
+    if suspect.kind in ("torque-scale", "spring"):
         return True
     loose = probe.fit(sample, fault.earlier, loose=True).cost
-    if loose - probe.fit(sample, suspect.reading, loose=True).cost > _ENOUGH:
-        return True
-    return suspect.kind != "torque-delay" and saved.sum() > 0.6 * (before.cost - loose)
+    confirmed = loose - probe.fit(sample, suspect.reading, loose=True).cost
+    if suspect.kind == "torque-delay":
+        return confirmed > 0.2
+    return confirmed > _ENOUGH or (confirmed > -0.05 and saved.sum() > 0.4 * (before.cost - loose))
 
 
 def search(probe: Probe, sample: Sample, reading: Reading) -> list[Fault]:
@@ -62,7 +65,7 @@ def search(probe: Probe, sample: Sample, reading: Reading) -> list[Fault]:
             suspects(probe, sample, reading),
             key=lambda each: each.fit.cost + PER_PARAMETER * each.tuned,
         )
-        tried = (Fault(suspect, reading, before) for suspect in ranked[:3])
+        tried = (Fault(suspect, reading, before) for suspect in ranked[:4])
         fault = next((each for each in tried if convincing(probe, sample, each)), None)
         if fault is None:
             break

@@ -141,16 +141,26 @@ def _delays(
 
 
 def _gains(reading: Reading, regression: Regression) -> Iterator[Suspect]:
-    """The best gain of every joint, then each put back that the fit can do without."""
+    """One joint's gain; then those of all, with each put back that the fit can do without."""
+    index = np.arange(len(reading.gain))
+    now = regression.fit(reading)[0]
+    for joint in np.argsort(-now.rms / now.spread)[:2].tolist():
+        # Taken as tiny at first, so that this joint cannot bend what the others share.
+        start = replace(reading, gain=reading.gain * np.where(index == joint, 1e-4, 1))
+        rigid = regression.fit(start)[0].rigid
+        tau, rigid = regression.unexplained(np.stack([regression.torque(reading).T, rigid.T], -1))[
+            joint
+        ].T
+        if (factor := tau @ rigid / (rigid @ rigid + 1e-300)) > 0:
+            each = replace(start, gain=start.gain * np.where(index == joint, factor, 1))
+            yield Suspect("torque-scale", (joint,), "tau", each, regression.fit(each)[0], 1)
     starts = [replace(reading, gain=reading.gain * each) for each in np.geomspace(1e-3, 1e3, 13)]
     start = min(starts, key=lambda each: regression.fit(each)[0].cost)
     tried = [regression.fit(each, gains=True) for each in (reading, start)]
     best = replace(reading, gain=min(tried, key=lambda pair: pair[0].cost)[1])
     fit = regression.fit(best)[0]
     for joint in np.argsort(fit.spread):
-        undone = replace(
-            best, gain=np.where(np.arange(len(fit.rms)) == joint, reading.gain, best.gain)
-        )
+        undone = replace(best, gain=np.where(index == joint, reading.gain, best.gain))
         if (simpler := regression.fit(undone)[0]).cost < fit.cost + PER_PARAMETER:
             best, fit = undone, simpler
     joints = tuple(np.flatnonzero(best.gain != reading.gain).tolist())

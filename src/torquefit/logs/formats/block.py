@@ -7,12 +7,14 @@ import numpy as np
 import polars as pl
 
 from torquefit.errors import InputError
-from torquefit.logs.formats.cells import is_missing, is_value, parse_numbers
+from torquefit.logs.formats.cells import is_label, is_value, parse_numbers
 from torquefit.logs.formats.dates import parse_dates
 from torquefit.logs.formats.layout import COMMENT, Layout
 from torquefit.logs.limits import check_limit
 from torquefit.logs.recording import Finding
 from torquefit.logs.table import Cells, Places
+
+DATE_LIKE = r"\d[:/. -]\w"
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ def parse_rows(layout: Layout, columns: Sequence[int], rows: Sequence[Sequence[s
     """Read `columns` of rows that may hold comments, repeated headers, footers and stray words."""
     width = len(layout.headers)
     overlong = [i for i, row in enumerate(rows) if len(row) > width and _spills(row[width:])]
-    comment = np.array([not row or bool(COMMENT.match(row[0])) for row in rows])
+    comment = np.array([not row or bool(layout.remark.match(row[0])) for row in rows])
     said = np.zeros(len(rows), int)
     unread = np.zeros((len(columns), len(rows)), bool)
     series = []
@@ -46,7 +48,7 @@ def parse_rows(layout: Layout, columns: Sequence[int], rows: Sequence[Sequence[s
         )
         filled = (cells.str.strip_chars() != "").to_numpy()
         if column in layout.dated:
-            unread[position] = filled & ~cells.str.contains(r"\d[:/.-]\w").to_numpy()
+            unread[position] = filled & ~cells.str.contains(DATE_LIKE).to_numpy()
             series.append(cells)
         else:
             values, unread[position] = parse_numbers(cells, layout.decimals[column])
@@ -70,7 +72,7 @@ def _spills(extra: Sequence[str]) -> bool:
 def _is_data(row: Sequence[str], width: int, last: bool) -> bool:
     """Whether a row with a word in it is data, and not a remark or a footer such as `Mean`."""
     values = sum(is_value(cell.strip()) for cell in row)
-    labelled = not (is_value(row[0].strip()) or is_missing(row[0]))
+    labelled = is_label(row[0])
     return values > 0 and not (labelled and (last or 2 * values < width - 1))
 
 

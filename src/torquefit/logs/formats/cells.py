@@ -57,6 +57,11 @@ def is_value(cell: str) -> bool:
     return any(parse_number(cell, mark) is not None for mark in ".,") or looks_like_date(cell)
 
 
+def is_label(cell: str) -> bool:
+    """Whether a row's first cell is a word such as `Mean`, and not a number that went wrong."""
+    return not (is_missing(cell) or re.search(r"\d|^#|^err", _tidy(cell)))
+
+
 def decimal_mark(cells: Iterable[str]) -> str | None:
     """The mark of the first cell that can be read in only one way; `1,234` can be read in two."""
     for cell in cells:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torquefit.errors import InputError
-from torquefit.logs.formats.cells import decimal_mark, is_missing, is_value
+from torquefit.logs.formats.cells import decimal_mark, is_label, is_missing, is_value
 from torquefit.logs.formats.dates import looks_like_date
 from torquefit.logs.limits import check_limit
 from torquefit.logs.units import dimension, split_header
@@ -21,13 +21,19 @@ _WORD = re.compile(
 
 @dataclass(frozen=True)
 class Layout:
-    """`start` is the number of lines before the data; `decimals` has each column's mark."""
+    """`start` is the number of lines before the data, and `decimals` has each column's mark.
+
+    A line has `width` cells, of which the first `filled` usually hold something. One whose first
+    cell matches `remark` is not data.
+    """
 
     headers: tuple[str, ...]
     start: int
     width: int
+    filled: int
     decimals: tuple[str, ...]
     dated: frozenset[int]
+    remark: re.Pattern[str] = COMMENT
 
 
 def split_line(line: str, delimiter: str) -> list[str]:
@@ -87,7 +93,9 @@ def _uncommented(row: list[str], delimiter: str) -> list[str]:
 
 def _names(above: list[list[str]], width: int) -> list[str] | None:
     """The header among the rows above the data, with the units of a unit row joined to it."""
-    wide = [row for row in above if 2 * sum(bool(c) and not is_value(c) for c in row) > width]
+    wide = [
+        row for row in above if 2 * sum(bool(c) and not is_value(c) for c in row) >= max(width, 1)
+    ]
     units = next((row for row in reversed(above) if _is_unit_row(row)), [])
     if above and units is above[0] and len(above) == 1:
         units = []
@@ -127,6 +135,21 @@ def _first_data_row(rows: list[list[str]], body: list[list[str]], width: int) ->
     return rows.index(body[0])
 
 
+def _with_flawed_rows(rows: list[list[str]], start: int, width: int) -> int:
+    """Move `start` up over rows below the header that are data with holes or a garbled cell."""
+    top = start
+    for index in range(start - 1, -1, -1):
+        row = rows[index]
+        if not row or COMMENT.match(row[0]):
+            continue
+        if not any(map(is_value, row)):
+            return start if 2 * len(row) <= width else top
+        if is_label(row[0]) or not (is_value(row[0]) or len(row) == width):
+            break
+        top = index
+    return start
+
+
 def find_layout(
     source: str, lines: Sequence[Sequence[str]], delimiter: str, decimal: str | None
 ) -> Layout:
@@ -142,13 +165,14 @@ def find_layout(
             "whole; for an unusual layout, set delimiter under [log] in the setup file."
         )
     width = Counter(map(len, body[::-1])).most_common(1)[0][0]
-    start = _first_data_row(rows, body, width)
-    above = [_uncommented(row, delimiter) for row in rows[:start] if row]
+    first = _first_data_row(rows, body, width)
+    above = [_uncommented(row, delimiter) for row in rows[:first] if row]
+    start = _with_flawed_rows(rows, first, width)
     names = _names(above, width)
-    if names is None and width > 2 and rows[start][1:] in (_count(0, width), _count(1, width)):
-        start += 1  # pandas names the columns of a bare array 0, 1, 2, ...
+    if names is None and width > 2 and rows[first][1:] in (_count(0, width), _count(1, width)):
+        start = first + 1  # pandas names the columns of a bare array 0, 1, 2, ...
     if names is not None and len(names) < width:
-        names = _widened(source, names, body, width, start, delimiter)
+        names = _widened(source, names, body, width, first, delimiter)
     headers = names or [str(number + 1) for number in range(width)]
     columns = [[row[c] for row in body if c < len(row)] for c in range(len(headers))]
     marks = [decimal or decimal_mark(column) for column in columns]
@@ -161,8 +185,8 @@ def find_layout(
         if 2 * sum(map(looks_like_date, cells[:5])) > len(cells[:5])
     )
     decimals = tuple(mark or (usual[0][0] if usual else ".") for mark in marks)
-    cells_per_line = max(len(headers), *(len(line) for line in lines[start : start + 1]))
-    return Layout(tuple(headers), start, cells_per_line, decimals, dated)
+    cells_per_line = max(len(headers), len(lines[first]))
+    return Layout(tuple(headers), start, cells_per_line, width, decimals, dated)
 
 
 def _count(first: int, width: int) -> list[str]:

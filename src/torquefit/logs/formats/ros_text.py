@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from torquefit.errors import InputError
 from torquefit.logs.formats.cells import parse_number
 from torquefit.logs.formats.joint_states import JointStates, chosen_topics, topic_table
 from torquefit.logs.formats.layout import detect_delimiter, split_line
@@ -62,11 +61,19 @@ def open_plotjuggler(table: Table, settings: LogSetup) -> list[Table]:
     for topic in chosen_topics(table.source, list(topics), settings.topics):
         stamp = [i for i, name in enumerate(table.names) if name == f"{topic}/header/stamp"]
         values = table.load([0, *stamp, *topics[topic].values()]).values
-        spoke = ~np.isnan(values[:, 1 + len(stamp) :]).all(1)
-        if not spoke.any():
-            raise InputError(f"{table.source}: {topic} is empty. Export a range that has data.")
-        time = values[spoke, len(stamp)]
-        data = dict(zip(topics[topic], values[spoke, 1 + len(stamp) :].T, strict=True))
-        columns = {"time [s]": time if np.ptp(time) > 0 else values[spoke, 0], **data}
-        tables.append(topic_table(table.source, topic, columns, "PlotJuggler export"))
-    return tables
+        data = values[:, 1 + len(stamp) :]
+        publishers: dict[bytes, list[int]] = {}
+        anyone = ~np.isnan(data).all(1)
+        for index, column in enumerate(data.T):
+            # A gripper on the arm's topic fills other rows than the arm does.
+            own = ~np.isnan(column)
+            if own.any():
+                spoke = anyone if own.sum() > 0.95 * anyone.sum() else own
+                publishers.setdefault(spoke.tobytes(), []).append(index)
+        for pattern, indices in publishers.items():
+            spoke, names = np.frombuffer(pattern, bool), list(topics[topic])
+            time = values[spoke, len(stamp)]
+            columns = {"time [s]": time if np.ptp(time) > 0 else values[spoke, 0]}
+            columns |= {names[index]: data[spoke, index] for index in indices}
+            tables.append(topic_table(table.source, topic, columns, "PlotJuggler export"))
+    return tables or [table]

@@ -1,5 +1,8 @@
 """Parquet files and spreadsheets."""
 
+import fnmatch
+import re
+import zipfile
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -39,10 +42,24 @@ def open_parquet(path: Path) -> Table:
     return array_table(str(path), variables, "Parquet file", rows_first=True)
 
 
+def _check_extent(path: Path) -> None:
+    """A sheet is held as a full rectangle, which one stray cell in a far corner makes huge."""
+    if not zipfile.is_zipfile(path):
+        return
+    with zipfile.ZipFile(path) as archive:
+        for name in fnmatch.filter(archive.namelist(), "xl/worksheets/*.xml"):
+            with archive.open(name) as file:
+                corner = re.search(rb'<dimension ref="\w+:([A-Z]{1,3})(\d+)"', file.read(4096))
+            if corner:
+                width = sum((code - 64) * 26**k for k, code in enumerate(corner[1][::-1]))
+                check_limit(str(path), 32 * width * int(corner[2]), "bytes when unpacked")
+
+
 def open_workbook(path: Path, settings: LogSetup) -> Table:
     """The sheet named in the setup file, or the only one that holds a table of numbers."""
     import fastexcel
 
+    _check_extent(path)
     book = fastexcel.read_excel(path.read_bytes())
     if settings.sheet is not None and settings.sheet not in book.sheet_names:
         raise unknown("sheet", settings.sheet, book.sheet_names, f"{path} ([log] sheet)")

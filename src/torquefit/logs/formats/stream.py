@@ -70,12 +70,21 @@ def detect_encoding(path: Path, words: Sequence[str]) -> str:
     return "utf-8"
 
 
+def _to_line_end(file: IO[bytes], size: int) -> int:
+    """How much to read so as to stop where a line ends, which spares a copy of each block."""
+    start = file.tell()
+    file.seek(start + size)
+    extra = len(file.readline(2**16))
+    file.seek(start)
+    return size + extra
+
+
 def blocks(path: Path, encoding: str, size: int) -> Iterator[bytes]:
     """Blocks of about `size` bytes that end where a line does, with LF or CRLF endings."""
     decoder = None if encoding == "utf-8" else codecs.getincrementaldecoder(encoding)("replace")
     rest, total = b"", 0
     with _unpacked(path) as (file, packed):
-        while raw := file.read(size):
+        while raw := file.read(size if packed or decoder else _to_line_end(file, size)):
             start, total = total, total + len(raw)
             if packed:
                 check_limit(str(path), total, "bytes when unpacked")
@@ -89,7 +98,7 @@ def blocks(path: Path, encoding: str, size: int) -> Iterator[bytes]:
                 text = text.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
             end = text.rfind(b"\n") + 1
             if end:
-                yield b"".join((rest, memoryview(text)[:end]))
+                yield rest + text[:end]
             rest = text[end:] if end else rest + text
             check_limit(str(path), len(rest), "bytes in a line")
     if rest:

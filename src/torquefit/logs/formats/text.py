@@ -16,7 +16,8 @@ import numpy as np
 import polars as pl
 
 from torquefit.errors import InputError
-from torquefit.logs.formats.block import Block, gather, parse_rows
+from torquefit.logs.formats import labview
+from torquefit.logs.formats.block import DATE_LIKE, Block, gather, parse_rows
 from torquefit.logs.formats.layout import (
     DELIMITERS,
     Layout,
@@ -56,16 +57,15 @@ def open_text(path: Path, settings: LogSetup, words: Sequence[str]) -> Table:
     encoding = detect_encoding(path, words)
     lines = head_lines(path, encoding)
     line_bytes = sum(map(len, lines)) / len(lines)
-    form = "text"
-    if lines[0].startswith("LabVIEW Measurement"):
-        # Its headers are as wide as the data and hold numbers, so they are blanked.
-        last = max((i for i, line in enumerate(lines) if "End_of_Header" in line), default=0)
-        lines[: last + 1] = [""] * (last + 1)
-        form = "LabVIEW text"
-    delimiter = settings.delimiter or detect_delimiter(lines)
-    rows = [split_line(line, delimiter) for line in lines]
-    layout = find_layout(str(path), rows, delimiter, settings.decimal)
-    form += f" with {DELIMITERS.get(delimiter, repr(delimiter))}"
+    # LabVIEW's headers are as wide as the data and hold numbers, so the layout must not see them.
+    above = labview.header_length(lines)
+    table = [""] * above + lines[above:]
+    delimiter = settings.delimiter or detect_delimiter(table)
+    rows = [split_line(line, delimiter) for line in table]
+    layout, rate = find_layout(str(path), rows, delimiter, settings.decimal), None
+    if above:
+        layout, rate = labview.with_header(layout, lines[:above], delimiter)
+    form = "LabVIEW " * bool(above) + f"text with {DELIMITERS.get(delimiter, repr(delimiter))}"
     form += ", decimal commas" * ("," in layout.decimals) + f", {encoding}" * (encoding != "utf-8")
 
     def load(columns: Sequence[int]) -> Cells:
@@ -75,7 +75,7 @@ def open_text(path: Path, settings: LogSetup, words: Sequence[str]) -> Table:
         expected = int(1.2 * size / (line_bytes + 1))
         return gather(str(path), layout, columns, _in_order(parse, pieces), expected, "line")
 
-    return Table(str(path), layout.headers, load, form)
+    return Table(str(path), layout.headers, load, form, rate=rate)
 
 
 def _after(pieces: Iterable[bytes], lines: int) -> Iterator[bytes]:
@@ -123,10 +123,11 @@ def _parse(
             pass
         else:
             used = [frame[str(column)] for column in columns]
-            if delimiter != " " or not any(series.has_nulls() for series in frame):
+            dated = all(s.str.contains(DATE_LIKE).all() for s in used if s.dtype == pl.String)
+            if dated and (delimiter != " " or not any(series.has_nulls() for series in frame)):
                 return Block(used, _empty_rows(used))
     rows = [split_line(line, delimiter) for line in block_lines(piece)]
-    if not piece.endswith(b"\n") and len(rows[-1]) < len(layout.headers):
+    if not piece.endswith(b"\n") and len(rows[-1]) < layout.filled:
         rows[-1][-1:] = ["nan"]  # The logger was stopped in the middle of this number.
     return parse_rows(layout, columns, rows)
 

@@ -1,0 +1,66 @@
+"""Files as people brought them."""
+
+import numpy as np
+import pytest
+
+from benchmarks.datasets import ur10e_setup
+from torquefit.errors import InputError
+from torquefit.logs.read import read_recording, read_signals
+from torquefit.robot.load import load_optional_robot
+
+UR_GAINS = {"joints": ur10e_setup()["joints"]}
+SARCOS = {
+    "rate": 50,
+    "columns": {"q": "1-7", "qd": "8-14", "qdd": "15-21", "tau": "sarcos_inv_test:22-28"},
+}
+NESTED = {
+    "time": "rec.time_cont",
+    "columns": {"motor_q": "rec.act_pos_mot_deg", "motor_tau": "rec.act_torque_abs_nm"},
+    "units": {"motor_q": "deg"},
+}
+
+
+def read(data, robot, name, setup=None):
+    robot, setup = load_optional_robot(robot if robot in ("none", "kr300") else data / robot, setup)
+    return read_recording(data / name, robot, setup)
+
+
+@pytest.mark.parametrize(
+    ("robot", "name", "cure", "setup", "shape"),
+    [
+        ("formats/ur10.urdf", "formats/ur10_ros2.db3", None, None, (3441, 6)),
+        ("formats/panda.urdf", "formats/panda_still_ros1.bag", None, None, (988, 8)),
+        ("lwr4/kuka_lwr4.urdf", "lwr4/measurements_1.npz", None, None, (5027, 7)),
+        ("ur10e/ur10e.urdf", "ur10e/train.csv", "log.columns", ur10e_setup(), (3691, 6)),
+        ("ur10e/ur10e.urdf", "formats/ur_rtde_still.csv", "drive_gain", UR_GAINS, (256, 6)),
+        ("none", "formats/lbr_no_time.csv", "rate = ", {"log": {"rate": 100}}, (1647, 7)),
+        ("none", "formats/sarcos.mat", "log.columns", {"log": SARCOS}, (4449, 7)),
+        (
+            "formats/racer7.urdf", "formats/racer_unnamed_ros1.bag", "topics = ",
+            {"log": {"topics": ["/joint_state"]}}, (1423, 6),
+        ),
+    ],
+)  # fmt: skip
+def test_each_loads_or_names_its_cure(data, robot, name, cure, setup, shape):
+    if cure:
+        with pytest.raises(InputError, match=cure):
+            read(data, robot, name)
+    recording = read(data, robot, name, setup)
+    assert recording.q.shape == recording.tau.shape == shape
+    assert np.isfinite(recording.tau).all()
+
+
+def test_the_nested_mat_file_is_the_csv_made_from_it(data):
+    mat = read(data, "kr300", "formats/kr300_nested_struct.mat", {"log": NESTED})
+    csv = read(data, "kr300", "kr300/fast/A.csv")
+    np.testing.assert_allclose(mat.q, csv.channels["motor_q"], atol=1e-8)
+    np.testing.assert_allclose(mat.tau, csv.tau, rtol=1e-7, atol=1e-7)
+
+
+def test_the_tanks_state_their_own_step(data):
+    csv, mat = (
+        read_signals(data / f"tanks/dataBenchmark.{end}", ["uEst"]) for end in ("csv", "mat")
+    )
+    np.testing.assert_array_equal(csv.time, 4 * np.arange(1024))
+    np.testing.assert_array_equal(mat.time, csv.time)
+    np.testing.assert_allclose(csv.values, mat.values, rtol=1e-4)
