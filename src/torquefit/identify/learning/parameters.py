@@ -14,6 +14,8 @@ class Parameters:
     def __init__(self, tree: Any, trained: Callable[[str], bool]) -> None:
         chosen = jax.tree.map_with_path(lambda path, _: trained(jax.tree_util.keystr(path)), tree)
         free, self.frozen = eqx.partition(tree, chosen)
+        self._whole = jax.tree.structure(tree)
+        self._leaves = list(zip(jax.tree.leaves(chosen), jax.tree.leaves(tree), strict=True))
         leaves, self._structure = jax.tree.flatten_with_path(free)
         self._paths = [jax.tree_util.keystr(path) for path, _ in leaves]
         self._shapes = [np.shape(leaf) for _, leaf in leaves]
@@ -29,7 +31,8 @@ class Parameters:
         )
 
     def tree(self, vector: np.ndarray) -> Any:
-        return eqx.combine(self.free(vector), self.frozen)
+        parts = iter(jax.tree.leaves(self.free(vector)))
+        return self._whole.unflatten([next(parts) if on else leaf for on, leaf in self._leaves])
 
     def each(self, value: Callable[[str], float]) -> np.ndarray:
         """A vector that holds, for each number, the `value` of its array's path."""

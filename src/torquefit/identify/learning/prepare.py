@@ -70,8 +70,8 @@ def _saturation(name: str, column: np.ndarray) -> list[float]:
             if np.sum(~inner) >= counts[end] / 2:
                 limits[side] = float(levels[end])
                 notice(
-                    f"{name} stays at exactly {levels[end]:g} in {counts[end]} rows, so predictions "
-                    "are clipped there. If that is no limit, give --no-saturation."
+                    f"{name} stays at exactly {levels[end]:g} in {counts[end]} rows, so "
+                    "predictions are clipped there. If that is no limit, give --no-saturation."
                 )
     return limits
 

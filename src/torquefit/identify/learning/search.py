@@ -16,7 +16,7 @@ from torquefit.identify.learning.trials import Recipe, Trainer, Trial, fastest_p
 from torquefit.models.statespace.recursive import RecursiveModel
 from torquefit.progress import Progress
 
-BUDGET = 120.0
+BUDGET = 90.0
 """Nominal seconds of one core at an effort of 1."""
 SEARCH_SHARE = 0.55
 LARGE = 600
@@ -37,7 +37,10 @@ class Candidate:
 
     @property
     def score(self) -> float:
-        return float(np.mean([trial.score for trial in self.trials]))
+        if len(self.trials) == 1:
+            return self.trials[0].score
+        # The best of a few noisy checks on a few rows would flatter an erratic recipe.
+        return float(np.mean([np.median(trial.scores[-3:]) for trial in self.trials]))
 
 
 class Search:
@@ -102,7 +105,10 @@ class Search:
             scores[order] = linear.get("latent", order, hold)[1]
             order = min(n for n, score in scores.items() if score <= 1.1 * min(scores.values()))
             self.baseline = linear.get("latent", min(scores, key=scores.__getitem__), hold)[0]
-            if sum(n > order for n in scores) >= 3 or self._journal.over:
+            if (
+                sum(n > order for n in scores) >= (3 if self._outputs <= 2 else 1)
+                or self._journal.over
+            ):
                 break
         recipe = Recipe(**asdict(given))
         if given.model in LAGGED:
@@ -125,7 +131,8 @@ class Search:
             "optimizer": "adam" if adam else "gauss-newton",
             "integrator": calm if fastest < 0.3 or (large and task.pace > 6) else "rk4",
             "hidden": (max(32, 4 * states),) if adam and large else (max(8, min(2 * states, 12)),),
-            "activation": "tanh",
+            # On little data, straight pieces extrapolate more safely than curves.
+            "activation": "leaky_relu" if task.short else "tanh",
             "output_network": False,
             "input_affine": False,
         }
@@ -192,11 +199,13 @@ class Search:
                 if states > (now().states or 1) + 2:
                     break
                 yield {"states": states}
-        yield from vary("activation", "softplus", "leaky_relu")
+        yield from vary("activation", "tanh", "softplus", "leaky_relu")
         if now().structure == "latent":
             yield from vary("output_network", True)
         yield from vary("restraint", *restraints)
         yield from vary("input_affine", False, True)
+        if self.task.short and base.hidden:
+            yield from vary("hidden", (2 * base.hidden[0],))
 
     def _try(self, recipe: Recipe) -> None:
         trainer = self.trainer
@@ -220,7 +229,7 @@ class Search:
         trainer, task, best = self.trainer, self.task, self.best
         wanted = self.settings.ensemble or (1 if self.settings.model == "linear" else None)
         near = sorted(self.candidates, key=lambda c: (c is not best, c.score))
-        near = [c for c in near if c.score <= 1.15 * best.score][:5]
+        near = [c for c in near if c.score <= (1.3 if task.short else 1.1) * best.score][:10]
         adam = best.recipe.optimizer != "gauss-newton"
         if best.score <= (best.recipe.target or 0):
             self.finals = [best.trials[0]]
@@ -229,7 +238,7 @@ class Search:
             self.finals = [self._finished(c.trials[0]) for c in near[: 1 if wanted else None]]
         elif not task.short:
             self.finals = [self._polished(best.trials[0])]
-        most = wanted or (5 if adam and task.short else 8 if adam else 25 if task.short else 5)
+        most = wanted or (5 if adam and task.short else 8 if adam else 30 if task.short else 5)
         for index in range(len(self.finals), most):
             recipe = best.recipe if adam else near[index % len(near)].recipe
             spare = trainer.budget - trainer.spent - trainer.cost(recipe, self._rows)
@@ -271,7 +280,7 @@ def _filled(recipe: Recipe, values: dict[str, Any]) -> Recipe:
 def _orders(outputs: int, most: int) -> list[int]:
     if outputs <= 2:
         return list(range(outputs, most + 1))
-    return sorted({min(round(outputs * times), most) for times in (1, 1.5, 2, 3)})
+    return sorted({min(round(outputs * times), most) for times in (1, 2, 3)})
 
 
 def _likely_hold(task: Task) -> str:

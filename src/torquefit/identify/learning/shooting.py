@@ -6,6 +6,7 @@ kept, so memory does not depend on the number of rows.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import equinox as eqx
@@ -17,7 +18,7 @@ from jax import Array
 
 from torquefit.identify.learning.parameters import Parameters
 from torquefit.models.statespace.core import StateSpace
-from torquefit.models.statespace.rollout import chunks, rollout
+from torquefit.models.statespace.rollout import Chunk, chunks, follow
 from torquefit.models.statespace.series import Series, Windows
 from torquefit.numerics import native
 
@@ -80,12 +81,25 @@ class Shooting:
     parameters: Parameters
     limits: np.ndarray
 
+    @cached_property
+    def _track(self) -> list[Chunk]:
+        return list(chunks(self.series, self.windows))
+
+    @cached_property
+    def _short_track(self) -> list[Chunk]:
+        """Chunks whose Jacobian fits a processor's cache."""
+        width = len(self.parameters.initial) * self.series.outputs.shape[1]
+        return list(chunks(self.series, self.windows, 2**18 // width))
+
+    @cached_property
+    def _measured(self) -> np.ndarray:
+        return self.series.outputs[self.windows.rows]
+
     def simulate(self, vector: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The states, and ŷ − y with NaN where it does not count."""
-        states, outputs = rollout(self.parameters.tree(vector), self.series, self.windows, starts)
-        measured = self.series.outputs[self.windows.rows]
-        errors = np.nan_to_num(outputs - measured, nan=np.inf, posinf=np.inf, neginf=np.inf)
-        return states, np.where(counts(outputs, measured, self.limits), errors, np.nan)
+        states, outputs = follow(self.parameters.tree(vector), self._track, starts)
+        errors = np.where(np.isnan(outputs), np.inf, outputs - self._measured)
+        return states, np.where(counts(outputs, self._measured, self.limits), errors, np.nan)
 
     def normal(self, vector: np.ndarray, starts: np.ndarray) -> Normal:
         size, width = starts.shape[1], starts.shape[1] + len(vector)
@@ -93,11 +107,13 @@ class Shooting:
         carry = np.zeros(size), np.zeros((size, width))
         gram, gradient = np.zeros((width, width)), np.zeros(width)
         cross, pull = np.zeros((len(starts), size, width)), np.zeros_like(starts)
-        for rows, owners, kernel_rows in chunks(self.series, self.windows, starts):
-            carry, (outputs, jacobian) = _run(shared, carry, kernel_rows)
-            outputs, measured = outputs[: len(rows)], self.series.outputs[rows]
+        for chunk in self._short_track:
+            carry, (outputs, jacobian) = _run(shared, carry, chunk.kernel_rows(starts))
+            measured = self.series.outputs[chunk.rows]
             used = counts(outputs, measured, self.limits)
-            jacobian, error = jacobian[: len(rows)][used], (outputs - measured)[used]
+            used[chunk.used :] = False
+            cells, owners = np.flatnonzero(used), chunk.owners
+            jacobian, error = jacobian.reshape(-1, width).take(cells, 0), (outputs - measured)[used]
             gram += jacobian.T @ jacobian
             gradient += error @ jacobian
             edges = np.searchsorted(owners[used.nonzero()[0]], np.arange(len(starts) + 1))

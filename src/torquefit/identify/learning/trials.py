@@ -119,9 +119,10 @@ class Trainer:
     ) -> GaussNewton:
         spans = self.task.spans(fold, rows)
         longest = int(spans.lengths.max())
-        shortest = int(max(8 * self.task.pace, 12 * start.system.states))
-        if start.system.positions:
-            shortest = int(max(self.task.pace / 2, 12 * start.system.states))
+        # Errors add up in a model that integrates, so it begins on much shorter windows.
+        slowest = np.abs(np.linalg.eigvals(start.system.core()[0])).min() * self.task.series.step
+        paces = 0.5 if slowest * self.task.pace < 0.1 else 8
+        shortest = int(max(paces * self.task.pace, 12 * start.system.states))
         horizons = [longest]
         if recipe.horizon is not None:
             horizons = [recipe.horizon + 1]
@@ -135,8 +136,10 @@ class Trainer:
 
     def _refine(self, guess: RecursiveModel, name: str) -> RecursiveModel:
         recipe = Recipe(states=guess.system.states, optimizer="gauss-newton", iterations=20)
-        recipe = replace(recipe, restraint=1e-3)
-        rows = int(np.clip(0.01 * self.budget / 20 / self.row_cost(recipe), 4000, 30_000))
+        affordable = 0.01 * self.budget / self.row_cost(recipe)
+        rows = int(np.clip(affordable / 20, 4000, 12_000))
+        iterations = int(np.clip(affordable / rows, 10, 20))
+        recipe = replace(recipe, restraint=1e-3, iterations=iterations)
         optimiser = self._gauss_newton(recipe, 0, guess, rows, fresh=True)
         member = self._run(optimiser, recipe, 0, f"{name}{rows}", self.cost(recipe, rows))[0]
         assert isinstance(member, RecursiveModel)

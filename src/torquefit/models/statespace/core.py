@@ -82,9 +82,10 @@ class StateSpace(eqx.Module):
 
     def core(self) -> tuple[Array, Array]:
         """A and B of the linear core, dx/dt = A x + B u + …, per second."""
-        matrix = jnp.pad(self.dynamics.matrix, ((0, 0), (self.unseen, 0)))
-        kinematics = jnp.eye(self.positions, matrix.shape[1], self.positions, dtype=matrix.dtype)
-        rates = jnp.exp(-self.log_time_scale).reshape(-1, 1) * jnp.vstack([kinematics, matrix])
+        xp = self.dynamics.matrix.__array_namespace__()  # NumPy compiles nothing for a new shape.
+        matrix = xp.pad(self.dynamics.matrix, ((0, 0), (self.unseen, 0)))
+        kinematics = xp.eye(self.positions, matrix.shape[1], self.positions, dtype=matrix.dtype)
+        rates = xp.exp(-self.log_time_scale).reshape(-1, 1) * xp.vstack([kinematics, matrix])
         return rates[:, : self.states], rates[:, self.states :]
 
     def slope(self, state: Array, inputs: Array) -> Array:

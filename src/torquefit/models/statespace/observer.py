@@ -49,7 +49,7 @@ def correct(
 
 
 def _row(shared: Any, belief: Belief, row: Any) -> tuple[Belief, Array]:
-    (model, prior, drift), (fresh, _, *drive, measured) = shared, row
+    (model, prior, drift), (fresh, *drive, measured) = shared, row
     belief = jax.tree.map(lambda a, b: jnp.where(fresh > 0, a, b), first_belief(prior), belief)
     output = model.output(belief[0], drive[0])
     belief = correct(model, prior, belief, drive[0], measured)
@@ -64,8 +64,8 @@ def observe(
 ) -> np.ndarray:
     """The outputs at `windows.rows`, each predicted from the measurements before it."""
     belief, outputs = (np.zeros(model.states), np.eye(model.states)), []
-    for rows, _, kernel_rows in chunks(series, windows, np.zeros((len(windows), 1))):
-        measured = np.resize(series.outputs[rows], (len(kernel_rows[0]), model.outputs))
-        belief, predicted = _run((model, prior, drift), belief, (*kernel_rows, measured))
-        outputs.append(predicted[: len(rows)])
+    for chunk in chunks(series, windows):
+        rows = (chunk.fresh, *chunk.drive, series.outputs[chunk.rows])
+        belief, predicted = _run((model, prior, drift), belief, rows)
+        outputs.append(predicted[: chunk.used])
     return np.concatenate(outputs)

@@ -1,8 +1,8 @@
 """Free runs of a state-space network over windows of a series, at fixed steps."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,26 +14,37 @@ from torquefit.models.statespace.series import Series, Windows
 from torquefit.numerics import native
 from torquefit.numerics.precision import float64
 
-CHUNK = 1024
-"""Rows for each call of a kernel. One size means one compilation, and bounded memory."""
+SIZES = (256, 1024, 4096, 16384)
+"""Rows in one call of a kernel: few sizes, as JAX compiles each when it stands in for C."""
 
 
-def chunks(
-    series: Series, windows: Windows, starts: np.ndarray
-) -> Iterator[tuple[np.ndarray, np.ndarray, tuple[np.ndarray, ...]]]:
-    """Yield (row numbers, their windows, kernel rows padded to `CHUNK`) along all windows.
+class Chunk(NamedTuple):
+    """Consecutive rows of windows laid end to end, padded to one of `SIZES` after `used`."""
 
-    A kernel row is (1 in a window's first row, that window's start, *`Series.drive`).
-    """
-    offsets, total = windows.offsets, int(windows.lengths.sum())
-    for begin in range(0, total, CHUNK):
-        places = np.minimum(np.arange(begin, begin + CHUNK), total - 1)
+    used: int
+    rows: np.ndarray
+    owners: np.ndarray
+    """The window of each row."""
+    fresh: np.ndarray
+    """1 in a window's first row."""
+    drive: tuple[np.ndarray, np.ndarray, np.ndarray]
+
+    def kernel_rows(self, starts: np.ndarray) -> tuple[np.ndarray, ...]:
+        return self.fresh, starts.take(self.owners, axis=0), *self.drive
+
+
+def chunks(series: Series, windows: Windows, most: int = SIZES[-1]) -> Iterator[Chunk]:
+    """All rows of `windows`, at most about `most` at a time, which bounds a kernel's memory."""
+    sizes = [size for size in SIZES if size <= most] or SIZES[:1]
+    offsets, total, begin = windows.offsets, int(windows.lengths.sum()), 0
+    while begin < total:
+        size = max([sizes[0], *(size for size in sizes if size <= 1.3 * (total - begin))])
+        places = np.minimum(np.arange(begin, begin + size), total - 1)
         owners = np.searchsorted(offsets, places, side="right") - 1
         within = places - offsets[owners]
         rows = windows.firsts[owners] + within
-        count = min(CHUNK, total - begin)
-        fresh = (within == 0).astype(float)
-        yield rows[:count], owners[:count], (fresh, starts[owners], *series.drive(rows))
+        yield Chunk(min(size, total - begin), rows, owners, 1.0 * (within == 0), series.drive(rows))
+        begin += size
 
 
 def _step(model: StateSpace, state: Array, row: Any) -> tuple[Array, tuple[Array, Array]]:
@@ -55,10 +66,17 @@ def rollout(
     model: StateSpace, series: Series, windows: Windows, starts: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """States and outputs at `windows.rows`, each window from its row of `starts`."""
+    return follow(model, chunks(series, windows), starts)
+
+
+def follow(
+    model: StateSpace, track: Iterable[Chunk], starts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """`rollout` along chunks that the caller may keep for many runs."""
     run = _run_adaptive if model.adaptive else _run
     state, states, outputs = np.zeros(model.states), [], []
-    for rows, _, kernel_rows in chunks(series, windows, starts):
-        state, (x, y) = run(model, state, kernel_rows)
-        states.append(x[: len(rows)])
-        outputs.append(y[: len(rows)])
+    for chunk in track:
+        state, (x, y) = run(model, state, chunk.kernel_rows(starts))
+        states.append(x[: chunk.used])
+        outputs.append(y[: chunk.used])
     return np.concatenate(states), np.concatenate(outputs)
