@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pytest
@@ -55,7 +57,9 @@ def test_energies_and_forward_dynamics_agree_with_the_torque():
         "coupling": {"joints": ["shoulder", "elbow"], "matrix": [[1, 0], [1, 1]]},
         "joints": {"elbow": {"spring": {"stiffness": 3.0, "rest": 0.2}}},
     }
-    model = true_model(setup, viscous=0.0, coulomb=0.0)
+    model = replace(
+        true_model(setup, viscous=0.0, coulomb=0.0), ripple=np.arange(8.0).reshape(2, 4)
+    )
 
     def both(q, qd, qdd):
         tau = model.step(model.initial_state(), Motion(q, qd, qdd), 0.0)[1]

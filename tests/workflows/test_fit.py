@@ -136,6 +136,14 @@ def test_coupled_drives_and_a_spring_are_recovered():
     assert_allclose(model.spring, [0, 4.0], atol=0.1)
 
 
+def test_a_sensor_ripple_is_recovered(logs):
+    def rippled(log):
+        return log | {"tau_elbow": log["tau_elbow"] + 0.4 * np.cos(4 * log["q_elbow"])}
+
+    model = fit(two_link(), rippled(logs[0]), validate=rippled(logs[1])).model.model
+    assert_allclose(model.ripple, [[0, 0, 0, 0], [0, 0, 0, 0.4]], atol=0.02)
+
+
 def test_a_counterbalance_is_recovered():
     def setup(pressure):
         geometry = {"anchor_distance": 0.4, "crank_radius": 0.1, "piston_area": 1e-4}

@@ -26,7 +26,9 @@ _FRICTION_UNITS = {
     "coulomb_temperature": "Nm/K",
 }
 _CYLINDER_UNITS = {"pressure": "Pa", "gas_volume": "m³", "dead_centre": "rad"}
+RIPPLE = ("ripple_sin2", "ripple_cos2", "ripple_sin4", "ripple_cos4")
 _SIGNED = {
+    "ripple",
     *("offset", "viscous_temperature", "coulomb_temperature", "spring", "dead_centre"),
     *inertia.NAMES[1:],
 }
@@ -52,7 +54,7 @@ class Parameter:
 class ParameterSet:
     """All P parameters of a model, with their `values`, (P,).
 
-    The groups are inertia, payload, rotor, friction, spring and counterbalance.
+    The groups are inertia, payload, rotor, friction, spring, ripple and counterbalance.
     """
 
     entries: tuple[Parameter, ...]
@@ -82,6 +84,9 @@ class ParameterSet:
             for index, joint in enumerate(model.joints):
                 own = unit_for(unit, sliding[index])
                 add(joint, key, group, index, own, getattr(holder, key)[index])
+        for index, joint in enumerate(model.joints):
+            for key, value in zip(RIPPLE, model.ripple[index], strict=True):
+                add(joint, key, "ripple", index, "Nm", value)
         for cylinder in model.counterbalances:
             for key, unit in _CYLINDER_UNITS.items():
                 joint = model.joints[cylinder.joint]
@@ -105,6 +110,7 @@ class ParameterSet:
             rotor=take(joints),
             spring=take(joints),
             friction=Friction(*(take(joints) for _ in fields(Friction))),
+            ripple=take(len(RIPPLE) * joints).reshape(joints, -1),
             counterbalances=tuple(
                 replace(cylinder, **{key: take(1).reshape(()) for key in _CYLINDER_UNITS})
                 for cylinder in model.counterbalances

@@ -38,6 +38,7 @@ def nominal_model(robot: Robot, setup: Setup, joints: Sequence[str] | None = Non
         friction=_friction(robot, setup, tree.joints),
         spring=np.array([drive.spring.stiffness if drive.spring else 0.0 for drive in drives]),
         spring_rest=np.array([drive.spring.rest if drive.spring else 0.0 for drive in drives]),
+        ripple=np.zeros((len(drives), 4)),
         counterbalances=tuple(
             Counterbalance(index, **{key: np.array(value) for key, value in drive.counterbalance})
             for index, drive in enumerate(drives)

@@ -3,6 +3,7 @@
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -21,7 +22,8 @@ from torquefit.numerics.stored import stored
 class PhysicalModel(TorqueModel):
     """τ = L + Kᵀ (rotor · K q̈ + friction(K q̇, K⁻ᵀ L)), where the gearboxes transmit
 
-        L = M(q) q̈ + C(q, q̇) q̇ + g(q) + spring · (q − spring_rest) + counterbalance(q).
+        L = M(q) q̈ + C(q, q̇) q̇ + g(q) + spring · (q − spring_rest) + counterbalance(q)
+            + ripple · [sin 2q, cos 2q, sin 4q, cos 4q].
 
     K q is each motor's angle over its gear ratio. The state is the friction's.
 
@@ -33,6 +35,7 @@ class PhysicalModel(TorqueModel):
         payload_map: (B, 10, 10) what the payload adds to each body.
         coupling: K, (n, n).
         rotor: (n,) rotor inertia times the squared gear ratio, kg·m².
+        ripple: (n, 4) in Nm: what a gear's or a torque sensor's error adds along each turn.
         thermal: Whether friction reads the logged temperature.
         elasticity: The gearboxes' stiffness, where known. Simulation and the flatness
             controller use it; `step` treats the joints as rigid.
@@ -49,6 +52,7 @@ class PhysicalModel(TorqueModel):
     friction: Friction
     spring: Any
     spring_rest: Any
+    ripple: Any
     counterbalances: tuple[Counterbalance, ...] = ()
     thermal: bool = eqx.field(static=True, default=False)
     elasticity: Elasticity | None = None
@@ -97,8 +101,8 @@ class PhysicalModel(TorqueModel):
         return rigid + self.spring_torque(q)
 
     def spring_torque(self, q: Any) -> Array:
-        """The torque of springs and counterbalances, (n,)."""
-        torque = jnp.asarray(self.spring * (q - self.spring_rest))
+        """The torque of springs, ripple and counterbalances, (n,)."""
+        torque = self.spring * (q - self.spring_rest) + (self.ripple * _harmonics(q)).sum(axis=1)
         for cylinder in self.counterbalances:
             torque += np.eye(len(self.joints))[cylinder.joint] * cylinder.torque(q[cylinder.joint])
         return torque
@@ -135,7 +139,17 @@ class PhysicalModel(TorqueModel):
         return links + qd @ self.rotor_matrix() @ qd / 2
 
     def potential_energy(self, q: Any) -> Array:
-        """Of gravity, springs and counterbalances, in J. Its gradient is `gravity_torque`."""
+        """Of gravity and `spring_torque`, in J. Its gradient is `gravity_torque`."""
         weight = rigid_body.potential_energy(self.tree, self.loaded_inertia, self.gravity, q)
         springs = jnp.sum(self.spring * (q - self.spring_rest) ** 2) / 2
+        # A harmonic's integral is minus its derivative over its order squared.
+        slopes = jax.jvp(_harmonics, (q,), (jnp.ones_like(q),))[1]
+        springs -= jnp.sum(self.ripple * slopes / np.array([4, 4, 16, 16]))
         return weight + springs + sum(each.energy(q[each.joint]) for each in self.counterbalances)
+
+
+def _harmonics(q: Any) -> Array:
+    """(n, 4) by doubling the angle, as the kinematics already needs its sine and cosine."""
+    sine, cosine = jnp.sin(q), jnp.cos(q)
+    sin2, cos2 = 2 * sine * cosine, 1 - 2 * sine**2
+    return jnp.stack([sin2, cos2, 2 * sin2 * cos2, 1 - 2 * sin2**2], axis=1)

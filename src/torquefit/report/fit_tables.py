@@ -171,5 +171,6 @@ def comparisons(comparison: Comparison) -> Iterator[Table]:
             ("Model", *header),
             [[name, *score.nrmse, joint_mean(score.nrmse)] for name, score in rungs],
             "Each row is refitted. Rigid is links, rotors and any offset; memory is friction "
-            "with a state; counterbalance includes springs. A term that no joint uses has no row.",
+            "with a state; counterbalance includes springs and ripple. A term that no joint uses "
+            "has no row.",
         )

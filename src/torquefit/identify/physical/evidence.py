@@ -69,7 +69,9 @@ def describe(
 
     payload = parameters.having("payload")
     payload &= values[payload].any()
-    drives = parameters.having("rotor", "friction", "spring", "counterbalance") & (values != 0)
+    drives = parameters.having("rotor", "friction", "spring", "ripple", "counterbalance") & (
+        values != 0
+    )
     informed = uncertainty.information.diagonal() > 0
     base = [
         [group.formula, *uncertainty.row(group.combination, group.unit)]

@@ -27,7 +27,7 @@ _RUNGS = {
         "coulomb_temperature",
     ),
     "friction": ("memory", "memory_load", "adhesion", "adhesion_load", "windup", "windup_adhesion"),
-    "memory": ("pressure", "spring"),
+    "memory": ("pressure", "spring", "ripple"),
     "counterbalance": (),
 }
 """Each rung of the ladder, with the coefficients that the next one adds."""

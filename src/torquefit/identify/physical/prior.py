@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from torquefit.errors import InputError
-from torquefit.identify.parameters import ParameterSet
+from torquefit.identify.parameters import RIPPLE, ParameterSet
 from torquefit.identify.physical.convex import Prior
 from torquefit.identify.problem import Run
 from torquefit.mechanics.friction import DEFAULT_SHAPES
@@ -150,6 +150,7 @@ def spreads(parameters: ParameterSet, sizes: Sizes) -> np.ndarray:
     for keys, value in {
         ("offset", "coulomb", "memory"): torque,
         ("degressive", "stribeck", "adhesion", "windup", "windup_adhesion"): torque / 5,
+        RIPPLE: torque / 3,
         ("viscous",): torque / sizes.speed,
         ("rotor",): torque / sizes.acceleration,
         ("spring",): torque / sizes.travel,

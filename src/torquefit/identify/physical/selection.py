@@ -13,6 +13,7 @@ _TIE = 0.003
 
 TERMS = {
     "spring": (("spring",), 0.25),
+    "ripple": (("ripple",), 0.1),
     "offset": (("offset",), 0.02),
     "temperature": (("viscous_temperature", "coulomb_temperature"), 0.01),
     "windup": (("windup", "windup_adhesion", "windup_travel"), 0.005),
@@ -24,8 +25,8 @@ TERMS = {
 }
 """Each optional term's parameters, and the share of a joint's error that it must remove to stay.
 
-A spring or an offset can pose as gravity within the logged range and be far off outside it, so
-these pay more. Any term must also remove more than half the standard error between the folds.
+A spring, a ripple or an offset can pose as gravity within the logged range and be far off outside
+it, so these pay more. Any term must also remove half a standard error between the folds.
 """
 
 

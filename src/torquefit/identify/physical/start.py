@@ -52,6 +52,9 @@ def first_estimate(problem: Problem, *also_free: str) -> tuple[Linearisation, Es
     for key in ("viscous_temperature", "coulomb_temperature"):
         free[parameters.having(key)] &= warming
 
+    ripple = parameters.having("ripple")
+    free[ripple] &= _turns_far(problem, model)[parameters.index[ripple]]
+
     sizes = Sizes.of(runs)
     if problem.start is None:
         values = np.where(free, starting_shapes(parameters, sizes), parameters.values)
@@ -64,3 +67,9 @@ def first_estimate(problem: Problem, *also_free: str) -> tuple[Linearisation, Es
     limits = np.where(stated, lowest, lower), np.where(stated, highest, upper)
     prior, start = make_prior(model, parameters, sizes, free, limits)
     return linearisation, least_squares(linearisation, runs, prior, start, sizes.torque)
+
+
+def _turns_far(problem: Problem, model: PhysicalModel) -> np.ndarray:
+    """(n,) which joints cover a whole period of the faster ripple; less could be anything."""
+    travel = np.ptp(problem.stack([run.motion.q for run in problem.runs]), axis=0)
+    return (travel > np.pi / 2) & ~model.tree.prismatic
