@@ -20,6 +20,7 @@ from torquefit.logs.read import read_recording
 from torquefit.robot.load import load_robot
 from torquefit.robot.setup.root import Setup, load_setup
 from torquefit.robot.urdf import parse_urdf
+from torquefit.workflows.demo import simulated_logs
 
 TIME = np.arange(2500) * 0.01
 
@@ -143,6 +144,13 @@ def test_any_readable_log_can_be_diagnosed(rows, step, sizes, holes, usable):
 def test_real_logs_raise_no_false_alarm(data, name):
     robot, setup, train, test = splits(data)[name].read()
     assert [f for f in diagnose(robot, setup, train[:3], test) if f.level == "warning"] == []
+
+
+def test_presliding_is_not_taken_for_a_delay():
+    robot, setup = load_robot("kr300")
+    logs = simulated_logs(0)
+    logs = logs.values() if isinstance(logs, dict) else logs
+    assert diagnose(robot, setup, [read_recording(log, robot, setup) for log in logs]) == []
 
 
 def test_an_unstated_counterbalance_is_not_taken_for_a_fault_of_the_log(data):

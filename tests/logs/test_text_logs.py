@@ -200,7 +200,8 @@ def test_labview(tmp_path, time_column):
     rows = rows if time_column == "One" else [row[row.index("\t") :] for row in rows]
     segment = [
         "", "Channels\t4", "Samples\t60\t60\t60\t60", "Y_Unit_Label\tdeg\tdeg\tNm\tNm",
-        "Delta_X" + "\t0,010000" * 4, "***End_of_Header***", "\t".join(["X_Value", *NAMES[1:], "Comment"]),
+        "Delta_X" + "\t0,010000" * 4, "***End_of_Header***",
+        "\t".join(["X_Value", *NAMES[1:], "Comment"]),
     ]  # fmt: skip
     top = ["LabVIEW Measurement\t", f"X_Columns\t{time_column}", "***End_of_Header***"]
     content = "\r\n".join([*top, *segment, *rows[:60], *segment, *rows[60:]])

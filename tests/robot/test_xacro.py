@@ -9,7 +9,8 @@ from torquefit.robot.load import load_robot
 
 OPEN = '<robot name="arm" xmlns:xacro="http://www.ros.org/wiki/xacro">'
 MACROS = f"""{OPEN}<xacro:macro name="segment" params="name parent length">
-  <link name="${{name}}"><visual><geometry><mesh filename="package://absent/a.stl"/></geometry></visual></link>
+  <link name="${{name}}"><visual><geometry>
+    <mesh filename="package://absent/a.stl"/></geometry></visual></link>
   <joint name="${{name}}_joint" type="continuous"><parent link="${{parent}}"/>
     <child link="${{name}}"/><origin xyz="${{2 * length}} 0 0"/></joint>
 </xacro:macro></robot>"""

@@ -52,6 +52,11 @@ class Joints:
         described = self.robot and self.robot.joints[joint]
         return (described.lower, described.upper) if described else (-math.inf, math.inf)
 
+    @property
+    def usual_count(self) -> int:
+        """How many joints a log is likeliest to hold."""
+        return len(self.orders()[-1]) if self.names else 6
+
     def orders(self) -> list[tuple[str, ...]]:
         """What unnamed columns may stand for: all joints, the free ones, or all but the fingers."""
         free = arm = tuple(name for name in self.names if name not in self.locked)

@@ -77,7 +77,7 @@ def load_recording(found: Survey, known: Joints, setup: Setup, need: tuple[str, 
         base = find_timebase(table, binding.settings, used)
         if base is None and not parts:
             raise no_time(table)
-        part = load_part(table, binding, base or Timebase(None, rate=1.0), known, reported)
+        part = load_part(table, binding, base or Timebase(None), known, reported)
         if base is None:
             if len(part.time) != len(parts[0].time):
                 raise no_time(table)

@@ -11,7 +11,7 @@ _WIDEST = 3
 
 
 def screen(values: np.ndarray) -> tuple[np.ndarray, bool]:
-    """The rows that bend far more than is usual around them, and whether all cells are plain.
+    """The rows that bend far more than usual or are rare zeros, and whether all cells are plain.
 
     This is the only pass that a clean channel costs.
     """
@@ -29,6 +29,8 @@ def screen(values: np.ndarray) -> tuple[np.ndarray, bool]:
         plain &= bool(largest < ABSURD and abs(block[0]) < ABSURD)
         sample = np.sort(np.fmax(np.abs(bend[:: 1 + len(bend) // 1000]), 0))
         limit = 2.5 * sample[int(0.95 * len(sample))]
+        if 0 < np.count_nonzero(zeros := block[1:-1] == 0) < len(block) / 50:
+            suspects.append(np.flatnonzero(zeros) + max(0, start - 2) + 1)
         if not largest <= limit:
             suspects.append(np.flatnonzero(np.abs(bend) > limit) + max(0, start - 2) + 1)
     return np.concatenate(suspects), plain
@@ -64,6 +66,9 @@ def spikes(values: np.ndarray, suspects: np.ndarray) -> np.ndarray:
         usual = np.maximum(sides, bends[:, _REACH - 3 : _REACH + width + 1].max(1))
         far = distance > np.where(zero, 2 * usual + floor, 8 * usual + 10 * floor)
         far |= (distance > 50 * usual) & (distance > floor)
+        # A torque that ripples bends a lot, yet stays clear of zero.
+        low, high = np.fmin.reduce(around, 1), np.fmax.reduce(around, 1)
+        far |= zero & (np.maximum(low, -high) > high - low + floor)
         found.append((starts[far, None] + np.arange(width)).ravel())
     return np.unique(np.concatenate(found))
 

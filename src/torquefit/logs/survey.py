@@ -124,7 +124,7 @@ def _choose_joints(whole: Survey, joints: Joints, need: tuple[str, ...]) -> tupl
 def _no_positions(whole: Survey, joints: Joints, torques: bool) -> InputError:
     table = whole.tables[0][0]
     expected = ", ".join(f"q_{name}" for name in joints.names[:8]) or "q_<joint>"
-    count = len((joints.orders() or [()])[-1]) or 6
+    count = joints.usual_count
     stems = [stem for stem, group in table.groups.items() if len(group) == count]
     example = f'q = "2-{count + 1}"' if not stems else f'q = "{stems[0]}"'
     remedy = (

@@ -23,7 +23,7 @@ class Timebase:
 
     column: int | None
     unit: str = ""
-    rate: float | None = None
+    rate: float = 1.0
 
     @property
     def columns(self) -> list[int]:

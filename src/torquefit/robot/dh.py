@@ -23,7 +23,8 @@ _PI = re.compile(r"([+-]?)([\d.]*)\*?(?:pi|π)(?:/([\d.]+))?")
 _UNITS = {"rad": 1.0, "deg": math.pi / 180, "°": math.pi / 180, "m": 1.0, "mm": 1e-3, "cm": 1e-2}
 _SYNONYMS = {  # An empty name is a column that is skipped.
     "joint": "name", "link": "name", "i": "name", "r": "a", "α": "alpha", "θ": "theta",
-    "offset": "theta", "m": "mass", "note": "", "notes": "", "comment": "", "comments": "", "remarks": "",
+    "offset": "theta", "m": "mass",
+    "note": "", "notes": "", "comment": "", "comments": "", "remarks": "",
 }  # fmt: skip
 
 

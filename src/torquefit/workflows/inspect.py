@@ -76,7 +76,7 @@ def inspect(
             if write_setup is None:
                 raise
             table = open_tables(source, settings.log, known.names)[0]
-            guesses = guesses or guess_columns(table, len((known.orders() or [range(6)])[-1]))
+            guesses = guesses or guess_columns(table, known.usual_count)
             findings.append(_as_finding("unmapped", table.source, error))
             continue
         group.append(recording)

@@ -19,11 +19,12 @@ _RATIOS = {
 
 
 def _runs(values: np.ndarray, shortest: int) -> list[tuple[int, int]]:
-    """The first and last row of each run of at least `shortest` equal values."""
+    """The first and last row of the longest runs of equal values, none under `shortest` rows."""
     edges = np.flatnonzero(np.diff(values[1:] == values[:-1], prepend=False, append=False))
     first, last = edges[::2], edges[1::2]
-    long = last - first + 1 >= shortest
-    return list(zip(first[long].tolist(), last[long].tolist(), strict=True))[:2000]
+    long = np.flatnonzero(last - first + 1 >= shortest)
+    long = long[np.argsort((first - last)[long])[:2000]]
+    return list(zip(first[long].tolist(), last[long].tolist(), strict=True))
 
 
 def _steps(values: np.ndarray) -> np.ndarray:
@@ -47,7 +48,7 @@ def check_stuck(recording: Recording) -> tuple[list[Finding], np.ndarray]:
         for name, values, frozen, clipped in found:
             for kind, runs in (("frozen", frozen), ("saturated", clipped)):
                 for first, last in runs:
-                    reach = margin * (name == "position")
+                    reach = margin * (kind == "frozen" or name == "position")
                     sound[max(0, first - reach) : last + reach + 1] = False
                 if runs := [(a, b) for a, b in runs if recording.usable[a + 1 : b + 1].any()]:
                     what = f"the {name} of {joint}"
@@ -98,15 +99,16 @@ def _stuck_torque(tau: np.ndarray, q: np.ndarray, step: float) -> tuple[list, li
     top, bottom = np.nanmax(tau), np.nanmin(tau)
     if top == bottom:
         return [(0, len(tau) - 1)] * bool(travel > 1e-4), []
-    runs = _runs(tau, 2)
-    extreme = [(a, b) for a, b in runs if tau[a] in (top, bottom) and np.ptp(q[a : b + 1]) > 0]
+    runs = _runs(np.where((tau == top) | (tau == bottom), tau, np.nan), 2)
+    extreme = [(a, b) for a, b in runs if np.ptp(q[a : b + 1]) > 0]
     # A coarse sensor repeats every level; a limit is met far more often than the levels below it.
     inner = tau[(tau > bottom) & (tau < top)]
     clipped = []
     for level, nearest in ((top, inner.max(initial=bottom)), (bottom, inner.min(initial=top))):
         if np.sum(tau == level) > 5 * np.sum(tau == nearest) + 3 and len(inner) > len(tau) / 20:
             clipped += [run for run in extreme if tau[run[0]] == level]
-    usual = np.median([b - a for a, b in runs]) if len(runs) > 20 else 0
+    changes = np.flatnonzero(tau[1:] != tau[:-1])
+    usual = np.percentile(np.diff(changes), 90) - 1 if len(changes) > 20 else 0
     frozen = [
         (a, b)
         for a, b in _runs(tau, int(max(8, 0.1 / step, 30 * usual)))
@@ -130,7 +132,7 @@ def check_velocity(recording: Recording) -> Iterator[Finding]:
         cutoff = min(2.0, 0.2 / usual_step(time))
         logged = derivatives(time, logged, cutoff, (0,))[0][recording.usable[part]]
         derived = derivatives(time, q, cutoff, (1,))[0][recording.usable[part]]
-        for index in np.flatnonzero(there):
+        for index in np.flatnonzero(there).tolist():
             joint = recording.joints[index]
             cause = _disagreement(logged[:, index], derived, index, recording.joints)
             if cause and joint not in named:

@@ -43,12 +43,19 @@ def explain(fault: Fault, context: Context) -> Iterator[Finding]:
         f"read that way, the unexplained torque of {context.joints[most]} falls from "
         f"{min(share * np.exp(saved[most]), 9.99):.0%} to {share:.0%} of its spread"
     )
-    rival = next((each for each in fault.rivals if each.kind != suspect.kind), None)
-    if rival and rival.kind in ("zero-offset", "tilted-base"):
+    rival = next(
+        (each for each in fault.rivals if each.kind in ("zero-offset", "tilted-base")), None
+    )
+    others = (
+        tuple(context.joints[i] for i in rival.joints)
+        if rival and rival.kind == suspect.kind
+        else ()
+    )
+    if rival:
         where = "".join(f" of {context.joints[index]}" for index in rival.joints)
         proof += f" (a {rival.kind.replace('-', ' ')}{where} would explain it as well)"
     for kind, joints, what, fix in _WORDS[suspect.kind](fault, context, names):
-        yield Finding(kind, "warning", context.source, f"{what}; {proof}", fix, joints)
+        yield Finding(kind, "warning", context.source, f"{what}; {proof}", fix, joints + others)
 
 
 Words = Iterator[tuple[str, tuple[str, ...], str, str]]

@@ -20,6 +20,7 @@ from torquefit.robot.description import Robot
 from torquefit.robot.setup.root import Setup
 
 _SCALES = (0.6, 1.8)  # How far the description's masses may be off as a whole.
+_PRESLIDING = (3e-4, 3e-3)  # rad. Friction that builds up over such a travel looks like a delay.
 _FLOOR = 0.02  # Of a torque's spread: else a noiseless log shows large savings in what is tiny.
 
 
@@ -149,8 +150,8 @@ class Probe:
         return Reading(index, ones, 0 * ones, index, ones, 0 * index, gravity)
 
     def regression(self, sample: Sample, reading: Reading, *, loose: bool = False) -> Regression:
-        """`loose` also frees each body's mass and first moments, and gives each joint a spring
-        and a gain: whatever a poor description or an unstated counterbalance could do.
+        """`loose` also frees each body's mass and first moments, and gives each joint a spring,
+        a gain and presliding: whatever a poor description or a real gearbox could do.
         """
         moved = sample.moved(reading.order, reading.factor, reading.offset)
         motion, gravity = (moved.q, moved.qd, moved.qdd), reading.gravity
@@ -162,7 +163,8 @@ class Probe:
             units = every[:, :4].reshape(-1, *inertia.shape)
         free = [self._torques((unit, gravity), motion)[0] for unit in units]
         shared = [springs * reading.sprung, described * self.trusted, *free]
-        own = [moved.q, moved.q**2, described] if loose else []
+        creep = [moved.direction * np.exp(-moved.travel / each) for each in _PRESLIDING]
+        own = [moved.q, moved.q**2, described, *creep] if loose else []
         if reading.springs and not loose:
             where = np.isin(np.arange(len(reading.order)), reading.springs)
             own = [moved.q * where, moved.q**2 * where]

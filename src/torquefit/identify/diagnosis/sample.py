@@ -20,6 +20,7 @@ class Sample:
 
     Attributes:
         direction: Of the last motion, ±1: what Coulomb friction follows, also at rest.
+        travel: The distance covered since that direction last changed.
         lags: (k,) in s, with 0 in the middle.
         later: (k, rows, n) the torque that was logged each lag later.
     """
@@ -28,6 +29,7 @@ class Sample:
     qd: np.ndarray
     qdd: np.ndarray
     direction: np.ndarray
+    travel: np.ndarray
     lags: np.ndarray
     later: np.ndarray
 
@@ -47,6 +49,7 @@ class Sample:
             q=factor * self.q[:, order] + offset,
             qd=factor * self.qd[:, order],
             qdd=factor * self.qdd[:, order],
+            travel=self.travel[:, order],
             direction=np.sign(factor) * self.direction[:, order],
         )
 
@@ -67,8 +70,10 @@ def take_sample(recording: Recording) -> Sample | None:
     found = [rows for part in parts if (rows := _rows(recording, part, ROWS // len(parts)))]
     if sum(len(rows[0]) for rows in found) < 80:
         return None
-    q, qd, qdd, direction, later = (np.concatenate(each, -2) for each in zip(*found, strict=True))
-    return Sample(q, qd, qdd, direction, _LAGS, later)
+    q, qd, qdd, direction, travel, later = (
+        np.concatenate(each, -2) for each in zip(*found, strict=True)
+    )
+    return Sample(q, qd, qdd, direction, travel, _LAGS, later)
 
 
 def _rows(recording: Recording, part: slice, count: int) -> tuple[np.ndarray, ...] | None:
@@ -81,9 +86,12 @@ def _rows(recording: Recording, part: slice, count: int) -> tuple[np.ndarray, ..
     speed = np.abs(qd) / (np.percentile(np.abs(qd[good]), 95, axis=0) + 1e-3)
     last = np.maximum.accumulate(np.where(speed > 0.01, np.arange(len(time))[:, None], 0))
     direction = np.sign(np.take_along_axis(qd, last, 0))
+    turned = np.diff(direction, axis=0, prepend=0) != 0
+    turns = np.maximum.accumulate(np.where(turned, np.arange(len(time))[:, None] - 1, 0))
+    travel = np.abs(q - np.take_along_axis(q, turns, 0))
     inside = (time > time[0] + 0.3) & (time < time[-1] - 0.3)
     rows = np.flatnonzero(good & inside & (speed.max(1) > 0.15))
     rows = rows[np.unique(np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(int))]
     at = time[rows] + _LAGS[:, None]
     later = np.stack([np.interp(at, time, column) for column in tau.T], axis=-1)
-    return q[rows], qd[rows], qdd[rows], direction[rows], later
+    return q[rows], qd[rows], qdd[rows], direction[rows], travel[rows], later

@@ -52,7 +52,8 @@ def convincing(probe: Probe, sample: Sample, fault: Fault) -> bool:
     loose = probe.fit(sample, fault.earlier, loose=True).cost
     confirmed = loose - probe.fit(sample, suspect.reading, loose=True).cost
     if suspect.kind == "torque-delay":
-        return confirmed > 0.2
+        # Presliding can pass for a short delay, but not for one that explains this much.
+        return confirmed > 0.2 or trusted > min(0.9, 0.35 * len(suspect.joints))
     return confirmed > _ENOUGH or (confirmed > -0.05 and saved.sum() > 0.4 * (before.cost - loose))
 
 

@@ -143,8 +143,7 @@ def _delays(
 def _gains(reading: Reading, regression: Regression) -> Iterator[Suspect]:
     """One joint's gain; then those of all, with each put back that the fit can do without."""
     index = np.arange(len(reading.gain))
-    now = regression.fit(reading)[0]
-    for joint in np.argsort(-now.rms / now.spread)[:2].tolist():
+    for joint in index.tolist():
         # Taken as tiny at first, so that this joint cannot bend what the others share.
         start = replace(reading, gain=reading.gain * np.where(index == joint, 1e-4, 1))
         rigid = regression.fit(start)[0].rigid

@@ -56,7 +56,7 @@ def parse_rows(layout: Layout, columns: Sequence[int], rows: Sequence[Sequence[s
             series.append(pl.Series(values))
         said += filled & ~unread[position]
     skip = comment | ((said == 0) & ~unread.any(0))
-    for index in np.flatnonzero(unread.any(0) & ~skip):
+    for index in np.flatnonzero(unread.any(0) & ~skip).tolist():
         skip[index] = not _is_data(rows[index], width, index >= len(rows) - 10)
     words = [
         (int(row), int(position), rows[row][columns[position]].strip())

@@ -88,7 +88,7 @@ def open_hdf5(path: Path) -> Table:
         return read
 
     variables: dict[str, Variable] = {}
-    seen = set()
+    seen: set[Any] = set()
 
     def visit(name: str, node: Any, depth: int) -> None:
         check_limit(str(path), depth, "levels of nesting")
