@@ -11,7 +11,7 @@ import pytest
 from tests.robots import TWO_LINK, random_urdf, two_link
 from torquefit.export.mjcf import write_mjcf
 from torquefit.export.urdf import write_urdf
-from torquefit.mechanics.friction import Friction
+from torquefit.mechanics.friction import DEFAULT_SHAPES, Friction
 from torquefit.models.nominal import nominal_model
 from torquefit.numerics import native
 from torquefit.robot import inertia
@@ -87,6 +87,17 @@ def test_missing_elements_are_added_and_the_rest_is_listed(tmp_path):
     np.testing.assert_allclose(written.links["tool"].inertia, PAYLOAD, atol=1e-12)
     assert "Stribeck friction [Nm]: elbow 0.25" in omitted
     assert "rotor inertia at the link [kg m²]: shoulder 1" in omitted
+
+
+def test_no_term_is_dropped_in_silence(tmp_path):
+    robot = two_link()
+    plain = dataclasses.replace(nominal_model(robot, Setup()), thermal=True)
+    terms = Friction.__dataclass_fields__.keys() - DEFAULT_SHAPES
+    changes = [{"friction": Friction.of(2, **{term: 1.0})} for term in terms]
+    changes += [{name: getattr(plain, name) + 1} for name in ("rotor", "spring", "ripple")]
+    for change in changes:
+        omitted = write_urdf(dataclasses.replace(plain, **change), robot, tmp_path / "out.urdf")
+        assert omitted or (tmp_path / "out.urdf").read_text() != robot.urdf, change
 
 
 def loaded_in_mujoco(model, robot, path):

@@ -53,6 +53,7 @@ def beyond_descriptions(model: PhysicalModel) -> list[str]:
         *listed("friction's change with temperature", model, warming),
         *listed("negative viscous friction, written as 0", model, f.viscous < 0),
         *listed("negative dry friction, written as 0", model, _dry(f) < 0),
+        *listed("torque ripple with the angle", model, np.any(model.ripple, axis=1)),
         *listed("hydraulic counterbalance", model, cylinders),
         *(["joint elasticity"] if model.elasticity is not None else []),
     ]
