@@ -72,7 +72,8 @@ class Feedforward(eqx.Module):
         """The state before the first cycle."""
         flatness, model = self.flatness, self.sides.model
         rigid = self.kind == "rigid" or (self.kind == "flat" and flatness is None)
-        return np.zeros(()), flatness and flatness.start(), model.initial_state() if rigid else None
+        flat_state = flatness and (flatness.start(), np.zeros(self.sides.size))
+        return np.zeros(()), flat_state, model.initial_state() if rigid else None
 
     def blank(self) -> Setpoint:
         """A setpoint of zeros."""
@@ -94,7 +95,11 @@ class Feedforward(eqx.Module):
         position, speed = shifted(jets, -lag), shifted(jets[1:], speed_time)
         acceleration, tau = reference.qdd, np.zeros(self.sides.size)
         if flatness := self.flatness:
-            flat_state, motor = flatness.step(flat_state, ahead, dt)
+            # The fourth derivative has no Taylor series, so it goes on as it came, for one cycle.
+            inner, last = flat_state
+            trend = jnp.where(cycles > 0, min(self.lead / cycle, 1.0) * (jets[4] - last), 0.0)
+            inner, motor = flatness.step(inner, ahead._replace(qdddd=jets[4] + trend), dt)
+            flat_state = (inner, jets[4])
             tau = motor.tau if self.kind == "flat" else tau
             if self.model_based:
                 twist = _twist(motor, ahead)

@@ -12,6 +12,7 @@ from jax import Array
 
 from torquefit.control.sides import Sides, present
 from torquefit.logs.motion import Motion
+from torquefit.mechanics.stiffness import with_slope
 
 
 class MotorReference(NamedTuple):
@@ -21,6 +22,15 @@ class MotorReference(NamedTuple):
     qd: Any
     qdd: Any
     tau: Any
+
+
+class FlatnessState(NamedTuple):
+    """A damped spring's torque with two derivatives, and the memories of friction."""
+
+    spring: tuple[Any, ...]
+    capped: Any
+    link: Any
+    motor: Any
 
 
 class Flatness(eqx.Module):
@@ -40,39 +50,41 @@ class Flatness(eqx.Module):
     frozen: bool = eqx.field(static=True, default=False)
     max_sharpness: float = np.inf
 
-    def start(self) -> Any:
-        """The state before the first sample. Lags carry their two time derivatives with them."""
+    def start(self) -> FlatnessState:
+        """The state before the first sample."""
         elasticity: Any = self.sides.elasticity
         spring = np.zeros(self.sides.size) if present(elasticity.damping) else None
-        lags = (self.sides.link_memory(), spring)
-        return (lags, lags, lags), self.sides.motor_memory()
+        link = self.sides.link_memory()
+        return FlatnessState((spring,) * 3, link, link, self.sides.motor_memory())
 
-    def step(self, state: Any, motion: Motion, dt: Any) -> tuple[Any, MotorReference]:
+    def step(
+        self, state: FlatnessState, motion: Motion, dt: Any
+    ) -> tuple[FlatnessState, MotorReference]:
         """The new state and the motors' reference, `dt` after the last sample; 0 for the first."""
         sides, capped = self.sides, self._capped()
         elasticity: Any = sides.elasticity
         load_of = self._frozen_load(motion) if self.frozen else sides.load
 
-        def twist_of(lags: Any, q: Any, qd: Any, qdd: Any) -> Any:
+        def twist_of(last: Any, memory: Any, q: Any, qd: Any, qdd: Any) -> Any:
             load = load_of(q, qd, qdd)
-            link = capped.link(lags[0], Motion(q, qd, qdd), load, dt)
-            spring = link.torque @ sides.uncoupling
-            if lags[1] is not None:
+            spring = capped.link(memory, Motion(q, qd, qdd), load, 0.0).torque @ sides.uncoupling
+            if last is not None:
                 # A damper makes the spring lag behind τ_E by damping · compliance.
-                lag = elasticity.damping * elasticity.compliance(lags[1])
+                lag = elasticity.damping * elasticity.compliance(last)
                 follows = jnp.where(dt > 0, dt / jnp.where(dt > 0, dt + lag, 1.0), 1.0)
-                spring = lags[1] + follows * (spring - lags[1])
-            lags = (link.memory, None if lags[1] is None else spring)
-            return lags, elasticity.twist(spring), load
+                spring = last + follows * (spring - last)
+            return None if last is None else spring, elasticity.twist(spring), load
 
-        arguments = [(lags, *motion[order : order + 3]) for order, lags in enumerate(state[0])]
-        lags, twists, loads = zip(*_with_derivatives(twist_of, *arguments), strict=True)
+        memories = _memory_with_derivatives(capped, state.capped, motion, dt)
+        arguments = [(state.spring[k], memories[k], *motion[k : k + 3]) for k in range(3)]
+        springs, twists, loads = zip(*_with_derivatives(twist_of, *arguments), strict=True)
         speed, rate = (sides.coupling @ motion[order] + twists[order] for order in (1, 2))
-        link = sides.link(state[0][0][0], motion, loads[0], dt)
-        motor = sides.motor(state[1], motion, speed, rate, loads[0], dt)
+        link = sides.link(state.link, motion, loads[0], dt)
+        motor = sides.motor(state.motor, motion, speed, rate, loads[0], dt)
         q, qd, qdd = (motion[order] + sides.uncoupling @ twists[order] for order in range(3))
         tau = link.torque + motor.torque @ sides.coupling
-        return (lags, motor.memory), MotorReference(q, qd, qdd, tau)
+        state = FlatnessState(springs, memories[0], link.memory, motor.memory)
+        return state, MotorReference(q, qd, qdd, tau)
 
     def _capped(self) -> Sides:
         physical: Any = self.sides.model.physical
@@ -104,3 +116,16 @@ def _with_derivatives(function: Callable[..., Any], x: Any, rate: Any, second: A
         lambda at, along: jax.jvp(function, at, along), (x, rate), (rate, second)
     )
     return value, slope, curvature
+
+
+def _memory_with_derivatives(sides: Sides, memory: Any, motion: Motion, dt: Any) -> Any:
+    """The link friction's state after `dt`, and its two time derivatives from its own equation."""
+    if memory is None:
+        return None, None, None
+    physical: Any = sides.model.physical
+
+    def rate(state: Any, qd: Any) -> Array:
+        return with_slope(lambda time: physical.advance(state, qd, time), 0.0)[1]
+
+    memory = physical.advance(memory, motion.qd - motion.qdd * dt / 2, dt)
+    return memory, *jax.jvp(rate, (memory, motion.qd), (rate(memory, motion.qd), motion.qdd))

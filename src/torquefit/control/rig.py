@@ -22,7 +22,10 @@ _MAX_SAG = 0.1
 
 
 class RigState(NamedTuple):
-    """`queue`, (steps, n), holds the latest commands, newest first; `tau` acted last."""
+    """`queue`, (steps, n), holds the latest commands, newest first.
+
+    `tau` acted last; after a position cycle it is that cycle's mean.
+    """
 
     plant: PlantState
     reading: Reading
@@ -35,7 +38,7 @@ class Sample(NamedTuple):
 
     Attributes:
         q: The true position of the links.
-        tau: The mean of the torques just before and just after, so that it has no delay.
+        tau: The mean torque of the cycles before and after, so that it has no delay.
         wanted: The controller's torque before its limits.
         limited: Whether a limit cut that torque.
         tool_error: The distance of the tool from where the reference puts it, in m.
@@ -83,7 +86,7 @@ class Rig(eqx.Module):
             q -= jnp.where(controller.on_link, 0.0, sides.uncoupling @ twist)
         q -= jnp.where(controller.on_link, 0.0, encoder_offset(sides) - controller.offset)
         plant = self.plant.start(jnp.where(closed, q, reference.q), reference.qd, twist)
-        link_q, motor_q = self._encoders(plant) - lag
+        link_q, motor_q = self._counted(self._encoders(plant) - lag)
         queue = jnp.tile(needed, (math.floor(control.delay / control.step) + 2, 1))
         state = RigState(plant, Reading(link_q, motor_q, reference.qd), queue, needed)
         return state, controller.start(jnp.where(integrating, missing, 0.0))
@@ -104,12 +107,11 @@ class Rig(eqx.Module):
             return self.plant.step(plant, tau, dt, external)
 
         plant = jax.lax.fori_loop(0, steps, advance, state.plant)
-        raw, count = self._encoders(plant), self.sensor("resolution")
+        raw = self._encoders(plant)
         if noise is not None:
             raw += self.sensor("noise") * noise
-        raw = jnp.where(count > 0, count * jnp.round(raw / np.where(count > 0, count, 1.0)), raw)
         memory, before = filter_memory(control), jnp.stack(state.reading[:2])
-        link_q, motor_q = memory * before + (1 - memory) * raw
+        link_q, motor_q = memory * before + (1 - memory) * self._counted(raw)
         reading = Reading(link_q, motor_q, (motor_q - before[1]) * (1 / control.step))
         return RigState(plant, reading, queue, tau)
 
@@ -130,18 +132,24 @@ class Rig(eqx.Module):
 
         inner = controller.position_step(inner, setpoint, before.reading)
         ticks = (control.step * np.arange(control.steps), noise)
-        state, torques = jax.lax.scan(velocity_cycle, (before, inner), ticks)
-        tau, command, wanted = (values[0] for values in torques)
+        (after, inner), (tau, command, wanted) = jax.lax.scan(
+            velocity_cycle, (before, inner), ticks
+        )
+        after, limited = after._replace(tau=tau.mean(axis=0)), (command != wanted).any(axis=0)
         q, error = before.plant.q, jnp.asarray(np.nan)
         if self.tree:
             actual, planned = (frame_pose(self.tree, at, self.tool)[1] for at in (q, reference))
             error = jnp.sqrt(jnp.sum((actual - planned) ** 2))
-        tau = (before.tau + tau) / 2
-        return state, Sample(q, before.reading, tau, wanted, command != wanted, error)
+        tau = (before.tau + after.tau) / 2
+        return (after, inner), Sample(q, before.reading, tau, wanted[0], limited, error)
 
     def _encoders(self, plant: PlantState) -> Array:
         motor_q = self.plant.motor_position(plant) + encoder_offset(self.plant.sides)
         return jnp.stack([plant.q, motor_q])
+
+    def _counted(self, angles: Any) -> Array:
+        count = self.sensor("resolution")
+        return jnp.where(count > 0, count * jnp.round(angles / (count + (count == 0))), angles)
 
     def _external(self, q: Any, time: Any) -> Any:
         """Jᵀ [force; moment] of the loads that act at `time`."""

@@ -20,6 +20,8 @@ BANDWIDTH = 16.0
 
 _MODULUS = 0.5
 _LAG_ANGLE = 0.5  # The phase, in rad, that the loop's delays may take at its fastest crossover.
+# In 1/s. Without it, an undamped wrist that would ring up over minutes would decide every gain.
+_DECAY = 0.25
 _SAG = 0.01  # The error, in rad, at which feedback alone should carry a joint's load.
 
 
@@ -93,6 +95,7 @@ class Survey:
         mass = link.T @ link_mass @ link + motor.T @ self._by_joint(sides.rotor) @ motor
         damping = link.T @ self._by_joint(sides.share * viscous) @ link
         damping += motor.T @ self._by_joint((1 - sides.share) * viscous) @ motor
+        damping += 2 * _DECAY * mass
         stiffness = np.zeros_like(mass)
         if gears := sides.elasticity:
             compliance = 1 / gears.stiffness + slack * gears.play * gears.inverse_sharpness / 2

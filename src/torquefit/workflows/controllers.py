@@ -2,23 +2,20 @@
 
 import os
 import re
-import zipfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
-
-import equinox as eqx
 
 from torquefit.control.design import FEEDBACKS, FEEDFORWARDS, default_feedback, sides_of
 from torquefit.control.sides import Sides
 from torquefit.errors import InputError, notice, unknown
 from torquefit.export.model_file import ModelFile, load
-from torquefit.mechanics.stiffness import Elasticity
 from torquefit.models.base import TorqueModel
 from torquefit.models.nominal import nominal_model
-from torquefit.robot.load import check_setup, load_robot
-from torquefit.robot.setup.root import Setup, SetupSource, load_setup
+from torquefit.robot.load import load_robot
+from torquefit.robot.setup.root import SetupSource
 from torquefit.workflows.arguments import listed
+from torquefit.workflows.sources import is_model, load_source
 
 
 @dataclass(frozen=True)
@@ -39,51 +36,19 @@ class Choice:
 
 def load_plant(source: Any, setup: SetupSource) -> ModelFile:
     """A description's nominal model or a fitted one, with `setup` laid over its own."""
-    if not _is_model(source):
-        robot, settings = load_robot(source, setup)
-        return ModelFile(nominal_model(robot, settings), "physical", robot, settings)
-    stored = load(source)
+    stored = load_source(source, setup)
     if not isinstance(stored.model, TorqueModel) or not stored.model.has_forward_dynamics:
         raise InputError(
             f"{_label(source)}: a {stored.family} model has no forward dynamics of a robot, so it "
             "cannot be the plant. Give a description, or a physical, hybrid or structured model."
         )
-    return restated(stored, setup)
-
-
-def restated(stored: ModelFile, setup: SetupSource) -> ModelFile:
-    """The model file with `setup` laid over its own. A new payload or stiffness takes effect."""
-    settings = load_setup(setup, stored.setup)
-    if stored.robot:
-        check_setup(stored.robot, settings)
-    model = stored.model
-    if settings.payload != stored.setup.payload:
-        model = model.with_payload(settings.payload.parameters())
-    return replace(
-        stored, model=_with_stated_stiffness(model, stored.setup, settings), setup=settings
-    )
-
-
-def _with_stated_stiffness(model: TorqueModel, before: Setup, after: Setup) -> TorqueModel:
-    """The model with the `elastic` keys that `after` changes in `before`."""
-    pairs = [(before.joint(name).elastic, after.joint(name).elastic) for name in model.joints]
-    if model.physical is None or all(old == new for old, new in pairs):
-        return model
-    fitted, drives = model.physical.elasticity, []
-    for index, (old, new) in enumerate(pairs):
-        drive = new
-        if fitted and fitted.elastic[index]:
-            changed = {key: x for key, x in new or () if old is None or x != getattr(old, key)}
-            drive = fitted.drive(index).model_copy(update=changed)
-        drives.append(drive)
-    where = lambda each: each.physical.elasticity  # noqa: E731
-    return eqx.tree_at(where, model, Elasticity.of(drives), is_leaf=lambda x: x is None)
+    return stored
 
 
 def load_like(source: Any, plant: ModelFile, option: str) -> TorqueModel:
     """A model of the plant's joints. A description comes without the plant's setup file."""
     joints = plant.model.joints
-    model = load(source).model if _is_model(source) else nominal_model(*load_robot(source), joints)
+    model = load(source).model if is_model(source) else nominal_model(*load_robot(source), joints)
     if not isinstance(model, TorqueModel):
         raise InputError(f"{option} {_label(source)}: gives no torques. Use a model from `fit`.")
     if model.joints != joints:
@@ -159,12 +124,6 @@ def _name(source: Any) -> str:
         path = Path(source).resolve()
         name = path.parent.name if path.stem == "model" else path.stem
     return f"model-{name}" if name in (*FEEDFORWARDS, "") else name
-
-
-def _is_model(source: Any) -> bool:
-    if isinstance(source, str | os.PathLike):
-        return Path(source).suffix.lower() == ".tqf" or zipfile.is_zipfile(source)
-    return isinstance(source, ModelFile)
 
 
 def _label(source: Any) -> str:

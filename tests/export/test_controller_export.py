@@ -1,0 +1,102 @@
+import ctypes
+import subprocess
+
+import numpy as np
+import polars as pl
+import pytest
+
+from tests.arms_in_motion import GEARBOX, JOINTS, arm, swing
+from torquefit.control.design import sides_of
+from torquefit.control.plant import Plant
+from torquefit.control.rig import Rig
+from torquefit.control.simulator import Simulator
+from torquefit.errors import InputError
+from torquefit.export.c_check import self_test
+from torquefit.export.controller import write_controller
+from torquefit.export.table import write_feedforward_table
+from torquefit.models.base import Predictor
+from torquefit.numerics import native
+from torquefit.numerics.codegen.toolchain import find_compiler
+
+needs_c = pytest.mark.skipif(not find_compiler(), reason="needs a C compiler")
+CONTROL = {"delay": 0.0003, "filter": 800, "notch": 200, "ramp": 0.1, "measured": ["gravity"]}
+
+
+@needs_c
+def test_the_exported_c_drives_the_plant_as_python_does(tmp_path):
+    control = CONTROL | {"link_encoders": ["elbow"], "integral_time": 0.2}
+    stored = arm(elastic=GEARBOX | {"damping": 3.0, "encoder_offset": 0.002}, control=control)
+    motion = swing(1.0, size=0.5)
+    design = write_controller(stored, tmp_path, prefix="arm", trajectory=motion)
+    build = ["-std=c99", "-O1", "-shared", "-fPIC", "arm.c", "-o", "arm.so", "-lm"]
+    subprocess.run([*find_compiler(), *build], cwd=tmp_path, check=True)
+    library, memory = ctypes.CDLL(str(tmp_path / "arm.so")), ctypes.create_string_buffer(1 << 14)
+    library.arm_init(memory)
+
+    def call(name, *inputs, outputs=1, kind=float, status=0):
+        arrays = [*map(np.ascontiguousarray, inputs), *np.zeros((outputs, 2), kind)]
+        pointers = (ctypes.c_void_p(array.ctypes.data) for array in arrays)
+        assert getattr(library, f"arm_{name}")(memory, *pointers) == status
+        return arrays[-1]
+
+    rig, seen = Rig(Plant(sides_of(stored.model, stored.setup)), stored.setup), []
+    outcome = Simulator(rig, motion).run(design, sinks=[lambda *both: seen.append(both)])
+    ((block, _),) = seen
+    first = (type(block.setpoint)(*(x[0] for x in block.setpoint)), block.reference.rows(0))
+    state = native.function(lambda: rig.start(design.controller, *first)[0])()
+    tick, positions, tripped = native.function(lambda x, tau: rig.tick(x, tau, 0.0)), [], 0
+    # The simulator starts with the integrator loaded, and the C with an empty one.
+    loop = native.scan_rows(lambda _, x, row: rig.cycle(design.controller, x, row))
+    rows = (block.time, block.reference.q, block.setpoint, None)
+    python = loop(None, (state, design.controller.start()), rows)[1]
+    for row in range(len(block.time)):
+        positions.append(state.plant.q)
+        call("feedforward", *block.reference.rows(row)[:5], outputs=3)
+        call("position", *state.reading)
+        for step in range(4):
+            tau = call("velocity", state.reading.motor_qd)
+            if step == 0:
+                tripped |= call("monitor", *state.reading, kind=np.intc)
+            state = tick(state, tau)
+    assert np.array(positions) == pytest.approx(python.q, abs=1e-10)
+    assert np.abs(python.q - block.reference.q).max() < 0.01
+    assert {(fault.check, fault.joint) for fault in outcome.faults} == set()
+    assert not tripped.any()
+
+    broken = state.reading._replace(motor_q=np.array([np.nan, 3.0]))
+    assert call("monitor", *broken, kind=np.intc).tolist() == [1, 32 | 128]
+    assert not call("velocity", np.array([np.inf, 0]), status=1).any()
+
+
+@needs_c
+def test_exact_linearisation_exports_in_single_precision(tmp_path):
+    write_controller(arm(elastic=None), tmp_path, real="float", feedback="linearising")
+    assert set(self_test(tmp_path)) == {"feedforward", "position", "velocity", "monitor"}
+    assert "no certified safety function" in (tmp_path / "torquefit.h").read_text()
+
+
+def columns(table, prefix):
+    return table.select(f"{prefix}_{joint}" for joint in JOINTS).to_numpy()
+
+
+def test_a_rigid_table_holds_the_torque_of_a_moment_later(tmp_path):
+    stored, motion = arm(elastic=None, control={"delay": 0.004}), swing()
+    assert write_feedforward_table(stored, motion, tmp_path / "table.csv") == ()
+    table = pl.read_csv(tmp_path / "table.csv")
+    later = Predictor(stored.model)(motion.at(motion.time + 0.004), 0 * motion.time)
+    assert table["time"].to_numpy() == pytest.approx(motion.time)
+    assert columns(table, "tau") == pytest.approx(later, abs=1e-4)
+    assert columns(table, "shaft_tau") == pytest.approx(later / 100, abs=1e-6)
+
+
+def test_a_flat_table_has_the_motors_reference_and_names_broken_limits(tmp_path):
+    stored, motion = arm(joints={"shoulder": {"torque": 10.0}}), swing()
+    (fault,) = write_feedforward_table(stored, motion, tmp_path / "table.csv", rate=2000)
+    assert (fault.check, fault.joint) == ("torque", "shoulder")
+    table = pl.read_csv(tmp_path / "table.csv")
+    target, speed = columns(table, "target_q"), columns(table, "target_qd")
+    assert len(table) == 4001
+    assert np.gradient(target, 5e-4, axis=0) == pytest.approx(speed, abs=1e-4)
+    assert np.abs(target - columns(table, "q")).max() > 4e-4
+    with pytest.raises(InputError, match="--trajectory"):
+        write_feedforward_table(stored, None, tmp_path / "other.csv")

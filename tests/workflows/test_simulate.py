@@ -1,0 +1,188 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pinocchio
+import polars as pl
+import pytest
+import tomlkit
+
+from tests.arms_in_motion import GEARBOX, JOINTS, arm, arm_setup, swing
+from tests.robots import TWO_LINK, two_link
+from torquefit.cli.app import main
+from torquefit.errors import InputError, JobError
+from torquefit.export.model_file import save
+from torquefit.motion.trajectory import write_trajectory
+from torquefit.workflows.simulate import simulate
+
+
+def run(*arguments):
+    with pytest.raises(SystemExit) as stop:
+        main([str(argument) for argument in arguments])
+    return stop.value.code
+
+
+def errors(result):
+    runs = result.metrics["controllers"]
+    return {name: run["tool_error_mm"]["rms"] for name, run in runs.items()}
+
+
+def columns(log, prefix):
+    return np.stack([log[f"{prefix}_{joint}"] for joint in JOINTS], axis=1)
+
+
+def test_on_the_kr300_flat_beats_rigid_and_rigid_beats_none():
+    time = np.arange(751) / 250
+    bump = np.sin(np.pi * time / 3) ** 4
+    rounded = {f"q_a{i}": np.round(0.3 * bump * np.sin(time * i), 6) for i in range(1, 7)}
+    result = simulate("kr300", {"time": time, **rounded})
+    found = errors(result)
+    assert result.best == "flat"
+    assert 20 * found["flat"] < found["rigid"] < 0.7 * found["none"]
+
+
+def test_the_command_writes_logs_metrics_and_a_report(tmp_path, capsys):
+    (tmp_path / "arm.urdf").write_text(TWO_LINK.replace("two_link", "&lt;b&gt;arm"))
+    stated = arm_setup().stated()
+    (tmp_path / "arm.toml").write_text(tomlkit.dumps(stated))
+    write_trajectory(swing(), tmp_path / "swing.csv")
+    save(arm(friction={}), tmp_path / "frictionless.tqf")
+    out = tmp_path / "out"
+    files = (tmp_path / "arm.urdf", tmp_path / "swing.csv", "--setup", tmp_path / "arm.toml")
+    choices = ("--feedforward", "flat", "--feedforward", tmp_path / "frictionless.tqf")
+    assert run("simulate", *files, *choices, "--out", out) == 0
+    assert "simulated" in capsys.readouterr().out
+    metrics = json.loads((out / "metrics.json").read_text())
+    assert list(metrics["controllers"]) == ["none", "flat", "frictionless"]
+    assert (out / "log.csv").read_bytes() == (out / "flat" / "log.csv").read_bytes()
+    assert "<b>arm" not in (out / "report.html").read_text()
+
+    log, peer = pl.read_csv(out / "frictionless" / "log.csv"), pinocchio.buildModelFromXML(TWO_LINK)
+    assert columns(log, "ref") == pytest.approx(swing().at(np.arange(501) * 0.004).q)
+    data = peer.createData()
+
+    def tool(q):
+        pinocchio.framesForwardKinematics(peer, data, q)
+        return data.oMf[peer.getFrameId("tool")].translation.copy()
+
+    gaps = [tool(a) - tool(b) for a, b in zip(columns(log, "q"), columns(log, "ref"), strict=True)]
+    stated = metrics["controllers"]["frictionless"]["tool_error_mm"]["rms"]
+    assert stated == pytest.approx(1e3 * np.sqrt(np.mean(np.sum(np.square(gaps), 1))), rel=0.01)
+
+
+def test_the_log_of_a_bare_urdf_has_the_torque_of_its_motion():
+    log = simulate(two_link(), swing(), feedforward="none", rate=1250).log
+    peer, q = pinocchio.buildModelFromXML(TWO_LINK), columns(log, "q")
+    qd, qdd = np.gradient(q, 0.0008, axis=0)[1:-1], np.diff(q, 2, axis=0) / 0.0008**2
+    tau = [pinocchio.rnea(peer, peer.createData(), *x) for x in zip(q[1:-1], qd, qdd, strict=True)]
+    assert columns(log, "tau")[1:-1] == pytest.approx(np.array(tau), abs=2e-3)
+
+
+def test_a_force_on_the_tool_sags_a_p_loop_but_not_a_pi_loop():
+    still, push = swing(size=0.0), {"forces": [{"force": [10, 0, 0], "start": 0.2}]}
+    peer, q = pinocchio.buildModelFromXML(TWO_LINK), still.motion.q[0]
+    frame = (peer.getFrameId("tool"), pinocchio.LOCAL_WORLD_ALIGNED)
+    torque = 10 * pinocchio.computeFrameJacobian(peer, peer.createData(), q, *frame)[0]
+    for integral, sag in (({}, torque / 6000), ({"integral_time": 0.1}, 0.0)):
+        control = {"position_gain": 30, "velocity_gain": 200} | integral
+        plant = arm(elastic=None, control=control, simulation=push)
+        moved = columns(simulate(plant, still, feedforward="rigid").log, "q") - q
+        assert np.abs(moved[:50]).max() < 1e-12
+        assert moved[-1] == pytest.approx(sag, rel=0.01, abs=1e-7)
+
+
+def test_sensors_have_their_resolution_and_seeded_noise():
+    sensors = {"motor_resolution": 1e-6, "link_noise": {"elbow": 1e-4}, "torque_noise": 3.0}
+    still = swing(size=0.0)
+    log, again, other = (
+        simulate(arm(simulation=sensors), still, feedforward="flat", seed=seed).log
+        for seed in (1, 1, 2)
+    )
+    counts = columns(log, "motor_q") / 1e-6
+    assert counts == pytest.approx(np.round(counts), abs=1e-6)
+    assert columns(log, "q").std(axis=0) == pytest.approx([0, 1e-4], abs=1e-5)
+    assert columns(log, "tau").std(axis=0) == pytest.approx(3, rel=0.1)
+    assert (log["q_elbow"] == again["q_elbow"]).all()
+    assert (log["q_elbow"] != other["q_elbow"])[1:].all()
+
+
+def test_each_refinement_of_the_controller_helps_where_it_should():
+    def tool_error(plant, **options):
+        result = simulate(plant, swing(), **options)
+        return errors(result)[result.best]
+
+    slow = {"delay": 0.004, "filter": 200}
+    with_lead, without = (
+        tool_error(arm(elastic=None, control=slow | lead), feedforward="rigid")
+        for lead in ({}, {"lead": 0})
+    )
+    assert with_lead < 0.05 * without
+    assert tool_error(arm(elastic=None), feedback="linearising") < 0.01 * without
+    heavier = arm(elastic=GEARBOX, payload={"mass": 1.0})
+    assert tool_error(heavier, model=arm(), feedforward="flat") > 50 * tool_error(heavier)
+
+
+def test_measured_terms_cancel_gravity_where_the_arm_really_is():
+    push = {"forces": [{"moment": [0, 2, 0]}]}
+    gains = {"position_gain": 4, "velocity_gain": 15}
+    plant = arm(elastic=None, friction={}, simulation=push, control=gains)
+    measured = {"control": {"measured": ["inertia", "coriolis", "gravity"]}}
+    still = swing(4.0, size=0.0)
+    plain, exact = (
+        columns(simulate(plant, still, feedforward="rigid", setup=setup).log, "q")[-1]
+        - still.motion.q[0]
+        for setup in (None, measured)
+    )
+    assert exact == pytest.approx(2 / 60, rel=0.01)
+    assert plain[0] < 0.8 * exact[0]
+
+
+def test_divergence_has_its_time_and_cause_and_leaves_a_report(tmp_path):
+    weak = arm(elastic=None, joints={"shoulder": {"torque": 1.0}})
+    with pytest.raises(JobError, match=r"shoulder diverged at \d.* s.*at the limit"):
+        simulate(weak, swing(size=3.0), feedforward="rigid", out=tmp_path)
+    found = json.loads((tmp_path / "metrics.json").read_text())["controllers"]["rigid"]
+    assert ("torque", "shoulder") in [(f["check"], f["joint"]) for f in found["foreseen_faults"]]
+    last = pl.read_csv(tmp_path / "log.csv")["time"][-1]
+    assert last == pytest.approx(found["ended_early"]["time"], abs=0.005)
+    assert "diverged" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize(("upper", "when"), [(1.5, r"1\.0\d+"), (1.0, "0")])
+def test_the_monitor_can_stop_the_run(tmp_path, upper, when):
+    plant = arm(elastic=None, monitor={"stop": True}, joints={"shoulder": {"upper": upper}})
+    with pytest.raises(JobError, match=f"stopped the run at {when} s: the position"):
+        simulate(plant, swing(), feedforward="rigid", out=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"feedforward": "flatt"}, "Did you mean 'flat'"),
+        ({"feedforward": "missing.tqf"}, "cannot be read"),
+        ({"feedforward": "flat", "feedback": "linearising"}, "inverts a rigid model"),
+        ({"feedforward": ["none", "rigid", "flat"], "feedback": ["none"] * 2}, "2 times for 3"),
+        ({"frame": "base"}, "does not move"),
+        ({"rate": 0}, "--rate"),
+        ({"setup": {"control": {"bandwidth": {"elbo": 3}}}}, "control.bandwidth.*'elbow'"),
+        ({"setup": {"control": {"bandwidth": -1}}}, "control.bandwidth: give a number above 0"),
+        ({"setup": {"control": {"velocity_cycle": 0.0003}}}, "whole multiple"),
+        ({"setup": {"control": {"delay": 4}}}, "in seconds"),
+        ({"setup": {"control": {"notch": 4000}}}, "below 2500 Hz"),
+    ],
+)
+def test_bad_input_names_the_remedy_and_writes_nothing(tmp_path, options, message):
+    with pytest.raises(InputError, match=message):
+        simulate(arm(), swing(), out=tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_joint_without_inertia_and_a_clock_in_the_wrong_unit_are_refused():
+    robot = two_link()
+    bare = replace(
+        robot, links=robot.links | {"lower": replace(robot.links["lower"], inertia=None)}
+    )
+    with pytest.raises(InputError, match="'elbow' moves no inertia"):
+        simulate(bare, swing())
+    with pytest.raises(InputError, match="in seconds"):
+        simulate(robot, replace(swing(), time=swing().time * 1e6))
