@@ -87,17 +87,18 @@ def write_report(
         [describe(each["settings"]), each["score"], "chosen" if each["chosen"] else ""]
         for each in metrics["candidates"]
     ]
-    note = "A change had to gain 5% to be taken. The restraint scales the weight decay."
+    note = "A change had to gain 5%, or 10% on a short log, to be taken. The restraint scales the weight decay."
     page.table(Table("Models tried", ("Model", "Held-out NRMSE", ""), rows, note))
     with page.figure("The score of each member at each check. Each keeps its best.") as figure:
         axes = figure.add_subplot(xlabel="check", ylabel="NRMSE", yscale="log")
         for scores in histories:
             axes.plot(np.where(scores < 10, scores, np.nan), color=COLOURS[0], alpha=0.5)
-        axes.yaxis.set_major_formatter("{x:.2g}")
-        axes.yaxis.set_minor_formatter(lambda x, _: f"{x:.2g}" if f"{x:e}"[0] in "25" else "")
+        axes.xaxis.get_major_locator().set_params(integer=True)
     page.section("Stability")
     if stability is None:
-        page.text("Not checked. `torquefit certify` tries to prove a state-space model stable.")
+        page.text(
+            "Not checked. The command torquefit certify tries to prove a state-space model stable."
+        )
     else:
         page.table(stability)
     findings = [finding for run in (*training, *validation) for finding in run.log.findings]

@@ -18,7 +18,7 @@ from torquefit.tables import Table
 
 
 @dataclass(frozen=True)
-class Certified:
+class CertifyResult:
     """`certified` is whether some condition holds for every member of the ensemble.
 
     `steps` is then the shortest and longest time between rows, in s, for which that is proved.
@@ -38,7 +38,7 @@ def certify(
     step: float | None = None,
     out: PathLike | None = None,
     progress: Progress = silent,
-) -> Certified:
+) -> CertifyResult:
     """Try the thesis's Theorems 5.2.3 and 5.2.4 and the sharper sector conditions.
 
     Args:
@@ -80,7 +80,7 @@ def certify(
     if out is not None:
         write_json(out, certificate)
     table = _table(verdicts, max(rates), step, steps, members[0].system.adaptive)
-    return Certified(steps is not None, steps, certificate, table)
+    return CertifyResult(steps is not None, steps, certificate, table)
 
 
 def _examine(member: RecursiveModel, step: float, lost: bool) -> dict[str, Verdict]:

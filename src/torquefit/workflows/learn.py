@@ -35,7 +35,7 @@ Logs = LogSource | Sequence[LogSource]
 
 
 @dataclass(frozen=True)
-class Learned:
+class LearnResult:
     """`model` goes to `predict`, `certify` and `export`; `metrics` is what `metrics.json` holds."""
 
     model: ModelFile
@@ -58,7 +58,7 @@ def learn(
     resume: bool = False,
     progress: Progress = silent,
     **options: Any,
-) -> Learned:
+) -> LearnResult:
     """Learn how the columns `outputs` follow from the columns `inputs`.
 
     Ctrl-C ends training and returns the best model so far.
@@ -121,6 +121,7 @@ def learn(
             **search.account(),
         }
     )
+    metrics["mean_nrmse"] = (metrics["validation"] or metrics["held_out"])["nrmse"]
     about = {key: value for key, value in metrics.items() if key != "candidates"}
     stored = ModelFile(model, settings.model, setup=chosen, about=about)
     stability = None
@@ -146,7 +147,7 @@ def learn(
         if not journal.interrupted:
             (Path(out) / CHECKPOINT).unlink(missing_ok=True)
     tables = (error_table(metrics), *([stability] if stability else []))
-    return Learned(stored, metrics, tables, journal.interrupted)
+    return LearnResult(stored, metrics, tables, journal.interrupted)
 
 
 def _assembled(
@@ -164,7 +165,7 @@ def _assembled(
     if interrupted:
         notice("Interrupted: the best model so far is kept. Add --resume to go on.")
     members = [trial.member for trial in trials] or [search.baseline]
-    aggregate = search.settings.aggregate or ("median" if len(members) > 8 else "mean")
+    aggregate = search.settings.aggregate or ("median" if task.short else "mean")
     model = assemble(task, drive, members, aggregate)
     return model, replace(model, members=(search.baseline,))
 

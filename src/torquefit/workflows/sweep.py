@@ -23,7 +23,7 @@ FINISHED = "finished.json"
 
 
 @dataclass(frozen=True)
-class Swept:
+class SweepResult:
     """`results` has a row for each run, as `results.csv` does; `failed` counts the failures."""
 
     results: pl.DataFrame
@@ -38,7 +38,7 @@ def sweep(
     scheduler: str | None = None,
     workers: int | None = None,
     progress: Progress = silent,
-) -> Swept:
+) -> SweepResult:
     """Run what `out` does not hold yet, and compare all runs. A failed run stops no other.
 
     Args:
@@ -71,7 +71,7 @@ def sweep(
         )
     write_json(Path(out) / "metrics.json", {"command": jobs[0].command, "runs": rows})
     write_report(Path(out) / "report.html", jobs[0].command, rows, list(jobs[0].point))
-    return Swept(results, table, len(errors))
+    return SweepResult(results, table, len(errors))
 
 
 def _cores() -> int:

@@ -47,6 +47,15 @@ class LinearModels:
                 self._fitted[key] = member, self._task.score(member, 0)
         return self._fitted[key]
 
+    def sketch(self, states: int, hold: str) -> RecursiveModel:
+        """A start for motion that no linear model simulates well: positions and velocities as
+        the first states, with the acceleration from a regression and nothing fixed."""
+        system = self._mechanical(states, drifting=False)
+        matrix = np.exp(system.log_time_scale)[:, None] * np.hstack(system.core())
+        dynamics = AffineNetwork(matrix, np.pad(system.dynamics.bias, (self._outputs, 0)))
+        prior = Prior(np.zeros(states), np.eye(states), np.full(self._outputs, 0.1))
+        return RecursiveModel(replace(system, dynamics=dynamics, positions=0, hold=hold), prior)
+
     @cached_property
     def _subspaces(self) -> list[Subspace]:
         longest = int(self._series.records.lengths.max())
@@ -135,6 +144,7 @@ class LinearModels:
         matrix[count:, columns + extra :] = np.random.default_rng(0).normal(
             size=(extra, inputs.shape[1])
         )
+        matrix[count:, columns + extra :] /= np.sqrt(inputs.shape[1])
         lags = series.step * self._task.pace * np.geomspace(1, 4, extra)
         return StateSpace(
             AffineNetwork(matrix, np.pad(weights[:, -1], (0, extra))),

@@ -60,6 +60,9 @@ class Simulation(eqx.Module):
         def advance(state: Array, drive: tuple[Array, ...]) -> tuple[Array, Array]:
             return (system.advance(state, *drive, self.adjoint),) * 2  # type: ignore[call-arg]
 
+        network = system.dynamics.network
+        if network is not None and len(network.weights) > 2:
+            advance = jax.checkpoint(advance)  # Recomputing deep layers beats storing them.
         first = trainee.encoder(features)
         _, later = jax.lax.scan(advance, first, (inputs[:-1], inputs[1:], steps[:-1]))
         states = jnp.concatenate([first[None], later])

@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import asdict, dataclass, replace
 
+import jax
 import numpy as np
 
 from torquefit.errors import JobError
@@ -21,13 +22,20 @@ from torquefit.progress import Progress
 
 SHRINK, PRIOR = 0.1, 0.3
 """Adam's decoupled decay and Gauss-Newton's prior, at a `Recipe.restraint` of 1."""
+COMPILATION = 0.8
+"""Nominal seconds for the kernels of a new shape of model."""
 
 
 @dataclass(frozen=True)
 class Recipe(Settings):
-    """Settings with their blanks filled. `restraint` scales the automatic weight decay."""
+    """Settings with their blanks filled.
+
+    `restraint` scales the automatic weight decay. A `sketched` model starts from
+    `LinearModels.sketch`, not from the best linear approximation.
+    """
 
     restraint: float = 1.0
+    sketched: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,6 +60,7 @@ class Trainer:
     ) -> None:
         self.task, self.journal, self._progress = task, journal, progress
         self.budget, self.spent, self.stage = budget, 0.0, "Linear models"
+        self._compiled: set[tuple] = set()
         self.linear = LinearModels(task, self._refine, most_states)
         self._inputs, self._outputs = task.series.inputs.shape[1], task.series.outputs.shape[1]
 
@@ -84,6 +93,12 @@ class Trainer:
         (short, few), (long, many) = windows.plan(self.task, recipe)
         return iterations * (0.3 * short * few + 0.7 * long * many) * self.row_cost(recipe)
 
+    def linear_start(self, recipe: Recipe) -> RecursiveModel:
+        assert recipe.structure and recipe.states and recipe.hold
+        if recipe.sketched:
+            return self.linear.sketch(recipe.states, recipe.hold)
+        return self.linear.get(recipe.structure, recipe.states, recipe.hold)[0]
+
     def train(
         self,
         recipe: Recipe,
@@ -100,8 +115,7 @@ class Trainer:
         elif start is not None:
             optimiser = self._gauss_newton(recipe, fold, start, rows, fresh=False)
         else:
-            assert recipe.structure and recipe.states and recipe.hold
-            linear = self.linear.get(recipe.structure, recipe.states, recipe.hold)[0]
+            linear = self.linear_start(recipe)
             first = _stepped(dressed(self.task, linear, recipe, rng), self.task, recipe.integrator)
             if recipe.optimizer == "gauss-newton":
                 optimiser = self._gauss_newton(recipe, fold, first, rows, fresh=True)
@@ -156,6 +170,9 @@ class Trainer:
         member, scores = optimise(
             optimiser, lambda m: self.task.score(m, fold), recipe, self.journal, key, tick
         )
+        shape = jax.tree.structure(member), *map(np.shape, jax.tree.leaves(member))
+        self.spent += 0.0 if shape in self._compiled else COMPILATION
+        self._compiled.add(shape)
         self.spent += cost * (len(scores) - 1) / optimiser.checks
         if member is None:
             raise JobError(

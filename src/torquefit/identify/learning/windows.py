@@ -29,7 +29,7 @@ def plan(task: Task, settings: Settings) -> list[tuple[int, int]]:
     if settings.horizon is not None or settings.initial_state == "known":
         horizon = min(settings.horizon or 4096, longest)
         return [(horizon, settings.batch or int(np.clip(4096 // horizon, 4, 256)))] * 2
-    short = int(np.clip(6 * task.pace, 16, 256))
+    short = int(np.clip(3 * task.pace, 24, 256))
     horizons = [min(steps, max(longest // 4, 2)) for steps in (short, min(6 * short, 1024))]
     return [(horizons[0], settings.batch or 32), (horizons[1], settings.batch or 16)]
 

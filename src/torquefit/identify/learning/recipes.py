@@ -1,0 +1,127 @@
+"""Which recipe to try first, and what to vary in it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from torquefit.identify.learning.linear import least_states
+from torquefit.identify.learning.settings import LAGGED, Settings
+from torquefit.identify.learning.task import Task
+from torquefit.identify.learning.trials import Recipe, Trainer, fastest_pole
+
+LARGE = 600
+"""Parameters beyond which Adam gets further than Gauss-Newton in the same time."""
+SMOOTH = 3.0
+"""The least `Task.pace` at which the outputs can be states, with velocities of their own."""
+POOR = 0.5
+"""A linear model with a higher NRMSE says little about the order."""
+
+
+def filled(recipe: Recipe, values: dict[str, Any]) -> Recipe:
+    """`recipe` with those of `values` that it leaves open."""
+    return replace(recipe, **{k: v for k, v in values.items() if getattr(recipe, k) is None})
+
+
+def orders(outputs: int, most: int) -> list[int]:
+    """The orders of the linear models to try."""
+    if outputs <= 2:
+        return list(range(outputs, most + 1))
+    return sorted({min(outputs * times, most) for times in (1, 2, 3)})
+
+
+def likely_hold(task: Task) -> str:
+    """Inputs that move smoothly were sampled from a smooth signal; others came from a hold."""
+    changes = np.diff(task.series.inputs[:100_000], axis=0)
+    stepped = np.mean(changes == 0) > 0.3 or np.mean(changes**2) > 1.5
+    return "constant" if stepped or task.pace >= 12 else "linear"
+
+
+def first_recipe(trainer: Trainer, given: Settings, hold: str, order: int, score: float) -> Recipe:
+    """From the linear `order` and its `score` follow the size, the optimiser and the integrator."""
+    task, recipe = trainer.task, Recipe(**asdict(given))
+    outputs = task.series.outputs.shape[1]
+    if given.model in LAGGED:
+        lag = None if given.model == "mlp" else max(2, -(-order // outputs))
+        steps = int(np.ceil(3000 * given.effort))
+        usual = {"hidden": (32,), "activation": "tanh", "lag": lag, "optimizer": "adam"}
+        return filled(recipe, usual | {"iterations": steps})
+    linear = given.model == "linear"
+    structure = given.structure or ("outputs" if given.known_state else "latent")
+    unsure = score > POOR and not linear
+    least = 1 if linear else 2 * outputs if unsure else 2
+    states = max(order, least, least_states(structure, outputs), len(given.known_state or ()))
+    states = given.states or states
+    recipe = filled(recipe, {"structure": structure, "states": states, "hold": hold})
+    large = not linear and trainer.size(filled(recipe, {"hidden": (max(8, 2 * states),)})) > LARGE
+    adam = bool(given.needs_adam) or (
+        large if given.optimizer is None else "adam" in given.optimizer
+    )
+    free = given.structure in (None, "outputs") and not given.output_network
+    if adam and large and unsure and free and task.pace >= SMOOTH and states >= 2 * outputs:
+        states = given.states or 3 * outputs
+        recipe = replace(recipe, structure="outputs", states=states, sketched=True, restraint=4.0)
+    gentle = fastest_pole(trainer.linear_start(recipe), task) < 0.3
+    usual = {
+        "optimizer": "adam" if adam else "gauss-newton",
+        "integrator": "rk4" if not gentle else "euler" if adam and large else "heun",
+        "hidden": (
+            int(np.clip(4 * states, 32, 64) if adam and large else np.clip(2 * states, 8, 12)),
+        ),
+        # On little data, straight pieces extrapolate more safely than curves.
+        "activation": "leaky_relu" if task.short else "tanh",
+        "output_network": False,
+        "input_affine": False,
+    }
+    if given.horizon is not None and given.horizon < 8 and given.initial_state == "fitted":
+        recipe = replace(recipe, initial_state="encoder")
+    return replace(filled(recipe, usual), hidden=()) if linear else filled(recipe, usual)
+
+
+def variations(
+    task: Task, given: Settings, best: Callable[[], Recipe], most_states: int
+) -> Iterator[dict[str, Any]]:
+    """Changes to the `best` recipe so far, which may move between two of them.
+
+    The likeliest gains come first, since the budget can end the search at any point.
+    """
+    base, outputs = best(), task.series.outputs.shape[1]
+
+    def vary(name: str, *values: Any) -> Iterator[dict[str, Any]]:
+        if getattr(given, "weight_decay" if name == "restraint" else name) is None:
+            yield from ({name: value} for value in values)
+
+    if given.model in LAGGED:
+        yield from vary("lag", 2 * base.lag, 4 * base.lag) if base.lag else ()
+        yield from vary("restraint", 10.0, 0.1)
+        return
+    if given.normalization == "cross-validated":
+        yield from vary(
+            "time_scale", *(task.pace * task.series.step * 3.0**k for k in range(-3, 3))
+        )
+    if base.optimizer != "gauss-newton":
+        yield from vary("restraint", *((1.0,) if base.sketched else (0.1, 4.0)))
+        return
+    if task.pace >= SMOOTH and not given.output_network:
+        if outputs <= (base.states or 1):
+            yield from vary("structure", "outputs")
+        states = given.states or 2 * outputs
+        if given.structure is None and 2 * outputs <= states:
+            yield from ({"structure": s, "states": states} for s in ("second-order", "integrating"))
+    if given.model == "linear":
+        return
+    yield from vary("input_affine", True)
+    if task.pace < 12:
+        yield from vary("hold", "linear" if base.hold == "constant" else "constant")
+    states = (best().states or 1) + 1
+    while given.states is None and states <= min(most_states, (best().states or 1) + 2):
+        yield {"states": states}
+        states += 1
+    yield from vary("activation", "tanh", "softplus", "leaky_relu")
+    if given.structure in (None, "latent"):
+        yield from ({"structure": "latent", **change} for change in vary("output_network", True))
+    yield from vary("restraint", 0.1, 5.0)
+    yield from vary("input_affine", False, True)
+    if task.short and base.hidden:
+        yield from vary("hidden", (2 * base.hidden[0],))
