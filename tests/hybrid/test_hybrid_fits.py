@@ -11,6 +11,7 @@ from torquefit.export.c_model import write_c
 from torquefit.identify.hybrid.registry import FAMILIES
 from torquefit.identify.hybrid.rows import Rows
 from torquefit.logs.conditioning import steps
+from torquefit.logs.motion import Motion
 from torquefit.models.base import Predictor
 from torquefit.numerics.metrics import nrmse
 
@@ -79,6 +80,13 @@ def test_far_from_its_data_the_hybrid_is_the_physical_model(hybrid, physical):
     np.testing.assert_allclose(outputs["tau"], physical.run(centre=2.0)["tau"], atol=1e-9)
 
 
+def test_the_network_is_silent_until_a_joint_has_moved(hybrid):
+    still = np.zeros((40, 2))
+    outputs = hybrid.predictor.outputs(Motion(still + 0.1, still, still), np.full(40, 0.05))
+    assert not outputs["learned"].any()
+    assert hybrid.run()["learned"][3].all()
+
+
 @pytest.mark.parametrize("name", ["hybrid", "neural"])
 def test_intervals_cover_about_nine_tenths_of_an_unseen_log(bench, name, request):
     outputs, measured = request.getfixturevalue(name).run(), bench.plant.log(10, bench.time).tau
@@ -123,7 +131,7 @@ def test_joint_training_moves_the_physical_part_of_a_serial_model(bench, physica
 def test_blend_is_the_weighted_mean_of_its_two_models(blend, neural, physical):
     outputs, gamma = blend.run(), np.array([0.5, 0.2])
     mean = gamma * physical.run()["tau"] + (1 - gamma) * neural.run()["tau"]
-    inside = outputs["fade"][1:, 0] == 1
+    inside = (outputs["fade"][1:] == 1).all(axis=1)
     assert inside.mean() > 0.7
     np.testing.assert_allclose(outputs["tau"][1:][inside], mean[1:][inside], atol=1e-8)
 

@@ -39,6 +39,7 @@ class _Sample(NamedTuple):
     terms: Terms
     features: Features
     tau: Any
+    weight: Any
 
 
 class _Fixed(NamedTuple):
@@ -136,7 +137,7 @@ def _prepare(
         spread=target.std(axis=0),
     )
     unit = np.maximum(error[rows.use].std(axis=0), 1e-4 * scale)
-    samples = _Sample(motion, memory, terms, correction.scaling(raw), rows.tau)
+    samples = _Sample(motion, memory, terms, correction.scaling(raw), rows.tau, rows.settled)
     return _Fixed(correction, physical, unit), samples
 
 
@@ -144,7 +145,7 @@ def _predict(parameters: Any, fixed: _Fixed, sample: _Sample) -> tuple[Array, Ar
     """The physical torque at one sample, and what the network would add to it."""
     network, change = parameters
     correction, physical = replace(fixed.correction, network=network), fixed.physical
-    motion, memory, terms, features, _ = sample
+    motion, memory, terms, features, *_ = sample
     if change is not None:
         physical = adjusted(physical, change)
         terms = Terms.of(physical, terms.state, motion, 0.0)
@@ -156,7 +157,7 @@ def _predict(parameters: Any, fixed: _Fixed, sample: _Sample) -> tuple[Array, Ar
 def _loss(parameters: Any, fixed: _Fixed, batch: _Sample) -> Array:
     total, difference = jax.vmap(lambda sample: _predict(parameters, fixed, sample))(batch)
     own, both = (
-        jnp.mean(schedule.robust((tau - batch.tau) / fixed.unit))
+        jnp.mean(batch.weight * schedule.robust((tau - batch.tau) / fixed.unit))
         for tau in (total, total + difference)
     )
     return both + ANCHOR * own

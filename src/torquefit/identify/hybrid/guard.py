@@ -58,12 +58,13 @@ def guarded(problem: Problem, rows: Rows, candidate: Candidate, limits: Limits) 
     checked, proposal = rows.use & known, np.where(known[:, None], candidate.proposal, 0.0)
     points = np.asarray(operating_point(rows.motion, candidate.load))
     region, fade = fit_region(points, rows, problem.scale, problem.seed)
+    fade = fade[:, None] * rows.settled
     reference = np.concatenate(problem.physical.out_of_fold)
     missing = rows.tau - reference - candidate.shift
 
     gain = limits.gain
     if gain is None:
-        faded = fade[:, None] * proposal
+        faded = fade * proposal
         gain = _gain(missing[checked], faded[checked], rows.fold[checked], limits.fallback)
     guard = _guard(gain, proposal, rows.dt, checked, limits)
     learned = rows.scan(_follow, guard, np.zeros(len(gain)), (proposal, fade, rows.dt))

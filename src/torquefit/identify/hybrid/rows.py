@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -11,6 +12,8 @@ from scipy.spatial import KDTree
 
 from torquefit.identify.problem import Problem
 from torquefit.logs.motion import Motion
+from torquefit.models.hybrid.guarded import settle
+from torquefit.numerics import native
 
 SAME_MOTION = 0.1
 """Rows this close, in standard deviations per coordinate, are one motion driven twice."""
@@ -21,6 +24,8 @@ REGROUPED = (
     "The logs repeat their motion from fold to fold, which would flatter a network. "
     "It was checked on held-out parts of the motion instead."
 )
+
+_settle = native.scan_rows(lambda _, settled, row: (settle(settled, *row),) * 2)
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,11 @@ class Rows:
     def folds(self) -> list[int]:
         """The folds that have rows."""
         return np.unique(self.fold[self.use]).tolist()
+
+    @cached_property
+    def settled(self) -> np.ndarray:
+        """(rows, n) from 0 at the start of a run to 1 once the joint has moved."""
+        return self.scan(_settle, None, np.zeros(self.tau.shape[1]), (self.motion.qd, self.dt))
 
     def inside(self, fold: int) -> np.ndarray:
         """The indices of a fold's usable rows."""

@@ -15,6 +15,17 @@ from torquefit.models.hybrid.structures import NetworkCorrection, SurrogateCorre
 from torquefit.models.physical import PhysicalModel
 from torquefit.numerics.stored import stored
 
+SETTLING_TRAVEL = 2e-3
+
+
+def settle(settled: Any, qd: Any, dt: Any) -> Array:
+    """(n,) rises from 0 to 1 over a joint's first `SETTLING_TRAVEL`, in rad or m.
+
+    Until then its friction holds whatever happened before the log began. A network would learn
+    how the training logs happened to start, from one example each.
+    """
+    return jnp.minimum(settled + jnp.abs(qd) * dt / SETTLING_TRAVEL, 1.0)
+
 
 @stored("guard")
 class Guard(eqx.Module):
@@ -39,7 +50,7 @@ class Guard(eqx.Module):
 class HybridModel(TorqueModel):
     """τ = physical + d, where d is the `correction` behind the `guard`.
 
-    The state is the physical model's, then d, then the correction's.
+    The state is the physical model's, then d, how far each joint has settled, and the correction's.
 
     Attributes:
         correction: None where the fit fell back to the physical model.
@@ -72,34 +83,29 @@ class HybridModel(TorqueModel):
 
     def initial_state(self) -> Any:
         own = np.zeros(0) if self.correction is None else self.correction.initial_state()
-        return np.concatenate([self.base.initial_state(), np.zeros(len(self.joints)), own])
+        return np.concatenate([self.base.initial_state(), np.zeros(2 * len(self.joints)), own])
 
     def step(self, state: Any, motion: Motion, dt: Any) -> tuple[Array, Array]:
-        state, terms, learned = self._step(state, motion, dt)
+        state, terms, learned, _ = self._step(state, motion, dt)
         return state, terms.total + learned
 
     def details(self, state: Any, motion: Motion, dt: Any) -> dict[str, Array]:
         """The learned torque d, the fade (1 inside the data, 0 outside) and the 90% interval."""
-        _, terms, learned = self._step(state, motion, dt)
+        _, terms, learned, fade = self._step(state, motion, dt)
         point, tau = operating_point(motion, terms.load), terms.total + learned
-        fade = self.region.fade(point)
         inside, outside = (
             each.half_width(motion.qd) for each in (self.interval, self.physical_interval)
         )
         half = (fade * inside + (1 - fade) * outside) * self.region.novelty(point)
-        return {
-            "learned": learned,
-            "fade": jnp.broadcast_to(fade, tau.shape),
-            "lower": tau - half,
-            "upper": tau + half,
-        }
+        return {"learned": learned, "fade": fade, "lower": tau - half, "upper": tau + half}
 
-    def _step(self, state: Any, motion: Motion, dt: Any) -> tuple[Array, Terms, Array]:
-        ends = np.cumsum([len(self.base.initial_state()), len(self.joints)])
-        physical_state, learned, own = jnp.split(state, ends)
+    def _step(self, state: Any, motion: Motion, dt: Any) -> tuple[Array, Terms, Array, Array]:
+        ends = np.cumsum([len(self.base.initial_state()), len(self.joints), len(self.joints)])
+        physical_state, learned, settled, own = jnp.split(state, ends)
         terms = Terms.of(self.base, physical_state, motion, dt)
+        settled = settle(settled, motion.qd, dt)
+        fade = settled * self.region.fade(operating_point(motion, terms.load))
         if self.correction is not None:
             own, proposal = self.correction.propose(own, self.base, terms, motion, dt)
-            fade = self.region.fade(operating_point(motion, terms.load))
             learned = self.guard.follow(learned, proposal, fade, dt)
-        return jnp.concatenate([terms.state, learned, own]), terms, learned
+        return jnp.concatenate([terms.state, learned, settled, own]), terms, learned, fade
