@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 RANK_TOLERANCE = 1e-9
-"""A direction whose singular value is below this share of the largest is a redundant constraint."""
+"""A row that differs from the others by less than this share of the whole is redundant."""
 
 
 @dataclass(frozen=True)
@@ -67,10 +67,26 @@ def weighted_inverse(mass: Any, matrix: Any) -> Array:
 
     Computed as L⁻ᵀ (A L⁻ᵀ)⁺ with M = L Lᵀ, which does not square A's condition number.
     """
-    if not len(matrix):
-        return jnp.zeros((len(mass), 0))
     root = jnp.linalg.inv(jnp.linalg.cholesky(mass)).T
-    return root @ jnp.linalg.pinv(matrix @ root, rtol=RANK_TOLERANCE)
+    scaled = matrix @ root
+    return root @ pseudo_inverse(scaled, jnp.linalg.norm(scaled))
+
+
+def pseudo_inverse(matrix: Any, size: Any) -> Array:
+    """The Moore-Penrose inverse, with the rank judged against `size`.
+
+    Greville's recursion adds one row at a time. Unlike an SVD, it compiles to C.
+    """
+    inverse = jnp.zeros((matrix.shape[1], 0))
+    for count, row in enumerate(matrix):
+        shares = row @ inverse
+        shares += (row - shares @ matrix[:count]) @ inverse  # Once more, for the rounding.
+        new = row - shares @ matrix[:count]
+        free = new @ new > (RANK_TOLERANCE * size) ** 2
+        column = jnp.where(free, new, inverse @ shares)
+        column /= jnp.where(free, new @ new, 1 + shares @ shares)
+        inverse = jnp.column_stack([inverse - jnp.outer(column, shares), column])
+    return inverse
 
 
 def response(mass: Any, matrix: Any, target: Any) -> tuple[Array, Array]:
@@ -91,11 +107,9 @@ def invariant_residual(matrix: Any, error: Any, directions: Any) -> Array:
     `error` is (n,), and may hold any reaction Aᵀ λ. The columns of `directions`, J, (n, k), are
     the forces along which the error is expressed.
     """
-    free = np.eye(len(error)) - weighted_inverse(np.eye(len(error)), matrix) @ matrix
+    free = np.eye(len(error)) - pseudo_inverse(matrix, jnp.linalg.norm(matrix)) @ matrix
     # N J is rounding alone where J lies along the reaction, so its rank is judged against J.
-    left, values, right = jnp.linalg.svd(free @ directions, full_matrices=False)
-    kept = values > RANK_TOLERANCE * jnp.linalg.norm(directions)
-    return (kept * (free @ error @ left) / jnp.where(kept, values, 1.0)) @ right
+    return pseudo_inverse(free @ directions, jnp.linalg.norm(directions)) @ free @ error
 
 
 def _vector(value: Any) -> Array:

@@ -46,7 +46,6 @@ class Analytical(eqx.Module):
     lower: Any
     upper: Any
     pace: float = eqx.field(static=True)
-    parameters: Any = eqx.field(static=True)
 
     @classmethod
     def of(cls, start: PhysicalModel, rows: Rows, pace: float) -> "Analytical":
@@ -66,7 +65,7 @@ class Analytical(eqx.Module):
         shifted = np.zeros(len(scaled))
         shifted[parameters.having("offset")] = 0.3 * rows.scales.torque
         arrays = (parameters.values, roots, scaled.astype(float), shifted, lower, upper)
-        return cls(start, *arrays, pace, parameters.apply)
+        return cls(start, *arrays, pace)
 
     def no_change(self, kinematics: bool) -> dict[str, np.ndarray]:
         """The changes that give the starting model."""
@@ -82,7 +81,8 @@ class Analytical(eqx.Module):
         inertia = from_pseudo_inertia(factors @ factors.mT).ravel()
         values = self.values * jnp.exp(self.scaled * change) + self.shifted * change
         values = values.at[: len(inertia)].set(inertia)
-        model = self.parameters(self.start, jnp.clip(values, self.lower, self.upper))
+        values = jnp.clip(values, self.lower, self.upper)
+        model = ParameterSet((), self.values).apply(self.start, values)
         if "joints" not in changes:
             return model
         placement = self.start.tree.placement

@@ -1,15 +1,17 @@
 """The schedule by which every network here is trained."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from torquefit.identify.training import Loss, cast, train
 
-RATE, DECAY, PATIENCE = 1e-2, 0.1, 12
+RATE, DECAY, PATIENCE = 2e-2, 0.3, 12
 _SOFTEST = 1e-4
 
 
@@ -51,7 +53,12 @@ def descend(objective: Objective, parameters: Any, shared: Any, **options: Any) 
     """
     options |= {"rate": RATE, "decay": DECAY, "patience": PATIENCE, "batch": objective.batch}
 
+    # Padding to one of a few sizes lets fits to different logs share a compilation.
+    count = len(objective.held)
+    padded = np.arange(4 ** max(6, math.ceil(math.log(count, 4)))) % count
+
     def run(data: Any, **more: Any) -> Any:
+        data = jax.tree.map(lambda column: column[padded], data)
         return train(objective.loss, parameters, data, shared=shared, **options, **more)
 
     first = run(
@@ -60,7 +67,9 @@ def descend(objective: Objective, parameters: Any, shared: Any, **options: Any) 
         held_out=np.flatnonzero(objective.held),
         stage="Training without one fold",
     )
-    second = run(objective.data, stop=first.steps, stage="Training on all rows")
+    second = run(
+        objective.data, rows=np.arange(count), stop=first.steps, stage="Training on all rows"
+    )
     return Descent(cast(first.parameters, float), cast(second.parameters, float), first.steps)
 
 

@@ -17,8 +17,8 @@ SAMPLES = 4000
 def lwpr(
     problem: Problem,
     *,
-    fields: int = 24,
-    projections: int = 2,
+    fields: int = 48,
+    projections: int = 3,
     width: float = 1.0,
     forgetting: float = 0.9995,
     periodic: bool = True,
@@ -39,7 +39,8 @@ def lwpr(
     data = Residuals.of(Rows.of(problem, periodic))
     held, rng = data.rows.held, np.random.default_rng(problem.seed)
     count, size = data.inputs.shape[1:]
-    rates = np.where(np.arange(size) < OWN, 1.0, 0.1) / width
+    # A joint's own inputs place a field, and so does the pose, the less the more joints there are.
+    rates = np.repeat([0.7, 4 / count, 0.1], [OWN, 2 * count, size - OWN - 2 * count]) / width
     start = Field.unused(np.tile(rates, (count, 1)), fields, projections)
 
     def learn(state: Field, rows: np.ndarray) -> Field:

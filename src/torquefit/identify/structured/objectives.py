@@ -53,8 +53,9 @@ def on_torque(rows: Rows, states: np.ndarray, optimism: np.ndarray) -> Objective
 
     `optimism`, (rows, n), is added to the prediction where the check fold is scored.
     """
-    fold_data = (states, rows.motion, rows.tau - rows.held[:, None] * optimism)
-    return Objective(_torque_loss, (states, rows.motion, rows.tau), rows.held, fold_data=fold_data)
+    motion = rows.motion.only(("q", "qd", "qdd", "temperature"))
+    fold_data = (states, motion, rows.tau - rows.held[:, None] * optimism)
+    return Objective(_torque_loss, (states, motion, rows.tau), rows.held, fold_data=fold_data)
 
 
 def on_trajectories(rows: Rows, states: np.ndarray, horizon: float) -> Objective:

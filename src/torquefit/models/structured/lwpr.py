@@ -19,12 +19,13 @@ from torquefit.numerics.stored import stored
 
 NEW_FIELD_BELOW = 0.2
 """A sample that activates no field this much gets a field of its own."""
+GROWTH = 0.98
 PRIOR_WEIGHT = 0.02
 """The activation that the base model always has, so that it takes over far from all fields."""
 WORTHWHILE = 0.99
 """A further projection is used if it cuts a field's squared error to this share."""
-METRIC_RATE, METRIC_PENALTY, METRIC_STEP = 2.0, 1e-6, 0.02
-TINY = 1e-10
+METRIC_RATE, METRIC_PENALTY, METRIC_STEP = 0.3, 1e-6, 0.02
+RIDGE, TINY = 0.05, 1e-10
 
 
 @stored("receptive_field")
@@ -86,8 +87,7 @@ class Field(eqx.Module):
             scores.append(left[-1] @ unit)
             left.append(left[-1] - scores[-1] * loading)
         z, inputs = jnp.stack(scores), jnp.stack(left[:-1])
-        # The ridge keeps a young field flat until it has seen more samples than inputs.
-        unseen = y - level - jnp.cumsum(z * self.products / (self.squares + len(x)))
+        unseen = y - level - jnp.cumsum(z * self.products / self._damped_squares())
         before = jnp.concatenate([(y - level)[None], unseen[:-1]])
 
         sums = {
@@ -100,9 +100,13 @@ class Field(eqx.Module):
         field = dataclasses.replace(self, weight=weight, mean=mean, level=level, **sums)
         return field._with_slope()._adapted(x, z, unseen[-1], w, keep)
 
+    def _damped_squares(self) -> Array:
+        """Σ z², raised to keep a field flat until it has seen more samples than inputs."""
+        return self.squares * (1 + len(self.mean) / (self.weight + TINY)) + RIDGE
+
     def _with_slope(self) -> "Field":
         """Collapse the projections that are worth using into one slope."""
-        gains = self.products / (self.squares + len(self.mean))
+        gains = self.products / self._damped_squares()
         loadings = self.loadings / (self.squares[:, None] + TINY)
         units, slope = _units(self.directions), jnp.zeros(len(self.mean))
         for index in reversed(range(len(gains))):
@@ -113,7 +117,7 @@ class Field(eqx.Module):
 
     def _adapted(self, x: Any, z: Any, error: Any, w: Any, keep: Any) -> "Field":
         """A gradient step on log rates for the leave-one-out error plus a penalty on Σ rates⁴."""
-        spread = z / (self.squares + len(x))
+        spread = z / self._damped_squares()
         influence = w * error * z / jnp.maximum(1 - w * z @ spread, 0.1)
         total, weight = self.errors[-1] + TINY, self.weight + TINY
         refit = error * spread @ self.traces[0] + spread**2 @ self.traces[1]
@@ -145,7 +149,13 @@ def learn_rows(fields: Field, inputs: Any, targets: Any, forgetting: Any) -> Fie
         used = fields.weight > 0
         active = fields.activation(x) * used
         born = (jnp.cumsum(~used) == 1) & ~used & (active.max() < NEW_FIELD_BELOW)
-        fields = dataclasses.replace(fields, centre=jnp.where(born[:, None], x, fields.centre))
+        # With no room for a new field, the nearest one grows towards the sample instead.
+        grows = used.all() & (active == active.max()) & (active < NEW_FIELD_BELOW)
+        fields = dataclasses.replace(
+            fields,
+            centre=jnp.where(born[:, None], x, fields.centre),
+            rates=jnp.where(grows[:, None], GROWTH * fields.rates, fields.rates),
+        )
         return jax.vmap(Field.learn, (0, None, None, 0, None))(
             fields, x, y, active + born, forgetting
         )
@@ -180,15 +190,21 @@ class LocalResidual(Corrected):
         return {"learned": self.step(state, motion, dt)[1] - self.base.step(state, motion, dt)[1]}
 
     @float64
-    def updated(self, state: Any, motion: Motion, dt: Any, tau: Any) -> tuple[Any, "LocalResidual"]:
-        """The next state, and the model after learning from one measured torque, (n,).
+    def updated(
+        self, state: Any, q: Any, qd: Any, qdd: Any, tau: Any, *, dt: float, temperature: Any = None
+    ) -> tuple[np.ndarray, "LocalResidual"]:
+        """The next state, and the model after learning from one sample, `dt` s after the last.
 
-        Joints whose torque or motion is not finite learn nothing from the sample. `trust` moves
+        Vectors are (n,). A joint learns nothing from a sample that is not finite. `trust` moves
         towards 1 as the new samples replace the old.
         """
-        if np.shape(tau) != (len(self.joints),):
-            raise InputError(f"tau has the shape {np.shape(tau)}. Give one torque for each joint.")
-        return _updated(self, np.asarray(state), motion, np.asarray(dt, float), np.asarray(tau))
+        q, qd, qdd, tau = vectors = [np.asarray(x, float) for x in (q, qd, qdd, tau)]
+        if any(x.shape != (len(self.joints),) for x in vectors):
+            raise InputError(f"Give q, qd, qdd and tau with {len(self.joints)} values each.")
+        warmth = None if temperature is None else np.asarray(temperature, float)
+        motion = Motion(q, qd, qdd, temperature=warmth)
+        state, fields, trust = jax.device_get(_updated(self, state, motion, float(dt), tau))
+        return state, dataclasses.replace(self, fields=fields, trust=trust)
 
 
 @jax.jit
@@ -203,5 +219,4 @@ def _updated(model: LocalResidual, state: Any, motion: Motion, dt: Any, tau: Any
         (fields, 1 - model.forgetting * (1 - model.trust)),
         (model.fields, model.trust),
     )
-    after = jnp.where(jnp.isfinite(after), after, state)
-    return after, dataclasses.replace(model, fields=fields, trust=trust)
+    return jnp.where(jnp.isfinite(after), after, state), fields, trust

@@ -15,6 +15,7 @@ from torquefit.mechanics.constraints import Constraint
 from torquefit.mechanics.kinematics import frame_pose
 from torquefit.models.base import TorqueModel
 from torquefit.models.structured.samples import checked_rows, over_samples
+from torquefit.numerics import native
 from torquefit.numerics.integrators import rk_step
 from torquefit.numerics.precision import float64
 
@@ -116,9 +117,10 @@ class Mechanism:
             mass = self._model.mass_matrix(x[0])
             return jnp.stack(self._constraint.project(mass, x[0], x[1], t, iterations))
 
-        def advance(carry: Any, row: Any) -> tuple[Any, dict[str, Array]]:
+        def advance(_: None, carry: Any, row: Any) -> tuple[Any, dict[str, Array]]:
             (x, state), (t, dt) = carry, row
 
+            @jax.jit
             def slope(fraction: float, x: Array) -> Array:
                 now = t + fraction * dt
                 return jnp.stack([x[1], self._acceleration(*x, drive(*x, now), now, state)])
@@ -128,14 +130,18 @@ class Mechanism:
             after = settle(rk_step(slope, x, dt), t + dt, 2)
             return (after, self._model.step(state, motion, dt)[0]), sample
 
-        start = jax.jit(settle, static_argnums=2)(np.stack([q, qd]), time[0], 30)
-        if not np.all(np.abs(self._constraint.position_error(start[0], time[0])) < _MET):
+        def begin(x: Any, t: Any) -> tuple[Array, Array]:
+            x = settle(x, t, 30)
+            return x, jnp.linalg.norm(self._constraint.position_error(x[0], t))
+
+        start, violation = native.function(begin)(np.stack([q, qd]), time[0])
+        if not violation < _MET:
             raise InputError("No pose near q meets the constraint. Start from one that does.")
-        carry = (start, jnp.asarray(self._model.initial_state()))
-        samples = jax.lax.scan(advance, carry, (time, np.diff(time, append=time[-1])))[1]
+        carry, rows = (start, self._model.initial_state()), (time, np.diff(time, append=time[-1]))
+        samples = native.scan_rows(advance)(None, carry, rows)[1]
         if not np.isfinite(samples["qdd"]).all():
             raise JobError("The simulation diverged. Take shorter time steps.")
-        return {name: np.asarray(values) for name, values in samples.items()}
+        return samples
 
     def _response(
         self, q: Any, qd: Any, tau: Any, t: Any, state: Any = None

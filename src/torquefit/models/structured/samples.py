@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from torquefit.errors import InputError
+from torquefit.numerics import native
 from torquefit.numerics.precision import float64
 
 
@@ -41,10 +42,10 @@ def over_samples(function: Callable[..., Any], width: int, t: Any, **vectors: An
     rows = checked_rows(1, width, **{k: np.atleast_2d(x) for k, x in vectors.items()})
     if np.shape(t) not in ((), (len(rows[0]),)):
         raise InputError(f"t has the shape {np.shape(t)}. Give one time, or one for each row.")
-    results = _for_rows(function)(*rows, np.zeros(len(rows[0])) + t)
+    results = _for_rows(function)(None, (*rows, np.zeros(len(rows[0])) + t))
     return jax.tree.map(lambda x: np.asarray(x)[0] if single else np.asarray(x), results)
 
 
 @functools.lru_cache(maxsize=32)
 def _for_rows(function: Callable[..., Any]) -> Callable[..., Any]:
-    return jax.jit(jax.vmap(function))
+    return native.map_rows(lambda _, row: function(*row))

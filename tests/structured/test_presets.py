@@ -1,0 +1,158 @@
+from dataclasses import replace
+from functools import cache
+
+import jax
+import numpy as np
+import pytest
+
+from torquefit import parts
+from torquefit.errors import InputError
+from torquefit.export import model_file
+from torquefit.export.c_check import self_test
+from torquefit.export.c_model import write_c
+from torquefit.export.model_file import ModelFile
+from torquefit.identify.families import recipes
+from torquefit.identify.parameters import ParameterSet
+from torquefit.identify.structured.registry import FAMILIES
+from torquefit.logs.conditioning import steps
+from torquefit.logs.motion import Motion
+from torquefit.models.base import Predictor
+from torquefit.numerics import native
+from torquefit.numerics.metrics import nrmse
+from torquefit.robot.inertia import is_consistent
+
+SMALL = {"steps": 600, "width": 16}
+OPTIONS = {
+    **dict.fromkeys(("delan", "lnn", "hnn", "blackbox-network"), SMALL),
+    **dict.fromkeys(("gp", "gp-recursive", "gp-kernel", "blackbox-gp"), {"points": 80}),  # noqa: RUF024
+    "parametric": {"steps": 100, "kinematics": True},
+    "actuator": {"steps": 100},
+    "lagrangian-gp": {"points": 60, "inertia_points": 10},
+}
+SHARE_OF_PHYSICAL_ERROR = {
+    **dict.fromkeys(("gp", "gp-kernel"), 0.3),
+    **dict.fromkeys(("gp-recursive", "lwpr", "lagrangian-gp"), 0.95),
+    **dict.fromkeys(("parametric", "actuator"), 1.05),
+}
+
+
+@cache
+def fitted(arm, name):
+    return recipes([name], OPTIONS.get(name, {}))[0].fit(arm.problem)
+
+
+@cache
+def outputs(arm, name):
+    time, motion, tau = arm.log(3)
+    predicted = Predictor(fitted(arm, name).model, details=True).outputs(motion, steps(time))
+    return predicted, tau, nrmse(predicted["tau"], tau).mean()
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_each_preset_fits_and_survives_saving(arm, name, tmp_path):
+    result, (predicted, tau, error) = fitted(arm, name), outputs(arm, name)
+    assert error < 0.1
+    if name in SHARE_OF_PHYSICAL_ERROR:
+        assert error < SHARE_OF_PHYSICAL_ERROR[name] * outputs(arm, "physical")[2]
+    assert np.isfinite(arm.problem.error(result.out_of_fold, arm.problem.check_fold)).all()
+    if "gp" in name:
+        assert np.mean(np.abs(predicted["tau"] - tau) < 2 * predicted["std"]) > 0.85
+        assert predicted["std"].mean() < 4 * np.std(predicted["tau"] - tau)
+    model_file.save(ModelFile(result.model, name), tmp_path / "model.tqf")
+    loaded = model_file.load(tmp_path / "model.tqf").model
+    assert jax.tree.all(jax.tree.map(np.array_equal, loaded, result.model))
+
+
+@pytest.mark.parametrize("name", ["gp-recursive", "lwpr", "lagrangian-gp", "hnn", "actuator"])
+def test_each_kind_of_model_exports_to_c(arm, name, tmp_path):
+    write_c(fitted(arm, name).model, tmp_path)
+    timings = self_test(tmp_path)
+    if timings is None:
+        pytest.skip("there is no C compiler")
+    assert timings["torque"] > 0
+
+
+@pytest.mark.parametrize("name", ["gp", "lagrangian-gp"])
+def test_forward_dynamics_undo_the_inverse(arm, name):
+    model, motion = fitted(arm, name).model, arm.log(3)[1]
+
+    def there_and_back(_, row):
+        tau = model.step(model.initial_state(), row, 0.0)[1]
+        return model.acceleration(model.initial_state(), row._replace(qdd=0 * tau), tau, 20)
+
+    assert model.has_forward_dynamics
+    np.testing.assert_allclose(native.map_rows(there_and_back)(None, motion), motion.qdd, atol=1e-6)
+
+
+def test_lwpr_follows_a_change_sample_by_sample(arm):
+    model, (time, motion, tau) = fitted(arm, "lwpr").model, arm.log(4)
+    model, tau = replace(model, forgetting=np.asarray(0.98)), tau + 4 + np.tanh(motion.qd)
+    before = np.abs(Predictor(model)(motion, steps(time)) - tau).mean()
+    state, tau_with_gap = model.initial_state(), tau.copy()
+    tau_with_gap[7, 0] = np.nan
+    for row in np.tile(np.arange(len(time)), 3):
+        state, model = model.updated(state, *motion.rows(row)[:3], tau_with_gap[row], dt=0.04)
+    assert np.abs(Predictor(model)(motion, steps(time)) - tau).mean() < 0.25 * before
+
+
+def test_the_actuator_network_learns_a_controller_from_its_history(arm):
+    def log(seed):
+        time, motion, _ = arm.log(seed)
+        error = 0.01 * arm.log(seed + 10)[1].q
+        tau = 500 * error + 100 * np.gradient(error, time, axis=0) - 2 * motion.qd
+        return time, motion._replace(ref=motion.q + error), tau
+
+    logs = [log(seed) for seed in range(4)]
+    columns = [arm.columns(each, ref=each[1].ref) for each in logs[:3]]
+    problem = replace(arm.problem_of(columns), robot=None)
+    model = recipes(["actuator"], {"steps": 600})[0].fit(problem).model
+    time, motion, tau = logs[3]
+    assert nrmse(Predictor(model)(motion, steps(time))[10:], tau[10:]).max() < 0.1
+    with pytest.raises(InputError, match="ref_<joint>"):
+        recipes(["actuator"], {"prior": False})[0].fit(arm.problem)
+
+
+def test_trajectories_alone_train_analytical_and_learned_terms_together(arm):
+    blind = [
+        replace(run, motion=Motion(run.motion.q, run.motion.qd, 0 * run.motion.qdd))
+        for run in arm.problem.runs
+    ]
+    composed = parts.compose(
+        potential="corrected", friction="stribeck", objective="trajectory", hidden=(16,), steps=600
+    )
+    model = composed(replace(arm.problem, runs=tuple(blind))).model
+    time, motion, tau = arm.log(3)
+    assert (
+        nrmse(Predictor(model)(motion, steps(time)), tau).mean() < outputs(arm, "physical")[2] / 2
+    )
+    masses = native.map_rows(lambda _, q: (model.mass_matrix(q), arm.true.mass_matrix(q)))
+    np.testing.assert_allclose(*masses(None, motion.q), atol=0.1)
+
+
+def test_sampled_models_are_physical_and_as_uncertain_as_the_fit(arm):
+    fit = arm.problem.physical
+    stored = ModelFile(fit.model, "physical", about=fit.details)
+    draws = [each.model for each in parts.sample_models(stored, 25)]
+    assert all(is_consistent(body) for model in draws for body in model.inertia)
+    parameters, covariance = ParameterSet.of(fit.model), fit.details["covariance"]
+    values = np.array([ParameterSet.of(model).values for model in draws])
+    assert (values >= parameters.lower).all()
+    own = covariance["names"].index("shoulder.viscous")
+    spread = values[:, parameters.names.index("shoulder.viscous")].std()
+    assert spread == pytest.approx(np.sqrt(covariance["matrix"][own][own]), rel=0.5)
+    with pytest.raises(InputError, match="no uncertainty"):
+        parts.sample_models(replace(stored, about={}), 1)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"inertia": "lerned"}, "Did you mean 'learned'"),
+        ({"steps": 0}, "steps is 0"),
+        ({"inertia": "none", "objective": "trajectory"}, "no inertia"),
+        ({"inertia": "learned", "potential": "learned", "kinematics": True}, "kinematics"),
+    ],
+)
+def test_a_bad_composition_is_refused_at_once(options, message):
+    with pytest.raises(InputError, match=message):
+        parts.compose(**options)
