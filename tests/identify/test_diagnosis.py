@@ -149,7 +149,6 @@ def test_real_logs_raise_no_false_alarm(data, name):
 def test_presliding_is_not_taken_for_a_delay():
     robot, setup = load_robot("kr300")
     logs = simulated_logs(0)
-    logs = logs.values() if isinstance(logs, dict) else logs
     assert diagnose(robot, setup, [read_recording(log, robot, setup) for log in logs]) == []
 
 

@@ -10,14 +10,17 @@ from torquefit.robot.load import load_robot
 OPEN = '<robot name="arm" xmlns:xacro="http://www.ros.org/wiki/xacro">'
 MACROS = f"""{OPEN}<xacro:macro name="segment" params="name parent length">
   <link name="${{name}}"><visual><geometry>
-    <mesh filename="package://absent/a.stl"/></geometry></visual></link>
-  <joint name="${{name}}_joint" type="continuous"><parent link="${{parent}}"/>
+<mesh filename="package://absent/a.stl"/>
+</geometry></visual></link>
+  <joint name="${{name}}_joint" type="continuous">
+    <parent link="${{parent}}"/>
     <child link="${{name}}"/><origin xyz="${{2 * length}} 0 0"/></joint>
 </xacro:macro></robot>"""
 ARM = """<xacro:arg name="wrist" default="false"/><link name="base"/>
 <xacro:include filename="missing.xacro" optional="true"/>
 <xacro:segment name="upper" parent="base" length="$(arg length)"/>
-<xacro:if value="$(arg wrist)"><xacro:segment name="hand" parent="upper" length="0.1"/></xacro:if>"""
+<xacro:if value="$(arg wrist)">
+  <xacro:segment name="hand" parent="upper" length="0.1"/></xacro:if>"""
 
 
 def workspace(folder, body, prolog=""):

@@ -149,9 +149,12 @@ class Probe:
         ones, gravity = np.ones(len(index)), np.asarray(self.model.gravity)
         return Reading(index, ones, 0 * ones, index, ones, 0 * index, gravity)
 
-    def regression(self, sample: Sample, reading: Reading, *, loose: bool = False) -> Regression:
-        """`loose` also frees each body's mass and first moments, and gives each joint a spring,
-        a gain and presliding: whatever a poor description or a real gearbox could do.
+    def regression(
+        self, sample: Sample, reading: Reading, *, loose: bool = False, presliding: bool = False
+    ) -> Regression:
+        """`loose` also frees each body's mass and first moments, and gives each joint a spring
+        and a gain: whatever a poor description or an unstated counterbalance could do.
+        `presliding` lets friction build up gradually after a reversal.
         """
         moved = sample.moved(reading.order, reading.factor, reading.offset)
         motion, gravity = (moved.q, moved.qd, moved.qdd), reading.gravity
@@ -163,13 +166,14 @@ class Probe:
             units = every[:, :4].reshape(-1, *inertia.shape)
         free = [self._torques((unit, gravity), motion)[0] for unit in units]
         shared = [springs * reading.sprung, described * self.trusted, *free]
-        creep = [moved.direction * np.exp(-moved.travel / each) for each in _PRESLIDING]
-        own = [moved.q, moved.q**2, described, *creep] if loose else []
+        own = [moved.q, moved.q**2, described] if loose else []
         if reading.springs and not loose:
             where = np.isin(np.arange(len(reading.order)), reading.springs)
             own = [moved.q * where, moved.q**2 * where]
+        if presliding:
+            own += [moved.direction * np.exp(-moved.travel / each) for each in _PRESLIDING]
         return Regression(moved, shared, own)
 
-    def fit(self, sample: Sample, reading: Reading, *, loose: bool = False) -> Fit:
+    def fit(self, sample: Sample, reading: Reading, **freedoms: bool) -> Fit:
         """The fit of one reading."""
-        return self.regression(sample, reading, loose=loose).fit(reading)[0]
+        return self.regression(sample, reading, **freedoms).fit(reading)[0]

@@ -49,11 +49,15 @@ def convincing(probe: Probe, sample: Sample, fault: Fault) -> bool:
         return False
     if suspect.kind in ("torque-scale", "spring"):
         return True
-    loose = probe.fit(sample, fault.earlier, loose=True).cost
-    confirmed = loose - probe.fit(sample, suspect.reading, loose=True).cost
+    # Presliding, which all joints of an arm have, can pass for a short delay of them all.
+    common = suspect.kind == "torque-delay" and len(suspect.joints) > 1
+    loose, looser = (
+        probe.fit(sample, each, loose=True, presliding=common).cost
+        for each in (fault.earlier, suspect.reading)
+    )
+    confirmed = loose - looser
     if suspect.kind == "torque-delay":
-        # Presliding can pass for a short delay, but not for one that explains this much.
-        return confirmed > 0.2 or trusted > min(0.9, 0.35 * len(suspect.joints))
+        return confirmed > 0.2 or trusted > (0.9 if common else 0.35)
     return confirmed > _ENOUGH or (confirmed > -0.05 and saved.sum() > 0.4 * (before.cost - loose))
 
 
