@@ -124,7 +124,8 @@ def fitted_models():
     """Section 6.3.2. The fit is told neither the payload nor the two extra effects."""
     noise = {"torque_noise": 20.0, "motor_noise": 1e-6, "link_noise": 2e-7}
     setup = PAYLOAD | {"control": LINK_ENCODERS, "simulation": SENSORS | noise}
-    plant = load_source("kr300", setup)
+    # With Table 5's backlash the link loops hunt, which would hide every difference of the models.
+    plant = load_source("kr300", setup | every_joint(elastic={"backlash": 0, "lost_motion": 0}))
     plant = replace(plant, model=Unmodelled(plant.model))
     motions = [
         excite("kr300", duration=30, criterion="random", rate=250, seed=seed).trajectory
@@ -137,7 +138,7 @@ def fitted_models():
     names = ("physical", "neural", "hybrid")
     result = fit("kr300", logs[1:], validate=logs[0], model=names)
     models = [*(result.models[name] for name in names), "rigid"]
-    print(result.verdict, "\n")
+    print(result.verdict, *result.models["hybrid"].about["notes"], "", sep="\n")
     scores = {name: result.metrics["models"][name]["mean_nrmse"] for name in names}
     columns = [
         simulate(plant, motion, feedforward=models, seed=99).metrics["controllers"]

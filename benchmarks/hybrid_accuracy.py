@@ -6,6 +6,7 @@ python -m benchmarks.hybrid_accuracy [SPLIT...] [--model NAME]... [--jointly]
 import argparse
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,24 @@ HEADER = [
 ]
 
 
+def all_splits():
+    """The prescribed splits, and other pairings of the same logs to strain the fallback."""
+    known = splits()
+
+    def pair(name, train, test):
+        folder = known[name].train[0].parent
+        return replace(known[name], train=[folder / train], test=[folder / test])
+
+    return known | {
+        "kr300-one-log": pair("kr300", "train_01.csv", "train_09.csv"),
+        "kr300-fast-reversed": pair("kr300-fast", "B.csv", "A.csv"),
+        "ur10e-reversed": pair("ur10e", "validate.csv", "train.csv"),
+        "ur10e-new-payload": pair("ur10e", "unloaded.csv", "loaded.csv"),
+        "lwr4-reversed": pair("lwr4", "measurements_3.npz", "measurements_2.npz"),
+        "lwr4-same-motion": pair("lwr4", "measurements_2.npz", "measurements_1.npz"),
+    }
+
+
 def in_motion(split, score, measured):
     """On the KR300 benchmark, samples 75 to 524 of each run; elsewhere, as `fit` reports it."""
     if split != "kr300":
@@ -42,7 +61,7 @@ def microseconds(model):
 
 @float64
 def compare(split, chosen):
-    robot, setup, train, test = splits()[split].read()
+    robot, setup, train, test = all_splits()[split].read()
     problem = prepare(robot, setup, train)
     held, reference = HeldOut(test, problem.conditioning), None
     for recipe in chosen:
@@ -66,7 +85,7 @@ def compare(split, chosen):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("split", nargs="*", default=list(splits()))
+    parser.add_argument("split", nargs="*", default=list(all_splits()))
     parser.add_argument("--model", action="append")
     parser.add_argument("--jointly", action="store_true")
     args = parser.parse_args()

@@ -28,11 +28,11 @@ class Benchmark:
         """The test record is not passed, so it can choose nothing."""
         return learn(self.train, inputs=self.inputs, outputs=self.outputs, **options)
 
-    def run(self, model):
-        return predict(model, self.test, warmup=self.warmup)[self.outputs].to_numpy()
+    def run(self, model, **options):
+        return predict(model, self.test, warmup=self.warmup, **options)[self.outputs].to_numpy()
 
-    def error(self, model):
-        pair = self.run(model)[self.warmup :], self.test[self.outputs].to_numpy()[self.warmup :]
+    def error(self, model, **options):
+        pair = self.run(model, **options)[self.warmup :], self.test[self.outputs].to_numpy()[self.warmup :]
         return float(np.mean((rmse if self.unit else nrmse)(*pair)))
 
 

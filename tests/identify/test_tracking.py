@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from tests.warming import friction_error, record, warming_arm
-from torquefit.identify.tracking import NO_BETTER, STILL, UPDATED, WORSE, Tracker
+from torquefit.identify.tracking import NO_BETTER, STILL, UPDATED, WORSE, ClosedLoop, Tracker
 
 
 def tracker_of(arm, closed=False):
     stored = arm.stored
-    loop = stored.about["closed_loop"] if closed else None
-    return Tracker(stored.model, stored.conditioning, stored.setup, loop)
+    loop = ClosedLoop(stored.about["closed_loop"]["controller"], lambda m, _: 0 * m.q)
+    return Tracker(stored.model, stored.conditioning, stored.setup, loop if closed else None)
 
 
 def changed(recording, **channels):

@@ -93,7 +93,8 @@ class Feedforward(eqx.Module):
         lag = filter_lag(settings)
         speed_time = -settings.step / 2 - lag
         position, speed = shifted(jets, -lag), shifted(jets[1:], speed_time)
-        acceleration, tau = reference.qdd, np.zeros(self.sides.size)
+        acceleration = reference.qdd
+        tau: Any = np.zeros(self.sides.size)
         if flatness := self.flatness:
             # The fourth derivative has no Taylor series, so it goes on as it came, for one cycle.
             inner, last = flat_state

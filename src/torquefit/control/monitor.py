@@ -137,7 +137,7 @@ class FaultLog:
 
     def add(self, time: np.ndarray, words: np.ndarray) -> None:
         """Take the words, (rows, n), of the cycles at `time`."""
-        for column in np.flatnonzero(words.any(axis=0)):
+        for column in np.flatnonzero(words.any(axis=0)).tolist():
             for bit, check in enumerate(CHECKS):
                 if len(rows := np.flatnonzero(words[:, column] >> bit & 1)):
                     key = (check, self._joints[column])

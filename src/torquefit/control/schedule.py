@@ -86,6 +86,6 @@ class Schedule:
 
 
 def _same(left: Any, right: Any) -> bool:
-    (these, shape), (those, other) = jax.tree.flatten(left), jax.tree.flatten(right)
-    pairs = zip(these, those, strict=True)
-    return shape == other and all(a is b or np.array_equal(a, b) for a, b in pairs)
+    shape: Any = jax.tree.structure(left)
+    pairs = zip(jax.tree.leaves(left), jax.tree.leaves(right), strict=True)
+    return shape == jax.tree.structure(right) and all(a is b or np.array_equal(a, b) for a, b in pairs)

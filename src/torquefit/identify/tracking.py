@@ -1,8 +1,8 @@
 """Friction refitted batch by batch on a running robot, thesis (4.21) and section 4.2.5."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import numpy as np
@@ -13,11 +13,13 @@ from torquefit.identify.closed_loop.loop import Loop, partly_fixed, with_drive
 from torquefit.identify.closed_loop.objective import Objective, Simulate
 from torquefit.identify.closed_loop.space import Space, friction_in_use, sizes_among
 from torquefit.identify.parameters import ParameterSet
+from torquefit.identify.physical.prior import SHAPES
 from torquefit.identify.runs import usable_rows
 from torquefit.logs.conditioning import Conditioning, condition, steps, stretches
 from torquefit.logs.motion import Motion
 from torquefit.logs.recording import Recording
 from torquefit.models.base import TorqueModel
+from torquefit.motion.limits import Torque
 from torquefit.numerics import native
 from torquefit.robot.setup.root import Setup
 
@@ -28,8 +30,15 @@ _SETTLING = 0.5
 _EACH_WAY, _FEWEST_ROWS = 0.05, 8
 _HELD_OUT_EVERY, _STRIPES = 4, 24
 _CUTOFF = 20.0
-_STEPS = 6
+_STEPS, _PROBE = 6, 0.02
 _LOAD_TERMS = ("load", "memory_load", "adhesion_load")
+
+
+class ClosedLoop(NamedTuple):
+    """The real controller: its parameters by name, and the torque that it adds to its feedback."""
+
+    gains: Mapping[str, float]
+    feedforward: Torque
 
 
 @dataclass(frozen=True)
@@ -43,7 +52,7 @@ class Verdict:
 
 @dataclass(frozen=True)
 class _Batch:
-    """A batch as (4.21) sees it; `measured` is (signals, rows, n) and the leading signal is last."""
+    """A batch as (4.21) sees it. `measured` is (signals, rows, n); the last signal decides."""
 
     simulate: Simulate
     measured: np.ndarray
@@ -55,8 +64,8 @@ class _Batch:
 class Tracker:
     """Follows the friction of `model`, which must have a physical part.
 
-    With `loop`, the "closed_loop" record of a model file, each batch is simulated in closed loop
-    from its reference. Without it the model's torque is computed along the measured motion.
+    With `loop` each batch is simulated in closed loop from its reference. Without it the model's
+    torque is computed along the measured motion. `also` names terms to track that are now zero.
 
     Attributes:
         free: (P,) the tracked ones among the `parameters`.
@@ -69,7 +78,8 @@ class Tracker:
         model: TorqueModel,
         conditioning: Conditioning,
         setup: Setup,
-        loop: Mapping[str, Any] | None = None,
+        loop: ClosedLoop | None = None,
+        also: Collection[str] = (),
     ) -> None:
         if model.physical is None or (loop is not None and model.physical is not model):
             kind = (
@@ -81,13 +91,11 @@ class Tracker:
         self.parameters = ParameterSet.of(self._physical)
         if loop is not None:
             still = Motion(*np.zeros((3, 1, len(model.joints))))
-            self.parameters = with_drive(self._physical, setup.control, still, loop["controller"])[
-                0
-            ]
+            self.parameters, _ = with_drive(self._physical, setup.control, still, loop.gains)
         settings = setup.fit
         fixed = self.parameters.select(p for p in settings.fixed if self._knows(p))
         self._bounds = {p: pair for p, pair in settings.bounds.items() if self._knows(p)}
-        self.free = friction_in_use(self.parameters) & ~fixed
+        self.free = (friction_in_use(self.parameters) | self.parameters.select(also)) & ~fixed
         if not self.free.any():
             raise InputError("setup, at fit.fixed: holds all friction, so none can be tracked.")
         self.values, self.level = self.parameters.values, np.full(len(model.joints), np.nan)
@@ -101,7 +109,7 @@ class Tracker:
         self._loop = None
         if loop is not None:
             self._loop = Loop(self._physical, self.parameters, self.free, setup.control)
-            self._feedforward = closed.feedforward_of(loop["feedforward"], model)
+            self._feedforward = loop.feedforward
 
     def _knows(self, pattern: str) -> bool:
         """The fit's setup may name parameters, such as the controller's, that are not here."""
@@ -147,7 +155,8 @@ class Tracker:
         held = (stripe % _HELD_OUT_EVERY == 1)[:, None]
         measured = np.where(scored & moving, batch.measured, np.nan)
         size = np.ma.masked_invalid(measured).std(axis=1).filled(0.0)
-        space, fitted = self._space(batch, free), np.where(held, np.nan, measured)
+        fitted = np.where(held, np.nan, measured)
+        space = self._space(batch, free, self._rescaled(batch, free, fitted[-1]))
         objective = Objective(
             batch.simulate, space, fitted, batch.weights, 1e-5 * size + 1e-9, settings.tie
         )
@@ -168,9 +177,22 @@ class Tracker:
         self.level = np.where(moving & ~worse, usual, self.level)
         return Verdict(tuple(status.tolist()), before, after)
 
-    def _space(self, batch: _Batch, free: np.ndarray) -> Space:
+    def _rescaled(self, batch: _Batch, free: np.ndarray, measured: np.ndarray) -> np.ndarray:
+        """The present values with each joint's friction curve scaled to fit `measured` best.
+
+        Warming mostly changes the curve's size, which one batch fixes well. Tying the refit to
+        this curve holds its shape firmly against noise without making its size lag.
+        """
+        grows = self.values * (free & ~self.parameters.having("offset", *SHAPES))
+        now, less = (batch.simulate(self.values - share * grows)[-1] for share in (0.0, _PROBE))
+        known = ~np.isnan(measured)
+        slope, error = (np.where(known, x, 0.0) for x in ((now - less) / _PROBE, measured - now))
+        change = np.nan_to_num(np.sum(slope * error, axis=0) / (np.sum(slope**2, axis=0) + 1e-300))
+        return self.values + grows * change.clip(-0.8, 4.0)[np.where(free, self.parameters.index, 0)]
+
+    def _space(self, batch: _Batch, free: np.ndarray, values: np.ndarray) -> Space:
         """Each coefficient is tied in units of the joint's whole friction, or of itself."""
-        parameters = replace(self.parameters, values=self.values)
+        parameters = replace(self.parameters, values=values)
         sizes = sizes_among(batch.torque, *batch.motion[:3])
         # A model that has next to no friction yet must be free to gain some.
         whole = np.maximum(np.abs(self.friction(sizes.speed)), 0.1 * sizes.torque)

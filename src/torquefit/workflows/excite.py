@@ -21,8 +21,9 @@ from torquefit.motion.trajectory import Trajectory, write_trajectory
 from torquefit.numerics.precision import float64
 from torquefit.progress import Progress, silent
 from torquefit.robot.load import RobotSource, load_robot
-from torquefit.robot.setup.root import SetupSource, load_setup
+from torquefit.robot.setup.root import SetupSource
 from torquefit.tables import Table
+from torquefit.workflows.sources import restated
 
 MAX_ROWS = 4_000_000
 MAX_HARMONICS = 60
@@ -30,7 +31,7 @@ MAX_JOINTS = 30
 
 
 @dataclass(frozen=True)
-class Excitation:
+class ExciteResult:
     """A designed motion.
 
     Attributes:
@@ -68,7 +69,7 @@ def excite(
     seed: int = 0,
     out: PathLike | None = None,
     progress: Progress = silent,
-) -> Excitation:
+) -> ExciteResult:
     """Design a Fourier motion of `duration` seconds within the robot's limits.
 
     Args:
@@ -86,7 +87,8 @@ def excite(
     stored = None if model is None else load(model)
     if stored and not isinstance(stored.model, TorqueModel):
         raise InputError(f"{model}: holds a learned system. Give --model a robot's, from `fit`.")
-    description, settings = load_robot(robot, load_setup(setup, stored.setup) if stored else setup)
+    stored = restated(stored, setup) if stored else None
+    description, settings = load_robot(robot, stored.setup if stored else setup)
     nominal = nominal_model(description, settings, stored.model.joints if stored else None)
     if len(nominal.joints) > MAX_JOINTS:
         raise InputError(
@@ -94,8 +96,6 @@ def excite(
             "for one design. Hold some with lock under [joints.NAME], and excite limb by limb."
         )
     source = stored.model if stored else nominal
-    if stored and "payload" in load_setup(setup).model_fields_set:
-        source = source.with_payload(settings.payload.parameters())
     earlier = stored.about.get("information") if stored else None
     if stored and criterion == "logdet" and not (earlier and source.physical):
         notice("The model does not record what its data determined; aiming at all parameters.")
@@ -145,7 +145,7 @@ def excite(
                 page, title, trajectory, limits, values, summary, tables, unchecked
             )
     gain = found.typical / found.value
-    return Excitation(trajectory, slowed, gain, summary, tables, tuple(unchecked), tuple(files))
+    return ExciteResult(trajectory, slowed, gain, summary, tables, tuple(unchecked), tuple(files))
 
 
 def _check_options(

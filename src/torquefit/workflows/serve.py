@@ -9,11 +9,11 @@ from pathlib import Path
 from torquefit.errors import InputError, notice
 from torquefit.export.model_file import ModelFile, load, save
 from torquefit.files import PathLike
-from torquefit.models.nominal import nominal_model
 from torquefit.numerics.precision import float64
-from torquefit.robot.load import RobotSource, load_robot
-from torquefit.robot.setup.root import SetupSource, load_setup
+from torquefit.robot.load import RobotSource
+from torquefit.robot.setup.root import SetupSource
 from torquefit.workflows.live.simulated_robot import SimulatedRobot
+from torquefit.workflows.sources import load_source
 
 
 @float64
@@ -68,17 +68,12 @@ def serve(
     ):
         if not valid:
             raise InputError(f"--{name} must be {expected}.")
-    if isinstance(robot, ModelFile) or str(robot).endswith(".tqf"):
-        stored = load(robot)  # type: ignore[arg-type]
-        description, settings = stored.robot, load_setup(setup, stored.setup)
-        model = getattr(stored.model, "physical", None)
-        if model is None:
-            raise InputError("That model has no physical part to simulate. Fit --model physical.")
-    else:
-        description, settings = load_robot(robot, setup)
-        model = nominal_model(description, settings)
+    stored = load_source(robot, setup)
+    model = getattr(stored.model, "physical", None)
+    if model is None:
+        raise InputError("That model has no physical part to simulate. Fit --model physical.")
     simulated = SimulatedRobot(
-        description, settings, model, drift=drift, drift_time=drift_time, time=since, seed=seed
+        stored.robot, stored.setup, model, drift=drift, drift_time=drift_time, time=since, seed=seed
     )
     if out is not None:
         target = Path(out, "model.tqf")

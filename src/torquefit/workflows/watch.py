@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from itertools import compress
+from itertools import compress, islice
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,8 @@ import numpy as np
 from torquefit.errors import InputError, notice
 from torquefit.export.model_file import ModelFile, ModelSource, load, save
 from torquefit.files import PathLike
-from torquefit.identify.tracking import UPDATED, Tracker, Verdict
+from torquefit.identify.closed_loop.experiment import feedforward_of
+from torquefit.identify.tracking import UPDATED, ClosedLoop, Tracker, Verdict
 from torquefit.logs.recording import Recording
 from torquefit.models.base import TorqueModel
 from torquefit.numerics.precision import float64
@@ -28,6 +29,7 @@ from torquefit.tables import Table
 from torquefit.workflows.live.growing_file import open_file
 from torquefit.workflows.live.history import History
 from torquefit.workflows.live.source import BatchReader, Source
+from torquefit.workflows.sources import restated
 
 _PAUSE, _PAGE_SECONDS, _PAGE_ROWS = 0.05, 20.0, 1000
 
@@ -80,12 +82,10 @@ def watch(
     stored = load(model)
     if not isinstance(stored.model, TorqueModel):
         raise InputError(f"{model}: holds a learned system. Give a robot's model, from `fit`.")
-    settings, loop = load_setup(setup, stored.setup), stored.about.get("closed_loop")
-    if closed_loop and not loop:
-        raise InputError(
-            "--closed-loop needs the drive's gains: fit with --model closed-loop first."
-        )
-    tracker = Tracker(stored.model, stored.conditioning, settings, loop if closed_loop else None)
+    stored = restated(stored, setup)
+    settings, loop = stored.setup, _controller(stored) if closed_loop else None
+    tracked = stored.about.get("watch", {}).get("tracked", ())
+    tracker = Tracker(stored.model, stored.conditioning, settings, loop, tracked)
     need = ("ref",) if closed_loop else ("q", "tau")
     opener = _opener(str(source), stored, settings, need)
     with _locked(Path(out)) as folder:
@@ -93,17 +93,21 @@ def watch(
         with closing(opener(batch, run.history.state.get("cursor"))) as stream:
             run.save_model()
             try:
-                for _, recording in zip(
-                    range(2**63 - 1 if batches is None else batches),
-                    _batches(stream, idle),
-                    strict=False,
-                ):
+                for recording in islice(_batches(stream, idle), batches):
                     run.record(recording, tracker.update(recording), stream.cursor)
                     if on_batch:
                         on_batch(run.result())
             finally:
                 run.draw()
     return run.result()
+
+
+def _controller(stored: ModelFile) -> ClosedLoop:
+    found = stored.about.get("closed_loop")
+    if not found:
+        raise InputError("--closed-loop needs the drive's gains: fit with --model closed-loop.")
+    added = feedforward_of(found["feedforward"], stored.robot, stored.setup, stored.model.joints)
+    return ClosedLoop(found["controller"], added)
 
 
 def _opener(
@@ -223,7 +227,7 @@ class _Run:
 
     def result(self) -> WatchResult:
         """The present state."""
-        about = {**self._stored.about, "watch": {"origin": self._origin}}
+        about = {**self._stored.about, "watch": {"origin": self._origin, "tracked": self._names}}
         model = replace(self._stored, model=self._tracker.model, about=about)
         now = self._tracker.friction(self._speed)
         change = 100 * (now / np.where(self._first, self._first, np.nan) - 1)

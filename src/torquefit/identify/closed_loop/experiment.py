@@ -10,10 +10,13 @@ from torquefit.identify.closed_loop.loop import Command, Loop, cycle
 from torquefit.logs.conditioning import derivatives, steps, stretches
 from torquefit.logs.motion import Motion
 from torquefit.logs.recording import Recording
-from torquefit.models.base import Predictor, TorqueModel
+from torquefit.models.base import Predictor
+from torquefit.models.nominal import nominal_model
 from torquefit.motion.limits import Torque
 from torquefit.numerics import native
+from torquefit.robot.description import Robot
 from torquefit.robot.setup.control import ControlSetup
+from torquefit.robot.setup.root import Setup
 
 SIGNALS = ("position", "speed", "torque")
 FEEDFORWARDS = ("none", "gravity", "rigid")
@@ -21,12 +24,13 @@ MIN_SECONDS, MIN_ROWS = 0.5, 20
 MAX_STEPS = 5_000_000
 
 
-def feedforward_of(kind: str, model: TorqueModel) -> Torque:
-    """The torque that the real controller adds to its feedback, from the `model` that it has."""
+def feedforward_of(kind: str, robot: Robot | None, setup: Setup, joints: Sequence[str]) -> Torque:
+    """The torque that the real controller adds to its feedback, from the robot's description."""
     if kind not in FEEDFORWARDS:
         raise unknown("feed-forward", kind, FEEDFORWARDS, "feedforward")
-    if kind == "none":
+    if kind == "none" or robot is None:
         return lambda motion, _: np.zeros_like(motion.q)
+    model = nominal_model(robot, setup, joints)
     if kind == "rigid":
         return Predictor(model)
     weigh = native.map_rows(lambda _, q: model.gravity_torque(q))
@@ -142,7 +146,7 @@ class Experiment:
     def weights(self, stated: Sequence[float | None]) -> np.ndarray:
         """λ₁ to λ₃. By default the torque leads, and position and speed help to fix the gains."""
         logged = np.isfinite(self.measured).any(axis=(1, 2))
-        usual = logged * (np.array([0.01, 0.01, 1.0]) if logged[2] else 1.0)
+        usual = logged * (np.array([0.2, 0.2, 1.0]) if logged[2] else 1.0)
         weights = np.array(
             [u if w is None else w for w, u in zip(stated, usual, strict=True)], float
         )

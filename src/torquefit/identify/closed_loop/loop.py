@@ -108,6 +108,15 @@ def with_drive(
     return parameters, ranges._asdict()
 
 
+def steadied(values: np.ndarray, inertia: np.ndarray) -> np.ndarray:
+    """`values` with the position and integral gains at most a third of the velocity bandwidth."""
+    values = values.copy()
+    drive = drive_of(values, len(inertia))
+    for gain in (drive.position_gain, drive.integral_gain):
+        np.minimum(gain, drive.velocity_gain / inertia / 3, out=gain)
+    return values
+
+
 def drive_of(values: Any, joints: int) -> Drive:
     """The last of the values of `loop_parameters`."""
     return Drive(*values[-len(Drive._fields) * joints :].reshape(-1, joints))

@@ -18,7 +18,9 @@ Simulate = Callable[[np.ndarray], np.ndarray]
 _DIFFERENCE = 1e-3
 """Wide enough to see across the kinks of sticking friction."""
 _CONVERGED = 2e-4
-_SAMPLES, _STARTS, _ROUGH_STEPS = 64, 3, 5
+_SAMPLES = 32
+_ROUNDS = ((8, 3), (3, 6), (1, 15))
+"""How many starts go on, and for how many steps."""
 _THREADS = min(os.cpu_count() or 1, 8)
 
 
@@ -33,7 +35,7 @@ class Objective:
         measured: (signals, rows, n), NaN where a cell is not scored.
         weights: (signals,) λ₁ to λ₃.
         resolution: (signals, n) errors below this count as equal.
-        tie: λ₄. The previous values are the `space`'s.
+        tie: λ₄, one number or (V,). The previous values are the `space`'s.
     """
 
     simulate: Simulate
@@ -41,7 +43,7 @@ class Objective:
     measured: np.ndarray
     weights: np.ndarray
     resolution: np.ndarray
-    tie: float
+    tie: float | np.ndarray
 
     def residual(self, x: np.ndarray) -> np.ndarray:
         """Simulated less measured, 0 where not scored. A run that diverges gives huge values."""
@@ -52,27 +54,44 @@ class Objective:
         """(n,) each joint's share of the objective."""
         variance = self._variance(self.residual(x) if residual is None else residual)
         joints = variance.shape[1]
-        moved = np.bincount(self.space.joint, (x - self.space.start) ** 2, joints)
-        return self.weights @ np.log(variance) / joints + self.tie * moved / len(x)
+        moved = np.bincount(self.space.joint, self.tie * (x - self.space.start) ** 2, joints)
+        return self.weights @ np.log(variance) / joints + moved / len(x)
 
-    def search(self, rng: np.random.Generator, report: Callable[[float], None]) -> np.ndarray:
-        """Refine the start and the best points of a sample of the box roughly; keep the best.
+    def search(
+        self,
+        rng: np.random.Generator,
+        plausible: Callable[[np.ndarray], np.ndarray],
+        report: Callable[[float], None],
+    ) -> np.ndarray:
+        """Refine many starts a little, and ever fewer of them further.
 
         A stiff drive makes joints nearly independent. One simulation therefore tries a candidate
-        for every joint, and each joint's best candidates are combined.
+        for every joint, and each joint's best candidates are combined. `plausible` takes P drawn
+        values to some that do not make the loop unstable, which would spoil the other joints' turn.
         """
-        start, (lower, upper) = self.space.start, self.space.box
+        space, start, (lower, upper) = self.space, self.space.start, self.space.box
         lower = np.where(np.isfinite(lower), lower, np.minimum(start, upper) - 0.5)
         upper = np.where(np.isfinite(upper), upper, np.maximum(start, lower) + 0.5)
-        points = lower + (upper - lower) * qmc.LatinHypercube(len(start), seed=rng).random(_SAMPLES)
-        # Half of them keep the coefficients, which a local search finds by itself.
-        points[::2] = np.where(np.isnan(self.space.scale), points[::2], start)
-        starts, found = [start, *self._ranked(points)[:_STARTS]], []
-        for index, x in enumerate(starts):
-            report(index / len(starts))
-            found.append(self.refine(x, _ROUGH_STEPS, separately=True))
-        found.append(self._ranked(np.array(found))[0])
-        return min(found, key=lambda x: self.costs(x).sum())
+
+        def drawn(count: int, varied: np.ndarray) -> np.ndarray:
+            shares = qmc.LatinHypercube(len(start), seed=rng).random(count)
+            points = np.where(varied, lower + (upper - lower) * shares, start)
+            values = [plausible(space.decode(x))[space.free] for x in points]
+            return np.array([space.encode(v.clip(space.lower, space.upper)) for v in values])
+
+        # Local minima lie along the gains and the shapes, so some starts differ in those alone.
+        bends = np.isnan(space.scale) | space.parameters.having("integral_gain")[space.free]
+        anywhere = self._ranked(drawn(_SAMPLES, np.ones(len(start), bool)))[:1]
+        points = np.unique([start, *anywhere, *drawn(_ROUNDS[0][0] - 2, bends)], axis=0)
+        done, total = 0, sum(count * steps for count, steps in _ROUNDS)
+        for count, steps in _ROUNDS:
+            refined = []
+            for x in points[:count]:
+                report(done / total)
+                refined.append(self.refine(x, steps, separately=True))
+                done += steps
+            points = self._ranked(np.array(refined))
+        return min([start, points[0]], key=lambda x: self.costs(x).sum())
 
     def refine(
         self,

@@ -14,7 +14,7 @@ from torquefit.models.physical import PhysicalModel
 from torquefit.numerics import native
 
 _USUAL = ("inertia", "rotor", "offset", "viscous", "coulomb")
-_OPTIONAL = ("payload", "load", "stribeck", "degressive", "spring", "counterbalance")
+_OPTIONAL = ("load", "stribeck", "degressive", "spring", "ripple", "counterbalance")
 _RANK_TOLERANCE = 1e-4
 _RIDGE = 1e-9
 _TURNOVER = 0.05
@@ -58,8 +58,8 @@ class Information:
         parameters = ParameterSet.of(model)
         chosen = parameters.having(*_USUAL)
         if earlier:
-            chosen = parameters.having(*_USUAL, *_OPTIONAL)
-            chosen &= np.isin(parameters.names, earlier["names"])
+            fitted = np.isin(parameters.names, earlier["names"]) & (parameters.values != 0)
+            chosen |= parameters.having(*_OPTIONAL) & fitted
         columns = np.flatnonzero(chosen)
         self.names = [parameters.names[column] for column in columns]
         self._joints = len(model.joints)
@@ -82,12 +82,13 @@ class Information:
         self._weights = 1 / _assumed_noise(regressor @ parameters.values[columns])
         prior = np.zeros((len(columns), len(columns)))
         if earlier:
-            prior, known = _earlier_information(earlier, self.names, model.joints)
-            self._weights = self._weights if known is None else known
+            prior, self._weights = _earlier_information(
+                earlier, self.names, model.joints, self._weights, regressor
+            )
             prior *= earlier.get("seconds", seconds) / seconds
         weighted = (regressor * self._weights[:, None]).reshape(-1, len(columns))
         size = np.maximum(np.abs(parameters.values[columns]), 1.0)
-        size[parameters.having("inertia", "payload")[columns]] = 1.0
+        size[parameters.having("inertia")[columns]] = 1.0
         self._base = _whitened_base(weighted / np.sqrt(len(regressor)), size)
         self._prior = self._base.T @ prior @ self._base + _RIDGE * np.eye(self.rank)
 
@@ -133,23 +134,29 @@ def _assumed_noise(torque: np.ndarray) -> np.ndarray:
 
 
 def _earlier_information(
-    earlier: Mapping[str, Any], names: list[str], joints: tuple[str, ...]
-) -> tuple[np.ndarray, np.ndarray | None]:
-    """What the earlier data says of `names` with its other parameters unknown, and its weights.
+    earlier: Mapping[str, Any],
+    names: list[str],
+    joints: tuple[str, ...],
+    assumed: np.ndarray,
+    regressor: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The earlier data's information on `names`, and the (n,) weights that it was gathered with.
 
     The regressor of a torque offset is 1, so its information is the joint's rows over its variance.
+    Without offsets, the `assumed` weights are scaled so that random states inform about as much.
     """
-    stored, matrix = list(earlier["names"]), np.array(earlier["matrix"], float)
-    kept = [stored.index(name) for name in names]
-    rest = [i for i in range(len(stored)) if i not in kept and matrix[i, i] > 0]
-    scale = np.sqrt(np.diag(matrix))[rest]
-    mixed, other = matrix[np.ix_(kept, rest)] / scale, matrix[np.ix_(rest, rest)]
-    inverse = np.linalg.pinv(other / np.outer(scale, scale), rtol=1e-8, hermitian=True)
-    marginal = matrix[np.ix_(kept, kept)] - mixed @ inverse @ mixed.T
-    offsets = [f"{joint}.offset" for joint in joints]
-    if not set(offsets) <= set(stored):
-        return marginal, None
-    return marginal, np.sqrt(np.diag(matrix)[[stored.index(name) for name in offsets]])
+    stored = {name: index for index, name in enumerate(earlier["names"])}
+    # A parameter that the data says nothing about is not stored; it gets the row of zeros.
+    matrix = np.pad(np.nan_to_num(np.array(earlier["matrix"], float)), (0, 1))
+    kept = [stored.get(name, -1) for name in names]
+    prior = matrix[np.ix_(kept, kept)]
+    weights = np.sqrt(np.diag(matrix)[[stored.get(f"{joint}.offset", -1) for joint in joints]])
+    if weights.all():
+        return prior, weights
+    random = np.mean(np.sum((regressor * assumed[:, None]) ** 2, axis=1), axis=0)
+    both = (random > 0) & (np.diag(prior) > 0)
+    factor = np.median(np.diag(prior)[both] / random[both]) if both.any() else 1.0
+    return prior, assumed * np.sqrt(factor)
 
 
 def _whitened_base(regressor: np.ndarray, size: np.ndarray) -> np.ndarray:

@@ -43,7 +43,7 @@ class Replay:
         self._recording, self._seconds = reader.read(path), seconds
         reader.tell(self._recording)
         mark = hashlib.sha256(self._recording.q[:100].tobytes()).hexdigest()
-        self.cursor = cursor if cursor.get("mark") == mark else {"mark": mark, "row": 0}
+        self.cursor: Any = cursor if cursor.get("mark") == mark else {"mark": mark, "row": 0}
         self.received, self.finished = len(self._recording), False
 
     def poll(self, last: bool = False) -> Recording | None:
@@ -66,7 +66,7 @@ class GrowingFile:
 
     def __init__(self, path: Path, reader: BatchReader, seconds: float, cursor: Any) -> None:
         self._path, self._reader, self._seconds = path, reader, seconds
-        self.cursor = cursor if "offset" in cursor else {"offset": 0, "mark": _digest(b"")}
+        self.cursor: Any = cursor if "offset" in cursor else {"offset": 0, "mark": _digest(b"")}
         self.received, self.finished = 0, False
         self._wanted, self._proven, self._seen = _FIRST_LINES, False, (0, 0)
         self._folder = tempfile.TemporaryDirectory(prefix="torquefit-")
@@ -139,7 +139,8 @@ class GrowingFile:
     def _lines(self, file: BinaryIO, offset: int) -> tuple[list[bytes], list[int]]:
         """Whole data lines, as many as are wanted, and the offset after each."""
         file.seek(offset)
-        lines, ends = [], []
+        lines: list[bytes] = []
+        ends = []
         while len(lines) < self._wanted and (line := file.readline(_LONGEST_LINE)):
             if not line.endswith(b"\n") and len(line) < _LONGEST_LINE:
                 break

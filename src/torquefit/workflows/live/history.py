@@ -50,7 +50,7 @@ class History:
             self._commit({**state, "batches": self.state["batches"] + 1}, file.tell())
 
     def rows(self, most: int) -> list[dict[str, str]]:
-        """Evenly spaced rows, at most about `most`, and the last; memory does not grow with time."""
+        """About `most` evenly spaced rows and the last, so memory does not grow with time."""
         count = self.state["batches"]
         stride = 1 + count // most
         with open(self.table, newline="", encoding="utf-8") as file:

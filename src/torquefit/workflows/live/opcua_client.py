@@ -51,7 +51,7 @@ async def make_client(url: str, settings: LiveSetup) -> Client:
             _path(settings.certificate),
             _path(settings.private_key),
             os.environ.get(KEY_PASSWORD),
-            _path(settings.server_certificate) if settings.server_certificate else None,
+            str(_path(settings.server_certificate)) if settings.server_certificate else None,
             ua.MessageSecurityMode[settings.mode],
         )
     return client
@@ -122,7 +122,7 @@ class Nodes:
             time = (
                 values.pop(self._time).ravel() * to_si(_split(self._time)[1], ("time",), place)[0]
             )
-            if len(time) > 1 and first.Value.Value != again.Value.Value:
+            if len(time) > 1 and first.Value != again.Value:
                 return None
         else:
             stamps = [data.SourceTimestamp or data.ServerTimestamp for data in found]
@@ -135,7 +135,7 @@ class Nodes:
             if value.size != len(time) * len(names):
                 raise InputError(
                     f"setup, at live.nodes.{key}: the node holds {value.size} numbers, not "
-                    f"{len(time)} sample(s) of {len(names)}. Check it, the time node and live.joints."
+                    f"{len(time)} sample(s) of {len(names)}. Check it, time and live.joints."
                 )
             by_joint = value.shape == (len(names), len(time)) and len(names) != len(time)
             table = value if by_joint else value.reshape(len(time), len(names)).T

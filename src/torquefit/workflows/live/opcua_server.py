@@ -8,7 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from asyncua import Server, ua
@@ -23,7 +23,7 @@ from torquefit.workflows.live.simulated_robot import SimulatedRobot
 NAMESPACE = "urn:torquefit:robot"
 _TICK = 0.1
 _BUFFERED = 1.0
-"""The buffers hold the rows of this many seconds on the wall clock, and at least of two simulated."""
+"""The buffers span this many seconds on the wall clock, and at least two simulated ones."""
 _QUIET = logging.NullHandler()
 
 
@@ -59,7 +59,7 @@ async def run_server(
 ) -> None:
     """Serve until the robot's time is `until`, which passes `speed` times as fast as real time."""
     logging.getLogger("asyncua").addHandler(_QUIET)
-    server = Server(user_manager=access)
+    server = Server(user_manager=cast(Any, access))
     await server.init()
     address = f"[{host}]" if ":" in host else host
     server.set_endpoint(f"opc.tcp://{address}:{port}")
@@ -83,10 +83,10 @@ async def run_server(
         await server.start()
     except OSError as error:
         raise InputError(
-            f"Cannot listen on {address}:{port} ({error.strerror}). Choose another --port or --host."
+            f"Cannot listen on {address}:{port} ({error.strerror}). Change --port or --host."
         ) from None
     try:
-        on_ready(f"opc.tcp://{address}:{server.bserver.port}")
+        on_ready(f"opc.tcp://{address}:{cast(Any, server.bserver).port}")
         while True:
             began = time.monotonic()
             for name, node in ids.items():

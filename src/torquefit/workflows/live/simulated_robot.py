@@ -99,7 +99,7 @@ class SimulatedRobot:
         return 1 - self._drift * min(time / self._drift_time, 1.0)
 
     def advance(self) -> dict[str, np.ndarray]:
-        """The next fifth of a second: `time`, (rows,), and `q`, `qd`, `tau` and `ref`, (rows, n)."""
+        """The next 0.2 s: `time`, (rows,), and `q`, `qd`, `tau` and `ref`, (rows, n)."""
         times = (self._count + np.arange(self._steps)) * self._loop.settings.step
         self._count += self._steps
         turn = (times // _PERIOD).astype(int) % _PERIODS

@@ -1,0 +1,128 @@
+"""Three studies of the thesis, repeated with small networks.
+
+python -m benchmarks.learn_studies [normalization|barrier|discrete|conditions ...] [--seeds N]
+Figures go to docs/figures.
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from matplotlib.figure import Figure
+
+from benchmarks import learn_data
+from benchmarks.common import print_table
+from torquefit.models.statespace.conditions import largest_real_part
+from torquefit.numerics.precision import float64
+from torquefit.workflows.certify import certify
+
+FIGURES = Path(__file__).parents[1] / "docs" / "figures"
+AS_IN_THE_THESIS = {
+    **{"start": "random", "activation": "leaky_relu", "initial_state": "encoder", "lag": 5},
+    **{"weight_decay": 1e-8, "ensemble": 1, "effort": 0.01, "saturation": False},
+}
+
+
+def _save(figure, name):
+    FIGURES.mkdir(parents=True, exist_ok=True)
+    figure.savefig(FIGURES / f"{name}.png", dpi=90)
+
+
+def normalization(seeds):
+    """Fig. 5.3: the tanks' test error against a fixed scalar normalisation factor."""
+    tanks, ratios = learn_data.tanks(), [0.001, 0.01, 0.05, 0.25, 1, 4, 40]
+    options = AS_IN_THE_THESIS | {"states": 4, "hidden": 16, "horizon": 128, "batch": 16}
+    options |= {"iterations": 1000, "per_state": False, "integrator": "heun"}
+    errors = np.array(
+        [[tanks.error(tanks.learn(seed=s, time_scale=4 / r, **options).model) for s in seeds] for r in ratios]
+    )
+    print_table(["T_s / τ", "Median, V", "Lowest", "Highest"], [[r, np.median(e), e.min(), e.max()] for r, e in zip(ratios, errors, strict=True)])
+    figure = Figure(figsize=(6, 3), layout="constrained")
+    axes = figure.add_subplot(xlabel="T_s / τ", ylabel="test RMSE [V]", xscale="log", yscale="log")
+    axes.plot(ratios, errors, ".", color="C0")
+    axes.plot(ratios, np.median(errors, axis=1), color="C0")
+    axes.set_yticks([0.25, 0.5, 1, 2], ["0.25", "0.5", "1", "2"])
+    axes.minorticks_off()
+    _save(figure, "learn-normalization")
+
+
+def barrier(seeds):
+    """Sec. 5.2.6: EMPS at every tenth row, trained on 264 steps, with and without (5.54)."""
+    full = learn_data.emps()
+    emps = learn_data.Benchmark([full.train[0][::10]], full.test[::10], ["u"], ["y"], 20, "mm")
+    options = AS_IN_THE_THESIS | {"states": 3, "hidden": 16, "horizon": 264, "batch": 16}
+    options |= {"iterations": 1000, "integrator": "heun", "time_scale": 0.3}
+    figure, rows = Figure(figsize=(8, 3), layout="constrained"), []
+    for axes, stability in zip(figure.subplots(1, 2, sharey=True), ("none", "weak"), strict=True):
+        models = [emps.learn(seed=seed, stability=stability, **options).model for seed in seeds]
+        errors = [emps.error(model) for model in models]
+        poles = [float(float64(largest_real_part)(m.model.members[0].system)) for m in models]
+        rows.append([stability, np.median(errors), min(errors), max(errors), max(poles)])
+        axes.plot(emps.test["time"], emps.test["y"], color="0.6", linewidth=3)
+        axes.plot(emps.test["time"], np.hstack([emps.run(m) for m in models]), "C0", linewidth=0.8)
+        axes.set(title=f"stability: {stability}", xlabel="time [s]", ylim=(-100, 400))
+    figure.axes[0].set_ylabel("position [mm]")
+    print_table(["Barrier", "Median, mm", "Lowest", "Highest", "Largest Re λ, 1/s"], rows)
+    _save(figure, "learn-barrier")
+
+
+def discrete(seeds):
+    """Sec. 5.3: KR300 torque from motion, from 450 rows: a static network, and the same in Euler's
+    scheme with the torques as its states."""
+    robot = learn_data.kr300()
+
+    def moving(log):
+        rates = {f"{name}_d": np.gradient(log[name].to_numpy(), 0.1) for name in robot.outputs}
+        rates |= {f"{name}d": np.gradient(values, 0.1) for name, values in rates.items()}
+        return log.with_columns(pl.Series(name, values) for name, values in rates.items())
+
+    inputs = [f"{name}{end}" for name in robot.outputs for end in ("", "_d", "_dd")]
+    logs, test = [moving(log) for log in robot.train], moving(robot.test)[50:500]
+    shared = {"hidden": (32, 32), "activation": "leaky_relu", "iterations": 1000, "ensemble": 1}
+    shared |= {"weight_decay": 1e-8, "effort": 0.01}
+    euler = {"structure": "outputs", "states": 6, "integrator": "euler", "hold": "constant"}
+    euler |= {"horizon": 1, "initial_state": "encoder", "lag": 1}
+    cases = [
+        ("discrete, 450 rows", [logs[0][50:500]], {"model": "mlp"}),
+        ("continuous, 450 rows", [logs[0][50:500]], euler),
+        ("discrete, all rows", logs, {"model": "mlp"}),
+    ]
+    figure, rows = Figure(figsize=(8, 3), layout="constrained"), []
+    axes = figure.add_subplot(xlabel="time [s]", ylabel="motor torque of a2 [Nm]")
+    axes.plot(test["time"], test[robot.inputs[1]], color="0.6", linewidth=3, label="measured")
+    for name, train, options in cases:
+        case = learn_data.Benchmark(train, test, inputs, robot.inputs, 2, None)
+        models = [case.learn(seed=seed, **shared, **options).model for seed in seeds]
+        ahead = np.median([case.error(m, one_step=True) for m in models])
+        rows.append([name, np.median([case.error(m) for m in models]), ahead])
+        axes.plot(test["time"], case.run(models[0])[:, 1], linewidth=0.9, label=name)
+    figure.legend(loc="outside upper center", ncols=4, frameon=False, fontsize=8)
+    print_table(["Model", "NRMSE from the motion alone", "With the last measured torque"], rows)
+    _save(figure, "learn-discrete")
+
+
+def conditions(seeds):
+    """What each stability condition costs in accuracy on the tanks."""
+    tanks, rows = learn_data.tanks(), []
+    options = {"structure": "outputs", "states": 2, "optimizer": "adam", "ensemble": 1}
+    options |= {"iterations": 2000, "horizon": 128, "batch": 16, "effort": 0.01}
+    for stability in ("none", "weak", "iss", "gas", "sector"):
+        models = [tanks.learn(seed=seed, stability=stability, **options).model for seed in seeds]
+        proved = sum(certify(model).certified for model in models)
+        rows.append([stability, np.median([tanks.error(m) for m in models]), f"{proved} of {len(models)}"])
+    print_table(["Kept in training", "Median test RMSE, V", "Certified"], rows)
+
+
+def main():
+    studies = {study.__name__: study for study in (normalization, barrier, discrete, conditions)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=list(studies))
+    parser.add_argument("--seeds", type=int, default=3)
+    arguments = parser.parse_args()
+    for name in arguments.names:
+        studies[name](range(arguments.seeds))
+
+
+if __name__ == "__main__":
+    main()

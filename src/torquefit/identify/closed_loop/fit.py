@@ -1,0 +1,231 @@
+"""The family `closed-loop`: section 4.2.1 of the thesis."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from torquefit.errors import InputError, JobError
+from torquefit.identify.closed_loop.experiment import Experiment, feedforward_of, pieces, reference
+from torquefit.identify.closed_loop.loop import Loop, drive_of, steadied, with_drive
+from torquefit.identify.closed_loop.objective import Objective
+from torquefit.identify.closed_loop.scores import indicators
+from torquefit.identify.closed_loop.space import Space, friction_in_use, sizes_among
+from torquefit.identify.closed_loop.start import open_loop_start
+from torquefit.identify.parameters import Parameter, ParameterSet
+from torquefit.identify.physical.prior import Sizes, starting_shapes
+from torquefit.identify.physical.start import starting_model
+from torquefit.identify.problem import Fitted, Problem
+from torquefit.logs.conditioning import steps
+from torquefit.logs.recording import Recording
+from torquefit.models.base import Predictor
+from torquefit.models.physical import PhysicalModel
+from torquefit.robot.inertia import is_consistent
+from torquefit.robot.setup.root import Setup, load_setup
+from torquefit.tables import Table
+
+COLD_TIE, WARM_TIE = 0.1, 5.0
+_STEPS = 8
+_STILL = 1e-3
+_NEAR_REST = (
+    *("load", "memory", "memory_load", "presliding"),
+    *("adhesion", "adhesion_load", "film_speed", "film_time"),
+)
+"""Friction terms that decide where a simulated joint sticks, fitted if the torque is known."""
+
+
+def fit_closed_loop(
+    problem: Problem,
+    *,
+    position_weight: float | None = None,
+    speed_weight: float | None = None,
+    torque_weight: float | None = None,
+    tie: float | None = None,
+    feedforward: str | None = None,
+    skip: float = 2.0,
+    seconds: float = 20.0,
+) -> Fitted:
+    """Fit by simulating the robot and its drives from the logged reference alone.
+
+    Args:
+        position_weight: λ₁ of (4.21); with `speed_weight` and `torque_weight`. 0 ignores a signal.
+        tie: λ₄, which holds the parameters near their starting values.
+        feedforward: What the real controller adds: "none", or the "gravity" or "rigid" torque
+            of the description. By default as in the starting model's fit, or none.
+        skip: The seconds at the start of each log in which the simulation settles.
+        seconds: Longer logs are cut to their liveliest parts of this total length.
+    """
+    warm, setup = problem.start is not None, problem.setup
+    tie = (WARM_TIE if warm else COLD_TIE) if tie is None else tie
+    if not (0 <= tie < np.inf and skip >= 0 and seconds >= 1):
+        raise InputError("--set: tie and skip must be at least 0, and seconds at least 1.")
+    model, parts = starting_model(problem), pieces(problem.recordings, seconds)
+    if max(np.nanmax(np.nanstd(part.channels["ref"], axis=0)) for part in parts) < _STILL:
+        raise InputError(f"{parts[0].source}: the reference stands still. Record the robot moving.")
+    earlier = problem.earlier.get("closed_loop", {})
+    feedforward = feedforward or earlier.get("feedforward", "none")
+    added = feedforward_of(feedforward, problem.robot, setup, model.joints)
+    experiment = Experiment.of(parts, setup.control, added, skip)
+    weights = experiment.weights((position_weight, speed_weight, torque_weight))
+    known = earlier.get("controller", {})
+
+    notes = []
+    if weights[2] and not warm:
+        model, note = open_loop_start(problem, model, skip, use_positions=bool(weights[0]))
+        notes += note
+    parameters, ranges = with_drive(model, setup.control, experiment.poses(), known)
+    torque = experiment.measured[2] if weights[2] else None
+    space = _space(
+        problem, model, parameters, ranges, _sizes(model, parts, torque), bool(weights[2])
+    )
+
+    problem.progress("Compiling the closed loop", 0.0)
+    loop = Loop(model, space.parameters, space.free, setup.control)
+    simulate = lambda values: experiment.simulate(loop, values)  # noqa: E731
+    # Before a first fit the gains are guesses, and worth no loyalty.
+    guessed = parameters.having("position_gain", "velocity_gain", "integral_gain")[space.free]
+    ties = tie * np.where(guessed & (not known), 0.02, 1.0)
+    objective = Objective(
+        simulate, space, experiment.measured, weights, experiment.resolution(), ties
+    )
+    x = space.start
+    if not warm:
+        rng = np.random.default_rng(problem.seed)
+        inertia = ranges["velocity_gain"][1]
+        x = objective.search(
+            rng,
+            lambda v: steadied(v, inertia),
+            lambda part: problem.progress("Searching globally", part),
+        )
+    x = objective.refine(x, _STEPS, report=lambda part: problem.progress("Refining", part))
+    values = space.decode(x)
+    simulated = simulate(values)
+    if not np.abs(simulated[0]).max() < 1e3:
+        raise JobError(
+            "The simulated loop is unstable with every gain tried. State the drive's cycles under "
+            "[control], and check the gains there and in [fit] bounds."
+        )
+    fitted = parameters.apply(model, values)
+    bounded = _gains_at_bounds(space, x)
+    notes += _remarks(problem, parts, space, bounded, fitted)
+
+    def score(recordings: Sequence[Recording]) -> tuple[Table, dict[str, Any]]:
+        others = pieces(recordings)
+        trial = Experiment.of(others, setup.control, added, skip)
+        title = "Closed loop on the validation logs"
+        return indicators(title, others, setup, trial.measured, trial.simulate(loop, values))
+
+    title = "Closed loop on the training logs"
+    table, figures = indicators(title, parts, setup, experiment.measured, simulated)
+    controller = compress(
+        zip(parameters.names, values, strict=True), parameters.having("controller")
+    )
+    details = {"controller": dict(controller), "feedforward": feedforward, "training": figures}
+    return Fitted(
+        model=fitted,
+        out_of_fold=(),
+        notes=tuple(notes),
+        tables=(table, _parameter_table(space, values)),
+        details={"closed_loop": details},
+        setup=_with_gains(setup, model.joints, values, {each.owner for each in bounded}),
+        score=score,
+    )
+
+
+def _space(
+    problem: Problem,
+    model: PhysicalModel,
+    parameters: ParameterSet,
+    ranges: Mapping[str, tuple],
+    sizes: Sizes,
+    with_torque: bool,
+) -> Space:
+    """What `[fit]` chooses; by default the friction and the controller."""
+    settings, cold = problem.setup.fit, problem.start is None
+    free = friction_in_use(parameters) | parameters.having("controller")
+    if with_torque and cold:
+        free |= parameters.having(*_NEAR_REST)
+    if settings.only:
+        free = parameters.select(settings.only)
+        free &= ~parameters.having("viscous_temperature", "coulomb_temperature")
+    free &= ~parameters.select(settings.fixed)
+    if cold:
+        unused = np.zeros_like(free)
+        unused[parameters.having("degressive_sharpness")] = model.friction.degressive == 0
+        values = np.where(free & unused, starting_shapes(parameters, sizes), parameters.values)
+        parameters = replace(parameters, values=values)
+    space = Space.of(model, parameters, free, sizes, settings.bounds, ranges)
+    if not space.free.any():
+        raise InputError("setup, at fit: leaves nothing to fit. Change only, fixed or bounds.")
+    return space
+
+
+def _sizes(model: PhysicalModel, parts: Sequence[Recording], torque: np.ndarray | None) -> Sizes:
+    """Typical magnitudes of the reference, and of the measured `torque` or else the model's."""
+    motions = [reference(part, part.time) for part in parts]
+    if torque is None:
+        predict = Predictor(model)
+        torque = np.concatenate(
+            [predict(m, steps(p.time)) for m, p in zip(motions, parts, strict=True)]
+        )
+    return sizes_among(torque, *np.concatenate([motion[:3] for motion in motions], axis=1))
+
+
+def _gains_at_bounds(space: Space, x: np.ndarray) -> list[Parameter]:
+    """No integral action is a finding, so that bound does not count."""
+    lowest, highest = (np.abs(x - bound) < 1e-6 for bound in space.box)
+    proportional = space.parameters.having("position_gain", "velocity_gain")[space.free]
+    integral = space.parameters.having("integral_gain")[space.free]
+    bounded = (proportional & lowest) | ((proportional | integral) & highest)
+    return list(compress(compress(space.parameters.entries, space.free), bounded))
+
+
+def _remarks(
+    problem: Problem,
+    parts: Sequence[Recording],
+    space: Space,
+    bounded: Sequence[Parameter],
+    model: PhysicalModel,
+) -> list[str]:
+    notes = []
+    used, logged = (sum(np.ptp(r.time) for r in logs) for logs in (parts, problem.recordings))
+    if used < 0.95 * logged:
+        notes.append(f"Simulated the liveliest {used:.0f} s of {logged:.0f} s; see --set seconds.")
+    if bounded:
+        notes.append(
+            f"{', '.join(each.name for each in bounded)} reached a bound, so the gains of these "
+            "joints are not determined, and `simulate` will choose its own."
+        )
+    if (space.free & space.parameters.having("inertia", "payload")).any():
+        bodies = [not is_consistent(body) for body in model.loaded_inertia]
+        if unreal := list(compress(model.tree.bodies, bodies)):
+            notes.append(
+                f"No real body has the inertia of {', '.join(unreal)}; narrow [fit] bounds."
+            )
+    return notes
+
+
+def _parameter_table(space: Space, values: np.ndarray) -> Table:
+    parameters = space.parameters
+    rows = zip(parameters.entries, parameters.values, values, strict=True)
+    cells = [(entry.name, entry.unit, *pair) for entry, *pair in compress(rows, space.free)]
+    return Table("Parameters fitted in closed loop", ("name", "unit", "start", "fitted"), cells)
+
+
+def _with_gains(
+    setup: Setup, joints: Sequence[str], values: np.ndarray, doubtful: set[str]
+) -> Setup:
+    """`setup` with the fitted gains, so that `simulate` drives the model as the robot is driven."""
+
+    def by_joint(gains: np.ndarray) -> Mapping[str, float]:
+        return {j: float(gain) for j, gain in zip(joints, gains, strict=True) if j not in doubtful}
+
+    drive = drive_of(values, len(joints))
+    control = {
+        "position_gain": by_joint(drive.position_gain),
+        "velocity_gain": by_joint(drive.velocity_gain),
+        "integral_time": by_joint(1 / np.maximum(drive.integral_gain, 1e-9)),
+    }
+    return load_setup({"control": control}, setup)

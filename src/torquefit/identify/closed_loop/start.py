@@ -1,0 +1,64 @@
+"""Where a first closed-loop fit starts: an open-loop fit, which also supplies the inertias."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import compress
+
+from torquefit.identify.closed_loop.experiment import settled
+from torquefit.identify.closed_loop.loop import loop_parameters
+from torquefit.identify.parameters import ParameterSet
+from torquefit.identify.prepare import prepare
+from torquefit.identify.problem import Problem
+from torquefit.identify.runs import has_motion_and_torque
+from torquefit.models.physical import PhysicalModel
+from torquefit.robot.setup.root import FitSetup
+
+_FEW = ("payload", "rotor", "friction")
+_WORTH_MORE = 0.85
+"""All inertias are fitted only if that brings the out-of-fold error down to this share."""
+
+
+def open_loop_start(
+    problem: Problem, model: PhysicalModel, skip: float, use_positions: bool
+) -> tuple[PhysicalModel, list[str]]:
+    """The fitted model, and a sentence on it. The reference stands in for absent positions.
+
+    A few seconds of motion seldom determine every link. Unless the setup chooses, the links
+    therefore keep their description, if that predicts the held-out folds about as well.
+    """
+    own, everything, settings = ParameterSet.of(model), loop_parameters(model), problem.setup.fit
+
+    def names(patterns: Sequence[str]) -> tuple[str, ...]:
+        return tuple(compress(own.names, everything.select(patterns)))
+
+    if settings.only and set(names(settings.only)) <= set(names(settings.fixed)):
+        return model, []
+    measured = use_positions and all(map(has_motion_and_torque, problem.recordings))
+    recordings = [
+        replace(
+            each,
+            channels=each.channels if measured else {"q": each.channels["ref"], "tau": each.tau},
+            usable=each.usable & settled(each, skip),
+        )
+        for each in problem.recordings
+    ]
+    bounds = {name: pair for pattern, pair in settings.bounds.items() for name in names([pattern])}
+    setups = [
+        problem.setup.model_copy(
+            update={
+                "fit": FitSetup(
+                    cutoff=settings.cutoff, only=only, fixed=names(settings.fixed), bounds=bounds
+                )
+            }
+        )
+        for only in ([names(settings.only)] if settings.only else [names(_FEW), ()])
+    ]
+    prepared = prepare(problem.robot, setups[0], recordings, problem.seed, problem.progress)
+    fits = [replace(prepared, setup=setup).physical for setup in setups]
+    errors = [prepared.error(fit.out_of_fold).mean() for fit in fits]
+    choice = int(errors[-1] < _WORTH_MORE * errors[0])
+    what = ("the payload, the rotors and friction", "all parameters")[choice]
+    sentence = (
+        f"Started from an open-loop fit of {'the chosen parameters' if settings.only else what}."
+    )
+    return fits[choice].model.physical or model, [sentence]

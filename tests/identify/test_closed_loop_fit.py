@@ -1,0 +1,110 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tests.robots import TWO_LINK, two_link
+from tests.warming import JOINTS, SETUP, friction_error, record, warming_arm
+from torquefit.errors import InputError
+from torquefit.export.model_file import load
+from torquefit.identify.closed_loop.fit import fit_closed_loop
+from torquefit.identify.prepare import prepare
+from torquefit.motion.fourier import FourierMotion, RestBasis, sampled
+from torquefit.robot.setup.root import load_setup
+from torquefit.workflows.fit import fit
+from torquefit.workflows.simulate import simulate
+
+UNKNOWN_FRICTION = {"joints": {joint: {"rotor_inertia": 0.3} for joint in JOINTS}}
+
+
+@pytest.fixture(scope="module")
+def cold():
+    arm = warming_arm(drift=0.0)
+    return record(arm, 10), arm.stored.about["closed_loop"]["controller"]
+
+
+def only(recording, *names):
+    channels = {"q": recording.q * np.nan} | {name: recording.channels[name] for name in names}
+    return replace(recording, channels=channels)
+
+
+def fitted(recording, setup, **options):
+    return fit_closed_loop(prepare(two_link(), load_setup(setup), [recording]), **options)
+
+
+@pytest.mark.parametrize("signal", ["q", "qd", "tau"])
+def test_any_one_signal_recovers_the_friction(cold, signal):
+    log, gains = cold
+    control = {
+        key: {joint: gains[f"{joint}.{key}"] for joint in JOINTS}
+        for key in ("position_gain", "velocity_gain")
+    }
+    choice = {"only": ["offset", "viscous", "coulomb", "degressive"]}
+    # An integrator hides a constant torque from the position and the speed.
+    choice["bounds"] = {"shoulder.offset": (0.5, 0.5), "elbow.offset": (-0.2, -0.2)}
+    setup = {**UNKNOWN_FRICTION, "control": {**control, "integral_time": 0.1}, "fit": choice}
+    result = fitted(only(log, "ref", signal), setup)
+    assert friction_error(result.model, 1.0) < (0.1 if signal == "qd" else 0.03)
+    np.testing.assert_array_equal(result.model.inertia, warming_arm().stored.model.inertia)
+
+
+def test_a_signal_of_weight_zero_is_not_read_and_bounds_hold(cold):
+    log = cold[0]
+    setup = {**SETUP, "fit": {"only": ["viscous"], "bounds": {"shoulder.viscous": (0.0, 2.0)}}}
+    spoiled = replace(log, channels={**log.channels, "q": log.q[::-1], "qd": log.q})
+    first, second = (
+        fitted(each, setup, position_weight=0, speed_weight=0) for each in (log, spoiled)
+    )
+    np.testing.assert_array_equal(first.model.friction.viscous, second.model.friction.viscous)
+    assert first.model.friction.viscous[0] == pytest.approx(2.0)
+
+
+@pytest.mark.parametrize(
+    ("names", "options", "message"),
+    [
+        (("ref",), {}, "needs a measured position, speed or torque"),
+        (("ref", "tau"), {"speed_weight": 1.0}, "must be 0, as the logs have none"),
+        (("ref", "tau"), {"feedforward": "flat"}, "Choose from: none, gravity, rigid"),
+        (("ref", "tau"), {"tie": -1.0}, "at least 0"),
+    ],
+)
+def test_bad_requests_are_explained(cold, names, options, message):
+    with pytest.raises(InputError, match=message):
+        fitted(only(cold[0], *names), SETUP, **options)
+
+
+def test_fit_finds_the_gains_of_the_simulator_and_a_warm_start_follows(tmp_path):
+    """The logs come from `simulate`, whose loops run at 0.8 and 0.2 ms; the fit is not told."""
+    (urdf := tmp_path / "arm.urdf").write_text(TWO_LINK)
+    control = {"position_gain": 8.0, "velocity_gain": {"shoulder": 70.0, "elbow": 25.0}}
+    control["integral_time"] = 0.25
+
+    def log(seed, share=1.0):
+        basis = RestBasis(8.0, 5)
+        coefficients = 0.35 * np.random.default_rng(seed).normal(size=(basis.size, 2))
+        motion = sampled([FourierMotion(JOINTS, basis, np.array([1.5, 0.0]), coefficients)], 250.0)
+        joints = {
+            name: {
+                **joint,
+                "friction": {k: v * share ** (k != "offset") for k, v in joint["friction"].items()},
+            }
+            for name, joint in SETUP["joints"].items()
+        }
+        setup = {"joints": joints, "control": control, "simulation": {"torque_noise": 0.1}}
+        return simulate(urdf, motion, feedforward="none", setup=setup).log
+
+    first = tmp_path / "first"
+    fit(urdf, log(0), validate=log(1), setup=UNKNOWN_FRICTION, model="closed-loop", out=first)
+    stored = load(first / "model.tqf")
+    assert friction_error(stored.model, 1.0) < 0.05
+    found = stored.setup.control
+    assert found.velocity_gain == pytest.approx(control["velocity_gain"], rel=0.15)
+    for joint in JOINTS:  # K_V (s + K_P)(s + 1 / T) / s is symmetric in K_P and 1 / T.
+        pair = sorted([found.position_gain[joint], 1 / found.integral_time[joint]])
+        assert pair == pytest.approx([4.0, 8.0], rel=0.15)
+    scores = json.loads((first / "metrics.json").read_text())["closed_loop_validation"]
+    assert max(scores["motor_torque_rmse"].values()) < 0.15
+
+    warm = fit(urdf, log(2, 0.8), validate=log(1, 0.8), model="closed-loop", start=stored)
+    assert friction_error(warm.model.model, 0.8) < 0.05

@@ -1,0 +1,134 @@
+import json
+import shutil
+
+import jax
+import numpy as np
+import polars as pl
+import pytest
+
+from tests import systems
+from torquefit.cli.app import main
+from torquefit.errors import InputError
+from torquefit.export.c_check import self_test
+from torquefit.workflows.learn import learn
+from torquefit.workflows.predict import predict
+
+TRAIN, TEST = systems.duffing(600, 0), systems.duffing(300, 1)
+SMALL = {"structure": "outputs", "states": 2, "hidden": 4, "activation": "tanh", "effort": 0.01}
+SMALL |= {"inputs": "u", "outputs": "y", "ensemble": 1, "iterations": 30, "integrator": "rk4"}
+SMALL |= {"hold": "constant"}
+ADAM = SMALL | {"optimizer": "adam", "horizon": 20, "batch": 16, "iterations": 300}
+ADAM |= {"integrator": "heun"}
+
+
+def error(model, log=TEST, **options):
+    predicted = predict(model, log, **({"warmup": 10} | options))["y"].to_numpy()
+    return np.std((predicted - log["y"])[10:]) / np.std(log["y"])
+
+
+def weights(result):
+    return np.concatenate([np.ravel(x) for x in jax.tree.leaves(result.model.model.members)])
+
+
+@pytest.fixture(scope="module")
+def plain():
+    return learn(TRAIN, **SMALL)
+
+
+def test_the_command_writes_a_model_that_beats_the_linear_one(tmp_path, plain, capsys):
+    for name, log in (("train", TRAIN), ("test", TEST)):
+        pl.DataFrame(log).write_csv(tmp_path / f"{name}.csv")
+    flags = [f"--{name}={value}" for name, value in SMALL.items()]
+    with pytest.raises(SystemExit) as done:
+        main(["learn", f"{tmp_path}/train.csv", f"--validate={tmp_path}/test.csv", f"--out={tmp_path}/o", *flags])
+    assert done.value.code == 0
+    assert "Linear NRMSE" in capsys.readouterr().out
+    folder = tmp_path / "o"
+    assert {p.name for p in folder.iterdir()} == {"model.tqf", "metrics.json", "report.html", "c"}
+    scores = json.loads((folder / "metrics.json").read_text())["validation"]
+    assert scores["nrmse"] < 0.1 * scores["linear_nrmse"]
+    # The same seed gives the same model, so the validation log chose nothing.
+    assert error(folder / "model.tqf") == error(plain.model)
+    assert self_test(folder / "c") or not shutil.which("cc")
+
+
+def test_a_model_predicts_at_other_rates_and_without_outputs(plain):
+    for step in (0.04, 0.3):
+        assert error(plain.model, systems.duffing(200, 2, step=step)) < 0.1
+    free = predict(plain.model, {"u": TEST["u"]}, details=True)
+    assert free.columns == ["time", "y", "y_spread"]
+    assert np.std((free["y"].to_numpy() - TEST["y"])[100:]) < 0.02
+    with pytest.raises(InputError, match="'y'"):
+        predict(plain.model, {"u": TEST["u"]}, warmup=5)
+
+
+def test_uneven_steps_and_missing_outputs_are_used_as_they_are():
+    log = systems.duffing(600, 3, jitter=0.4)
+    log["y"][np.random.default_rng(0).random(600) < 0.3] = np.nan
+    assert error(learn(log, **SMALL).model) < 0.03
+
+
+@pytest.mark.parametrize("method", ["derivatives", "encoder"])
+def test_an_encoder_finds_the_initial_state(method):
+    model = learn(TRAIN, **SMALL, initial_state=method).model
+    assert model.model.members[0].encoder is not None
+    assert error(model) < 0.05
+    assert error(model, one_step=True) < 0.05
+
+
+def test_a_known_initial_state_needs_no_warm_up():
+    options = SMALL | {"structure": "second-order", "known_state": (0.5, -1.0)}
+    predicted = predict(learn(TRAIN, **options).model, TEST)["y"].to_numpy()
+    np.testing.assert_allclose(predicted[:20], TEST["y"][:20], atol=0.03)
+
+
+def test_an_interrupted_run_keeps_its_best_model_and_resumes_to_the_same_end(tmp_path, plain):
+    calls = []
+
+    def interrupt(stage, fraction):
+        calls.append(stage)
+        if calls.count("Choosing the model") == 3 and stage == "Choosing the model":
+            raise KeyboardInterrupt
+
+    first = learn(TRAIN, **SMALL, out=tmp_path, progress=interrupt)
+    assert first.interrupted
+    assert error(tmp_path / "model.tqf") < first.metrics["training"]["linear_nrmse"]
+    calls.clear()
+    second = learn(TRAIN, **SMALL, out=tmp_path, resume=True, progress=lambda s, _: calls.append(s))
+    assert "Linear models" not in calls
+    np.testing.assert_array_equal(weights(second), weights(plain))
+    assert not (tmp_path / "checkpoint.npz").exists()
+
+
+def test_training_keeps_the_sector_condition_and_trains_the_time_scale():
+    result = learn(TRAIN, **ADAM, stability="sector", normalization="trained", constraint=1e-3)
+    assert result.metrics["certified"]
+    assert result.metrics["training"]["nrmse"] < result.metrics["training"]["linear_nrmse"]
+
+
+def test_a_run_that_blows_up_keeps_its_best_model():
+    result = learn(TRAIN, **ADAM | {"iterations": 40}, learning_rate=1.0, loss="mae")
+    assert result.metrics["training"]["nrmse"] < 1.1 * result.metrics["training"]["linear_nrmse"]
+
+
+@pytest.mark.parametrize("kind", ["narx", "multi-model"])
+def test_discrete_models_beat_the_linear_one(kind):
+    options = {"lag": 2, "horizon": 3, "hidden": 8, "iterations": 1500, "ensemble": 1}
+    result = learn(TRAIN, inputs="u", outputs="y", model=kind, effort=0.01, **options)
+    assert error(result.model) < 0.7 * result.metrics["training"]["linear_nrmse"]
+
+
+@pytest.mark.parametrize(
+    ("log", "options", "words"),
+    [
+        (TRAIN, {"outputs": "u"}, "named twice"),
+        (TRAIN, {"outputs": "z"}, "'z'"),
+        (TRAIN | {"y": 0 * TRAIN["y"]}, {}, "never changes"),
+        ({k: v[:20] for k, v in TRAIN.items()}, {}, "at least 40"),
+        (TRAIN, {"structure": "second-order", "states": 1}, "at least 2 states"),
+        (TRAIN, {"validate": TEST | {"y": np.nan * TEST["y"]}}, "y"),
+    ],
+)
+def test_bad_input_is_named(log, options, words):
+    with pytest.raises(InputError, match=words):
+        learn(log, **SMALL | options)

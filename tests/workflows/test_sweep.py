@@ -1,0 +1,110 @@
+import os
+import signal
+import threading
+import time
+
+import polars as pl
+import pytest
+
+from tests import systems
+from torquefit.errors import InputError
+from torquefit.workflows.sweep import sweep
+from torquefit.workflows.sweeping import pools
+from torquefit.workflows.sweeping.study import read_study
+
+STUDY = """
+command = "learn"
+[options]
+logs = ["log.csv"]
+inputs = "u"
+model = "linear"
+states = 2
+effort = 0.01
+[grid]
+"""
+
+
+def study(folder, grid):
+    pl.DataFrame(systems.duffing(150, cubic=0.0)).write_csv(folder / "log.csv")
+    (folder / "study.toml").write_text(STUDY + grid)
+    return folder / "study.toml"
+
+
+def test_a_killed_process_and_a_failing_run_lose_nothing_and_a_rerun_skips(tmp_path, monkeypatch):
+    started, start = [], pools._start
+
+    def start_and_kill_the_first(job, runs):
+        started.append(job.point["outputs"])
+        process = start(job, runs)
+        if len(started) == 1:
+            process.kill()
+        return process
+
+    monkeypatch.setattr(pools, "_start", start_and_kill_the_first)
+    path = study(tmp_path, 'outputs = ["y", "=absent"]')
+    result = sweep(path, out=tmp_path / "out", workers=2)
+    assert (started, result.failed) == (["y", "=absent", "y"], 1)
+    assert result.results["held_out_nrmse"][0] < 0.01
+    assert "absent" in result.results["error"][1]
+    assert ",'=absent," in (tmp_path / "out" / "results.csv").read_text()
+    again = sweep(study(tmp_path, 'outputs = ["y"]'), out=tmp_path / "out")
+    assert len(started) == 3
+    assert again.results["held_out_nrmse"][0] == result.results["held_out_nrmse"][0]
+
+
+def test_a_dask_worker_is_killed_and_every_run_still_finishes(tmp_path):
+    distributed = pytest.importorskip("distributed")
+    path = study(tmp_path, 'outputs = ["y"]\nseed = [0, 1]')
+    cluster = distributed.LocalCluster(
+        n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None,
+        local_directory=tmp_path / "dask", scheduler_kwargs={"dashboard": False},
+    )
+    with cluster:
+        first = cluster.workers[0].pid
+
+        def kill_at_work():
+            while not any(t.state == "processing" and "run_remotely" in str(t.key) for t in list(cluster.scheduler.tasks.values())):
+                time.sleep(0.02)
+            os.kill(first, signal.SIGKILL)
+
+        threading.Thread(target=kill_at_work, daemon=True).start()
+        result = sweep(path, out=tmp_path / "out", scheduler=cluster.scheduler_address)
+        assert cluster.workers[0].pid != first
+    assert result.failed == 0
+    for run in result.results["run"]:
+        assert (tmp_path / "out" / "runs" / run / "model.tqf").is_file()
+
+
+def test_a_run_is_named_by_its_options_and_the_content_of_its_logs(tmp_path):
+    (tmp_path / "b").mkdir()
+    paths = [study(folder, 'outputs = ["y"]') for folder in (tmp_path, tmp_path / "b")]
+    assert read_study(paths[0])[0].name == read_study(paths[1])[0].name
+    (tmp_path / "log.csv").write_text("time,u,y\n")
+    assert read_study(paths[0])[0].name != read_study(paths[1])[0].name
+
+
+def test_a_fit_study_passes_family_options_on(tmp_path):
+    (tmp_path / "log.csv").touch()
+    text = 'command = "fit"\n[options]\nrobot = "kr300"\nlogs = "log.csv"\n[grid]\nneural.width = [8]'
+    (tmp_path / "study.toml").write_text(text)
+    options = read_study(tmp_path / "study.toml")[0].options
+    assert options == {"robot": "kr300", "logs": str(tmp_path / "log.csv"), "options": {"neural.width": 8}}
+
+
+@pytest.mark.parametrize(
+    ("grid", "words"),
+    [
+        ("seed = [0]", "needs `outputs`"),
+        ('outputs = "y"', "list of values"),
+        ('outputs = ["y"]\nsede = [1]', "Did you mean 'seed'"),
+        ('outputs = ["y"]\nstates = [2, 0]', "--states"),
+        ('outputs = ["y"]\nvalidate = ["gone.csv"]', "does not exist"),
+        ("outputs = [", "not valid TOML"),
+        (f"seed = {list(range(200))}\nlag = {list(range(200))}", "over the limit"),
+    ],
+    ids=range(7),
+)
+def test_a_bad_study_is_refused_before_any_work(tmp_path, grid, words):
+    with pytest.raises(InputError, match=words):
+        sweep(study(tmp_path, grid), out=tmp_path / "out")
+    assert not (tmp_path / "out").exists()
