@@ -18,9 +18,9 @@ from torquefit.control.plant import Plant
 from torquefit.control.rig import Rig
 from torquefit.control.sides import Sides
 from torquefit.control.simulator import Simulator
-from torquefit.export.c_check import self_test
-from torquefit.export.controller import write_controller
-from torquefit.export.mjcf import write_mjcf
+from torquefit.exports.c_check import self_test
+from torquefit.exports.controller import write_controller
+from torquefit.exports.mjcf import write_mjcf
 from torquefit.logs.motion import Motion
 from torquefit.mechanics.friction import Friction
 from torquefit.motion.trajectory import Trajectory

@@ -24,7 +24,9 @@ def regressor(model, q, qd, qdd):
     data, rows = model.createData(), []
     for state in zip(q, qd, qdd, strict=True):
         drives = (state[2], np.ones(model.nv), state[1], np.sign(state[1]))
-        rows.append(np.hstack([pin.computeJointTorqueRegressor(model, data, *state), *map(np.diag, drives)]))
+        rows.append(
+            np.hstack([pin.computeJointTorqueRegressor(model, data, *state), *map(np.diag, drives)])
+        )
     return np.vstack(rows)
 
 
@@ -38,13 +40,17 @@ def shares(model, jets):
 
 def torque_share(model, jets):
     data, limit = model.createData(), np.where(model.effortLimit > 0, model.effortLimit, np.inf)
-    return max(np.max(np.abs(pin.rnea(model, data, *row)) / limit) for row in zip(*jets[:3], strict=True))
+    return max(
+        np.max(np.abs(pin.rnea(model, data, *row)) / limit) for row in zip(*jets[:3], strict=True)
+    )
 
 
 def random_motion(model, harmonics, rng):
     """The thesis's (6.1) with normal A and B, at rest at both ends, scaled up to the limits."""
     omega = 2 * np.pi / SECONDS * np.arange(1, harmonics + 1)
-    waves = np.array([np.exp(1j * TIMES[:, None] * omega) * (1j * omega) ** (k - 1) for k in range(5)])
+    waves = np.array(
+        [np.exp(1j * TIMES[:, None] * omega) * (1j * omega) ** (k - 1) for k in range(5)]
+    )
     waves = np.concatenate([waves.real, waves.imag], axis=2)
     free = null_space(waves[1:, 0])
     jets = waves @ free @ rng.normal(size=(free.shape[1], model.nv))
@@ -60,7 +66,9 @@ def designed(robot, folder):
     command = [sys.executable, "-m", "torquefit", "excite", robot, "--out", folder / "motion.csv"]
     cpu = lambda: sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])  # noqa: E731
     before = np.array([time.perf_counter(), cpu()])
-    subprocess.run(command, env=os.environ | {"TORQUEFIT_CACHE": str(folder)}, check=True, capture_output=True)
+    subprocess.run(
+        command, env=os.environ | {"TORQUEFIT_CACHE": str(folder)}, check=True, capture_output=True
+    )
     seconds = np.array([time.perf_counter(), cpu()]) - before
     table = pl.read_csv(folder / "motion.csv").drop("time").to_numpy()
     return table.reshape(len(table), 5, -1).swapaxes(0, 1), seconds
@@ -94,6 +102,14 @@ def compare(name, robot, urdf):
 if __name__ == "__main__":
     ur10e = DATA / "ur10e" / "ur10e.urdf"
     print_table(
-        ("Robot", "Base parameters", "Variance ratio, anywhere", "on random motions", "Largest share of a limit at 1 kHz", "Wall s", "CPU s"),
+        (
+            "Robot",
+            "Base parameters",
+            "Variance ratio, anywhere",
+            "on random motions",
+            "Largest share of a limit at 1 kHz",
+            "Wall s",
+            "CPU s",
+        ),
         [compare("UR10e", ur10e, ur10e), compare("KR300", "kr300", DATA / "kr300" / "kr300.urdf")],
     )

@@ -13,8 +13,8 @@ import numpy as np
 
 from benchmarks.common import print_table
 from benchmarks.datasets import splits
-from torquefit.export.c_check import self_test
-from torquefit.export.c_model import write_c
+from torquefit.exports.c_check import self_test
+from torquefit.exports.c_model import write_c
 from torquefit.identify.families import recipes
 from torquefit.identify.prepare import prepare
 from torquefit.identify.scoring import HeldOut

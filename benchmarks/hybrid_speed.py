@@ -11,10 +11,10 @@ from onnx import TensorProto, helper, numpy_helper
 
 from benchmarks.common import best_seconds, print_table
 from benchmarks.unmodelled import UnmodelledRobot
-from torquefit.export.c_check import self_test
-from torquefit.export.c_functions import CArray, CFunction
-from torquefit.export.c_model import write_c
-from torquefit.export.c_package import write_package
+from torquefit.exports.c_check import self_test
+from torquefit.exports.c_functions import CArray, CFunction
+from torquefit.exports.c_model import write_c
+from torquefit.exports.c_package import write_package
 from torquefit.identify.hybrid.families import fit_hybrid
 from torquefit.identify.prepare import prepare
 from torquefit.models.hybrid.network import Features

@@ -32,7 +32,10 @@ class Benchmark:
         return predict(model, self.test, warmup=self.warmup, **options)[self.outputs].to_numpy()
 
     def error(self, model, **options):
-        pair = self.run(model, **options)[self.warmup :], self.test[self.outputs].to_numpy()[self.warmup :]
+        pair = (
+            self.run(model, **options)[self.warmup :],
+            self.test[self.outputs].to_numpy()[self.warmup :],
+        )
         return float(np.mean((rmse if self.unit else nrmse)(*pair)))
 
 

@@ -19,8 +19,8 @@ from torquefit.workflows.certify import certify
 
 FIGURES = Path(__file__).parents[1] / "docs" / "figures"
 AS_IN_THE_THESIS = {
-    **{"start": "random", "activation": "leaky_relu", "initial_state": "encoder", "lag": 5},
-    **{"weight_decay": 1e-8, "ensemble": 1, "effort": 0.01, "saturation": False},
+    "start": "random", "activation": "leaky_relu", "initial_state": "encoder", "lag": 5,
+    "weight_decay": 1e-8, "ensemble": 1, "effort": 0.01, "saturation": False,
 }
 
 
@@ -35,9 +35,15 @@ def normalization(seeds):
     options = AS_IN_THE_THESIS | {"states": 4, "hidden": 16, "horizon": 128, "batch": 16}
     options |= {"iterations": 1000, "per_state": False, "integrator": "heun"}
     errors = np.array(
-        [[tanks.error(tanks.learn(seed=s, time_scale=4 / r, **options).model) for s in seeds] for r in ratios]
+        [
+            [tanks.error(tanks.learn(seed=s, time_scale=4 / r, **options).model) for s in seeds]
+            for r in ratios
+        ]
     )
-    print_table(["T_s / τ", "Median, V", "Lowest", "Highest"], [[r, np.median(e), e.min(), e.max()] for r, e in zip(ratios, errors, strict=True)])
+    print_table(
+        ["T_s / τ", "Median, V", "Lowest", "Highest"],
+        [[r, np.median(e), e.min(), e.max()] for r, e in zip(ratios, errors, strict=True)],
+    )
     figure = Figure(figsize=(6, 3), layout="constrained")
     axes = figure.add_subplot(xlabel="T_s / τ", ylabel="test RMSE [V]", xscale="log", yscale="log")
     axes.plot(ratios, errors, ".", color="C0")
@@ -110,7 +116,9 @@ def conditions(seeds):
     for stability in ("none", "weak", "iss", "gas", "sector"):
         models = [tanks.learn(seed=seed, stability=stability, **options).model for seed in seeds]
         proved = sum(certify(model).certified for model in models)
-        rows.append([stability, np.median([tanks.error(m) for m in models]), f"{proved} of {len(models)}"])
+        rows.append(
+            [stability, np.median([tanks.error(m) for m in models]), f"{proved} of {len(models)}"]
+        )
     print_table(["Kept in training", "Median test RMSE, V", "Certified"], rows)
 
 

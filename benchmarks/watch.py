@@ -31,7 +31,9 @@ def error(robot, model, now):
     """The worst error over joints and speeds, in % of the true friction at the time `now`."""
     cold = robot.stored
     speed = SHARES_OF_TOP_SPEED * joint_limits(cold.robot, cold.setup, model.joints).velocity
-    first, found = (f.torque(speed, 0.0, f.steady_state(speed)) for f in (cold.model.friction, model.friction))
+    first, found = (
+        f.torque(speed, 0.0, f.steady_state(speed)) for f in (cold.model.friction, model.friction)
+    )
     truth = robot.friction_share(now) * (first - cold.model.friction.offset)
     return 100 * float(np.abs((found - cold.model.friction.offset) / truth - 1).max())
 
@@ -51,12 +53,21 @@ def per_batch(closed):
         seconds.append(time.process_time() - began)
         errors.append(error(robot, tracker.model, robot.time))
     name = "closed loop" if closed else "along the measured motion"
-    return name, int(tracker.free.sum()), max(errors), np.median(seconds[1:]), max(seconds[1:]), seconds[0]
+    return (
+        name,
+        int(tracker.free.sum()),
+        max(errors),
+        np.median(seconds[1:]),
+        max(seconds[1:]),
+        seconds[0],
+    )
 
 
 def server(port, *options):
     command = [sys.executable, "-m", "torquefit", "serve", "--port", str(port), *map(str, options)]
-    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
+    process = subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+    )
     return process, next(word for word in process.stdout.readline().split() if "://" in word)
 
 
@@ -92,14 +103,24 @@ def over_opcua(folder):
             ("Worst error after them, %", errors[now >= 310].max()),
             ("Error of the cold model at five minutes, %", error(robot, robot.stored.model, 300)),
             ("Median CPU seconds per batch, with reading and writing", np.median(np.diff(cpu))),
-            *((f"Peak memory after {m} minutes, MB", memory[now <= 60 * m][-1]) for m in (10, 20, 40, 60)),
+            *(
+                (f"Peak memory after {m} minutes, MB", memory[now <= 60 * m][-1])
+                for m in (10, 20, 40, 60)
+            ),
         ],
     )
 
 
 if __name__ == "__main__":
     with jax.enable_x64(True), tempfile.TemporaryDirectory() as scratch:
-        header = ("Refit", "Parameters", "Worst error, %", "Median CPU s", "Longest", "First, with compiling")
+        header = (
+            "Refit",
+            "Parameters",
+            "Worst error, %",
+            "Median CPU s",
+            "Longest",
+            "First, with compiling",
+        )
         print_table(header, [per_batch(closed) for closed in (False, True)])
         print()
         if "--quick" not in sys.argv:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import scipy.signal
 
-from torquefit.export.model_file import ModelFile
+from torquefit.exports.model_file import ModelFile
 from torquefit.identify.learning.prepare import prepare
 from torquefit.identify.learning.settings import Settings
 from torquefit.logs.recording import Signals

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from torquefit.errors import InputError
-from torquefit.export import model_file
-from torquefit.export.model_file import ModelFile, ModelSource
+from torquefit.exports import model_file
+from torquefit.exports.model_file import ModelFile, ModelSource
 from torquefit.identify.structured import composition, terms
 from torquefit.identify.structured.baselines import fit_baseline
 from torquefit.identify.structured.force_gp import fit_force_gp

@@ -10,9 +10,9 @@ import pytest
 
 from tests.robots import TWO_LINK
 from torquefit.errors import InputError, JobError
-from torquefit.export.c_check import self_test
-from torquefit.export.c_model import write_c
-from torquefit.export.c_package import CArray, CFunction, CSetting, write_package
+from torquefit.exports.c_check import self_test
+from torquefit.exports.c_model import write_c
+from torquefit.exports.c_package import CArray, CFunction, CSetting, write_package
 from torquefit.logs.motion import Motion
 from torquefit.mechanics.friction import Friction
 from torquefit.models.nominal import nominal_model

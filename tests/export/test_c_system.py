@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests import systems
-from torquefit.export.c_system import write_system_c
+from torquefit.exports.c_system import write_system_c
 from torquefit.models.statespace.core import AffineNetwork
 from torquefit.models.statespace.lagged import LaggedModel
 

@@ -11,9 +11,9 @@ from torquefit.control.plant import Plant
 from torquefit.control.rig import Rig
 from torquefit.control.simulator import Simulator
 from torquefit.errors import InputError
-from torquefit.export.c_check import self_test
-from torquefit.export.controller import write_controller
-from torquefit.export.table import write_feedforward_table
+from torquefit.exports.c_check import self_test
+from torquefit.exports.controller import write_controller
+from torquefit.exports.table import write_feedforward_table
 from torquefit.models.base import Predictor
 from torquefit.numerics import native
 from torquefit.numerics.codegen.toolchain import find_compiler

@@ -9,8 +9,8 @@ import pinocchio
 import pytest
 
 from tests.robots import TWO_LINK, random_urdf, two_link
-from torquefit.export.mjcf import write_mjcf
-from torquefit.export.urdf import write_urdf
+from torquefit.exports.mjcf import write_mjcf
+from torquefit.exports.urdf import write_urdf
 from torquefit.mechanics.friction import DEFAULT_SHAPES, Friction
 from torquefit.models.nominal import nominal_model
 from torquefit.numerics import native

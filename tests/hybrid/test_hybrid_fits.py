@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from torquefit.errors import InputError
-from torquefit.export import model_file
-from torquefit.export.c_check import self_test
-from torquefit.export.c_model import write_c
+from torquefit.exports import model_file
+from torquefit.exports.c_check import self_test
+from torquefit.exports.c_model import write_c
 from torquefit.identify.hybrid.registry import FAMILIES
 from torquefit.identify.hybrid.rows import Rows
 from torquefit.logs.conditioning import steps

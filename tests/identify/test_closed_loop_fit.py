@@ -7,7 +7,7 @@ import pytest
 from tests.robots import TWO_LINK, two_link
 from tests.warming import JOINTS, SETUP, friction_error, record, warming_arm
 from torquefit.errors import InputError
-from torquefit.export.model_file import load
+from torquefit.exports.model_file import load
 from torquefit.identify.closed_loop.fit import fit_closed_loop
 from torquefit.identify.prepare import prepare
 from torquefit.motion.fourier import FourierMotion, RestBasis, sampled

@@ -7,10 +7,10 @@ import pytest
 
 from torquefit import parts
 from torquefit.errors import InputError
-from torquefit.export import model_file
-from torquefit.export.c_check import self_test
-from torquefit.export.c_model import write_c
-from torquefit.export.model_file import ModelFile
+from torquefit.exports import model_file
+from torquefit.exports.c_check import self_test
+from torquefit.exports.c_model import write_c
+from torquefit.exports.model_file import ModelFile
 from torquefit.identify.families import recipes
 from torquefit.identify.parameters import ParameterSet
 from torquefit.identify.structured.registry import FAMILIES

@@ -16,7 +16,9 @@ from torquefit.workflows.certify import certify
 
 def test_the_thesis_network_that_is_gas_but_not_iss_is_refused():
     network = MLP((np.eye(2), np.array([[-1.0, 10.0]])), (np.zeros(2), np.zeros(1)))
-    system = StateSpace(AffineNetwork(np.zeros((1, 2)), np.zeros(1), network), None, np.zeros(()), 1)
+    system = StateSpace(
+        AffineNetwork(np.zeros((1, 2)), np.zeros(1), network), None, np.zeros(()), 1
+    )
     result = certify(systems.stored(system))
     assert not result.certified
     assert not any(c["holds"] for c in result.certificate["members"][0]["conditions"].values())

@@ -6,7 +6,7 @@ import yaml
 from tests.robots import TWO_LINK
 from torquefit.cli.app import main
 from torquefit.errors import InputError
-from torquefit.export.model_file import ModelFile
+from torquefit.exports.model_file import ModelFile
 from torquefit.models.nominal import nominal_model
 from torquefit.robot.load import load_robot
 from torquefit.workflows.excite import excite

@@ -9,7 +9,7 @@ import pytest
 from tests import systems
 from torquefit.cli.app import main
 from torquefit.errors import InputError
-from torquefit.export.c_check import self_test
+from torquefit.exports.c_check import self_test
 from torquefit.workflows.learn import learn
 from torquefit.workflows.predict import predict
 
@@ -40,7 +40,15 @@ def test_the_command_writes_a_model_that_beats_the_linear_one(tmp_path, plain, c
         pl.DataFrame(log).write_csv(tmp_path / f"{name}.csv")
     flags = [f"--{name}={value}" for name, value in SMALL.items()]
     with pytest.raises(SystemExit) as done:
-        main(["learn", f"{tmp_path}/train.csv", f"--validate={tmp_path}/test.csv", f"--out={tmp_path}/o", *flags])
+        main(
+            [
+                "learn",
+                f"{tmp_path}/train.csv",
+                f"--validate={tmp_path}/test.csv",
+                f"--out={tmp_path}/o",
+                *flags,
+            ]
+        )
     assert done.value.code == 0
     assert "Linear NRMSE" in capsys.readouterr().out
     folder = tmp_path / "o"

@@ -56,14 +56,21 @@ def test_a_dask_worker_is_killed_and_every_run_still_finishes(tmp_path):
     distributed = pytest.importorskip("distributed")
     path = study(tmp_path, 'outputs = ["y"]\nseed = [0, 1]')
     cluster = distributed.LocalCluster(
-        n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None,
-        local_directory=tmp_path / "dask", scheduler_kwargs={"dashboard": False},
+        n_workers=1,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        local_directory=tmp_path / "dask",
+        scheduler_kwargs={"dashboard": False},
     )
     with cluster:
         first = cluster.workers[0].pid
 
         def kill_at_work():
-            while not any(t.state == "processing" and "run_remotely" in str(t.key) for t in list(cluster.scheduler.tasks.values())):
+            while not any(
+                t.state == "processing" and "run_remotely" in str(t.key)
+                for t in list(cluster.scheduler.tasks.values())
+            ):
                 time.sleep(0.02)
             os.kill(first, signal.SIGKILL)
 
@@ -85,10 +92,16 @@ def test_a_run_is_named_by_its_options_and_the_content_of_its_logs(tmp_path):
 
 def test_a_fit_study_passes_family_options_on(tmp_path):
     (tmp_path / "log.csv").touch()
-    text = 'command = "fit"\n[options]\nrobot = "kr300"\nlogs = "log.csv"\n[grid]\nneural.width = [8]'
+    text = (
+        'command = "fit"\n[options]\nrobot = "kr300"\nlogs = "log.csv"\n[grid]\nneural.width = [8]'
+    )
     (tmp_path / "study.toml").write_text(text)
     options = read_study(tmp_path / "study.toml")[0].options
-    assert options == {"robot": "kr300", "logs": str(tmp_path / "log.csv"), "options": {"neural.width": 8}}
+    assert options == {
+        "robot": "kr300",
+        "logs": str(tmp_path / "log.csv"),
+        "options": {"neural.width": 8},
+    }
 
 
 @pytest.mark.parametrize(

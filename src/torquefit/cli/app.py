@@ -1,7 +1,6 @@
 """The `torquefit` program. Nothing heavy is imported until a command runs."""
 
 import importlib
-import importlib.util
 import signal
 import sys
 from importlib.metadata import version
@@ -19,8 +18,7 @@ COMMANDS = (
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
 for _name in COMMANDS:
-    if importlib.util.find_spec(f"torquefit.cli.commands.{_name}"):
-        app.command(_name)(importlib.import_module(f"torquefit.cli.commands.{_name}").command)
+    app.command(_name)(importlib.import_module(f"torquefit.cli.commands.{_name}").command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -88,4 +88,6 @@ class Schedule:
 def _same(left: Any, right: Any) -> bool:
     shape: Any = jax.tree.structure(left)
     pairs = zip(jax.tree.leaves(left), jax.tree.leaves(right), strict=True)
-    return shape == jax.tree.structure(right) and all(a is b or np.array_equal(a, b) for a, b in pairs)
+    return shape == jax.tree.structure(right) and all(
+        a is b or np.array_equal(a, b) for a, b in pairs
+    )

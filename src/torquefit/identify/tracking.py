@@ -188,7 +188,9 @@ class Tracker:
         known = ~np.isnan(measured)
         slope, error = (np.where(known, x, 0.0) for x in ((now - less) / _PROBE, measured - now))
         change = np.nan_to_num(np.sum(slope * error, axis=0) / (np.sum(slope**2, axis=0) + 1e-300))
-        return self.values + grows * change.clip(-0.8, 4.0)[np.where(free, self.parameters.index, 0)]
+        return (
+            self.values + grows * change.clip(-0.8, 4.0)[np.where(free, self.parameters.index, 0)]
+        )
 
     def _space(self, batch: _Batch, free: np.ndarray, values: np.ndarray) -> Space:
         """Each coefficient is tied in units of the joint's whole friction, or of itself."""

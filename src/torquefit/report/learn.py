@@ -87,7 +87,10 @@ def write_report(
         [describe(each["settings"]), each["score"], "chosen" if each["chosen"] else ""]
         for each in metrics["candidates"]
     ]
-    note = "A change had to gain 5%, or 10% on a short log, to be taken. The restraint scales the weight decay."
+    note = (
+        "A change had to gain 5%, or 10% on a short log, to be taken. "
+        "The restraint scales the weight decay."
+    )
     page.table(Table("Models tried", ("Model", "Held-out NRMSE", ""), rows, note))
     with page.figure("The score of each member at each check. Each keeps its best.") as figure:
         axes = figure.add_subplot(xlabel="check", ylabel="NRMSE", yscale="log")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from torquefit.errors import InputError
-from torquefit.export.model_file import ModelFile, ModelSource, load
+from torquefit.exports.model_file import ModelFile, ModelSource, load
 from torquefit.files import PathLike, plain, write_json
 from torquefit.models.statespace import conditions
 from torquefit.models.statespace.certificate import CLAIMS, Verdict, examine

@@ -9,7 +9,7 @@ from typing import Any
 from torquefit.control.design import FEEDBACKS, FEEDFORWARDS, default_feedback, sides_of
 from torquefit.control.sides import Sides
 from torquefit.errors import InputError, notice, unknown
-from torquefit.export.model_file import ModelFile, load
+from torquefit.exports.model_file import ModelFile, load
 from torquefit.models.base import TorqueModel
 from torquefit.models.nominal import nominal_model
 from torquefit.robot.load import load_robot

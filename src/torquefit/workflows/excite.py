@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from torquefit.errors import InputError, JobError, notice, unknown
-from torquefit.export.joint_trajectory import write_joint_trajectory
-from torquefit.export.model_file import ModelSource, load
+from torquefit.exports.joint_trajectory import write_joint_trajectory
+from torquefit.exports.model_file import ModelSource, load
 from torquefit.files import PathLike, atomic_folder
 from torquefit.identify.excitation.design import CRITERIA, Design, design
 from torquefit.identify.excitation.envelope import Envelope

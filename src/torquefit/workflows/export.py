@@ -3,13 +3,13 @@
 from typing import Any, Literal, get_args
 
 from torquefit.errors import InputError, unknown
-from torquefit.export.c_model import write_c
-from torquefit.export.c_system import write_system_c
-from torquefit.export.controller import write_controller
-from torquefit.export.mjcf import write_mjcf
-from torquefit.export.model_file import ModelSource
-from torquefit.export.table import write_feedforward_table
-from torquefit.export.urdf import write_urdf
+from torquefit.exports.c_model import write_c
+from torquefit.exports.c_system import write_system_c
+from torquefit.exports.controller import write_controller
+from torquefit.exports.mjcf import write_mjcf
+from torquefit.exports.model_file import ModelSource
+from torquefit.exports.table import write_feedforward_table
+from torquefit.exports.urdf import write_urdf
 from torquefit.files import PathLike
 from torquefit.models.base import TorqueModel
 from torquefit.numerics.precision import float64

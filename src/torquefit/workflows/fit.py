@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from torquefit.errors import InputError, notice
-from torquefit.export.model_file import ModelFile, ModelSource, load
+from torquefit.exports.model_file import ModelFile, ModelSource, load
 from torquefit.files import PathLike, atomic_folder
 from torquefit.identify.comparison import Comparison, fit_all, scored
 from torquefit.identify.diagnosis.run import diagnose

@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Any
 
-from torquefit.export.c_check import self_test
-from torquefit.export.c_model import write_c
-from torquefit.export.model_file import ModelFile, save
-from torquefit.export.urdf import write_urdf
+from torquefit.exports.c_check import self_test
+from torquefit.exports.c_model import write_c
+from torquefit.exports.model_file import ModelFile, save
+from torquefit.exports.urdf import write_urdf
 from torquefit.files import plain, write_json
 from torquefit.identify.comparison import Entry
 from torquefit.progress import Progress

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from torquefit.errors import InputError, JobError, notice
-from torquefit.export.c_system import exportable, write_system_c
-from torquefit.export.model_file import ModelFile, save
+from torquefit.exports.c_system import exportable, write_system_c
+from torquefit.exports.model_file import ModelFile, save
 from torquefit.files import PathLike, atomic_folder, plain, write_json
 from torquefit.identify.learning.prepare import MAX_CHANNELS, assemble, prepare
 from torquefit.identify.learning.run import Journal

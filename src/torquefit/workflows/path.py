@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from torquefit.errors import InputError, notice
-from torquefit.export.model_file import ModelFile, ModelSource, load
+from torquefit.exports.model_file import ModelFile, ModelSource, load
 from torquefit.files import PathLike
 from torquefit.logs.motion import Motion
 from torquefit.models.base import Predictor, TorqueModel

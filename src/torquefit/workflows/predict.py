@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from torquefit.errors import InputError, notice
-from torquefit.export.model_file import ModelFile, ModelSource, load
+from torquefit.exports.model_file import ModelFile, ModelSource, load
 from torquefit.files import PathLike
 from torquefit.logs.conditioning import Conditioning, condition, steps
 from torquefit.logs.read import LogSource, read_recording

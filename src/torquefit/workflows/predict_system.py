@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from torquefit.errors import InputError, notice
-from torquefit.export.model_file import ModelFile
+from torquefit.exports.model_file import ModelFile
 from torquefit.logs.read import LogSource
 from torquefit.models.statespace.recursive import RecursiveModel
 from torquefit.models.statespace.system import LearnedSystem

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from torquefit.errors import InputError, notice
-from torquefit.export.model_file import ModelFile, load, save
+from torquefit.exports.model_file import ModelFile, load, save
 from torquefit.files import PathLike
 from torquefit.numerics.precision import float64
 from torquefit.robot.load import RobotSource

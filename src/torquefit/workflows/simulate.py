@@ -18,7 +18,7 @@ from torquefit.control.rig import Rig
 from torquefit.control.simulator import Simulator
 from torquefit.control.summary import metrics_of, tables_of
 from torquefit.errors import InputError, JobError, notice
-from torquefit.export.model_file import ModelFile, ModelSource
+from torquefit.exports.model_file import ModelFile, ModelSource
 from torquefit.files import PathLike, atomic_folder, plain, write_json
 from torquefit.logs.write import table_appender
 from torquefit.mechanics.tree import BASE, build_tree

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import equinox as eqx
 
-from torquefit.export.model_file import ModelFile, ModelSource, load
+from torquefit.exports.model_file import ModelFile, ModelSource, load
 from torquefit.mechanics.stiffness import Elasticity
 from torquefit.models.base import TorqueModel
 from torquefit.models.nominal import nominal_model

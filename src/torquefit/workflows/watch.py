@@ -15,7 +15,7 @@ import jax
 import numpy as np
 
 from torquefit.errors import InputError, notice
-from torquefit.export.model_file import ModelFile, ModelSource, load, save
+from torquefit.exports.model_file import ModelFile, ModelSource, load, save
 from torquefit.files import PathLike
 from torquefit.identify.closed_loop.experiment import feedforward_of
 from torquefit.identify.tracking import UPDATED, ClosedLoop, Tracker, Verdict

@@ -135,7 +135,9 @@ class Envelope:
         found = [str(each) for each in violations(trajectory, self.limits, self.predictor, 0.0)]
         if clearance and self.clearance.gaps:
             least = self.least_room(trajectory.motion.q)
-            found += [self._intrusion(gap, least[gap]) for gap in np.flatnonzero(least < 0).tolist()]
+            found += [
+                self._intrusion(gap, least[gap]) for gap in np.flatnonzero(least < 0).tolist()
+            ]
         return found
 
     def least_room(self, q: np.ndarray, reach: float = 0.0) -> np.ndarray:

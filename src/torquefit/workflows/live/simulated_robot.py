@@ -6,7 +6,7 @@ from itertools import compress
 import numpy as np
 
 from torquefit.errors import JobError, notice
-from torquefit.export.model_file import ModelFile
+from torquefit.exports.model_file import ModelFile
 from torquefit.identify.closed_loop.loop import Command, Loop, with_drive
 from torquefit.identify.physical.prior import SHAPES
 from torquefit.logs.conditioning import Conditioning, steps

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from torquefit.errors import InputError
-from torquefit.export.c_package import CArray, CFunction, write_package
+from torquefit.exports.c_package import CArray, CFunction, write_package
 from torquefit.files import PathLike
 from torquefit.models.statespace import observer
 from torquefit.models.statespace.core import between

@@ -19,8 +19,8 @@ from torquefit.control.design import (
 )
 from torquefit.control.monitor import CHECKS
 from torquefit.errors import InputError, notice
-from torquefit.export.c_package import CArray, CFunction, CSetting, write_package
-from torquefit.export.model_file import ModelFile
+from torquefit.exports.c_package import CArray, CFunction, CSetting, write_package
+from torquefit.exports.model_file import ModelFile
 from torquefit.files import PathLike
 from torquefit.logs.motion import Motion
 from torquefit.logs.recording import DERIVATIVES

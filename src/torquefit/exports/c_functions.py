@@ -12,7 +12,7 @@ import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
 from torquefit.errors import JobError
-from torquefit.export.c_text import identifier
+from torquefit.exports.c_text import identifier
 from torquefit.numerics.codegen.algebra import Algebra
 from torquefit.numerics.codegen.emit import Unit
 from torquefit.numerics.codegen.graph import REAL, Unsupported, kind_of

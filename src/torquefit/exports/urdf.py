@@ -8,8 +8,8 @@ from xml.etree.ElementTree import Element, SubElement
 
 import numpy as np
 
-from torquefit.export.omissions import beyond_descriptions, is_coupled, listed, plain_friction
-from torquefit.export.xml_edit import XmlEditor, words
+from torquefit.exports.omissions import beyond_descriptions, is_coupled, listed, plain_friction
+from torquefit.exports.xml_edit import XmlEditor, words
 from torquefit.files import MAX_TEXT_BYTES, PathLike, atomic_file
 from torquefit.mechanics.tree import body_inertias
 from torquefit.models.physical import PhysicalModel

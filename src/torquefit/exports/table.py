@@ -11,7 +11,7 @@ from torquefit.control.log import by_joint
 from torquefit.control.monitor import Fault
 from torquefit.control.schedule import Schedule
 from torquefit.errors import InputError, JobError, notice
-from torquefit.export.model_file import ModelFile
+from torquefit.exports.model_file import ModelFile
 from torquefit.files import PathLike
 from torquefit.logs.write import table_appender
 from torquefit.models.base import TorqueModel

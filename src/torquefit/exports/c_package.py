@@ -8,8 +8,8 @@ import jinja2
 import numpy as np
 
 from torquefit.errors import unknown
-from torquefit.export import c_text
-from torquefit.export.c_functions import (
+from torquefit.exports import c_text
+from torquefit.exports.c_functions import (
     CArray,
     CFunction,
     CSetting,
@@ -98,7 +98,7 @@ def _templates(real: str) -> jinja2.Environment:
         return literal(np.asarray(value).item(), real)
 
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("torquefit.export"),
+        loader=jinja2.PackageLoader("torquefit.exports"),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

@@ -6,8 +6,8 @@ from xml.etree.ElementTree import Element, SubElement
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from torquefit.export.omissions import beyond_descriptions, is_coupled, plain_friction
-from torquefit.export.xml_edit import words
+from torquefit.exports.omissions import beyond_descriptions, is_coupled, plain_friction
+from torquefit.exports.xml_edit import words
 from torquefit.files import PathLike, write_text
 from torquefit.mechanics.tree import BASE
 from torquefit.models.physical import PhysicalModel

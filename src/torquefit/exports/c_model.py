@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from torquefit.export.c_package import CArray, CFunction, CSetting, write_package
+from torquefit.exports.c_package import CArray, CFunction, CSetting, write_package
 from torquefit.files import PathLike
 from torquefit.logs.motion import Motion
 from torquefit.models.base import TorqueModel
