@@ -9,6 +9,7 @@ import scipy.io
 
 from benchmarks.common import DATA
 from torquefit.numerics.metrics import nrmse, rmse
+from torquefit.report.learn import describe
 from torquefit.workflows.learn import learn
 from torquefit.workflows.predict import predict
 
@@ -64,6 +65,16 @@ def kr300():
     train = [read(path) for path in sorted(folder.glob("train_*.csv"))]
     inputs, outputs = [f"motor_tau_{j}" for j in joints], [f"q_{j}" for j in joints]
     return Benchmark(train, read(folder / "test.csv"), inputs, outputs, 20, None)
+
+
+def print_search(metrics):
+    """The models that were tried, with their held-out scores."""
+    for each in metrics["candidates"]:
+        print(
+            f"  {'*' if each['chosen'] else ' '} {each['score']:.4f} {describe(each['settings'])}"
+        )
+    errors = f"{metrics['training']['nrmse']:.4f}, held out {metrics['held_out']['nrmse']:.4f}"
+    print(f"  {metrics['members']} members; NRMSE in training {errors}", flush=True)
 
 
 def cpu_seconds():

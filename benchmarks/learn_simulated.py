@@ -9,7 +9,7 @@ import numpy as np
 import scipy.signal
 
 from benchmarks.common import print_table
-from benchmarks.learn_data import cpu_seconds
+from benchmarks.learn_data import cpu_seconds, print_search
 from torquefit.report.learn import describe
 from torquefit.workflows.learn import learn
 
@@ -65,6 +65,7 @@ def main():
             logs.append({"time": np.arange(count) / rate, "u": u, "y": y})
         began = cpu_seconds()
         metrics = learn(logs[0], inputs="u", outputs="y", validate=logs[1]).metrics
+        print_search(metrics)
         scores = [metrics["validation"][key] for key in ("linear_nrmse", "nrmse")]
         rows.append(
             [name, length, noise, *scores, cpu_seconds() - began, describe(metrics["settings"])]
