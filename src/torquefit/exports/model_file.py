@@ -168,7 +168,7 @@ def _build(tag: str, values: dict[str, Any]) -> Any:
     for field in dataclasses.fields(cls):
         value = values.pop(field.name, field.default)
         if value is dataclasses.MISSING:
-            if field.default_factory is dataclasses.MISSING:
+            if not callable(field.default_factory):
                 raise ValueError(f"its {tag} lacks {field.name}")
             value = field.default_factory()
         object.__setattr__(instance, field.name, value)

@@ -74,10 +74,13 @@ class ParameterSet:
         for (owner, group, body), row in zip(owners, [*model.inertia, model.payload], strict=True):
             for key, unit, value in zip(inertia.NAMES, inertia.UNITS, row, strict=True):
                 add(owner, key, group, body, unit, value)
-        per_joint = [("rotor", "rotor", "kg m²", model), ("spring", "spring", "Nm/rad", model)]
-        per_joint += [
-            (field.name, "friction", _FRICTION_UNITS[field.name], model.friction)
-            for field in fields(Friction)
+        per_joint = [
+            ("rotor", "rotor", "kg m²", model),
+            ("spring", "spring", "Nm/rad", model),
+            *(
+                (f.name, "friction", _FRICTION_UNITS[f.name], model.friction)
+                for f in fields(Friction)
+            ),
         ]
         sliding = model.tree.prismatic
         for key, group, unit, holder in per_joint:

@@ -12,6 +12,7 @@ import jinja2
 import matplotlib
 from matplotlib import ticker
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 from torquefit.files import PathLike, write_text
 from torquefit.logs.recording import Finding
@@ -20,7 +21,7 @@ from torquefit.tables import Table
 MEASURED = "#9aa3ad"
 COLOURS = ("#1f6fb5", "#d9661f", "#2e9460", "#8a56b0", "#c23b55", "#8a6d3b", "#1a9aa8", "#555555")
 _STYLE: dict[Any, Any] = {
-    "axes.prop_cycle": matplotlib.cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(color=COLOURS),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,

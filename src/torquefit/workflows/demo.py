@@ -1,5 +1,6 @@
 """`demo`: the three kinds of model on simulated logs."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from torquefit.files import PathLike
 from torquefit.logs.conditioning import steps
+from torquefit.logs.read import LogSource
 from torquefit.logs.write import write_table
 from torquefit.mechanics.friction import Friction
 from torquefit.models.base import Predictor
@@ -31,11 +33,11 @@ def demo(*, out: PathLike | None = None, seed: int = 0, progress: Progress = sil
     """
     progress("Simulating the logs", 0.0)
     logs = simulated_logs(seed)
-    sources: list[PathLike] | list[dict[str, np.ndarray]] = logs
+    sources: Sequence[LogSource] = logs
     if out is not None:
         names = [*(f"train_{index}" for index in range(1, _LOGS)), "validate"]
-        sources = [Path(out, "logs", f"{name}.csv") for name in names]
-        for path, log in zip(sources, logs, strict=True):
+        sources = paths = [Path(out, "logs", f"{name}.csv") for name in names]
+        for path, log in zip(paths, logs, strict=True):
             write_table(path, log)
     return fit(
         "kr300",

@@ -36,7 +36,7 @@ def regroupings(linearisation: Linearisation) -> list[Regrouping]:
         entry = parameters.entries[column]
         return entry.key == "rotor", entry.index, _KEPT_FIRST.index(entry.key)
 
-    columns = sorted(np.flatnonzero(parameters.having("inertia", "rotor")), key=preference)
+    columns = sorted(np.flatnonzero(parameters.having("inertia", "rotor")).tolist(), key=preference)
     gram = gram[np.ix_(columns, columns)]
     # Gaussian elimination in the preferred order: a column that the earlier ones explain has no
     # pivot left. The tolerance also absorbs a π/2 that a description rounded to a few digits.
