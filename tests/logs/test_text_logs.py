@@ -12,6 +12,7 @@ from tests.logs.arm_log import NAMES, TAU, TIME, VALUES, Q, assert_clean, kinds,
 from torquefit.errors import InputError
 from torquefit.logs.formats import text as text_format
 from torquefit.logs.read import read_columns, read_signals
+from torquefit.robot.setup.root import load_setup
 
 
 def comma(value):
@@ -183,10 +184,31 @@ def test_refusals_name_the_cause(tmp_path, content, message):
         read(saved(tmp_path, content))
 
 
-def test_a_comma_that_could_be_either_is_not_guessed(tmp_path):
-    path = saved(tmp_path, "x;y\n1,234;5\n2,500;7\n")
+@pytest.mark.parametrize(("cells", "mark"), [(("1,234", "2,500"), "."), (("1.234", "250"), ",")])
+def test_a_mark_that_could_be_either_is_not_guessed(tmp_path, cells, mark):
+    path = saved(tmp_path, "x;y\n{};5\n{};7\n".format(*cells))
     with pytest.raises(InputError, match="decimal mark"):
         read_columns(path, ["x"])
+    assert read_columns(path, ["x"], setup=load_setup({"log": {"decimal": mark}}))["x"][0] == 1234
+
+
+def test_a_remembered_dialect_does_not_spoil_a_plain_file(tmp_path):
+    path = saved(tmp_path, text(number=lambda value: f"{value:.3f}"))
+    assert_clean(read(path, {"delimiter": ";", "decimal": ","}), 1e-3)
+
+
+def test_named_rows_keep_a_flawed_first_one_and_lose_comments_and_totals(tmp_path):
+    body = "name,x,y\nhome,{},2\npick,3,4\n#old,9,9\nplace,5,6\nlift,7,8\nTotal,16,20\n"
+    for first, value in (("1", 1), ("#REF!", np.nan)):
+        columns = read_columns(saved(tmp_path, body.format(first)), ["x", "y"])
+        np.testing.assert_array_equal(columns["x"], [value, 3, 5, 7])
+
+
+def test_nanoseconds_of_uptime_are_not_taken_for_a_date_in_microseconds(tmp_path):
+    path = saved(tmp_path, timed("time", range(2 * 10**15, 2 * 10**15 + 120 * 10**7, 10**7)))
+    with pytest.raises(InputError, match="time_unit"):
+        read(path)
+    assert_clean(read(path, {"time_unit": "ns"}))
 
 
 def test_the_code_page_is_the_one_that_shows_the_wanted_names(tmp_path):

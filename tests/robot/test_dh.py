@@ -92,6 +92,8 @@ def test_units_inertias_and_limits_in_toml_and_csv(tmp_path):
         ("convention=modified\na,alpha,d\n1,x,0", "line 3, at alpha"),
         ("convention=modified\na,alpha,d\n,0,1", "line 3: a is empty"),
         ("convention=modified\na,alpha,d,thetta\n1,0,0,1", "Did you mean 'theta'"),
+        ("convention=modified\na [mm];alpha;d\n1.500;0;0", "may group thousands"),
+        ("convention=modified\na,alpha,d\n", "no rows below"),
         ("time,q_a1\n0,1", "robot comes first"),
     ],
 )

@@ -137,6 +137,11 @@ def test_a_row_without_a_quaternion_leaves_the_orientation_free():
     assert list(result.solved) == [True, False]
 
 
+def test_angles_that_are_not_read_get_a_notice(caplog):
+    ik(two_link(), {key: [0.3] for key in ("x", "y", "z", "roll", "pitch", "yaw")})
+    assert "roll, pitch, yaw are not read" in caplog.text
+
+
 def test_it_runs_without_a_c_compiler(monkeypatch):
     monkeypatch.setenv("TORQUEFIT_CC", "none")
     check_solves(two_link(), "tool", 20)
@@ -146,6 +151,8 @@ def test_it_runs_without_a_c_compiler(monkeypatch):
     ("text", "options", "message"),
     [
         ("x,y,z\n1,0,1\n1,,1\n", {}, "target 2: x, y or z"),
+        ("x,y,z\n", {}, "no rows of numbers. Check that it is the right file"),
+        ("1,0,1\n0,1,1\n", {}, "Add a first line with their names"),
         ("x,y,z,qx,qy,qz\n1,0,1,0,0,0\n", {}, "without qw"),
         ("x,y,z,qx,qy,qz,qw\n1,0,1,0,0,0,0\n", {}, "target 1: the quaternion is zero"),
         ("x,y,z,qx,qy,qz,qw\n1,0,1,0,,0,1\n", {}, "part of the quaternion"),

@@ -15,7 +15,7 @@ _HINTS = {
 _MEASURED = r"meas|act|real|rec"
 
 
-def guess_columns(table: Table, count: int) -> dict[str, list[str | int]]:
+def guess_by_name(table: Table, count: int) -> dict[str, list[str | int]]:
     """Candidates for `time` and for each quantity of `count` joints, the likeliest first."""
     groups = {stem: each for stem, each in table.groups.items() if len(each) == count}
     stems = sorted(groups, key=lambda stem: -len(re.findall(_MEASURED, stem)))
@@ -24,7 +24,14 @@ def guess_columns(table: Table, count: int) -> dict[str, list[str | int]]:
         for quantity, hint in _HINTS.items()
     }
     guesses["time"] = [name for name in table.names if re.search(r"time|zeit", name.lower())]
-    if not guesses["q"] and len(table.groups) <= 1 and count < len(table.names) <= 200:
+    guesses["time"].sort(key=lambda name: -len(re.findall(_MEASURED, str(name))))
+    return {key: each for key, each in guesses.items() if each}
+
+
+def guess_columns(table: Table, count: int) -> dict[str, list[str | int]]:
+    """Like `guess_by_name`; where the names say nothing, the values are loaded and looked at."""
+    guesses = guess_by_name(table, count)
+    if "q" not in guesses and len(table.groups) <= 1 and count < len(table.names) <= 200:
         guesses |= _from_values(table.load(range(len(table.names))).values[:5000], count)
     return {key: each for key, each in guesses.items() if each}
 

@@ -190,13 +190,16 @@ def read_signals(
 
 
 def read_columns(
-    source: LogSource, columns: Sequence[str], optional: Sequence[str] = ()
+    source: LogSource,
+    columns: Sequence[str],
+    optional: Sequence[str] = (),
+    setup: Setup | None = None,
 ) -> dict[str, np.ndarray]:
     """Columns of a table that needs no time, in SI where a header has a unit.
 
-    Optional columns that are absent are left out.
+    Optional columns that are absent are left out. `setup` settles doubts about the layout.
     """
-    table, indices = _locate(source, LogSetup(), columns, optional)
+    table, indices = _locate(source, setup.log if setup else LogSetup(), columns, optional)
     cells = table.load(list(indices.values()))
     announce(cells.findings)
     converted = {}

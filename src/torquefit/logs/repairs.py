@@ -36,6 +36,13 @@ def screen(values: np.ndarray) -> tuple[np.ndarray, bool]:
     return np.concatenate(suspects), plain
 
 
+def resolution(values: np.ndarray) -> float:
+    """The least distance between two levels of a channel; 0 if it has fewer than three."""
+    sample = values[:: 1 + len(values) // 20_000]
+    levels = np.unique(sample[np.isfinite(sample)])
+    return float(np.diff(levels).min()) if len(levels) > 2 else 0.0
+
+
 def spikes(values: np.ndarray, suspects: np.ndarray) -> np.ndarray:
     """Runs of up to three rows that leave the signal and come straight back to it.
 
@@ -48,7 +55,7 @@ def spikes(values: np.ndarray, suspects: np.ndarray) -> np.ndarray:
     sample = values[:: 1 + rows // 2000]
     known = sample[np.isfinite(sample)]
     low, high = np.percentile(known, [2, 98]) if len(known) else (0.0, 0.0)
-    floor = max(0.02 * (high - low), 2e-3)
+    floor = max(0.02 * (high - low), 2.5 * resolution(values), 2e-3)
     found = [_at_ends(values, floor)]
     for width in range(1, _WIDEST + 1):
         starts = suspects[suspects + width < rows]
@@ -60,6 +67,8 @@ def spikes(values: np.ndarray, suspects: np.ndarray) -> np.ndarray:
         distance = np.abs(around[:, run] - line).min(1)
         zero = (around[:, run] == 0).all(1)  # A lost packet, which needs less proof.
         around[:, run] = line
+        low, high = np.fmin.reduce(around, 1), np.fmax.reduce(around, 1)
+        zero &= low * high > 0  # Where the signal crosses zero, it may well hit it.
         bends = np.nan_to_num(np.abs(np.diff(around, 2, axis=1)))
         # The larger of the closest bends and the quieter side: a second spike may be near.
         sides = np.minimum(bends[:, : _REACH - 1].max(1), bends[:, -_REACH + 1 :].max(1))
@@ -67,7 +76,6 @@ def spikes(values: np.ndarray, suspects: np.ndarray) -> np.ndarray:
         far = distance > np.where(zero, 2 * usual + floor, 8 * usual + 10 * floor)
         far |= (distance > 50 * usual) & (distance > floor)
         # A torque that ripples bends a lot, yet stays clear of zero.
-        low, high = np.fmin.reduce(around, 1), np.fmax.reduce(around, 1)
         far |= zero & (np.maximum(low, -high) > high - low + floor)
         found.append((starts[far, None] + np.arange(width)).ravel())
     return np.unique(np.concatenate(found))

@@ -39,9 +39,10 @@ def find(table: Table, column: Column) -> int:
     if index is not None:
         return index
     if isinstance(column, int) or table.names[0] == "1":
+        remedy = "" if isinstance(column, int) else " Add a first line with their names."
         raise InputError(
             f"{table.source}: has no column {column!r}. It has {table.summary()}; they are "
-            "numbered from 1."
+            f"numbered from 1.{remedy}"
         )
     raise unknown("column", column, table.names, table.source)
 

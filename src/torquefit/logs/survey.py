@@ -8,6 +8,7 @@ from typing import Any
 from torquefit.errors import InputError
 from torquefit.logs.binding import Binding, bind
 from torquefit.logs.formats.detect import open_tables
+from torquefit.logs.guess import guess_by_name
 from torquefit.logs.joints import Joints
 from torquefit.logs.link_side import missing_constant, torque_source
 from torquefit.logs.part import amperes_as_current
@@ -124,9 +125,11 @@ def _choose_joints(whole: Survey, joints: Joints, need: tuple[str, ...]) -> tupl
 def _no_positions(whole: Survey, joints: Joints, torques: bool) -> InputError:
     table = whole.tables[0][0]
     expected = ", ".join(f"q_{name}" for name in joints.names[:8]) or "q_<joint>"
-    count = joints.usual_count
-    stems = [stem for stem, group in table.groups.items() if len(group) == count]
-    example = f'q = "2-{count + 1}"' if not stems else f'q = "{stems[0]}"'
+    guessed = guess_by_name(table, joints.usual_count)
+    numbers = f'"2-{joints.usual_count + 1}"'
+    example = " and ".join(f'{key} = "{guessed[key][0]}"' for key in ("q", "tau") if key in guessed)
+    if "q" not in guessed:
+        example = f"q = {numbers}" if len(table.names) > 2 * joints.usual_count else 'q = ["name"]'
     remedy = (
         f"Rename its columns, or map them under [log.columns] in a setup file (--setup), as in "
         f"{example}; if only the joints' names differ, list them under [log.names]"
@@ -135,6 +138,8 @@ def _no_positions(whole: Survey, joints: Joints, torques: bool) -> InputError:
         remedy = "If positions are in another file, give that one, and set torque_file under [log]"
     elif table.topic:
         remedy = "Give the log's name of each joint under [log.names] in a setup file (--setup)"
+    elif not joints.names:
+        remedy += "; for a system that is not a robot, use `torquefit learn` with --inputs"
     return InputError(
         f"{whole.source}: has no joint positions ({expected}). It has {table.summary()}. {remedy}. "
         "`torquefit inspect ROBOT LOG --write-setup FILE` writes a setup file to start from."

@@ -14,6 +14,7 @@ from torquefit.robot.setup.log import LogSetup
 
 # Stamps from 1970 show their unit: these bounds are the years 2001 to 2096 in each.
 _EPOCHS = {unit: (1e9 / SECONDS[unit], 4e9 / SECONDS[unit]) for unit in ("s", "ms", "us", "ns")}
+_SLOWEST = 0.15  # s between the rows of a robot's log.
 _SERIAL = (36526, 73051)  # The years 2000 to 2100 as spreadsheets count them.
 
 
@@ -91,9 +92,9 @@ def seconds(
     size = np.median(head)
     epoch = next((unit for unit, (low, high) in _EPOCHS.items() if low < size < high), None)
     step = abs(np.median((head[10:] - head[:-10]) / 10)) if len(head) > 50 else 0.0
-    if epoch and step * SECONDS[epoch] > 60 and robot:
+    if epoch and robot and step * SECONDS[epoch] > _SLOWEST:
         epoch = None  # A counter that only happens to be as large as a date.
-    unit = base.unit or (epoch if epoch != "s" else None) or settings.time_unit
+    unit = base.unit or settings.time_unit or (epoch if epoch != "s" else None)
     dated = re.search("date|stamp", table.keys[base.column])
     if not unit and _SERIAL[0] < size < _SERIAL[1] and 0 < step < (5e-4 if dated else 1e-5):
         raise InputError(

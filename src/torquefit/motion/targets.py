@@ -9,12 +9,14 @@ from scipy.spatial.transform import Rotation
 from torquefit.errors import InputError, notice
 from torquefit.logs.read import read_columns
 from torquefit.motion.chain import Target
+from torquefit.robot.setup.root import Setup
 
 POSITION, QUATERNION = ("x", "y", "z"), ("qx", "qy", "qz", "qw")
+_OTHER_ANGLES = ("roll", "pitch", "yaw", "rx", "ry", "rz", "a", "b", "c", "q0", "q1", "q2", "q3")
 _FARTHEST = 1e9
 
 
-def read_targets(source: Any) -> tuple[Target, str]:
+def read_targets(source: Any, setup: Setup | None = None) -> tuple[Target, str]:
     """The targets in a file, a data frame or a (rows, 3 or 7) array, and a name for messages.
 
     A row whose four quaternion cells are all empty leaves the orientation free.
@@ -23,13 +25,18 @@ def read_targets(source: Any) -> tuple[Target, str]:
     if isinstance(source, np.ndarray | list | tuple):
         columns = _array_columns(source)
     else:
-        columns = read_columns(source, POSITION, QUATERNION)
+        columns = read_columns(source, POSITION, QUATERNION + _OTHER_ANGLES, setup)
     position = np.column_stack([columns[key] for key in POSITION])
     if not len(position):
         raise InputError(f"{name}: holds no target. Add a row of x, y and z.")
     _refuse(name, ~(np.abs(position) < _FARTHEST).all(axis=1), "x, y or z is not a usable number")
     lacking = [key for key in QUATERNION if key not in columns]
     if len(lacking) == len(QUATERNION):
+        if len(unread := [key for key in _OTHER_ANGLES if key in columns]) > 2:
+            notice(
+                f"{name}: {', '.join(unread)} are not read, so any orientation will do. Give an "
+                "orientation as qx, qy, qz and qw."
+            )
         return Target(position), name
     if lacking:
         raise InputError(

@@ -7,6 +7,7 @@ modified one (Craig's). A joint adds its position to θ, or to d if it is prisma
 import csv
 import math
 import re
+import unicodedata
 from pathlib import Path
 from typing import Any, Literal
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
@@ -20,6 +21,8 @@ from torquefit.robot.urdf import MAX_LINKS
 
 _TENSOR = ("ixx", "ixy", "ixz", "iyy", "iyz", "izz")
 _PI = re.compile(r"([+-]?)([\d.]*)\*?(?:pi|π)(?:/([\d.]+))?")
+_LENGTHS = ("a", "d", "cx", "cy", "cz")
+_GROUPED = re.compile(r"[-−+]?[1-9]\d?([.,])\d{3}")
 _UNITS = {"rad": 1.0, "deg": math.pi / 180, "°": math.pi / 180, "m": 1.0, "mm": 1e-3, "cm": 1e-2}
 _SYNONYMS = {  # An empty name is a column that is skipped.
     "joint": "name", "link": "name", "i": "name", "r": "a", "α": "alpha", "θ": "theta",
@@ -116,11 +119,15 @@ def _read_csv(text: str, source: str) -> dict[str, Any]:
         unit = cell[2].replace("°", "deg") if cell and cell[2] else None
         if kind and unit and values.setdefault(kind, unit) != unit:
             raise InputError(f"{source}: mixes {values[kind]} and {unit}. Use one unit for {kind}.")
+    # No link is measured to a thousandth of a millimetre, but a spreadsheet groups thousands.
+    marks = "" if values.get("lengths", "m") == "m" else "," if delimiter == "," else ".,"
     values["joints"] = [
-        _csv_row(keys, cells, f"{source}, line {number}")
+        _csv_row(keys, cells, marks, f"{source}, line {number}")
         for number, cells in enumerate(rows, start + 2)
         if any(cells) and not re.match(r"#|(total|sum)$", cells[0].lower())
     ]
+    if not values["joints"]:
+        raise InputError(f"{source}: has no rows below its header. Add one for each joint.")
     return values
 
 
@@ -131,11 +138,22 @@ def _cells(line: str, delimiter: str) -> list[str]:
     return [cell.strip() for cell in cells] or [""]
 
 
-def _csv_row(keys: list[str], cells: list[str], place: str) -> Row:
+def _number(cell: str) -> str:
+    text = unicodedata.normalize("NFKC", cell).lower()
+    return text.replace(",", ".").replace("−", "-").replace(" ", "")
+
+
+def _csv_row(keys: list[str], cells: list[str], grouping: str, place: str) -> Row:
     if any(cells[len(keys) :]) or len(cells) <= max(map(keys.index, ("a", "alpha", "d"))):
         raise InputError(f"{place}: has {len(cells)} cells for {len(keys)} names. Mend the line.")
+    for key, cell in zip(keys, cells, strict=False):
+        if key in _LENGTHS and (match := _GROUPED.fullmatch(cell)) and match[1] in grouping:
+            raise InputError(
+                f"{place}: the mark in {key} = {cell} may be a decimal mark or may group "
+                "thousands. Write the number without it, or with a fourth decimal."
+            )
     row: dict[str, Any] = {
-        key: cell if key == "name" else cell.lower().replace(",", ".").replace("−", "-")
+        key: cell if key == "name" else _number(cell)
         for key, cell in zip(keys, cells, strict=False)
         if key and cell
     }

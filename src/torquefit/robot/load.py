@@ -77,6 +77,8 @@ def _urdf_text(path: Path, setup: Setup) -> str:
 
         return expand_xacro(path, setup)
     text = read_text(path)
+    if not text.strip():
+        raise InputError(f"{path}: is empty. Export or save the description again.")
     if suffix in (".urdf", ".xml") or text.lstrip().startswith("<"):
         return text
     from torquefit.robot.dh import dh_to_urdf

@@ -97,7 +97,7 @@ def ik(
     _check_options(method, tolerance, restarts, follow, bool(network) or sweep or finish)
     description, settings = load_robot(robot, setup)
     chain = build_chain(description, settings, frame)
-    wanted, source = read_targets(targets)
+    wanted, source = read_targets(targets, settings)
     first = chain.middle if start is None else chain.posture(start, chain.middle, "--start")
     starts = np.tile(first, (len(wanted.position), 1))
     tries = {} if restarts is None else {"restarts": restarts}
@@ -135,9 +135,8 @@ def ik(
     if report is not None:
         from torquefit.report.ik import ik_page
 
-        ik_page(description.name, chain, wanted, answers, tolerance, histories, tables).write(
-            report
-        )
+        page = ik_page(description.name, chain, wanted, answers, tolerance, histories, tables)
+        page.write(report)
     return result
 
 

@@ -47,7 +47,7 @@ def array_table(
         headers += numbered if width > 1 else [name]
         origins += [(name, k if width > 1 else None, turned) for k in range(width)]
     if not headers:
-        raise InputError(f"{source}: holds no rows of numbers. Check that it is the log.")
+        raise InputError(f"{source}: holds no rows of numbers. Check that it is the right file.")
 
     def load(columns: Sequence[int]) -> Cells:
         held: dict[str, np.ndarray] = {}

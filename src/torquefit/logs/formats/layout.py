@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from torquefit.errors import InputError
 from torquefit.logs.formats.cells import decimal_mark, is_label, is_missing, is_value
@@ -14,6 +15,8 @@ from torquefit.logs.units import dimension, split_header
 
 DELIMITERS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
 COMMENT = re.compile(r"\s*\"?(#(?![A-Z/0]+[!?]|N/A|NV)|%|//)")
+SUMMARY = r"(grand )?totals?|sum(me)?|mean|average|avg|mittelwert|gesamt"
+_REMARK = re.compile(rf"{COMMENT.pattern}|(?i:\s*({SUMMARY}):?\s*$)")
 _WORD = re.compile(
     r""""([^"]*)"|(\d+[-/.]\d+[-/.]\d+\ \d+:\S+|\S+(?:\ [\[(][^\])]*[\])](?!\ +[\[(]))?)""", re.X
 )
@@ -33,7 +36,7 @@ class Layout:
     filled: int
     decimals: tuple[str, ...]
     dated: frozenset[int]
-    remark: re.Pattern[str] = COMMENT
+    remark: re.Pattern[str] = _REMARK
 
 
 def split_line(line: str, delimiter: str) -> list[str]:
@@ -54,12 +57,17 @@ def split_line(line: str, delimiter: str) -> list[str]:
     return split_line(cells[0], delimiter) if whole else cells
 
 
-def detect_delimiter(lines: Sequence[str]) -> str:
-    """The delimiter under which most of the text falls into cells that are values."""
+def detect_delimiter(lines: Sequence[str], stated: str | None = None) -> str:
+    """The delimiter under which most of the text falls into cells that are values.
+
+    One that is `stated` holds for the files that have it: a model remembers it for all files.
+    """
     if hint := re.fullmatch(r'"?sep=(.)"?', lines[0].strip("\r\n ")):
         return hint[1]
     filled = [line[:4000] for line in lines if re.search(r"\d", line) and not COMMENT.match(line)]
     sample = filled[len(filled) // 3 :: max(1, len(filled) // 12)]
+    if stated and 2 * sum(stated in line for line in sample) > len(sample):
+        return stated
 
     def score(delimiter: str) -> tuple[int, bool]:
         rows = [split_line(line, delimiter) for line in sample]
@@ -137,14 +145,14 @@ def _first_data_row(rows: list[list[str]], body: list[list[str]], width: int) ->
 
 def _with_flawed_rows(rows: list[list[str]], start: int, width: int) -> int:
     """Move `start` up over rows below the header that are data with holes or a garbled cell."""
-    top = start
+    top, named = start, not is_value(rows[start][0])
     for index in range(start - 1, -1, -1):
         row = rows[index]
         if not row or COMMENT.match(row[0]):
             continue
         if not any(map(is_value, row)):
             return start if 2 * len(row) <= width else top
-        if is_label(row[0]) or not (is_value(row[0]) or len(row) == width):
+        if (is_label(row[0]) and not named) or not (is_value(row[0]) or len(row) == width):
             break
         top = index
     return start
@@ -160,14 +168,15 @@ def find_layout(
     spaced = filled[len(filled) // 3 :: max(1, len(filled) // 30)]
     body = [row for row in spaced if any(map(is_value, row))]
     if not body:
+        layout = "; for an unusual layout, set delimiter under [log] in the setup file"
         raise InputError(
-            f"{source}: holds no rows of numbers. Check that it is the log and that it was saved "
-            "whole; for an unusual layout, set delimiter under [log] in the setup file."
+            f"{source}: holds no rows of numbers. Check that it is the right file and that it was "
+            f"saved whole{layout * (len(filled) > 2)}."
         )
     width = Counter(map(len, body[::-1])).most_common(1)[0][0]
     first = _first_data_row(rows, body, width)
-    above = [_uncommented(row, delimiter) for row in rows[:first] if row]
     start = _with_flawed_rows(rows, first, width)
+    above = [_uncommented(row, delimiter) for row in rows[:start] if row]
     names = _names(above, width)
     if names is None and width > 2 and rows[first][1:] in (_count(0, width), _count(1, width)):
         start = first + 1  # pandas names the columns of a bare array 0, 1, 2, ...
@@ -175,16 +184,15 @@ def find_layout(
         names = _widened(source, names, body, width, first, delimiter)
     headers = names or [str(number + 1) for number in range(width)]
     columns = [[row[c] for row in body if c < len(row)] for c in range(len(headers))]
-    marks = [decimal or decimal_mark(column) for column in columns]
-    usual = Counter(filter(None, marks)).most_common(1)
-    if not usual and any(re.search(r"\d,\d", c) and is_value(c) for row in body for c in row):
-        marks = [_unsure_mark(source, column) for column in columns]
+    marks = [decimal_mark(column) for column in columns]
+    seen = Counter(filter(None, marks)).most_common(1)
+    usual = seen[0][0] if seen else _unsure_mark(source, rows[start:], delimiter, decimal)
     dated = frozenset(
         c
         for c, cells in enumerate(columns)
         if 2 * sum(map(looks_like_date, cells[:5])) > len(cells[:5])
     )
-    decimals = tuple(mark or (usual[0][0] if usual else ".") for mark in marks)
+    decimals = tuple(mark or usual for mark in marks)
     cells_per_line = max(len(headers), len(lines[first]))
     return Layout(tuple(headers), start, cells_per_line, width, decimals, dated)
 
@@ -193,13 +201,23 @@ def _count(first: int, width: int) -> list[str]:
     return [str(number) for number in range(first, first + width - 1)]
 
 
-def _unsure_mark(source: str, column: list[str]) -> str:
-    cell = next((c for c in column if "," in c and is_value(c) and not looks_like_date(c)), None)
-    if cell:
-        raise InputError(
-            f"{source}: the comma in {cell!r} may be a decimal mark or may group thousands. Set "
-            'decimal = "," or decimal = "." under [log] in the setup file.'
-        )
+def _unsure_mark(source: str, rows: list[list[str]], delimiter: str, stated: str | None) -> str:
+    """The decimal mark where the sampled rows leave it open."""
+    columns = [
+        [cell for cell in column if is_value(cell) and not looks_like_date(cell)]
+        for column in zip_longest(*rows, fillvalue="")
+    ]
+    if mark := decimal_mark(cell for column in columns for cell in column) or stated:
+        return mark
+    for column in columns:
+        # A logger gives every number of a column its decimals. 800 beside 1.200 is a spreadsheet's.
+        mixed = delimiter != "," and any(re.fullmatch(r"-?[1-9]\d\d?\d?", c) for c in column)
+        for name, mark in (("comma", ","), ("point", "."))[: 1 + mixed]:
+            if cell := next((each for each in column if mark in each), None):
+                raise InputError(
+                    f"{source}: the {name} in {cell!r} may be a decimal mark or may group "
+                    'thousands. Set decimal = "," or decimal = "." under [log] in the setup file.'
+                )
     return "."
 
 

@@ -65,7 +65,8 @@ def open_workbook(path: Path, settings: LogSetup) -> Table:
         raise unknown("sheet", settings.sheet, book.sheet_names, f"{path} ([log] sheet)")
     names = book.sheet_names if settings.sheet is None else [settings.sheet]
     heights = {
-        name: book.load_sheet(name, header_row=None, n_rows=1).total_height for name in names
+        name: book.load_sheet(name, header_row=None, n_rows=1, dtypes="string").total_height
+        for name in names
     }
     # A sheet of notes beside the log is no reason to ask.
     full = [name for name in names if 10 * heights[name] >= max(heights.values())]

@@ -5,6 +5,7 @@ goes through the slower cell-by-cell path alone, so a flaw costs one block and n
 """
 
 import os
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -20,6 +21,7 @@ from torquefit.logs.formats import labview
 from torquefit.logs.formats.block import DATE_LIKE, Block, gather, parse_rows
 from torquefit.logs.formats.layout import (
     DELIMITERS,
+    SUMMARY,
     Layout,
     detect_delimiter,
     find_layout,
@@ -31,6 +33,8 @@ from torquefit.robot.setup.log import LogSetup
 
 BLOCK_BYTES = 8 * 2**20
 _HEAD_LINES = 600
+_THOUSANDS = re.compile(rb"\.\d{3}(?!\d)")
+_ASIDE = rf"(?i)^\s*(#|%|//|{SUMMARY})"
 
 
 def head_lines(path: Path, encoding: str) -> list[str]:
@@ -44,11 +48,12 @@ def head_lines(path: Path, encoding: str) -> list[str]:
             if len(lines) >= _HEAD_LINES or size > 2**22:
                 break
     if not any(line.strip() for line in lines):
-        raise InputError(f"{path}: is empty. Check that the logger wrote it and closed it.")
+        raise InputError(f"{path}: is empty. Check that it was written and closed.")
     return lines[:_HEAD_LINES]
 
 
 def block_lines(piece: bytes) -> list[str]:
+    """The lines of a block, without their endings."""
     return piece.decode(errors="replace").replace("\r\n", "\n").removesuffix("\n").split("\n")
 
 
@@ -60,7 +65,7 @@ def open_text(path: Path, settings: LogSetup, words: Sequence[str]) -> Table:
     # LabVIEW's headers are as wide as the data and hold numbers, so the layout must not see them.
     above = labview.header_length(lines)
     table = [""] * above + lines[above:]
-    delimiter = settings.delimiter or detect_delimiter(table)
+    delimiter = detect_delimiter(table, settings.delimiter)
     rows = [split_line(line, delimiter) for line in table]
     layout, rate = find_layout(str(path), rows, delimiter, settings.decimal), None
     if above:
@@ -107,7 +112,9 @@ def _parse(
     marks = {layout.decimals[column] for column in columns if column not in layout.dated}
     numeric = set(columns) - layout.dated
     strict = strict or delimiter == " "  # Padding with spaces shifts the cells along.
-    if len(marks) < 2 and piece.endswith(b"\n"):
+    # polars reads 1.500 as a decimal even among decimal commas.
+    grouped = marks == {","} and b"." in piece and _THOUSANDS.search(piece)
+    if len(marks) < 2 and not grouped and piece.endswith(b"\n"):
         try:
             frame = pl.read_csv(
                 piece,
@@ -124,7 +131,10 @@ def _parse(
         else:
             used = [frame[str(column)] for column in columns]
             dated = all(s.str.contains(DATE_LIKE).all() for s in used if s.dtype == pl.String)
-            if dated and (delimiter != " " or not any(series.has_nulls() for series in frame)):
+            shifted = delimiter == " " and any(series.has_nulls() for series in frame)
+            # Where the first column is not in use, a comment or a total passes for numbers.
+            labels = strict and 0 not in columns
+            if dated and not shifted and not (labels and frame["0"].str.contains(_ASIDE).any()):
                 return Block(used, _empty_rows(used))
     rows = [split_line(line, delimiter) for line in block_lines(piece)]
     if not piece.endswith(b"\n") and len(rows[-1]) < layout.filled:

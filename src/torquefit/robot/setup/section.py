@@ -1,5 +1,6 @@
 """The base of every section of a settings file, and errors that name the key."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -10,6 +11,13 @@ from torquefit.errors import InputError, unknown
 from torquefit.files import PathLike, read_text
 
 Vector3 = tuple[float, float, float]
+
+_SLIPS = (
+    ("\xa0", "Replace the no-break space with a plain one"),
+    ("[“”„‘’]", 'Use straight quotes, as in "name"'),
+    (r"\\", "Write a path with /, or put it in single quotes"),
+    (r"=\s*-?\d+,\d", "Write decimals with a point"),
+)
 
 
 class Section(BaseModel):
@@ -47,7 +55,12 @@ def validate(schema: type[S], values: Mapping[str, Any], source: str) -> S:
 
 def read_toml(path: PathLike) -> dict[str, Any]:
     """The tables of a TOML file."""
+    text = read_text(path)
     try:
-        return tomllib.loads(read_text(path))
+        return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{path}: not valid TOML: {error}. Mend the file there.") from None
+        number = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(number[1]) - 1] if number else ""
+        remedy = next((fix for mark, fix in _SLIPS if re.search(mark, line)), "Mend the file there")
+        shown = f" in {line.strip()[:80]!r}" * bool(line.strip())
+        raise InputError(f"{path}: not valid TOML: {error}{shown}. {remedy}.") from None
