@@ -116,12 +116,12 @@ def test_a_near_singularity_is_passed_slowly_on_the_same_branch():
     assert 0 < trajectory.motion.q[:, 4].min() < 0.05 and np.ptp(trajectory.motion.q[:, 3]) > 2.5
 
 
-def torque_limited(limit):
+def torque_limited(limit, **options):
     setup = {"joints": {"shoulder": {"torque": limit, "friction": {"viscous": 1.0}}}}
     robot, settings = load_robot(two_link(), setup)
     model = ModelFile(nominal_model(robot, settings), "physical", robot, settings)
     moves = {"start": [1.2, 0.3], "move": [{"kind": "joint", "joints": [-1.0, 0.3]}]}
-    return path(robot, moves, model=model).trajectory
+    return path(robot, moves, model=model, **options).trajectory
 
 
 def test_a_model_slows_the_move_to_its_torque_limit():
@@ -133,6 +133,8 @@ def test_a_model_slows_the_move_to_its_torque_limit():
     assert limited.duration > 1.02 * free.duration
     with pytest.raises(InputError, match=r"shoulder needs more than its torque limit of 20 just"):
         torque_limited(20)
+    with pytest.raises(InputError, match="just to stand still"):
+        torque_limited(26, setup={"payload": {"mass": 5}})
 
 
 def refusal(robot, start, *moves):

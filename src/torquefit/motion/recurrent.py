@@ -118,10 +118,11 @@ class Recurrent:
         return (state.iteration == 0) | (missing & (state.iteration < settings["iterations"]))
 
     def _run_row(self, settings: Any, row: Any) -> tuple[Any, Any, Any]:
+        target, start = row
         end = jax.lax.while_loop(
             lambda state: self._running(settings, state),
-            lambda state: self._advance(settings, *row, state),
-            _zero_start(settings, *row),
+            lambda state: self._advance(settings, target, start, state),
+            _zero_start(settings, target, start),
         )
         return end.best, end.best_error, end.iteration
 

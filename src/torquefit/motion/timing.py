@@ -70,8 +70,8 @@ class Timing:
             def seconds(logs: np.ndarray) -> float:
                 return self._shortest(shaped(logs), len(self._grid) // 8).duration
 
-            first = min(([cruise, -1.5] for cruise in (0.0, 1.0, 2.5, 4.5)), key=seconds)
-            simplex = np.add(first, [[0, 0], [0.7, 0], [0, -0.7]])
+            first = min((np.array([cruise, -1.5]) for cruise in (0.0, 1.0, 2.5, 4.5)), key=seconds)
+            simplex = first + 0.7 * np.array([[0, 0], [1, 0], [0, -1]])
             options = {"initial_simplex": simplex, "maxfev": 45, "xatol": 0.03, "fatol": np.inf}
             bounds = [(-0.5, 9), (-5, 0)]
             best = minimize(seconds, first, method="Nelder-Mead", bounds=bounds, options=options)

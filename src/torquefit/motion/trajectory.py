@@ -80,9 +80,9 @@ class Trajectory:
     @cached_property
     def _jets(self) -> np.ndarray:
         """(rows, 7, n): the position and six derivatives, the last two by differences."""
-        jets = list(self.motion[: len(DERIVATIVES)])
+        jets, long = list(self.motion[: len(DERIVATIVES)]), len(self) > 2
         for _ in range(2):
-            jets.append(np.gradient(jets[-1], self.time, axis=0, edge_order=min(2, len(self) - 1)))
+            jets.append(np.gradient(jets[-1], self.time, axis=0, edge_order=2 if long else 1))
         return np.stack(jets, axis=1)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from torquefit.errors import InputError, notice
-from torquefit.exports.model_file import ModelFile, ModelSource, load
+from torquefit.exports.model_file import ModelSource, load
 from torquefit.files import PathLike
 from torquefit.logs.motion import Motion
 from torquefit.models.base import Predictor, TorqueModel
@@ -21,8 +21,9 @@ from torquefit.numerics.precision import float64
 from torquefit.progress import Progress, silent
 from torquefit.robot.limits import Limits
 from torquefit.robot.load import RobotSource, load_robot
-from torquefit.robot.setup.root import SetupSource, load_setup
+from torquefit.robot.setup.root import SetupSource
 from torquefit.tables import Table
+from torquefit.workflows.sources import restated
 
 COLD = 20.0
 """The temperature, in degrees Celsius, for a model that reads one: friction is highest cold."""
@@ -55,7 +56,7 @@ def path(
         robot: A URDF, xacro or DH file, or "kr300".
         path: A path file, or its content as a mapping.
         model: A model file. With it, the torque limits hold too, and its setup applies.
-        setup: A setup file or mapping, for limits and locked joints.
+        setup: A setup file or mapping, for limits, locked joints and the model's payload.
         frame: The link that follows the path; by default the file's, or else the tip.
         rate: Rows per second.
         out: The CSV file to write.
@@ -69,10 +70,13 @@ def path(
         raise InputError(f"--rate is {rate:g}. Give the rows per second, such as 1000.")
     content, source = read_path(path)
     stored = None if model is None else load(model)
-    description, settings = load_robot(robot, load_setup(setup, stored.setup) if stored else setup)
+    if stored and not isinstance(stored.model, TorqueModel):
+        raise InputError("--model: this model gives no joint torques. Use one written by `fit`.")
+    stored = stored and restated(stored, setup)
+    description, settings = load_robot(robot, stored.setup if stored else setup)
     chain = build_chain(description, settings, frame or content.frame, "" if frame else source)
     limits = planning_limits(description, settings, chain.joints)
-    torque = _torque(stored, chain.joints, limits) if stored else None
+    torque = _torque(stored.model, chain.joints, limits) if stored else None
     planned = plan(chain, content, source, limits, rate, torque, progress)
     tables = (moves_table(chain, planned), limits_table(planned.trajectory, limits, torque))
     if out is not None:
@@ -84,11 +88,8 @@ def path(
     return PathResult(planned.trajectory, tables)
 
 
-def _torque(stored: ModelFile, joints: Sequence[str], limits: Limits) -> Torque:
+def _torque(model: TorqueModel, joints: Sequence[str], limits: Limits) -> Torque:
     """The model's torque over `joints`; zero for those that it does not know."""
-    model = stored.model
-    if not isinstance(model, TorqueModel):
-        raise InputError("--model: this model gives no joint torques. Use one written by `fit`.")
     if foreign := [name for name in model.joints if name not in joints]:
         raise InputError(
             f"--model: has the joints {', '.join(foreign)}, which this robot lacks or locks. "
