@@ -11,6 +11,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -19,6 +20,7 @@ import platformdirs
 from torquefit.numerics.codegen.graph import Unsupported
 
 CACHE_BYTES = 512 * 2**20
+_LONGEST_BUILD = 86_400  # s
 
 # No flag here may change a result beyond rounding: NaN and infinities keep their meaning.
 _FLAGS = ("-std=gnu99", "-shared", "-fPIC", "-pipe", "-w", "-fno-math-errno", "-fno-trapping-math")
@@ -120,11 +122,15 @@ def _build(compiler: tuple[str, ...], text: str, library: Path) -> None:
 
 
 def _trim(folder: Path) -> None:
-    """Delete the libraries that were used least recently, down to the size limit."""
+    """Delete what killed builds left, and the least recently used libraries over the limit."""
+    for scratch in folder.glob(".build-*"):
+        with contextlib.suppress(OSError):
+            if time.time() - scratch.stat().st_mtime > _LONGEST_BUILD:
+                shutil.rmtree(scratch)
     with contextlib.suppress(OSError):
         entries = [(path.stat(), path) for path in folder.glob("*.so")]
         total = 0
         for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
             total += status.st_size
             if total > CACHE_BYTES:
-                path.unlink()
+                path.unlink(missing_ok=True)
