@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks import faults
+from benchmarks import false_alarms, faults
 from benchmarks.datasets import splits
 from tests.robots import TWO_LINK, two_link
 from torquefit.identify.diagnosis.run import diagnose
@@ -144,6 +144,16 @@ def test_any_readable_log_can_be_diagnosed(rows, step, sizes, holes, usable):
 def test_real_logs_raise_no_false_alarm(data, name):
     robot, setup, train, test = splits(data)[name].read()
     assert [f for f in diagnose(robot, setup, train[:3], test) if f.level == "warning"] == []
+
+
+@pytest.mark.parametrize("seed", [2, 4, 40, 53, 62, 65, 73, 102, 127])
+def test_coarse_sensors_hard_stops_and_extreme_rates_raise_no_false_alarm(seed):
+    assert false_alarms.alarms(seed)[1] == []
+
+
+def test_milliseconds_that_pass_for_seconds_are_named():
+    log = read_recording({**simulated(), "time": 50 * TIME}, None, Setup())
+    assert [finding.kind for finding in diagnose(None, Setup(), [log])] == ["slow-sampling"]
 
 
 def test_presliding_is_not_taken_for_a_delay():

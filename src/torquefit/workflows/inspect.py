@@ -9,7 +9,7 @@ from pathlib import Path
 
 from torquefit.errors import InputError, notice
 from torquefit.files import PathLike, write_text
-from torquefit.identify.diagnosis.run import diagnose
+from torquefit.identify.diagnosis.run import diagnose, in_order
 from torquefit.identify.diagnosis.summary import log_tables, robot_table
 from torquefit.identify.diagnosis.template import setup_template
 from torquefit.logs.formats.detect import open_tables
@@ -86,8 +86,7 @@ def inspect(
         tables += [*(table for table in columns if table.rows not in shown), extent]
         findings += _absent_joints(description, settings, recording)
     progress("Checking", 0.0)
-    findings += diagnose(description, settings, *groups)
-    findings.sort(key=lambda finding: finding.level != "warning")
+    findings = in_order(findings + diagnose(description, settings, *groups))
     recordings = (*groups[0], *groups[1])
     if write_setup is not None:
         joints = known.names or (recordings[0].joints if recordings else ())

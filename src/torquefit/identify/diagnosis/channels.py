@@ -8,7 +8,9 @@ from torquefit.identify.diagnosis.sample import windows
 from torquefit.logs.clock import usual_step
 from torquefit.logs.conditioning import derivatives
 from torquefit.logs.recording import Finding, Recording
+from torquefit.logs.repairs import resolution
 
+_BRAKING = 20.0  # rad/s²: no ordinary stop is harder.
 _RATIOS = {
     -1.0: "its sign is flipped",
     180 / np.pi: "it is in deg/s, or the position was converted twice",
@@ -78,15 +80,17 @@ def _stuck_position(q: np.ndarray, step: float) -> tuple[list, list]:
     """A joint slows down before it rests and speeds up after; a stuck reading does neither."""
     steps = _steps(q)
     fast = np.percentile(steps, 95)
-    resolution = steps[steps > 0].min(initial=np.inf)
+    tick = steps[steps > 0].min(initial=np.inf)
     top, bottom = np.nanmax(q), np.nanmin(q)
     frozen, clipped = [], []
     for first, last in _runs(q, max(5, round(0.05 / step))):
         entry = abs(q[first] - q[first - 1]) if first else 0.0
         approach = abs(q[first - 1] - q[first - 2]) if first > 1 else 0.0
         leap, after = np.abs(np.diff(np.append(q[last : last + 3], [np.nan] * 2)))[:2]
-        sudden = min(approach, 20 * entry) > max(0.3 * fast, 20 * resolution)
-        if leap > max(fast, 4 * after, 20 * resolution) or (sudden and last == len(q) - 1):
+        sudden = min(approach, 20 * entry) > max(0.3 * fast, 20 * tick)
+        # In a slow log, a whole stop can fall between two rows.
+        sudden &= entry > 0.9 * approach or approach > _BRAKING * step**2
+        if leap > max(fast, 4 * after, 20 * tick) or (sudden and last == len(q) - 1):
             frozen.append((first, last))
         elif sudden and after > 0.3 * fast and q[first] in (top, bottom):
             clipped.append((first, last))
@@ -114,14 +118,33 @@ def _stuck_torque(tau: np.ndarray, q: np.ndarray, step: float) -> tuple[list, li
         for a, b in _runs(tau, int(max(8, 0.1 / step, 30 * usual)))
         if (a, b) not in clipped and np.ptp(q[a : b + 1]) > travel > 1e-5
     ]
-    return frozen, clipped
+    tick = resolution(tau) if frozen else 0.0
+    return [run for run in frozen if _out_of_character(tau, q, *run, tick)], clipped
+
+
+def _out_of_character(tau: np.ndarray, q: np.ndarray, first: int, last: int, tick: float) -> bool:
+    """A coarse sensor leaves a level by one `tick`, and a steady speed begins with a step.
+
+    A stuck one stops in the middle of its work, or drops to zero, and comes back elsewhere.
+    """
+    length = last - first + 1
+    before, after = tau[max(0, first - length) : first + 1], tau[last : last + length]
+    if len(after) > 1 and abs(after[1] - after[0]) <= 2.5 * tick:
+        return len(np.unique(after)) > max(length / 2, 8)
+    steps, paces = np.abs(np.diff(before)), np.diff(q[np.linspace(first, last, 4).astype(int)])
+    rises = np.sign(np.diff(before))[steps > 0][-12:]
+    if np.ptp(paces) < 0.2 * np.abs(paces).max() and np.count_nonzero(np.diff(rises)) < 2:
+        return False  # Without noise, a steady speed can take a steady torque.
+    if len(steps) < 4 or tau[first] == 0:
+        return len(np.unique(np.append(before, after))) > 5
+    return len(np.unique(before)) > 5 and steps[-1] <= 3 * np.nanmax(steps[:-1], initial=0)
 
 
 def check_velocity(recording: Recording) -> Iterator[Finding]:
     """Compare each logged velocity with the derivative of its position, both smoothed alike."""
     channels = recording.channels
     pairs = [("qd", "q")] + [("motor_qd", "motor_q")] * ("motor_q" in channels)
-    part = max(windows(len(recording)), key=lambda rows: np.nansum(recording.q[rows].std(0)))
+    part = max(windows(recording), key=lambda rows: np.nan_to_num(recording.q[rows]).std(0).sum())
     time, named = recording.time[part], set()
     for speed, position in pairs:
         if speed not in channels or len(time) < 50:

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from torquefit.identify.diagnosis.sample import LAGS
 from torquefit.identify.diagnosis.search import Fault, saving
 from torquefit.logs.recording import Finding
 from torquefit.robot.setup.root import Setup
 
 _SMALL_ANGLE = 0.025  # rad. Less than this is calibration, and may be the model's own error.
-_SMALL_DELAY = 0.012  # s. Drives and their filters lag by about this much anyway.
+_SMALL_DELAY = 0.016  # s. Drives and their filters lag by about this much anyway.
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,6 @@ class Context:
 
     source: str
     joints: tuple[str, ...]
-    lags: np.ndarray
     setup: Setup
 
 
@@ -133,9 +133,7 @@ def _helped(fault: Fault, context: Context) -> tuple[str, ...]:
 
 def _delay(fault: Fault, context: Context, names: tuple[str, ...]) -> Words:
     reading = fault.suspect.reading
-    delay = context.lags[
-        len(context.lags) // 2 + reading.lag[reading.torques[fault.suspect.joints[0]]]
-    ]
+    delay = LAGS[len(LAGS) // 2 + reading.lag[reading.torques[fault.suspect.joints[0]]]]
     if abs(delay) > _SMALL_DELAY:
         totals = {name: f"{context.setup.log.delay(name) + delay:.3g}" for name in names}
         whole = len(names) == len(context.joints) and len(set(totals.values())) == 1

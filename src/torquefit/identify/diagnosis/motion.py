@@ -8,6 +8,7 @@ from scipy.spatial import KDTree
 
 from torquefit.identify.diagnosis.explain import entries, key
 from torquefit.identify.diagnosis.sample import windows
+from torquefit.logs.clock import usual_step
 from torquefit.logs.conditioning import filled
 from torquefit.logs.recording import Finding, Recording
 from torquefit.robot.description import Robot
@@ -15,6 +16,7 @@ from torquefit.robot.description import Robot
 _STILL = {False: 0.1, True: 0.01}  # The least travel in rad, and in m for a prismatic joint.
 _AHEAD = np.array([0.0, 0.4, 1.0, 1.7])  # s. A motion is its positions at these four moments.
 _GRID = 0.05
+_SLOW = 0.12  # s
 
 
 def _sliding(robot: Robot | None, joint: str) -> bool:
@@ -93,6 +95,17 @@ def check_units(robot: Robot | None, recording: Recording) -> tuple[list[Finding
     return findings, recording
 
 
+def check_rate(recording: Recording) -> Iterator[Finding]:
+    """Rows so far apart that the time is likelier to be in another unit."""
+    if (step := usual_step(recording.time)) > _SLOW:
+        evidence = f"the rows are {step:.3g} s apart, too far to show a robot's accelerations"
+        fix = (
+            'If the time is in ms, write `time [ms]` or set time_unit = "ms" under [log]. '
+            "Otherwise log at 10 Hz or more."
+        )
+        yield Finding("slow-sampling", "warning", recording.source, evidence, fix)
+
+
 def check_travel(robot: Robot | None, recordings: Sequence[Recording]) -> Iterator[Finding]:
     """Joints that hardly move in any of the logs."""
     travel: dict[str, float] = {}
@@ -121,7 +134,7 @@ def sources(recordings: Sequence[Recording] | Sequence[Finding]) -> str:
 def _motions(recording: Recording, step: float) -> np.ndarray:
     """(k, 4 n) the motions that start every `step` seconds."""
     found = []
-    for part in windows(len(recording)):
+    for part in windows(recording):
         time, q = recording.time[part], filled(recording.time[part], recording.q[part])
         pace = max(step, (time[-1] - time[0]) / 20_000)
         at = np.arange(time[0], time[-1] - _AHEAD[-1], pace)[:, None] + _AHEAD

@@ -40,7 +40,7 @@ def check_physics(
         searched, sample = pending[0]
         faults = search(probe, sample, plain)
         reading = faults[-1].suspect.reading if faults else plain
-        context = Context(searched.source, searched.joints, sample.lags, setup)
+        context = Context(searched.source, searched.joints, setup)
         found = [finding for fault in faults for finding in explain(fault, context)]
         scale = check_scale(probe, robot, setup, searched, sample, reading)
         others = []

@@ -21,7 +21,7 @@ from torquefit.robot.setup.root import Setup
 
 _SCALES = (0.6, 1.8)  # How far the description's masses may be off as a whole.
 _PRESLIDING = (3e-4, 3e-3)  # rad. Friction that builds up over such a travel looks like a delay.
-_FLOOR = 0.02  # Of a torque's spread: else a noiseless log shows large savings in what is tiny.
+_FLOOR = 0.03  # Of a torque's spread: else a noiseless log shows large savings in what is tiny.
 
 
 @dataclass(frozen=True)
@@ -80,8 +80,9 @@ class Regression:
     def __init__(self, sample: Sample, shared: list[np.ndarray], own: list[np.ndarray]) -> None:
         self._sample = sample
         degressive = np.sign(sample.qd) * np.sqrt(np.abs(sample.qd))
-        drive = [sample.direction, sample.qd, degressive, sample.qdd, np.ones_like(sample.q)]
-        self._own = _stacked([*drive, *own])
+        # At rest, friction may hold its last value, let go of it, or do anything between.
+        friction = [sample.direction, sample.direction * sample.moves, sample.qd, degressive]
+        self._own = _stacked([*friction, sample.qdd, np.ones_like(sample.q), *own])
         across = self._own.transpose(0, 2, 1)
         self._inverse = _solve(across @ self._own, np.eye(across.shape[1])) @ across
         self._shared = _stacked(shared)
@@ -114,8 +115,8 @@ class Regression:
                 gain = np.where(best * gain > 0, best, gain)  # Signs are another suspect's.
             variance = np.maximum(power - 2 * gain * agreement + gain**2 * size, 1e-24)
         rigid = (self._shared @ weights).T * gain
-        terms = self._inverse[:, :3] @ (tau - rigid).T[:, :, None]
-        friction = (self._own[:, :, :3] @ terms)[..., 0].T * self._sample.direction
+        terms = self._inverse[:, :4] @ (tau - rigid).T[:, :, None]
+        friction = (self._own[:, :, :4] @ terms)[..., 0].T * self._sample.direction
         drag = friction.mean(0) * np.sign(gain)
         # Friction cannot drive a joint, so what it would have to supply stays unexplained.
         return Fit(np.sqrt(variance + np.minimum(drag, 0) ** 2), spread, drag, rigid), gain

@@ -7,7 +7,13 @@ import numpy as np
 
 from torquefit.identify.diagnosis.channels import check_stuck, check_velocity
 from torquefit.identify.diagnosis.description import check_description, placeholders
-from torquefit.identify.diagnosis.motion import check_repeats, check_travel, check_units, sources
+from torquefit.identify.diagnosis.motion import (
+    check_rate,
+    check_repeats,
+    check_travel,
+    check_units,
+    sources,
+)
 from torquefit.identify.diagnosis.physics import check_physics
 from torquefit.identify.diagnosis.probe import Probe
 from torquefit.logs.recording import Finding, Recording
@@ -35,7 +41,8 @@ def diagnose(
             if len(recording) >= _FEWEST_ROWS:
                 units, converted = check_units(robot, recording)
                 stuck, sound = check_stuck(recording)
-                findings.extend([*units, *stuck, *check_velocity(replace(recording, usable=sound))])
+                velocities = check_velocity(replace(recording, usable=sound))
+                findings.extend([*check_rate(recording), *units, *stuck, *velocities])
                 kept.append(replace(converted, usable=sound if sound.any() else recording.usable))
         return kept
 
@@ -46,7 +53,7 @@ def diagnose(
             findings += check_repeats(training, recording)
         if robot is not None:
             findings += _against_dynamics(robot, setup, training, held_out)
-    return sorted(_merged(findings), key=lambda finding: _LEVELS.index(finding.level))
+    return in_order(findings)
 
 
 def _against_dynamics(robot: Robot, setup: Setup, *groups: list[Recording]) -> Iterator[Finding]:
@@ -58,9 +65,10 @@ def _against_dynamics(robot: Robot, setup: Setup, *groups: list[Recording]) -> I
             yield from check_physics(probe, robot, setup, alike)
 
 
-def _merged(findings: list[Finding]) -> list[Finding]:
-    """Logs that share a finding word for word share its entry."""
+def in_order(findings: list[Finding]) -> list[Finding]:
+    """Warnings first. Logs that share a finding word for word share its entry."""
     groups: dict[Finding, list[Finding]] = {}
     for finding in findings:
         groups.setdefault(replace(finding, source=""), []).append(finding)
-    return [replace(finding, source=sources(each)) for finding, each in groups.items()]
+    merged = [replace(finding, source=sources(each)) for finding, each in groups.items()]
+    return sorted(merged, key=lambda finding: _LEVELS.index(finding.level))

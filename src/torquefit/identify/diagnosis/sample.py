@@ -10,8 +10,10 @@ from torquefit.logs.recording import Recording
 
 ROWS = 800
 _WINDOWS, _WINDOW_ROWS = 6, 10_000
+_RATE = 400.0  # Hz: fast enough for any check, and a window then lasts many motions.
 _CUTOFF = 6.0  # Hz: above a robot's motion, below most of its noise.
-_LAGS = np.unique(np.outer([-1, 0, 1], np.geomspace(0.004, 1.0, 60)))
+LAGS = np.unique(np.outer([-1, 0, 1], np.geomspace(0.004, 1.0, 60)))
+"""The delays that are tried, in s, with 0 in the middle."""
 
 
 @dataclass(frozen=True)
@@ -20,17 +22,17 @@ class Sample:
 
     Attributes:
         direction: Of the last motion, ±1: what Coulomb friction follows, also at rest.
+        moves: 1 while a joint moves and 0 while it rests.
         travel: The distance covered since that direction last changed.
-        lags: (k,) in s, with 0 in the middle.
-        later: (k, rows, n) the torque that was logged each lag later.
+        later: (k, rows, n) the torque that was logged each of `LAGS` later.
     """
 
     q: np.ndarray
     qd: np.ndarray
     qdd: np.ndarray
     direction: np.ndarray
+    moves: np.ndarray
     travel: np.ndarray
-    lags: np.ndarray
     later: np.ndarray
 
     @property
@@ -39,8 +41,8 @@ class Sample:
         return np.ptp(self.q, axis=0) > 0.05
 
     def torque(self, lags: np.ndarray) -> np.ndarray:
-        """(rows, n) each joint's torque that many places from the middle of `lags`."""
-        return self.later[len(self.lags) // 2 + lags, :, np.arange(len(lags))].T
+        """(rows, n) each joint's torque that many places from the middle of `LAGS`."""
+        return self.later[len(LAGS) // 2 + lags, :, np.arange(len(lags))].T
 
     def moved(self, order: np.ndarray, factor: np.ndarray, offset: np.ndarray) -> "Sample":
         """The same rows with q replaced by factor · q[order] + offset."""
@@ -49,31 +51,32 @@ class Sample:
             q=factor * self.q[:, order] + offset,
             qd=factor * self.qd[:, order],
             qdd=factor * self.qdd[:, order],
+            moves=self.moves[:, order],
             travel=self.travel[:, order],
             direction=np.sign(factor) * self.direction[:, order],
         )
 
 
-def windows(rows: int) -> list[slice]:
-    """All of a log, or evenly spread parts of a long one."""
-    if rows <= _WINDOWS * _WINDOW_ROWS:
-        return [slice(0, rows)]
-    starts = np.linspace(0, rows - _WINDOW_ROWS, _WINDOWS).astype(int)
-    return [slice(start, start + _WINDOW_ROWS) for start in starts]
+def windows(recording: Recording) -> list[slice]:
+    """All of a log, or evenly spread parts of a long one. A fast log is thinned."""
+    rows = len(recording)
+    stride = max(1, min(int(1 / (_RATE * usual_step(recording.time))), rows // 2000))
+    length = _WINDOW_ROWS * stride
+    if rows <= _WINDOWS * length:
+        return [slice(0, rows, stride)]
+    starts = np.linspace(0, rows - length, _WINDOWS).astype(int)
+    return [slice(start, start + length, stride) for start in starts]
 
 
 def take_sample(recording: Recording) -> Sample | None:
     """None if the log is too short, too still or too full of holes to say anything."""
     if "tau" not in recording.channels or len(recording) < 100:
         return None
-    parts = windows(len(recording))
+    parts = windows(recording)
     found = [rows for part in parts if (rows := _rows(recording, part, ROWS // len(parts)))]
     if sum(len(rows[0]) for rows in found) < 80:
         return None
-    q, qd, qdd, direction, travel, later = (
-        np.concatenate(each, -2) for each in zip(*found, strict=True)
-    )
-    return Sample(q, qd, qdd, direction, travel, _LAGS, later)
+    return Sample(*(np.concatenate(each, -2) for each in zip(*found, strict=True)))
 
 
 def _rows(recording: Recording, part: slice, count: int) -> tuple[np.ndarray, ...] | None:
@@ -84,7 +87,8 @@ def _rows(recording: Recording, part: slice, count: int) -> tuple[np.ndarray, ..
     q, qd, qdd = derivatives(time, q, _CUTOFF, (0, 1, 2))
     tau = derivatives(time, tau, _CUTOFF, (0,))[0] if usual_step(time) < 0.05 else filled(time, tau)
     speed = np.abs(qd) / (np.percentile(np.abs(qd[good]), 95, axis=0) + 1e-3)
-    last = np.maximum.accumulate(np.where(speed > 0.01, np.arange(len(time))[:, None], 0))
+    moves = speed > 0.01
+    last = np.maximum.accumulate(np.where(moves, np.arange(len(time))[:, None], 0))
     direction = np.sign(np.take_along_axis(qd, last, 0))
     turned = np.diff(direction, axis=0, prepend=0) != 0
     turns = np.maximum.accumulate(np.where(turned, np.arange(len(time))[:, None] - 1, 0))
@@ -92,6 +96,6 @@ def _rows(recording: Recording, part: slice, count: int) -> tuple[np.ndarray, ..
     inside = (time > time[0] + 0.3) & (time < time[-1] - 0.3)
     rows = np.flatnonzero(good & inside & (speed.max(1) > 0.15))
     rows = rows[np.unique(np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(int))]
-    at = time[rows] + _LAGS[:, None]
+    at = time[rows] + LAGS[:, None]
     later = np.stack([np.interp(at, time, column) for column in tau.T], axis=-1)
-    return q[rows], qd[rows], qdd[rows], direction[rows], travel[rows], later
+    return q[rows], qd[rows], qdd[rows], direction[rows], moves[rows], travel[rows], later

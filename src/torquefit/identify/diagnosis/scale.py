@@ -43,7 +43,8 @@ def check_scale(
     fix = (
         f"If it is a current, name the column current_{names[0]} and give drive_gain under "
         f"[joints.{key(names[0])}]; if it is at the motor shaft, name it motor_tau_{names[0]} and "
-        "give gear; if it is in another unit, put that in the header. Otherwise check the masses."
+        "give gear. Under [log.columns], call it current or motor_tau instead of tau. If it is in "
+        "another unit, put that in the header. Otherwise check the masses."
     )
     return [Finding("torque-scale", "warning", recording.source, evidence, fix, names)]
 

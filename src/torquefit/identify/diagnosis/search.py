@@ -12,6 +12,7 @@ _ROUNDS = 5
 _ENOUGH = 0.25  # The least saving in cost: one joint's residual falls by more than a fifth.
 _PLAIN = 2.5  # A saving so large that the fit need not be good afterwards.
 _EXPLAINED = 0.2  # The residual of a well fitted joint, over its torque's spread.
+_SPOTLESS = 0.05  # Where every joint is below this, nothing is left to explain.
 
 
 @dataclass(frozen=True)
@@ -49,16 +50,28 @@ def convincing(probe: Probe, sample: Sample, fault: Fault) -> bool:
         return False
     if suspect.kind in ("torque-scale", "spring"):
         return True
-    # Presliding, which all joints of an arm have, can pass for a short delay of them all.
-    common = suspect.kind == "torque-delay" and len(suspect.joints) > 1
-    loose, looser = (
-        probe.fit(sample, each, loose=True, presliding=common).cost
-        for each in (fault.earlier, suspect.reading)
-    )
-    confirmed = loose - looser
     if suspect.kind == "torque-delay":
-        return confirmed > 0.2 or trusted > (0.9 if common else 0.35)
+        return _is_delay(probe, sample, fault, trusted)
+    loose, confirmed = _loosely(probe, sample, fault, presliding=False)
     return confirmed > _ENOUGH or (confirmed > -0.05 and saved.sum() > 0.4 * (before.cost - loose))
+
+
+def _loosely(probe: Probe, sample: Sample, fault: Fault, presliding: bool) -> tuple[float, float]:
+    """The loose model's cost without the fault, and what the fault saves of it."""
+    without, with_it = (
+        probe.fit(sample, each, loose=True, presliding=presliding).cost
+        for each in (fault.earlier, fault.suspect.reading)
+    )
+    return without, without - with_it
+
+
+def _is_delay(probe: Probe, sample: Sample, fault: Fault, saved: float) -> bool:
+    """Presliding passes for a short delay, so a delay must explain more, or very much."""
+    beyond = _loosely(probe, sample, fault, presliding=True)[1]
+    if len(fault.suspect.joints) > 1:
+        return beyond > 0.2 or saved > 0.9
+    saved = max(saved, _loosely(probe, sample, fault, presliding=False)[1])
+    return saved > (0.18 if beyond > 0.02 else 0.55)
 
 
 def search(probe: Probe, sample: Sample, reading: Reading) -> list[Fault]:
@@ -66,6 +79,8 @@ def search(probe: Probe, sample: Sample, reading: Reading) -> list[Fault]:
     faults: list[Fault] = []
     before = probe.fit(sample, reading)
     for _ in range(_ROUNDS):
+        if (before.rms < _SPOTLESS * before.spread).all():
+            break
         ranked = sorted(
             suspects(probe, sample, reading),
             key=lambda each: each.fit.cost + PER_PARAMETER * each.tuned,

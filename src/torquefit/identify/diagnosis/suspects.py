@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import minimize, minimize_scalar
 
 from torquefit.identify.diagnosis.probe import Fit, Probe, Reading, Regression
-from torquefit.identify.diagnosis.sample import Sample
+from torquefit.identify.diagnosis.sample import LAGS, Sample
 
 _PAIRED = 10  # Swaps are tried among this many joints, the worst fitted.
 _OFFSETS = (-0.1, 0.1, -np.pi / 2, np.pi / 2, np.pi)
@@ -80,7 +80,11 @@ def _offsets(probe: Probe, sample: Sample, reading: Reading, now: Fit) -> Iterat
     def cost(angle: float, joint: int) -> float:
         return probe.fit(sample, shifted(angle, joint)).cost
 
-    for joint in np.flatnonzero(~probe.model.tree.prismatic).tolist():
+    tree = probe.model.tree
+    turning = ~tree.prismatic
+    # Turning the body that holds the payload is the same as holding another payload.
+    turning[tree.coordinates[probe.model.payload_body]] = False
+    for joint in np.flatnonzero(turning).tolist():
         best, angle = min((cost(each, joint), each) for each in _OFFSETS)
         if best < now.cost - _PROMISING:
             bounds = (angle - 1.2, angle + 1.2)
@@ -132,7 +136,7 @@ def _delays(
 ) -> Iterator[Suspect]:
     residuals = (sample.later[:, :, reading.torques] - now.rigid).transpose(2, 1, 0)
     costs = np.log(np.mean(regression.unexplained(residuals) ** 2, axis=1) + 1e-24)
-    middle, count = len(sample.lags) // 2, len(reading.order)
+    middle, count = len(LAGS) // 2, len(reading.order)
     for joints in [tuple(range(count)), *((joint,) for joint in range(count))]:
         lag = reading.lag.copy()
         lag[reading.torques[list(joints)]] = costs[list(joints)].sum(0).argmin() - middle
