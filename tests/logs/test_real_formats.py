@@ -16,7 +16,6 @@ SARCOS = {
 NESTED = {
     "time": "rec.time_cont",
     "columns": {"motor_q": "rec.act_pos_mot_deg", "motor_tau": "rec.act_torque_abs_nm"},
-    "units": {"motor_q": "deg"},
 }
 
 

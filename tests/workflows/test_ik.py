@@ -151,6 +151,7 @@ def test_it_runs_without_a_c_compiler(monkeypatch):
     ("text", "options", "message"),
     [
         ("x,y,z\n1,0,1\n1,,1\n", {}, "target 2: x, y or z"),
+        ("x,y,z\n1,0,1\n1,0,1\ntodo,0,1\n", {}, "target 3: x, y or z"),
         ("x,y,z\n", {}, "no rows of numbers. Check that it is the right file"),
         ("1,0,1\n0,1,1\n", {}, "Add a first line with their names"),
         ("x,y,z,qx,qy,qz\n1,0,1,0,0,0\n", {}, "without qw"),

@@ -81,6 +81,8 @@ def bind(
     by_name = any(quantity in columns for quantity in POSITIONS) and not settings.columns
     for stem, group in table.groups.items():
         word, unit = without_suffix(fold(stem))
+        if unit:
+            units |= dict.fromkeys(group, unit)
         meaning = MEANINGS.get(word) or MEANINGS.get(word.split("_", 1)[-1] * ("." in stem))
         rivals = next((kind for kind in (POSITIONS, TORQUES) if meaning in kind), (meaning,))
         if meaning is None or meaning in columns or set(rivals) & set(settings.columns):
@@ -91,7 +93,6 @@ def bind(
             if meaning in POSITIONS and not by_name:
                 raise
             continue
-        units |= dict.fromkeys(group, unit)
         if joints.names and not settings.joints and table.form != "arrays in memory":
             assumed = tuple(columns[meaning])
     if mapped := set(TORQUES) & set(settings.columns):

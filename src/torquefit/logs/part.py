@@ -52,11 +52,11 @@ def _dimensions(quantity: str, sliding: bool | None) -> tuple[str, ...]:
 
 
 def unit_of(table: Table, binding: Binding, quantity: str, joint: str) -> str:
-    """A column's unit: from its header, or else from the setup file."""
+    """A column's unit: from its header, the setup file, or the end of its name."""
     index = binding.columns[quantity][joint]
     given = binding.settings.units.get(quantity, "")  # type: ignore[call-overload]
     given = given.get(joint, "") if isinstance(given, dict) else given
-    return table.unit(index) or binding.units.get(index) or given
+    return table.unit(index) or given or binding.units.get(index, "")
 
 
 def amperes_as_current(table: Table, binding: Binding) -> Binding:

@@ -29,7 +29,10 @@ MEANINGS = {quantity: quantity for quantity in QUANTITIES} | {
 }
 """Folded words for each quantity, the native ones first."""
 
-_SUFFIXES = ("deg_s", "rad_s", "deg", "rad", "nm", "mm", "ms", "us", "ns", "sec", "s")
+_SUFFIXES = (
+    *("deg_per_s", "rad_per_s", "deg_s", "rad_s", "deg", "rad", "nm", "mm"),
+    *("ms", "us", "ns", "sec", "s"),
+)
 
 
 def without_suffix(key: str) -> tuple[str, str]:

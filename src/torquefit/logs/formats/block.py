@@ -1,5 +1,6 @@
 """Rows of text cells into numbers, and blocks of such rows into one array."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -9,12 +10,13 @@ import polars as pl
 from torquefit.errors import InputError
 from torquefit.logs.formats.cells import is_label, is_value, parse_numbers
 from torquefit.logs.formats.dates import parse_dates
-from torquefit.logs.formats.layout import COMMENT, Layout
+from torquefit.logs.formats.layout import COMMENT, SUMMARY, Layout
 from torquefit.logs.limits import check_limit
 from torquefit.logs.recording import Finding
 from torquefit.logs.table import Cells, Places
 
 DATE_LIKE = r"\d[:/. -]\w"
+_STATISTIC = re.compile(rf"(?i)\b({SUMMARY}|min|max|std|stdev|median|rms|count|var)")
 
 
 @dataclass(frozen=True)
@@ -72,8 +74,8 @@ def _spills(extra: Sequence[str]) -> bool:
 def _is_data(row: Sequence[str], width: int, last: bool) -> bool:
     """Whether a row with a word in it is data, and not a remark or a footer such as `Mean`."""
     values = sum(is_value(cell.strip()) for cell in row)
-    labelled = is_label(row[0])
-    return values > 0 and not (labelled and (last or 2 * values < width - 1))
+    footer = last and _STATISTIC.search(row[0])
+    return values > 0 and not (is_label(row[0]) and (footer or 2 * values < width - 1))
 
 
 def gather(
