@@ -2,6 +2,8 @@
 
 import time
 
+import polars as pl
+
 from benchmarks.common import DATA, print_table
 from torquefit import fit
 
@@ -9,24 +11,36 @@ NOISE = {"a1": 0.56, "a2": 0.65, "a3": 0.71}
 TABLE_4_2 = {"a1": (0.63, 0.55, 0.60), "a2": (0.75, 0.71, 0.68), "a3": (0.60, 0.79, 0.60)}
 """The thesis's measured-less-simulated RMSE: identification, first and second validation."""
 
+AT_REST = 9.0
+"""From this second on, B's reference stands still."""
+
+
+def fitted(validate):
+    first = DATA / "kr300" / "fast" / "A.csv"
+    return fit("kr300", first, validate=validate, model="closed-loop").metrics
+
+
 if __name__ == "__main__":
-    folder, began = DATA / "kr300" / "fast", time.process_time()
-    metrics = fit("kr300", folder / "A.csv", validate=folder / "B.csv", model="closed-loop").metrics
+    second, began = DATA / "kr300" / "fast" / "B.csv", time.process_time()
+    metrics = fitted(second)
     seconds = time.process_time() - began
     on_a, on_b = metrics["closed_loop"]["training"], metrics["closed_loop_validation"]
+    table = pl.read_csv(second, infer_schema_length=None)
+    moving = fitted(table.filter(pl.col("time") < AT_REST))["closed_loop_validation"]
+    rmse, noise = "motor_torque_rmse", "motor_torque_noise"
     print_table(
-        ("Joint", "RMSE on A", "RMSE on B", "Target", "B's noise", "Error % on B", "Table 4.2"),
+        (
+            *("Joint", "RMSE on A", "RMSE on B", "Target", "Over B's noise", "The same in motion"),
+            *("Position RMSE on B, mrad", "Table 4.2"),
+        ),
         [
             (
-                joint,
-                on_a["motor_torque_rmse"][joint],
-                on_b["motor_torque_rmse"][joint],
-                1.15 * noise,
-                on_b["motor_torque_noise"][joint],
-                on_b["relative_error"][joint],
+                *(joint, on_a[rmse][joint], on_b[rmse][joint], 1.15 * stated),
+                *(each[rmse][joint] / each[noise][joint] for each in (on_b, moving)),
+                1e3 * on_b["position_rmse"][joint],
                 " / ".join(f"{value:.2f}" for value in TABLE_4_2[joint]),
             )
-            for joint, noise in NOISE.items()
+            for joint, stated in NOISE.items()
         ],
     )
-    print(f"\n{seconds:.0f} CPU seconds.")
+    print(f"\nMotor torque in Nm. One fit takes {seconds:.0f} CPU seconds.")

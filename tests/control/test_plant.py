@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import jax
 import mujoco
 import numpy as np
@@ -129,16 +127,3 @@ def test_any_model_moves_so_that_it_predicts_the_applied_torque(shown):
     q, qd, qdd = runner(Plant(Sides(model)), lambda state: state[:3])(2e-4, tau)
     middle = Motion(q - 1e-4 * qd, qd - 1e-4 * qdd, qdd)
     assert Predictor(model)(middle, np.full(5000, 2e-4))[10:] == pytest.approx(tau[10:], abs=0.02)
-
-
-def test_a_run_is_differentiable_in_the_parameters_both_ways():
-    model = arm(elastic=None).model
-
-    def end(coulomb):
-        friction = replace(model.friction, coulomb=coulomb * np.ones(2))
-        plant = Plant(Sides(replace(model, friction=friction)), iterations=2)
-        step = lambda _, state: plant.step(state, np.ones(2), 2e-3)  # noqa: E731
-        return jax.lax.fori_loop(0, 100, step, plant.start(Q, QD)).q[1]
-
-    both = native.function(jax.value_and_grad(end))
-    assert both(1.5)[1] == pytest.approx((both(1.5001)[0] - both(1.4999)[0]) / 2e-4, rel=1e-5)

@@ -7,6 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+_SETTLED = 10.0
+"""An integrator is taken to have run for this many seconds before a motion begins."""
+
 
 class Gains(NamedTuple):
     """(n,) each: K_P in 1/s, K_V in Nm·s/rad on the link side, and 1 / integral time in 1/s."""
@@ -78,6 +81,12 @@ class Cascade(eqx.Module):
             b, a = self.notch.coefficients(self.step)
             notch = np.array([b[1] - a[1] + b[2] - a[2], b[2] - a[2]]) * held
         return CascadeState(held, notch, np.zeros(len(held)), np.zeros(()))
+
+    def holding(self, torque: Any) -> tuple[CascadeState, Array]:
+        """The state in which the feedback has long given `torque`, and the speed error it takes."""
+        gains = self.gains
+        held = torque * -jnp.expm1(-_SETTLED * gains.integral)
+        return self.start(held), (torque - held) / jnp.where(gains.velocity > 0, gains.velocity, 1)
 
     def speed_command(self, reference: Any, reference_speed: Any, position: Any) -> Array:
         """The position loop, (4.31), with the reference speed added."""

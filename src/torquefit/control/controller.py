@@ -61,12 +61,12 @@ class Controller(eqx.Module):
         on_link = link_encoders(settings, sides.model)
         return cls(cascade, offset, on_link, settings, used, linearising)
 
-    def start(self, integral: Any = 0.0) -> ControllerState:
-        """The state before the first cycle; see `Cascade.start`."""
+    def start(self) -> ControllerState:
+        """The state before the first cycle."""
         rest, inertia, memory = np.zeros(len(self.offset)), None, None
         if self.sides and self.linearising:
             inertia, memory = np.zeros((len(rest),) * 2), self.sides.model.initial_state()
-        return ControllerState(self.cascade.start(integral), rest, rest, rest, inertia, memory)
+        return ControllerState(self.cascade.start(), rest, rest, rest, inertia, memory)
 
     def position(self, reading: Reading) -> Array:
         """The position that each loop controls."""

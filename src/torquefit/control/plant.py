@@ -43,20 +43,15 @@ class PlantState(NamedTuple):
 
 
 class Plant(eqx.Module):
-    """Forward dynamics of any model that has them. All methods are pure and differentiable.
+    """Forward dynamics of any model that has them. All methods are pure.
 
     "implicit" is a second-order midpoint rule that solves for friction and springs by Newton's
     method, so neither limits its step. "rk4" is exact to fourth order, but needs
     step · d friction / d speed below 2.8 times the inertia.
-
-    Attributes:
-        iterations: A fixed number of Newton steps, which reverse-mode differentiation needs.
-            By default they run until they have converged, mostly once.
     """
 
     sides: Sides
     integrator: str = eqx.field(static=True, default="implicit")
-    iterations: int | None = eqx.field(static=True, default=None)
 
     def start(self, q: Any, qd: Any, twist: Any = None) -> PlantState:
         """The state at (q, q̇), with the gearboxes twisted as given, or not at all."""
@@ -87,11 +82,7 @@ class Plant(eqx.Module):
         def unfinished(carry: tuple[PlantState, Any, Any]) -> Any:
             return (carry[1] > _TOLERANCE) & (carry[2] < _MAX_ITERATIONS)
 
-        first = (state, jnp.asarray(np.inf), 0)
-        if self.iterations is None:
-            new = jax.lax.while_loop(unfinished, iterate, first)[0]
-        else:
-            new = jax.lax.fori_loop(0, self.iterations, lambda _, x: iterate(x), first)[0]
+        new = jax.lax.while_loop(unfinished, iterate, (state, jnp.asarray(np.inf), 0))[0]
         return new._replace(
             q=state.q + dt * (state.qd + dt / 2 * new.qdd),
             qd=state.qd + dt * new.qdd,

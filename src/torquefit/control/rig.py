@@ -73,13 +73,12 @@ class Rig(eqx.Module):
         A velocity loop without an integrator then sags by the missing torque over K_P K_V.
         """
         sides, gains, control = self.plant.sides, controller.cascade.gains, self.setup.control
-        motion, model = sides.completed(reference), sides.model
-        needed = model.step(model.initial_state(), motion, 0.0)[1]
+        needed = sides.first_torque(reference)
         missing = (needed - setpoint.tau) * (not controller.linearising)
-        twist = self._twist(motion)
-        stiffness = gains.position * gains.velocity
-        closed, integrating = stiffness > 0, gains.integral > 0
-        sag = jnp.where(integrating, 0.0, missing / jnp.where(closed, stiffness, 1.0))
+        twist = self._twist(sides.completed(reference))
+        closed = gains.position * gains.velocity > 0
+        cascade, speed_error = controller.cascade.holding(missing)
+        sag = speed_error / jnp.where(closed, gains.position, 1.0)
         lag = filter_lag(control) * reference.qd
         q = setpoint.position + lag - jnp.clip(sag, -_MAX_SAG, _MAX_SAG)
         if twist is not None:
@@ -89,7 +88,7 @@ class Rig(eqx.Module):
         link_q, motor_q = self._counted(self._encoders(plant) - lag)
         queue = jnp.tile(needed, (math.floor(control.delay / control.step) + 2, 1))
         state = RigState(plant, Reading(link_q, motor_q, reference.qd), queue, needed)
-        return state, controller.start(jnp.where(integrating, missing, 0.0))
+        return state, controller.start()._replace(cascade=cascade)
 
     def tick(self, state: RigState, command: Any, time: Any, noise: Any = None) -> RigState:
         """One velocity cycle from `time` on. `noise`, (2, n), is standard normal."""

@@ -146,6 +146,10 @@ class Sides(eqx.Module):
             torque += (whole[1] - part[1]) @ self.uncoupling
         return Side((after, learned), torque, (1 - self.share) * slope)
 
+    def first_torque(self, motion: Motion) -> Array:
+        """The rigid model's torque, (n,), from its initial state."""
+        return self.model.step(self.model.initial_state(), self.completed(motion), 0.0)[1]
+
     def completed(self, motion: Motion) -> Motion:
         """`motion` with every field that a model may read."""
         rest = np.zeros(self.size)

@@ -41,13 +41,8 @@ class Survey:
     @classmethod
     def of(cls, sides: Sides, motion: Motion) -> "Survey":
         """Refuses a model in which some motion has no inertia."""
-
-        def look(_: None, row: Motion) -> tuple[object, object]:
-            model = sides.model
-            torque = model.step(model.initial_state(), sides.completed(row), 0.0)[1]
-            return sides.link_mass(row.q), torque
-
-        survey = cls(sides, *native.map_rows(look)(None, motion))
+        look = native.map_rows(lambda _, row: (sides.link_mass(row.q), sides.first_torque(row)))
+        survey = cls(sides, *look(None, motion))
         if not np.isfinite(survey.mass).all() or not np.isfinite(survey.torque).all():
             raise InputError("The model is not finite on this motion. Check its units and range.")
         sizes, directions = np.linalg.eigh(survey.mass)

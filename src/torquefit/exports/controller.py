@@ -18,7 +18,7 @@ from torquefit.control.design import (
     sides_of,
 )
 from torquefit.control.monitor import CHECKS
-from torquefit.errors import InputError, notice
+from torquefit.errors import notice
 from torquefit.exports.c_package import CArray, CFunction, CSetting, write_package
 from torquefit.exports.model_file import ModelFile
 from torquefit.files import PathLike
@@ -56,8 +56,6 @@ def write_controller(
         trajectory: The motion for which the gains are chosen; by default poses all over the range.
     """
     model, setup = stored.model, stored.setup
-    if not isinstance(model, TorqueModel):
-        raise InputError("This model gives no joint torques, so it has no controller. Use --to c.")
     check_settings(setup, stored.robot, model)
     sides, limits = sides_of(model, setup), joint_limits(stored.robot, setup, model.joints)
     poses = _poses(model, limits)

@@ -14,7 +14,6 @@ from torquefit.errors import InputError, JobError, notice
 from torquefit.exports.model_file import ModelFile
 from torquefit.files import PathLike
 from torquefit.logs.write import table_appender
-from torquefit.models.base import TorqueModel
 from torquefit.motion.trajectory import read_trajectory
 from torquefit.numerics.precision import float64
 from torquefit.robot.limits import joint_limits
@@ -40,8 +39,6 @@ def write_feedforward_table(
         rate: Rows per second; by default the trajectory's own.
     """
     model, setup = stored.model, stored.setup
-    if not isinstance(model, TorqueModel):
-        raise InputError("This model gives no joint torques, so it has no table. Use --to c.")
     if trajectory is None:
         raise InputError("A table holds the torques of one motion. Give --trajectory FILE.csv.")
     if rate is not None and not 1e-6 < rate <= 1e5:

@@ -33,7 +33,7 @@ from torquefit.workflows.controllers import Choice, choices, load_like, load_pla
 
 
 @dataclass(frozen=True)
-class SimulationResult:
+class SimulateResult:
     """All figures are simulated.
 
     Attributes:
@@ -62,7 +62,7 @@ def simulate(
     seed: int = 0,
     out: PathLike | None = None,
     progress: Progress = silent,
-) -> SimulationResult:
+) -> SimulateResult:
     """Follow a trajectory in closed loop, and compare controllers by joint and tool error.
 
     Args:
@@ -118,7 +118,7 @@ def simulate(
             page = simulation_page(title, rig, outcomes, best.name, tables)
             page.write(folder / "report.html")
     _announce(asked, outcomes, best, out)
-    return SimulationResult(best.name, logs[best.name], metrics, tables)
+    return SimulateResult(best.name, logs[best.name], metrics, tables)
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,10 @@ from torquefit.tables import Table
 COLD_TIE, WARM_TIE = 0.1, 5.0
 _STEPS = 8
 _STILL = 1e-3
+_COMPENSATION = (
+    *("friction_feedforward", "feedforward_sharpness"),
+    *("load_feedforward", "feedforward_offset"),
+)
 _NEAR_REST = (
     *("load", "memory", "memory_load", "presliding"),
     *("adhesion", "adhesion_load", "film_speed", "film_time"),
@@ -77,9 +81,7 @@ def fit_closed_loop(
         notes += note
     parameters, ranges = with_drive(model, setup.control, experiment.poses(), known)
     torque = experiment.measured[2] if weights[2] else None
-    space = _space(
-        problem, model, parameters, ranges, _sizes(model, parts, torque), bool(weights[2])
-    )
+    space = _space(problem, model, parameters, ranges, _sizes(model, parts, torque), weights)
 
     problem.progress("Compiling the closed loop", 0.0)
     loop = Loop(model, space.parameters, space.free, setup.control)
@@ -140,13 +142,16 @@ def _space(
     parameters: ParameterSet,
     ranges: Mapping[str, tuple],
     sizes: Sizes,
-    with_torque: bool,
+    weights: np.ndarray,
 ) -> Space:
     """What `[fit]` chooses; by default the friction and the controller."""
     settings, cold = problem.setup.fit, problem.start is None
     free = friction_in_use(parameters) | parameters.having("controller")
-    if with_torque and cold:
+    if weights[2] and cold:
         free |= parameters.having(*_NEAR_REST)
+    if not (weights[2] and weights[:2].any()):
+        # It takes both the torque and the motion to tell a load from its compensation.
+        free &= ~parameters.having(*_COMPENSATION)
     if settings.only:
         free = parameters.select(settings.only)
         free &= ~parameters.having("viscous_temperature", "coulomb_temperature")

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from torquefit.control.cascade import Cascade, Gains
+from torquefit.control.feedforward import shifted
 from torquefit.control.plant import Plant
 from torquefit.control.sides import Sides
 from torquefit.control.tuning import BANDWIDTH, Survey, notch_of
@@ -21,8 +22,7 @@ from torquefit.robot.setup.per_joint import per_joint
 
 COARSE_STEP = 0.002
 """Of both loops, in s, where the setup states no cycle."""
-_SETTLED = 10.0
-"""An integrator is taken to have run for this many seconds before a log begins."""
+_FEEDFORWARD_SHARPNESS = 1e3
 
 
 class Drive(NamedTuple):
@@ -30,6 +30,13 @@ class Drive(NamedTuple):
 
     `speed_feedforward` is the share of the reference speed that the velocity loop is given.
     `reference_lead`, in s, is how far the reference that acts is ahead of the logged one.
+    A drive may also have a torque feed-forward of its own. With the links' load L of the model,
+
+        (load_feedforward · L + friction_feedforward · tanh(feedforward_sharpness · q̇_R)
+         + feedforward_offset) / K_V
+
+    is added to the speed command. Under a P loop that equals adding the torque; an integrator
+    would cancel one that came after it, in all but the fastest motions.
     """
 
     position_gain: Any
@@ -37,9 +44,21 @@ class Drive(NamedTuple):
     integral_gain: Any
     speed_feedforward: Any
     reference_lead: Any
+    friction_feedforward: Any
+    feedforward_sharpness: Any
+    load_feedforward: Any
+    feedforward_offset: Any
+
+    def targets(self, model: PhysicalModel, q: Any, qd: Any, qdd: Any) -> tuple[Any, Any]:
+        """The position and the speed that the cascade is asked for at this reference."""
+        lead = self.reference_lead
+        position, speed = shifted((q, qd, qdd), lead), shifted((qd, qdd), lead)
+        torque = self.load_feedforward * model.link_torque(q, qd, qdd) + self.feedforward_offset
+        torque += self.friction_feedforward * jnp.tanh(self.feedforward_sharpness * qd)
+        return position, self.speed_feedforward * speed + torque / self.velocity_gain
 
 
-_UNITS = Drive("1/s", "Nm s/rad", "1/s", "", "s")
+_UNITS = Drive("1/s", "Nm s/rad", "1/s", "", "s", "Nm", "s/rad", "", "Nm")
 
 
 @dataclass(frozen=True)
@@ -88,7 +107,8 @@ def with_drive(
     position = per_joint(settings.position_gain, joints)
     position = np.where(np.isnan(position), velocity / survey.inertia / 5, position)
     integral = 1 / per_joint(settings.integral_time, joints, np.inf)
-    start = Drive(position, velocity, integral, np.ones(len(joints)), np.zeros(len(joints)))
+    start = np.broadcast_arrays(position, velocity, integral, 1, 0, 0, _FEEDFORWARD_SHARPNESS, 0, 0)
+    torque = np.abs(survey.torque).max(axis=0) + survey.inertia
     ranges = Drive(
         (np.nan, 0.1, min(200.0, 0.3 / settings.position_cycle)),
         (
@@ -99,6 +119,10 @@ def with_drive(
         (30.0, 0.0, 100.0),
         (0.5, 0.0, 1.5),
         (0.05, -0.2, 0.2),
+        (torque / 5, 0.0, torque),
+        (np.nan, 10.0, 1e5),
+        (1.0, 0.0, 1.5),
+        (torque, -2 * torque, 2 * torque),
     )
     parameters = loop_parameters(model)
     for index, value in zip(
@@ -137,47 +161,36 @@ class Loop:
         self._delay = round(self.settings.delay / self.settings.step)
         self._notch = notch_of(self.settings, model.joints)
         self._model_at = partly_fixed(replace(model, elasticity=None), parameters, free)
+        self._chosen = lambda values: jnp.where(free, values, parameters.values)
         self._start = native.function(self._first_state)
         self._scan = native.scan_rows(self._advance)
-
-    def start(self, values: np.ndarray, command: Command) -> Any:
-        """The state that holds the reference's first sample, from nothing but that sample."""
-        return self._start(values, command.reference[0], command.feedforward[0])
 
     def run(
         self, values: np.ndarray, command: Command, state: Any = None
     ) -> tuple[Any, np.ndarray]:
-        """The last state, and position, speed and torque in each step, (steps, 3, n)."""
-        state = self.start(values, command) if state is None else state
+        """The last state, and position, speed and torque in each step, (steps, 3, n).
+
+        Without a `state` the run starts in the one that holds the reference's first sample.
+        """
+        if state is None:
+            state = self._start(values, command.reference[0], command.feedforward[0])
         due = np.arange(len(command.reference)) % self.settings.steps == 0
         return self._scan(values, state, (command.reference, command.feedforward, due))
 
     def _parts(self, values: Any, reference: Any) -> tuple[Plant, Cascade, Any, Any]:
         """The plant, its cascade, and the position and speed that the cascade is asked for."""
-        drive, (q, qd, qdd) = drive_of(values, self._size), reference
-        lead = drive.reference_lead
+        drive, model = drive_of(self._chosen(values), self._size), self._model_at(values)
         cascade = Cascade(Gains(*drive[:3]), self.settings.step, self._notch)
-        target, speed = q + lead * (qd + lead / 2 * qdd), qd + lead * qdd
-        return (
-            Plant(Sides(self._model_at(values))),
-            cascade,
-            target,
-            drive.speed_feedforward * speed,
-        )
+        return Plant(Sides(model)), cascade, *drive.targets(model, *reference)
 
     def _first_state(self, values: Any, reference: Any, feedforward: Any) -> Any:
         plant, cascade, target, speed = self._parts(values, reference)
-        model, gains = plant.sides.model, cascade.gains
-        needed = model.step(model.initial_state(), plant.sides.completed(Motion(*reference)), 0.0)[
-            1
-        ]
-        missing = needed - feedforward
-        held = missing * -jnp.expm1(-_SETTLED * gains.integral)
-        lag = (missing - held) / gains.velocity + reference[1] - speed
-        q = target - jnp.clip(lag / jnp.maximum(gains.position, 1e-6), -0.5, 0.5)
+        needed = plant.sides.first_torque(Motion(*reference))
+        memory, speed_error = cascade.holding(needed - feedforward)
+        lag = (speed_error + reference[1] - speed) / jnp.maximum(cascade.gains.position, 1e-6)
+        robot = plant.start(target - jnp.clip(lag, -0.5, 0.5), reference[1])
         queue = jnp.tile(needed, (self._delay, 1))
-        state = (plant.start(q, reference[1]), cascade.start(held), (speed, feedforward), queue)
-        return jax.tree.map(jnp.asarray, state)
+        return jax.tree.map(jnp.asarray, (robot, memory, (speed, feedforward), queue))
 
     def _advance(self, values: Any, state: Any, row: Any) -> tuple[Any, Any]:
         (robot, memory, held, queue), (reference, feedforward, due) = state, row

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from torquefit.identify.parameters import RIPPLE, ParameterSet
+from torquefit.identify.parameters import ParameterSet
 from torquefit.identify.physical.prior import SHAPES, Sizes, shape_limits, spreads
 from torquefit.models.physical import PhysicalModel
 from torquefit.robot import inertia
@@ -49,7 +49,6 @@ class Space:
         lower, upper = shape_limits(parameters, sizes)
         logarithmic = parameters.having(*SHAPES) & (lower > 0)
         scale[logarithmic] = np.nan
-        scale[parameters.having("ripple")] = np.repeat(sizes.torque, len(RIPPLE))
         bodies = np.flatnonzero(parameters.having("inertia", "payload")).reshape(-1, 10)
         scale[bodies] = _body_scales(model, values[bodies])
         for key, settings in (further or {}).items():
