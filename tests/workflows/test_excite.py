@@ -59,7 +59,7 @@ def test_the_file_meets_every_limit_by_an_independent_check(written, ending):
     time, (q, qd, qdd, qddd, qdddd) = jets(written.with_suffix(ending))
     np.testing.assert_allclose(np.diff(time), 1e-3)
     assert not np.any([x[[0, -1]] for x in (qd, qdd, qddd, qdddd)])
-    for values, limits in ((q, [2.5, 3.1]), (qd, [3, 3]), (qdd, [4, 6]), (qddd, [40, 20])):
+    for values, limits in ((q, [0.95 * 2.5, 3.1]), (qd, 0.95 * 3), (qdd, [4, 6]), (qddd, [40, 20])):
         assert (np.abs(values) <= limits).all()
     model = pin.buildModelFromXML(TWO_LINK)
     data = model.createData()
@@ -96,6 +96,15 @@ def test_random_motions_follow_the_seed_and_do_not_repeat(arm):
     np.testing.assert_array_equal(first, again)
     assert np.abs(first - other).max() > 0.5
     assert np.abs(first[:1000] - first[1000:2000]).max() > 0.5
+
+
+@pytest.mark.parametrize(("options", "share"), [({}, 0.95), ({"reserve": 0.4}, 0.6)])
+def test_a_reserve_is_kept_from_described_limits_but_not_from_stated_ones(arm, options, share):
+    free = {"acceleration": 1e3, "jerk": 1e5, "torque": 1e5, "lower": -50, "upper": 50}
+    joints = {"shoulder": free, "elbow": free | {"velocity": 2.0}}
+    setup = {"joints": joints, "collision": {"floor": False}}
+    motion = excite(arm, criterion="random", duration=5, setup=setup, **options).trajectory.motion
+    assert np.abs(motion.qd).max(axis=0) == pytest.approx([3 * share, 2], rel=0.005)
 
 
 def test_a_model_brings_its_torque_and_its_setup(arm):

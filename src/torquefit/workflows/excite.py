@@ -12,7 +12,7 @@ from torquefit.exports.joint_trajectory import write_joint_trajectory
 from torquefit.exports.model_file import ModelSource, load
 from torquefit.files import PathLike, atomic_folder
 from torquefit.identify.excitation.design import CRITERIA, Design, design
-from torquefit.identify.excitation.envelope import Envelope
+from torquefit.identify.excitation.envelope import Envelope, with_reserve
 from torquefit.models.base import TorqueModel
 from torquefit.models.nominal import nominal_model
 from torquefit.motion.fourier import MIN_HARMONICS
@@ -20,6 +20,7 @@ from torquefit.motion.limits import limited_values, planning_limits
 from torquefit.motion.trajectory import Trajectory, write_trajectory
 from torquefit.numerics.precision import float64
 from torquefit.progress import Progress, silent
+from torquefit.robot.limits import Limits
 from torquefit.robot.load import RobotSource, load_robot
 from torquefit.robot.setup.root import SetupSource
 from torquefit.tables import Table
@@ -66,6 +67,7 @@ def excite(
     rate: float = 1000.0,
     harmonics: int | None = None,
     slowdown: float = 4.0,
+    reserve: float = 0.05,
     seed: int = 0,
     out: PathLike | None = None,
     progress: Progress = silent,
@@ -81,9 +83,11 @@ def excite(
         rate: Of the controller, in Hz: the rows of the file.
         harmonics: Of one period; by default those up to 1 Hz.
         slowdown: How many times longer the copy for a first trial takes.
+        reserve: The share of the description's limits that stays free for tracking errors.
+            Limits that the setup file states are used in full.
         out: FILE.csv. FILE.yaml, FILE.slow.csv, FILE.slow.yaml and FILE.html go beside it.
     """
-    _check_options(criterion, duration, rate, harmonics, slowdown, out)
+    _check_options(criterion, duration, rate, harmonics, slowdown, reserve, out)
     stored = None if model is None else load(model)
     if stored and not isinstance(stored.model, TorqueModel):
         raise InputError(f"{model}: holds a learned system. Give --model a robot's, from `fit`.")
@@ -102,7 +106,8 @@ def excite(
         earlier = None
 
     limits = planning_limits(description, settings, nominal.joints, bounded=True)
-    envelope = Envelope(description, settings, limits, source, source.physical or nominal, slowdown)
+    usable = with_reserve(limits, description, settings, nominal.joints, reserve)
+    envelope = Envelope(description, settings, usable, source, source.physical or nominal, slowdown)
     found = design(
         envelope,
         envelope.start(_pose(start, nominal.joints)),
@@ -125,7 +130,7 @@ def excite(
     if envelope.predictor and not stored:
         unchecked.append("The real torque: it was computed from the description; give a --model.")
     values = limited_values(trajectory, envelope.predictor)
-    tables = (_usage(envelope, trajectory, values), *_approaches(envelope, trajectory))
+    tables = (_usage(limits, trajectory, values, reserve), *_approaches(envelope, trajectory))
     summary, files = _summary(found, criterion, bool(earlier)), []
     if out is not None:
         from torquefit.report.excitation import write_excitation_page
@@ -149,7 +154,13 @@ def excite(
 
 
 def _check_options(
-    criterion: str, duration: float, rate: float, harmonics: Any, slowdown: float, out: Any
+    criterion: str,
+    duration: float,
+    rate: float,
+    harmonics: Any,
+    slowdown: float,
+    reserve: float,
+    out: Any,
 ) -> None:
     if criterion not in CRITERIA:
         raise unknown("criterion", criterion, CRITERIA, "--criterion")
@@ -157,12 +168,10 @@ def _check_options(
         "duration": (duration, 1, 3600),
         "rate": (rate, 10, 10_000),
         "slowdown": (slowdown, 1, 100),
-        "harmonics": (
-            MIN_HARMONICS if harmonics is None else harmonics,
-            MIN_HARMONICS,
-            MAX_HARMONICS,
-        ),
+        "reserve": (reserve, 0, 0.9),
     }
+    if harmonics is not None:
+        ranges["harmonics"] = (harmonics, MIN_HARMONICS, MAX_HARMONICS)
     for name, (value, lowest, highest) in ranges.items():
         if not lowest <= value <= highest:
             raise InputError(f"--{name}: found {value:g}; give a value from {lowest} to {highest}.")
@@ -200,15 +209,21 @@ def _summary(found: Design, criterion: str, aimed: bool) -> str:
     )
 
 
-def _usage(envelope: Envelope, trajectory: Trajectory, values: Mapping[str, np.ndarray]) -> Table:
+def _usage(
+    limits: Limits, trajectory: Trajectory, values: Mapping[str, np.ndarray], reserve: float
+) -> Table:
     q = trajectory.motion.q
-    shares = [np.ptp(q, axis=0) / (2 * envelope.size[0])]
+    shares = [np.ptp(q, axis=0) / (limits.upper - limits.lower)]
     for name, series in values.items():
-        limit = getattr(envelope.limits, name)
+        limit = getattr(limits, name)
         shares.append(np.where(np.isinf(limit), np.nan, np.abs(series).max(axis=0) / limit))
-    rows = zip(envelope.joints, q[0], *100 * np.array(shares), strict=True)
+    rows = zip(trajectory.joints, q[0], *100 * np.array(shares), strict=True)
     header = ("joint", "start", "range %", *(f"{name} %" for name in values))
-    return Table("Use of the limits", header, list(rows), "Start is in rad or m.")
+    note = (
+        f"Start is in rad or m. {100 * reserve:g}% of the description's limits is kept in reserve "
+        "for tracking errors; limits from the setup file are used in full."
+    )
+    return Table("Use of the limits", header, list(rows), note)
 
 
 def _approaches(envelope: Envelope, trajectory: Trajectory) -> list[Table]:

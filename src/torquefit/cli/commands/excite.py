@@ -40,6 +40,9 @@ def command(
     slowdown: Annotated[
         float, typer.Option(metavar="FACTOR", help="Of the copy for a first trial.")
     ] = 4.0,
+    reserve: Annotated[
+        float, typer.Option(metavar="SHARE", help="Of the description's limits, kept free.")
+    ] = 0.05,
     seed: options.Seed = 0,
 ) -> None:
     """Design the motion to record, within the robot's limits and clear of collisions."""
@@ -62,6 +65,7 @@ def command(
             rate=rate,
             harmonics=harmonics,
             slowdown=slowdown,
+            reserve=reserve,
             seed=seed,
             out=out,
             progress=progress,

@@ -1,6 +1,8 @@
 """All that a designed motion must respect, as a penalty for the search and as a final check."""
 
 import itertools
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +18,7 @@ from torquefit.motion.limits import limited_values, violations
 from torquefit.motion.trajectory import Trajectory
 from torquefit.numerics import native
 from torquefit.robot.description import Robot
-from torquefit.robot.limits import Limits
+from torquefit.robot.limits import Limits, joint_limits
 from torquefit.robot.setup.root import Setup
 
 # The penalty begins this far inside a limit: it is soft, and it sees only the search's points.
@@ -182,7 +184,9 @@ class Envelope:
             gap = int(np.argmin(room[best]))
             reason = self._intrusion(gap, room[best, gap])
         if given is not None:
-            raise InputError(f"--start: {reason}. Choose another pose, or change that limit.")
+            raise InputError(
+                f"--start: {reason}. Choose another pose, or change that limit or --reserve."
+            )
         raise InputError(
             f"None of {len(poses)} poses tried meets the limits. In the best one, {reason}. Relax "
             "that limit in the setup file, or name a pose that meets it with --start."
@@ -191,6 +195,24 @@ class Envelope:
     def _intrusion(self, gap: int, room: float) -> str:
         margin = self.clearance.margins[gap]
         return f"{self.clearance.gaps[gap]} come {-room:.3g} m too close (margin {margin:.3g} m)"
+
+
+def with_reserve(
+    limits: Limits, robot: Robot, setup: Setup, joints: Sequence[str], share: float
+) -> Limits:
+    """`limits` with `share` of each one that the description gives kept free.
+
+    A robot never follows exactly, and its controller stops it at these limits. One that the setup
+    file states is the user's choice for this motion, and stays.
+    """
+    described, half = joint_limits(robot, Setup(), joints), (limits.upper - limits.lower) / 2
+    inward = {"lower": half, "upper": -half, "velocity": -limits.velocity, "torque": -limits.torque}
+    changes = {}
+    for key, size in inward.items():
+        unstated = [getattr(setup.joint(name), key) is None for name in joints]
+        kept = np.where(unstated & np.isfinite(getattr(described, key)), size, 0.0)
+        changes[key] = getattr(limits, key) + share * kept
+    return replace(limits, **changes)
 
 
 def _beyond(share: np.ndarray, limit: Any) -> np.ndarray:
