@@ -31,6 +31,8 @@ _EACH_WAY, _FEWEST_ROWS = 0.05, 8
 _HELD_OUT_EVERY, _STRIPES = 4, 24
 _CUTOFF = 20.0
 _STEPS, _PROBE = 6, 0.02
+_SIZE_TIE = 0.02
+"""The share of λ₄ that holds the size of a friction curve."""
 _LOAD_TERMS = ("load", "memory_load", "adhesion_load")
 
 
@@ -180,17 +182,16 @@ class Tracker:
     def _rescaled(self, batch: _Batch, free: np.ndarray, measured: np.ndarray) -> np.ndarray:
         """The present values with each joint's friction curve scaled to fit `measured` best.
 
-        Warming mostly changes the curve's size, which one batch fixes well. Tying the refit to
-        this curve holds its shape firmly against noise without making its size lag.
+        Warming mostly changes the curve's size, which one batch fixes well, so that is tied only
+        loosely. Tying the refit to this curve holds its shape against noise without a lag.
         """
         grows = self.values * (free & ~self.parameters.having("offset", *SHAPES))
         now, less = (batch.simulate(self.values - share * grows)[-1] for share in (0.0, _PROBE))
         known = ~np.isnan(measured)
         slope, error = (np.where(known, x, 0.0) for x in ((now - less) / _PROBE, measured - now))
-        change = np.nan_to_num(np.sum(slope * error, axis=0) / (np.sum(slope**2, axis=0) + 1e-300))
-        return (
-            self.values + grows * change.clip(-0.8, 4.0)[np.where(free, self.parameters.index, 0)]
-        )
+        curvature = np.sum(slope**2 + _SIZE_TIE * self._setup.live.tie * error**2, axis=0)
+        change = np.nan_to_num(np.sum(slope * error, axis=0) / (curvature + 1e-300)).clip(-0.8, 4)
+        return self.values + grows * change[np.where(free, self.parameters.index, 0)]
 
     def _space(self, batch: _Batch, free: np.ndarray, values: np.ndarray) -> Space:
         """Each coefficient is tied in units of the joint's whole friction, or of itself."""
