@@ -3,6 +3,7 @@
 python -m benchmarks.learn_simulated [NAME...]
 """
 
+import math
 import sys
 
 import numpy as np
@@ -48,10 +49,27 @@ def rectified(rng, rows):
     return 50, u, np.abs(scipy.signal.lfilter(plant[0][0], plant[1], u))
 
 
+def axis(rng, rows):
+    """A carriage with dry friction under position control, at 500 Hz. The long log repeats one
+    programme of moves; in the short one, force pulses disturb it."""
+    speeds = np.repeat([0.03, 0, 0.09, 0, 0.15, 0], [500, 60, 400, 60, 300, 60])
+    speeds = np.convolve(np.append(speeds, -speeds), np.ones(40) / 40, "same")
+    pulses = 60.0 * (np.arange(rows) % 700 < 150) * (rows <= 10_000)
+    x, v, h, u, y = 0.0, 0.0, 1 / 500, [], []
+    for target, pulse in zip(h * np.resize(speeds, rows).cumsum(), pulses, strict=True):
+        u.append(3e5 * (target - x) - 6e3 * v + pulse + rng.normal())
+        y.append(x)
+        for _ in range(4):
+            v += h / 4 * (u[-1] - 150 * v - 25 * math.tanh(v / 1e-3) + 2) / 60
+            x += h / 4 * v
+    return 500, np.array(u) + rng.normal(size=rows), np.array(y)
+
+
 CASES = {
     "duffing": (duffing, 60_000, 0.003),
     "wiener-hammerstein": (wiener_hammerstein, 100_000, 0.003),
     "rectified": (rectified, 800, 0.03),
+    "axis": (axis, 11_040, 1e-5),
 }
 
 

@@ -108,11 +108,11 @@ def _recursive(model: LearnedSystem) -> tuple[list[CFunction], Any]:
             system, prior = member.system, member.prior
 
             def part(index: Array, belief: observer.Belief) -> observer.Belief:
-                ends = (between(before, inputs, (index + k) / parts, member.hold) for k in (0, 1))
-                drive = (*ends, step / parts)
+                a, b = (between(before, inputs, (index + k) / parts, member.hold) for k in (0, 1))
+                drive = (a, b, step / parts)
                 if measured is None:
-                    return system.advance(belief[0], *drive), belief[1]  # type: ignore[call-arg]
-                return observer.propagate(system, prior, member.drift, belief, drive)  # type: ignore[arg-type]
+                    return system.advance(belief[0], *drive), belief[1]
+                return observer.propagate(system, prior, member.drift, belief, drive)
 
             belief = jax.lax.fori_loop(0, parts.astype(int), part, belief)
             outputs = system.output(belief[0], inputs)

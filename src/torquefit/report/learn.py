@@ -15,7 +15,7 @@ MAX_POINTS = 4000
 MAX_PLOTS = 3
 _DESCRIBED = (
     *("model", "structure", "states", "lag", "hidden", "activation", "input_affine"),
-    *("output_network", "hold", "integrator", "time_scale", "restraint"),
+    *("stops", "output_network", "hold", "integrator", "time_scale", "restraint"),
 )
 
 
@@ -96,7 +96,7 @@ def write_report(
         axes = figure.add_subplot(xlabel="check", ylabel="NRMSE", yscale="log")
         for scores in histories:
             axes.plot(np.where(scores < 10, scores, np.nan), color=COLOURS[0], alpha=0.5)
-        axes.xaxis.get_major_locator().set_params(integer=True)
+        axes.locator_params(axis="x", integer=True)
     page.section("Stability")
     if stability is None:
         page.text(

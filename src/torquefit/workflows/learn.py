@@ -165,8 +165,7 @@ def _assembled(
     if interrupted:
         notice("Interrupted: the best model so far is kept. Add --resume to go on.")
     members = [trial.member for trial in trials] or [search.baseline]
-    aggregate = search.settings.aggregate or ("median" if task.short else "mean")
-    model = assemble(task, drive, members, aggregate)
+    model = assemble(task, drive, members, search.aggregate())
     return model, replace(model, members=(search.baseline,))
 
 

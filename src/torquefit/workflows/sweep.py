@@ -60,18 +60,15 @@ def sweep(
             f"{out}: another sweep is at work there. Wait, or choose another --out."
         ) from None
     rows = [_row(job, runs / job.name, errors.get(job.name)) for job in jobs]
-    results, table = (
-        pl.DataFrame(rows, infer_schema_length=None),
-        summary(rows, list(jobs[0].point)),
-    )
+    results, keys = pl.DataFrame(rows, infer_schema_length=None), list(jobs[0].point)
     with atomic_file(Path(out) / "results.csv") as draft:
         # A spreadsheet would take text that begins with one of these for a formula.
         results.with_columns(pl.col(pl.String).str.replace(r"^([=+\-@\t\r])", "'$1")).write_csv(
             draft
         )
     write_json(Path(out) / "metrics.json", {"command": jobs[0].command, "runs": rows})
-    write_report(Path(out) / "report.html", jobs[0].command, rows, list(jobs[0].point))
-    return SweepResult(results, table, len(errors))
+    write_report(Path(out) / "report.html", jobs[0].command, rows, keys)
+    return SweepResult(results, summary(rows, keys), len(errors))
 
 
 def _cores() -> int:

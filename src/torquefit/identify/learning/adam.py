@@ -25,9 +25,9 @@ _CLIP, _ADAM = optax.clip_by_global_norm(1.0), optax.scale_by_adam(b2=0.99)
 class Objective(Protocol):
     """A pytree, so that its static fields key the compilation."""
 
-    def __call__(self, tree: Any, batch: Any) -> Array: ...
+    def __call__(self, tree: Any, batch: Any, /) -> Array: ...
 
-    def admits(self, tree: Any) -> Array | bool:
+    def admits(self, tree: Any, /) -> Array | bool:
         """Whether a step may end at `tree`."""
 
 

@@ -41,7 +41,7 @@ def adam_for_forecast(
 ) -> Adam:
     """The optimiser of a lagged model, whose linear part starts from least squares."""
     assert settings.iterations and settings.hidden and settings.activation
-    series, rng = task.training(fold), np.random.default_rng(seed)
+    series, rng, hidden = task.training(fold), np.random.default_rng(seed), settings.hidden
     lag = 0 if settings.model == "mlp" else settings.lag or 1
     horizon = 1 if settings.model in ("mlp", "narx") else settings.horizon or 8
     if horizon > MAX_FORECAST:
@@ -71,7 +71,7 @@ def adam_for_forecast(
 
     def affine(width: int, targets: np.ndarray) -> AffineNetwork:
         weights = regress(np.column_stack([features[:, :width], np.ones(len(past))]), targets, 1e-6)
-        sizes = (width, *settings.hidden, targets.shape[1])  # type: ignore[misc]
+        sizes = (width, *hidden, targets.shape[1])
         network = MLP.random(rng, sizes, str(settings.activation), last_scale=0.0, bias_scale=0.5)
         return AffineNetwork(weights[:-1].T, weights[-1], network)
 

@@ -1,6 +1,7 @@
 """From a linear model to the state-space network that training starts at."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -70,8 +71,8 @@ def widened(member: RecursiveModel, units: int, rng: np.random.Generator) -> Rec
     # Half of them look where the trained neurons look, since that is where the curvature is.
     first = np.array(new.weights[0])
     first[::2] = 0.05 * first[::2] + rng.choice(np.asarray(old.weights[0]), len(first[::2]))
-    weights = np.vstack([old.weights[0], first]), np.hstack([old.weights[1], new.weights[1]])
-    biases = np.concatenate([old.biases[0], new.biases[0]]), old.biases[1]
+    weights: Any = np.vstack([old.weights[0], first]), np.hstack([old.weights[1], new.weights[1]])
+    biases: Any = np.concatenate([old.biases[0], new.biases[0]]), old.biases[1]
     dynamics = replace(member.system.dynamics, network=MLP(weights, biases, old.activation))
     return replace(member, system=replace(member.system, dynamics=dynamics))
 
@@ -117,11 +118,11 @@ def _time_scale(task: Task, system: StateSpace, settings: Settings) -> np.ndarra
         scales = np.full(system.states, settings.time_scale)
     elif settings.normalization == "spectrum":
         scales = spectral_time_scales(system, task.series).clip(scales / 30, scales * 30)
-    return scales if settings.per_state else np.mean(scales)
+    return scales if settings.per_state else np.asarray(np.mean(scales))
 
 
 def _scrambled(part: AffineNetwork, rng: np.random.Generator) -> AffineNetwork:
-    def small(like: np.ndarray) -> np.ndarray:
+    def small(like: Any) -> Any:
         return rng.uniform(-THESIS_SPREAD, THESIS_SPREAD, np.shape(like))
 
     network = part.network and replace(

@@ -33,7 +33,7 @@ class Fit(eqx.Module):
         pair = [side.reshape(-1, side.shape[-1]) for side in (predicted, measured)]
         if self.name in ("mape", "smape"):  # Percentages are of the signal, not of its z-score.
             pair = [self.outputs.mean + self.outputs.scale * side for side in pair]
-        value = jnp.mean(metric(self.name, *pair, quantile=self.quantile))
+        value = jnp.mean(metric(self.name, pair[0], pair[1], quantile=self.quantile))
         per_row = value / len(pair[0])
         return {"r2": 1 - value, "aic": per_row, "bic": per_row}.get(self.name, value)
 
@@ -57,8 +57,8 @@ class Simulation(eqx.Module):
         features, inputs, measured, steps = batch
         system = trainee.system
 
-        def advance(state: Array, drive: tuple[Array, ...]) -> tuple[Array, Array]:
-            return (system.advance(state, *drive, self.adjoint),) * 2  # type: ignore[call-arg]
+        def advance(state: Array, drive: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+            return (system.advance(state, *drive, self.adjoint),) * 2
 
         network = system.dynamics.network
         if network is not None and len(network.weights) > 2:

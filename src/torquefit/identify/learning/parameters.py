@@ -14,9 +14,10 @@ class Parameters:
     def __init__(self, tree: Any, trained: Callable[[str], bool]) -> None:
         chosen = jax.tree.map_with_path(lambda path, _: trained(jax.tree_util.keystr(path)), tree)
         free, self.frozen = eqx.partition(tree, chosen)
-        self._whole = jax.tree.structure(tree)
+        self._whole: Any = jax.tree.structure(tree)
         self._leaves = list(zip(jax.tree.leaves(chosen), jax.tree.leaves(tree), strict=True))
-        leaves, self._structure = jax.tree.flatten_with_path(free)
+        self._structure: Any = jax.tree.structure(free)
+        leaves = jax.tree.leaves_with_path(free)
         self._paths = [jax.tree_util.keystr(path) for path, _ in leaves]
         self._shapes = [np.shape(leaf) for _, leaf in leaves]
         self._sizes = [np.size(leaf) for _, leaf in leaves]

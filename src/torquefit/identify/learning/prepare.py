@@ -30,7 +30,7 @@ def prepare(logs: Sequence[Signals], inputs: int, settings: Settings) -> tuple[T
                 "Record a longer log."
             )
     mean, scale = np.nanmean(values, axis=0), np.nanstd(values, axis=0)
-    for index in np.flatnonzero(np.nanmax(values, axis=0) == np.nanmin(values, axis=0)):
+    for index in np.flatnonzero(np.nanmax(values, axis=0) == np.nanmin(values, axis=0)).tolist():
         if index >= inputs:
             raise InputError(f"{place}: the output {names[index]} never changes. Leave it out.")
         notice(f"{place}: the input {names[index]} never changes, so its effect is not learned.")

@@ -17,6 +17,8 @@ SMOOTH = 3.0
 """The least `Task.pace` at which the outputs can be states, with velocities of their own."""
 POOR = 0.5
 """A linear model with a higher NRMSE says little about the order."""
+CROOKED = 0.3
+"""One with a higher NRMSE than this suggests a nonlinear output equation."""
 
 
 def filled(recipe: Recipe, values: dict[str, Any]) -> Recipe:
@@ -63,12 +65,11 @@ def first_recipe(trainer: Trainer, given: Settings, hold: str, order: int, score
         states = given.states or 3 * outputs
         recipe = replace(recipe, structure="outputs", states=states, sketched=True, restraint=4.0)
     gentle = fastest_pole(trainer.linear_start(recipe), task) < 0.3
+    width = 16 if task.short and states <= 4 else int(np.clip(2 * states, 8, 12))
     usual = {
         "optimizer": "adam" if adam else "gauss-newton",
         "integrator": "rk4" if not gentle else "euler" if adam and large else "heun",
-        "hidden": (
-            int(np.clip(4 * states, 32, 64) if adam and large else np.clip(2 * states, 8, 12)),
-        ),
+        "hidden": (int(np.clip(4 * states, 32, 64)) if adam and large else width,),
         # On little data, straight pieces extrapolate more safely than curves.
         "activation": "leaky_relu" if task.short else "tanh",
         "output_network": False,
@@ -80,7 +81,7 @@ def first_recipe(trainer: Trainer, given: Settings, hold: str, order: int, score
 
 
 def variations(
-    task: Task, given: Settings, best: Callable[[], Recipe], most_states: int
+    task: Task, given: Settings, best: Callable[[], Recipe], most_states: int, linear_score: float
 ) -> Iterator[dict[str, Any]]:
     """Changes to the `best` recipe so far, which may move between two of them.
 
@@ -103,25 +104,36 @@ def variations(
     if base.optimizer != "gauss-newton":
         yield from vary("restraint", *((1.0,) if base.sketched else (0.1, 4.0)))
         return
-    if task.pace >= SMOOTH and not given.output_network:
-        if outputs <= (base.states or 1):
-            yield from vary("structure", "outputs")
+    if given.structure in (None, "outputs") and not given.output_network:
+        outputs_first = {"structure": "outputs", "output_network": False}
+        if outputs <= (base.states or 1) and task.pace >= SMOOTH:
+            yield outputs_first | {"stops": False}
+        if outputs <= (base.states or 1) and np.isfinite(task.limits).any():
+            yield outputs_first | {"stops": True}
         states = given.states or 2 * outputs
-        if given.structure is None and 2 * outputs <= states:
-            yield from ({"structure": s, "states": states} for s in ("second-order", "integrating"))
+        if given.structure is None and task.pace >= SMOOTH and 2 * outputs <= states:
+            for structure in ("second-order", "integrating"):
+                yield outputs_first | {"structure": structure, "states": states, "stops": False}
     if given.model == "linear":
         return
-    yield from vary("input_affine", True)
-    if task.pace < 12:
-        yield from vary("hold", "linear" if base.hold == "constant" else "constant")
+    readout = [
+        {"structure": "latent", "stops": False, **change}
+        for change in vary("output_network", True)
+        if given.structure in (None, "latent")
+    ]
+    yield from readout if linear_score > CROOKED else ()
+    yield from vary("input_affine", True) if task.scarce else ()
     states = (best().states or 1) + 1
-    while given.states is None and states <= min(most_states, (best().states or 1) + 2):
+    # On scarce data more states seldom help; elsewhere one more often needs a second.
+    reach = 1 if task.scarce else 2
+    while given.states is None and states <= min(most_states, (best().states or 1) + reach):
         yield {"states": states}
         states += 1
+    if task.pace < 12:
+        yield from vary("hold", "linear" if best().hold == "constant" else "constant")
+    yield from readout
     yield from vary("activation", "tanh", "softplus", "leaky_relu")
-    if given.structure in (None, "latent"):
-        yield from ({"structure": "latent", **change} for change in vary("output_network", True))
-    yield from vary("restraint", 0.1, 5.0)
+    yield from vary("restraint", *((5.0, 0.2) if task.scarce else (0.1, 5.0)))
     yield from vary("input_affine", False, True)
-    if task.short and base.hidden:
-        yield from vary("hidden", (2 * base.hidden[0],))
+    if task.scarce and (hidden := best().hidden):
+        yield from vary("hidden", (min(2 * hidden[0], 32),))

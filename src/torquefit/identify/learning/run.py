@@ -22,8 +22,9 @@ FORMAT_VERSION = 1
 
 
 class Optimiser(Protocol):
-    checks: int
-    """How many calls of `advance` make the whole run."""
+    @property
+    def checks(self) -> int:
+        """How many calls of `advance` make the whole run."""
 
     def begin(self) -> State: ...
 

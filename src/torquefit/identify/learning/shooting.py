@@ -29,7 +29,7 @@ def _sensitivity(shared: Any, carry: tuple[Array, Array], row: Any) -> Any:
     fresh, start, inputs, following, step = row
     size = len(state)
     state = jnp.where(fresh > 0, start, state)
-    sensitivity = jnp.where(fresh > 0, jnp.eye(*sensitivity.shape), sensitivity)
+    sensitivity = jnp.where(fresh > 0, jnp.eye(size, sensitivity.shape[1]), sensitivity)
 
     def chain(function: Callable[[StateSpace, Array], Array]) -> tuple[Array, Array]:
         value, pull = jax.vjp(lambda p, x: function(eqx.combine(p, frozen), x), free, state)

@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
+from torquefit.identify.folds import FOLDS, folds_of
 from torquefit.models.statespace.series import Series, Windows
 from torquefit.models.statespace.system import Channels, Member
 
-FOLDS = 5
 SHORT_LOG = 4000
-"""Up to so many rows, choices rest on several folds and the final models see all rows."""
+FEW_PACES = 150
 LONGEST_RUN = 25_000
 FAILED = 1e3
 """The score of a model that diverges."""
@@ -30,6 +30,15 @@ class Task:
         return len(self.series) <= SHORT_LOG
 
     @cached_property
+    def scarce(self) -> bool:
+        """Whether the logs show little: they are short, or long only by oversampling or repeats.
+
+        Choices then rest on several folds, and the final models see all rows.
+        """
+        rows = FOLDS * np.median(self.repeats[0].lengths) if self.repeats else len(self.series)
+        return self.short or bool(rows < FEW_PACES * self.pace)
+
+    @cached_property
     def limits(self) -> np.ndarray:
         return self.outputs.scaled(self.outputs.limits)
 
@@ -37,7 +46,7 @@ class Task:
     def fingerprint(self) -> str:
         digest = hashlib.sha256(repr(self.given_warmup).encode())
         for array in (self.series.inputs, self.series.outputs, self.series.steps, self.limits):
-            digest.update(np.ascontiguousarray(array))
+            digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()
 
     @cached_property
@@ -68,15 +77,33 @@ class Task:
         return self.series.records.split(LONGEST_RUN)
 
     @cached_property
-    def blocks(self) -> Windows:
-        """What is held out as a whole: logs if there are enough, since runs in one may repeat."""
+    def by_log(self) -> bool:
+        """Whether there are enough logs to hold out whole ones."""
         records = self.series.records
-        if len(records) >= FOLDS and records.lengths.max() <= 0.3 * len(self.series):
-            return records
-        return records.split(len(self.series) // (FOLDS * (4 if self.short else 2)))
+        return len(records) >= FOLDS and records.lengths.max() <= 0.3 * len(self.series)
+
+    @cached_property
+    def repeats(self) -> tuple[Windows, np.ndarray] | None:
+        """If the logs repeat a long experiment: its parts in every repeat, and the fold of each.
+
+        A model that has seen one repeat can recite the next, so they are held out together.
+        """
+        series = self.series
+        if self.by_log:
+            return None
+        logs = [np.hstack([series.inputs[r], series.bridged[r]]) for r in series.records.slices()]
+        folds = np.concatenate(folds_of(logs, [np.ones(len(log), bool) for log in logs]))
+        firsts = np.union1d(np.flatnonzero(np.diff(folds)) + 1, series.records.firsts)
+        parts = Windows(firsts, np.diff(firsts, append=len(series)))
+        long = np.median(parts.lengths) >= max(3 * self.warmup, self.pace)
+        return (parts, folds[firsts]) if long and len(parts) > len(logs) + FOLDS else None
 
     def held_out(self, fold: int) -> Windows:
-        return self.blocks[(np.arange(len(self.blocks)) + 2 * fold + 2) % FOLDS == 0]
+        blocks = self.series.records
+        if not self.by_log:
+            blocks = blocks.split(len(self.series) // (FOLDS * (4 if self.short else 2)))
+        blocks, labels = self.repeats or (blocks, np.arange(len(blocks)))
+        return blocks[(labels + 2 * fold + 2) % FOLDS == 0]
 
     def training(self, fold: int | None) -> Series:
         """The series without the outputs that `fold` holds out; None holds out nothing."""
@@ -107,31 +134,37 @@ class Task:
         predicted = np.clip(np.nan_to_num(predicted, nan=FAILED), -FAILED, FAILED)
         return (predicted - self.series.outputs[rows])[late & counted[rows]]
 
-    def free_run(self, member: Member, fold: int | None) -> float:
-        """The NRMSE of free runs through whole records, in the held-out rows (None: all rows)."""
-        counted = np.zeros(len(self.series), bool)
-        counted[slice(None) if fold is None else self.held_out(fold).rows] = True
+    def free_run(self, member: Member, fold: int | None, trained: bool = False) -> np.ndarray:
+        """The errors of free runs through whole records, in the rows that `fold` holds out.
+
+        With `trained`, in all other rows instead. Without a fold, in all rows.
+        """
+        counted = np.full(len(self.series), trained or fold is None)
+        if fold is not None:
+            counted[self.held_out(fold).rows] = not trained
         runs = self.runs[np.array([counted[part].any() for part in self.runs.slices()])]
         runs = runs.spread(max(1, int(4 * LONGEST_RUN // runs.lengths.mean())))
-        return _nrmse(self.errors(member, runs, counted))
+        return self.errors(member, runs, counted)
 
-    def score(self, member: Member, fold: int | None) -> float:
-        """`free_run`, and on long logs its geometric mean with runs through held-out blocks alone.
+    def residuals(self, member: Member, fold: int | None) -> tuple[np.ndarray, ...]:
+        """`free_run`, and on long logs also the errors of runs through held-out blocks alone.
 
         The shorter runs still tell models apart when a system drifts or is chaotic.
         """
         whole = self.free_run(member, fold)
-        if fold is None or self.short or self.blocks is self.series.records:
-            return whole
+        if fold is None or self.short or self.by_log:
+            return (whole,)
         blocks = self.held_out(fold).split(LONGEST_RUN // 4).spread(4)
-        part = _nrmse(self.errors(member, blocks, np.ones(len(self.series), bool)))
-        return float(np.sqrt(whole * part))
+        return whole, self.errors(member, blocks, np.ones(len(self.series), bool))
+
+    def score(self, member: Member, fold: int | None) -> float:
+        return score_of(*self.residuals(member, fold))
 
 
-def _nrmse(errors: np.ndarray) -> float:
-    known = ~np.isnan(errors)
-    scored = known.any(axis=0)
-    if not scored.any():
-        return FAILED
-    squares = np.nansum(errors**2, axis=0)[scored] / known.sum(axis=0)[scored]
-    return float(np.sqrt(squares).mean())
+def score_of(*residuals: np.ndarray) -> float:
+    """The NRMSE of z-scored errors (rows, outputs); of several arrays, the geometric mean."""
+    scores = []
+    for errors in residuals:
+        scored = errors[:, ~np.isnan(errors).all(axis=0)]
+        scores.append(np.sqrt(np.nanmean(scored**2, axis=0)).mean() if scored.size else FAILED)
+    return float(np.prod(scores) ** (1 / len(scores)))

@@ -1,6 +1,7 @@
 """Training one model from a recipe, and what that costs."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 
 import jax
@@ -14,7 +15,7 @@ from torquefit.identify.learning.linear import LinearModels
 from torquefit.identify.learning.networks import dressed, fit_encoder
 from torquefit.identify.learning.run import Journal, Optimiser, optimise
 from torquefit.identify.learning.settings import ADAPTIVE, LAGGED, Settings
-from torquefit.identify.learning.task import Task
+from torquefit.identify.learning.task import Task, score_of
 from torquefit.models.statespace.recursive import RecursiveModel
 from torquefit.models.statespace.system import Member
 from torquefit.numerics.integrators import TABLEAUX
@@ -22,7 +23,7 @@ from torquefit.progress import Progress
 
 SHRINK, PRIOR = 0.1, 0.3
 """Adam's decoupled decay and Gauss-Newton's prior, at a `Recipe.restraint` of 1."""
-COMPILATION = 0.8
+COMPILATION = 1.2
 """Nominal seconds for the kernels of a new shape of model."""
 
 
@@ -31,25 +32,41 @@ class Recipe(Settings):
     """Settings with their blanks filled.
 
     `restraint` scales the automatic weight decay. A `sketched` model starts from
-    `LinearModels.sketch`, not from the best linear approximation.
+    `LinearModels.sketch`, not from the best linear approximation. With `stops`, outputs that
+    saturate are states that go no further; otherwise only their sensors saturate.
     """
 
     restraint: float = 1.0
     sketched: bool = False
+    stops: bool = False
 
 
 @dataclass(frozen=True)
 class Trial:
-    """A trained model, with its score at each check: on `fold`, or without one on all rows."""
+    """A trained model, with its score at each check and its `Task.residuals`."""
 
     recipe: Recipe
     fold: int | None
     member: Member
     scores: np.ndarray
+    residuals: tuple[np.ndarray, ...]
 
     @property
     def score(self) -> float:
-        return float(self.scores.min())
+        return score_of(*self.residuals)
+
+
+def joint_residuals(trials: Sequence[Trial], aggregate: str = "median") -> list[np.ndarray]:
+    """The held-out errors of `trials` as an ensemble: joined within each fold, then pooled."""
+    join = np.median if aggregate == "median" else np.mean
+    folds = [
+        zip(*(trial.residuals for trial in trials if trial.fold == fold), strict=True)
+        for fold in dict.fromkeys(trial.fold for trial in trials)
+    ]
+    return [
+        np.concatenate([join(errors, axis=0) for errors in kind])
+        for kind in zip(*folds, strict=True)
+    ]
 
 
 class Trainer:
@@ -89,9 +106,17 @@ class Trainer:
         if recipe.model in LAGGED:
             return iterations * 2e-4 * (recipe.horizon or 8) ** (recipe.model == "multi-model")
         if recipe.optimizer == "gauss-newton":
-            return iterations * (1e-3 + min(rows, len(self.task.series)) * self.row_cost(recipe))
+            return iterations * (1.5e-3 + min(rows, len(self.task.series)) * self.row_cost(recipe))
         (short, few), (long, many) = windows.plan(self.task, recipe)
         return iterations * (0.3 * short * few + 0.7 * long * many) * self.row_cost(recipe)
+
+    def blind(self, recipe: Recipe) -> bool:
+        """Whether training ignores the held-out rows, so that the final models can do without.
+
+        On scarce data, the best of a few noisy checks would flatter an erratic recipe.
+        """
+        rules = recipe.patience, recipe.rising, recipe.target
+        return self.task.scarce and recipe.optimizer == "gauss-newton" and not any(rules)
 
     def linear_start(self, recipe: Recipe) -> RecursiveModel:
         assert recipe.structure and recipe.states and recipe.hold
@@ -117,16 +142,20 @@ class Trainer:
         else:
             linear = self.linear_start(recipe)
             first = _stepped(dressed(self.task, linear, recipe, rng), self.task, recipe.integrator)
+            if recipe.stops:
+                stops = tuple(map(tuple, self.task.limits.T.tolist()))
+                first = replace(first, system=replace(first.system, stops=stops))
             if recipe.optimizer == "gauss-newton":
                 optimiser = self._gauss_newton(recipe, fold, first, rows, fresh=True)
             else:
                 optimiser = windows.adam_for(self.task, fold, first, recipe, shrink, seed)
         name = repr((asdict(replace(recipe, time_limit=None)), seed, rows, start is None))
-        member, scores = self._run(optimiser, recipe, fold, name, self.cost(recipe, rows))
+        cost, blind = self.cost(recipe, rows), self.blind(recipe)
+        member, scores = self._run(optimiser, recipe, fold, name, cost, blind)
         wanted = recipe.initial_state in ("encoder", "derivatives")
         if isinstance(member, RecursiveModel) and wanted and member.encoder is None:
             member = replace(member, encoder=fit_encoder(self.task, fold, member, recipe, rng))
-        return Trial(recipe, fold, member, scores)
+        return Trial(recipe, fold, member, scores, self.task.residuals(member, fold))
 
     def _gauss_newton(
         self, recipe: Recipe, fold: int | None, start: RecursiveModel, rows: int, fresh: bool
@@ -160,16 +189,25 @@ class Trainer:
         return member
 
     def _run(
-        self, optimiser: Optimiser, recipe: Recipe, fold: int | None, name: str, cost: float
+        self,
+        optimiser: Optimiser,
+        recipe: Recipe,
+        fold: int | None,
+        name: str,
+        cost: float,
+        blind: bool = False,
     ) -> tuple[Member, np.ndarray]:
         key = hashlib.sha256(f"{self.task.fingerprint}{fold}{name}".encode()).hexdigest()[:20]
 
         def tick(done: float) -> None:
             self._progress(self.stage, min((self.spent + done * cost) / self.budget, 0.99))
 
-        member, scores = optimise(
-            optimiser, lambda m: self.task.score(m, fold), recipe, self.journal, key, tick
-        )
+        def score(member: Member) -> float:
+            if blind:
+                return score_of(self.task.free_run(member, fold, trained=True))
+            return self.task.score(member, fold)
+
+        member, scores = optimise(optimiser, score, recipe, self.journal, key, tick)
         shape = jax.tree.structure(member), *map(np.shape, jax.tree.leaves(member))
         self.spent += 0.0 if shape in self._compiled else COMPILATION
         self._compiled.add(shape)

@@ -87,7 +87,7 @@ def adam_for(
         return pool.batches(rng.integers(len(pool.rows), size=(count, batch)), horizon)
 
     def build(trainee: Trainee) -> RecursiveModel | None:
-        witness = trainee.unknowns and jax.tree.map(np.asarray, trainee.unknowns.witness())
+        witness = jax.tree.map(np.asarray, trainee.unknowns and trainee.unknowns.witness())
         if witness and not proves(trainee.system, witness, series.step):
             return None
         if settings.stability == "weak" and not constraints(trainee.system, None, series.step) < 0:

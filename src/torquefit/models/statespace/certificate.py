@@ -44,7 +44,8 @@ class Verdict:
 def proves(model: StateSpace, witness: Witness, step: float) -> bool:
     """Whether `witness` satisfies its condition strictly, for rows `step` seconds apart."""
     lyapunov, multipliers = np.asarray(witness.lyapunov), np.asarray(witness.multipliers)
-    if conditions.obstacle(model, witness.condition) or not np.array_equal(lyapunov, lyapunov.T):
+    formed = np.array_equal(lyapunov, lyapunov.T * conditions.coupling(model))
+    if conditions.obstacle(model, witness.condition) or not formed:
         return False
     values = np.asarray(conditions.eigenvalues(model, witness, step / model.substeps))
     if not np.isfinite(values).all() or not multipliers.min() > 0:
@@ -71,7 +72,7 @@ def examine(
         witness = (_solve_theorem if theorem else _solve_sector)(model, condition, step)
     if witness is None or not proves(model, witness, step):
         return Verdict(condition, reason="no matrices that satisfy it were found")
-    if condition == "staged":
+    if condition == "staged" or not proves(model, witness, 0.0):
         return Verdict(condition, witness, (step, step))
     return Verdict(condition, witness, (0.0, _longest_step(model, witness, step)))
 
@@ -91,12 +92,16 @@ def _longest_step(model: StateSpace, witness: Witness, step: float) -> float:
     if model.adaptive:
         return np.inf
     low, high = step, step * 1e4
-    if not proves(model, witness, 0.0):
-        return step
     for _ in range(14):
         middle = float(np.sqrt(low * high))
         low, high = (middle, high) if proves(model, witness, middle) else (low, middle)
     return low
+
+
+def _unknown_lyapunov(model: StateSpace) -> Any:
+    import cvxpy as cp
+
+    return cp.multiply(conditions.coupling(model), cp.Variable((model.states,) * 2, symmetric=True))
 
 
 def _least_margin(lyapunov: Any, matrices: list[Any], others: list[Any]) -> bool:
@@ -119,8 +124,8 @@ def _solve_sector(model: StateSpace, condition: str, step: float) -> Witness | N
     import cvxpy as cp
 
     factors = conditions.sector_factors(model, step / model.substeps, condition)
-    lyapunov = cp.Variable((model.states,) * 2, symmetric=True)
-    multipliers = cp.Variable(conditions.neurons(model, condition))
+    lyapunov = _unknown_lyapunov(model)
+    multipliers: Any = cp.Variable(conditions.neurons(model, condition))
     matrix = conditions.sector_matrix(
         tuple(map(np.asarray, factors)), lyapunov, cp.diag(multipliers)
     )
@@ -135,12 +140,12 @@ def _solve_theorem(model: StateSpace, condition: str, step: float) -> Witness | 
 
     factors = tuple(map(np.asarray, conditions.theorem_factors(model, step / model.substeps)))
     _, out, hidden, _, _ = factors
-    root = np.linalg.qr(out.T, mode="r").T  # root·rootᵀ = out·outᵀ, with at most n columns.
+    root = np.linalg.qr(out.T).R.T  # root·rootᵀ = out·outᵀ, with at most n columns.
     shares = np.linalg.norm(out, axis=0) * np.linalg.norm(hidden, axis=1)
     for _ in range(4):
         shares = shares + 1e-6 * shares.sum() + 1e-12
         shares /= shares.sum()
-        lyapunov, norm = cp.Variable((model.states,) * 2, symmetric=True), cp.Variable()
+        lyapunov, norm = _unknown_lyapunov(model), cp.Variable()
         base, terms = conditions.theorem_matrices(factors, condition, lyapunov, norm)
         shared = [term / share + base for term, share in zip(terms, shares, strict=True)]
         bound = root.T @ lyapunov @ root << norm * np.eye(root.shape[1])

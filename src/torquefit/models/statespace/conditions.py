@@ -85,6 +85,13 @@ def obstacle(model: StateSpace, condition: str) -> str | None:
     return None
 
 
+def coupling(model: StateSpace) -> np.ndarray:
+    """1 where P may be other than 0. A stop never raises xᵀPx if P ties its state to no other."""
+    free = np.ones(model.states)
+    free[: len(model.stops)] = [np.isinf(ends).all() for ends in model.stops]
+    return np.maximum(np.outer(free, free), np.eye(model.states))
+
+
 def layers(model: StateSpace) -> list[Array]:
     """The network's weights as maps from the whole state to dx/dt, in `time_unit`."""
     network = model.dynamics.network

@@ -1,15 +1,19 @@
 """The continuous-time state-space network. Inputs and outputs are z-scored; time is in seconds."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from torquefit.numerics.integrators import SOLVERS, adaptive_step, rk_step
 from torquefit.numerics.network import MLP
 from torquefit.numerics.stored import stored
+
+Numbers: TypeAlias = Any
+"""An array: NumPy's in a model at rest, JAX's while it is traced."""
 
 
 def between(inputs: Any, following: Any, fraction: Any, hold: str) -> Any:
@@ -25,11 +29,11 @@ class AffineNetwork(eqx.Module):
     is how a model is kept affine in its inputs.
     """
 
-    matrix: Array
-    bias: Array
+    matrix: Numbers
+    bias: Numbers
     network: MLP | None = None
 
-    def __call__(self, values: Array) -> Array:
+    def __call__(self, values: Numbers) -> Array:
         core = values @ self.matrix.T + self.bias
         if self.network is None:
             return core
@@ -48,7 +52,7 @@ class StateSpace(eqx.Module):
 
     dynamics: AffineNetwork
     readout: AffineNetwork | None
-    log_time_scale: Array
+    log_time_scale: Numbers
     """ln(τ / 1 s), shape () or (states,). The logarithm keeps a trained τ positive."""
     outputs: int = eqx.field(static=True)
     positions: int = eqx.field(static=True, default=0)
@@ -62,6 +66,8 @@ class StateSpace(eqx.Module):
     """Thesis (6.4): no state moves faster than this, in state units per second."""
     constraint: MLP | None = None
     """Thesis (3.4): the algebraic relation that training holds the states to."""
+    stops: tuple[tuple[float, float], ...] = eqx.field(static=True, default=())
+    """(lowest, highest) for each of the first states: where it stays, as a full tank's level."""
 
     @property
     def states(self) -> int:
@@ -122,7 +128,10 @@ class StateSpace(eqx.Module):
                 return self.slope(x, between(inputs, following, fraction, self.hold))
 
             state = rk_step(slope, state, step / self.substeps, self.integrator)
-        return state
+        if not self.stops:
+            return state
+        low, high = np.array([*self.stops, *[(-np.inf, np.inf)] * self.states])[: self.states].T
+        return jnp.where(state > high, high, jnp.where(state < low, low, state)).astype(state.dtype)
 
     def violation(self, state: Array, inputs: Array) -> Array:
         """g(x, u) of thesis (3.4), which is zero on the constraint; shape (...).

@@ -36,7 +36,7 @@ class Encoder(eqx.Module):
         return terms.reshape(len(rows), -1)
 
     def __call__(self, series: Series, rows: np.ndarray) -> np.ndarray:
-        return np.asarray(self.map(self.features(series, rows)))  # type: ignore[arg-type]
+        return np.asarray(self.map(self.features(series, rows)))
 
 
 @stored("state_prior")

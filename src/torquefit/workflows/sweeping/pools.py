@@ -7,6 +7,7 @@ import sys
 import time
 from collections import deque
 from collections.abc import Generator, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
@@ -34,6 +35,7 @@ def run_locally(jobs: Sequence[Job], runs: Path, workers: int) -> Outcomes:
             time.sleep(_POLL_SECONDS)
             for process in [each for each in running if each.poll() is not None]:
                 job, retried = running.pop(process)
+                _finish(process)
                 killed = process.returncode not in (0, 1, 2)
                 if killed and not retried:
                     notice(f"The process of run {job.name} was killed; it is started once more.")
@@ -42,15 +44,19 @@ def run_locally(jobs: Sequence[Job], runs: Path, workers: int) -> Outcomes:
                     yield job, f"its process was killed twice (status {process.returncode})"
                 else:
                     said = (runs / job.name / "output.txt").read_text("utf-8", "replace").strip()
-                    yield (
-                        job,
-                        said.rpartition("\n")[2] or "it failed" if process.returncode else None,
-                    )
+                    reason = said.rpartition("\n")[2] or "it failed"
+                    yield job, reason if process.returncode else None
     finally:
         for process in running:
             process.terminate()
         for process in running:
-            process.wait()
+            _finish(process)
+
+
+def _finish(process: "subprocess.Popen[bytes]") -> None:
+    process.wait()
+    if process.stdin is not None:
+        process.stdin.close()
 
 
 def _start(job: Job, runs: Path) -> "subprocess.Popen[bytes]":
@@ -60,14 +66,15 @@ def _start(job: Job, runs: Path) -> "subprocess.Popen[bytes]":
         process = subprocess.Popen(
             [sys.executable, "-m", worker.__name__, str(folder)],
             stdin=subprocess.PIPE,
+            bufsize=0,
             stdout=output,
             stderr=output,
             env=_ONE_THREAD | dict(os.environ),
             start_new_session=True,  # Ctrl-C then reaches it once, through `terminate`.
         )
     assert process.stdin is not None
-    with process.stdin:
-        process.stdin.write(json.dumps(asdict(job)).encode())
+    with suppress(BrokenPipeError):  # It has died already, and is dealt with like any other.
+        process.stdin.write(json.dumps(asdict(job)).encode() + b"\n")
     return process
 
 

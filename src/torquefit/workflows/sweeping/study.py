@@ -90,7 +90,7 @@ def read_study(source: StudySource) -> list[Job]:
     if (count := math.prod(map(len, grid.values()))) > MAX_JOBS:
         raise InputError(f"{place}: the grid has {count} points, over the limit of {MAX_JOBS}.")
     digests: dict[str, str] = {}
-    jobs = {}
+    jobs: dict[str, Job] = {}
     for values in itertools.product(*grid.values()):
         point = dict(zip(grid, values, strict=True))
         options = _arguments(command, fixed | point, place)
@@ -105,7 +105,7 @@ def read_study(source: StudySource) -> list[Job]:
 
 def _flat(table: dict[str, Any]) -> dict[str, Any]:
     """Keys as in Python, with TOML's dotted keys, such as neural.width, joined again."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in table.items():
         if isinstance(value, dict) and key != "setup":
             prefix = "" if key == "options" else f"{key}."

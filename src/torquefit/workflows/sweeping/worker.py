@@ -1,9 +1,11 @@
 """Running one job, in a process of its own or on a Dask worker."""
 
 import json
+import os
 import signal
 import sys
 import tempfile
+import threading
 from dataclasses import replace
 from pathlib import Path
 
@@ -36,11 +38,20 @@ def run_remotely(job: Job, contents: dict[str, bytes]) -> dict[str, bytes]:
         return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
 
 
+def _stop_with_the_sweep() -> None:
+    """Standard input ends if the sweep is killed. An orphan would collide with the next sweep."""
+    while os.read(0, 1):
+        pass
+    signal.raise_signal(signal.SIGTERM)
+
+
 def main() -> None:
-    """The job comes as JSON on standard input, and its folder as the argument."""
+    """The job comes as a line of JSON on standard input, and its folder as the argument."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        run(Job(**json.load(sys.stdin)), Path(sys.argv[1]))
+        job = Job(**json.loads(sys.stdin.readline()))
+        threading.Thread(target=_stop_with_the_sweep, daemon=True).start()
+        run(job, Path(sys.argv[1]))
     except (InputError, JobError) as error:
         print(" ".join(str(error).split()), file=sys.stderr)
         sys.exit(2)
