@@ -146,7 +146,7 @@ def test_real_logs_raise_no_false_alarm(data, name):
     assert [f for f in diagnose(robot, setup, train[:3], test) if f.level == "warning"] == []
 
 
-@pytest.mark.parametrize("seed", [2, 4, 40, 53, 62, 65, 73, 102, 127])
+@pytest.mark.parametrize("seed", [2, 4, 40, 53, 62, 65, 73, 102, 127, 1187])
 def test_coarse_sensors_hard_stops_and_extreme_rates_raise_no_false_alarm(seed):
     assert false_alarms.alarms(seed)[1] == []
 
@@ -178,6 +178,7 @@ def test_an_unstated_counterbalance_is_not_taken_for_a_fault_of_the_log(data):
         ("kr300", 0.2, 150, [
             ("sign of both", 3), ("zero off by 0.3 rad", 4), ("degrees", 1),
             ("current or motor torque", 5), ("hardly moves", 5), ("one zero torque", 2),
+            ("torque frozen for 1 s", 1),
         ]),
     ],
 )  # fmt: skip

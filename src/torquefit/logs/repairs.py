@@ -67,8 +67,6 @@ def spikes(values: np.ndarray, suspects: np.ndarray) -> np.ndarray:
         distance = np.abs(around[:, run] - line).min(1)
         zero = (around[:, run] == 0).all(1)  # A lost packet, which needs less proof.
         around[:, run] = line
-        low, high = np.fmin.reduce(around, 1), np.fmax.reduce(around, 1)
-        zero &= low * high > 0  # Where the signal crosses zero, it may well hit it.
         bends = np.nan_to_num(np.abs(np.diff(around, 2, axis=1)))
         # The larger of the closest bends and the quieter side: a second spike may be near.
         sides = np.minimum(bends[:, : _REACH - 1].max(1), bends[:, -_REACH + 1 :].max(1))
@@ -76,6 +74,7 @@ def spikes(values: np.ndarray, suspects: np.ndarray) -> np.ndarray:
         far = distance > np.where(zero, 2 * usual + floor, 8 * usual + 10 * floor)
         far |= (distance > 50 * usual) & (distance > floor)
         # A torque that ripples bends a lot, yet stays clear of zero.
+        low, high = np.fmin.reduce(around, 1), np.fmax.reduce(around, 1)
         far |= zero & (np.maximum(low, -high) > high - low + floor)
         found.append((starts[far, None] + np.arange(width)).ravel())
     return np.unique(np.concatenate(found))

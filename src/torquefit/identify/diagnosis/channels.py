@@ -86,7 +86,9 @@ def _stuck_position(q: np.ndarray, step: float) -> tuple[list, list]:
     for first, last in _runs(q, max(5, round(0.05 / step))):
         entry = abs(q[first] - q[first - 1]) if first else 0.0
         approach = abs(q[first - 1] - q[first - 2]) if first > 1 else 0.0
-        leap, after = np.abs(np.diff(np.append(q[last : last + 3], [np.nan] * 2)))[:2]
+        # A logger that outruns the controller repeats each value, so one next step is not enough.
+        ahead = np.abs(np.diff(q[last : last + 3 + int(0.03 / step)]))
+        leap, after = (ahead[0], ahead[1:].max()) if len(ahead) > 1 else (0.0, 0.0)
         sudden = min(approach, 20 * entry) > max(0.3 * fast, 20 * tick)
         # In a slow log, a whole stop can fall between two rows.
         sudden &= entry > 0.9 * approach or approach > _BRAKING * step**2
@@ -119,10 +121,10 @@ def _stuck_torque(tau: np.ndarray, q: np.ndarray, step: float) -> tuple[list, li
         if (a, b) not in clipped and np.ptp(q[a : b + 1]) > travel > 1e-5
     ]
     tick = resolution(tau) if frozen else 0.0
-    return [run for run in frozen if _out_of_character(tau, q, *run, tick)], clipped
+    return [run for run in frozen if _out_of_character(tau, *run, tick)], clipped
 
 
-def _out_of_character(tau: np.ndarray, q: np.ndarray, first: int, last: int, tick: float) -> bool:
+def _out_of_character(tau: np.ndarray, first: int, last: int, tick: float) -> bool:
     """A coarse sensor leaves a level by one `tick`, and a steady speed begins with a step.
 
     A stuck one stops in the middle of its work, or drops to zero, and comes back elsewhere.
@@ -131,13 +133,13 @@ def _out_of_character(tau: np.ndarray, q: np.ndarray, first: int, last: int, tic
     before, after = tau[max(0, first - length) : first + 1], tau[last : last + length]
     if len(after) > 1 and abs(after[1] - after[0]) <= 2.5 * tick:
         return len(np.unique(after)) > max(length / 2, 8)
-    steps, paces = np.abs(np.diff(before)), np.diff(q[np.linspace(first, last, 4).astype(int)])
-    rises = np.sign(np.diff(before))[steps > 0][-12:]
-    if np.ptp(paces) < 0.2 * np.abs(paces).max() and np.count_nonzero(np.diff(rises)) < 2:
-        return False  # Without noise, a steady speed can take a steady torque.
+    steps = np.abs(np.diff(before))
     if len(steps) < 4 or tau[first] == 0:
         return len(np.unique(np.append(before, after))) > 5
-    return len(np.unique(before)) > 5 and steps[-1] <= 3 * np.nanmax(steps[:-1], initial=0)
+    # Without noise, the torque settles tick by tick once the speed is steady.
+    settles = steps[-1] <= 2.5 * tick and abs(np.sign(np.diff(before))[steps > 0][-8:].sum()) > 6
+    jumps = steps[-1] > 3 * np.nanmax(steps[len(steps) // 2 : -1], initial=0) + 2.5 * tick
+    return len(np.unique(before)) > 5 and not (settles or jumps)
 
 
 def check_velocity(recording: Recording) -> Iterator[Finding]:

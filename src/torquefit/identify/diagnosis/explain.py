@@ -18,10 +18,11 @@ _SMALL_DELAY = 0.016  # s. Drives and their filters lag by about this much anywa
 
 @dataclass(frozen=True)
 class Context:
-    """What a fault's indices stand for, and the corrections that are already in force."""
+    """What a fault's indices stand for, the log's step in s, and the corrections in force."""
 
     source: str
     joints: tuple[str, ...]
+    step: float
     setup: Setup
 
 
@@ -134,7 +135,7 @@ def _helped(fault: Fault, context: Context) -> tuple[str, ...]:
 def _delay(fault: Fault, context: Context, names: tuple[str, ...]) -> Words:
     reading = fault.suspect.reading
     delay = LAGS[len(LAGS) // 2 + reading.lag[reading.torques[fault.suspect.joints[0]]]]
-    if abs(delay) > _SMALL_DELAY:
+    if abs(delay) > max(_SMALL_DELAY, 0.6 * context.step):
         totals = {name: f"{context.setup.log.delay(name) + delay:.3g}" for name in names}
         whole = len(names) == len(context.joints) and len(set(totals.values())) == 1
         lines = (

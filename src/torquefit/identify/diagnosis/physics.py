@@ -10,6 +10,7 @@ from torquefit.identify.diagnosis.probe import Probe
 from torquefit.identify.diagnosis.sample import Sample, take_sample
 from torquefit.identify.diagnosis.scale import check_scale
 from torquefit.identify.diagnosis.search import search
+from torquefit.logs.clock import usual_step
 from torquefit.logs.recording import Finding, Recording
 from torquefit.robot.description import Robot
 from torquefit.robot.setup.root import Setup
@@ -40,7 +41,7 @@ def check_physics(
         searched, sample = pending[0]
         faults = search(probe, sample, plain)
         reading = faults[-1].suspect.reading if faults else plain
-        context = Context(searched.source, searched.joints, setup)
+        context = Context(searched.source, searched.joints, usual_step(searched.time), setup)
         found = [finding for fault in faults for finding in explain(fault, context)]
         scale = check_scale(probe, robot, setup, searched, sample, reading)
         others = []
