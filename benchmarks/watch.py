@@ -1,5 +1,6 @@
 """`watch` on the simulated KR300: error through a restart, time per batch, memory over an hour."""
 
+import logging
 import resource
 import subprocess
 import sys
@@ -112,6 +113,7 @@ def over_opcua(folder):
 
 
 if __name__ == "__main__":
+    logging.getLogger("torquefit").setLevel(logging.ERROR)
     with jax.enable_x64(True), tempfile.TemporaryDirectory() as scratch:
         header = (
             "Refit",
@@ -124,4 +126,4 @@ if __name__ == "__main__":
         print_table(header, [per_batch(closed) for closed in (False, True)])
         print()
         if "--quick" not in sys.argv:
-            over_opcua(Path(sys.argv[1] if sys.argv[1:] else scratch))
+            over_opcua(Path(scratch))

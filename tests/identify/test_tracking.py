@@ -78,7 +78,7 @@ def test_a_refit_that_predicts_worse_on_held_out_rows_is_dropped(running):
 def test_a_stronger_tie_moves_less():
     arm = warming_arm(drift_time=1.0)
     batch, stored, errors = record(arm, 10), arm.stored, []
-    for tie in (5.0, 5e4):
+    for tie in (40.0, 4e5):
         setup = stored.setup.model_copy(
             update={"live": stored.setup.live.model_copy(update={"tie": tie})}
         )

@@ -31,7 +31,7 @@ _EACH_WAY, _FEWEST_ROWS = 0.05, 8
 _HELD_OUT_EVERY, _STRIPES = 4, 24
 _CUTOFF = 20.0
 _STEPS, _PROBE = 6, 0.02
-_SIZE_TIE = 0.02
+_SIZE_TIE = 0.0025
 """The share of λ₄ that holds the size of a friction curve."""
 _LOAD_TERMS = ("load", "memory_load", "adhesion_load")
 
@@ -136,9 +136,9 @@ class Tracker:
     def update(self, recording: Recording) -> Verdict:
         """Refit, tied to the present values, and keep the result for the joints that earn it.
 
-        A joint must move both ways, and the new values must predict rows that they were not fitted
-        to at least as well as the old. If any joint's error is far above its usual one, something
-        other than friction has changed, and the whole batch is refused.
+        A joint must move both ways, and a trial refit must predict the rows that it left out better
+        than the old values; the refit that is kept uses all rows. If any joint's error is far above
+        its usual one, something other than friction has changed, and the whole batch is refused.
         """
         joints, settings = len(self.level), self._setup.live
         unknown = np.full(joints, np.nan)
@@ -157,14 +157,15 @@ class Tracker:
         held = (stripe % _HELD_OUT_EVERY == 1)[:, None]
         measured = np.where(scored & moving, batch.measured, np.nan)
         size = np.ma.masked_invalid(measured).std(axis=1).filled(0.0)
-        fitted = np.where(held, np.nan, measured)
-        space = self._space(batch, free, self._rescaled(batch, free, fitted[-1]))
-        objective = Objective(
-            batch.simulate, space, fitted, batch.weights, 1e-5 * size + 1e-9, settings.tie
-        )
-        values = space.decode(objective.refine(space.start, _STEPS, separately=True))
 
-        old, new = (batch.simulate(v)[-1] - measured[-1] for v in (self.values, values))
+        def refit(rows: np.ndarray) -> np.ndarray:
+            space = self._space(batch, free, self._rescaled(batch, free, rows[-1]))
+            resolution = 1e-5 * size + 1e-9
+            cost = Objective(batch.simulate, space, rows, batch.weights, resolution, settings.tie)
+            return space.decode(cost.refine(space.start, _STEPS, separately=True))
+
+        trial = refit(np.where(held, np.nan, measured))
+        old, new = (batch.simulate(v)[-1] - measured[-1] for v in (self.values, trial))
         before, after, whole = (
             _rms(np.where(m, e, np.nan)) for m, e in ((held, old), (held, new), (True, new))
         )
@@ -174,7 +175,8 @@ class Tracker:
         worse = unexplained | disturbed.any() | (unexplained.sum() * 2 >= moving.sum())
         status = np.select([~moving, worse, ~(after < before)], [STILL, WORSE, NO_BETTER], UPDATED)
         taken = free & np.isin(self.parameters.index, np.flatnonzero(status == UPDATED))
-        self.values = np.where(taken, values, self.values)
+        if taken.any():
+            self.values = np.where(taken, refit(measured), self.values)
         usual = np.where(np.isnan(self.level), whole, 0.8 * self.level + 0.2 * whole)
         self.level = np.where(moving & ~worse, usual, self.level)
         return Verdict(tuple(status.tolist()), before, after)

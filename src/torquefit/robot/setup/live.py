@@ -38,7 +38,7 @@ class LiveSetup(Section):
     )
     mode: Literal["SignAndEncrypt", "Sign"] = "SignAndEncrypt"
     min_speed: PositiveFloat = 0.02
-    tie: NonNegativeFloat = 5.0
+    tie: NonNegativeFloat = 40.0
     tolerance: float = Field(default=2.5, gt=1)
 
     @model_validator(mode="after")
