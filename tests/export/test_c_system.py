@@ -38,6 +38,7 @@ def run_c(folder, call, time, u, y):
 def recursive():
     members = [systems.member(systems.oscillator(1.0, seed), 0.05) for seed in range(3)]
     members.append(replace(members[0], system=replace(members[0].system, hold="linear")))
+    members[1] = replace(members[1], system=replace(members[1].system, stops=((-0.2, 0.3),)))
     return members, "dt, ", 0.1 * np.array([1, 1, 3, 0.6] * 10).cumsum()
 
 

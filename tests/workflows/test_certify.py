@@ -48,7 +48,7 @@ def test_the_stored_matrix_is_a_lyapunov_function_up_to_the_stated_step(tmp_path
 
 @float64
 def test_the_sector_condition_is_sharper_than_the_theorems_and_still_sound():
-    weak, strong, wild = (systems.oscillator(gain) for gain in (0.02, 0.4, 20.0))
+    weak, strong, wild = (systems.oscillator(gain) for gain in (0.02, 0.8, 20.0))
     assert examine(weak, "iss", 0.05).holds
     assert examine(weak, "gas", 0.05).holds
     assert not examine(strong, "gas", 0.05).holds
@@ -56,6 +56,15 @@ def test_the_sector_condition_is_sharper_than_the_theorems_and_still_sound():
     assert witness is not None
     assert not proves(wild, witness, 0.05)
     assert not examine(wild, "sector", 0.05, witness).holds
+
+
+@float64
+def test_a_state_with_a_stop_is_kept_apart_in_the_lyapunov_function():
+    free = systems.oscillator(0.1)
+    stopped = replace(free, stops=((-np.inf, 0.5),))
+    assert not proves(stopped, examine(free, "sector", 0.05).witness, 0.05)
+    lags = replace(free.dynamics, matrix=np.array([[-1.0, 1, 0], [0, -2, 2]]))
+    assert examine(replace(stopped, dynamics=lags), "sector", 0.05).witness.lyapunov[0, 1] == 0
 
 
 @float64

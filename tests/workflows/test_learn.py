@@ -5,6 +5,7 @@ import jax
 import numpy as np
 import polars as pl
 import pytest
+import scipy.signal
 
 from tests import systems
 from torquefit.cli.app import main
@@ -76,6 +77,26 @@ def test_uneven_steps_and_missing_outputs_are_used_as_they_are():
     assert error(learn(log, **SMALL).model) < 0.03
 
 
+def test_a_long_pause_starts_a_new_run_in_training_and_in_scoring():
+    later = TEST | {"time": TEST["time"] + 3600}
+    log = {name: np.append(TRAIN[name], later[name]) for name in TRAIN}
+    assert learn(log, validate=log, **SMALL).metrics["validation"]["nrmse"] < 0.03
+
+
+def test_a_state_that_stays_at_a_limit_is_told_from_a_saturating_sensor():
+    u, level = systems.excitation(600), np.zeros(600)
+    for row in range(599):
+        level[row + 1] = min(0.9 * level[row] + 0.2 * u[row], 0.8)
+    options = SMALL | {"states": 1, "hidden": 2, "iterations": 15, "effort": 0.2}
+    options |= {"weight_decay": 1e-6, "input_affine": True, "output_network": False}
+    log = {"time": 0.1 * np.arange(600), "u": u}
+    tank = learn(log | {"y": level}, **options).metrics
+    assert tank["settings"]["stops"]
+    assert tank["held_out"]["nrmse"] < 0.01
+    clipped = np.minimum(scipy.signal.lfilter([0, 0.2], [1, -0.9], u), 0.8)
+    assert not learn(log | {"y": clipped}, **options).metrics["settings"]["stops"]
+
+
 @pytest.mark.parametrize("method", ["derivatives", "encoder"])
 def test_an_encoder_finds_the_initial_state(method):
     model = learn(TRAIN, **SMALL, initial_state=method).model
@@ -135,6 +156,7 @@ def test_discrete_models_beat_the_linear_one(kind):
         ({k: v[:20] for k, v in TRAIN.items()}, {}, "at least 40"),
         (TRAIN, {"structure": "second-order", "states": 1}, "at least 2 states"),
         (TRAIN, {"validate": TEST | {"y": np.nan * TEST["y"]}}, "y"),
+        (TRAIN, {"validate": TEST | {"time": 1e4 * TEST["time"]}}, "unit of the time"),
     ],
 )
 def test_bad_input_is_named(log, options, words):

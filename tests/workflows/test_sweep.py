@@ -52,6 +52,13 @@ def test_a_killed_process_and_a_failing_run_lose_nothing_and_a_rerun_skips(tmp_p
     assert again.results["held_out_nrmse"][0] == result.results["held_out_nrmse"][0]
 
 
+def test_a_run_stops_when_its_sweep_is_gone(tmp_path):
+    job = read_study(study(tmp_path, 'outputs = ["y"]'))[0]
+    process = pools._start(job, tmp_path)
+    process.stdin.close()
+    assert process.wait() == 130
+
+
 def test_a_dask_worker_is_killed_and_every_run_still_finishes(tmp_path):
     distributed = pytest.importorskip("distributed")
     path = study(tmp_path, 'outputs = ["y"]\nseed = [0, 1]')

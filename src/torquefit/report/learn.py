@@ -7,6 +7,7 @@ import numpy as np
 
 from torquefit.files import PathLike
 from torquefit.identify.learning.scores import Run
+from torquefit.identify.learning.search import GAIN
 from torquefit.models.statespace.system import LearnedSystem
 from torquefit.report.page import COLOURS, MEASURED, Page
 from torquefit.tables import Table, format_cell
@@ -33,7 +34,7 @@ def error_table(metrics: Mapping[str, Any]) -> Table:
         ("Data", "Output", "RMSE", "NRMSE", "Linear RMSE", "Linear NRMSE"),
         rows,
         f"The first {metrics['warmup']} rows of a log set the initial state and are not scored. "
-        "Held-out rows chose the model and score single members; validation logs chose nothing.",
+        "Held-out rows chose the model; validation logs chose nothing.",
     )
 
 
@@ -88,11 +89,11 @@ def write_report(
         for each in metrics["candidates"]
     ]
     note = (
-        "A change had to gain 5%, or 10% on a short log, to be taken. "
+        f"A change that does not make the model smaller had to gain {GAIN:.0%}. "
         "The restraint scales the weight decay."
     )
     page.table(Table("Models tried", ("Model", "Held-out NRMSE", ""), rows, note))
-    with page.figure("The score of each member at each check. Each keeps its best.") as figure:
+    with page.figure("Each member's error during training. It keeps its best.") as figure:
         axes = figure.add_subplot(xlabel="check", ylabel="NRMSE", yscale="log")
         for scores in histories:
             axes.plot(np.where(scores < 10, scores, np.nan), color=COLOURS[0], alpha=0.5)
@@ -104,7 +105,8 @@ def write_report(
         )
     else:
         page.table(stability)
-    findings = [finding for run in (*training, *validation) for finding in run.log.findings]
+    logs = {run.log.source: run.log for run in (*training, *validation)}
+    findings = [finding for log in logs.values() for finding in log.findings]
     if findings:
         page.section("The logs")
         page.findings(findings)

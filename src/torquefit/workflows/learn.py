@@ -14,9 +14,9 @@ from torquefit.exports.model_file import ModelFile, save
 from torquefit.files import PathLike, atomic_folder, plain, write_json
 from torquefit.identify.learning.prepare import MAX_CHANNELS, assemble, prepare
 from torquefit.identify.learning.run import Journal
-from torquefit.identify.learning.scores import check_scorable, free_run, summary
+from torquefit.identify.learning.scores import check_scorable, free_runs, summary
 from torquefit.identify.learning.search import Search
-from torquefit.identify.learning.settings import read_settings
+from torquefit.identify.learning.settings import LAGGED, read_settings
 from torquefit.identify.learning.task import FAILED
 from torquefit.logs.read import LogSource
 from torquefit.models.statespace.system import Channels, LearnedSystem
@@ -30,6 +30,8 @@ from torquefit.workflows.certify import certify
 from torquefit.workflows.system_logs import read_log, with_rate
 
 CHECKPOINT = "checkpoint.npz"
+_OPTIONAL = ("certificate.json", "c/torquefit.h", "c/torquefit.c", "c/self-test.c")
+"""Files that not every run writes. Those of an earlier run would be taken for this one's."""
 
 Logs = LogSource | Sequence[LogSource]
 
@@ -86,7 +88,7 @@ def learn(
         raise InputError("There is no log to learn from. Give at least one.")
     task, drive = prepare(training, count, settings)
     for log in validation:
-        check_scorable(log, count, task.warmup)
+        check_scorable(log, task, settings.model in LAGGED)
     checkpoint = None if out is None else Path(out) / CHECKPOINT
     journal = Journal(checkpoint, resume)
     if out is not None:
@@ -104,9 +106,7 @@ def learn(
     model, baseline = _assembled(search, drive, journal.interrupted)
 
     progress("Scoring", 0.0)
-    trained, validated = (
-        [free_run(model, baseline, log) for log in each] for each in (training, validation)
-    )
+    trained, validated = (free_runs(model, baseline, each) for each in (training, validation))
     metrics = plain(
         {
             "inputs": names[:count],
@@ -131,7 +131,7 @@ def learn(
         stability, metrics["certified"] = certified.table, certified.certified
     if out is not None:
         progress("Writing", 0.0)
-        with atomic_folder(out, stale=["certificate.json"]) as draft:
+        with atomic_folder(out, stale=_OPTIONAL) as draft:
             save(stored, draft / "model.tqf")
             write_json(draft / "metrics.json", metrics)
             histories = [trial.scores for trial in search.members()]

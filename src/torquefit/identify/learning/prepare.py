@@ -11,7 +11,13 @@ from torquefit.identify.learning.task import Task
 from torquefit.logs.recording import Signals
 from torquefit.models.statespace.observer import observe
 from torquefit.models.statespace.recursive import RecursiveModel
-from torquefit.models.statespace.system import Channels, LearnedSystem, Member, as_series
+from torquefit.models.statespace.system import (
+    Channels,
+    LearnedSystem,
+    Member,
+    as_series,
+    check_steps,
+)
 
 MIN_ROWS = 40
 MAX_CHANNELS = 32
@@ -42,21 +48,29 @@ def prepare(logs: Sequence[Signals], inputs: int, settings: Settings) -> tuple[T
         Channels(names[part], mean[part], scale[part], limits[:, part])
         for part in (slice(inputs), slice(inputs, None))
     )
-    step = np.median(np.concatenate([np.diff(log.time) for log in logs]))
-    records = []
     for log in logs:
         if missing := int(np.isnan(log.values[:, :inputs]).sum()):
             notice(f"{log.source}: {missing} input cells are empty, and are interpolated.")
-        ends = np.flatnonzero(np.diff(log.time) > GAP * step) + 1
-        for time, cells in zip(np.split(log.time, ends), np.split(log.values, ends), strict=True):
-            if len(time) >= 8:
-                records.append((time, cells[:, :inputs], cells[:, inputs:]))
+    records = [(p.time, p.values[:, :inputs], p.values[:, inputs:]) for p in between_gaps(logs)]
     if sum(len(time) for time, _, _ in records) < MIN_ROWS:
         raise InputError(f"{place}: gaps in time leave fewer than {MIN_ROWS} consecutive rows.")
     series = as_series(records, drive, response)
+    for piece in between_gaps(logs):
+        check_steps(piece.time, series.step, settings.model in LAGGED, piece.source)
     if settings.model not in LAGGED:
         series = series.refined(series.step, settings.hold or "constant")[0]
     return Task(series, response, settings.warmup), drive
+
+
+def between_gaps(logs: Sequence[Signals]) -> list[Signals]:
+    """The stretches of `logs` that have no long gap in time, and more than a few rows."""
+    pieces = []
+    for log in logs:
+        steps = np.diff(log.time)
+        ends = np.flatnonzero(steps > GAP * np.median(steps)) + 1 if len(steps) else []
+        for time, values in zip(np.split(log.time, ends), np.split(log.values, ends), strict=True):
+            pieces.append(replace(log, time=time, values=values, stamps=None))
+    return [piece for piece in pieces if len(piece.time) >= 8]
 
 
 def _saturation(name: str, column: np.ndarray) -> list[float]:

@@ -88,6 +88,8 @@ def variations(
     The likeliest gains come first, since the budget can end the search at any point.
     """
     base, outputs = best(), task.series.outputs.shape[1]
+    if given.known_state:  # Its values mean something in one structure only.
+        given = replace(given, structure=base.structure)
 
     def vary(name: str, *values: Any) -> Iterator[dict[str, Any]]:
         if getattr(given, "weight_decay" if name == "restraint" else name) is None:
@@ -108,7 +110,7 @@ def variations(
         outputs_first = {"structure": "outputs", "output_network": False}
         if outputs <= (base.states or 1) and task.pace >= SMOOTH:
             yield outputs_first | {"stops": False}
-        if outputs <= (base.states or 1) and np.isfinite(task.limits).any():
+        if outputs <= (base.states or 1) and np.isfinite(task.limits).any() and base.hidden:
             yield outputs_first | {"stops": True}
         states = given.states or 2 * outputs
         if given.structure is None and task.pace >= SMOOTH and 2 * outputs <= states:

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from torquefit.errors import InputError
+from torquefit.identify.learning.prepare import between_gaps
+from torquefit.identify.learning.task import Task
 from torquefit.logs.recording import Signals
-from torquefit.models.statespace.system import LearnedSystem, Prediction
+from torquefit.models.statespace.system import LearnedSystem, Prediction, check_steps
 from torquefit.numerics import losses
 
 
@@ -23,15 +25,24 @@ class Run:
     warmup: int
 
 
-def check_scorable(log: Signals, inputs: int, warmup: int) -> None:
+def check_scorable(log: Signals, task: Task, discrete: bool) -> None:
     """Refuse, before any training, a log that could not be scored afterwards."""
+    pieces, inputs = between_gaps([log]), task.series.inputs.shape[1]
     for index, name in enumerate(log.names):
-        if np.isnan(log.values[0 if index < inputs else warmup :, index]).all():
-            after = "" if index < inputs else f" after the {warmup} rows of the warm-up"
+        first = 0 if index < inputs else task.warmup
+        if all(np.isnan(piece.values[first:, index]).all() for piece in pieces):
+            after = f" after the {first} rows of the warm-up" if first else ""
             raise InputError(f"{log.source}: {name} has no values{after}. Give a fuller log.")
+    for piece in pieces:
+        check_steps(piece.time, task.series.step, discrete, log.source)
 
 
-def free_run(model: LearnedSystem, baseline: LearnedSystem, log: Signals) -> Run:
+def free_runs(model: LearnedSystem, baseline: LearnedSystem, logs: Sequence[Signals]) -> list[Run]:
+    """A run for each log, and a new one after each long gap in time."""
+    return [_free_run(model, baseline, piece) for piece in between_gaps(logs)]
+
+
+def _free_run(model: LearnedSystem, baseline: LearnedSystem, log: Signals) -> Run:
     inputs, measured = np.hsplit(log.values, [len(model.inputs.names)])
     network, linear = (
         each.predict(log.time, inputs, measured, warmup=model.warmup, source=log.source)
@@ -53,7 +64,7 @@ def summary(runs: Sequence[Run], model: LearnedSystem, quantile: float = 0.5) ->
         }
         values |= {f"linear_{n}": losses.metric(n, linear, measured) for n in ("rmse", "nrmse")}
     return {
-        "logs": [run.log.source for run in runs],
+        "logs": list(dict.fromkeys(run.log.source for run in runs)),
         "nrmse": float(values["nrmse"].mean()),
         "linear_nrmse": float(values["linear_nrmse"].mean()),
         "outputs": {

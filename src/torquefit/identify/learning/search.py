@@ -184,7 +184,7 @@ class Search:
     def _worth_trying(self, recipe: Recipe, best: Candidate) -> bool:
         trainer = self.trainer
         cost = len(self._folds) * trainer.cost(recipe, self._rows)
-        asked = recipe.time_scale != best.recipe.time_scale
+        asked = all(recipe.time_scale != each.recipe.time_scale for each in self.candidates)
         dear = trainer.spent + cost > SEARCH_SHARE * trainer.budget and not asked
         tried = any(recipe == candidate.recipe for candidate in self.candidates)
         if dear or tried or best.score <= (recipe.target or 0) or self._journal.over:

@@ -75,7 +75,7 @@ class LearnedSystem(eqx.Module):
         source: str = "the log",
     ) -> Prediction:
         """A free run from the first `warmup` rows of `measured`, or one step ahead from all."""
-        self._check_steps(np.diff(time), source)
+        check_steps(time, self.step, isinstance(self.members[0], LaggedModel), source)
         series = as_series([(time, inputs, measured)], self.inputs, self.outputs)
         if not one_step:
             series = series.hiding(np.arange(len(series)) >= warmup)
@@ -106,21 +106,24 @@ class LearnedSystem(eqx.Module):
             joined = np.median(stack, axis=0) if self.aggregate == "median" else stack.mean(axis=0)
             return Prediction(joined, stack.std(axis=0))
 
-    def _check_steps(self, steps: np.ndarray, source: str) -> None:
-        if not len(steps):
-            return
-        usual = float(np.median(steps))
-        if isinstance(self.members[0], LaggedModel) and abs(usual / self.step - 1) > 0.02:
-            raise InputError(
-                f"{source}: rows are {usual:.4g} s apart, but this discrete-time model holds only "
-                f"for {self.step:.4g} s. Resample the log, or learn a state-space model."
-            )
-        if steps.max() > MAX_STEP_RATIO * self.step:
-            raise InputError(
-                f"{source}: row {steps.argmax() + 2} comes {steps.max():.4g} s after the one "
-                f"before, over {MAX_STEP_RATIO} times the model's step of {self.step:.4g} s. "
-                "Check the unit of the time column, or split the log at the gap."
-            )
+
+def check_steps(time: np.ndarray, step: float, discrete: bool, source: str) -> None:
+    """Refuse a clock that a model whose training rows were `step` seconds apart cannot follow."""
+    steps = np.diff(time)
+    if not len(steps):
+        return
+    usual = float(np.median(steps))
+    if discrete and abs(usual / step - 1) > 0.02:
+        raise InputError(
+            f"{source}: rows are {usual:.4g} s apart, but this discrete-time model holds only "
+            f"for {step:.4g} s. Resample the log, or learn a state-space model."
+        )
+    if steps.max() > MAX_STEP_RATIO * step:
+        raise InputError(
+            f"{source}: row {steps.argmax() + 2} comes {steps.max():.4g} s after the one "
+            f"before, over {MAX_STEP_RATIO} times the model's step of {step:.4g} s. "
+            "Check the unit of the time column, or split the log at the gap."
+        )
 
 
 def as_series(
