@@ -1,5 +1,6 @@
 """Rows of text cells into numbers, and blocks of such rows into one array."""
 
+import mmap
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -98,7 +99,7 @@ def gather(
         check_limit(source, end, "rows")
         check_limit(source, 8 * end * len(columns), "bytes in the columns in use")
         if end > len(values):
-            larger = np.empty((max(expected, 2 * end), len(columns)), order="F")
+            larger = _reserved(max(expected, 2 * end), len(columns))
             larger[:rows] = values[:rows]
             values = larger
         for position, series in enumerate(block.columns):
@@ -108,8 +109,9 @@ def gather(
                 continue
             start = rows
             for chunk in data.get_chunks():
-                values[start : start + len(chunk), position] = chunk.to_numpy()
-                start += len(chunk)
+                numbers = chunk.to_numpy()
+                values[start : start + len(numbers), position] = numbers
+                start += len(numbers)
         skipped.append(rows + block.skipped - np.arange(len(block.skipped)))
         row_of = rows + np.cumsum(kept) - 1 if block.words or block.overlong else kept
         words += [(int(row_of[line]), position, text) for line, position, text in block.words]
@@ -127,6 +129,16 @@ def gather(
         evidence = f"more cells than the header has names on {places(overlong)}"
         findings.append(Finding("bad-row", "repaired", source, evidence, "The values are masked."))
     return Cells(values[:rows], places, layout.dated, tuple(findings))
+
+
+def _reserved(rows: int, columns: int) -> np.ndarray:
+    """An empty array, column by column, in ordinary pages.
+
+    NumPy would ask for huge ones, whose first touch in a virtual machine can cost half as much as
+    parsing the text.
+    """
+    memory = mmap.mmap(-1, 8 * rows * columns, access=mmap.ACCESS_COPY)
+    return np.frombuffer(memory).reshape(columns, rows).T
 
 
 def word_findings(
