@@ -103,7 +103,7 @@ def measure(data, share, models, results, keep):
     robot, setup, train, (recording,) = splits()[data].read()
     problem = prepare(robot, setup, shortened(train, share))
     test = Test(problem, recording)
-    results[f"{data}/{share:g}/standing still"] = {"rollout": test.windows.of_standing_still()}
+    results[f"{data}/{share:g}/constant speed"] = {"rollout": test.windows.of_coasting()}
     for name in dict.fromkeys(["physical", *names]):
         start = time.process_time()
         if name in BASELINES:
@@ -118,7 +118,7 @@ def measure(data, share, models, results, keep):
 
 def show(data, shares, models, results):
     rows = []
-    for name in (*models, "standing still"):
+    for name in (*models, "constant speed"):
         whole = results.get(f"{data}/1/{name}", {})
         errors = [results.get(f"{data}/{share:g}/{name}", {}).get("nrmse") for share in shares]
         rollout = whole.get("rollout", [None] * len(HORIZONS))

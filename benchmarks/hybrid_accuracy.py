@@ -4,6 +4,7 @@ python -m benchmarks.hybrid_accuracy [SPLIT...] [--model NAME]... [--jointly]
 """
 
 import argparse
+import logging
 import tempfile
 import time
 from dataclasses import replace
@@ -31,9 +32,11 @@ def all_splits():
     """The prescribed splits, and other pairings of the same logs to strain the fallback."""
     known = splits()
 
-    def pair(name, train, test):
+    def pair(name, *logs):
         folder = known[name].train[0].parent
-        return replace(known[name], train=[folder / train], test=[folder / test])
+        return replace(
+            known[name], train=[folder / log for log in logs[:-1]], test=[folder / logs[-1]]
+        )
 
     return known | {
         "kr300-one-log": pair("kr300", "train_01.csv", "train_09.csv"),
@@ -42,6 +45,8 @@ def all_splits():
         "ur10e-new-payload": pair("ur10e", "unloaded.csv", "loaded.csv"),
         "lwr4-reversed": pair("lwr4", "measurements_3.npz", "measurements_2.npz"),
         "lwr4-same-motion": pair("lwr4", "measurements_2.npz", "measurements_1.npz"),
+        "lwr4-repeated": pair("lwr4", *(f"measurements_{index}.npz" for index in (1, 2, 3))),
+        "ur10e-two-logs": pair("ur10e", "validate.csv", "unloaded.csv", "train.csv"),
     }
 
 
@@ -89,6 +94,7 @@ if __name__ == "__main__":
     parser.add_argument("--model", action="append")
     parser.add_argument("--jointly", action="store_true")
     args = parser.parse_args()
+    logging.disable(logging.WARNING)
     names = ["physical", *(args.model or ["hybrid", "neural"])]
     chosen = recipes(names, {"jointly": True} if args.jointly else {})
     print_table(HEADER, [row for split in args.split for row in compare(split, chosen)])

@@ -89,7 +89,7 @@ def main():
     robot, setup = load_robot("kr300", None)
     plant = UnmodelledRobot(robot, setup, [350, 400, 300, 110, 100, 90])
     problem = prepare(robot, setup, [plant.log(seed, np.arange(0, 40, 0.05)) for seed in range(3)])
-    model = fit_hybrid(problem, steps=300, fallback=False).model
+    model = fit_hybrid(problem, iterations=300, fallback=False).model
     network, scaling, rng = (
         model.correction.network,
         model.correction.scaling,

@@ -8,13 +8,15 @@ from torquefit.numerics import native
 
 HORIZONS = (0.5, 3)
 STEP = 1e-3
-COUNT = 12
+COUNT = 24
+LOST = 1.0
 
 
 class Windows:
     """Evenly spread stretches of a log that start in motion.
 
-    A score is, at each horizon, the median over the stretches of the RMS error of q up to then.
+    A score is, at each horizon, the mean over the stretches of the RMS error of q up to then.
+    A run that is farther off than `LOST`, in rad, or that diverges, counts as that.
     """
 
     def __init__(self, recording, motion):
@@ -53,9 +55,14 @@ class Windows:
 
         return self._score(advance, lambda i: tuple(self.motion.rows(i)[:2]), step)
 
-    def of_standing_still(self):
-        """The score of a robot that stays where it starts."""
-        return self._score(lambda q, _: (q, q), lambda i: self.motion.q[i], STEP)
+    def of_coasting(self):
+        """The score of a robot that keeps the speed it starts with."""
+
+        def advance(carry, _):
+            q, qd = carry
+            return (q + STEP * qd, qd), q + STEP * qd
+
+        return self._score(advance, lambda i: tuple(self.motion.rows(i)[:2]), STEP)
 
     def _score(self, advance, start, step):
         run = native.scan_rows(lambda _, carry, tau: advance(carry, tau))
@@ -66,7 +73,7 @@ class Windows:
             with np.errstate(all="ignore"):
                 squares = np.square(q - self._at(times, self.motion.q))
                 errors.append([np.sqrt(squares[ahead <= h + 1e-9].mean()) for h in HORIZONS])
-        return np.median(np.nan_to_num(errors, nan=np.inf, posinf=np.inf), axis=0).tolist()
+        return np.fmin(errors, LOST).mean(axis=0).tolist()
 
     def _at(self, times, values):
         return np.column_stack([np.interp(times, self.time, column) for column in values.T])

@@ -77,7 +77,7 @@ def main():
 
     measured = model.invariant_residual(q, qd, qdd, tau, directions=upwards)
     speed = np.gradient(tip(q)[:, 2], 0.04)
-    mean, deviation = parts.fit_gp(speed[:, None], measured[:, 0]).predict([[0.5]])
+    mean, deviation = parts.fit_gp(speed, measured[:, 0]).predict([0.5])
     figures["friction at 0.5 m/s, learned [N]"] = -mean[0]
     figures["friction at 0.5 m/s, its standard deviation [N]"] = deviation[0]
     figures["friction at 0.5 m/s, true [N]"] = (60 / np.hypot(0.5, 0.1) + 40) * 0.5

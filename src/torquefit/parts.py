@@ -1,29 +1,44 @@
-"""Dynamics models from parts: analytical and learned terms, constraints, and Gaussian processes."""
+"""Dynamics models from parts: analytical and learned terms, constraints, and Gaussian processes.
+
+Public are the names in `__all__` and, of what they return, the members that
+docs/structured-models.md lists.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import Any
+from typing import Annotated, Any
 
+import jax
 import numpy as np
 
 from torquefit.errors import InputError
 from torquefit.exports import model_file
 from torquefit.exports.model_file import ModelFile, ModelSource
+from torquefit.identify.options import Hidden, Horizon, Iterations, between, checked
 from torquefit.identify.structured import composition, terms
 from torquefit.identify.structured.baselines import fit_baseline
 from torquefit.identify.structured.force_gp import fit_force_gp
 from torquefit.identify.structured.regression import fit_gp
-from torquefit.identify.structured.rows import require
 from torquefit.identify.structured.sampling import draw_models
+from torquefit.logs.motion import Motion
 from torquefit.models.base import TorqueModel
 from torquefit.models.nominal import nominal_model
+from torquefit.models.structured.lwpr import LocalResidual, updated
 from torquefit.models.structured.mechanism import Mechanism
 from torquefit.numerics.precision import float64
 from torquefit.robot.load import load_robot
 from torquefit.robot.setup.root import SetupSource
 
-__all__ = ["compose", "fit_baseline", "fit_force_gp", "fit_gp", "mechanism", "sample_models"]
+__all__ = [
+    "compose",
+    "fit_baseline",
+    "fit_force_gp",
+    "fit_gp",
+    "mechanism",
+    "online",
+    "sample_models",
+]
 
 
 def compose(
@@ -37,8 +52,8 @@ def compose(
     start: composition.Start | None = None,
     objective: composition.Target = "torque",
     horizon: float = 0.2,
-    hidden: Sequence[int] = (48, 48),
-    steps: int = composition.STEPS,
+    hidden: Sequence[int] = composition.HIDDEN,
+    iterations: int = composition.ITERATIONS,
     periodic: bool = True,
 ) -> Callable[..., Any]:
     """A model for `fit(..., model=...)`, whose terms are trained together:
@@ -62,16 +77,16 @@ def compose(
             default the first, but the second for the objective "trajectory".
         objective: The error in "torque", or in a simulated "trajectory", which needs no q̈.
         horizon: The length of a simulated trajectory, in s.
-        hidden: The widths of every network's hidden layers.
-        steps: The most training steps. A fold of the training logs may end them sooner.
+        hidden: The units in each hidden layer of every network.
+        iterations: The most training steps. A fold of the training logs may end them sooner.
         periodic: Give networks revolute joints' positions as sines and cosines (83).
     """
     return composition.Composition(
         terms.Terms(inertia, potential, friction, actuation, residual),
-        hidden=tuple(hidden),
-        steps=steps,
+        hidden=checked("hidden", hidden, Hidden),
+        iterations=checked("iterations", iterations, Iterations),
         objective=objective,
-        horizon=horizon,
+        horizon=checked("horizon", horizon, Horizon),
         start=start,
         kinematics=kinematics,
         periodic=periodic,
@@ -107,8 +122,8 @@ def sample_models(
     Each has consistent inertias and no negative friction, and goes wherever a model file does.
     `spread` multiplies the standard errors.
     """
-    require("count", count, 1, 100_000)
-    require("spread", spread, 1e-6, 1000)
+    count = checked("count", count, Annotated[int, between(1, 100_000)])
+    spread = checked("spread", spread, Annotated[float, between(1e-6, 1000)])
     stored = model_file.load(model)
     covariance = stored.about.get("covariance")
     if stored.family != "physical" or not covariance or not covariance["names"]:
@@ -119,3 +134,48 @@ def sample_models(
     matrix = spread**2 * np.array(covariance["matrix"], float)
     draws = draw_models(stored.model, covariance["names"], matrix, np.random.default_rng(seed))
     return [replace(stored, model=draw, about={}) for draw in islice(draws, count)]
+
+
+class _Learner:
+    """An `lwpr` model with the state of its friction."""
+
+    def __init__(self, stored: ModelFile) -> None:
+        self._stored, self._state = stored, stored.model.initial_state()
+
+    @property
+    def model(self) -> ModelFile:
+        """The model as it now stands, for `predict`, `export` and `save`."""
+        return self._stored
+
+    @float64
+    def update(
+        self, q: Any, qd: Any, qdd: Any, tau: Any, *, dt: float, temperature: Any = None
+    ) -> np.ndarray:
+        """Learn from one sample, `dt` s after the last. Returns the torque predicted before that.
+
+        Vectors are (n,). A joint learns nothing from a sample that is not finite.
+        """
+        model = self._stored.model
+        q, qd, qdd, tau = vectors = [np.asarray(x, float) for x in (q, qd, qdd, tau)]
+        warmth = None if temperature is None else np.asarray(temperature, float)
+        if any(x is not None and x.shape != (len(model.joints),) for x in (*vectors, warmth)):
+            raise InputError(f"Give every vector {len(model.joints)} values, one for each joint.")
+        if not 0 <= dt < np.inf:
+            raise InputError(f"dt is {dt}. Give the seconds since the last sample.")
+        after = updated(model, self._state, Motion(q, qd, qdd, temperature=warmth), float(dt), tau)
+        self._state, fields, trust, predicted = jax.device_get(after)
+        # The fit's scores no longer describe the model.
+        model = replace(model, fields=fields, trust=trust)
+        self._stored = replace(self._stored, model=model, about={})
+        return predicted
+
+
+def online(model: ModelSource) -> _Learner:
+    """An `lwpr` model that goes on learning: call `update` with each sample, and read `model`."""
+    stored = model_file.load(model)
+    if not isinstance(stored.model, LocalResidual):
+        raise InputError(
+            f"A {stored.family} model cannot learn sample by sample. "
+            "Give one from `fit --model lwpr`."
+        )
+    return _Learner(stored)

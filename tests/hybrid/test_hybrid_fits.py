@@ -1,5 +1,4 @@
 from dataclasses import replace
-from pkgutil import resolve_name
 
 import numpy as np
 import pytest
@@ -8,18 +7,18 @@ from torquefit.errors import InputError
 from torquefit.exports import model_file
 from torquefit.exports.c_check import self_test
 from torquefit.exports.c_model import write_c
-from torquefit.identify.hybrid.registry import FAMILIES
-from torquefit.identify.hybrid.rows import Rows
+from torquefit.identify.families import recipes
 from torquefit.logs.conditioning import steps
 from torquefit.logs.motion import Motion
 from torquefit.models.base import Predictor
 from torquefit.numerics.metrics import nrmse
+from torquefit.robot.setup.root import load_setup
 
-SMALL = {"width": 12, "shared_width": 16, "steps": 600}
+SMALL = {"hidden": (12, 12), "shared_hidden": 16, "iterations": 600}
 
 
 def fit(name, problem, **options):
-    return resolve_name(FAMILIES[name].fit)(problem, **SMALL | options)
+    return recipes([name], SMALL | options)[0].fit(problem)
 
 
 class Trial:
@@ -48,13 +47,13 @@ def hybrid(bench):
 
 @pytest.fixture(scope="module")
 def neural(bench):
-    return Trial(bench, fit("neural", replace(bench.problem, robot=None), members=3))
+    return Trial(bench, fit("neural", replace(bench.problem, robot=None), ensemble=3))
 
 
 @pytest.fixture(scope="module")
 def blend(bench):
     loose = {"torque_bound": 1e3, "rate_bound": 1e9, "fallback": False}
-    return Trial(bench, fit("blend", bench.problem, gamma=(0.5, 0.2), members=3, **loose))
+    return Trial(bench, fit("blend", bench.problem, gamma=(0.5, 0.2), ensemble=3, **loose))
 
 
 def test_hybrid_learns_what_physics_lacks_and_reports_its_share(hybrid, physical):
@@ -107,14 +106,22 @@ def test_hybrid_falls_back_and_says_so_when_only_noise_is_left(bench, physical):
     assert fitted.model.physical is problem.physical.model
 
 
-def test_repeats_of_one_motion_never_straddle_folds(bench):
-    assert not Rows.of(bench.problem).regrouped
+def test_a_network_that_learned_one_repeated_motion_does_no_harm_on_another(bench):
     motion = bench.plant.motion(0, bench.time)
-    rows = Rows.of(bench.problem_of([bench.plant.log(s, bench.time, motion) for s in range(3)]))
-    first, second, _ = rows.split(rows.fold)
-    assert rows.regrouped
-    assert len(rows.folds) == 3
-    assert np.mean(first == second) > 0.9
+    problem = bench.problem_of([bench.plant.log(seed, bench.time, motion) for seed in range(3)])
+    hybrid, physical = Trial(bench, fit("hybrid", problem)), Trial(bench, problem.physical)
+    assert not hybrid.fitted.details["fell_back"]
+    assert hybrid.run()["error"] < 1.02 * physical.run()["error"]
+
+
+def test_rows_left_out_of_a_log_are_not_learned_from(bench, physical):
+    logs = []
+    for log in bench.problem.recordings:
+        usable = (log.time < 10) | (log.time > 14)
+        spoiled = {**log.channels, "tau": np.where(usable[:, None], log.tau, 1e3)}
+        logs.append(replace(log, channels=spoiled, usable=usable))
+    problem = bench.problem_of(logs)
+    assert Trial(bench, fit("hybrid", problem)).run()["error"] < 0.6 * physical.run()["error"]
 
 
 @pytest.mark.parametrize("name", ["residual", "informed", "friction-net", "physics-first"])
@@ -123,9 +130,12 @@ def test_other_structures_beat_physics_on_unseen_motion(bench, physical, name):
 
 
 def test_joint_training_moves_the_physical_part_of_a_serial_model(bench, physical):
-    trial = Trial(bench, fit("network-first", bench.problem, jointly=True))
+    problem = replace(bench.problem, setup=load_setup({"fit": {"fixed": ["rotor"]}}, bench.setup))
+    vars(problem)["physical"] = physical.fitted
+    trial = Trial(bench, fit("network-first", problem, jointly=True))
     assert trial.run()["error"] < 0.7 * physical.run()["error"]
     assert not np.allclose(trial.model.physical.inertia, physical.model.inertia, rtol=1e-3)
+    np.testing.assert_array_equal(trial.model.physical.rotor, physical.model.rotor)
 
 
 def test_blend_is_the_weighted_mean_of_its_two_models(blend, neural, physical):
@@ -163,14 +173,14 @@ def test_models_survive_the_file_and_pass_their_c_self_test(name, request, tmp_p
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        ("hybrid", {"width": 0}),
-        ("hybrid", {"steps": -1}),
+        ("hybrid", {"hidden": "8,0"}),
+        ("hybrid", {"iterations": -1}),
         ("hybrid", {"torque_bound": (1.0, 2.0, 3.0)}),
         ("residual", {"rate_bound": float("nan")}),
         ("blend", {"gamma": 1.5}),
-        ("neural", {"members": 1000}),
+        ("neural", {"ensemble": 1000}),
     ],
 )
 def test_bad_options_are_named(bench, name, options):
-    with pytest.raises(InputError, match=f"option {next(iter(options))} is"):
+    with pytest.raises(InputError, match=f"--set {next(iter(options))}"):
         fit(name, bench.problem, **options)

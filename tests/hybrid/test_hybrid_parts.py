@@ -2,18 +2,12 @@ import jax
 import numpy as np
 from scipy.integrate import solve_ivp
 
-from tests.robots import random_urdf
-from torquefit.identify.hybrid.adjustment import adjusted, no_change
 from torquefit.models.hybrid.guarded import Guard
 from torquefit.models.hybrid.history import History
 from torquefit.models.hybrid.interval import Interval
 from torquefit.models.hybrid.neural import relax
 from torquefit.models.hybrid.region import Region
-from torquefit.models.nominal import nominal_model
 from torquefit.numerics import native
-from torquefit.robot.inertia import is_consistent
-from torquefit.robot.setup.root import Setup
-from torquefit.robot.urdf import parse_urdf
 
 RNG = np.random.default_rng(0)
 
@@ -65,12 +59,3 @@ def test_interval_covers_nine_tenths_at_rest_and_in_motion():
     error = RNG.normal(size=qd.shape) * np.where(qd == 0, 5.0, 1.0)
     interval = Interval.calibrated(error, qd, np.ones(1))
     np.testing.assert_allclose([interval.resting, interval.moving], [[8.22], [1.645]], rtol=0.03)
-
-
-def test_joint_training_cannot_make_a_body_impossible():
-    model = nominal_model(parse_urdf(random_urdf(1), "random.urdf"), Setup())
-    same, change = no_change(model), jax.jit(lambda change: adjusted(model, change).inertia)
-    np.testing.assert_allclose(change(same), model.inertia, atol=1e-9)
-    wild = np.asarray(change({key: 100 * RNG.normal(size=x.shape) for key, x in same.items()}))
-    assert not np.allclose(wild, model.inertia, rtol=0.5)
-    assert all(map(is_consistent, wild))

@@ -143,6 +143,8 @@ def test_bad_input_is_named(geared):
         geared.acceleration([0, 0], [0, 0], [0, np.nan])
     with pytest.raises(InputError, match="No pose near q"):
         geared.constrained(lambda q, t: tip_x(q) - 3).simulate([1, 1], [0, 0], [0, 1])
+    with pytest.raises(InputError, match=r"Write it with jax\.numpy"):
+        geared.constrained(lambda q, t: np.cos(q[0])).acceleration([1, 1], [0, 0], [0, 0])
     with pytest.raises(InputError, match="rising"):
         geared.simulate([1, 1], [0, 0], [1, 0])
 

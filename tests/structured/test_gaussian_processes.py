@@ -19,8 +19,8 @@ def samples(rows, seed=0):
 
 
 def reference(gp):
-    kernel = ConstantKernel(gp.kernel.variances[0]) * RBF(1 / gp.kernel.rates[0])
-    return GaussianProcessRegressor(kernel, alpha=float(gp.noise), optimizer=None)
+    kernel = ConstantKernel(gp.variance) * RBF(gp.length_scales)
+    return GaussianProcessRegressor(kernel, alpha=gp.noise, optimizer=None)
 
 
 def test_hyperparameters_mean_and_variance_are_scikit_learns():
@@ -28,16 +28,22 @@ def test_hyperparameters_mean_and_variance_are_scikit_learns():
     gp = parts.fit_gp(x, y)
     kernel = ConstantKernel(1.0) * RBF([1.0, 1.0]) + WhiteKernel(0.1)
     theirs = np.exp(GaussianProcessRegressor(kernel).fit(x, y).kernel_.theta)
-    ours = [*gp.kernel.variances, *(1 / gp.kernel.rates[0]), gp.noise]
+    ours = [gp.variance, *gp.length_scales, gp.noise]
     np.testing.assert_allclose(ours, theirs, rtol=5e-3)
     expected = reference(gp).fit(x, y).predict(new, return_std=True)
     np.testing.assert_allclose(gp.predict(new), expected, atol=1e-4)
 
 
+def test_inputs_far_from_zero_lose_no_precision():
+    (x, y, _), new = samples(80), samples(30, 1)[0]
+    far = parts.fit_gp(x + 1.7e9, y).predict(new + 1.7e9)
+    np.testing.assert_allclose(far, parts.fit_gp(x, y).predict(new), atol=1e-3)
+
+
 def test_a_long_log_goes_sparse_and_stays_near_the_exact_posterior():
     (x, y, _), (new, _, clean) = samples(1200), samples(50, 1)
     gp = parts.fit_gp(x, y, points=60)
-    assert len(gp.points) == 60
+    assert len(gp._process.points) == 60
     expected = reference(gp).fit(x, y).predict(new, return_std=True)
     np.testing.assert_allclose(gp.predict(new), expected, atol=2e-3)
     assert np.abs(gp.predict(new)[0] - clean).max() < 0.06

@@ -21,12 +21,12 @@ from torquefit.numerics import native
 from torquefit.numerics.metrics import nrmse
 from torquefit.robot.inertia import is_consistent
 
-SMALL = {"steps": 600, "width": 16}
+SMALL = {"iterations": 600, "hidden": (16, 16)}
 OPTIONS = {
-    **dict.fromkeys(("delan", "lnn", "hnn", "blackbox-network"), SMALL),
+    **dict.fromkeys(("delan", "lnn", "hnn"), SMALL),
     **dict.fromkeys(("gp", "gp-recursive", "gp-kernel", "blackbox-gp"), {"points": 80}),  # noqa: RUF024
-    "parametric": {"steps": 100, "kinematics": True},
-    "actuator": {"steps": 100},
+    "parametric": {"iterations": 100, "kinematics": True},
+    "actuator": {"iterations": 100},
     "lagrangian-gp": {"points": 60, "inertia_points": 10},
 }
 SHARE_OF_PHYSICAL_ERROR = {
@@ -88,11 +88,15 @@ def test_lwpr_follows_a_change_sample_by_sample(arm):
     model, (time, motion, tau) = fitted(arm, "lwpr").model, arm.log(4)
     model, tau = replace(model, forgetting=np.asarray(0.98)), tau + 4 + np.tanh(motion.qd)
     before = np.abs(Predictor(model)(motion, steps(time)) - tau).mean()
-    state, tau_with_gap = model.initial_state(), tau.copy()
+    learner, tau_with_gap = parts.online(ModelFile(model, "lwpr")), tau.copy()
     tau_with_gap[7, 0] = np.nan
+    first = learner.update(*motion.rows(0)[:3], tau[0], dt=0)
+    np.testing.assert_allclose(first, Predictor(model)(motion, steps(time))[0])
     for row in np.tile(np.arange(len(time)), 3):
-        state, model = model.updated(state, *motion.rows(row)[:3], tau_with_gap[row], dt=0.04)
-    assert np.abs(Predictor(model)(motion, steps(time)) - tau).mean() < 0.25 * before
+        learner.update(*motion.rows(row)[:3], tau_with_gap[row], dt=0.04)
+    assert np.abs(Predictor(learner.model.model)(motion, steps(time)) - tau).mean() < 0.25 * before
+    with pytest.raises(InputError, match="--model lwpr"):
+        parts.online(ModelFile(arm.true, "physical"))
 
 
 def test_the_actuator_network_learns_a_controller_from_its_history(arm):
@@ -105,7 +109,7 @@ def test_the_actuator_network_learns_a_controller_from_its_history(arm):
     logs = [log(seed) for seed in range(4)]
     columns = [arm.columns(each, ref=each[1].ref) for each in logs[:3]]
     problem = replace(arm.problem_of(columns), robot=None)
-    model = recipes(["actuator"], {"steps": 600})[0].fit(problem).model
+    model = recipes(["actuator"], {"iterations": 600})[0].fit(problem).model
     time, motion, tau = logs[3]
     assert nrmse(Predictor(model)(motion, steps(time))[10:], tau[10:]).max() < 0.1
     with pytest.raises(InputError, match="ref_<joint>"):
@@ -118,7 +122,11 @@ def test_trajectories_alone_train_analytical_and_learned_terms_together(arm):
         for run in arm.problem.runs
     ]
     composed = parts.compose(
-        potential="corrected", friction="stribeck", objective="trajectory", hidden=(16,), steps=600
+        potential="corrected",
+        friction="stribeck",
+        objective="trajectory",
+        hidden=(16,),
+        iterations=600,
     )
     model = composed(replace(arm.problem, runs=tuple(blind))).model
     time, motion, tau = arm.log(3)
@@ -148,7 +156,7 @@ def test_sampled_models_are_physical_and_as_uncertain_as_the_fit(arm):
     ("options", "message"),
     [
         ({"inertia": "lerned"}, "Did you mean 'learned'"),
-        ({"steps": 0}, "steps is 0"),
+        ({"iterations": 0}, "iterations=0"),
         ({"inertia": "none", "objective": "trajectory"}, "no inertia"),
         ({"inertia": "learned", "potential": "learned", "kinematics": True}, "kinematics"),
     ],

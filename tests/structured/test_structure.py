@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from torquefit.identify.adjustable import Adjustable
+from torquefit.identify.rows import Rows
 from torquefit.identify.structured import objectives
-from torquefit.identify.structured.analytical import Analytical
-from torquefit.identify.structured.rows import Rows
 from torquefit.identify.structured.terms import Terms, untrained
 from torquefit.logs.motion import Motion
 from torquefit.models.structured.rollout import roll_out
@@ -100,11 +100,11 @@ def test_actuation_is_inverted(arm, rows, actuation):
     np.testing.assert_allclose(qdd, SAMPLES.qdd, atol=1e-7)
 
 
-def test_no_change_makes_a_body_or_a_joint_unphysical(arm, rows):
-    analytical, rng = Analytical.of(arm.true, rows, 1.0), np.random.default_rng(0)
+def test_no_change_makes_a_body_or_a_joint_unphysical(arm):
+    adjustable, rng = Adjustable.of(arm.true, arm.problem, 1.0), np.random.default_rng(0)
     build, zero = (
-        jax.jit(lambda changes: analytical.model(changes)),
-        analytical.no_change(kinematics=True),
+        jax.jit(lambda changes: adjustable.model(changes)),
+        adjustable.no_change(kinematics=True),
     )
     np.testing.assert_allclose(build(zero).inertia, arm.true.inertia, atol=1e-12)
     for _ in range(10):

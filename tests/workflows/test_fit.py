@@ -192,7 +192,7 @@ def test_drive_gains_come_from_a_known_payload(logs):
         ({"model": "physicl"}, "Did you mean 'physical'"),
         ({"only": "frictin"}, "Did you mean 'friction'"),
         ({"only": "gains"}, "--loaded"),
-        ({"model": "neural", "options": {"members": "many"}}, "--set members=many"),
+        ({"model": "neural", "options": {"ensemble": "many"}}, "--set ensemble=many"),
         ({"options": {"width": 3}}, "unknown option 'width'"),
     ],
 )

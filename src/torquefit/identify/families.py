@@ -40,7 +40,7 @@ class Recipe:
 def recipes(models: Sequence[ModelChoice], options: Mapping[str, Any]) -> list[Recipe]:
     """The recipes for names or composed models.
 
-    An option "width" goes to every model that has it, and "neural.width" to that model alone.
+    An option "hidden" goes to every model that has it, and "neural.hidden" to that model alone.
     """
     found: dict[str, Recipe] = {}
     offered: list[str] = []

@@ -22,7 +22,7 @@ CHUNK = 50
 """Steps per compiled call. It is fixed, so that fits of any length share one compilation."""
 CHECKS = 25
 MAX_CHECK_BATCHES = 40
-_ADAM = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam(b2=0.99))
+_CLIP, _ADAM = optax.clip_by_global_norm(1.0), optax.scale_by_adam(b2=0.99)
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def train(
     progress: Progress = silent,
     stage: str = "Training",
 ) -> Trained:
-    """AdamW with a warm-up and a cosine schedule. A step that is not finite is skipped.
+    """AdamW under `warm_cosine`. A step that is not finite is skipped.
 
     Calls with the same `loss` object, shapes and `batch` compile once, so give every fold all of
     `data` and choose with `rows`. The arithmetic has the precision of its arguments: see `cast`.
@@ -72,10 +72,8 @@ def train(
     rows = np.arange(len(jax.tree.leaves(data)[0])) if rows is None else rows
     chunks = math.ceil(steps / CHUNK)
     last = chunks if stop is None else min(chunks, math.ceil(stop / CHUNK))
-    done = (np.arange(chunks * CHUNK) + 1) / max(chunks * CHUNK, 1)
-    rates = rate * np.minimum(done / 0.03, 1) * (0.505 + 0.495 * np.cos(np.pi * done))
     flat = ravel_pytree(eqx.filter(parameters, eqx.is_inexact_array))[0]
-    state = _ADAM.init(flat)
+    moments = jnp.zeros((2, len(flat)), flat.dtype)
 
     checked = []
     if held_out is not None and len(held_out):
@@ -88,10 +86,11 @@ def train(
 
     best, stale = Trained(parameters, 0, score(parameters)), 0
     for chunk in range(1, last + 1):
-        batches = rng.choice(rows, (CHUNK, batch))
-        pace = rates[(chunk - 1) * CHUNK : chunk * CHUNK].astype(flat.dtype)
-        parameters, state = jax.block_until_ready(
-            _advance(loss, parameters, state, shared, data, batches, pace, pace * decay)
+        counts = np.arange((chunk - 1) * CHUNK, chunk * CHUNK, dtype=np.int32)
+        pace = (rate * warm_cosine((counts + 1) / (chunks * CHUNK))).astype(flat.dtype)
+        schedule = (rng.choice(rows, (CHUNK, batch)), counts, pace, pace * decay)
+        parameters, moments = jax.block_until_ready(
+            _advance(loss, parameters, moments, shared, data, schedule)
         )
         progress(stage, chunk / last)
         if chunk == last or chunk % math.ceil(chunks / CHECKS) == 0:
@@ -104,6 +103,35 @@ def train(
     return best
 
 
+def warm_cosine(done: np.ndarray) -> np.ndarray:
+    """The share of the largest learning rate, when the share `done` of the steps is taken."""
+    return np.minimum(done / 0.04, 1) * (0.51 + 0.49 * np.cos(np.pi * done))
+
+
+def adam_direction(slope: Array, count: Array, moments: Array) -> tuple[Array, Array, Array]:
+    """Adam's direction after `count` steps, its new `moments`, (2, P), and whether to take it.
+
+    `slope`, (P,), is clipped to unit length, and counts as zero unless it is finite.
+    """
+    finite = jnp.isfinite(slope @ slope)
+    slope, _ = _CLIP.update(jnp.where(finite, slope, 0), optax.EmptyState())
+    direction, after = _ADAM.update(slope, optax.ScaleByAdamState(count, moments[0], moments[1]))
+    return direction, jnp.stack([after.mu, after.nu]), finite
+
+
+def in_batches(function: Callable[[Any], Any], data: Any, size: int = 1024) -> Any:
+    """`function` of each row, in bounded memory. Padding spares compiling it for a remainder."""
+    count = len(jax.tree.leaves(data)[0])
+    index = np.resize(np.arange(count), (math.ceil(count / size), size))
+    outputs = jax.lax.map(lambda rows: jax.vmap(function)(take(data, rows)), index)
+    return jax.tree.map(lambda x: x.reshape(index.size, *x.shape[2:])[:count], outputs)
+
+
+def take(tree: Any, index: Any) -> Any:
+    """Those rows of every array."""
+    return jax.tree.map(lambda column: column[index], tree)
+
+
 def cast(tree: Any, dtype: Any) -> Any:
     """`tree` with its floating-point arrays as NumPy arrays of `dtype`."""
     return jax.tree.map(lambda x: np.asarray(x, dtype) if eqx.is_inexact_array(x) else x, tree)
@@ -111,26 +139,24 @@ def cast(tree: Any, dtype: Any) -> Any:
 
 @eqx.filter_jit
 def _evaluate(loss: Loss, parameters: Any, shared: Any, data: Any, index: Array) -> Array:
-    return loss(parameters, shared, jax.tree.map(lambda column: column[index], data))
+    return loss(parameters, shared, take(data, index))
 
 
 @eqx.filter_jit
 def _advance(
-    loss: Loss, parameters: Any, state: Any, shared: Any, data: Any, *schedule: Array
+    loss: Loss, parameters: Any, moments: Array, shared: Any, data: Any, schedule: Any
 ) -> tuple[Any, Any]:
-    """One step per row of `schedule`: the batch's indices, the learning rate and the decay."""
+    """One step per row of `schedule`: the batch's indices, the count, the rate and the decay."""
     trained, rest = eqx.partition(parameters, eqx.is_inexact_array)
     # One flat vector: a loop's cost on the CPU grows with the number of arrays that it carries.
     start, unravel = ravel_pytree(trained)
 
     def step(carry: tuple[Array, Any], row: tuple[Array, ...]) -> tuple[tuple[Array, Any], None]:
-        (flat, moments), (index, rate, decay) = carry, row
-        batch = jax.tree.map(lambda column: column[index], data)
+        (flat, moments), (index, count, rate, decay) = carry, row
+        batch = take(data, index)
         slopes = jax.grad(lambda each: loss(eqx.combine(each, rest), shared, batch))(unravel(flat))
-        slope = ravel_pytree(slopes)[0]
-        finite = jnp.isfinite(slope @ slope)
-        direction, moments = _ADAM.update(jnp.where(finite, slope, 0), moments)
+        direction, moments, finite = adam_direction(ravel_pytree(slopes)[0], count, moments)
         return (jnp.where(finite, flat - rate * direction - decay * flat, flat), moments), None
 
-    (flat, state), _ = jax.lax.scan(step, (start, state), schedule)
-    return eqx.combine(unravel(flat), rest), state
+    (flat, moments), _ = jax.lax.scan(step, (start, moments), schedule)
+    return eqx.combine(unravel(flat), rest), moments

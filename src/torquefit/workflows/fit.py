@@ -77,7 +77,7 @@ def fit(
         validate: Logs that are only scored. Without any, part of `logs` is held out for the
             score, and the models are then fitted again on everything.
         model: One or more family names, or models composed from `torquefit.parts`.
-        options: The families' options, as "width" or "neural.width".
+        options: The families' options, as "hidden" or "neural.hidden".
         start: An earlier model to start from and stay near. Its setup lies under `setup`.
         only: Fit only these parameters or groups, such as "payload" or "friction".
         fixed: Keep these at their starting values.

@@ -9,12 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from torquefit.identify.adjustable import Adjustable
 from torquefit.identify.hybrid import schedule
-from torquefit.identify.hybrid.adjustment import adjusted, no_change
-from torquefit.identify.hybrid.guard import Candidate
-from torquefit.identify.hybrid.rows import Rows, take
-from torquefit.identify.problem import Problem
-from torquefit.identify.training import cast, train
+from torquefit.identify.hybrid.guard import Candidate, settled_share
+from torquefit.identify.rows import Rows
+from torquefit.identify.training import cast, in_batches, take, train
 from torquefit.logs.motion import Motion
 from torquefit.models.hybrid.history import History
 from torquefit.models.hybrid.network import Features, JointNetwork, Scaling
@@ -27,13 +26,16 @@ from torquefit.models.hybrid.structures import (
     replaced_torque,
 )
 from torquefit.models.physical import PhysicalModel
-from torquefit.numerics import native
 
 ANCHOR = 0.25
 """In joint training, the weight of the physical part's own error. It is what a fade leaves."""
+PACE = 0.02
+"""The relative change per unit of a parameter: physics moves far more slowly than a network."""
 
 
 class _Sample(NamedTuple):
+    """One row. Joint training has `memory` to make the `features` anew; otherwise it is None."""
+
     motion: Motion
     memory: Any
     terms: Terms
@@ -47,26 +49,25 @@ class _Fixed(NamedTuple):
 
     correction: NetworkCorrection
     physical: PhysicalModel
+    adjustable: Adjustable | None
     unit: Any
 
 
 def train_correction(
-    problem: Problem,
     rows: Rows,
     structure: str,
-    widths: tuple[int, int],
+    layers: tuple[tuple[int, ...], tuple[int, ...]],
     steps: int,
     jointly: bool,
 ) -> Candidate:
     """The structure's network, with what it proposes for rows that it did not train on.
 
     One fold, never the one on which families are compared, finds by early stopping how long to
-    train. The others are then untouched by any choice.
+    train. The others are then untouched by any choice. `layers` are a joint's and the shared ones.
     """
-    physical = problem.physical.model.physical
-    assert physical is not None
-    fixed, samples = _prepare(problem, rows, physical, structure, widths)
-    start = (fixed.correction.network, no_change(physical) if jointly else None)
+    problem = rows.problem
+    fixed, samples = _prepare(rows, structure, layers, jointly)
+    start = (fixed.correction.network, fixed.adjustable and fixed.adjustable.no_change())
     start, single, data = cast((start, fixed, samples), np.float32)
     single, data = jax.tree.map(jnp.asarray, (single, data))
 
@@ -83,9 +84,7 @@ def train_correction(
             steps=steps if fold is not None else steps * len(folds) // max(len(folds) - 1, 1),
             batch=schedule.BATCH,
             seed=problem.seed + number,
-            progress=lambda stage, done, n=number: problem.progress(
-                stage, (n + done) / (len(folds) + 1)
-            ),
+            progress=schedule.progress_of(problem, number, len(folds) + 1),
             stage=f"Training the {structure} network",
             **schedule.OPTIMISER,
         )
@@ -95,11 +94,13 @@ def train_correction(
         if fold is not None:
             held = rows.fold == fold
             total, difference = map(np.asarray, _predict_all(trained.parameters, single, data))
-            proposal[held], shift[held] = difference[held], (total - data.terms.total)[held]
+            proposal[held], shift[held] = difference[held], (total - samples.terms.total)[held]
 
     network, change = cast(trained.parameters, float)
     return Candidate(
-        physical=physical if change is None else cast(adjusted(physical, change), float),
+        physical=cast(fixed.adjustable.model(change), float)
+        if fixed.adjustable
+        else fixed.physical,
         correction=replace(fixed.correction, network=network),
         proposal=proposal,
         shift=shift,
@@ -108,54 +109,60 @@ def train_correction(
 
 
 def _prepare(
-    problem: Problem, rows: Rows, physical: PhysicalModel, structure: str, widths: tuple[int, int]
+    rows: Rows, structure: str, layers: tuple[tuple[int, ...], tuple[int, ...]], jointly: bool
 ) -> tuple[_Fixed, _Sample]:
     """The untrained correction, and everything about each row that needs the rows before it."""
-    motion, scale = rows.motion.only(physical.inputs), problem.scale
-    history = History.of(*drive_rates(physical, motion.rows(rows.use)))
+    physical, scale = rows.physical()[0], rows.problem.scale
+    motion = rows.motion.only(physical.inputs)
+    history = History.of(*drive_rates(physical, motion))
 
-    def advance(_: None, state: Any, row: tuple[Motion, Any]) -> tuple[Any, Any]:
-        now, dt = row
+    def advance(state: Any, now: Motion, dt: Any) -> tuple[Any, Any]:
         terms = Terms.of(physical, state[0], now, dt)
         memory = history.advance(state[1], *drive_rates(physical, now), dt)
         raw = correction_features(structure, history, scale, physical, memory, terms, now)
-        return (terms.state, memory), (memory, terms, raw)
+        return (terms.state, memory), (memory if jointly else None, terms, raw)
 
     start = (physical.initial_state(), history.initial_state())
-    memory, terms, raw = rows.scan(native.scan_rows(advance), None, start, (motion, rows.dt))
+    memory, terms, raw = rows.scan(advance, start, np.float32)
     error = rows.tau - terms.total
-    target = physical.drive_load(error + replaced_torque(structure, terms))[rows.use]
-    gives, rng = STRUCTURES[structure].gives, np.random.default_rng(problem.seed)
-    outputs = 3 if gives == "motion" else 1
+    target = physical.drive_load(error + replaced_torque(structure, terms))
+    gives, rng = STRUCTURES[structure].gives, np.random.default_rng(rows.problem.seed)
     correction = NetworkCorrection(
         structure=structure,
         history=history,
         torque_scale=scale,
-        scaling=Scaling.of(take(raw, rows.use)),
-        network=JointNetwork.random(rng, take(raw, 0), outputs, widths[0], widths[1:]),
+        scaling=Scaling.of(raw),
+        network=JointNetwork.random(rng, take(raw, 0), 3 if gives == "motion" else 1, *layers),
         mean=np.zeros(len(scale)) if gives == "error" else target.mean(axis=0),
         spread=target.std(axis=0),
     )
-    unit = np.maximum(error[rows.use].std(axis=0), 1e-4 * scale)
-    samples = _Sample(motion, memory, terms, correction.scaling(raw), rows.tau, rows.settled)
-    return _Fixed(correction, physical, unit), samples
+    features = cast(correction.scaling, np.float32)(raw)
+    adjustable = Adjustable.of(physical, rows.problem, PACE) if jointly else None
+    return (
+        _Fixed(correction, physical, adjustable, np.maximum(error.std(axis=0), 1e-4 * scale)),
+        _Sample(motion, memory, terms, features, rows.tau, settled_share(rows)),
+    )
 
 
-def _predict(parameters: Any, fixed: _Fixed, sample: _Sample) -> tuple[Array, Array]:
-    """The physical torque at one sample, and what the network would add to it."""
+def _predictor(parameters: Any, fixed: _Fixed) -> Any:
+    """From one sample to the physical torque, and what the network would add to it."""
     network, change = parameters
-    correction, physical = replace(fixed.correction, network=network), fixed.physical
-    motion, memory, terms, features, *_ = sample
-    if change is not None:
-        physical = adjusted(physical, change)
-        terms = Terms.of(physical, terms.state, motion, 0.0)
-        known = (correction.structure, correction.history, correction.torque_scale)
-        features = correction.scaling(correction_features(*known, physical, memory, terms, motion))
-    return terms.total, correction.difference(features, physical, terms, motion)
+    correction = replace(fixed.correction, network=network)
+    physical = fixed.adjustable.model(change) if fixed.adjustable else fixed.physical
+
+    def predict(sample: _Sample) -> tuple[Array, Array]:
+        motion, memory, terms, features, *_ = sample
+        if fixed.adjustable:
+            terms = Terms.of(physical, terms.state, motion, 0.0)
+            known = (correction.structure, correction.history, correction.torque_scale, physical)
+            features = correction.scaling(correction_features(*known, memory, terms, motion))
+        return terms.total, correction.difference(features, physical, terms, motion)
+
+    return predict
 
 
 def _loss(parameters: Any, fixed: _Fixed, batch: _Sample) -> Array:
-    total, difference = jax.vmap(lambda sample: _predict(parameters, fixed, sample))(batch)
+    total, difference = jax.vmap(_predictor(parameters, fixed))(batch)
     own, both = (
         jnp.mean(batch.weight * schedule.robust((tau - batch.tau) / fixed.unit))
         for tau in (total, total + difference)
@@ -165,4 +172,4 @@ def _loss(parameters: Any, fixed: _Fixed, batch: _Sample) -> Array:
 
 @eqx.filter_jit
 def _predict_all(parameters: Any, fixed: _Fixed, samples: _Sample) -> tuple[Array, Array]:
-    return jax.vmap(lambda sample: _predict(parameters, fixed, sample))(samples)
+    return in_batches(_predictor(parameters, fixed), samples)

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from torquefit.identify.hybrid.rows import REGROUPED
 from torquefit.models.hybrid.guarded import HybridModel
 from torquefit.models.hybrid.structures import SurrogateCorrection
 from torquefit.tables import Table
@@ -25,7 +24,6 @@ class Evidence:
     hybrid: np.ndarray
     share: np.ndarray
     fade: float
-    regrouped: bool
 
 
 def describe(
@@ -74,4 +72,4 @@ def _notes(model: HybridModel, evidence: Evidence) -> tuple[str, ...]:
         ]
         if idle := [j for j, gain in zip(model.joints, model.guard.gain, strict=True) if not gain]:
             notes.append(f"The network is switched off on {', '.join(idle)}.")
-    return (*notes, REGROUPED) if evidence.regrouped else tuple(notes)
+    return tuple(notes)

@@ -8,9 +8,9 @@ from jax import Array
 
 from torquefit.identify.hybrid.evidence import Evidence, describe
 from torquefit.identify.hybrid.region import fit_region
-from torquefit.identify.hybrid.rows import Rows
-from torquefit.identify.problem import Fitted, Problem
-from torquefit.models.hybrid.guarded import Guard, HybridModel
+from torquefit.identify.problem import Fitted
+from torquefit.identify.rows import Rows
+from torquefit.models.hybrid.guarded import Guard, HybridModel, settle
 from torquefit.models.hybrid.history import History
 from torquefit.models.hybrid.interval import Interval
 from torquefit.models.hybrid.region import operating_point
@@ -52,14 +52,19 @@ class Limits:
     fallback: bool
 
 
-def guarded(problem: Problem, rows: Rows, candidate: Candidate, limits: Limits) -> Fitted:
+def settled_share(rows: Rows) -> np.ndarray:
+    """(rows, n) from 0 at the start of a log to 1 once the joint has moved."""
+    start = np.zeros(rows.tau.shape[1])
+    return rows.scan(lambda settled, motion, dt: (settle(settled, motion.qd, dt),) * 2, start)
+
+
+def guarded(rows: Rows, candidate: Candidate, limits: Limits) -> Fitted:
     """The hybrid model, or its physical part if the folds do not show it to be better."""
-    known = np.isfinite(candidate.proposal).all(axis=1)
-    checked, proposal = rows.use & known, np.where(known[:, None], candidate.proposal, 0.0)
-    points = np.asarray(operating_point(rows.motion, candidate.load))
-    region, fade = fit_region(points, rows, problem.scale, problem.seed)
-    fade = fade[:, None] * rows.settled
-    reference = np.concatenate(problem.physical.out_of_fold)
+    problem, (physical, reference) = rows.problem, rows.physical()
+    checked = np.isfinite(candidate.proposal).all(axis=1)
+    proposal = np.where(checked[:, None], candidate.proposal, 0.0)
+    region, fade = fit_region(np.asarray(operating_point(rows.motion, candidate.load)), rows)
+    fade = fade[:, None] * settled_share(rows)
     missing = rows.tau - reference - candidate.shift
 
     gain = limits.gain
@@ -67,7 +72,7 @@ def guarded(problem: Problem, rows: Rows, candidate: Candidate, limits: Limits) 
         faded = fade * proposal
         gain = _gain(missing[checked], faded[checked], rows.fold[checked], limits.fallback)
     guard = _guard(gain, proposal, rows.dt, checked, limits)
-    learned = rows.scan(_follow, guard, np.zeros(len(gain)), (proposal, fade, rows.dt))
+    learned = _follow(guard, np.zeros(len(gain)), (proposal, fade, rows.dt))[1]
     errors = (rows.tau - reference)[checked], (missing - learned)[checked]
     before, tried = (_rms(error) / problem.scale for error in errors)
     kept = not limits.fallback or bool(tried.mean() < (1 - LEAST_GAIN) * before.mean())
@@ -78,7 +83,7 @@ def guarded(problem: Problem, rows: Rows, candidate: Candidate, limits: Limits) 
     typical = History.of(qd, rows.motion.qdd[checked]).speed
     outside, inside = (Interval.calibrated(error, qd, typical) for error in errors)
     model = HybridModel(
-        base=candidate.physical if kept else problem.physical.model,  # type: ignore[arg-type]
+        base=candidate.physical if kept else physical,
         correction=candidate.correction if kept else None,
         guard=guard,
         region=region,
@@ -87,10 +92,10 @@ def guarded(problem: Problem, rows: Rows, candidate: Candidate, limits: Limits) 
     )
     predicted = reference
     if kept:
-        predicted = np.where(known[:, None], reference + candidate.shift + learned, np.nan)
+        predicted = np.where(checked[:, None], reference + candidate.shift + learned, np.nan)
     share = kept * _rms(learned[checked]) / problem.scale
-    evidence = Evidence(before, tried, share, float(fade[checked].mean()), rows.regrouped)
-    return Fitted(model, rows.split(predicted), *describe(model, evidence))
+    evidence = Evidence(before, tried, share, float(fade[checked].mean()))
+    return Fitted(model, rows.by_run(predicted), *describe(model, evidence))
 
 
 def _rms(values: np.ndarray) -> np.ndarray:
@@ -123,5 +128,6 @@ def _guard(
 
 @native.scan_rows
 def _follow(guard: Guard, learned: Any, row: Any) -> tuple[Array, Array]:
-    learned = guard.follow(learned, *row)
+    proposal, fade, dt = row
+    learned = guard.follow(learned * (dt > 0), proposal, fade, dt)
     return learned, learned

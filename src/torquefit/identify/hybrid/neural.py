@@ -10,21 +10,21 @@ from jax import Array
 
 from torquefit.identify.hybrid import schedule
 from torquefit.identify.hybrid.region import fit_region
-from torquefit.identify.hybrid.rows import REGROUPED, Rows, take
+from torquefit.identify.options import Ensemble, Hidden, Iterations
 from torquefit.identify.problem import Fitted, Problem
-from torquefit.identify.training import cast, train
+from torquefit.identify.rows import Rows
+from torquefit.identify.training import cast, in_batches, take, train
+from torquefit.logs.motion import Motion
 from torquefit.models.hybrid.history import History
 from torquefit.models.hybrid.interval import Interval
 from torquefit.models.hybrid.network import Features, JointNetwork, Scaling
 from torquefit.models.hybrid.neural import HEADS, NeuralModel, neural_features, relax
 from torquefit.models.hybrid.region import operating_point
-from torquefit.numerics import native
 from torquefit.tables import Table
 
 WINDOW = 4
 """Rows per training sequence, and the torque state's longest time constant in rows."""
 ONE_STEP_WEIGHT = 0.2
-MOST_MEMBERS = 50
 
 
 class _Table(NamedTuple):
@@ -39,38 +39,43 @@ class _Table(NamedTuple):
 def fit_neural(
     problem: Problem,
     *,
-    members: int = 5,
-    width: int = 24,
-    shared_width: int = 64,
-    steps: int | None = None,
+    ensemble: Ensemble = 5,
+    hidden: Hidden = (24, 24),
+    shared_hidden: Hidden = (64, 64),
+    iterations: Iterations | None = None,
 ) -> Fitted:
     """Train each member without one fold, which stops it early and then tests it.
 
     Args:
-        members: The size of the ensemble.
-        width: Units in each of the two hidden layers of a joint's network.
-        shared_width: The same for the network across joints.
-        steps: Training steps per member (default: by the number of rows).
+        ensemble: The number of members.
+        hidden: The hidden layers of a joint's network.
+        shared_hidden: Those of the network across joints.
+        iterations: Training steps per member (default: by the number of rows).
     """
-    schedule.counted("members", members, MOST_MEMBERS)
-    schedule.counted("width", width, schedule.MOST_WIDTH)
-    schedule.counted("shared_width", shared_width, schedule.MOST_WIDTH)
     rows = Rows.of(problem)
-    steps, used = schedule.step_count(steps, rows.use.sum()), rows.motion.rows(rows.use)
-    history = History.of(used.qd, used.qdd)
-    higher = np.maximum([used.qddd.std(axis=0), used.qdddd.std(axis=0)], history.acceleration / 10)
-    columns = (rows.motion._replace(temperature=None, ref=None), rows.dt)
-    raw = rows.scan(_features, (history, higher), history.initial_state(), columns)
-    scaling, mean = Scaling.of(take(raw, rows.use)), rows.tau[rows.use].mean(axis=0)
-    longest = np.array(WINDOW * np.median(rows.dt[rows.dt > 0]))
-    table = _Table(scaling(raw), (rows.tau - mean) / problem.scale, rows.dt / longest, _ends(rows))
+    motion, mean = rows.motion, rows.tau.mean(axis=0)
+    history = History.of(motion.qd, motion.qdd)
+    higher = np.maximum([motion.qddd.std(0), motion.qdddd.std(0)], history.acceleration / 10)
+
+    def observe(memory: Any, now: Motion, dt: Any) -> tuple[Array, Features]:
+        memory = history.advance(memory, now.qd, now.qdd, dt)
+        return memory, neural_features(history, higher, memory, now)
+
+    raw = rows.scan(observe, history.initial_state(), np.float32)
+    scaling, longest = Scaling.of(raw), np.array(WINDOW * np.median(rows.dt[rows.dt > 0]))
+    table = _Table(
+        features=cast(scaling, np.float32)(raw),
+        tau=(rows.tau - mean) / problem.scale,
+        elapsed=rows.dt / longest,
+        end=np.searchsorted(rows.stretch, rows.stretch, side="right"),
+    )
     table = jax.tree.map(jnp.asarray, cast(table, np.float32))
 
-    folds = np.resize(sorted(rows.folds, key=lambda fold: fold != problem.check_fold), members)
+    folds = np.resize(sorted(rows.folds, key=lambda fold: fold != problem.check_fold), ensemble)
     networks, total, count = [], np.zeros(rows.tau.shape), np.zeros((len(rows.dt), 1))
     for number, fold in enumerate(folds):
         rng = np.random.default_rng([problem.seed, number])
-        start = JointNetwork.random(rng, take(raw, 0), HEADS, width, (shared_width,) * 2)
+        start = JointNetwork.random(rng, take(raw, 0), HEADS, hidden, shared_hidden)
         network = train(
             _loss,
             cast(start, np.float32),
@@ -78,24 +83,23 @@ def fit_neural(
             shared=table,
             rows=rows.outside(fold),
             held_out=rows.inside(fold),
-            steps=steps,
+            steps=iterations or schedule.step_count(len(rows.dt)),
             batch=schedule.BATCH // WINDOW,
             seed=int(rng.integers(2**31)),
-            progress=lambda stage, done, n=number: problem.progress(stage, (n + done) / members),
+            progress=schedule.progress_of(problem, number, ensemble),
             stage="Training the neural ensemble",
             **schedule.OPTIMISER,
         ).parameters
         networks.append(cast(network, float))
         held = rows.fold == fold
-        total[held] += np.asarray(_free_run(network, table, rows.dt > 0))[held]
+        total[held] += np.asarray(_free_run(network, table))[held]
         count[held] += 1
 
     predicted = mean + problem.scale * total / np.where(count > 0, count, np.nan)
-    checked = rows.use & (count[:, 0] > 0)
+    checked = count[:, 0] > 0
     error = (predicted - rows.tau)[checked]
-    interval = Interval.calibrated(error, rows.motion.qd[checked], history.speed)
-    points = np.asarray(operating_point(rows.motion))
-    region, _ = fit_region(points, rows, problem.scale, problem.seed)
+    interval = Interval.calibrated(error, motion.qd[checked], history.speed)
+    region, _ = fit_region(np.asarray(operating_point(motion)), rows)
     model = NeuralModel(
         names=problem.joints,
         history=history,
@@ -126,22 +130,7 @@ def _described(model: NeuralModel, rows: Rows, predicted: np.ndarray) -> Fitted:
     details = {
         key: dict(zip(model.joints, row.tolist(), strict=True)) for key, row in widths.items()
     }
-    notes = (note, REGROUPED) if rows.regrouped else (note,)
-    return Fitted(model, rows.split(predicted), notes, (table,), details)
-
-
-@native.scan_rows
-def _features(shared: Any, memory: Any, row: Any) -> tuple[Array, Features]:
-    (history, higher), (motion, dt) = shared, row
-    memory = history.advance(memory, motion.qd, motion.qdd, dt)
-    return memory, neural_features(history, higher, memory, motion)
-
-
-def _ends(rows: Rows) -> np.ndarray:
-    """Windows stop at the end of a run, a fold or a usable stretch."""
-    group = np.where(rows.use, rows.fold, -1)
-    breaks = np.union1d(np.flatnonzero(np.diff(group)) + 1, [*rows.starts, len(group)])
-    return breaks[np.searchsorted(breaks, np.arange(len(group)), side="right")]
+    return Fitted(model, rows.by_run(predicted), (note,), (table,), details)
 
 
 def _loss(network: JointNetwork, table: _Table, first: Array) -> Array:
@@ -167,14 +156,14 @@ def _loss(network: JointNetwork, table: _Table, first: Array) -> Array:
 
 
 @eqx.filter_jit
-def _free_run(network: JointNetwork, table: _Table, started: Array) -> Array:
+def _free_run(network: JointNetwork, table: _Table) -> Array:
     """One member's scaled torque at every row."""
 
     def advance(state: tuple[Array, Array], row: Any) -> tuple[tuple[Array, Array], Array]:
-        heads, elapsed, running = row
-        torque = relax(heads, *state, elapsed, running)
+        heads, elapsed = row
+        torque = relax(heads, *state, elapsed, elapsed > 0)
         return (torque, heads[:, 0]), torque
 
-    heads = jax.lax.map(network, table.features, batch_size=1024)
+    heads = in_batches(network, table.features)
     start = jnp.zeros_like(table.tau[0])
-    return jax.lax.scan(advance, (start, start), (heads, table.elapsed, started))[1]
+    return jax.lax.scan(advance, (start, start), (heads, table.elapsed))[1]

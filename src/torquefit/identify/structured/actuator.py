@@ -1,16 +1,17 @@
 """The preset with an actuator network, survey 3.4.2."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
 import jax
 import numpy as np
 from jax import Array
 
 from torquefit.errors import InputError
+from torquefit.identify.options import Hidden, Iterations, between
 from torquefit.identify.problem import Fitted, Problem
+from torquefit.identify.rows import Rows
 from torquefit.identify.structured.descent import Objective, descend, mean_rms
-from torquefit.identify.structured.rows import Rows, require
 from torquefit.identify.structured.terms import ERROR_SIZE
 from torquefit.logs.motion import Motion
 from torquefit.models.structured.actuator import SIGNALS, ActuatorModel
@@ -21,10 +22,10 @@ def actuator(
     problem: Problem,
     *,
     prior: bool = True,
-    history: float = 0.2,
-    lags: int = 3,
-    width: int = 16,
-    steps: int = 2000,
+    history: Annotated[float, between(1e-4, 100)] = 0.2,
+    lags: Annotated[int, between(1, 12)] = 3,
+    hidden: Hidden = (16, 16),
+    iterations: Iterations = 2000,
 ) -> Fitted:
     """A small network for each joint, on the recent position errors and speeds.
 
@@ -32,12 +33,9 @@ def actuator(
         prior: Add the physical model's torque, if there is a description.
         history: The longest time constant of the history, in s. Each next is a quarter of it.
         lags: The number of time constants.
-        width: Of the two hidden layers.
+        hidden: The hidden layers of a joint's network.
+        iterations: The most training steps.
     """
-    require("history", history, 1e-4, 100)
-    require("lags", lags, 1, 12)
-    require("width", width, 1, 1024)
-    require("steps", steps, 1, 10**7)
     rows, rng = Rows.of(problem), np.random.default_rng(problem.seed)
     rigid, out_of_fold = rows.physical() if problem.robot else (None, None)
     additive, error, notes = prior and rigid is not None, None, []
@@ -50,7 +48,7 @@ def actuator(
             "Without the physical model, the actuator network needs the position reference. "
             "Log it as ref_<joint>, or give a description and leave prior on."
         )
-    sizes = (SIGNALS * (lags + 1), width, width, 1)
+    sizes = (SIGNALS * (lags + 1), *hidden, 1)
     model = ActuatorModel(
         names=problem.joints,
         scales=rows.scales,
@@ -72,7 +70,7 @@ def actuator(
     fold_data = (inputs, rows.tau - unseen)
     objective = Objective(_loss, (inputs, rows.tau - base), rows.held, fold_data=fold_data)
     shared = replace(model, networks=(), rigid=None)
-    options = {"steps": steps, "seed": problem.seed, "progress": problem.progress}
+    options = {"steps": iterations, "seed": problem.seed, "progress": problem.progress}
     descent = descend(objective, model.networks, shared, **options)
     predicted, checked = np.full(base.shape, np.nan), replace(model, networks=descent.checked)
     predicted[rows.held] = unseen[rows.held] + jax.jit(jax.vmap(checked.learned))(inputs[rows.held])

@@ -7,11 +7,12 @@ import jax
 import numpy as np
 
 from torquefit.errors import InputError, JobError, unknown
+from torquefit.identify.adjustable import Adjustable
 from torquefit.identify.problem import Fitted, Problem
+from torquefit.identify.rows import Rows
 from torquefit.identify.structured import objectives
-from torquefit.identify.structured.analytical import Analytical, described_model
 from torquefit.identify.structured.descent import descend
-from torquefit.identify.structured.rows import Rows, require
+from torquefit.identify.structured.rough import described_model
 from torquefit.identify.structured.terms import CHOICES, Terms, untrained
 from torquefit.identify.training import cast
 from torquefit.models.physical import PhysicalModel
@@ -23,7 +24,7 @@ from torquefit.tables import Table
 Start = Literal["physical", "description"]
 Target = Literal["torque", "trajectory"]
 
-STEPS = 2000
+HIDDEN, ITERATIONS = (48, 48), 2000
 _PACE = {"physical": 0.05, "description": 1.0}
 
 
@@ -32,8 +33,8 @@ class Composition:
     """A choice of terms and of how to train them. `torquefit.parts.compose` explains the fields."""
 
     terms: Terms
-    hidden: tuple[int, ...] = (48, 48)
-    steps: int = STEPS
+    hidden: tuple[int, ...] = HIDDEN
+    iterations: int = ITERATIONS
     objective: Target = "torque"
     horizon: float = 0.2
     start: Start | None = None
@@ -41,11 +42,6 @@ class Composition:
     periodic: bool = True
 
     def __post_init__(self) -> None:
-        require("steps", self.steps, 1, 10**7)
-        require("horizon", self.horizon, 1e-4, 60)
-        require("The number of hidden layers", len(self.hidden), 1, 8)
-        for width in self.hidden:
-            require("A hidden layer's width", width, 1, 2048)
         if self.objective not in ("torque", "trajectory"):
             raise unknown("objective", self.objective, ("torque", "trajectory"))
         if self.start not in (None, *_PACE):
@@ -64,14 +60,14 @@ class Composition:
         start = self.start or ("physical" if self.objective == "torque" else "description")
         rigid, unseen = self._rigid(rows, start)
         model = untrained(self.terms, rows, rigid, self.hidden)
-        analytical = model.rigid and Analytical.of(model.rigid, rows, _PACE[start])
-        parameters, frozen = objectives.split(model, analytical, self.kinematics)
+        adjustable = Adjustable.of(model.rigid, problem, _PACE[start]) if model.rigid else None
+        parameters, frozen = objectives.split(model, adjustable, self.kinematics)
         states, optimism = self._observe(rows, model, unseen)
         if self.objective == "torque":
             objective = objectives.on_torque(rows, states, optimism)
         else:
             objective = objectives.on_trajectories(rows, states, self.horizon)
-        options = {"steps": self.steps, "seed": problem.seed, "progress": problem.progress}
+        options = {"steps": self.iterations, "seed": problem.seed, "progress": problem.progress}
         descent = descend(objective, parameters, frozen, **options)
         checked, final = (
             cast(jax.jit(objectives.join)(trained, frozen), float)
@@ -83,7 +79,7 @@ class Composition:
         predicted[rows.held] = torques(None, held) + optimism[rows.held]
         if not np.isfinite(predicted[rows.held]).all():
             raise JobError("Training gave a torque that is not finite. Choose simpler terms.")
-        table = Table("Terms", ("term", "is"), [(k, getattr(self.terms, k)) for k in CHOICES])
+        table = Table("Terms", ("Term", "Is"), [(k, getattr(self.terms, k)) for k in CHOICES])
         return Fitted(final, rows.by_run(predicted), (descent.note,), (table,))
 
     def _rigid(self, rows: Rows, start: str) -> tuple[PhysicalModel | None, np.ndarray | None]:

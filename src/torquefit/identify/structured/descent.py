@@ -1,18 +1,17 @@
 """The schedule by which every network here is trained."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from torquefit.identify.training import Loss, cast, train
+from torquefit.identify.training import Loss, cast, take, train
 
 RATE, DECAY, PATIENCE = 2e-2, 0.3, 12
 _SOFTEST = 1e-4
+_SIZES = (4**6, 4**7, 4**8)
 
 
 @dataclass(frozen=True)
@@ -53,12 +52,12 @@ def descend(objective: Objective, parameters: Any, shared: Any, **options: Any) 
     """
     options |= {"rate": RATE, "decay": DECAY, "patience": PATIENCE, "batch": objective.batch}
 
-    # Padding to one of a few sizes lets fits to different logs share a compilation.
+    # Padding short logs to one of a few sizes lets their fits share a compilation.
     count = len(objective.held)
-    padded = np.arange(4 ** max(6, math.ceil(math.log(count, 4)))) % count
+    padded = np.arange(next((size for size in _SIZES if size >= count), count)) % count
 
     def run(data: Any, **more: Any) -> Any:
-        data = jax.tree.map(lambda column: column[padded], data)
+        data = take(data, padded)
         return train(objective.loss, parameters, data, shared=shared, **options, **more)
 
     first = run(

@@ -1,16 +1,17 @@
 """Training the GP on a force from accelerations, survey (74), (75) and (85)."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from scipy.linalg import block_diag
 
+from torquefit.identify.options import between, checked
+from torquefit.identify.rows import evenly
 from torquefit.identify.structured.likelihood import maximise_likelihood
 from torquefit.identify.structured.regression import CHUNK, Basis, posterior
-from torquefit.identify.structured.rows import evenly, require
 from torquefit.models.structured.force_gp import ForceGP
 from torquefit.models.structured.gp import Kernel
 from torquefit.models.structured.mechanism import Mechanism
@@ -32,7 +33,7 @@ def fit_force_gp(
     marginal likelihood. The GP is exact up to `points` rows, and sparse beyond.
     """
     count = len(mechanism.joints)
-    require("points", points, 1, 4000 // count)
+    points = checked("points", points, Annotated[int, between(1, 4000 // count)])
     q, qd, qdd, tau = checked_rows(4, count, q=q, qd=qd, qdd=qdd, tau=tau)
     gain, known = over_samples(mechanism._response, count, t, q=q, qd=qd, tau=tau)
     # The force that would explain the surprise sets the size of the prior.

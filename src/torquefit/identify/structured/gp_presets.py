@@ -5,18 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from torquefit.identify.options import Points
 from torquefit.identify.problem import Fitted, Problem
-from torquefit.identify.structured.regression import MOST_POINTS, Basis, train_kernel
+from torquefit.identify.rows import Rows
+from torquefit.identify.structured.regression import Basis, train_kernel
 from torquefit.identify.structured.residuals import Residuals
-from torquefit.identify.structured.rows import Rows, require
 from torquefit.mechanics.tree import BASE, Tree
 from torquefit.models.structured.gp import GaussianProcess, Kernel
-from torquefit.models.structured.residual import (
-    OWN,
-    GPResidual,
-    recursive_inputs,
-    tips_first,
-)
+from torquefit.models.structured.residual import OWN, GPResidual, recursive_inputs, tips_first
 from torquefit.tables import Table
 
 REDUNDANCIES = np.append(4.0 ** np.arange(8), 1e12)
@@ -39,7 +35,7 @@ class JointFit:
         return self.redundancy * float(self.process.noise + self.basis.missed)
 
 
-def gp(problem: Problem, *, points: int = 160, periodic: bool = True) -> Fitted:
+def gp(problem: Problem, *, points: Points = 160, periodic: bool = True) -> Fitted:
     """The physical model and a GP on its residual, (61).
 
     Args:
@@ -49,12 +45,12 @@ def gp(problem: Problem, *, points: int = 160, periodic: bool = True) -> Fitted:
     return _independent(Residuals.of(Rows.of(problem, periodic)), points)
 
 
-def blackbox_gp(problem: Problem, *, points: int = 256, periodic: bool = True) -> Fitted:
+def blackbox_gp(problem: Problem, *, points: Points = 256, periodic: bool = True) -> Fitted:
     """A GP from motion to torque, with no physics, 3.2.1. The options are those of `gp`."""
     return _independent(Residuals.of(Rows.of(problem, periodic), physical=False), points)
 
 
-def gp_recursive(problem: Problem, *, points: int = 96, periodic: bool = True) -> Fitted:
+def gp_recursive(problem: Problem, *, points: Points = 96, periodic: bool = True) -> Fitted:
     """Residuals joint by joint from the tips, 3.3. The options are those of `gp`."""
     data = Residuals.of(Rows.of(problem, periodic))
     carried = _carried(data.rows.physical()[0].tree)
@@ -89,7 +85,6 @@ def _fit_joint(
     data: Residuals, joint: int, x: np.ndarray, points: int, most: float = np.inf
 ) -> JointFit:
     """Neighbouring rows repeat each other's error, so the folds choose how many count as one."""
-    require("points", points, 1, MOST_POINTS)
     rows, y = data.rows, data.target[:, joint]
     start = _starting_kernel(x.shape[1], data.target.shape[1])
     kernel, noise = train_kernel(start, x[~rows.held], y[~rows.held], doubt=DOUBT)
@@ -134,7 +129,7 @@ def reported(data: Residuals, model: GPResidual, fits: list[JointFit], unseen: A
     """The model with its table, and the out-of-fold torques for the residuals `unseen`."""
     table = Table(
         "Gaussian processes",
-        ("joint", "points", "noise [Nm]", "rows counted as one"),
+        ("Joint", "Points", "Noise [Nm]", "Rows counted as one"),
         [
             (joint, len(fit.basis.points), size * np.sqrt(fit.process.noise), _count(fit))
             for joint, fit, size in zip(model.joints, fits, model.scales.torque, strict=True)

@@ -13,11 +13,13 @@ import numpy as np
 from jax import Array
 from scipy.linalg import solve_triangular
 
+from torquefit.identify.options import Points
 from torquefit.identify.problem import Fitted, Problem
+from torquefit.identify.rows import Rows, evenly
 from torquefit.identify.structured.gp_presets import DOUBT, REDUNDANCIES
 from torquefit.identify.structured.likelihood import maximise_likelihood
 from torquefit.identify.structured.regression import CANDIDATES, pivoted_cholesky
-from torquefit.identify.structured.rows import Rows, evenly, require
+from torquefit.identify.structured.rough import Rough
 from torquefit.logs.motion import Motion
 from torquefit.models.structured.composed import ComposedModel
 from torquefit.models.structured.forces import PassiveFriction
@@ -33,6 +35,7 @@ from torquefit.models.structured.scales import Scales
 LIKELIHOOD_VALUES = 720
 """The torques, rows times joints, on which the hyperparameters are trained."""
 MOST_ROWS, PIECE = 12_000, 256
+MOST_INERTIA_WEIGHTS = 4000
 JITTER = 1e-7
 
 
@@ -61,28 +64,30 @@ class Layout(NamedTuple):
 
 
 def lagrangian_gp(
-    problem: Problem, *, points: int = 100, inertia_points: int = 24, periodic: bool = True
+    problem: Problem, *, points: Points = 100, inertia_points: Points = 24, periodic: bool = True
 ) -> Fitted:
     """A GP on the Lagrangian, with viscous and Coulomb friction outside it.
 
     Args:
         points: The most inducing poses for the potential.
-        inertia_points: The most for the inertia, which has n (n + 1) / 2 weights at each.
+        inertia_points: The most for the inertia, which has n (n + 1) / 2 weights at each. Fewer
+            are used where that would make more than 4000.
         periodic: Give revolute joints' positions as sines and cosines, (83).
     """
-    require("points", points, 1, 1000)
-    require("inertia_points", inertia_points, 1, 4000 // len(symmetric_basis(len(problem.joints))))
     rows = Rows.of(problem, periodic)
-    scales, count = rows.scales, len(problem.joints)
+    scales, count, inertia = rows.scales, len(problem.joints), Rough.of(rows).inertia
+    inertia_points = min(
+        inertia_points, max(1, MOST_INERTIA_WEIGHTS // len(symmetric_basis(count)))
+    )
     start = Prior(
         np.full((2, count), 0.4) * [np.ones(count), np.sqrt(scales.torque / scales.torque.max())],
-        np.sqrt(rows.inertia) * [[0.5], [0.7]],
+        np.sqrt(inertia) * [[0.5], [0.7]],
         2 * scales.torque.max(),
         np.full(count, 0.15),
     )
     layout = _layout(rows, start, points, inertia_points)
     # The prior mean of the inertia is a rough diagonal, so that M ≻ 0 where the data is silent.
-    target = (rows.tau - rows.inertia * rows.motion.qdd) / scales.torque
+    target = (rows.tau - inertia * rows.motion.qdd) / scales.torque
     motion = rows.motion.only(("q", "qd", "qdd"))
     few = evenly(np.flatnonzero(~rows.held), LIKELIHOOD_VALUES // count)
     problem.progress("Training the kernel", 0.0)
@@ -112,7 +117,7 @@ def lagrangian_gp(
     for part, features in pieces(np.flatnonzero(rows.held)):
         predicted[part] = rows.tau[part] + (features @ trials[best] - target[part]) * scales.torque
 
-    model = _model(rows, prior, layout, *_weights(whole / REDUNDANCIES[best], count))
+    model = _model(rows, inertia, prior, layout, *_weights(whole / REDUNDANCIES[best], count))
     notes = () if model.has_forward_dynamics else (_INDEFINITE,)
     return Fitted(model, rows.by_run(predicted), notes)
 
@@ -128,7 +133,7 @@ def _layout(rows: Rows, prior: Prior, points: int, inertia_points: int) -> Layou
     column = jax.jit(lambda row: pose_kernel(rows.scales, prior.rates.mean(axis=0), row, q))
     chosen = pivoted_cholesky(np.ones(len(q)), lambda i: np.asarray(column(q[i])), points, 1e-8)[0]
     count, size = q.shape[1], min(inertia_points, len(chosen))
-    zeros = map(np.zeros, [(size + 1, count, count), len(chosen), count])
+    zeros = (np.zeros((size + 1, count, count)), np.zeros(len(chosen)), np.zeros(count))
     return Layout(KernelLagrangian(prior.rates, q[chosen], *zeros), rows.scales)
 
 
@@ -195,12 +200,14 @@ def _weights(information: np.ndarray, joints: int) -> tuple[np.ndarray, np.ndarr
         kept &= ~negative
 
 
-def _model(rows: Rows, prior: Prior, layout: Layout, mean: Any, spread: Any) -> LagrangianGP:
-    root, count = np.asarray(_root(prior, layout)), len(rows.inertia)
+def _model(
+    rows: Rows, inertia: Any, prior: Prior, layout: Layout, mean: Any, spread: Any
+) -> LagrangianGP:
+    root, count = np.asarray(_root(prior, layout)), len(inertia)
     weights, shapes = root @ mean, symmetric_basis(count)
     edge = len(layout.term.masses) * len(shapes)
     masses = np.tensordot(weights[:edge].reshape(-1, len(shapes)), shapes, 1)
-    masses[-1] += np.diag(rows.inertia)
+    masses[-1] += np.diag(inertia)
     bias, viscous, coulomb = weights[-3 * count :].reshape(3, count)
     term = KernelLagrangian(
         prior.rates, layout.term.points, masses, weights[edge : -3 * count], bias

@@ -1,11 +1,14 @@
 """The preset with locally weighted regression on the physical model's residual, survey 3.3."""
 
+from typing import Annotated
+
 import jax
 import numpy as np
 
+from torquefit.identify.options import between
 from torquefit.identify.problem import Fitted, Problem
+from torquefit.identify.rows import Rows, evenly
 from torquefit.identify.structured.residuals import Residuals
-from torquefit.identify.structured.rows import Rows, evenly, require
 from torquefit.models.structured.lwpr import Field, LocalResidual, blend, learn_rows
 from torquefit.models.structured.residual import OWN
 from torquefit.tables import Table
@@ -17,30 +20,26 @@ SAMPLES = 4000
 def lwpr(
     problem: Problem,
     *,
-    fields: int = 48,
-    projections: int = 3,
-    width: float = 1.0,
-    forgetting: float = 0.9995,
+    fields: Annotated[int, between(1, 500)] = 48,
+    projections: Annotated[int, between(1, 8)] = 3,
+    reach: Annotated[float, between(0.01, 100)] = 1.0,
+    forgetting: Annotated[float, between(0.9, 1)] = 0.9995,
     periodic: bool = True,
 ) -> Fitted:
-    """Local linear models that keep learning, one sample at a time, through `updated`.
+    """Local linear models that keep learning, one sample at a time, through `parts.online`.
 
     Args:
         fields: The most receptive fields for a joint.
         projections: The most directions in which a field has a slope.
-        width: A new field's reach in its joint's own inputs, in typical sizes of them.
+        reach: A new field's size in its joint's own inputs, in typical sizes of them.
         forgetting: The share of its past that a fully active field keeps at each sample.
         periodic: Give revolute joints' positions as sines and cosines.
     """
-    require("fields", fields, 1, 500)
-    require("projections", projections, 1, 8)
-    require("width", width, 0.01, 100)
-    require("forgetting", forgetting, 0.9, 1)
     data = Residuals.of(Rows.of(problem, periodic))
     held, rng = data.rows.held, np.random.default_rng(problem.seed)
     count, size = data.inputs.shape[1:]
     # A joint's own inputs place a field, and so does the pose, the less the more joints there are.
-    rates = np.repeat([0.7, 4 / count, 0.1], [OWN, 2 * count, size - OWN - 2 * count]) / width
+    rates = np.repeat([0.7, 4 / count, 0.1], [OWN, 2 * count, size - OWN - 2 * count]) / reach
     start = Field.unused(np.tile(rates, (count, 1)), fields, projections)
 
     def learn(state: Field, rows: np.ndarray) -> Field:
@@ -58,7 +57,7 @@ def lwpr(
     problem.progress("Fitting local models", 1.0)
     table = Table(
         "Local models",
-        ("joint", "fields", "trust"),
+        ("Joint", "Fields", "Trust"),
         list(zip(problem.joints, (final.weight > 0).sum(axis=1), trust, strict=True)),
         "Trust is the share of the local models' torque that held up on a training fold.",
     )

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
+from torquefit.identify.options import Hidden, Horizon, Iterations
 from torquefit.identify.problem import Fitted, Problem
-from torquefit.identify.structured.composition import STEPS, Composition, Start, Target
-from torquefit.identify.structured.rows import require
+from torquefit.identify.structured.composition import HIDDEN, ITERATIONS, Composition, Start, Target
 from torquefit.identify.structured.terms import Actuation, Inertia, Losses, Terms
 
 
@@ -16,8 +16,8 @@ def parametric(
     actuation: Actuation = "analytical",
     start: Start | None = None,
     objective: Target = "torque",
-    horizon: float = 0.2,
-    steps: int = 1000,
+    horizon: Horizon = 0.2,
+    iterations: Iterations = 1000,
 ) -> Fitted:
     """Newton-Euler with consistent inertias, trained by gradient descent, survey 3.2.2."""
     return Composition(
@@ -26,7 +26,7 @@ def parametric(
         start=start,
         objective=objective,
         horizon=horizon,
-        steps=steps,
+        iterations=iterations,
     )(problem)
 
 
@@ -36,20 +36,19 @@ def _energy_network(inertia: Inertia) -> Callable[..., Fitted]:
         *,
         friction: Losses = "stribeck",
         actuation: Actuation = "analytical",
-        width: int = 48,
-        layers: int = 2,
+        hidden: Hidden = HIDDEN,
         objective: Target = "torque",
-        horizon: float = 0.2,
-        steps: int = STEPS,
+        horizon: Horizon = 0.2,
+        iterations: Iterations = ITERATIONS,
         periodic: bool = True,
     ) -> Fitted:
         """Networks for the kinetic and the potential energy, with friction outside them."""
         return Composition(
             Terms(inertia, "learned", friction, actuation),
-            hidden=_hidden(width, layers),
+            hidden=hidden,
             objective=objective,
             horizon=horizon,
-            steps=steps,
+            iterations=iterations,
             periodic=periodic,
         )(problem)
 
@@ -62,13 +61,12 @@ hnn = _energy_network("hamiltonian")
 
 
 def blackbox_network(
-    problem: Problem, *, width: int = 48, layers: int = 2, steps: int = STEPS, periodic: bool = True
+    problem: Problem,
+    *,
+    hidden: Hidden = HIDDEN,
+    iterations: Iterations = ITERATIONS,
+    periodic: bool = True,
 ) -> Fitted:
     """A network from motion to torque, with no physics, survey 3.2.1."""
     terms = Terms("none", "none", "none", residual="learned")
-    return Composition(terms, _hidden(width, layers), steps, periodic=periodic)(problem)
-
-
-def _hidden(width: int, layers: int) -> tuple[int, ...]:
-    require("layers", layers, 1, 8)
-    return (width,) * layers
+    return Composition(terms, hidden, iterations, periodic=periodic)(problem)

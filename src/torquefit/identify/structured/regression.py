@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 from scipy.linalg import solve_triangular
 
+from torquefit.identify.options import Points, checked
+from torquefit.identify.rows import evenly
 from torquefit.identify.structured.likelihood import maximise_likelihood, noisy_kernel
-from torquefit.identify.structured.rows import evenly, require
 from torquefit.models.structured.gp import GaussianProcess, Kernel
 from torquefit.models.structured.samples import checked_rows
 from torquefit.numerics.precision import float64
@@ -21,7 +22,6 @@ from torquefit.numerics.precision import float64
 LIKELIHOOD_ROWS = 400
 """Hyperparameters are trained on this many rows, evenly spaced."""
 CANDIDATES = 3000
-MOST_POINTS = 2000
 CHUNK = 4096
 
 
@@ -112,23 +112,56 @@ def regress(
     start: Kernel, x: np.ndarray, y: np.ndarray, points: int, **options: Any
 ) -> GaussianProcess:
     """The posterior, after training the kernel from `start`."""
-    require("points", points, 1, MOST_POINTS)
     kernel, noise = train_kernel(start, x, y, **options)
     basis = Basis.of(kernel, x, points, 1e-10)
     return basis.posterior(basis.gram(x, y[:, None]) / (noise + basis.missed), noise)
 
 
+@dataclass(frozen=True, eq=False)
+class Regression:
+    """What `fit_gp` learned: a GP on the inputs less their mean, which spares rounding."""
+
+    _centre: np.ndarray
+    _process: GaussianProcess
+
+    @property
+    def length_scales(self) -> np.ndarray:
+        """(D,) in the units of the inputs; infinite for one that was constant."""
+        with np.errstate(divide="ignore"):
+            return 1 / self._process.kernel.rates[0]
+
+    @property
+    def variance(self) -> float:
+        """The prior variance of the function."""
+        return float(self._process.kernel.variances[0])
+
+    @property
+    def noise(self) -> float:
+        """The variance of a measurement about the function."""
+        return float(self._process.noise)
+
+    def predict(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The function's mean and standard deviation, each (rows,), at `x` as in `fit_gp`."""
+        (x,) = checked_rows(1, len(self._centre), x=_columns(x))
+        return self._process.predict(x - self._centre)
+
+
 @float64
-def fit_gp(x: Any, y: Any, *, points: int = 400) -> GaussianProcess:
+def fit_gp(x: Any, y: Any, *, points: int = 400) -> Regression:
     """A zero-mean GP with a squared-exponential kernel and a length scale for each input.
 
-    `x` is (rows, D) and `y` (rows,). The length scales, the variance and the noise maximise the
-    marginal likelihood. It is exact up to `points` rows, and sparse beyond. The result's
-    `predict(x)` gives the mean and the standard deviation.
+    `x` is (rows, D), or (rows,) for one input, and `y` (rows,). The length scales, the variance
+    and the noise maximise the marginal likelihood. It is exact up to `points` rows, and sparse
+    beyond.
     """
-    (x,) = checked_rows(2, x=x)
-    y = checked_rows(2, 1, x=x[:, :1], y=np.reshape(y, (-1, 1)))[1][:, 0]
-    spread = np.where(x.std(axis=0) > 0, x.std(axis=0), np.inf)
-    rates = 1 / (spread * np.sqrt(x.shape[1]))
+    points = checked("points", points, Points)
+    (x,) = checked_rows(2, x=_columns(x))
+    y = checked_rows(2, 1, x=x[:, :1], y=_columns(y))[1][:, 0]
+    spread = np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), np.inf)
+    rates, centre = 1 / (spread * np.sqrt(x.shape[1])), x.mean(axis=0)
     start = Kernel(np.ones(1), rates[None], np.zeros(x.shape[1]))
-    return regress(start, x, y, points, iterations=100)
+    return Regression(centre, regress(start, x - centre, y, points, iterations=100))
+
+
+def _columns(values: Any) -> Any:
+    return np.reshape(values, (-1, 1)) if np.ndim(values) < 2 else values

@@ -5,13 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from torquefit.identify.structured.rows import Rows
+from torquefit.identify.rows import Rows
 from torquefit.logs.motion import Motion
 from torquefit.models.base import TorqueModel
 from torquefit.models.structured.composed import ComposedModel
-from torquefit.models.structured.residual import (
-    joint_inputs,
-)
+from torquefit.models.structured.residual import joint_inputs
 
 
 @dataclass(frozen=True)

@@ -5,17 +5,14 @@ from typing import Any, Literal
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from torquefit.errors import unknown
+from torquefit.identify.options import Points
 from torquefit.identify.problem import Fitted, Problem
+from torquefit.identify.rows import Rows
 from torquefit.identify.structured.gp_presets import JointFit, fit_joints, reported
 from torquefit.identify.structured.residuals import Residuals
-from torquefit.identify.structured.rows import Rows
 from torquefit.mechanics import rigid_body
 from torquefit.models.structured.gp import GaussianProcess
-from torquefit.models.structured.residual import (
-    GPResidual,
-    RigidKernel,
-)
+from torquefit.models.structured.residual import GPResidual, RigidKernel
 from torquefit.numerics import native
 from torquefit.robot.inertia import pseudo_inertia
 
@@ -26,7 +23,7 @@ def gp_kernel(
     problem: Problem,
     *,
     mean: Literal["physical", "zero"] = "physical",
-    points: int = 160,
+    points: Points = 160,
     periodic: bool = True,
 ) -> Fitted:
     """A GP whose kernel adds the rigid-body kernel Φ W Φᵀ, (62) and (63).
@@ -35,8 +32,6 @@ def gp_kernel(
         mean: The prior mean of the inertial parameters: the physical fit, or zero as in (63).
         points: As for `gp`, and so is `periodic`.
     """
-    if mean not in ("physical", "zero"):
-        raise unknown("mean", mean, ("physical", "zero"))
     data = Residuals.of(Rows.of(problem, periodic))
     # With a mean of zero there is no physical fit to fall back on, so the rows must keep weight.
     fits = fit_joints(data, points, 64 if mean == "zero" else np.inf)

@@ -6,7 +6,8 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from torquefit.errors import unknown
-from torquefit.identify.structured.rows import Rows
+from torquefit.identify.rows import Rows
+from torquefit.identify.structured.rough import Rough
 from torquefit.models.physical import PhysicalModel
 from torquefit.models.structured import energy, forces
 from torquefit.models.structured.composed import ComposedModel
@@ -54,8 +55,8 @@ class Terms:
 def untrained(
     terms: Terms, rows: Rows, rigid: PhysicalModel | None, hidden: tuple[int, ...]
 ) -> ComposedModel:
-    """Learned errors start at zero, and wholly learned terms at the rough values of `rows`."""
-    scales, count = rows.scales, len(rows.inertia)
+    """Learned errors start at zero, and wholly learned terms at `Rough` values."""
+    scales, count, rough = rows.scales, rows.tau.shape[1], Rough.of(rows)
     rng = np.random.default_rng(rows.problem.seed)
     entries = count * (count + 1) // 2
 
@@ -68,7 +69,7 @@ def untrained(
         return ERROR_SIZE if choice == "corrected" else 1.0
 
     conservative: list[energy.Conservative] = []
-    root = np.diag(np.sqrt(rows.inertia))
+    root = np.diag(np.sqrt(rough.inertia))
     if terms.inertia == "learned":
         conservative.append(energy.CholeskyInertia(network(2, entries), root))
     elif terms.inertia == "corrected" and rigid:
@@ -82,7 +83,7 @@ def untrained(
     elif terms.inertia == "lagrangian":
         slopes = np.column_stack([np.tile(np.eye(count), (2, 1)), np.zeros(2 * count)])
         units = network(2, slopes.size, np.sqrt(2) * slopes.ravel(), last_scale=0.05)
-        typical = 2 * np.max(rows.inertia * scales.speed**2)
+        typical = 2 * np.max(rough.inertia * scales.speed**2)
         conservative.append(energy.ConvexLagrangian(units, root, np.asarray(typical)))
     if terms.potential in ("learned", "corrected"):
         strongest = scales.torque.max()
@@ -92,13 +93,13 @@ def untrained(
 
     losses: list[Any] = []
     if terms.friction in ("viscous", "stribeck"):
-        start = {"viscous": rows.viscous}
+        start = {"viscous": rough.viscous}
         if terms.friction == "stribeck":
-            start |= {"coulomb": rows.coulomb, "stribeck": 0.1 * rows.coulomb}
+            start |= {"coulomb": rough.coulomb, "stribeck": 0.1 * rough.coulomb}
             start |= {"stribeck_speed": 0.3 * scales.speed}
         losses.append(forces.PassiveFriction(start, dict.fromkeys(start, np.zeros(count))))
     elif terms.friction == "learned":
-        losses.append(forces.NetworkFriction(network(4, count, 1.0), rows.coulomb))
+        losses.append(forces.NetworkFriction(network(4, count, 1.0), rough.coulomb))
     elif terms.friction in ("network", "corrected"):
         losses.append(forces.NetworkLoss(network(4, count), size(terms.friction) * scales.torque))
 

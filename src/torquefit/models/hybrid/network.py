@@ -35,7 +35,7 @@ class Scaling(eqx.Module):
     def of(cls, rows: Features) -> "Scaling":
         """For dimensionless features. One that barely varied is not magnified."""
         own, shared = (
-            (part.mean(axis=0), np.maximum(part.std(axis=0), SMALLEST_SPREAD)) for part in rows
+            (part.mean(0, float), np.maximum(part.std(0, float), SMALLEST_SPREAD)) for part in rows
         )
         return cls(*own, *shared)
 
@@ -68,17 +68,17 @@ class JointNetwork(eqx.Module):
         rng: np.random.Generator,
         like: Features,
         outputs: int,
-        width: int,
-        shared_widths: tuple[int, ...],
+        hidden: tuple[int, ...],
+        shared_hidden: tuple[int, ...],
     ) -> "JointNetwork":
         """A network that starts as the zero function, for features shaped `like` one sample."""
         (joints, count), inputs = like.own.shape, len(like.shared)
-        sizes = (count + bool(inputs), width, width, outputs)
+        sizes = (count + bool(inputs), *hidden, outputs)
         each = [MLP.random(rng, sizes, ACTIVATION, last_scale=0) for _ in range(joints)]
         own = jax.tree.map(lambda *arrays: np.stack(arrays), *each)
         if not inputs:
             return cls(own, None, None)
-        shared = MLP.random(rng, (inputs, *shared_widths, joints), ACTIVATION, last_scale=0)
+        shared = MLP.random(rng, (inputs, *shared_hidden, joints), ACTIVATION, last_scale=0)
         return cls(own, shared, np.zeros((joints, inputs)))
 
     def __call__(self, features: Features) -> Array:

@@ -8,13 +8,12 @@ import numpy as np
 from jax import Array
 
 from torquefit.models.structured.gp import GaussianProcess
+from torquefit.models.structured.samples import checked_rows
 from torquefit.models.structured.scales import Scales
 from torquefit.numerics.network import MLP
 from torquefit.numerics.precision import float64
-from torquefit.numerics.stored import stored
 
 
-@stored("baseline")
 class Baseline(eqx.Module):
     """A regression with no mechanics in it.
 
@@ -51,9 +50,13 @@ class Baseline(eqx.Module):
     @float64
     def predict(self, q: Any, qd: Any, drive: Any) -> tuple[np.ndarray, np.ndarray | None]:
         """The mean and, for a GP, its standard deviation, for (n,) or (rows, n) arguments."""
-        q, qd, drive = (np.asarray(x, float) for x in (q, qd, drive))
-        mean = np.asarray(self.mean(q, qd, drive))
+        index = 0 if np.ndim(q) == 1 else slice(None)
+        given = {"q": q, "qd": qd, "qdd" if self.kind == "inverse" else "tau": drive}
+        rows = checked_rows(
+            1, len(self.scales.torque), **{k: np.atleast_2d(x) for k, x in given.items()}
+        )
+        mean = np.asarray(self.mean(*rows))[index]
         if not self.processes:
             return mean, None
-        x = self.inputs(q, qd, drive)
-        return mean, self.size * np.stack([f.predict(x)[1] for f in self.processes], -1)
+        x = self.inputs(*rows)
+        return mean, self.size * np.stack([f.predict(x)[1] for f in self.processes], -1)[index]

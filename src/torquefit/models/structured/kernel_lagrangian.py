@@ -108,10 +108,6 @@ class LagrangianGP(Corrected):
     spread: Any
     noise: Any
 
-    @property
-    def scales(self) -> Scales:  # type: ignore[override]
-        return self.base.scales
-
     def step(self, state: Any, motion: Motion, dt: Any) -> tuple[Array, Array]:
         return self.base.step(state, motion, dt)
 

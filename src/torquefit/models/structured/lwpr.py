@@ -9,12 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from torquefit.errors import InputError
 from torquefit.logs.motion import Motion
 from torquefit.models.base import TorqueModel
 from torquefit.models.structured.residual import Corrected, joint_inputs
 from torquefit.models.structured.scales import Scales
-from torquefit.numerics.precision import float64
 from torquefit.numerics.stored import stored
 
 NEW_FIELD_BELOW = 0.2
@@ -181,6 +179,10 @@ class LocalResidual(Corrected):
     trust: Any
     forgetting: Any
 
+    @property
+    def typical_pose(self) -> Any:
+        return self.scales.centre
+
     def step(self, state: Any, motion: Motion, dt: Any) -> tuple[Array, Array]:
         state, base = self.base.step(state, motion, dt)
         local = blend(self.fields, joint_inputs(self.scales, motion, state, base))
@@ -189,26 +191,14 @@ class LocalResidual(Corrected):
     def details(self, state: Any, motion: Motion, dt: Any) -> dict[str, Array]:
         return {"learned": self.step(state, motion, dt)[1] - self.base.step(state, motion, dt)[1]}
 
-    @float64
-    def updated(
-        self, state: Any, q: Any, qd: Any, qdd: Any, tau: Any, *, dt: float, temperature: Any = None
-    ) -> tuple[np.ndarray, "LocalResidual"]:
-        """The next state, and the model after learning from one sample, `dt` s after the last.
-
-        Vectors are (n,). A joint learns nothing from a sample that is not finite. `trust` moves
-        towards 1 as the new samples replace the old.
-        """
-        q, qd, qdd, tau = vectors = [np.asarray(x, float) for x in (q, qd, qdd, tau)]
-        if any(x.shape != (len(self.joints),) for x in vectors):
-            raise InputError(f"Give q, qd, qdd and tau with {len(self.joints)} values each.")
-        warmth = None if temperature is None else np.asarray(temperature, float)
-        motion = Motion(q, qd, qdd, temperature=warmth)
-        state, fields, trust = jax.device_get(_updated(self, state, motion, float(dt), tau))
-        return state, dataclasses.replace(self, fields=fields, trust=trust)
-
 
 @jax.jit
-def _updated(model: LocalResidual, state: Any, motion: Motion, dt: Any, tau: Any) -> Any:
+def updated(model: LocalResidual, state: Any, motion: Motion, dt: Any, tau: Any) -> Any:
+    """The next state, the fields and trust after one sample, and the torque predicted before.
+
+    A joint learns nothing from a sample that is not finite. `trust` moves towards 1 as the new
+    samples replace the old.
+    """
     after, base = model.base.step(state, motion, dt)
     inputs = joint_inputs(model.scales, motion, after, base)
     target = (tau - base) / model.scales.torque
@@ -219,4 +209,5 @@ def _updated(model: LocalResidual, state: Any, motion: Motion, dt: Any, tau: Any
         (fields, 1 - model.forgetting * (1 - model.trust)),
         (model.fields, model.trust),
     )
-    return jnp.where(jnp.isfinite(after), after, state), fields, trust
+    predicted = model.step(state, motion, dt)[1]
+    return jnp.where(jnp.isfinite(after), after, state), fields, trust, predicted

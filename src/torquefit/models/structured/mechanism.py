@@ -14,7 +14,7 @@ from torquefit.mechanics import constraints
 from torquefit.mechanics.constraints import Constraint
 from torquefit.mechanics.kinematics import frame_pose
 from torquefit.models.base import TorqueModel
-from torquefit.models.structured.samples import checked_rows, over_samples
+from torquefit.models.structured.samples import checked_rows, over_samples, users_functions
 from torquefit.numerics import native
 from torquefit.numerics.integrators import rk_step
 from torquefit.numerics.precision import float64
@@ -101,6 +101,7 @@ class Mechanism:
         return self._each(residual, t, q=q, qd=qd, qdd=qdd, tau=tau)
 
     @float64
+    @users_functions()
     def simulate(self, q: Any, qd: Any, time: Any, torque: Law | None = None) -> dict[str, Any]:
         """ "q", "qd", "qdd" and "tau", each (rows, n), at the rising times `time`.
 
@@ -122,10 +123,10 @@ class Mechanism:
 
             @jax.jit
             def slope(fraction: float, x: Array) -> Array:
-                now = t + fraction * dt
-                return jnp.stack([x[1], self._acceleration(*x, drive(*x, now), now, state)])
+                now, (q, qd) = t + fraction * dt, x
+                return jnp.stack([qd, self._acceleration(q, qd, drive(q, qd, now), now, state)])
 
-            sample = {"q": x[0], "qd": x[1], "qdd": slope(0.0, x)[1], "tau": drive(*x, t)}
+            sample = {"q": x[0], "qd": x[1], "qdd": slope(0.0, x)[1], "tau": drive(x[0], x[1], t)}
             motion = self._model.at_rest(x[0])._replace(qd=x[1], qdd=sample["qdd"])
             after = settle(rk_step(slope, x, dt), t + dt, 2)
             return (after, self._model.step(state, motion, dt)[0]), sample

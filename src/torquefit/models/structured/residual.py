@@ -44,7 +44,6 @@ class Corrected(TorqueModel):
     """A model that adds a learned torque to `base`, and shares its state and its mechanics."""
 
     base: eqx.AbstractVar[TorqueModel]
-    scales: eqx.AbstractVar[Scales]
 
     @property
     def joints(self) -> tuple[str, ...]:
@@ -64,7 +63,7 @@ class Corrected(TorqueModel):
 
     @property
     def typical_pose(self) -> Any:
-        return self.scales.centre
+        return self.base.typical_pose
 
     def initial_state(self) -> Any:
         return self.base.initial_state()
@@ -103,6 +102,10 @@ class GPResidual(Corrected):
     carried: tuple[tuple[int, ...], ...] | None = eqx.field(static=True, default=None)
     rigid_kernel: RigidKernel | None = None
 
+    @property
+    def typical_pose(self) -> Any:
+        return self.scales.centre
+
     def step(self, state: Any, motion: Motion, dt: Any) -> tuple[Array, Array]:
         state, base = self.base.step(state, motion, dt)
         return state, base + self._learned(state, motion, base)[0]
@@ -126,7 +129,7 @@ class GPResidual(Corrected):
     def _learned(self, state: Any, motion: Motion, base: Array) -> tuple[Array, list[Any]]:
         """The learned torque, and the inputs of each process."""
         table = joint_inputs(self.scales, motion, state, base)
-        inputs, learned = list(table), {}
+        inputs, learned = list(table), dict[int, Array]()
         for joint in tips_first(self.carried) if self.carried else range(len(inputs)):
             if self.carried:
                 total = [table[j, OWN - 1] + learned[j] for j in self.carried[joint]]

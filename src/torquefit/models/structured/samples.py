@@ -1,7 +1,8 @@
 """The edge between users' arrays and JAX functions of one sample."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import jax
@@ -16,7 +17,10 @@ def checked_rows(least: int, width: int | None = None, **arrays: Any) -> list[np
     """The arrays as finite floats, all of one shape (rows, width) with `least` rows or more."""
     checked: list[np.ndarray] = []
     for name, value in arrays.items():
-        array = np.asarray(value, float)
+        try:
+            array = np.atleast_1d(np.asarray(value, float))
+        except (TypeError, ValueError):
+            raise InputError(f"{name} is not an array of numbers. Give one.") from None
         shape = checked[0].shape if checked else (*array.shape[:1], width or array.shape[-1])
         if array.ndim != 2 or array.shape != shape or len(array) < least:
             raise InputError(
@@ -30,7 +34,20 @@ def checked_rows(least: int, width: int | None = None, **arrays: Any) -> list[np
     return checked
 
 
+@contextmanager
+def users_functions() -> Iterator[None]:
+    """Explain what is wrong with a function that JAX cannot trace."""
+    try:
+        yield
+    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
+        raise InputError(
+            "A constraint, force or torque function uses numpy, math or `if` on its arguments. "
+            "Write it with jax.numpy, and jax.numpy.where for a choice."
+        ) from error
+
+
 @float64
+@users_functions()
 def over_samples(function: Callable[..., Any], width: int, t: Any, **vectors: Any) -> Any:
     """`function(*vectors, t)` in float64 for (n,) or (rows, n) vectors, as NumPy arrays.
 

@@ -1,4 +1,4 @@
-"""A physical model's parameters in a form that gradient descent cannot make unphysical, 3.2.2."""
+"""A physical model's parameters in a form that gradient descent cannot make unphysical."""
 
 from dataclasses import replace
 from typing import Any
@@ -11,20 +11,18 @@ from jax import Array
 
 from torquefit.identify.parameters import ParameterSet
 from torquefit.identify.physical.prior import SHAPES
-from torquefit.identify.structured.rows import Rows
+from torquefit.identify.problem import Problem
 from torquefit.mechanics.kinematics import cross
-from torquefit.models.nominal import nominal_model
 from torquefit.models.physical import PhysicalModel
 from torquefit.models.structured.energy import triangular
-from torquefit.models.structured.scales import CREEP
-from torquefit.robot.inertia import from_central, from_pseudo_inertia, pseudo_inertia
+from torquefit.robot.inertia import from_pseudo_inertia, pseudo_inertia
 
 SHIFT, TILT = 0.02, 0.02
 """What a unit change moves a joint's origin, in mean link lengths, and turns its frame, in rad."""
 
 
-class Analytical(eqx.Module):
-    """Maps unconstrained changes, zero at the start, to a physical model.
+class Adjustable(eqx.Module):
+    """Maps unconstrained changes, zero at the start, to a physical model, survey 3.2.2.
 
     A body's pseudo-inertia is J = R L Lᵀ Rᵀ, with R Rᵀ the starting one and L triangular, so its
     mass is positive and its moments meet the triangle inequalities. Rotor inertias and friction
@@ -48,9 +46,9 @@ class Analytical(eqx.Module):
     pace: float = eqx.field(static=True)
 
     @classmethod
-    def of(cls, start: PhysicalModel, rows: Rows, pace: float) -> "Analytical":
+    def of(cls, start: PhysicalModel, problem: Problem, pace: float) -> "Adjustable":
         """Around `start`, within what the setup file's `[fit]` section allows."""
-        parameters, fit = ParameterSet.of(start), rows.problem.setup.fit
+        parameters, fit = ParameterSet.of(start), problem.setup.fit
         free = ~parameters.select(fit.fixed) & (parameters.select(fit.only) | (not fit.only))
         lower, upper = parameters.bounded(fit.bounds)
         # A body's ten parameters are consistent only together, so a limit on one holds them all.
@@ -63,11 +61,11 @@ class Analytical(eqx.Module):
         scaled = parameters.having("rotor", "friction", "spring", "pressure")
         scaled &= ~parameters.having("offset", *SHAPES)
         shifted = np.zeros(len(scaled))
-        shifted[parameters.having("offset")] = 0.3 * rows.scales.torque
+        shifted[parameters.having("offset")] = 0.3 * problem.scale
         arrays = (parameters.values, roots, scaled.astype(float), shifted, lower, upper)
         return cls(start, *arrays, pace)
 
-    def no_change(self, kinematics: bool) -> dict[str, np.ndarray]:
+    def no_change(self, kinematics: bool = False) -> dict[str, np.ndarray]:
         """The changes that give the starting model."""
         changes = {"values": np.zeros(len(self.values))}
         return changes | ({"joints": np.zeros((len(self.roots), 6))} if kinematics else {})
@@ -80,7 +78,7 @@ class Analytical(eqx.Module):
         )
         inertia = from_pseudo_inertia(factors @ factors.mT).ravel()
         values = self.values * jnp.exp(self.scaled * change) + self.shifted * change
-        values = values.at[: len(inertia)].set(inertia)
+        values = jnp.concatenate([inertia.astype(values.dtype), values[len(inertia) :]])
         values = jnp.clip(values, self.lower, self.upper)
         model = ParameterSet((), self.values).apply(self.start, values)
         if "joints" not in changes:
@@ -97,20 +95,3 @@ def _small_motion(change: Array, length: Array) -> Array:
     skew = jax.vmap(cross, (None, 0), 1)(half, jnp.eye(3))
     rotation = jnp.eye(3) + 2 * (skew + skew @ skew) / (1 + half @ half)
     return jnp.eye(4).at[:3, :3].set(rotation).at[:3, 3].set(SHIFT * length * change[:3])
-
-
-def described_model(rows: Rows) -> PhysicalModel:
-    """The description's model, with a rough value for each zero that a factor could not move."""
-    problem, scales = rows.problem, rows.scales
-    model = nominal_model(problem.description, problem.setup, problem.joints)
-    length = np.linalg.norm(model.tree.placement[:, :3, 3], axis=1).mean() or 0.3
-    mass = 0.05 * scales.torque.min() / (9.81 * length)
-    filling = from_central(mass, np.zeros(3), mass * length**2 * np.eye(3) / 4)
-    friction = replace(
-        model.friction,
-        viscous=np.where(model.friction.viscous > 0, model.friction.viscous, rows.viscous),
-        coulomb=np.where(model.friction.coulomb > 0, model.friction.coulomb, rows.coulomb),
-        sharpness=1 / (CREEP * scales.speed),
-    )
-    rotor = np.where(model.rotor > 0, model.rotor, 0.2 * rows.inertia)
-    return replace(model, inertia=model.inertia + filling, rotor=rotor, friction=friction)
