@@ -68,6 +68,8 @@ def _loosely(probe: Probe, sample: Sample, fault: Fault, presliding: bool) -> tu
 def _is_delay(probe: Probe, sample: Sample, fault: Fault, saved: float) -> bool:
     """Presliding passes for a short delay, so a delay must explain more, or very much."""
     beyond = _loosely(probe, sample, fault, presliding=True)[1]
+    if beyond < -0.15 * np.sqrt(len(fault.suspect.joints)):
+        return False  # Presliding alone fits clearly better.
     if len(fault.suspect.joints) > 1:
         return beyond > 0.2 or saved > 0.9
     saved = max(saved, _loosely(probe, sample, fault, presliding=False)[1])
