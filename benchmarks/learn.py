@@ -7,8 +7,8 @@ import numpy as np
 from benchmarks import learn_data
 from benchmarks.common import print_table
 
-AXIS = {"structure": "integrating", "input_affine": True, "states": 2}
-"""What is known of a driven axis: a position that does not act back, and a force that adds."""
+AXIS = {"structure": "second-order", "input_affine": True, "states": 2}
+"""What is known of a driven axis: a position, a velocity, and a force that enters linearly."""
 
 CASES = {
     "tanks": (learn_data.tanks, {}),

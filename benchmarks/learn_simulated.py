@@ -1,10 +1,11 @@
 """The defaults of `learn` on simulated systems unlike the public benchmarks.
 
-python -m benchmarks.learn_simulated [NAME...]
+python -m benchmarks.learn_simulated [NAME...] [--times N]
 """
 
+import argparse
 import math
-import sys
+import resource
 
 import numpy as np
 import scipy.signal
@@ -74,9 +75,13 @@ CASES = {
 
 
 def main():
-    rows = []
-    for name in sys.argv[1:] or CASES:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=list(CASES))
+    parser.add_argument("--times", type=int, default=1, help="multiplies the training rows")
+    arguments, rows = parser.parse_args(), []
+    for name in arguments.names:
         (system, length, noise), rng, logs = CASES[name], np.random.default_rng(0), []
+        length *= arguments.times
         for count in (length, min(length, 10_000)):
             rate, u, y = system(rng, count)
             y = y + noise * y.std() * rng.normal(size=count)
@@ -89,6 +94,7 @@ def main():
             [name, length, noise, *scores, cpu_seconds() - began, describe(metrics["settings"])]
         )
     print_table(["Simulated", "Rows", "Noise", "Linear", "Learned", "CPU seconds", "Chosen"], rows)
+    print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10} MB")
 
 
 if __name__ == "__main__":

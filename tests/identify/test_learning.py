@@ -34,7 +34,7 @@ def test_the_normal_equations_match_finite_differences():
         jacobian @ jacobian.T + np.eye(len(point)), jacobian @ errors(point)
     )
     normal = problem.normal(point[:count], point[count:].reshape(2, 2))
-    step, shifts = normal.step(np.ones(count), np.zeros(count), np.ones(2))
+    step, shifts = normal.step(np.ones(count), np.zeros(count), np.ones((2, 2)))
     np.testing.assert_allclose(np.append(step, shifts), expected, atol=1e-6)
 
 

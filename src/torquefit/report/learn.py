@@ -7,7 +7,6 @@ import numpy as np
 
 from torquefit.files import PathLike
 from torquefit.identify.learning.scores import Run
-from torquefit.identify.learning.search import GAIN
 from torquefit.models.statespace.system import LearnedSystem
 from torquefit.report.page import COLOURS, MEASURED, Page
 from torquefit.tables import Table, format_cell
@@ -89,8 +88,8 @@ def write_report(
         for each in metrics["candidates"]
     ]
     note = (
-        f"A change that does not make the model smaller had to gain {GAIN:.0%}. "
-        "The restraint scales the weight decay."
+        "A gain that could be luck does not change the choice; models that score nearly as well "
+        "may join the ensemble. The restraint scales the weight decay."
     )
     page.table(Table("Models tried", ("Model", "Held-out NRMSE", ""), rows, note))
     with page.figure("Each member's error during training. It keeps its best.") as figure:

@@ -8,18 +8,16 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from torquefit.identify.learning.parameters import Parameters
 from torquefit.identify.learning.run import State
-from torquefit.identify.training import cast
+from torquefit.identify.training import adam_direction, cast, warm_cosine
 from torquefit.models.statespace.system import Member
 
 STEPS_PER_CALL = 10
 CHECKS = 20
-_CLIP, _ADAM = optax.clip_by_global_norm(1.0), optax.scale_by_adam(b2=0.99)
 
 
 class Objective(Protocol):
@@ -73,7 +71,7 @@ class Adam:
         for call in range(*(self._calls * c // self.checks for c in (check, check + 1))):
             counts = call * STEPS_PER_CALL + np.arange(STEPS_PER_CALL, dtype=np.int32)
             done = (counts + 1) / self.steps
-            rates = self.rate * np.minimum(done / 0.04, 1) * (0.51 + 0.49 * np.cos(np.pi * done))
+            rates = self.rate * warm_cosine(done)
             rng = np.random.default_rng([self.seed, call])
             rows = (self.draw(rng, STEPS_PER_CALL, call / self._calls), counts, rates * (done <= 1))
             arguments = cast((*fixed, self.shrink, self.decay, rows), np.float32)
@@ -92,11 +90,9 @@ def _steps(
         (flat, moments), (batch, count, rate) = carry, row
         slope = jax.grad(lambda part: objective(eqx.combine(part, frozen), batch))(unravel(flat))
         slope = ravel_pytree(slope)[0] + 2 * decay * flat
-        finite = jnp.isfinite(slope @ slope)
-        slope, _ = _CLIP.update(jnp.where(finite, slope, 0), optax.EmptyState())
-        direction, after = _ADAM.update(slope, optax.ScaleByAdamState(count, *moments))
+        direction, moments, finite = adam_direction(slope, count, moments)
         moved = flat - rate * (direction + shrink * flat)
         taken = finite & objective.admits(eqx.combine(unravel(moved), frozen))
-        return (jnp.where(taken, moved, flat), jnp.stack([after.mu, after.nu])), None
+        return (jnp.where(taken, moved, flat), moments), None
 
     return jax.lax.scan(step, (vector, moments), rows)[0]

@@ -51,11 +51,9 @@ class GaussNewton:
         self._iterations = iterations
 
     def begin(self) -> State:
-        windows, start = self._stages[0].windows, self._start
-        heads = windows.heads(max(self._task.warmup, 4 * start.system.states))
+        vector = self._parameters.initial
         with np.errstate(all="ignore"):
-            starts = fit_states(start.system, start.prior, self._task.series, heads)
-        return self._enter(0, self._parameters.initial, starts)
+            return self._enter(0, vector, self._warmed_up(0, vector))
 
     def member(self, state: State) -> RecursiveModel:
         with np.errstate(all="ignore"):
@@ -83,14 +81,31 @@ class GaussNewton:
             return self._descend(state, check * STEPS_PER_CHECK)
 
     def _enter(self, stage: int, vector: np.ndarray, starts: np.ndarray) -> State:
-        starts[self._pinned(stage)] = self._start.rest
+        if self._start.system.drifting:
+            starts = np.where(self._pinned(stage), self._warmed_up(stage, vector), starts)
+        starts[self._known(stage)] = self._start.rest
         numbers = {"stage": stage, "damping": 1e-2, "converged": False}
         return {"vector": vector, "starts": starts} | {k: np.array(v) for k, v in numbers.items()}
 
-    def _pinned(self, stage: int) -> np.ndarray:
+    def _warmed_up(self, stage: int, vector: np.ndarray) -> np.ndarray:
+        """Each window's first state, as a free run would find it."""
+        system = self._parameters.tree(vector)
+        heads = self._stages[stage].windows.heads(max(self._task.warmup, 4 * system.states))
+        return fit_states(system, self._start.prior, self._task.series, heads)
+
+    def _known(self, stage: int) -> np.ndarray:
         """The windows that begin a record whose initial state is known."""
         first = np.isin(self._stages[stage].windows.firsts, self._series.records.firsts)
         return first & (self._start.known is not None)
+
+    def _pinned(self, stage: int) -> np.ndarray:
+        """The initial states (windows, states) that training may not move.
+
+        In the end, pure integrators and their velocities start as they would in a free run. Left
+        free, they would hide a lasting offset.
+        """
+        system, last = self._start.system, stage == len(self._stages) - 1
+        return self._known(stage)[:, None] | (np.arange(system.states) < 2 * system.unseen * last)
 
     def _weights(self, errors: np.ndarray, vector: np.ndarray, done: int) -> np.ndarray:
         """The weight of each θ² in the cost.
@@ -112,7 +127,8 @@ class GaussNewton:
         stage, damping = int(state["stage"]), float(state["damping"])
         problem, vector, starts = self._stages[stage], state["vector"], state["starts"]
         errors = problem.simulate(vector, starts)[1]
-        stiffness = np.where(self._pinned(stage), 1e60, np.minimum(problem.windows.lengths, 100))
+        lengths = np.minimum(problem.windows.lengths, 100)[:, None]
+        stiffness = np.where(self._pinned(stage), 1e60, lengths)
         gains = []
         for iteration in range(done, min(done + STEPS_PER_CHECK, self._iterations)):
             if not np.nansum(errors**2) < 1e100:

@@ -25,8 +25,6 @@ from torquefit.progress import Progress
 BUDGET = 130.0
 """Nominal seconds of one core at an effort of 1."""
 SEARCH_SHARE = 0.55
-GAIN = 0.05
-"""What a change must gain unless it makes the model smaller. Less could be luck."""
 
 
 @dataclass(frozen=True)
@@ -96,10 +94,10 @@ class Search:
         return [trial for trial in self.finals if trial.score <= limit]
 
     def aggregate(self) -> str:
-        """The mean, unless a stray member makes the median better on held-out rows."""
+        """What does better on held-out rows; on scarce data, those would miss a stray member."""
         trials = self._held_out()
-        if self.settings.aggregate or not trials:
-            return self.settings.aggregate or "mean"
+        if self.settings.aggregate or self.task.scarce or not trials:
+            return self.settings.aggregate or "median"
         return min(("mean", "median"), key=lambda way: score_of(*joint_residuals(trials, way)))
 
     def account(self) -> dict[str, Any]:
@@ -128,9 +126,9 @@ class Search:
     def _near(self) -> list[Candidate]:
         """The best candidate, and those that the data can hardly tell from it."""
         assert self.best is not None
-        limit = (1.2 if self.task.scarce else 1.1) * self.best.score
+        limit = (1.3 if self.task.scarce else 1.1) * self.best.score
         ranked = sorted(self.candidates, key=lambda c: (c is not self.best, c.score))
-        return [candidate for candidate in ranked if candidate.score <= limit][:6]
+        return [candidate for candidate in ranked if candidate.score <= limit][:15]
 
     def _seed(self) -> int:
         return int(self._random.integers(2**32))
@@ -176,10 +174,13 @@ class Search:
         if self.best is not None and self._journal.over and len(trials) > 1:
             return  # Some of its trials have not been trained.
         self.candidates.append(candidate := Candidate(tuple(trials)))
-        size, best = self.trainer.size, self.best
-        gain = GAIN if best is None or size(recipe) >= size(best.recipe) else 0.0
-        if best is None or candidate.score < (1 - gain) * best.score:
+        if self.best is None or candidate.score < self._bar(recipe, self.best):
             self.best = candidate
+
+    def _bar(self, recipe: Recipe, best: Candidate) -> float:
+        """The score to beat. A smaller gain could be luck, above all on a short log."""
+        smaller = self.trainer.size(recipe) < self.trainer.size(best.recipe)
+        return best.score * (0.85 if self.task.short else 1.0 if smaller else 0.95)
 
     def _worth_trying(self, recipe: Recipe, best: Candidate) -> bool:
         trainer = self.trainer
@@ -210,7 +211,7 @@ class Search:
             self.finals = [self._polished(best.trials[0])]
         most = wanted or (5 if adam and task.short else 10 if adam else 30 if task.scarce else 5)
         for index in range(len(self.finals), most):
-            recipe = best.recipe if adam else near[index % len(near)].recipe
+            recipe = near[index % len(near)].recipe
             rows = len(task.series) if task.scarce and self._rows > len(task.series) / 3 else None
             spare = trainer.budget - trainer.spent - trainer.cost(recipe, rows or self._rows)
             if self._journal.over or (wanted is None and self.finals and spare < 0):

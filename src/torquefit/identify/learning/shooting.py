@@ -58,12 +58,12 @@ class Normal:
     start_gradients: np.ndarray
 
     def step(self, diagonal: np.ndarray, pull: np.ndarray, damping: np.ndarray) -> tuple[Any, Any]:
-        """Solve for (δθ, δx₀), with `diagonal` and `pull` added for θ, `damping` for each x₀.
+        """Solve for (δθ, δx₀), with `diagonal` and `pull` added for θ, and `damping` for δx₀.
 
         A Schur complement removes the initial states, so their number costs almost nothing.
         """
         size, count = self.crosses.shape[1:]
-        inverses = np.linalg.inv(self.start_grams + damping[:, None, None] * np.eye(size))
+        inverses = np.linalg.inv(self.start_grams + damping[..., None] * np.eye(size))
         gains = inverses @ self.crosses
         flat = gains.reshape(-1, count)
         reduced = self.gram + np.diag(diagonal) - self.crosses.reshape(-1, count).T @ flat

@@ -98,7 +98,7 @@ class Trainer:
         if recipe.optimizer != "gauss-newton":
             return stages * (0.5e-6 + 0.5e-9 * size)
         sensitivities = states * size * (states + 2 * stages)
-        return 1e-6 + 0.15e-9 * sensitivities + 0.03e-9 * self._outputs * size**2
+        return 1.2e-6 + 0.25e-9 * sensitivities + 0.05e-9 * self._outputs * size**2
 
     def cost(self, recipe: Recipe, rows: int) -> float:
         """Nominal seconds to train `recipe`; Gauss-Newton would use up to `rows` rows."""
