@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pinocchio
 import pytest
@@ -17,6 +19,7 @@ COUPLED = {"coupling": {"joints": ["shoulder", "elbow"], "matrix": [[1, 0], [0.3
 def open_loop_errors(cycle, **options):
     control = {"position_cycle": cycle, "velocity_cycle": cycle}
     plant = arm(control=control, simulation={"step": cycle}, **options)
+    plant = replace(plant, model=replace(plant.model, ripple=np.full((2, 4), 0.3)))
     runs = simulate(plant, swing(), feedforward=("rigid", "flat"), feedback="none")
     return [max(run["joint_error"]["max"]) for run in runs.metrics["controllers"].values()]
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import jax
 import mujoco
 import numpy as np
@@ -45,7 +47,7 @@ def test_the_rigid_plant_agrees_with_mujoco(integrator, tolerance):
 
 @pytest.mark.parametrize(("integrator", "tolerance"), [("rk4", 1e-7), ("implicit", 1e-4)])
 def test_an_elastic_arm_without_friction_keeps_its_energy(integrator, tolerance):
-    model = arm(friction={}, **COUPLED).model
+    model = replace(arm(friction={}, **COUPLED).model, ripple=np.arange(8).reshape(2, 4) / 8)
     gears = model.elasticity
 
     def energy(state):

@@ -10,10 +10,13 @@ from torquefit.errors import InputError
 from torquefit.exports.model_file import load
 from torquefit.identify.closed_loop.fit import fit_closed_loop
 from torquefit.identify.prepare import prepare
+from torquefit.logs.read import read_recording
+from torquefit.mechanics.friction import Friction
 from torquefit.motion.fourier import FourierMotion, RestBasis, sampled
 from torquefit.robot.setup.root import load_setup
 from torquefit.workflows.fit import fit
 from torquefit.workflows.simulate import simulate
+from torquefit.workflows.sources import load_source
 
 UNKNOWN_FRICTION = {"joints": {joint: {"rotor_inertia": 0.3} for joint in JOINTS}}
 
@@ -74,16 +77,53 @@ def test_bad_requests_are_explained(cold, names, options, message):
         fitted(only(cold[0], *names), SETUP, **options)
 
 
+GAINS = {"position_gain": 8.0, "velocity_gain": {"shoulder": 70.0, "elbow": 25.0}}
+
+
+def wander(seed):
+    basis = RestBasis(8.0, 5)
+    coefficients = 0.35 * np.random.default_rng(seed).normal(size=(basis.size, 2))
+    return sampled([FourierMotion(JOINTS, basis, np.array([1.5, 0.0]), coefficients)], 250.0)
+
+
+def recorded(log):
+    return read_recording(log, two_link(), load_setup(None), need=("ref",))
+
+
+def test_positions_under_known_gains_give_the_payload_the_rotors_and_the_friction():
+    truth = {**SETUP, "control": GAINS, "payload": {"mass": 0.5}}
+    log = simulate(two_link(), wander(0), feedforward="none", setup=truth).log
+    result = fitted(only(recorded(log), "ref", "q"), {"control": GAINS})
+    assert result.model.payload[0] == pytest.approx(0.5, rel=0.1)
+    assert result.model.rotor == pytest.approx(0.3, rel=0.2)
+    assert friction_error(result.model, 1.0) < 0.05
+    assert result.setup.control.velocity_gain == GAINS["velocity_gain"]
+
+
+def test_a_ripple_is_told_from_the_drives_own_feedforward():
+    stored, ripple = load_source(two_link(), {**SETUP, "control": GAINS}), np.eye(2, 4, 1)
+    plant = replace(stored.model, ripple=ripple)
+    friction = Friction.of(2, coulomb=1.2, sharpness=30.0, offset=0.4)
+    half = {"inertia": plant.inertia / 2, "ripple": ripple / 2, "rotor": np.zeros(2)}
+    plant, drive = (
+        replace(stored, model=m) for m in (plant, replace(plant, friction=friction, **half))
+    )
+    log = recorded(simulate(plant, wander(0), feedforward=drive).log)
+    truth = {"load_feedforward": 0.5, "friction_feedforward": 1.2, "feedforward_offset": 0.4}
+    truth["feedforward_sharpness"] = 30.0
+    result = fitted(log, {**SETUP, "control": GAINS, "fit": {"only": ["ripple", *truth]}})
+    assert result.model.ripple == pytest.approx(ripple, abs=0.03)
+    found = result.details["closed_loop"]["controller"]
+    for joint in JOINTS:
+        assert {key: found[f"{joint}.{key}"] for key in truth} == pytest.approx(truth, rel=0.1)
+
+
 def test_fit_finds_the_gains_of_the_simulator_and_a_warm_start_follows(tmp_path):
     """The logs come from `simulate`, whose loops run at 0.8 and 0.2 ms; the fit is not told."""
     (urdf := tmp_path / "arm.urdf").write_text(TWO_LINK)
-    control = {"position_gain": 8.0, "velocity_gain": {"shoulder": 70.0, "elbow": 25.0}}
-    control["integral_time"] = 0.25
+    control = GAINS | {"integral_time": 0.25}
 
     def log(seed, share=1.0):
-        basis = RestBasis(8.0, 5)
-        coefficients = 0.35 * np.random.default_rng(seed).normal(size=(basis.size, 2))
-        motion = sampled([FourierMotion(JOINTS, basis, np.array([1.5, 0.0]), coefficients)], 250.0)
         joints = {
             name: {
                 **joint,
@@ -92,7 +132,7 @@ def test_fit_finds_the_gains_of_the_simulator_and_a_warm_start_follows(tmp_path)
             for name, joint in SETUP["joints"].items()
         }
         setup = {"joints": joints, "control": control, "simulation": {"torque_noise": 0.1}}
-        return simulate(urdf, motion, feedforward="none", setup=setup).log
+        return simulate(urdf, wander(seed), feedforward="none", setup=setup).log
 
     first = tmp_path / "first"
     fit(urdf, log(0), validate=log(1), setup=UNKNOWN_FRICTION, model="closed-loop", out=first)

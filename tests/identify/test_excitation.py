@@ -72,6 +72,15 @@ def test_the_variance_is_that_of_the_textbook_regressor(envelope, jets):
     )
 
 
+def test_a_ripple_counts_where_an_earlier_fit_found_one(envelope):
+    names = [*Information(envelope.physical, envelope.states, 8.0).names, "elbow.ripple_sin4"]
+    model = replace(envelope.physical, ripple=np.array([[0, 0, 0, 0], [0, 0, 0.3, 0]]))
+    information = Information(
+        model, envelope.states, 8.0, {"names": names, "matrix": np.eye(len(names))}
+    )
+    assert (information.names, information.rank) == (names, 14)
+
+
 @pytest.mark.parametrize("term", ["information", "condition", "penalty"])
 def test_gradients_match_finite_differences(envelope, jets, term):
     function = {

@@ -75,6 +75,18 @@ def test_a_refit_that_predicts_worse_on_held_out_rows_is_dropped(running):
     assert set(tracker.parameters.index[moved]) == {1}
 
 
+def test_a_ripple_is_kept_and_not_taken_for_friction():
+    arm = warming_arm(drift=0.0)
+    batch, stored = record(arm, 10), arm.stored
+    model = replace(stored.model, ripple=np.array([[0, 3.0, 0, 0], [0, 3.0, 0, 0]]))
+    tracker = Tracker(model, stored.conditioning, stored.setup)
+    assert (
+        WORSE not in tracker.update(changed(batch, tau=batch.tau + 3 * np.cos(2 * batch.q))).status
+    )
+    assert friction_error(tracker.model, 1.0) < 0.03
+    np.testing.assert_array_equal(tracker.model.ripple, model.ripple)
+
+
 def test_a_stronger_tie_moves_less():
     arm = warming_arm(drift_time=1.0)
     batch, stored, errors = record(arm, 10), arm.stored, []

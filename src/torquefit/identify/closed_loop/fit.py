@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from torquefit.errors import InputError, JobError
+from torquefit.errors import InputError, JobError, notice
 from torquefit.identify.closed_loop.experiment import Experiment, feedforward_of, pieces, reference
 from torquefit.identify.closed_loop.loop import Loop, drive_of, steadied, with_drive
 from torquefit.identify.closed_loop.objective import Objective
 from torquefit.identify.closed_loop.scores import indicators
 from torquefit.identify.closed_loop.space import Space, friction_in_use, sizes_among
-from torquefit.identify.closed_loop.start import open_loop_start
+from torquefit.identify.closed_loop.start import open_loop_start, with_usual_rotors
 from torquefit.identify.parameters import Parameter, ParameterSet
 from torquefit.identify.physical.prior import Sizes, starting_shapes
 from torquefit.identify.physical.start import starting_model
@@ -23,12 +23,19 @@ from torquefit.logs.recording import Recording
 from torquefit.models.base import Predictor
 from torquefit.models.physical import PhysicalModel
 from torquefit.robot.inertia import is_consistent
+from torquefit.robot.setup.per_joint import per_joint
 from torquefit.robot.setup.root import Setup, load_setup
 from torquefit.tables import Table
 
 COLD_TIE, WARM_TIE = 0.1, 5.0
 _STEPS = 8
 _STILL = 1e-3
+_UNDESCRIBED = ("rotor", "payload.m*")
+"""What a description lacks. With a measured torque, the open-loop start supplies it."""
+_NO_SCALE = (
+    "Without a torque, the size of every fitted torque rests on the description's masses alone, "
+    "and may be far off. State the drive's gains under [control]."
+)
 _COMPENSATION = (
     *("friction_feedforward", "feedforward_sharpness"),
     *("load_feedforward", "feedforward_offset"),
@@ -79,6 +86,8 @@ def fit_closed_loop(
     if weights[2] and not warm:
         model, note = open_loop_start(problem, model, skip, use_positions=bool(weights[0]))
         notes += note
+    elif not warm:
+        model = with_usual_rotors(problem, model, experiment.poses())
     parameters, ranges = with_drive(model, setup.control, experiment.poses(), known)
     torque = experiment.measured[2] if weights[2] else None
     space = _space(problem, model, parameters, ranges, _sizes(model, parts, torque), weights)
@@ -112,6 +121,9 @@ def fit_closed_loop(
     fitted = parameters.apply(model, values)
     bounded = _gains_at_bounds(space, x)
     notes += _remarks(problem, parts, space, bounded, fitted)
+    if not weights[2] and (space.free & parameters.having("velocity_gain")).any():
+        notes.append(_NO_SCALE)
+        notice(_NO_SCALE)
 
     def score(recordings: Sequence[Recording]) -> tuple[Table, dict[str, Any]]:
         others = pieces(recordings)
@@ -146,12 +158,9 @@ def _space(
 ) -> Space:
     """What `[fit]` chooses; by default the friction and the controller."""
     settings, cold = problem.setup.fit, problem.start is None
-    free = friction_in_use(parameters) | parameters.having("controller")
-    if weights[2] and cold:
-        free |= parameters.having(*_NEAR_REST)
-    if not (weights[2] and weights[:2].any()):
-        # It takes both the torque and the motion to tell a load from its compensation.
-        free &= ~parameters.having(*_COMPENSATION)
+    free = friction_in_use(parameters) | _drive_terms(problem, parameters, weights)
+    if cold:
+        free |= parameters.having(*_NEAR_REST) if weights[2] else parameters.select(_UNDESCRIBED)
     if settings.only:
         free = parameters.select(settings.only)
         free &= ~parameters.having("viscous_temperature", "coulomb_temperature")
@@ -165,6 +174,23 @@ def _space(
     if not space.free.any():
         raise InputError("setup, at fit: leaves nothing to fit. Change only, fixed or bounds.")
     return space
+
+
+def _drive_terms(problem: Problem, parameters: ParameterSet, weights: np.ndarray) -> np.ndarray:
+    """(P,) the controller's parameters that the measured signals can tell from the robot's."""
+    free = parameters.having("controller")
+    if weights[2]:
+        return free if weights[:2].any() else free & ~parameters.having(*_COMPENSATION)
+    # The motion shows a torque only through the gains, so stated ones are what gives it a size.
+    free &= parameters.select(problem.setup.fit.bounds)
+    control = problem.setup.control
+    for key, stated in (
+        ("position_gain", control.position_gain),
+        ("velocity_gain", control.velocity_gain),
+        ("integral_gain", control.velocity_gain),
+    ):
+        free[parameters.having(key)] |= np.isnan(per_joint(stated, problem.joints))
+    return free
 
 
 def _sizes(model: PhysicalModel, parts: Sequence[Recording], torque: np.ndarray | None) -> Sizes:

@@ -152,7 +152,12 @@ class Objective:
         joint, size, joints = self.space.joint, len(x), residual.shape[2]
         run = np.arange(size)
         if separately:
-            run = np.array([np.sum(joint[:index] == own) for index, own in enumerate(joint)])
+            # A body loads every joint before it, and would spoil their columns in a shared run.
+            alone = self.space.parameters.having("inertia", "payload")[self.space.free]
+            turn = np.array(
+                [np.sum((joint == own)[:i] & ~alone[:i]) for i, own in enumerate(joint)]
+            )
+            run = np.where(alone, np.cumsum(alone) - 1, alone.sum() + turn)
         step = np.where(x + _DIFFERENCE > self.space.box[1], -_DIFFERENCE, _DIFFERENCE)
         used = self.weights > 0
         weight = np.sqrt(

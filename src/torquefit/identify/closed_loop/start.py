@@ -1,21 +1,38 @@
-"""Where a first closed-loop fit starts: an open-loop fit, which also supplies the inertias."""
+"""Where a first closed-loop fit starts: with a torque, at an open-loop fit."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
 
+import numpy as np
+
+from torquefit.control.sides import Sides
+from torquefit.control.tuning import Survey
 from torquefit.identify.closed_loop.experiment import settled
 from torquefit.identify.closed_loop.loop import loop_parameters
 from torquefit.identify.parameters import ParameterSet
 from torquefit.identify.prepare import prepare
 from torquefit.identify.problem import Problem
 from torquefit.identify.runs import has_motion_and_torque
+from torquefit.logs.motion import Motion
 from torquefit.models.physical import PhysicalModel
 from torquefit.robot.setup.root import FitSetup
 
 _FEW = ("payload", "rotor", "friction")
 _WORTH_MORE = 0.85
 """All inertias are fitted only if that brings the out-of-fold error down to this share."""
+
+
+def with_usual_rotors(problem: Problem, model: PhysicalModel, poses: Motion) -> PhysicalModel:
+    """The start without a torque: a rotor that is unstated and free gets half its joint's inertia.
+
+    Without any, the lightest pose would cap K_V far below a real drive's.
+    """
+    parameters, settings = loop_parameters(model), problem.setup.fit
+    fixed = parameters.select(settings.fixed)[parameters.having("rotor")] | bool(settings.only)
+    stated = np.array([problem.setup.joint(j).rotor_inertia is not None for j in model.joints])
+    usual = Survey.of(Sides(model), poses).inertia / 2
+    return replace(model, rotor=np.where(fixed | stated, model.rotor, usual))
 
 
 def open_loop_start(
