@@ -136,6 +136,22 @@ def test_coupled_drives_and_a_spring_are_recovered():
     assert_allclose(model.spring, [0, 4.0], atol=0.1)
 
 
+@pytest.mark.parametrize("matrix", [[[1, 0], [1, 1]], [[1, 0], [-0.7, 1]], [[1, -1], [1, 1]]])
+def test_coupled_drives_are_found_and_named(matrix):
+    found = fit_to(true_model({"coupling": {"joints": ["shoulder", "elbow"], "matrix": matrix}}))
+    assert_allclose(found.model.model.coupling, matrix, atol=0.03)
+    assert "[coupling]" in found.metrics["notes"][0]
+
+
+def test_no_coupling_is_made_up_or_put_in_place_of_a_stated_one(result):
+    assert_allclose(result.model.model.coupling, np.eye(2))
+    stated, true = (
+        {"coupling": {"joints": ["shoulder", "elbow"], "matrix": [[1, 0], [ratio, 1]]}}
+        for ratio in (0, 1)
+    )
+    assert_allclose(fit_to(true_model(true), setup=stated).model.model.coupling, np.eye(2))
+
+
 def test_a_sensor_ripple_is_recovered(logs):
     def rippled(log):
         return log | {"tau_elbow": log["tau_elbow"] + 0.4 * np.cos(4 * log["q_elbow"])}

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from torquefit.errors import InputError
+from torquefit.errors import InputError, notice
 from torquefit.identify.folds import FOLDS
+from torquefit.identify.physical.coupling import coupling_notes, find_coupling
 from torquefit.identify.physical.start import first_estimate
 from torquefit.identify.problem import Problem
 from torquefit.identify.runs import has_motion_and_torque, make_runs, usable_rows
@@ -21,8 +22,9 @@ _FEWEST_ROWS = 6 * FOLDS
 _STILL = 5e-3
 """A joint that stays within this range, in rad or m, is standing still."""
 _SEARCH_ROWS = 60_000
-_CUTOFFS = (64.0, 32.0, 16.0, 8.0, 4.0, 2.0, 1.0)
-"""In Hz. A lower one may suit a slow log, but would remove real motion from the next."""
+_CUTOFFS = (64.0, 45.0, 32.0, 22.0, 16.0, 11.0, 8.0, 5.6, 4.0, 2.8, 2.0, 1.4, 1.0)
+"""In Hz, half an octave apart, as motion and a resonance can lie closer than one. A lower
+cutoff may suit a slow log, but would remove real motion from the next."""
 
 
 def prepare(
@@ -38,8 +40,15 @@ def prepare(
     if not all(map(has_motion_and_torque, recordings)):
         return problem
     check_fittable(recordings)
-    conditioning = _choose_conditioning(problem)
-    return replace(problem, runs=make_runs(recordings, conditioning), conditioning=conditioning)
+    sample = replace(problem, recordings=_excerpts(recordings))
+    conditioning = _choose_conditioning(sample)
+    if robot is not None and start is None and setup.coupling is None:
+        sample = replace(sample, coupling=find_coupling(_trial(sample, conditioning)))
+    if sample.coupling is not None:
+        notice(*coupling_notes(sample))
+        conditioning = _choose_conditioning(sample)
+    runs = make_runs(recordings, conditioning)
+    return replace(problem, runs=runs, conditioning=conditioning, coupling=sample.coupling)
 
 
 def check_fittable(recordings: Sequence[Recording]) -> None:
@@ -68,12 +77,9 @@ def _choose_conditioning(problem: Problem) -> Conditioning:
     Too high a cutoff lets noise into the accelerations, and too low a one removes motion. Every
     candidate has the same parameters, so their training errors compare fairly.
     """
-    excerpts = _excerpts(problem.recordings)
-    everything_free = problem.setup.model_copy(update={"fit": FitSetup()})
 
     def error(conditioning: Conditioning) -> np.ndarray:
-        runs = make_runs(excerpts, conditioning, (*PLAIN, "temperature"))
-        trial = replace(problem, setup=everything_free, recordings=excerpts, runs=runs)
+        trial = _trial(problem, conditioning)
         if problem.robot is None:
             return _generic_error(trial)
         estimate = first_estimate(trial)[1]
@@ -82,9 +88,15 @@ def _choose_conditioning(problem: Problem) -> Conditioning:
     if problem.setup.fit.cutoff is not None:
         return Conditioning(problem.setup.fit.cutoff, logged=False)
     best, lowest = _best_cutoff(problem, error)
-    if all(logged_order(recording) for recording in excerpts):
+    if all(logged_order(recording) for recording in problem.recordings):
         return replace(best, logged=bool(error(replace(best, logged=True)).mean() <= lowest))
     return replace(best, logged=True)
+
+
+def _trial(problem: Problem, conditioning: Conditioning) -> Problem:
+    """`problem` under this conditioning, with every parameter free."""
+    runs = make_runs(problem.recordings, conditioning, (*PLAIN, "temperature"))
+    return replace(problem, setup=problem.setup.model_copy(update={"fit": FitSetup()}), runs=runs)
 
 
 def _best_cutoff(

@@ -88,6 +88,7 @@ class Problem:
         recordings: The logs as read; `runs` holds the same, conditioned by `conditioning`.
         start: An earlier model to start from and stay near, in place of the description.
         earlier: The facts that the earlier model's file keeps about its fit.
+        coupling: K, (n, n), if the logs show coupled drives that the setup does not state.
     """
 
     robot: Robot | None
@@ -99,6 +100,7 @@ class Problem:
     progress: Progress = silent
     start: TorqueModel | None = None
     earlier: Mapping[str, Any] = field(default_factory=dict)
+    coupling: np.ndarray | None = None
 
     @property
     def joints(self) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from torquefit.identify.physical import evidence
+from torquefit.identify.physical.coupling import coupling_notes
 from torquefit.identify.physical.estimator import Estimate, linear_only, redundancy, refine
 from torquefit.identify.physical.linearise import Linearisation
 from torquefit.identify.physical.prior import SHAPES, START_STRENGTH
@@ -78,7 +79,7 @@ def fit_physical(problem: Problem) -> Fitted:
     fitted = Fitted(
         model=_model(linearisation, estimate.values),
         out_of_fold=[_out_of_fold(linearisation, run, by_fold) for run in problem.runs],
-        notes=(prior_note,),
+        notes=(*coupling_notes(problem), prior_note),
         tables=tables,
         details=details,
         ladder=_ladder(problem, linearisation, estimate),

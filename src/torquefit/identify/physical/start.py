@@ -19,7 +19,8 @@ _LEAST_WARMING = 1.0
 def starting_model(problem: Problem) -> PhysicalModel:
     """The earlier model where there is one, else the description's."""
     if problem.start is None:
-        return nominal_model(problem.description, problem.setup, problem.joints)
+        model = nominal_model(problem.description, problem.setup, problem.joints)
+        return model if problem.coupling is None else replace(model, coupling=problem.coupling)
     if problem.start.physical is None:
         raise InputError("--start: that model has no physical part. Start from one that has.")
     return problem.start.physical
