@@ -151,6 +151,12 @@ def test_coarse_sensors_hard_stops_and_extreme_rates_raise_no_false_alarm(seed):
     assert false_alarms.alarms(seed)[1] == []
 
 
+def test_a_joint_whose_position_is_not_logged_is_not_said_to_rest(arm):
+    q = np.c_[np.degrees(arm[1].q[:, 0]), np.full(len(TIME), np.nan)]
+    found = diagnose(arm[0], Setup(), [replace(arm[1], channels={"q": q, "tau": arm[1].tau})])
+    assert [(finding.kind, *finding.joints) for finding in found] == [("degrees", "shoulder")]
+
+
 def test_milliseconds_that_pass_for_seconds_are_named():
     log = read_recording({**simulated(), "time": 50 * TIME}, None, Setup())
     assert [finding.kind for finding in diagnose(None, Setup(), [log])] == ["slow-sampling"]

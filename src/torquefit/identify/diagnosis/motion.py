@@ -24,12 +24,13 @@ def _sliding(robot: Robot | None, joint: str) -> bool:
 
 
 def _extremes(recording: Recording) -> np.ndarray:
-    """(2, n) the lowest and highest position, stray values apart."""
+    """(2, n) the lowest and highest position, stray values apart; NaN where none is logged."""
     stride = 1 + len(recording) // 20_000
     q = recording.q[::stride][recording.usable[::stride]]
-    if not len(q) or np.isnan(q).all(0).any():
-        return np.zeros((2, len(recording.joints)))
-    return np.nanpercentile(q, [0.5, 99.5], axis=0)
+    extremes, logged = np.full((2, q.shape[1]), np.nan), ~np.isnan(q).all(0)
+    if logged.any():
+        extremes[:, logged] = np.nanpercentile(q[:, logged], [0.5, 99.5], axis=0)
+    return extremes
 
 
 def speeds(recording: Recording) -> np.ndarray:
@@ -68,7 +69,7 @@ def check_units(robot: Robot | None, recording: Recording) -> tuple[list[Finding
         ("millimetres", "mm", "m", wrong & sliding),
     ):
         if hit.any():
-            worst, listed = (size * hit).argmax(), tuple(names[hit].tolist())
+            worst, listed = np.where(hit, size, 0).argmax(), tuple(names[hit].tolist())
             evidence = (
                 f"the positions of {', '.join(listed)} look like {kind}: read as {si}, "
                 f"{names[worst]} would reach {size[worst]:.4g} {si} and {speed[worst]:.3g} {si}/s"
@@ -111,7 +112,8 @@ def check_travel(robot: Robot | None, recordings: Sequence[Recording]) -> Iterat
     travel: dict[str, float] = {}
     for recording in recordings:
         for joint, span in zip(recording.joints, np.ptp(_extremes(recording), axis=0), strict=True):
-            travel[joint] = max(travel.get(joint, 0.0), span)
+            if not np.isnan(span):
+                travel[joint] = max(travel.get(joint, 0.0), span)
     still = tuple(joint for joint, span in travel.items() if span < _STILL[_sliding(robot, joint)])
     if still:
         spans = [f"{j} {travel[j]:.2g} {'m' if _sliding(robot, j) else 'rad'}" for j in still]
