@@ -229,10 +229,10 @@ def _usage(
 def _approaches(envelope: Envelope, trajectory: Trajectory) -> list[Table]:
     clearance, reach = envelope.clearance, 0.1
     room = envelope.least_room(trajectory.motion.q[:: 1 + len(trajectory) // 20_001], reach)
-    rows = [
-        (str(clearance.gaps[i]), room[i] + clearance.margins[i], clearance.margins[i])
-        for i in np.argsort(room)[:6]
-        if room[i] < reach
-    ]
+    closest: dict[str, tuple[float, float]] = {}  # Two links may have many pairs of shapes.
+    for gap in np.argsort(room)[: np.sum(room < reach)]:
+        margin = clearance.margins[gap]
+        closest.setdefault(str(clearance.gaps[gap]), (room[gap] + margin, margin))
+    rows = [(name, *sizes) for name, sizes in closest.items()][:6]
     header = ("between", "distance [m]", "margin [m]")
     return [Table("Closest approaches", header, rows)] if rows else []

@@ -63,6 +63,10 @@ class Envelope:
         self.states = self._centre[:3, None] + self.size[:3, None] * spread
         self.home = np.where(np.abs(self._centre[0]) <= 0.7 * self.size[0], 0.0, self._centre[0])
         self.clearance = Clearance(robot, setup, physical.tree, self.states[0], self.home)
+        # Links that are never far apart have a smaller margin, and need the rest of their gap.
+        margins = np.array(self.clearance.margins)
+        padding = np.where(margins < setup.collision.margin, margins / 4, margins)
+        self._padding = padding.clip(1e-3, _PADDING)
 
         self._model, self.physical = model, softened(physical, limits.velocity)
         torque = lambda jet: steady_torque(self.physical, jet)  # noqa: E731
@@ -108,9 +112,8 @@ class Envelope:
                 total += value
                 gradient[:3] += slope * timing
         if self.clearance.gaps:
-            padding = np.minimum(_PADDING, np.maximum(self.clearance.margins, 1e-3))
             room, pullback = self.clearance.room(jets[0], _PADDING)
-            intrusion = np.minimum(room - padding, 0) / _LENGTH
+            intrusion = np.minimum(room - self._padding, 0) / _LENGTH
             total += np.sum(intrusion**2)
             gradient[0] += pullback(intrusion / _LENGTH)
         return float(total) / jets.shape[1], gradient * (2 / jets.shape[1])
@@ -165,9 +168,7 @@ class Envelope:
             load = np.abs(torque) / self.limits.torque
         room = self.clearance.room(poses, 2 * _PADDING)[0]
         strain = np.hstack([offset - 1, load - 1, -room / _LENGTH])
-        roomy = (load < 0.85).all(axis=1) & (
-            room > np.minimum(self.clearance.margins, _PADDING)
-        ).all(axis=1)
+        roomy = (load < 0.85).all(axis=1) & (room > self._padding).all(axis=1)
         best = np.argmax(roomy) if roomy.any() else np.argmin(strain.max(axis=1))
         if strain[best].max() < 0:
             return poses[best]

@@ -164,7 +164,9 @@ class Clearance:
             # Parts of a compact wrist are never far apart; they keep half of their usual gap.
             self.margins.append(float(np.clip(np.quantile(distance, _ALWAYS) / 2, 0, margin)))
         self._skip("Contact between", ignored, "listed in collision.ignore")
-        self._skip("Contact between", touching, "their shapes overlap in nearly every pose")
+        self._skip(
+            "Contact between", touching, "those of their shapes that overlap in nearly every pose"
+        )
 
 
 def _push(total: Poses, poses: Poses, body: int, distance: Distance, weight: np.ndarray) -> None:
