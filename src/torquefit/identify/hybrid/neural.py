@@ -25,6 +25,8 @@ from torquefit.tables import Table
 WINDOW = 4
 """Rows per training sequence, and the torque state's longest time constant in rows."""
 ONE_STEP_WEIGHT = 0.2
+SPARSITY = 0.01
+"""The price of using an input. On a short log, most inputs explain the torque only by chance."""
 
 
 class _Table(NamedTuple):
@@ -152,7 +154,15 @@ def _loss(network: JointNetwork, table: _Table, first: Array) -> Array:
         # The unit of `robust` is a typical error, about a fifth of the torque's spread.
         return jnp.mean(valid[rows, :, None] * schedule.robust(5 * (predicted - window.tau[rows])))
 
-    return cost(jnp.stack(free), slice(None)) + ONE_STEP_WEIGHT * cost(one_step, slice(1, None))
+    errors = cost(jnp.stack(free), slice(None)) + ONE_STEP_WEIGHT * cost(one_step, slice(1, None))
+    return errors + SPARSITY * _input_weight(network)
+
+
+def _input_weight(network: JointNetwork) -> Array:
+    """The group lasso: the sum over the inputs of the length of their weights, per joint."""
+    first = [each.weights[0] for each in (network.own, network.shared) if each]
+    lengths = sum(jnp.sqrt(jnp.sum(weights**2, axis=-2) + 1e-8).sum() for weights in first)
+    return (lengths + jnp.abs(network.linear).sum()) / len(network.linear)
 
 
 @eqx.filter_jit
