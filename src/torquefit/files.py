@@ -100,14 +100,14 @@ def write_text(path: PathLike, text: str) -> None:
 
 def plain(value: Any) -> Any:
     """`value` in strict JSON's types: arrays become lists, NaN and infinities become None."""
+    if type(value) is float:  # First, as matrices bring these by the hundred thousand.
+        return value if math.isfinite(value) else None
     if hasattr(value, "tolist"):
         return plain(value.tolist())
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 

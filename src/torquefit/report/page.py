@@ -98,6 +98,8 @@ class Page:
         rows = math.ceil(len(titles) / columns)
         with self.figure(caption, 0.7 + rows * (1.35 if columns == 1 else 2.0)) as figure:
             axes = [figure.add_subplot(rows, columns, i + 1, title=t) for i, t in enumerate(titles)]
+            for panel in axes:
+                panel.locator_params(nbins=5)  # Laying out tick labels is most of a report's time.
             yield axes
             for panel in axes[-columns:]:
                 panel.set_xlabel(xlabel)

@@ -161,8 +161,9 @@ def _columns(model: PhysicalModel, parameters: ParameterSet) -> list[np.ndarray]
     for body in range(len(tree.bodies)):
         carries[[tree.coordinates[above] for above in tree.support(body)], body] = True
     coupled = np.linalg.matrix_power((model.coupling != 0) | (model.coupling != 0).T, joints)
+    weighs_on = coupled @ carries
     reach = [
-        (coupled @ carries if entry.group in ("inertia", "payload") else coupled)[:, entry.index]
+        (weighs_on if entry.group in ("inertia", "payload") else coupled)[:, entry.index]
         for entry in parameters.entries
     ]
     return [np.flatnonzero(row) for row in np.transpose(reach)]
