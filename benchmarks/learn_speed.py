@@ -70,6 +70,7 @@ def race(arguments):
         ratio = theirs["seconds"] / seconds
         rows.append([seed, tanks.error(model), seconds, theirs["error"], theirs["seconds"], ratio])
     print_table(["Seed", "torquefit, V", "s", "deepSI, V", "s", "Ratio"], rows)
+    print("Where deepSI is still above 0.30 V, it ran out of time and the ratio is a lower bound.")
 
 
 def memory(_):

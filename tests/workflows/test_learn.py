@@ -111,6 +111,13 @@ def test_a_known_initial_state_needs_no_warm_up():
     np.testing.assert_allclose(predicted[:20], TEST["y"][:20], atol=0.03)
 
 
+def test_a_cross_validated_time_scale_is_the_best_of_its_grid():
+    metrics = learn(TRAIN, **SMALL | {"iterations": 10}, normalization="cross-validated").metrics
+    scores = {each["settings"]["time_scale"]: each["score"] for each in metrics["candidates"]}
+    assert len(scores) == 7
+    assert 0.85 * scores[metrics["settings"]["time_scale"]] <= min(scores.values())
+
+
 def test_an_interrupted_run_keeps_its_best_model_and_resumes_to_the_same_end(tmp_path, plain):
     calls = []
 

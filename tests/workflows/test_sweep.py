@@ -7,9 +7,11 @@ import polars as pl
 import pytest
 
 from tests import systems
+from tests.robots import TWO_LINK
+from tests.simulated import simulated_log, true_model
 from torquefit.errors import InputError
 from torquefit.workflows.sweep import sweep
-from torquefit.workflows.sweeping import pools
+from torquefit.workflows.sweeping import pools, worker
 from torquefit.workflows.sweeping.study import read_study
 
 STUDY = """
@@ -109,6 +111,30 @@ def test_a_fit_study_passes_family_options_on(tmp_path):
         "logs": str(tmp_path / "log.csv"),
         "options": {"neural.width": 8},
     }
+
+
+def test_a_fit_sweep_reads_the_scores_that_fit_writes(tmp_path, monkeypatch):
+    def in_this_process(jobs, runs, _):
+        for job in jobs:
+            worker.run(job, runs / job.name)
+            yield job, None
+
+    monkeypatch.setattr("torquefit.workflows.sweep.run_locally", in_this_process)
+    (tmp_path / "arm.urdf").write_text(TWO_LINK)
+    for seed, name in enumerate(("a.csv", "b.csv")):
+        pl.DataFrame(simulated_log(true_model(), seed, seconds=15)).write_csv(tmp_path / name)
+    (tmp_path / "study.toml").write_text(
+        'command = "fit"\n[options]\nrobot = "arm.urdf"\nlogs = "a.csv"\n'
+        '[grid]\nvalidate = [["b.csv"], []]'
+    )
+    validated, alone = sweep(tmp_path / "study.toml", out=tmp_path / "out").results.to_dicts()
+    for score in (
+        validated["held_out_nrmse"],
+        validated["validation_nrmse"],
+        alone["held_out_nrmse"],
+    ):
+        assert 0 < score < 0.1
+    assert alone["validation_nrmse"] is None
 
 
 @pytest.mark.parametrize(

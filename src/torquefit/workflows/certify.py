@@ -19,7 +19,7 @@ from torquefit.tables import Table
 
 @dataclass(frozen=True)
 class CertifyResult:
-    """`certified` is whether some condition holds for every member of the ensemble.
+    """`certified` is whether every member has a proof; the first without one ends the check.
 
     `steps` is then the shortest and longest time between rows, in s, for which that is proved.
     `certificate` holds the matrices, as `certificate.json` does.
@@ -58,9 +58,10 @@ def certify(
     verdicts: list[dict[str, Verdict]] = []
     for member in members:
         progress("Certifying", len(verdicts) / len(members))
-        verdicts.append(_examine(member, step, lost=not all(map(_steps, verdicts))))
-    ranges = [_steps(each) for each in verdicts]
-    steps = _common(ranges)
+        verdicts.append(_examine(member, step))
+        if not _steps(verdicts[-1]):
+            break
+    steps = _common([_steps(each) for each in verdicts])
     rates = [float(conditions.largest_real_part(member.system)) for member in members]
     certificate = plain(
         {
@@ -73,23 +74,23 @@ def certify(
                     "largest_real_part": rate,
                     "conditions": {name: _record(verdict) for name, verdict in each.items()},
                 }
-                for member, rate, each in zip(members, rates, verdicts, strict=True)
+                for member, rate, each in zip(members, rates, verdicts, strict=False)
             ],
         }
     )
     if out is not None:
         write_json(out, certificate)
-    table = _table(verdicts, max(rates), step, steps, members[0].system.adaptive)
+    table = _table(verdicts, rates, step, steps, members[0].system.adaptive)
     return CertifyResult(steps is not None, steps, certificate, table)
 
 
-def _examine(member: RecursiveModel, step: float, lost: bool) -> dict[str, Verdict]:
-    """The staged condition is dear: it is tried only where it could still decide the outcome."""
+def _examine(member: RecursiveModel, step: float) -> dict[str, Verdict]:
+    """The staged condition is dear: it is tried only where all others fail."""
     found = {
         name: examine(member.system, name, step, member.witness)
         for name in ("iss", "gas", "sector")
     }
-    if not lost and not _steps(found):
+    if not _steps(found):
         found["staged"] = examine(member.system, "staged", step, member.witness)
     return found
 
@@ -125,12 +126,12 @@ def _in_words(steps: tuple[float, float]) -> str:
 
 def _table(
     verdicts: list[dict[str, Verdict]],
-    rate: float,
+    rates: list[float],
     step: float,
     steps: tuple[float, float] | None,
     adaptive: bool,
 ) -> Table:
-    rows = []
+    rows, rate = [], max(rates)
     for name, claim in CLAIMS.items():
         if tried := [each[name] for each in verdicts if name in each]:
             common = _common([verdict.steps for verdict in tried])
@@ -149,6 +150,8 @@ def _table(
             "Not certified. The conditions are sufficient, not necessary, so the model may still "
             "be stable. `learn --stability sector` keeps one of them during training."
         )
+        if len(verdicts) < len(rates):
+            note += f" The check ended at member {len(verdicts)} of {len(rates)}."
     return Table(
         f"Stability at a step of {step:g} s", ("Condition", "Members", "Detail"), rows, note
     )
