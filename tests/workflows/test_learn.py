@@ -11,8 +11,10 @@ from tests import systems
 from torquefit.cli.app import main
 from torquefit.errors import InputError
 from torquefit.exports.c_check import self_test
+from torquefit.robot.setup.root import load_setup
 from torquefit.workflows.learn import learn
 from torquefit.workflows.predict import predict
+from torquefit.workflows.system_logs import read_log
 
 TRAIN, TEST = systems.duffing(600, 0), systems.duffing(300, 1)
 SMALL = {"structure": "outputs", "states": 2, "hidden": 4, "activation": "tanh", "effort": 0.01}
@@ -75,6 +77,18 @@ def test_uneven_steps_and_missing_outputs_are_used_as_they_are():
     log = systems.duffing(600, 3, jitter=0.4)
     log["y"][np.random.default_rng(0).random(600) < 0.3] = np.nan
     assert error(learn(log, **SMALL).model) < 0.03
+
+
+def test_rounded_stamps_give_their_even_clock_and_a_lost_row_stays_lost():
+    def read(time):
+        return read_log({"time": time, "u": np.sin(np.arange(len(time)))}, ["u"], load_setup(None))
+
+    even = np.arange(5000) / 51_200
+    for stamps in (even.round(6), (even + 10).astype(np.float32)):
+        np.testing.assert_allclose(np.diff(read(stamps).time), even[1], rtol=1e-4)
+    for step in (0.001, 0.002):
+        lost = np.delete(step * np.arange(500), 250)
+        np.testing.assert_array_equal(read(lost).time, lost)
 
 
 def test_a_long_pause_starts_a_new_run_in_training_and_in_scoring():

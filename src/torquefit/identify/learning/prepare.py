@@ -65,9 +65,9 @@ def prepare(logs: Sequence[Signals], inputs: int, settings: Settings) -> tuple[T
 def between_gaps(logs: Sequence[Signals]) -> list[Signals]:
     """The stretches of `logs` that have no long gap in time, and more than a few rows."""
     pieces = []
-    for log in logs:
+    for log in (log for log in logs if len(log.time) > 1):
         steps = np.diff(log.time)
-        ends = np.flatnonzero(steps > GAP * np.median(steps)) + 1 if len(steps) else []
+        ends = np.flatnonzero(steps > GAP * np.median(steps)) + 1
         for time, values in zip(np.split(log.time, ends), np.split(log.values, ends), strict=True):
             pieces.append(replace(log, time=time, values=values, stamps=None))
     return [piece for piece in pieces if len(piece.time) >= 8]
