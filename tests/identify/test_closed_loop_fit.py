@@ -9,6 +9,7 @@ from tests.warming import JOINTS, SETUP, friction_error, record, warming_arm
 from torquefit.errors import InputError
 from torquefit.exports.model_file import load
 from torquefit.identify.closed_loop.fit import fit_closed_loop
+from torquefit.identify.closed_loop.scores import indicators
 from torquefit.identify.prepare import prepare
 from torquefit.logs.read import read_recording
 from torquefit.mechanics.friction import Friction
@@ -75,6 +76,20 @@ def test_a_signal_of_weight_zero_is_not_read_and_bounds_hold(cold):
 def test_bad_requests_are_explained(cold, names, options, message):
     with pytest.raises(InputError, match=message):
         fitted(only(cold[0], *names), SETUP, **options)
+
+
+def test_the_indicators_separate_noise_from_model_error(cold):
+    log = cold[0]
+    slow, fast = (np.sin(2 * np.pi * hertz * log.time)[:, None] * np.ones(2) for hertz in (1, 90))
+    log = replace(log, channels={"q": log.q, "tau": 1200 * slow + 400 * fast})
+    measured = np.stack([log.q, log.q * np.nan, log.tau])
+    simulated = np.stack([log.q + 0.01, log.q, 900 * slow])
+    setup = load_setup({"joints": {joint: {"gear": 100} for joint in JOINTS}})
+    found = indicators("", [log], setup, measured, simulated)[1]
+    expected = {"position_rmse": 0.01, "relative_error": 500 / 160**0.5}
+    expected |= {"motor_torque_rmse": 5 / 2**0.5, "motor_torque_noise": 4 / 2**0.5}
+    expected |= {"motor_torque_filtered_rmse": 3 / 2**0.5, "relative_filtered_error": 25}
+    assert {key: row["elbow"] for key, row in found.items()} == pytest.approx(expected, rel=0.01)
 
 
 GAINS = {"position_gain": 8.0, "velocity_gain": {"shoulder": 70.0, "elbow": 25.0}}

@@ -10,12 +10,18 @@ from torquefit.tables import Table, format_cell
 
 
 def simulation_page(
-    robot: str, rig: Rig, outcomes: Mapping[str, Outcome], best: str, tables: Sequence[Table]
+    robot: str,
+    rig: Rig,
+    outcomes: Mapping[str, Outcome],
+    best: str,
+    tables: Sequence[Table],
+    *,
+    ideal: bool,
 ) -> Page:
-    """`tables` are those of `control.summary`."""
+    """`tables` are those of `control.summary`. With `ideal`, `best`'s model is the plant."""
     joints = rig.plant.sides.model.joints
     page = Page(f"Closed-loop simulation of {robot}", "Every figure on this page is simulated.")
-    _verdict(page, outcomes, best)
+    _verdict(page, outcomes, best, ideal)
     others = iter(COLOURS[1:] * len(outcomes))
     colours = {
         name: COLOURS[0] if name == best else MEASURED if name == "none" else next(others)
@@ -34,6 +40,7 @@ def simulation_page(
                 time, error = outcome.traces.time, 1e3 * outcome.traces.tool_error
                 axes.semilogy(time, error, color=colours[name], label=name)
             smallest = min(each.tool.rms for each in outcomes.values() if each.tool.rms > 0)
+            axes.set_ylabel("tool error [mm]")
             axes.set_ylim(bottom=1e3 * smallest / 30)
 
     page.section("Joint error")
@@ -62,7 +69,7 @@ def simulation_page(
     return page
 
 
-def _verdict(page: Page, outcomes: Mapping[str, Outcome], best: str) -> None:
+def _verdict(page: Page, outcomes: Mapping[str, Outcome], best: str, ideal: bool) -> None:
     outcome, baseline = outcomes[best], outcomes.get("none")
     if outcome.ending:
         page.verdict(f"{best} did not reach the end.", str(outcome.ending), "poor")
@@ -74,6 +81,8 @@ def _verdict(page: Page, outcomes: Mapping[str, Outcome], best: str) -> None:
         return 1e3 * float(each.tool.rms if has_tool else each.joint.rms.mean())
 
     detail = "A real robot has effects that this plant lacks."
+    if ideal:
+        detail = f"The controller knows the plant exactly, so this is the best case. {detail}"
     good = not outcome.faults
     if baseline and baseline is not outcome and not baseline.ending:
         saved = error(baseline) - error(outcome)

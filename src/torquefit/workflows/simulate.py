@@ -115,7 +115,8 @@ def simulate(
             _place_log(folder, best, alone=len(asked) == 1)
             write_json(folder / "metrics.json", metrics)
             title = robot.name if robot else "the robot"
-            page = simulation_page(title, rig, outcomes, best.name, tables)
+            ideal = model is None and best.sides is None and best.kind != "none"
+            page = simulation_page(title, rig, outcomes, best.name, tables, ideal=ideal)
             page.write(folder / "report.html")
     _announce(asked, outcomes, best, out)
     return SimulateResult(best.name, logs[best.name], metrics, tables)
