@@ -7,15 +7,18 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock
 
 from torquefit.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
 MAX_TEXT_BYTES = 32 * 2**20
+_SCRATCH = ".torquefit-"
 
 
 def read_text(path: PathLike) -> str:
@@ -43,15 +46,27 @@ def _scratch(folder: Path, target: PathLike) -> Iterator[Path]:
     """A hidden folder inside `folder`, so that renaming out of it stays on one file system."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(prefix=".torquefit-", dir=folder))
+        scratch = Path(tempfile.mkdtemp(prefix=_SCRATCH, dir=folder))
     except OSError as error:
         raise InputError(
             f"{target}: cannot be written ({error.strerror}). Choose another --out."
         ) from None
     try:
-        yield scratch
+        with FileLock(scratch / "lock"):
+            _remove_abandoned(folder)
+            (scratch / "drafts").mkdir()
+            yield scratch / "drafts"
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _remove_abandoned(folder: Path) -> None:
+    """Delete what killed runs left. A run holds its lock from before it has drafts to its end."""
+    for drafts in folder.glob(f"{_SCRATCH}*/drafts"):
+        with suppress(OSError):
+            with FileLock(drafts.parent / "lock", timeout=0):
+                shutil.rmtree(drafts)
+            shutil.rmtree(drafts.parent)
 
 
 @contextmanager

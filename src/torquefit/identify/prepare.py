@@ -22,6 +22,8 @@ _FEWEST_ROWS = 6 * FOLDS
 _STILL = 5e-3
 """A joint that stays within this range, in rad or m, is standing still."""
 _SEARCH_ROWS = 60_000
+_TIE = 1.03
+"""A cutoff whose error is within this factor of the least does as well."""
 _CUTOFFS = (64.0, 45.0, 32.0, 22.0, 16.0, 11.0, 8.0, 5.6, 4.0, 2.8, 2.0, 1.4, 1.0)
 """In Hz, half an octave apart, as motion and a resonance can lie closer than one. A lower
 cutoff may suit a slow log, but would remove real motion from the next."""
@@ -110,14 +112,14 @@ def _best_cutoff(
     for count, cutoff in enumerate(candidates):
         problem.progress("Choosing the filter", count / len(candidates))
         errors.append(error(Conditioning(cutoff, logged=False)))
-        if (errors[-1] > 1.03 * np.min(errors, axis=0)).mean() > 0.8:
+        if (errors[-1] > _TIE * np.min(errors, axis=0)).mean() > 0.8:
             break
     table = np.array(errors)
     # The highest cutoff that does about as well leaves room for faster motions than the logs'.
-    common = int(np.argmax(table.mean(axis=1) <= 1.03 * table.mean(axis=1).min()))
+    common = int(np.argmax(table.mean(axis=1) <= _TIE * table.mean(axis=1).min()))
     best = Conditioning(candidates[common], logged=False), float(table[common].mean())
     # Encoders and vibrations differ between joints, so one that clearly gains gets its own.
-    near = table <= 1.03 * table.min(axis=0)
+    near = table <= _TIE * table.min(axis=0)
     own = np.where(near[common], common, near.argmax(axis=0))
     if (own != common).any():
         mixed = Conditioning(tuple(candidates[index] for index in own), logged=False)

@@ -85,6 +85,8 @@ def summary(outcome: Outcome, entry: Entry) -> Iterator[Table]:
         yield _by_joint(outcome.comparison, entry)
     if entry.own_test:
         yield entry.own_test[0]
+    elif entry.fitted.score:  # Without a validation log, the same figures on the training logs.
+        yield entry.fitted.tables[0]
     if len(outcome.comparison.entries) > 1:
         yield _by_model(outcome.comparison)
     if outcome.calibration:

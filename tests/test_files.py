@@ -1,0 +1,30 @@
+import subprocess
+import sys
+
+import pytest
+
+from torquefit.files import atomic_folder, write_text
+
+KILLED = """
+import os, sys
+from torquefit.files import atomic_folder
+with atomic_folder(sys.argv[1]) as folder:
+    (folder / "result").write_text("half")
+    os.kill(os.getpid(), 9)
+"""
+
+
+def test_a_killed_run_changes_nothing_and_the_next_one_clears_its_drafts(tmp_path):
+    write_text(tmp_path / "result", "whole")
+    with pytest.raises(subprocess.CalledProcessError):
+        subprocess.run([sys.executable, "-c", KILLED, tmp_path], check=True)
+    assert len(list(tmp_path.iterdir())) == 2
+    write_text(tmp_path / "other", "")
+    assert {p.name: p.read_text() for p in tmp_path.iterdir()} == {"result": "whole", "other": ""}
+
+
+def test_a_running_job_keeps_its_drafts(tmp_path):
+    with atomic_folder(tmp_path) as folder:
+        (folder / "slow").write_text("kept")
+        write_text(tmp_path / "quick", "")
+    assert (tmp_path / "slow").read_text() == "kept"
