@@ -7,6 +7,8 @@ from pathlib import Path
 from torquefit.tables import Table
 
 DATA = Path(os.environ.get("TORQUEFIT_DATA", Path(__file__).parents[2] / "shared" / "data"))
+TEXTBOOK = DATA.parent / "tools" / "textbook.py"
+"""Weighted least squares on Pinocchio's regressor: the baseline that comes with the recordings."""
 
 
 def best_seconds(work, repeats=5, clock=time.perf_counter):

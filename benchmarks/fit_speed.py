@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import DATA, best_seconds, print_table
+from benchmarks.common import DATA, TEXTBOOK, best_seconds, print_table
 from benchmarks.datasets import splits
 from torquefit.identify.physical.start import first_estimate
 from torquefit.identify.problem import Problem
@@ -19,7 +19,6 @@ from torquefit.logs.conditioning import PLAIN, Conditioning
 from torquefit.logs.write import write_table
 from torquefit.numerics.precision import float64
 
-TEXTBOOK = DATA.parent / "tools" / "textbook.py"
 CUTOFF = 5.0
 
 

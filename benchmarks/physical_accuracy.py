@@ -1,12 +1,40 @@
 """The physical model with default settings on the real recordings, and the UR10e's payload."""
 
 import logging
+import runpy
+import tempfile
+from pathlib import Path
+
+import numpy as np
 
 import torquefit
-from benchmarks.common import DATA, print_table
+from benchmarks.common import DATA, TEXTBOOK, print_table
 from benchmarks.datasets import UR_LOGGED_GAINS, splits, ur10e_setup
+from torquefit.identify.runs import usable_rows
 
-TARGETS = {"kr300": 0.20, "kr300-fast": 0.22, "ur10e": 0.15, "lwr4": 0.40}
+TARGETS = {"kr300": 0.20, "kr300-fast": 0.22, "ur10e": 0.15, "lwr4": 0.40, "pendulum": None}
+
+
+def textbook_error(robot, train, test):
+    """The baseline's mean NRMSE, at the cutoff that is best on the test record itself."""
+    textbook = runpy.run_path(str(TEXTBOOK))
+    with tempfile.TemporaryDirectory() as folder:
+        urdf, text = Path(folder, "robot.urdf"), robot.urdf
+        if 'link="world"' in text and 'name="world"' not in text:
+            text = text.replace("</robot>", '<link name="world"/></robot>')
+        urdf.write_text(text)
+        model = textbook["load_model"](urdf, test.joints)
+
+    def rows(log):
+        kept = usable_rows(log)
+        return log.time[kept], log.q[kept], log.tau[kept]
+
+    def error(cutoff):
+        parameters = textbook["fit"](model, [*map(rows, train)], cutoff)
+        predicted = textbook["regressor"](model, *rows(test)[:2], cutoff) @ parameters
+        return np.mean(textbook["nrmse"](predicted, rows(test)[2]))
+
+    return min(map(error, (1, 2, 3, 5, 10, 20)))
 
 
 def accuracy():
@@ -16,8 +44,17 @@ def accuracy():
         metrics = torquefit.fit(robot, train, validate=test, setup=setup).metrics
         joints = " ".join(f"{error:.2f}" for error in metrics["nrmse"].values())
         unfitted = metrics["baselines"]["unfitted"]["mean_nrmse"]
-        rows.append([name, unfitted, target, metrics["mean_nrmse"], joints])
-    print_table(["Data", "Unfitted", "Target", "physical", "By joint"], rows)
+        rows.append(
+            [
+                name,
+                unfitted,
+                textbook_error(robot, train, *test),
+                target,
+                metrics["mean_nrmse"],
+                joints,
+            ]
+        )
+    print_table(["Data", "Unfitted", "Textbook", "Target", "physical", "By joint"], rows)
 
 
 def payload():
