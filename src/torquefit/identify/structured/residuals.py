@@ -18,7 +18,8 @@ class Residuals:
 
     Attributes:
         inputs: (rows, n, D), as `joint_inputs` gives them.
-        target: (rows, n) after the base model that was fitted to all rows.
+        target: (rows, n) after the base model that was fitted to all rows. Zero before a joint's
+            first move, where a regression would only learn how these logs happened to start.
         unseen: (rows, n) after base models that did not see the row's fold.
     """
 
@@ -33,20 +34,18 @@ class Residuals:
         """Of the fitted physical model, or of none."""
         base: TorqueModel = ComposedModel(rows.problem.joints, rows.scales, definite=False)
         out_of_fold = np.zeros(rows.tau.shape)
+        settled = np.ones(rows.tau.shape, bool)
         if physical:
             base, out_of_fold = rows.physical()
+            settled = rows.problem.stack([run.settled for run in rows.problem.runs])
 
         def observe(state: Any, motion: Motion, dt: Any) -> tuple[Any, Any]:
             state, torque = base.step(state, motion, dt)
             return state, (joint_inputs(rows.scales, motion, state, torque), torque)
 
         inputs, torque = rows.scan(observe, base.initial_state())
-        return cls(
-            rows,
-            base,
-            inputs,
-            *((rows.tau - t) / rows.scales.torque for t in (torque, out_of_fold)),
-        )
+        target, unseen = ((rows.tau - t) / rows.scales.torque for t in (torque, out_of_fold))
+        return cls(rows, base, inputs, settled * target, unseen)
 
     def out_of_fold(self, learned: np.ndarray) -> list[np.ndarray]:
         """Each run's torque, from the (rows, n) residuals predicted out of fold."""
