@@ -29,7 +29,9 @@ def test_the_thesis_oscillator_is_refused_at_the_step_where_rk4_diverges():
     model = systems.stored(StateSpace(core, None, np.zeros(()), 1))
     refused = certify(model, step=0.3)
     assert not refused.certified
-    assert refused.table.rows[-1][1] == "met"  # The weak condition holds, and counts for nothing.
+    assert (
+        refused.tables[0].rows[-1][1] == "met"
+    )  # The weak condition holds, and counts for nothing.
     assert certify(model, step=0.1).steps == (0.1, 0.1)
 
 

@@ -28,7 +28,7 @@ class CertifyResult:
     certified: bool
     steps: tuple[float, float] | None
     certificate: dict[str, Any]
-    table: Table
+    tables: tuple[Table, ...]
 
 
 @float64
@@ -81,7 +81,7 @@ def certify(
     if out is not None:
         write_json(out, certificate)
     table = _table(verdicts, rates, step, steps, members[0].system.adaptive)
-    return CertifyResult(steps is not None, steps, certificate, table)
+    return CertifyResult(steps is not None, steps, certificate, (table,))
 
 
 def _examine(member: RecursiveModel, step: float) -> dict[str, Verdict]:

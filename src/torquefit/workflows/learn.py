@@ -128,7 +128,7 @@ def learn(
     if settings.stability != "none":
         progress("Checking stability", 0.0)
         certified = certify(stored)
-        stability, metrics["certified"] = certified.table, certified.certified
+        stability, metrics["certified"] = certified.tables[0], certified.certified
     if out is not None:
         progress("Writing", 0.0)
         with atomic_folder(out, stale=_OPTIONAL) as draft:

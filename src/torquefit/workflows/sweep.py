@@ -27,7 +27,7 @@ class SweepResult:
     """`results` has a row for each run, as `results.csv` does; `failed` counts the failures."""
 
     results: pl.DataFrame
-    table: Table
+    tables: tuple[Table, ...]
     failed: int
 
 
@@ -68,7 +68,7 @@ def sweep(
         )
     write_json(Path(out) / "metrics.json", {"command": jobs[0].command, "runs": rows})
     write_report(Path(out) / "report.html", jobs[0].command, rows, keys)
-    return SweepResult(results, summary(rows, keys), len(errors))
+    return SweepResult(results, (summary(rows, keys),), len(errors))
 
 
 def _cores() -> int:

@@ -27,7 +27,8 @@ def command(
     out = out or model.with_name("certificate.json")
     with console.progress() as progress:
         result = certify(model, step=step, out=out, progress=progress)
-    console.show(result.table)
+    for table in result.tables:
+        console.show(table)
     console.say(f"\nWrote {out}")
     if not result.certified:
         raise typer.Exit(1)

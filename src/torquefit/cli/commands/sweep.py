@@ -24,7 +24,8 @@ def command(
 
     with console.progress() as progress:
         result = sweep(study, out=out, scheduler=scheduler, workers=workers, progress=progress)
-    console.show(result.table)
+    for table in result.tables:
+        console.show(table)
     console.say(f"\nWrote {out / 'results.csv'} and {out / 'report.html'}")
     if result.failed:
         raise JobError(
