@@ -2,7 +2,8 @@
 
     python -m benchmarks.families [--data ur10e kr300 pendulum] [--shares 1 0.3 0.1] [--keep FILE]
 
-Each family is fitted with its defaults, and scored on the test record.
+Each family is fitted with its defaults, and scored on the test record. A run on all three robots
+also redraws the figures in docs/figures.
 """
 
 import argparse
@@ -18,6 +19,7 @@ from scipy.spatial import KDTree
 
 from benchmarks.common import print_table
 from benchmarks.datasets import splits
+from benchmarks.families_figures import TITLES, draw
 from benchmarks.rollouts import HORIZONS, Windows
 from torquefit import parts
 from torquefit.identify.families import recipes
@@ -29,7 +31,13 @@ from torquefit.numerics import native
 from torquefit.numerics.metrics import rmse, spread
 from torquefit.numerics.precision import float64
 
-MODELS = ["physical", *FAMILIES, "hybrid", "neural"]
+ON_PHYSICS = ("parametric", "gp", "gp-kernel", "gp-recursive", "lwpr", "actuator")
+MODELS = [
+    "physical",
+    "hybrid",
+    *sorted(FAMILIES, key=lambda name: name not in ON_PHYSICS),
+    "neural",
+]
 BASELINES = [f"{kind} {how}" for kind in ("forward", "transition") for how in ("gp", "network")]
 
 
@@ -130,9 +138,20 @@ def show(data, shares, models, results):
     print()
 
 
+def summarise(names, results):
+    """The table of docs/choosing-a-model.md."""
+    rows = []
+    for name in names:
+        found = [results.get(f"{data}/1/{name}", {}) for data in TITLES]
+        errors = [each.get("nrmse") for each in found]
+        rows.append([name, *errors, *(each.get("rollout", [None])[-1] for each in found)])
+    titles = [f"{what}, {t}" for what in ("NRMSE", "Roll-out") for t in TITLES.values()]
+    print_table(["Model", *titles], rows)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--data", nargs="+", default=["ur10e", "kr300", "pendulum"])
+    parser.add_argument("--data", nargs="+", default=list(TITLES))
     parser.add_argument("--shares", nargs="+", type=float, default=[1, 0.3, 0.1])
     parser.add_argument("--models", nargs="+", default=[*MODELS, *BASELINES])
     parser.add_argument("--keep", type=Path, help="a JSON file of results, to resume from")
@@ -143,6 +162,10 @@ def main():
         for share in args.shares:
             measure(data, share, args.models, results, args.keep)
         show(data, sorted(args.shares), args.models, results)
+    if all(f"{data}/1/{name}" in results for data in TITLES for name in MODELS):
+        names = [*MODELS, *BASELINES, "constant speed"]
+        summarise(names, results)
+        draw(results, names)
 
 
 if __name__ == "__main__":
