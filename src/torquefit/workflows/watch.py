@@ -42,13 +42,13 @@ class WatchResult:
         model: With the latest friction, as in `model.tqf`.
         batches: How many the history holds, those before a resumption included.
         last: The latest row of the history, by column; empty if this run saw no batch.
-        table: Each joint's friction at the start and now.
+        tables: Each joint's friction at the start and now.
     """
 
     model: ModelFile
     batches: int
     last: Mapping[str, Any]
-    table: Table
+    tables: tuple[Table, ...]
 
 
 @float64
@@ -222,7 +222,9 @@ class _Run:
     def draw(self) -> None:
         """Replace `report.html`, once there is a batch."""
         if rows := self.history.rows(_PAGE_ROWS):
-            write_drift_page(self._folder / "report.html", self._joints, rows, self.result().table)
+            write_drift_page(
+                self._folder / "report.html", self._joints, rows, *self.result().tables
+            )
         self._drawn = time.monotonic()
 
     def result(self) -> WatchResult:
@@ -234,7 +236,7 @@ class _Run:
         rows = list(zip(self._joints, self._speed, self._first, now, change, strict=True))
         note = "Unloaded friction on the link side, in Nm or N, at the speed in rad/s or m/s."
         table = Table("Friction", ("joint", "speed", "at the start", "now", "change %"), rows, note)
-        return WatchResult(model, self.history.state["batches"], self._last, table)
+        return WatchResult(model, self.history.state["batches"], self._last, (table,))
 
 
 def _digest(tree: Any) -> str:

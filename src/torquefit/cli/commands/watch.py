@@ -53,5 +53,7 @@ def command(
     except KeyboardInterrupt:
         console.say(f"Stopped. The same command resumes from {out}.")
         return
-    console.show(result.table)
-    console.say(f"\n{result.batches} batches so far; the model, history and report are in {out}.")
+    console.show(*result.tables)
+    console.say(f"\n{result.batches} batches so far; the model and the history are in {out}.")
+    if (out / "report.html").exists():
+        console.name_report(out / "report.html")
