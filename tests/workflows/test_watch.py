@@ -47,7 +47,7 @@ def test_a_finished_file_is_followed_to_its_end(whole):
         np.arange(1, 7) * 10 - 0.004
     )
     assert friction_error(load(out / "model.tqf").model, 0.88) < 0.05
-    assert result.table.rows[0][4] == pytest.approx(-11, abs=2)
+    assert result.tables[0].rows[0][4] == pytest.approx(-11, abs=2)
     assert "Friction on the running robot" in (out / "report.html").read_text()
 
 
@@ -101,7 +101,7 @@ def test_a_binary_log_is_replayed(arm, whole, tmp_path):
     columns = np.loadtxt(io.StringIO(body), delimiter=",").T
     np.savez(tmp_path / "log.npz", **dict(zip(header.split(","), columns, strict=True)))
     result = watch(arm[0], source=tmp_path / "log.npz", out=tmp_path / "out", batches=9)
-    assert result.table.rows[0][1:] == pytest.approx(whole[0].table.rows[0][1:], rel=1e-3)
+    assert result.tables[0].rows[0][1:] == pytest.approx(whole[0].tables[0].rows[0][1:], rel=1e-3)
 
 
 def test_mistakes_are_explained_and_nothing_is_overwritten(arm, whole, tmp_path):
