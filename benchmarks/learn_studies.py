@@ -13,14 +13,21 @@ from matplotlib.figure import Figure
 
 from benchmarks import learn_data
 from benchmarks.common import print_table
+from torquefit.errors import JobError
 from torquefit.models.statespace.conditions import largest_real_part
 from torquefit.numerics.precision import float64
 from torquefit.workflows.certify import certify
 
 FIGURES = Path(__file__).parents[1] / "docs" / "figures"
 AS_IN_THE_THESIS = {
-    "start": "random", "activation": "leaky_relu", "initial_state": "encoder", "lag": 5,
-    "weight_decay": 1e-8, "ensemble": 1, "effort": 0.01, "saturation": False,
+    "start": "random",
+    "activation": "leaky_relu",
+    "initial_state": "encoder",
+    "lag": 5,
+    "weight_decay": 1e-8,
+    "ensemble": 1,
+    "effort": 0.01,
+    "saturation": False,
 }
 
 
@@ -34,21 +41,23 @@ def normalization(seeds):
     tanks, ratios = learn_data.tanks(), [0.001, 0.01, 0.05, 0.25, 1, 4, 40]
     options = AS_IN_THE_THESIS | {"states": 4, "hidden": 16, "horizon": 128, "batch": 16}
     options |= {"iterations": 1000, "per_state": False, "integrator": "heun"}
-    errors = np.array(
-        [
-            [tanks.error(tanks.learn(seed=s, time_scale=4 / r, **options).model) for s in seeds]
-            for r in ratios
-        ]
-    )
+
+    def error(ratio, seed):
+        try:
+            return tanks.error(tanks.learn(seed=seed, time_scale=4 / ratio, **options).model)
+        except JobError:  # It diverged from the first step on.
+            return np.inf
+
+    errors = np.array([[error(ratio, seed) for seed in seeds] for ratio in ratios])
     print_table(
         ["T_s / τ", "Median, V", "Lowest", "Highest"],
         [[r, np.median(e), e.min(), e.max()] for r, e in zip(ratios, errors, strict=True)],
     )
     figure = Figure(figsize=(6, 3), layout="constrained")
     axes = figure.add_subplot(xlabel="T_s / τ", ylabel="test RMSE [V]", xscale="log", yscale="log")
-    axes.plot(ratios, errors, ".", color="C0")
-    axes.plot(ratios, np.median(errors, axis=1), color="C0")
-    axes.set_yticks([0.25, 0.5, 1, 2], ["0.25", "0.5", "1", "2"])
+    axes.plot(ratios, np.fmin(errors, 4), ".", color="C0")
+    axes.plot(ratios, np.median(np.fmin(errors, 4), axis=1), color="C0")
+    axes.set_yticks([0.25, 0.5, 1, 2, 4], ["0.25", "0.5", "1", "2", "≥ 4"])
     axes.minorticks_off()
     _save(figure, "learn-normalization")
 
@@ -86,9 +95,9 @@ def discrete(seeds):
     inputs = [f"{name}{end}" for name in robot.outputs for end in ("", "_d", "_dd")]
     logs, test = [moving(log) for log in robot.train], moving(robot.test)[50:500]
     shared = {"hidden": (32, 32), "activation": "leaky_relu", "iterations": 1000, "ensemble": 1}
-    shared |= {"weight_decay": 1e-8, "effort": 0.01}
+    shared |= {"weight_decay": 1e-8, "effort": 0.01, "start": "random"}
     euler = {"structure": "outputs", "states": 6, "integrator": "euler", "hold": "constant"}
-    euler |= {"horizon": 1, "initial_state": "encoder", "lag": 1}
+    euler |= {"horizon": 1, "initial_state": "encoder", "lag": 1, "time_scale": 0.1}
     cases = [
         ("discrete, 450 rows", [logs[0][50:500]], {"model": "mlp"}),
         ("continuous, 450 rows", [logs[0][50:500]], euler),
@@ -97,6 +106,7 @@ def discrete(seeds):
     figure, rows = Figure(figsize=(8, 3), layout="constrained"), []
     axes = figure.add_subplot(xlabel="time [s]", ylabel="motor torque of a2 [Nm]")
     axes.plot(test["time"], test[robot.inputs[1]], color="0.6", linewidth=3, label="measured")
+    axes.set_ylim(np.mean(axes.get_ylim()) + np.ptp(axes.get_ylim()) * np.array([-1, 1]))
     for name, train, options in cases:
         case = learn_data.Benchmark(train, test, inputs, robot.inputs, 2, None)
         models = [case.learn(seed=seed, **shared, **options).model for seed in seeds]

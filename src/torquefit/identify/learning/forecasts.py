@@ -39,7 +39,7 @@ class Forecast(eqx.Module):
 def adam_for_forecast(
     task: Task, fold: int | None, settings: Settings, shrink: float, seed: int
 ) -> Adam:
-    """The optimiser of a lagged model, whose linear part starts from least squares."""
+    """The optimiser of a lagged model, whose linear part starts from least squares or zero."""
     assert settings.iterations and settings.hidden and settings.activation
     series, rng, hidden = task.training(fold), np.random.default_rng(seed), settings.hidden
     lag = 0 if settings.model == "mlp" else settings.lag or 1
@@ -71,6 +71,7 @@ def adam_for_forecast(
 
     def affine(width: int, targets: np.ndarray) -> AffineNetwork:
         weights = regress(np.column_stack([features[:, :width], np.ones(len(past))]), targets, 1e-6)
+        weights *= settings.start != "random"
         sizes = (width, *hidden, targets.shape[1])
         network = MLP.random(rng, sizes, str(settings.activation), last_scale=0.0, bias_scale=0.5)
         return AffineNetwork(weights[:-1].T, weights[-1], network)
