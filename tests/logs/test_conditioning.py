@@ -36,3 +36,14 @@ def test_logged_derivatives_are_used_only_if_the_fit_trusted_them():
     assert_allclose(condition(recording, Conditioning(10.0)).qdd, truth.qdd + 5)
     estimated = condition(recording, Conditioning((10.0, 5.0), logged=False)).qdd
     assert_allclose(estimated[50:-50], truth.qdd[50:-50], atol=0.01)
+
+
+@pytest.mark.parametrize(("rate", "empty"), [(10, 4), (100, 8), (100, 300), (1000, 2000)])
+def test_empty_cells_do_not_disturb_the_rows_around_them(rate, empty):
+    time = np.arange(10 * rate) / rate
+    truth = waves(time, 0)
+    q = truth.q.copy()
+    q[4 * rate : 4 * rate + empty, 0] = np.nan
+    (qdd,) = derivatives(time, q, (10.0, 10.0), [2])
+    assert_allclose(qdd[~np.isnan(q)], truth.qdd[~np.isnan(q)], atol=0.5)  # As at any end.
+    assert np.abs(qdd).max() < 1.5 * np.abs(truth.qdd).max()

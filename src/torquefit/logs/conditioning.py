@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.polynomial.polynomial import polyfit
-from scipy import signal
+from scipy import ndimage, signal
 from scipy.interpolate import BSpline, make_interp_spline
 
 from torquefit.errors import InputError
@@ -15,6 +15,9 @@ from torquefit.logs.recording import DERIVATIVES, Recording
 from torquefit.numerics.stored import stored
 
 MIN_ROWS = 8
+_FEWEST_POSITIONS = 3
+_SHORTEST_HOLE = 3
+"""So many empty cells in a row count as missing rows. Fewer are bridged by a line."""
 _ORDER = 4
 _GAP_STEPS, _GAP_SECONDS = 10, 0.1
 _LONG_ROWS = 500_000
@@ -57,10 +60,10 @@ def condition(
         orders = [order for order in orders if order > given]
     if orders:
         source = channels[DERIVATIVES[given]]
-        if np.isfinite(source).sum(axis=0).min() < MIN_ROWS:
+        if np.isfinite(source).sum(axis=0).min() < _FEWEST_POSITIONS:
             raise InputError(
-                f"{recording.source}: fewer than {MIN_ROWS} rows with a position, too few to "
-                "estimate derivatives. Record for longer, or add qd_ and qdd_ columns."
+                f"{recording.source}: fewer than {_FEWEST_POSITIONS} rows with a position, too few "
+                "to estimate derivatives. Record for longer, or add qd_ and qdd_ columns."
             )
         lacking = [order - given for order in orders]
         estimates = derivatives(time, source, conditioning.cutoff, lacking, at)
@@ -113,9 +116,33 @@ def derivatives(
     orders: Collection[int],
     at: np.ndarray | None = None,
 ) -> list[np.ndarray]:
-    """Derivatives of the `orders` (0 to 4) of low-passed `values`, (rows, n), at sorted times."""
-    values = filled(time, values)
+    """Derivatives of the `orders` (0 to 4) of low-passed `values`, (rows, n), at sorted times.
+
+    A long run of NaN is a gap in its column: a line across it would put kinks at its ends, which
+    the filter spreads into the good rows. Inside it the values are that line, at rest.
+    """
     at = time if at is None else at
+    holes = np.isnan(values)
+    values = filled(time, values)
+    results = _by_stretch(time, values, cutoff, orders, at)
+    for column in np.flatnonzero(holes.any(axis=0)):
+        known = ~ndimage.binary_opening(holes[:, column], np.ones(_SHORTEST_HOLE))
+        if known.all() or known.sum() < MIN_ROWS:
+            continue
+        times, inside = time[known], np.zeros(len(at), bool)
+        for part in stretches(times):
+            inside[at.searchsorted(times[part][0]) : at.searchsorted(times[part][-1], "right")] = 1
+        own = cutoff[column] if isinstance(cutoff, tuple) else cutoff
+        again = _by_stretch(times, values[known, column, None], own, orders, at[inside])
+        for result, estimate, order in zip(results, again, orders, strict=True):
+            result[:, column] = 0.0 if order else np.interp(at, time, values[:, column])
+            result[inside, column] = estimate[:, 0]
+    return results
+
+
+def _by_stretch(
+    time: np.ndarray, values: np.ndarray, cutoff: Cutoff, orders: Collection[int], at: np.ndarray
+) -> list[np.ndarray]:
     results = [np.zeros((len(at), values.shape[1])) for _ in orders]
     parts = stretches(time)
     edges = [0, *np.searchsorted(at, [time[part.start] for part in parts[1:]]), len(at)]
