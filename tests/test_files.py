@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -28,3 +29,16 @@ def test_a_running_job_keeps_its_drafts(tmp_path):
         (folder / "slow").write_text("kept")
         write_text(tmp_path / "quick", "")
     assert (tmp_path / "slow").read_text() == "kept"
+
+
+def test_a_link_stays_a_link(tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path / "file")
+    write_text(tmp_path / "link", "new")
+    assert (tmp_path / "link").is_symlink() and (tmp_path / "file").read_text() == "new"
+
+
+def test_a_pipe_is_written_into_and_not_replaced(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with open(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)) as reader:
+        write_text(tmp_path / "pipe", "rows")
+        assert reader.read() == "rows"

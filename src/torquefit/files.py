@@ -41,6 +41,18 @@ def read_text(path: PathLike) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def check_not_input(output: PathLike | None, *inputs: object) -> None:
+    """Refuse an `output` that is the same file as one of the `inputs` that are paths."""
+    for source in inputs:
+        if output is not None and isinstance(source, str | os.PathLike):
+            with suppress(OSError):
+                if os.path.isfile(output) and os.path.samefile(output, source):
+                    raise InputError(
+                        f"{source}: is an input, and the result would replace it. "
+                        "Choose another --out."
+                    )
+
+
 @contextmanager
 def _scratch(folder: Path, target: PathLike) -> Iterator[Path]:
     """A hidden folder inside `folder`, so that renaming out of it stays on one file system."""
@@ -75,12 +87,19 @@ def atomic_file(path: PathLike) -> Iterator[Path]:
     target = Path(path)
     if target.is_dir():
         raise InputError(f"{target}: is a folder. Give --out a file name.")
-    with _scratch(target.parent, target) as scratch:
+    if target.exists() and not target.is_file():  # A rename would replace the pipe or device.
+        with _scratch(Path(tempfile.gettempdir()), target) as scratch:
+            yield scratch / target.name
+            with open(scratch / target.name, "rb") as whole, open(target, "wb") as stream:
+                shutil.copyfileobj(whole, stream)
+        return
+    final = Path(os.path.realpath(target))  # A link stays a link.
+    with _scratch(final.parent, target) as scratch:
         draft = scratch / target.name
         yield draft
         with open(draft, "rb+") as file:
             os.fsync(file.fileno())
-        os.replace(draft, target)
+        os.replace(draft, final)
 
 
 @contextmanager
@@ -88,20 +107,24 @@ def atomic_folder(path: PathLike, stale: Iterable[str] = ()) -> Iterator[Path]:
     """Yield an empty folder whose files move into `path` only if the block succeeds.
 
     Each file is replaced by a rename. Files of other names in `path` are left alone, except
-    those in `stale`: results of an earlier run that would now mislead.
+    those in `stale`: results of an earlier run that would now mislead. A subfolder goes with
+    the last of its files.
     """
     target = Path(path)
     existed = target.exists()
     try:
         with _scratch(target, target) as scratch:
             yield scratch
-            outdated = [target / name for name in stale if not (scratch / name).exists()]
+            outdated = [Path(name) for name in stale if not (scratch / name).exists()]
             for draft in sorted(entry for entry in scratch.rglob("*") if entry.is_file()):
                 final = target / draft.relative_to(scratch)
                 final.parent.mkdir(parents=True, exist_ok=True)
                 os.replace(draft, final)
             for entry in outdated:
-                entry.unlink(missing_ok=True)
+                with suppress(OSError):
+                    (target / entry).unlink()
+                    for emptied in entry.parents[:-1]:
+                        (target / emptied).rmdir()
     finally:
         if not existed and target.is_dir() and not any(target.iterdir()):
             target.rmdir()

@@ -6,23 +6,40 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from torquefit.errors import JobError
+from torquefit.errors import JobError, notice
 from torquefit.files import PathLike
 from torquefit.numerics.codegen.toolchain import find_compiler
 
+_TRIVIAL = "#include <math.h>\n#include <stdio.h>\nint main(void) { return 0; }\n"
+
 
 def self_test(folder: PathLike, flags: Sequence[str] = ("-O2",)) -> dict[str, float] | None:
-    """The mean seconds per call of each function, or None without a C compiler."""
+    """The mean seconds per call of each function, or None without a working C compiler."""
     compiler = find_compiler()
     if compiler is None:
         return None
     sources = sorted(str(path) for path in Path(folder).absolute().glob("*.c"))
     with tempfile.TemporaryDirectory(prefix="torquefit-") as scratch:
-        program = str(Path(scratch, "self-test"))
-        for command in [*compiler, "-std=c99", *flags, *sources, "-o", program, "-lm"], [program]:
-            done = subprocess.run(command, capture_output=True, text=True, errors="replace")
-            if done.returncode:
-                output = (done.stdout + done.stderr).strip()[:2000]
-                raise JobError(f"{folder}: the C package failed its self-test.\n{output}")
-    times = re.findall(r"^(\w+) .* mean ([\d.]+) us", done.stdout, re.MULTILINE)
+        passed, output = _build_and_run([*compiler, "-std=c99", *flags, *sources], scratch)
+        if not passed:
+            trivial = Path(scratch, "trivial.c")
+            trivial.write_text(_TRIVIAL, encoding="ascii")
+            if _build_and_run([*compiler, "-std=c99", str(trivial)], scratch)[0]:
+                raise JobError(f"The C package failed its self-test.\n{output.strip()[:2000]}")
+            notice(f"The C code is not tested, as {compiler[0]} builds no program that runs here.")
+            return None
+    times = re.findall(r"^(\w+) .* mean ([\d.]+) us", output, re.MULTILINE)
     return {name: float(mean) * 1e-6 for name, mean in times}
+
+
+def _build_and_run(build: Sequence[str], scratch: str) -> tuple[bool, str]:
+    """Whether both steps succeeded, and the output of the last that ran."""
+    program = str(Path(scratch, "program"))
+    for command in [*build, "-o", program, "-lm"], [program]:
+        try:
+            done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        except OSError as error:
+            return False, str(error)
+        if done.returncode:
+            break
+    return not done.returncode, done.stdout + done.stderr

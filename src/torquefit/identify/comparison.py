@@ -13,6 +13,7 @@ from torquefit.identify.families import Recipe
 from torquefit.identify.problem import Fitted, Problem
 from torquefit.identify.scoring import HeldOut, Score, joint_mean
 from torquefit.models.nominal import nominal_model
+from torquefit.numerics.metrics import varies
 from torquefit.tables import Table
 
 _TIE = 0.02
@@ -90,7 +91,8 @@ def fit_all(problem: Problem, recipes: Sequence[Recipe]) -> Comparison:
             seconds += shared_seconds
         error = np.nan
         if len(fitted.out_of_fold):
-            error = joint_mean(problem.error(fitted.out_of_fold, problem.check_fold))
+            errors = problem.error(fitted.out_of_fold, problem.check_fold)
+            error = joint_mean(errors[varies(problem.stack([run.tau for run in problem.runs]))])
         entries.append(Entry(recipe.name, recipe.summary, fitted, seconds, error))
     return Comparison(problem, entries)
 

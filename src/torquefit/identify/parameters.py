@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from torquefit.errors import InputError, unknown
-from torquefit.mechanics.friction import Friction
+from torquefit.mechanics.friction import DEFAULT_SHAPES, Friction
 from torquefit.models.physical import PhysicalModel
 from torquefit.robot import inertia
 
@@ -167,6 +167,10 @@ class ParameterSet:
             if lowest > highest:
                 raise InputError(f"setup, at fit.bounds.{pattern}: write [lowest, highest].")
             chosen = self.select([pattern])
+            if highest <= 0:  # That switches terms off, but the torque still divides by shapes.
+                chosen &= ~self.having(*DEFAULT_SHAPES)
+                if not chosen.any():
+                    raise InputError(f"setup, at fit.bounds.{pattern}: allow a value above 0.")
             lower[chosen], upper[chosen] = lowest, highest
         return lower, upper
 

@@ -14,6 +14,7 @@ from torquefit.identify.runs import has_motion_and_torque, make_runs, usable_row
 from torquefit.logs.conditioning import PLAIN, Conditioning, logged_order
 from torquefit.logs.recording import Recording
 from torquefit.models.base import TorqueModel
+from torquefit.numerics.metrics import varies
 from torquefit.progress import Progress, silent
 from torquefit.robot.description import Robot
 from torquefit.robot.setup.root import FitSetup, Setup
@@ -21,6 +22,8 @@ from torquefit.robot.setup.root import FitSetup, Setup
 _FEWEST_ROWS = 6 * FOLDS
 _STILL = 5e-3
 """A joint that stays within this range, in rad or m, is standing still."""
+_WIDEST_NOISE = 0.05
+"""So is one within this range, if its positions are mere noise."""
 _SEARCH_ROWS = 60_000
 _TIE = 1.03
 """A cutoff whose error is within this factor of the least does as well."""
@@ -37,11 +40,10 @@ def prepare(
     progress: Progress = silent,
     start: TorqueModel | None = None,
 ) -> Problem:
-    """Check that the logs can be fitted, choose their conditioning, and split them into folds."""
+    """Choose the conditioning of logs that pass `check_fittable`, and split them into folds."""
     problem = Problem(robot, setup, tuple(recordings), (), Conditioning(), seed, progress, start)
     if not all(map(has_motion_and_torque, recordings)):
         return problem
-    check_fittable(recordings)
     sample = replace(problem, recordings=_excerpts(recordings))
     conditioning = _choose_conditioning(sample)
     if robot is not None and start is None and setup.coupling is None:
@@ -54,7 +56,7 @@ def prepare(
 
 
 def check_fittable(recordings: Sequence[Recording]) -> None:
-    """Refuse logs that are too short, or of a robot that stands still."""
+    """Refuse logs that are too short, of a robot that stands still, or without real torques."""
     names = ", ".join(recording.source for recording in recordings)
     uses = [usable_rows(recording) for recording in recordings]
     rows = sum(int(use.sum()) for use in uses)
@@ -63,14 +65,27 @@ def check_fittable(recordings: Sequence[Recording]) -> None:
             f"{names}: {rows} rows have every position and torque, but a fit needs at least "
             f"{_FEWEST_ROWS}. Record for longer, or leave out less."
         )
-    travel = max(
-        np.ptp(r.q[use], axis=0).max() for r, use in zip(recordings, uses, strict=True) if use.any()
-    )
-    if travel < _STILL:
+    filled = [(r, use) for r, use in zip(recordings, uses, strict=True) if use.sum() > 1]
+    if not any(_moves(column[use]) for r, use in filled for column in r.q.T):
+        travel = max((np.ptp(r.q[use], axis=0).max() for r, use in filled), default=0.0)
         raise InputError(
-            f"{names}: the robot stands still; no joint travels more than {travel:.2g} rad. "
+            f"{names}: the robot stands still; no joint travels more than {travel:.2g} rad or m. "
             "Record it moving: `torquefit excite` designs a motion."
         )
+    measured = np.any([varies(r.tau[use]) for r, use in filled], axis=0)
+    if not measured.any():
+        raise InputError(
+            f"{names}: every torque is constant while the robot moves. Log the measured torques "
+            "or motor currents; some drivers publish only zeros."
+        )
+    if constant := [j for j, real in zip(recordings[0].joints, measured, strict=True) if not real]:
+        notice(f"The physical fit ignores the constant torque of {', '.join(constant)}.")
+
+
+def _moves(q: np.ndarray) -> bool:
+    """Whether one joint's positions show motion. Noise changes by its whole spread in each row."""
+    travel = np.ptp(q)
+    return bool(travel >= _WIDEST_NOISE or (travel >= _STILL and np.diff(q).std() < q.std()))
 
 
 def _choose_conditioning(problem: Problem) -> Conditioning:
@@ -134,16 +149,16 @@ def _excerpts(recordings: Sequence[Recording]) -> tuple[Recording, ...]:
         return tuple(recordings)
     excerpts = []
     for recording in recordings:
-        length = max(int(share * len(recording)), 1000)
-        parts = [
-            slice(start, start + length)
-            for start in range(0, max(len(recording) - length, 0) + 1, length)
-        ]
-        travel = [
-            np.nansum(np.abs(np.diff(recording.q[p][recording.usable[p]][::50], axis=0)))
+        length, use = max(int(share * len(recording)), 1000), usable_rows(recording)
+        latest = max(len(recording) - length, 0)
+        parts = [slice(start, start + length) for start in range(0, latest + 1, length)]
+        if not any(use[part].any() for part in parts):
+            parts = [slice(latest, None)]
+        merits = [
+            (np.abs(np.diff(recording.q[p][use[p]][::50], axis=0)).sum(), use[p].sum())
             for p in parts
         ]
-        excerpts.append(recording.rows(parts[int(np.argmax(travel))]))
+        excerpts.append(recording.rows(parts[merits.index(max(merits))]))
     return tuple(excerpts)
 
 

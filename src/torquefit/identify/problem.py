@@ -13,7 +13,7 @@ from torquefit.logs.motion import Motion
 from torquefit.logs.recording import Recording
 from torquefit.models.base import TorqueModel
 from torquefit.models.physical import PhysicalModel
-from torquefit.numerics.metrics import rmse
+from torquefit.numerics.metrics import rmse, varies
 from torquefit.progress import Progress, silent
 from torquefit.robot.description import Robot
 from torquefit.robot.setup.root import Setup
@@ -49,9 +49,12 @@ class Run:
         """(rows, n) the usable rows from when each joint first moves.
 
         Until then a gearbox holds a friction torque from before the log, which no model can know.
+        A torque that is constant while the robot moves was not measured, and has no such rows.
         """
         away = np.abs(self.motion.q - self.motion.q[0]) > _FIRST_MOVE
-        return self.use[:, None] & (np.arange(len(away))[:, None] >= away.argmax(axis=0))
+        measured = varies(self.tau[self.use]) | ~away[self.use].any()
+        moved = np.arange(len(away))[:, None] >= away.argmax(axis=0)
+        return self.use[:, None] & moved & measured
 
 
 @dataclass(frozen=True)
@@ -130,8 +133,8 @@ class Problem:
     @cached_property
     def scale(self) -> np.ndarray:
         """(n,) the standard deviation of the measured torque, which NRMSE divides by."""
-        deviation = self.stack([run.tau for run in self.runs]).std(axis=0)
-        return np.where(deviation > 0, deviation, 1.0)
+        tau = self.stack([run.tau for run in self.runs])
+        return np.where(varies(tau), tau.std(axis=0), 1.0)
 
     @cached_property
     def physical(self) -> Fitted:

@@ -4,14 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from torquefit.errors import InputError
 from torquefit.mechanics.counterbalance import Counterbalance
 from torquefit.mechanics.friction import Friction
 from torquefit.mechanics.stiffness import elasticity_of
-from torquefit.mechanics.tree import BASE, body_inertias, build_tree
-from torquefit.models.physical import PhysicalModel
+from torquefit.mechanics.tree import body_inertias, build_tree
+from torquefit.models.physical import PhysicalModel, payload_map
 from torquefit.robot.description import Robot
-from torquefit.robot.inertia import change_frame
 from torquefit.robot.setup.root import Setup
 
 
@@ -20,11 +18,6 @@ def nominal_model(robot: Robot, setup: Setup, joints: Sequence[str] | None = Non
     tree = build_tree(robot, setup, joints)
     drives = [setup.joint(name) for name in tree.joints]
     link = setup.payload.link or robot.tip(tree.joints)
-    body, pose = tree.frame(link)
-    if body == BASE:
-        raise InputError(f"setup, at payload.link: {link!r} does not move. Name a link that does.")
-    payload_map = np.zeros((len(tree.bodies), 10, 10))
-    payload_map[body] = change_frame(pose)
     rotor = np.array([drive.rotor_inertia or 0.0 for drive in drives])
     return PhysicalModel(
         tree=tree,
@@ -32,7 +25,7 @@ def nominal_model(robot: Robot, setup: Setup, joints: Sequence[str] | None = Non
         inertia=body_inertias(robot, tree),
         payload=setup.payload.parameters(),
         payload_link=link,
-        payload_map=payload_map,
+        payload_map=payload_map(tree, link),
         coupling=setup.coupling_matrix(tree.joints),
         rotor=rotor * setup.gears(tree.joints) ** 2,
         friction=_friction(robot, setup, tree.joints),

@@ -1,5 +1,6 @@
 """The physical model, thesis (2.1) and (2.2)."""
 
+from dataclasses import replace
 from typing import Any
 
 import equinox as eqx
@@ -8,14 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from torquefit.errors import InputError
 from torquefit.logs.motion import Motion
 from torquefit.mechanics import rigid_body
 from torquefit.mechanics.counterbalance import Counterbalance
 from torquefit.mechanics.friction import STATES, Friction
 from torquefit.mechanics.stiffness import Elasticity
-from torquefit.mechanics.tree import Tree
+from torquefit.mechanics.tree import BASE, Tree
 from torquefit.models.base import TorqueModel
 from torquefit.numerics.stored import stored
+from torquefit.robot.inertia import change_frame
 
 
 @stored("physical")
@@ -78,6 +81,10 @@ class PhysicalModel(TorqueModel):
     def payload_body(self) -> int:
         """The body that carries the payload."""
         return self.tree.frame(self.payload_link)[0]
+
+    def with_payload_on(self, link: str) -> "PhysicalModel":
+        """The model with its payload on `link`, and in that link's frame."""
+        return replace(self, payload_link=link, payload_map=payload_map(self.tree, link))
 
     def initial_state(self) -> Any:
         return np.zeros(STATES * len(self.joints))
@@ -146,6 +153,16 @@ class PhysicalModel(TorqueModel):
         slopes = jax.jvp(_harmonics, (q,), (jnp.ones_like(q),))[1]
         springs -= jnp.sum(self.ripple * slopes / np.array([4, 4, 16, 16]))
         return weight + springs + sum(each.energy(q[each.joint]) for each in self.counterbalances)
+
+
+def payload_map(tree: Tree, link: str) -> np.ndarray:
+    """(B, 10, 10) what a payload in the frame of `link` adds to each body."""
+    body, pose = tree.frame(link)
+    if body == BASE:
+        raise InputError(f"setup, at payload.link: {link!r} does not move. Name a link that does.")
+    added = np.zeros((len(tree.bodies), 10, 10))
+    added[body] = change_frame(pose)
+    return added
 
 
 def _harmonics(q: Any) -> Array:

@@ -18,7 +18,14 @@ def spread(measured: np.ndarray) -> np.ndarray:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)
         deviation = np.nanstd(measured, axis=0, ddof=1)
-    return np.where(deviation > 0, deviation, np.nan)
+    return np.where(varies(measured), deviation, np.nan)
+
+
+def varies(measured: np.ndarray) -> np.ndarray:
+    """Which columns change by more than rounding; a constant's deviation is seldom exactly 0."""
+    highest = np.fmax.reduce(measured, axis=0, initial=-np.inf, dtype=float)
+    lowest = np.fmin.reduce(measured, axis=0, initial=np.inf, dtype=float)
+    return highest - lowest > 1e-10 * np.abs(highest)
 
 
 def nrmse(predicted: np.ndarray, measured: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from torquefit.exports.mjcf import write_mjcf
 from torquefit.exports.model_file import ModelSource
 from torquefit.exports.table import write_feedforward_table
 from torquefit.exports.urdf import write_urdf
-from torquefit.files import PathLike
+from torquefit.files import PathLike, check_not_input
 from torquefit.models.base import TorqueModel
 from torquefit.numerics.precision import float64
 from torquefit.robot.setup.root import SetupSource
@@ -50,6 +50,7 @@ def export(
     """
     if to not in get_args(Target):
         raise unknown("format", to, get_args(Target), "--to")
+    check_not_input(out, model, trajectory, setup)
     stored = load_source(model, setup)
     if not isinstance(stored.model, TorqueModel):
         if to != "c":

@@ -4,11 +4,14 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
+
+import equinox as eqx
 
 from torquefit.errors import InputError, notice
 from torquefit.exports.model_file import ModelFile, ModelSource, load
-from torquefit.files import PathLike, atomic_folder
+from torquefit.files import PathLike, atomic_folder, check_not_input
 from torquefit.identify.comparison import Comparison, fit_all, scored
 from torquefit.identify.diagnosis.run import diagnose
 from torquefit.identify.families import ModelChoice, Recipe, recipes
@@ -19,17 +22,19 @@ from torquefit.identify.runs import has_motion_and_torque
 from torquefit.identify.scoring import HeldOut, hold_out
 from torquefit.logs.read import LogSource, read_recording
 from torquefit.logs.recording import Finding, Recording
+from torquefit.mechanics.tree import build_tree
 from torquefit.models.base import TorqueModel
 from torquefit.numerics.precision import float64
 from torquefit.progress import Progress, silent
 from torquefit.report import fit_tables
 from torquefit.report.fit_tables import Outcome
 from torquefit.robot.description import Robot
-from torquefit.robot.load import RobotSource, active_joints, check_setup, load_optional_robot
+from torquefit.robot.load import RobotSource, active_joints, load_optional_robot
 from torquefit.robot.setup.root import Setup, SetupSource, load_setup
 from torquefit.tables import Table
 from torquefit.workflows.arguments import listed
-from torquefit.workflows.fit_files import metrics_of, model_file_of, write_results
+from torquefit.workflows.fit_files import earlier_results, metrics_of, model_file_of, write_results
+from torquefit.workflows.sources import restated
 
 
 @dataclass(frozen=True)
@@ -88,10 +93,12 @@ def fit(
     """
     chosen = recipes(listed(model), options or {})
     earlier = None if start is None else load(start)
-    description, settings = _robot_and_setup(robot, setup, earlier)
+    description, settings, begin = _starting_point(robot, setup, earlier)
     narrowed = {key: listed(names) for key, names in (("only", only), ("fixed", fixed)) if names}
     settings = load_setup({"fit": narrowed}, settings) if narrowed else settings
-    begin = _starting_point(earlier, setup)
+    if out is not None and description is not None:
+        for place in ("", *(recipe.name for recipe in chosen if len(chosen) > 1)):
+            check_not_input(Path(out, place, "robot.urdf"), robot)
 
     progress("Reading the logs", 0.0)
     need = tuple(dict.fromkeys(name for recipe in chosen for name in recipe.needs))
@@ -99,7 +106,7 @@ def fit(
         description, settings, need, begin, logs, validate, loaded
     )
     open_loop = all(map(has_motion_and_torque, (*training, *validation)))
-    if open_loop:
+    if all(map(has_motion_and_torque, training)):
         check_fittable(training)
     progress("Checking the logs", 0.0)
     findings = tuple(diagnose(description, settings, training, validation))
@@ -109,7 +116,7 @@ def fit(
         return replace(problem, earlier=earlier.about) if earlier else problem
 
     # Opening the folder first shows a bad --out before the work instead of after it.
-    with atomic_folder(out, stale=["robot.urdf"]) if out is not None else nullcontext() as folder:
+    with atomic_folder(out, earlier_results(out)) if out is not None else nullcontext() as folder:
         calibration: Calibration | None = None
         if carrying:
             calibration = calibrate(problem_of([*training, *carrying]), len(training))
@@ -156,26 +163,26 @@ def _compare(
     return Comparison(final.problem, entries, held_out, baselines), words
 
 
-def _robot_and_setup(
+def _starting_point(
     robot: RobotSource, setup: SetupSource, earlier: ModelFile | None
-) -> tuple[Robot | None, Setup]:
+) -> tuple[Robot | None, Setup, TorqueModel | None]:
+    """The description, the setup, and the earlier model with what that setup changes."""
     description, settings = load_optional_robot(robot, setup)
     if earlier is None:
-        return description, settings
-    description, settings = description or earlier.robot, load_setup(setup, earlier.setup)
-    if description is not None:
-        check_setup(description, settings)
-    return description, settings
-
-
-def _starting_point(earlier: ModelFile | None, setup: SetupSource) -> TorqueModel | None:
-    """The earlier model, with the payload that the new setup states, if it states one."""
-    if earlier is None:
-        return None
+        return description, settings, None
     if not isinstance(earlier.model, TorqueModel):
         raise InputError("--start: that model is from `learn`. Give one from `fit`.")
-    stated = load_setup(setup).payload
-    return earlier.model.with_payload(stated.parameters()) if stated.mass else earlier.model
+    current = restated(replace(earlier, robot=description or earlier.robot), setup)
+    if current.robot and earlier.robot:
+        old = build_tree(earlier.robot, earlier.setup, earlier.model.joints)
+        new = build_tree(current.robot, current.setup, earlier.model.joints)
+        if not eqx.tree_equal(old, new, atol=1e-9):
+            raise InputError(
+                "--start: that model has other links, geometry or locks than "
+                f"{current.robot.source} with this setup. Give `none` as ROBOT for the "
+                "model's own, or leave out --start."
+            )
+    return current.robot, current.setup, current.model
 
 
 def _read(

@@ -1,15 +1,18 @@
 """The files that `fit` writes."""
 
+import json
 import shutil
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Any
 
+from torquefit.errors import InputError
 from torquefit.exports.c_check import self_test
 from torquefit.exports.c_model import write_c
-from torquefit.exports.model_file import ModelFile, save
+from torquefit.exports.model_file import ModelFile, load, save
 from torquefit.exports.urdf import write_urdf
-from torquefit.files import plain, write_json
+from torquefit.files import PathLike, plain, write_json
 from torquefit.identify.comparison import Entry
 from torquefit.progress import Progress
 from torquefit.report.fit import write_fit_report
@@ -17,6 +20,25 @@ from torquefit.report.fit_tables import Outcome
 from torquefit.robot.setup.root import load_setup
 
 _MATRICES = ("information", "covariance")
+_ALWAYS = (
+    *("model.tqf", "metrics.json", "report.html"),
+    *("c/torquefit.h", "c/torquefit.c", "c/self-test.c"),
+)
+
+
+def earlier_results(out: PathLike) -> list[str]:
+    """What an earlier run wrote to `out` and this one may not replace. Never the user's files."""
+    folder, names = Path(out), []
+    with suppress(InputError):
+        stored = load(folder / "model.tqf")
+        has_urdf = stored.robot is not None and getattr(stored.model, "physical", None) is not None
+        names.append("robot.urdf" if has_urdf else "certificate.json")
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        models = json.loads((folder / "metrics.json").read_bytes())["models"]
+        places = [entry.name for entry in folder.iterdir() if entry.name in models]
+        if len(models) > 1:
+            names += [f"{place}/{name}" for place in places for name in (*_ALWAYS, "robot.urdf")]
+    return names
 
 
 def write_results(outcome: Outcome, folder: Path, progress: Progress) -> Outcome:

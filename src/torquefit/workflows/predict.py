@@ -5,7 +5,7 @@ import polars as pl
 
 from torquefit.errors import InputError, notice
 from torquefit.exports.model_file import ModelFile, ModelSource, load
-from torquefit.files import PathLike
+from torquefit.files import PathLike, check_not_input
 from torquefit.logs.conditioning import Conditioning, condition, steps
 from torquefit.logs.read import LogSource, read_recording
 from torquefit.logs.write import write_table
@@ -42,6 +42,7 @@ def predict(
         details: Add what else the model gives: intervals, spread, the learned share.
         out: A CSV file to write as well.
     """
+    check_not_input(out, model, log, setup)
     stored = load(model)
     if isinstance(stored.model, TorqueModel):
         frame = _torques(stored, log, setup, one_step, external, details)
@@ -82,7 +83,10 @@ def _torques(
         motion.temperature is None or np.isnan(motion.temperature).any()
     ):
         notice(f"{recording.source} lacks temperatures: {REFERENCE_TEMPERATURE:g} °C is assumed.")
-        motion = motion._replace(temperature=np.full_like(motion.q, REFERENCE_TEMPERATURE))
+        logged = (
+            np.full_like(motion.q, np.nan) if motion.temperature is None else motion.temperature
+        )
+        motion = motion._replace(temperature=np.nan_to_num(logged, nan=REFERENCE_TEMPERATURE))
 
     predictor = Predictor(model, details=details)
     outputs = predictor.outputs(motion, dt)
@@ -91,7 +95,8 @@ def _torques(
         notice("These are one-step predictions from measured torque, not a feed-forward.")
         outputs["tau"] = predictor.one_step(motion, dt, recording.tau)
     if external:
-        outputs["external"] = recording.tau - outputs["tau"]
+        blind = np.isnan(recording.q).any(axis=1, keepdims=True)
+        outputs["external"] = np.where(blind, np.nan, recording.tau - outputs["tau"])
     columns = {"time": recording.time if recording.stamps is None else recording.stamps}
     for prefix, values in outputs.items():
         columns |= {

@@ -5,13 +5,18 @@ import zipfile
 from dataclasses import replace
 
 import equinox as eqx
+import numpy as np
 
+from torquefit.errors import notice
 from torquefit.exports.model_file import ModelFile, ModelSource, load
 from torquefit.mechanics.stiffness import Elasticity
 from torquefit.models.base import TorqueModel
 from torquefit.models.nominal import nominal_model
 from torquefit.robot.load import RobotSource, check_setup, load_robot
 from torquefit.robot.setup.root import Setup, SetupSource, load_setup
+
+_BUILT_IN = ("lock", "rotor_inertia", "friction", "spring", "counterbalance")
+"""A joint's keys that a fitted model holds values of its own for."""
 
 
 def is_model(source: object) -> bool:
@@ -31,16 +36,55 @@ def load_source(source: ModelSource | RobotSource, setup: SetupSource) -> ModelF
 
 
 def restated(stored: ModelFile, setup: SetupSource) -> ModelFile:
-    """The model file with `setup` laid over its own. A new payload or stiffness takes effect."""
+    """The model file with `setup` laid over its own.
+
+    A new payload, gravity or stiffness takes effect. A notice names the changes that cannot.
+    """
     settings = load_setup(setup, stored.setup)
     if stored.robot:
         check_setup(stored.robot, settings)
-    model = stored.model
-    if settings.payload != stored.setup.payload:
-        model = model.with_payload(settings.payload.parameters())
+    if idle := _without_effect(stored.model, stored.setup, settings):
+        notice(f"The {stored.family} model stays as fitted, whatever the setup's {idle}.")
+    model = _with_stated_loads(stored.model, stored.setup, settings)
     return replace(
         stored, model=_with_stated_stiffness(model, stored.setup, settings), setup=settings
     )
+
+
+def _new_payload(before: Setup, after: Setup) -> bool:
+    """A stated mass of 0 is new too: it removes a payload that was fitted, not stated."""
+    named = after.payload.model_fields_set - before.payload.model_fields_set
+    return "mass" in named or dict(after.payload) != dict(before.payload)
+
+
+def _without_effect(model: TorqueModel, before: Setup, after: Setup) -> str:
+    """The keys that `after` changes and `model` cannot follow, with commas."""
+    keys = [
+        key
+        for key in _BUILT_IN
+        if any(
+            getattr(before.joint(j), key) != getattr(new, key) for j, new in after.joints.items()
+        )
+    ]
+    keys += ["coupling"] * (after.coupling != before.coupling)
+    if model.physical is None:
+        keys += ["payload"] * _new_payload(before, after)
+        keys += ["gravity"] * (after.gravity != before.gravity)
+    return ", ".join(keys)
+
+
+def _with_stated_loads(model: TorqueModel, before: Setup, after: Setup) -> TorqueModel:
+    """The model with the payload and the gravity that `after` changes in `before`."""
+    if model.physical is None:
+        return model
+    if after.gravity != before.gravity:
+        model = eqx.tree_at(lambda each: each.physical.gravity, model, np.array(after.gravity))
+    if not _new_payload(before, after):
+        return model
+    physical, link = model.physical, after.payload.link
+    if physical and link and link != physical.payload_link:
+        model = eqx.tree_at(lambda each: each.physical, model, physical.with_payload_on(link))
+    return model.with_payload(after.payload.parameters())
 
 
 def _with_stated_stiffness(model: TorqueModel, before: Setup, after: Setup) -> TorqueModel:

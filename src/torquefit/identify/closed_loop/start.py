@@ -11,7 +11,7 @@ from torquefit.control.tuning import Survey
 from torquefit.identify.closed_loop.experiment import settled
 from torquefit.identify.closed_loop.loop import loop_parameters
 from torquefit.identify.parameters import ParameterSet
-from torquefit.identify.prepare import prepare
+from torquefit.identify.prepare import check_fittable, prepare
 from torquefit.identify.problem import Problem
 from torquefit.identify.runs import has_motion_and_torque
 from torquefit.logs.motion import Motion
@@ -70,6 +70,7 @@ def open_loop_start(
         )
         for only in ([names(settings.only)] if settings.only else [names(_FEW), ()])
     ]
+    check_fittable(recordings)
     prepared = prepare(problem.robot, setups[0], recordings, problem.seed, problem.progress)
     fits = [replace(prepared, setup=setup).physical for setup in setups]
     errors = [prepared.error(fit.out_of_fold).mean() for fit in fits]

@@ -27,7 +27,8 @@ def regroupings(linearisation: Linearisation) -> list[Regrouping]:
     rows = 100
     motion = Motion(*np.random.default_rng(0).normal(size=(7, rows, joints)))
     zeros = np.zeros(rows)
-    run = Run(zeros, zeros, motion, np.zeros((rows, joints)), zeros == 0, zeros.astype(int))
+    # Only the sensitivities count, so any torque that varies will do.
+    run = Run(zeros, zeros, motion, motion.qdd, zeros == 0, zeros.astype(int))
     unloaded = parameters.having("load", "memory_load", "adhesion_load")
     normal = linearisation.normal(np.where(unloaded, 0.0, parameters.values), [run])
     gram = normal.system(np.ones(joints))[0]
