@@ -1,5 +1,6 @@
 """`fit`, `predict` and `export` as a user runs them."""
 
+import io
 import json
 import shutil
 import subprocess
@@ -14,6 +15,7 @@ import pytest
 from tests.robots import TWO_LINK
 from tests.simulated import simulated_log, true_model
 from torquefit.cli.app import main
+from torquefit.exports.c_check import self_test
 from torquefit.workflows import fit_files
 
 HOSTILE = "<img src=x onerror=alert(1)> */ $x^$"
@@ -136,6 +138,60 @@ def test_bad_input_exits_with_2_and_leaves_earlier_results_whole(folder, capsys)
         assert run(*fit_arguments(folder, **change)) == 2
         assert message in capsys.readouterr().err
     assert contents(folder / "out") == before
+
+
+def test_no_input_is_replaced_by_a_result(folder, tmp_path, capsys):
+    robot, log, model = (
+        shutil.copy(folder / old, tmp_path / new)
+        for old, new in [
+            ("arm.urdf", "robot.urdf"),
+            ("test.csv", "log.csv"),
+            ("out/model.tqf", "m"),
+        ]
+    )
+    before = contents(tmp_path)
+    for *arguments, out in [
+        ("fit", robot, log, tmp_path),
+        ("predict", model, log, log),
+        ("export", robot, "--to", "urdf", robot),
+        ("ik", robot, log, log),
+        ("path", robot, log, log),
+        ("simulate", robot, log, tmp_path),
+    ]:
+        assert run(*arguments, "--out", out) == 2
+        assert "is an input" in capsys.readouterr().err
+    assert contents(tmp_path) == before
+
+
+def test_a_fit_clears_the_subfolders_of_an_earlier_comparison(folder, tmp_path, monkeypatch):
+    for name in ("", "physical", "neural", "mine"):
+        shutil.copytree(folder / "out", tmp_path / name, dirs_exist_ok=True)
+    (tmp_path / "metrics.json").write_text('{"models": {"physical": {}, "neural": {}}}')
+    (tmp_path / "neural/notes.txt").write_text("mine")
+    monkeypatch.setattr(fit_files, "write_fit_report", lambda *_: None)
+    assert run(*fit_arguments(folder)[:-1], tmp_path) == 0
+    assert not (tmp_path / "physical").exists()
+    assert [path.name for path in (tmp_path / "neural").iterdir()] == ["notes.txt"]
+    assert (tmp_path / "mine/model.tqf").exists()
+
+
+def test_only_a_urdf_that_fit_wrote_counts_as_an_earlier_result(folder, tmp_path):
+    (tmp_path / "robot.urdf").write_text(TWO_LINK)
+    assert fit_files.earlier_results(tmp_path) == []
+    assert fit_files.earlier_results(folder / "out") == ["robot.urdf"]
+
+
+def test_a_compiler_that_builds_nothing_fails_no_self_test(folder, monkeypatch, caplog):
+    monkeypatch.setenv("TORQUEFIT_CC", "false")
+    assert self_test(folder / "out/c") is None
+    assert "not tested" in caplog.text
+
+
+def test_output_survives_a_narrow_encoding(tmp_path, monkeypatch):
+    stream = io.TextIOWrapper(io.BytesIO(), "ascii")
+    monkeypatch.setattr(sys, "stdout", stream)
+    assert run("export", "kr300", "--to", "urdf", "--out", tmp_path / "kr300.urdf") == 0
+    assert b"[kg m?]" in stream.buffer.getvalue()
 
 
 def test_an_interrupted_fit_leaves_earlier_results_whole(folder, monkeypatch):

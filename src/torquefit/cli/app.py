@@ -1,6 +1,7 @@
 """The `torquefit` program. Nothing heavy is imported until a command runs."""
 
 import importlib
+import io
 import signal
 import sys
 from importlib.metadata import version
@@ -41,6 +42,8 @@ def main(arguments: list[str] | None = None) -> None:
     """Run a command and exit: 0 done, 2 bad input, 1 a job that could not succeed."""
     # A polite kill unwinds like Ctrl-C, so that drafts are removed and checkpoints are written.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe's encoding may lack "µ" or "−".
+        sys.stdout.reconfigure(errors="replace")
     try:
         with console.notices():
             app(arguments, prog_name="torquefit")

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import rich.progress
@@ -27,6 +28,12 @@ _QUIET_SECONDS = 10.0
 def say(text: str) -> None:
     """Print a line of the result."""
     _OUT.print(text, soft_wrap=True)
+
+
+def name_report(path: Path | None) -> None:
+    """The last line of a command that wrote a page, with nothing after the path to spoil a link."""
+    if path is not None:
+        say(f"Report: {path}")
 
 
 def error(text: str) -> None:

@@ -5,8 +5,14 @@ from typing import Annotated
 
 import typer
 
-Robot = Annotated[
-    str, typer.Argument(metavar="ROBOT", help="A URDF, xacro or DH file, `kr300`, or `none`.")
+_DESCRIPTION = "A URDF, xacro or DH file, or `kr300`"
+
+Robot = Annotated[str, typer.Argument(metavar="ROBOT", help=f"{_DESCRIPTION}.")]
+RobotOrNone = Annotated[
+    str, typer.Argument(metavar="ROBOT", help=f"{_DESCRIPTION}; `none` for no description.")
+]
+RobotOrModel = Annotated[
+    str, typer.Argument(metavar="ROBOT|MODEL", help=f"{_DESCRIPTION}; or a `.tqf` model file.")
 ]
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="A `.tqf` model file.")]
 Logs = Annotated[list[Path], typer.Argument(metavar="LOG...", help="Recorded logs.")]
@@ -18,3 +24,6 @@ Validate = Annotated[
 Seed = Annotated[int, typer.Option(metavar="N", min=0, help="Seed of all random choices.")]
 OutFolder = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")]
 OutFile = Annotated[Path, typer.Option(metavar="FILE.csv", help="The file to write.")]
+Report = Annotated[
+    Path | None, typer.Option(metavar="FILE.html", help="Also write a page of plots.")
+]

@@ -24,8 +24,9 @@ def command(
     model: Annotated[
         Path | None,
         typer.Option(
-            metavar="FILE.tqf",
-            help="An earlier fit: keep its torque within the limits, and aim at what its data "
+            "--model",
+            metavar="MODEL",
+            help="A `.tqf` file: keep its torque within the limits, and aim at what its data "
             "left undetermined.",
         ),
     ] = None,
@@ -33,7 +34,9 @@ def command(
     start: Annotated[
         str | None, typer.Option(metavar="Q1,Q2,...", help="The pose at both ends, in rad or m.")
     ] = None,
-    rate: Annotated[float, typer.Option(metavar="HZ", help="The controller's rate.")] = 1000.0,
+    rate: Annotated[
+        float, typer.Option(metavar="HZ", help="Rows per second: the controller's rate.")
+    ] = 1000.0,
     harmonics: Annotated[
         int | None, typer.Option(metavar="N", help="Of one period. Default: those up to 1 Hz.")
     ] = None,

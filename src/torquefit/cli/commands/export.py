@@ -9,7 +9,7 @@ from torquefit.cli import console, options
 
 
 def command(
-    model: options.Model,
+    model: options.RobotOrModel,
     to: Annotated[
         Literal["c", "controller", "urdf", "mjcf", "table"], typer.Option(help="The format.")
     ],

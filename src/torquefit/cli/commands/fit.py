@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def command(
-    robot: options.Robot,
+    robot: options.RobotOrNone,
     logs: options.Logs,
     out: options.OutFolder,
     validate: options.Validate = None,
@@ -31,22 +31,26 @@ def command(
         typer.Option("--set", metavar="NAME=VALUE", help="An option of the models. Repeatable."),
     ] = None,
     start: Annotated[
-        Path | None, typer.Option(metavar="MODEL", help="An earlier model to start from.")
+        Path | None, typer.Option(metavar="MODEL", help="An earlier `.tqf` file to start from.")
     ] = None,
     only: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="Fit only this parameter or group, such as payload."),
+        typer.Option(
+            metavar="NAME", help="Fit only this parameter or group, such as payload. Repeatable."
+        ),
     ] = None,
     fixed: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="Keep this parameter or group, such as inertia."),
+        typer.Option(
+            metavar="NAME", help="Keep this parameter or group, such as inertia. Repeatable."
+        ),
     ] = None,
     loaded: Annotated[
         list[Path] | None,
         typer.Option(
             metavar="LOG",
             help="A log with a payload that the others lack. It gives the payload or, if the "
-            "setup file states its mass, the drive gains.",
+            "setup file states its mass, the drive gains. Repeatable.",
         ),
     ] = None,
     note: Annotated[str, typer.Option(metavar="TEXT", help="A remark for the report.")] = "",
@@ -85,4 +89,4 @@ def show_result(result: "FitResult", out: Path) -> None:
     for table in result.tables:
         console.show(table)
     console.say(f"\n{result.verdict}")
-    console.say(f"Report: {out / 'report.html'}")
+    console.name_report(out / "report.html")

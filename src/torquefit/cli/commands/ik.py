@@ -28,7 +28,9 @@ def command(
     ] = "numerical",
     start: Annotated[
         str | None,
-        typer.Option(metavar="Q", help="`0,0.3,...` or `a2=0.3,...`. Default: mid-range."),
+        typer.Option(
+            metavar="Q1,Q2,...", help="In rad or m, or some as `a2=0.3`. Default: mid-range."
+        ),
     ] = None,
     follow: Annotated[
         bool, typer.Option("--follow", help="Start each target from the last solved one.")
@@ -41,7 +43,7 @@ def command(
     network: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="KEY=VALUES",
+            metavar="NAME=VALUES",
             help="`neurons`, `teaching_gain`, `error_gain`, `delay` or `iterations`. "
             "Several values, as in `delay=1,2,4`, are swept. Repeatable.",
         ),
@@ -53,13 +55,13 @@ def command(
         bool, typer.Option("--finish", help="Refine the network's answers numerically.")
     ] = False,
     seed: options.Seed = 0,
-    report: Annotated[
-        Path | None, typer.Option(metavar="FILE.html", help="Also write a page of plots.")
-    ] = None,
+    report: options.Report = None,
 ) -> None:
     """Find the joint angles that put a link at each target pose."""
+    from torquefit.files import check_not_input
     from torquefit.workflows.ik import ik
 
+    check_not_input(out, robot, targets, setup)
     settings = (entry.partition("=") for entry in network or ())
     with console.progress() as progress:
         result = ik(
@@ -93,7 +95,8 @@ def command(
         console.say(f"Target {row + 1} is {verdict}: the nearest pose found is {away} away.")
     if len(missed) > _SHOWN:
         console.say(f"{len(missed) - _SHOWN} more have solved = 0.")
-    console.say(f"Wrote {out}{f' and {report}' if report else ''}.")
+    console.say(f"Wrote {len(result.solved)} rows to {out}.")
+    console.name_report(report)
 
 
 def _posture(text: str) -> Any:

@@ -9,7 +9,7 @@ from torquefit.cli import console, options
 
 
 def command(
-    robot: options.Robot,
+    robot: options.RobotOrNone,
     logs: Annotated[
         list[Path] | None, typer.Argument(metavar="[LOG...]", help="Recorded logs.")
     ] = None,

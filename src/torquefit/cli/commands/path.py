@@ -22,13 +22,13 @@ def command(
         typer.Option(metavar="LINK", help="The tool's link. Default: the file's, or the tip."),
     ] = None,
     rate: Annotated[float, typer.Option(metavar="HZ", help="Rows per second.")] = 1000.0,
-    report: Annotated[
-        Path | None, typer.Option(metavar="FILE.html", help="Also write a page of plots.")
-    ] = None,
+    report: options.Report = None,
 ) -> None:
     """Turn lines, arcs, splines and joint moves into a joint trajectory within the limits."""
+    from torquefit.files import check_not_input
     from torquefit.workflows.path import path as plan
 
+    check_not_input(out, robot, path, model, setup)
     with console.progress() as progress:
         result = plan(
             robot,
@@ -44,6 +44,5 @@ def command(
     for table in result.tables:
         console.show(table)
     trajectory = result.trajectory
-    console.say(f"\nWrote {out}: {len(trajectory)} rows, {trajectory.duration:g} s.")
-    if report:
-        console.say(f"Wrote {report}.")
+    console.say(f"\nWrote {len(trajectory)} rows, {trajectory.duration:g} s, to {out}.")
+    console.name_report(report)

@@ -10,9 +10,7 @@ from torquefit.cli import console, options
 
 
 def command(
-    robot: Annotated[
-        str, typer.Argument(metavar="ROBOT|MODEL", help="A description, `kr300`, or a `.tqf` file.")
-    ] = "kr300",
+    robot: options.RobotOrModel = "kr300",
     setup: options.Setup = None,
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(metavar="N", help="0 takes a free one.")] = 4840,

@@ -9,12 +9,7 @@ from torquefit.cli import console, options
 
 
 def command(
-    plant: Annotated[
-        str,
-        typer.Argument(
-            metavar="ROBOT|MODEL", help="The robot: a description, `kr300` or a `.tqf`."
-        ),
-    ],
+    plant: options.RobotOrModel,
     trajectory: Annotated[Path, typer.Argument(metavar="TRAJECTORY.csv", help="The reference.")],
     out: options.OutFolder,
     feedforward: Annotated[
@@ -46,8 +41,10 @@ def command(
     seed: options.Seed = 0,
 ) -> None:
     """Follow a trajectory in closed loop, and compare controllers by the tool's error in mm."""
+    from torquefit.files import check_not_input
     from torquefit.workflows.simulate import simulate
 
+    check_not_input(out / "log.csv", trajectory)
     with console.progress() as progress:
         result = simulate(
             plant,
@@ -64,4 +61,5 @@ def command(
         )
     for table in result.tables:
         console.show(table)
-    console.say(f"\nWrote {out / 'log.csv'} ({result.best}), metrics.json and report.html.")
+    console.say(f"\nWrote {out / 'log.csv'} ({result.best}) and metrics.json.")
+    console.name_report(out / "report.html")
