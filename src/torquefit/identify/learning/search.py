@@ -164,7 +164,9 @@ class Search:
         times = share / trainer.cost(replace(recipe, iterations=least), self._rows)
         if not task.scarce:
             return filled(recipe, {"iterations": int(least * np.clip(times, 1, 3))})
-        self._folds = [*range(int(np.clip(times, 1, FOLDS)))] * (3 if times >= 3 * FOLDS else 1)
+        # The first fold alone would favour the linear models, which it has chosen.
+        folds = int(np.clip(times, 3 if recipe.effort > 0.2 else 1, FOLDS))
+        self._folds = [*range(folds)] * (3 if times >= 3 * FOLDS else 1)
         return filled(recipe, {"iterations": least})
 
     def _try(self, recipe: Recipe) -> None:
