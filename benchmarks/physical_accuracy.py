@@ -31,10 +31,15 @@ def textbook_error(robot, train, test):
 
     def error(cutoff):
         parameters = textbook["fit"](model, [*map(rows, train)], cutoff)
-        predicted = textbook["regressor"](model, *rows(test)[:2], cutoff) @ parameters
-        return np.mean(textbook["nrmse"](predicted, rows(test)[2]))
+        errors = []
+        for fed in (usable_rows(test), slice(None)):  # The scored rows alone, or the whole log.
+            predicted = np.zeros_like(test.tau)
+            regressor = textbook["regressor"](model, test.time[fed], test.q[fed], cutoff)
+            predicted[fed] = regressor @ parameters
+            errors.append(textbook["nrmse"](predicted[usable_rows(test)], rows(test)[2]).mean())
+        return np.nanmin(errors)
 
-    return min(map(error, (1, 2, 3, 5, 10, 20)))
+    return min(map(error, (0.5, 1, 2, 3, 4, 5, 7, 10, 15, 20, 40, 100)))
 
 
 def accuracy():

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.interpolate import make_interp_spline
 
 from tests.simulated import waves
 from torquefit.logs.conditioning import Conditioning, condition, derivatives
@@ -14,6 +15,13 @@ def test_derivatives_have_no_delay_at_any_rate(rate, unevenness):
     truth, inner = waves(time, 0), slice(rate, -rate)
     for found, exact in zip(derivatives(time, truth.q, 4.0, (0, 1, 2)), truth, strict=False):
         assert_allclose(found[inner], exact[inner], atol=0.03)
+
+
+def test_a_long_log_gets_the_same_spline_as_in_one_piece():
+    rng = np.random.default_rng(0)
+    time, values = np.cumsum(rng.uniform(0.5, 1.5, 200_003)), rng.normal(size=(200_003, 1))
+    (found,) = derivatives(time, values, None, [2])
+    assert_allclose(found, make_interp_spline(time, values, 5)(time, 2), atol=1e-8)
 
 
 def test_the_ends_keep_their_acceleration():

@@ -21,6 +21,7 @@ _SHORTEST_HOLE = 3
 _ORDER = 4
 _GAP_STEPS, _GAP_SECONDS = 10, 0.1
 _LONG_ROWS = 500_000
+_WINDOW, _OVERLAP = 100_000, 64
 PLAIN = ("q", "qd", "qdd")
 
 Cutoff = float | tuple[float | None, ...] | None
@@ -165,7 +166,7 @@ def _smooth(time: np.ndarray, values: np.ndarray, cutoff: float | None) -> BSpli
         return make_interp_spline(time, values, min(len(time) - 1, 2))
     grid, step = np.linspace(0, time[-1], len(time), retstep=True)
     if cutoff is None or cutoff * step > 0.45:
-        return make_interp_spline(time, values, 5)
+        return _quintic(time, values)
     if np.abs(time - grid).max() > 1e-6 * step:
         # With many samples per period a line is exact enough, and never amplifies noise.
         values = make_interp_spline(time, values, 1 if cutoff * step < 0.1 else 3)(grid)
@@ -176,7 +177,20 @@ def _smooth(time: np.ndarray, values: np.ndarray, cutoff: float | None) -> BSpli
     # Knots far denser than the cutoff needs would only amplify rounding in high derivatives.
     stride = max(1, min(period // 20, len(time) // MIN_ROWS))
     knots = (np.arange(len(smooth)) - len(before)) * step
-    return make_interp_spline(knots[::stride], smooth[::stride], 5, check_finite=False)
+    return _quintic(knots[::stride], smooth[::stride])
+
+
+def _quintic(time: np.ndarray, values: np.ndarray) -> BSpline:
+    """The interpolating spline, solved in overlapping windows, as its equations are large.
+
+    A sample's effect on the coefficients falls by 0.43 a row, so none reaches across the overlap.
+    """
+    coefficients = np.empty_like(values, float)
+    for start in range(0, len(time), _WINDOW):
+        rows = slice(max(start - _OVERLAP, 0), start + _WINDOW + _OVERLAP)
+        own = make_interp_spline(time[rows], values[rows], 5, check_finite=False).c
+        coefficients[start : start + _WINDOW] = own[start - rows.start :][:_WINDOW]
+    return BSpline(np.concatenate([[time[0]] * 6, time[3:-3], [time[-1]] * 6]), coefficients, 5)
 
 
 def _continued(values: np.ndarray, period: int) -> np.ndarray:
