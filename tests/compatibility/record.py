@@ -1,0 +1,115 @@
+"""Makes the small model files of models/, all from simulated data, with their predictions.
+
+`python -m tests.compatibility.record` adds the cases that have no file yet. It never replaces one.
+"""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+import torquefit
+from tests.robots import TWO_LINK
+from tests.simulated import simulated_log, true_model
+from tests.systems import duffing
+from torquefit import parts
+from torquefit.identify.families import FAMILIES, recipes
+from torquefit.numerics.precision import float64
+
+FOLDER = Path(__file__).with_name("models")
+SMALL = {
+    "iterations": 100, "hidden": (4, 4), "shared_hidden": (4,), "ensemble": 2,
+    "fallback": False,
+    "points": 12, "inertia_points": 4, "fields": 3,
+}
+SETUP = {
+    "payload": {"mass": 0.3, "centre": (0.1, 0, 0)},
+    "joints": {
+        "shoulder": {
+            "gear": 50,
+            "rotor_inertia": 2e-4,
+            "elastic": {"stiffness": 2e4, "backlash": 1e-4},
+            "counterbalance": {
+                "anchor_distance": 0.3, "crank_radius": 0.05, "piston_area": 1e-4,
+                "pressure": 5e5, "gas_volume": 1e-4, "dead_centre": 0.1,
+            },
+        }
+    },
+}
+COMPOSED = {
+    "composed-corrected": {
+        **dict.fromkeys(("inertia", "potential", "friction", "actuation"), "corrected"),
+        "residual": "learned",
+    },
+    "composed-learned": {"friction": "learned", "actuation": "learned"},
+    "composed-stribeck": {"friction": "stribeck"},
+}
+LEARNED = {
+    "learn-state-space": {"hidden": (4,), "states": 2, "ensemble": 2},
+    "learn-encoder": {"hidden": (4,), "states": 2, "ensemble": 1, "initial_state": "encoder"},
+    "learn-stable": {"hidden": (4,), "states": 2, "ensemble": 1, "stability": "sector"},
+    "learn-linear": {"model": "linear"},
+    **{
+        f"learn-{model}": {"model": model, "hidden": (4,), "ensemble": 1}
+        for model in ("mlp", "narx", "multi-output", "multi-model")
+    },
+}
+
+
+def predictions(name):
+    if name.startswith("learn-"):
+        return torquefit.predict(FOLDER / f"{name}.tqf", FOLDER / "system.log.csv", warmup=20)
+    return torquefit.predict(FOLDER / f"{name}.tqf", FOLDER / "robot.log.csv", details=True)
+
+
+@float64
+def robot_log(seed, **size):
+    """With a reference, and a cable's pull that leaves the learned parts something to learn."""
+    log = simulated_log(true_model(SETUP), seed, rate=25, **size)
+    for joint in ("shoulder", "elbow"):
+        log[f"tau_{joint}"] += np.sin(3 * log["q_shoulder"] - log["q_elbow"])
+        log[f"ref_{joint}"] = log[f"q_{joint}"] + 1e-4 * log[f"tau_{joint}"]
+    return log
+
+
+def takes(family, option):
+    try:
+        return bool(recipes([family], {option: SMALL[option]}))
+    except torquefit.InputError:
+        return False
+
+
+def fitted(name):
+    if name in LEARNED:
+        options = {"effort": 0.05, **LEARNED[name]}
+        return torquefit.learn(duffing(), inputs="u", outputs="y", **options).model
+    if name in COMPOSED:
+        model, options = parts.compose(hidden=(4,), iterations=100, **COMPOSED[name]), {}
+    else:
+        model, options = name, {key: value for key, value in SMALL.items() if takes(name, key)}
+    *logs, other = (robot_log(seed, seconds=20) for seed in range(4))
+    return torquefit.fit(
+        "arm.urdf", logs, validate=other, setup=SETUP, model=model, options=options
+    ).model
+
+
+def main():
+    FOLDER.mkdir(exist_ok=True)
+    os.chdir(FOLDER)
+    for name, log in (("robot", robot_log(9, seconds=1)), ("system", duffing(40, seed=9))):
+        if not Path(f"{name}.log.csv").exists():
+            pl.DataFrame(log).write_csv(f"{name}.log.csv")
+    Path("arm.urdf").write_text(TWO_LINK)
+    try:
+        for name in (*FAMILIES, *COMPOSED, *LEARNED):
+            if not Path(f"{name}.csv").exists():
+                print(name, flush=True)
+                torquefit.save(fitted(name), f"{name}.tqf")
+                predictions(name).write_csv(f"{name}.csv", float_precision=9, float_scientific=True)
+    finally:
+        Path("arm.urdf").unlink()
+
+
+if __name__ == "__main__":
+    main()

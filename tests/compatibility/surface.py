@@ -1,0 +1,99 @@
+"""All that users' programs and files may rely on, one line each.
+
+`python -m tests.compatibility.surface` adds what is new to surface.txt. It never removes a line.
+"""
+
+import dataclasses
+import importlib
+import inspect
+import pkgutil
+import typing
+from pathlib import Path
+
+import typer.main
+from pydantic import BaseModel
+
+import torquefit
+from torquefit import models, parts
+from torquefit.cli.app import app
+from torquefit.identify.families import FAMILIES
+from torquefit.identify.learning.settings import Settings
+from torquefit.numerics.stored import STORED_CLASSES
+from torquefit.robot.setup.root import Setup
+
+RECORD = Path(__file__).with_name("surface.txt")
+
+
+def _python():
+    for module in (torquefit, parts):
+        for name in module.__all__:
+            value, title = getattr(module, name), f"python {module.__name__}.{name}"
+            yield title
+            if isinstance(value, type):  # Users get these classes; they do not build them.
+                continue
+            signature = inspect.signature(value)
+            for place, parameter in enumerate(signature.parameters.values()):
+                by_name = parameter.kind in (parameter.KEYWORD_ONLY, parameter.VAR_KEYWORD)
+                optional = "=" * (parameter.default is not parameter.empty)
+                yield f"{title}({'*' if by_name else place}, {parameter.name}{optional})"
+            result = signature.return_annotation
+            if getattr(result, "__name__", "").endswith("Result"):
+                names = {*(field.name for field in dataclasses.fields(result)), *vars(result)}
+                yield from (f"{title}().{key}" for key in names if not key.startswith("_"))
+    yield from (f"python torquefit.learn(*, {f.name}=)" for f in dataclasses.fields(Settings))
+
+
+def _commands():
+    for name, command in typer.main.get_command(app).commands.items():
+        for place, parameter in enumerate(command.params):
+            if parameter.param_type_name == "argument":
+                yield f"command {name} {place}:{parameter.name}"
+            else:
+                yield from (
+                    f"command {name} {f}" for f in parameter.opts + parameter.secondary_opts
+                )
+
+
+def _families():
+    for name, family in FAMILIES.items():
+        yield f"family {name}"
+        options = list(inspect.signature(pkgutil.resolve_name(family.fit)).parameters)[1:]
+        yield from (f"family {name} --set {option}" for option in options)
+
+
+def _setup_keys(kind, path):
+    if isinstance(kind, type) and issubclass(kind, BaseModel):
+        for name, field in kind.model_fields.items():
+            yield f"{path}{name}"
+            yield from _setup_keys(field.annotation, f"{path}{name}.")
+    for argument in typing.get_args(kind):
+        yield from _setup_keys(argument, path)
+
+
+def stored_classes():
+    for module in pkgutil.walk_packages(models.__path__, "torquefit.models."):
+        importlib.import_module(module.name)
+    return STORED_CLASSES
+
+
+def _stored_fields():
+    for tag, cls in stored_classes().items():
+        yield from (f"stored {tag}.{field.name}" for field in dataclasses.fields(cls))
+
+
+def present():
+    return {
+        *_python(),
+        *_commands(),
+        *_families(),
+        *_setup_keys(Setup, "setup "),
+        *_stored_fields(),
+    }
+
+
+def recorded():
+    return set(RECORD.read_text().splitlines()) if RECORD.exists() else set()
+
+
+if __name__ == "__main__":
+    RECORD.write_text("\n".join(sorted(recorded() | present())) + "\n")

@@ -1,0 +1,30 @@
+"""Model files of earlier releases open whole, and predict what they did."""
+
+import re
+import zipfile
+
+import numpy as np
+import polars as pl
+import pytest
+
+import torquefit
+from tests.compatibility.record import FOLDER, predictions
+from tests.compatibility.surface import stored_classes
+from torquefit.identify.families import FAMILIES
+
+NAMES = sorted(path.stem for path in FOLDER.glob("*.tqf"))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_released_file_predicts_the_same(name):
+    then, now = pl.read_csv(FOLDER / f"{name}.csv"), predictions(name)
+    np.testing.assert_allclose(now[then.columns].to_numpy(), then.to_numpy(), 1e-6, 1e-6)
+
+
+def test_the_files_cover_every_family_and_every_stored_class():
+    assert {torquefit.load(FOLDER / f"{name}.tqf").family for name in NAMES} >= set(FAMILIES)
+    tags = set()
+    for name in NAMES:
+        with zipfile.ZipFile(FOLDER / f"{name}.tqf") as archive:
+            tags |= set(re.findall(r'"type": "(\w+)"', archive.read("model.json").decode()))
+    assert set(stored_classes()) - tags == set()
