@@ -64,7 +64,6 @@ def microseconds(model):
         return 1e6 * self_test(folder)["torque"]
 
 
-@float64
 def compare(split, chosen):
     robot, setup, train, test = all_splits()[split].read()
     problem = prepare(robot, setup, train)
@@ -88,7 +87,8 @@ def compare(split, chosen):
         ]
 
 
-if __name__ == "__main__":
+@float64
+def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("split", nargs="*", default=list(all_splits()))
     parser.add_argument("--model", action="append")
@@ -98,3 +98,7 @@ if __name__ == "__main__":
     names = ["physical", *(args.model or ["hybrid", "neural"])]
     chosen = recipes(names, {"jointly": True} if args.jointly else {})
     print_table(HEADER, [row for split in args.split for row in compare(split, chosen)])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,6 +1,7 @@
 """Double precision for the length of a call, leaving the host program's JAX settings alone."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
@@ -12,6 +13,8 @@ R = TypeVar("R")
 
 def float64(function: Callable[P, R]) -> Callable[P, R]:
     """Run `function` with JAX's 64-bit types switched on. The switch is per thread."""
+    if inspect.isgeneratorfunction(function):
+        raise TypeError("a generator runs after the call has returned; wrap its consumer")
 
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
