@@ -27,6 +27,7 @@ from torquefit.robot.setup.root import SetupSource, load_setup
 from torquefit.tables import Table
 from torquefit.workflows.arguments import listed
 from torquefit.workflows.certify import certify
+from torquefit.workflows.fit_files import earlier_results
 from torquefit.workflows.system_logs import read_log, with_rate
 
 CHECKPOINT = "checkpoint.npz"
@@ -131,7 +132,7 @@ def learn(
         stability, metrics["certified"] = certified.tables[0], certified.certified
     if out is not None:
         progress("Writing", 0.0)
-        with atomic_folder(out, stale=_OPTIONAL) as draft:
+        with atomic_folder(out, [*_OPTIONAL, *earlier_results(out)]) as draft:
             save(stored, draft / "model.tqf")
             write_json(draft / "metrics.json", metrics)
             histories = [trial.scores for trial in search.members()]

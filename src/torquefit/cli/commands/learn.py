@@ -48,7 +48,8 @@ def command(
     console.say(f"Ensemble of {metrics['members']}: {describe(metrics['settings'])}")
     for table in result.tables:
         console.show(table)
-    console.say(f"\nWrote {out / 'model.tqf'} and {out / 'report.html'}")
+    console.say(f"\nWrote {out / 'model.tqf'}.")
+    console.name_report(out / "report.html")
     if result.interrupted:
         raise typer.Exit(130)
 

@@ -26,7 +26,8 @@ def command(
         result = sweep(study, out=out, scheduler=scheduler, workers=workers, progress=progress)
     for table in result.tables:
         console.show(table)
-    console.say(f"\nWrote {out / 'results.csv'} and {out / 'report.html'}")
+    console.say(f"\nWrote {out / 'results.csv'}.")
+    console.name_report(out / "report.html")
     if result.failed:
         raise JobError(
             f"{result.failed} of {len(result.results)} runs failed; results.csv says why. The "
