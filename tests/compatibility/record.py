@@ -19,9 +19,14 @@ from torquefit.numerics.precision import float64
 
 FOLDER = Path(__file__).with_name("models")
 SMALL = {
-    "iterations": 100, "hidden": (4, 4), "shared_hidden": (4,), "ensemble": 2,
+    "iterations": 100,
+    "hidden": (4, 4),
+    "shared_hidden": (4,),
+    "ensemble": 2,
     "fallback": False,
-    "points": 12, "inertia_points": 4, "fields": 3,
+    "points": 12,
+    "inertia_points": 4,
+    "fields": 3,
 }
 SETUP = {
     "payload": {"mass": 0.3, "centre": (0.1, 0, 0)},
@@ -31,8 +36,12 @@ SETUP = {
             "rotor_inertia": 2e-4,
             "elastic": {"stiffness": 2e4, "backlash": 1e-4},
             "counterbalance": {
-                "anchor_distance": 0.3, "crank_radius": 0.05, "piston_area": 1e-4,
-                "pressure": 5e5, "gas_volume": 1e-4, "dead_centre": 0.1,
+                "anchor_distance": 0.3,
+                "crank_radius": 0.05,
+                "piston_area": 1e-4,
+                "pressure": 5e5,
+                "gas_volume": 1e-4,
+                "dead_centre": 0.1,
             },
         }
     },
