@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import os
 import signal
 import sys
 from importlib.metadata import version
@@ -40,6 +41,8 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command and exit: 0 done, 2 bad input, 1 a job that could not succeed."""
+    # Our matrices are small, and NumPy's and SciPy's thread pools get in each other's way.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # A polite kill unwinds like Ctrl-C, so that drafts are removed and checkpoints are written.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe's encoding may lack "µ" or "−".
