@@ -13,20 +13,20 @@ import pinocchio
 
 from benchmarks.common import best_seconds, print_table
 from benchmarks.control_accuracy import lemniscate
+from torquefit.codegen import native
 from torquefit.control.design import Designer, poses_along, sides_of
-from torquefit.control.plant import Plant
-from torquefit.control.rig import Rig
 from torquefit.control.sides import Sides
-from torquefit.control.simulator import Simulator
 from torquefit.exports.c_check import self_test
 from torquefit.exports.controller import write_controller
 from torquefit.exports.mjcf import write_mjcf
 from torquefit.logs.motion import Motion
 from torquefit.mechanics.friction import Friction
 from torquefit.motion.trajectory import Trajectory
-from torquefit.numerics import native
 from torquefit.numerics.precision import float64
 from torquefit.robot.limits import joint_limits
+from torquefit.simulation.plant import Plant
+from torquefit.simulation.rig import Rig
+from torquefit.simulation.simulator import Simulator
 from torquefit.workflows.simulate import simulate
 from torquefit.workflows.sources import load_source
 

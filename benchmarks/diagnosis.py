@@ -13,7 +13,7 @@ import numpy as np
 from benchmarks import faults
 from benchmarks.common import DATA, print_table
 from benchmarks.datasets import splits
-from torquefit.identify.diagnosis.run import diagnose
+from torquefit.diagnosis.run import diagnose
 from torquefit.logs.read import read_recording
 from torquefit.robot.setup.log import LogSetup
 

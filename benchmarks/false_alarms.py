@@ -19,11 +19,11 @@ from scipy.interpolate import PPoly
 from scipy.signal import lfilter
 
 from benchmarks.common import print_table
-from torquefit.identify.diagnosis.run import diagnose
+from torquefit.codegen import native
+from torquefit.diagnosis.run import diagnose
 from torquefit.logs.read import read_recording
 from torquefit.mechanics.rigid_body import inverse_dynamics
 from torquefit.models.nominal import nominal_model
-from torquefit.numerics import native
 from torquefit.robot.description import Link
 from torquefit.robot.load import load_robot
 

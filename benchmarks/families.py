@@ -22,12 +22,12 @@ from benchmarks.datasets import splits
 from benchmarks.families_figures import TITLES, draw
 from benchmarks.rollouts import HORIZONS, Windows
 from torquefit import parts
+from torquefit.codegen import native
 from torquefit.identify.families import recipes
 from torquefit.identify.prepare import prepare
 from torquefit.identify.structured.registry import FAMILIES
 from torquefit.logs.conditioning import condition, steps
 from torquefit.logs.motion import Motion
-from torquefit.numerics import native
 from torquefit.numerics.metrics import rmse, spread
 from torquefit.numerics.precision import float64
 

@@ -6,11 +6,11 @@ from itertools import combinations
 
 import numpy as np
 
-from torquefit.identify.diagnosis.run import diagnose
+from torquefit.codegen import native
+from torquefit.diagnosis.run import diagnose
 from torquefit.logs.read import read_recording
 from torquefit.mechanics.rigid_body import gravity_torque
 from torquefit.models.nominal import nominal_model
-from torquefit.numerics import native
 
 HARMLESS = {"uneven-sampling", "joint-order"}
 

@@ -6,9 +6,9 @@ import numpy as np
 import pinocchio
 
 from benchmarks.common import DATA, best_seconds, print_table
+from torquefit.codegen import native
 from torquefit.mechanics.rigid_body import inverse_dynamics
 from torquefit.models.nominal import nominal_model
-from torquefit.numerics import native
 from torquefit.robot.load import load_robot
 
 ROWS = 20_000

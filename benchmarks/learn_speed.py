@@ -18,16 +18,16 @@ import numpy as np
 from benchmarks import learn_data
 from benchmarks.common import DATA, best_seconds, print_table
 from benchmarks.learn_simulated import wiener_hammerstein
-from torquefit.identify.learning import windows
-from torquefit.identify.learning.adam import STEPS_PER_CALL
-from torquefit.identify.learning.networks import dressed
-from torquefit.identify.learning.prepare import prepare
-from torquefit.identify.learning.run import Journal
-from torquefit.identify.learning.settings import Settings
-from torquefit.identify.learning.trials import Trainer
 from torquefit.logs.read import read_signals
 from torquefit.numerics.precision import float64
 from torquefit.progress import silent
+from torquefit.statespace.training import windows
+from torquefit.statespace.training.adam import STEPS_PER_CALL
+from torquefit.statespace.training.networks import dressed
+from torquefit.statespace.training.prepare import prepare
+from torquefit.statespace.training.run import Journal
+from torquefit.statespace.training.settings import Settings
+from torquefit.statespace.training.trials import Trainer
 from torquefit.workflows.learn import learn
 
 THESIS = Settings(

@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 from benchmarks import learn_data
 from benchmarks.common import print_table
 from torquefit.errors import JobError
-from torquefit.models.statespace.conditions import largest_real_part
 from torquefit.numerics.precision import float64
+from torquefit.statespace.models.conditions import largest_real_part
 from torquefit.workflows.certify import certify
 
 FIGURES = Path(__file__).parents[1] / "docs" / "figures"

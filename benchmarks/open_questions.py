@@ -16,6 +16,7 @@ from benchmarks.datasets import splits
 from benchmarks.rollouts import HORIZONS, Windows
 from tests.robots import two_link
 from torquefit import parts
+from torquefit.codegen import native
 from torquefit.identify.prepare import prepare
 from torquefit.logs.conditioning import condition, steps
 from torquefit.logs.motion import Motion
@@ -23,7 +24,6 @@ from torquefit.logs.read import read_recording
 from torquefit.mechanics.friction import Friction
 from torquefit.models.base import Predictor
 from torquefit.models.nominal import nominal_model
-from torquefit.numerics import native
 from torquefit.numerics.metrics import nrmse
 from torquefit.numerics.precision import float64
 from torquefit.robot.setup.root import Setup

@@ -3,8 +3,8 @@
 import jax.numpy as jnp
 import numpy as np
 
+from torquefit.codegen import native
 from torquefit.logs.conditioning import filled
-from torquefit.numerics import native
 
 HORIZONS = (0.5, 3)
 STEP = 1e-3

@@ -14,8 +14,8 @@ import numpy as np
 
 from benchmarks.common import print_table
 from torquefit import watch
-from torquefit.identify.tracking import ClosedLoop, Tracker
 from torquefit.logs.recording import Recording
+from torquefit.monitoring.tracking import ClosedLoop, Tracker
 from torquefit.robot.limits import joint_limits
 from torquefit.workflows.live.simulated_robot import SimulatedRobot
 from torquefit.workflows.sources import load_source

@@ -5,16 +5,16 @@ from dataclasses import replace
 import numpy as np
 import scipy.signal
 
-from torquefit.exports.model_file import ModelFile
-from torquefit.identify.learning.prepare import prepare
-from torquefit.identify.learning.settings import Settings
 from torquefit.logs.recording import Signals
-from torquefit.models.statespace.core import AffineNetwork, StateSpace
-from torquefit.models.statespace.recursive import RecursiveModel
-from torquefit.models.statespace.series import Series
-from torquefit.models.statespace.start import Prior
-from torquefit.models.statespace.system import Channels, LearnedSystem
 from torquefit.numerics.network import MLP
+from torquefit.statespace.models.core import AffineNetwork, StateSpace
+from torquefit.statespace.models.recursive import RecursiveModel
+from torquefit.statespace.models.series import Series
+from torquefit.statespace.models.start import Prior
+from torquefit.statespace.models.system import Channels, LearnedSystem
+from torquefit.statespace.training.prepare import prepare
+from torquefit.statespace.training.settings import Settings
+from torquefit.storage.model_file import ModelFile
 
 
 def oscillator(gain=0.0, seed=0, activation="tanh", **fields):

@@ -14,7 +14,7 @@ _VERBS = (
 _HOMES = {
     **{verb: f"workflows.{verb}" for verb in _VERBS},
     **dict.fromkeys(("InputError", "JobError"), "errors"),
-    **dict.fromkeys(("ModelFile", "load", "save"), "exports.model_file"),
+    **dict.fromkeys(("ModelFile", "load", "save"), "storage.model_file"),
 }
 
 __all__ = sorted(_HOMES)

@@ -13,8 +13,6 @@ import jax
 import numpy as np
 
 from torquefit.errors import InputError
-from torquefit.exports import model_file
-from torquefit.exports.model_file import ModelFile, ModelSource
 from torquefit.identify.options import Hidden, Horizon, Iterations, between, checked
 from torquefit.identify.structured import composition, terms
 from torquefit.identify.structured.baselines import fit_baseline
@@ -29,6 +27,8 @@ from torquefit.models.structured.mechanism import Mechanism
 from torquefit.numerics.precision import float64
 from torquefit.robot.load import load_robot
 from torquefit.robot.setup.root import SetupSource
+from torquefit.storage import model_file
+from torquefit.storage.model_file import ModelFile, ModelSource
 
 __all__ = [
     "compose",

@@ -4,7 +4,6 @@
 """
 
 import dataclasses
-import importlib
 import inspect
 import pkgutil
 import typing
@@ -14,12 +13,11 @@ import typer.main
 from pydantic import BaseModel
 
 import torquefit
-from torquefit import models, parts
+from torquefit import parts
 from torquefit.cli.app import app
 from torquefit.identify.families import FAMILIES
-from torquefit.identify.learning.settings import Settings
-from torquefit.numerics.stored import STORED_CLASSES
 from torquefit.robot.setup.root import Setup
+from torquefit.statespace.training.settings import Settings
 
 RECORD = Path(__file__).with_name("surface.txt")
 
@@ -70,24 +68,12 @@ def _setup_keys(kind, path):
         yield from _setup_keys(argument, path)
 
 
-def stored_classes():
-    for module in pkgutil.walk_packages(models.__path__, "torquefit.models."):
-        importlib.import_module(module.name)
-    return STORED_CLASSES
-
-
-def _stored_fields():
-    for tag, cls in stored_classes().items():
-        yield from (f"stored {tag}.{field.name}" for field in dataclasses.fields(cls))
-
-
 def present():
     return {
         *_python(),
         *_commands(),
         *_families(),
         *_setup_keys(Setup, "setup "),
-        *_stored_fields(),
     }
 
 

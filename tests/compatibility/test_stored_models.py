@@ -1,5 +1,6 @@
 """Model files of earlier releases open whole, and predict what they did."""
 
+import importlib
 import re
 import zipfile
 
@@ -9,8 +10,9 @@ import pytest
 
 import torquefit
 from tests.compatibility.record import FOLDER, predictions
-from tests.compatibility.surface import stored_classes
 from torquefit.identify.families import FAMILIES
+from torquefit.numerics.stored import STORED_CLASSES
+from torquefit.storage.model_file import model_modules
 
 NAMES = sorted(path.stem for path in FOLDER.glob("*.tqf"))
 
@@ -27,4 +29,6 @@ def test_the_files_cover_every_family_and_every_stored_class():
     for name in NAMES:
         with zipfile.ZipFile(FOLDER / f"{name}.tqf") as archive:
             tags |= set(re.findall(r'"type": "(\w+)"', archive.read("model.json").decode()))
-    assert set(stored_classes()) - tags == set()
+    for module in model_modules():
+        importlib.import_module(module)
+    assert set(STORED_CLASSES) - tags == set()

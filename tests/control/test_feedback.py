@@ -3,15 +3,15 @@ import pytest
 from scipy import signal
 
 from tests.arms_in_motion import arm, swing
+from torquefit.codegen import native
 from torquefit.control.cascade import Cascade, Gains, Notch
 from torquefit.control.design import Designer, poses_along, sides_of
 from torquefit.control.margins import LinearPlant, margins
-from torquefit.control.plant import Plant
-from torquefit.control.rig import Rig
-from torquefit.control.simulator import Simulator
-from torquefit.numerics import native
 from torquefit.robot.limits import joint_limits
 from torquefit.robot.setup.control import ControlSetup
+from torquefit.simulation.plant import Plant
+from torquefit.simulation.rig import Rig
+from torquefit.simulation.simulator import Simulator
 
 ONE = np.ones(1)
 

@@ -6,11 +6,11 @@ import pytest
 
 from tests.arms_in_motion import FRICTION, GEARBOX, arm, swing
 from tests.robots import TWO_LINK
+from torquefit.codegen import native
 from torquefit.control.design import sides_of
 from torquefit.control.feedforward import Feedforward
 from torquefit.control.flatness import Flatness
 from torquefit.models.base import Predictor
-from torquefit.numerics import native
 from torquefit.workflows.simulate import simulate
 
 COUPLED = {"coupling": {"joints": ["shoulder", "elbow"], "matrix": [[1, 0], [0.3, 1]]}}

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from tests.arms_in_motion import JOINTS, arm
+from torquefit.codegen import native
 from torquefit.control.controller import Reading
 from torquefit.control.feedforward import Setpoint
 from torquefit.control.monitor import CHECKS, FaultLog, Monitor
 from torquefit.control.sides import Sides
-from torquefit.numerics import native
 from torquefit.robot.limits import joint_limits
 
 ROWS = 6000

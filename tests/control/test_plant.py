@@ -8,13 +8,13 @@ from scipy.integrate import solve_ivp
 
 from tests.arms_in_motion import GEARBOX, arm
 from tests.robots import random_urdf
-from torquefit.control.plant import Plant
+from torquefit.codegen import native
 from torquefit.control.sides import Sides
 from torquefit.logs.motion import Motion
 from torquefit.models.base import Predictor, TorqueModel
 from torquefit.models.physical import PhysicalModel
-from torquefit.numerics import native
 from torquefit.robot.urdf import parse_urdf
+from torquefit.simulation.plant import Plant
 from torquefit.workflows.sources import load_source
 
 Q, QD = np.array([0.9, -0.4]), np.array([0.5, -1.0])

@@ -6,8 +6,8 @@ import pytest
 
 from tests import systems
 from torquefit.exports.c_system import write_system_c
-from torquefit.models.statespace.core import AffineNetwork
-from torquefit.models.statespace.lagged import LaggedModel
+from torquefit.statespace.models.core import AffineNetwork
+from torquefit.statespace.models.lagged import LaggedModel
 
 DRIVER = """
 #include <stdio.h>

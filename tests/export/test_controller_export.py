@@ -6,17 +6,17 @@ import polars as pl
 import pytest
 
 from tests.arms_in_motion import GEARBOX, JOINTS, arm, swing
+from torquefit.codegen import native
+from torquefit.codegen.toolchain import find_compiler
 from torquefit.control.design import sides_of
-from torquefit.control.plant import Plant
-from torquefit.control.rig import Rig
-from torquefit.control.simulator import Simulator
 from torquefit.errors import InputError
 from torquefit.exports.c_check import self_test
 from torquefit.exports.controller import write_controller
 from torquefit.exports.table import write_feedforward_table
 from torquefit.models.base import Predictor
-from torquefit.numerics import native
-from torquefit.numerics.codegen.toolchain import find_compiler
+from torquefit.simulation.plant import Plant
+from torquefit.simulation.rig import Rig
+from torquefit.simulation.simulator import Simulator
 
 needs_c = pytest.mark.skipif(not find_compiler(), reason="needs a C compiler")
 CONTROL = {"delay": 0.0003, "filter": 800, "notch": 200, "ramp": 0.1, "measured": ["gravity"]}

@@ -9,11 +9,11 @@ import pinocchio
 import pytest
 
 from tests.robots import TWO_LINK, random_urdf, two_link
+from torquefit.codegen import native
 from torquefit.exports.mjcf import write_mjcf
 from torquefit.exports.urdf import write_urdf
 from torquefit.mechanics.friction import DEFAULT_SHAPES, Friction
 from torquefit.models.nominal import nominal_model
-from torquefit.numerics import native
 from torquefit.robot import inertia
 from torquefit.robot.load import load_robot
 from torquefit.robot.setup.root import Setup, load_setup

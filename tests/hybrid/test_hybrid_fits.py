@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from torquefit.errors import InputError
-from torquefit.exports import model_file
 from torquefit.exports.c_check import self_test
 from torquefit.exports.c_model import write_c
 from torquefit.identify.families import recipes
@@ -13,6 +12,7 @@ from torquefit.logs.motion import Motion
 from torquefit.models.base import Predictor
 from torquefit.numerics.metrics import nrmse
 from torquefit.robot.setup.root import load_setup
+from torquefit.storage import model_file
 
 SMALL = {"hidden": (12, 12), "shared_hidden": 16, "iterations": 600}
 

@@ -2,12 +2,12 @@ import jax
 import numpy as np
 from scipy.integrate import solve_ivp
 
+from torquefit.codegen import native
 from torquefit.models.hybrid.guarded import Guard
 from torquefit.models.hybrid.history import History
 from torquefit.models.hybrid.interval import Interval
 from torquefit.models.hybrid.neural import relax
 from torquefit.models.hybrid.region import Region
-from torquefit.numerics import native
 
 RNG = np.random.default_rng(0)
 

@@ -7,7 +7,6 @@ import pytest
 from tests.robots import TWO_LINK, two_link
 from tests.warming import JOINTS, SETUP, friction_error, record, warming_arm
 from torquefit.errors import InputError
-from torquefit.exports.model_file import load
 from torquefit.identify.closed_loop.fit import fit_closed_loop
 from torquefit.identify.closed_loop.scores import indicators
 from torquefit.identify.prepare import prepare
@@ -15,6 +14,7 @@ from torquefit.logs.read import read_recording
 from torquefit.mechanics.friction import Friction
 from torquefit.motion.fourier import FourierMotion, RestBasis, sampled
 from torquefit.robot.setup.root import load_setup
+from torquefit.storage.model_file import load
 from torquefit.workflows.fit import fit
 from torquefit.workflows.simulate import simulate
 from torquefit.workflows.sources import load_source

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from benchmarks import false_alarms, faults
 from benchmarks.datasets import splits
 from tests.robots import TWO_LINK, two_link
-from torquefit.identify.diagnosis.run import diagnose
+from torquefit.diagnosis.run import diagnose
 from torquefit.logs.read import read_recording
 from torquefit.robot.load import load_robot
 from torquefit.robot.setup.root import Setup, load_setup

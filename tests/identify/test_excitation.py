@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from tests.robots import two_link
-from torquefit.identify.excitation.condition import Condition
-from torquefit.identify.excitation.design import design
-from torquefit.identify.excitation.envelope import Envelope
-from torquefit.identify.excitation.information import Information
-from torquefit.identify.excitation.search import Search
+from torquefit.excitation.condition import Condition
+from torquefit.excitation.design import design
+from torquefit.excitation.envelope import Envelope
+from torquefit.excitation.information import Information
+from torquefit.excitation.search import Search
 from torquefit.models.nominal import nominal_model
 from torquefit.motion.fourier import RestBasis
 from torquefit.motion.limits import planning_limits

@@ -6,15 +6,15 @@ import pytest
 
 from tests import systems
 from torquefit.errors import InputError
-from torquefit.identify.learning import normalization
-from torquefit.identify.learning.barriers import barrier, constraints, feasible_start
-from torquefit.identify.learning.parameters import Parameters
-from torquefit.identify.learning.run import should_stop
-from torquefit.identify.learning.settings import Settings, read_settings
-from torquefit.identify.learning.shooting import Shooting
-from torquefit.identify.learning.subspace import Subspace
-from torquefit.models.statespace.core import AffineNetwork, StateSpace
-from torquefit.models.statespace.rollout import rollout
+from torquefit.statespace.models.core import AffineNetwork, StateSpace
+from torquefit.statespace.models.rollout import rollout
+from torquefit.statespace.training import normalization
+from torquefit.statespace.training.barriers import barrier, constraints, feasible_start
+from torquefit.statespace.training.parameters import Parameters
+from torquefit.statespace.training.run import should_stop
+from torquefit.statespace.training.settings import Settings, read_settings
+from torquefit.statespace.training.shooting import Shooting
+from torquefit.statespace.training.subspace import Subspace
 
 
 def test_the_normal_equations_match_finite_differences():

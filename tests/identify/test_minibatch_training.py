@@ -1,7 +1,7 @@
 import jax.numpy as jnp
 import numpy as np
 
-from torquefit.identify.training import cast, train
+from torquefit.estimation.training import cast, train
 
 X = np.random.default_rng(0).normal(size=(400, 3))
 TRUE = np.array([1.0, -2.0, 0.5])

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tests.simulated import true_model, waves
-from torquefit.identify.folds import folds_of
+from torquefit.estimation.folds import folds_of
 from torquefit.identify.physical.convex import Prior, solve
 from torquefit.identify.physical.linearise import Linearisation
 from torquefit.identify.problem import Run

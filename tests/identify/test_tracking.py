@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.warming import friction_error, record, warming_arm
-from torquefit.identify.tracking import NO_BETTER, STILL, UPDATED, WORSE, ClosedLoop, Tracker
+from torquefit.monitoring.tracking import NO_BETTER, STILL, UPDATED, WORSE, ClosedLoop, Tracker
 
 
 def tracker_of(arm, closed=False):

@@ -7,10 +7,10 @@ from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
 
 from tests.simulated import true_model
+from torquefit.codegen import native
 from torquefit.logs.motion import Motion
 from torquefit.mechanics.friction import Friction
 from torquefit.models.nominal import nominal_model
-from torquefit.numerics import native
 from torquefit.robot.load import load_robot
 
 

@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tests.robots import TWO_LINK, random_urdf, two_link
+from torquefit.codegen import native
 from torquefit.mechanics import kinematics, rigid_body
 from torquefit.mechanics.tree import body_inertias, build_tree
-from torquefit.numerics import native
 from torquefit.robot.setup.root import Setup, load_setup
 from torquefit.robot.urdf import parse_urdf
 

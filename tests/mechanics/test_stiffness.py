@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import signal
 
+from torquefit.codegen import native
 from torquefit.mechanics.stiffness import Elasticity, elasticity_of
-from torquefit.numerics import native
 from torquefit.robot.load import load_robot
 from torquefit.robot.setup.elastic import ElasticSetup
 

@@ -6,11 +6,11 @@ import scipy.signal
 
 from tests import systems
 from torquefit.errors import InputError
-from torquefit.models.statespace.core import AffineNetwork, StateSpace
-from torquefit.models.statespace.lagged import LaggedModel
-from torquefit.models.statespace.rollout import rollout
-from torquefit.models.statespace.start import Encoder
 from torquefit.numerics.network import MLP
+from torquefit.statespace.models.core import AffineNetwork, StateSpace
+from torquefit.statespace.models.lagged import LaggedModel
+from torquefit.statespace.models.rollout import rollout
+from torquefit.statespace.models.start import Encoder
 
 START = np.array([[0.5, -0.3]])
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from jax import lax
 
-from torquefit.numerics.codegen.kernel import Kernel, row_loop
-from torquefit.numerics.codegen.toolchain import find_compiler
+from torquefit.codegen.kernel import Kernel, row_loop
+from torquefit.codegen.toolchain import find_compiler
 
 pytestmark = pytest.mark.skipif(not find_compiler(), reason="needs a C compiler")
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from torquefit.numerics import native
+from torquefit.codegen import native
 
 SIZE = 18
 

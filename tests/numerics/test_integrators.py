@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from torquefit.identify.learning.settings import ADAPTIVE
 from torquefit.numerics import losses
 from torquefit.numerics.integrators import SOLVERS, TABLEAUX, adaptive_step, rk_step
 from torquefit.numerics.metrics import nrmse
+from torquefit.statespace.training.settings import ADAPTIVE
 
 
 @pytest.mark.parametrize("method", TABLEAUX)

@@ -6,8 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from torquefit.numerics import native
-from torquefit.numerics.codegen import kernel, toolchain
+from torquefit.codegen import kernel, native, toolchain
 
 needs_compiler = pytest.mark.skipif(not toolchain.find_compiler(), reason="needs a C compiler")
 

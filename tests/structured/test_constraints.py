@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from torquefit import parts
+from torquefit.codegen import native
 from torquefit.errors import InputError
 from torquefit.mechanics import constraints
 from torquefit.mechanics.constraints import Constraint
-from torquefit.numerics import native
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 Q, QD, TAU = np.random.default_rng(0).normal(size=(3, 20, 2)) * [[[1]], [[1]], [[200]]]

@@ -6,20 +6,20 @@ import numpy as np
 import pytest
 
 from torquefit import parts
+from torquefit.codegen import native
 from torquefit.errors import InputError
-from torquefit.exports import model_file
+from torquefit.estimation.parameters import ParameterSet
 from torquefit.exports.c_check import self_test
 from torquefit.exports.c_model import write_c
-from torquefit.exports.model_file import ModelFile
 from torquefit.identify.families import recipes
-from torquefit.identify.parameters import ParameterSet
 from torquefit.identify.structured.registry import FAMILIES
 from torquefit.logs.conditioning import steps
 from torquefit.logs.motion import Motion
 from torquefit.models.base import Predictor
-from torquefit.numerics import native
 from torquefit.numerics.metrics import nrmse
 from torquefit.robot.inertia import is_consistent
+from torquefit.storage import model_file
+from torquefit.storage.model_file import ModelFile
 
 SMALL = {"iterations": 600, "hidden": (16, 16)}
 OPTIONS = {

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from tests import systems
-from torquefit.models.statespace.certificate import examine, proves
-from torquefit.models.statespace.conditions import SLOPES, circle_factor
-from torquefit.models.statespace.core import AffineNetwork, StateSpace
 from torquefit.numerics.network import ACTIVATIONS, MLP
 from torquefit.numerics.precision import float64
+from torquefit.statespace.models.certificate import examine, proves
+from torquefit.statespace.models.conditions import SLOPES, circle_factor
+from torquefit.statespace.models.core import AffineNetwork, StateSpace
 from torquefit.workflows.certify import certify
 
 

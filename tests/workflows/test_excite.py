@@ -6,9 +6,9 @@ import yaml
 from tests.robots import TWO_LINK
 from torquefit.cli.app import main
 from torquefit.errors import InputError
-from torquefit.exports.model_file import ModelFile
 from torquefit.models.nominal import nominal_model
 from torquefit.robot.load import load_robot
+from torquefit.storage.model_file import ModelFile
 from torquefit.workflows.excite import excite
 
 SETUP = """

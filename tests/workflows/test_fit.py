@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from tests.robots import TWO_LINK, two_link
 from tests.simulated import simulated_log, true_model
 from torquefit.errors import InputError
-from torquefit.identify.parameters import ParameterSet
+from torquefit.estimation.parameters import ParameterSet
 from torquefit.robot.inertia import is_consistent
 from torquefit.robot.urdf import parse_urdf
 from torquefit.workflows.fit import fit

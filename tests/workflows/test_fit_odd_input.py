@@ -10,12 +10,12 @@ from numpy.testing import assert_allclose
 from tests.robots import TWO_LINK, random_urdf, two_link
 from tests.simulated import simulated_log, true_model
 from torquefit.errors import InputError
-from torquefit.exports.model_file import ModelFile
 from torquefit.identify import prepare
 from torquefit.mechanics.friction import Friction
 from torquefit.models.nominal import nominal_model
 from torquefit.robot.setup.root import Setup
 from torquefit.robot.urdf import parse_urdf
+from torquefit.storage.model_file import ModelFile
 from torquefit.workflows.fit import fit
 from torquefit.workflows.predict import predict
 

@@ -10,11 +10,11 @@ from tests.robots import TWO_LINK, two_link
 from tests.tool_poses import EXAMPLES, Reference
 from torquefit.cli.app import main
 from torquefit.errors import InputError
-from torquefit.exports.model_file import ModelFile
 from torquefit.models.nominal import nominal_model
 from torquefit.motion.trajectory import read_trajectory
 from torquefit.robot.load import load_robot
 from torquefit.robot.urdf import parse_urdf
+from torquefit.storage.model_file import ModelFile
 from torquefit.workflows.path import path
 
 KR300 = Reference("kr300", "flange")

@@ -11,8 +11,8 @@ from tests.arms_in_motion import GEARBOX, JOINTS, arm, arm_setup, swing
 from tests.robots import TWO_LINK, two_link
 from torquefit.cli.app import main
 from torquefit.errors import InputError, JobError
-from torquefit.exports.model_file import save
 from torquefit.motion.trajectory import write_trajectory
+from torquefit.storage.model_file import save
 from torquefit.workflows.simulate import simulate
 
 

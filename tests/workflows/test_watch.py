@@ -10,7 +10,7 @@ import pytest
 
 from tests.warming import JOINTS, friction_error, record, warming_arm
 from torquefit.errors import InputError
-from torquefit.exports.model_file import load, save
+from torquefit.storage.model_file import load, save
 from torquefit.workflows.watch import watch
 
 

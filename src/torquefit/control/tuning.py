@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from torquefit.codegen import native
 from torquefit.control.cascade import Gains, Notch
 from torquefit.control.feedforward import filter_lag, link_encoders
 from torquefit.control.margins import LinearPlant, Margins, margins
 from torquefit.control.sides import Sides
 from torquefit.errors import InputError
 from torquefit.logs.motion import Motion
-from torquefit.numerics import native
 from torquefit.robot.setup.control import ControlSetup
 from torquefit.robot.setup.per_joint import per_joint
 

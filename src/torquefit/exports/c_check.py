@@ -6,9 +6,9 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from torquefit.codegen.toolchain import find_compiler
 from torquefit.errors import JobError, notice
 from torquefit.files import PathLike
-from torquefit.numerics.codegen.toolchain import find_compiler
 
 _TRIVIAL = "#include <math.h>\n#include <stdio.h>\nint main(void) { return 0; }\n"
 

@@ -11,13 +11,13 @@ import jax
 import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
+from torquefit.codegen.algebra import Algebra
+from torquefit.codegen.emit import Unit
+from torquefit.codegen.graph import REAL, Unsupported, kind_of
+from torquefit.codegen.lower import expanded, lower
+from torquefit.codegen.storage import store_all
 from torquefit.errors import JobError
 from torquefit.exports.c_text import identifier
-from torquefit.numerics.codegen.algebra import Algebra
-from torquefit.numerics.codegen.emit import Unit
-from torquefit.numerics.codegen.graph import REAL, Unsupported, kind_of
-from torquefit.numerics.codegen.lower import expanded, lower
-from torquefit.numerics.codegen.storage import store_all
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import jax
 import jinja2
 import numpy as np
 
+from torquefit.codegen.emit import Unit, initialiser, literal
 from torquefit.errors import unknown
 from torquefit.exports import c_text
 from torquefit.exports.c_functions import (
@@ -18,7 +19,6 @@ from torquefit.exports.c_functions import (
     compile_function,
 )
 from torquefit.files import PathLike, atomic_folder
-from torquefit.numerics.codegen.emit import Unit, initialiser, literal
 from torquefit.numerics.precision import float64
 
 __all__ = ["CArray", "CFunction", "CSetting", "write_package"]

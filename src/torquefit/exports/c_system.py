@@ -10,12 +10,12 @@ from jax import Array
 from torquefit.errors import InputError
 from torquefit.exports.c_package import CArray, CFunction, write_package
 from torquefit.files import PathLike
-from torquefit.models.statespace import observer
-from torquefit.models.statespace.core import between
-from torquefit.models.statespace.lagged import LaggedModel
-from torquefit.models.statespace.recursive import RecursiveModel
-from torquefit.models.statespace.system import LearnedSystem
 from torquefit.numerics.precision import float64
+from torquefit.statespace.models import observer
+from torquefit.statespace.models.core import between
+from torquefit.statespace.models.lagged import LaggedModel
+from torquefit.statespace.models.recursive import RecursiveModel
+from torquefit.statespace.models.system import LearnedSystem
 
 SAMPLES = 24
 _OUTPUTS = {"y": "the outputs", "spread": "their standard deviation among the members"}

@@ -20,7 +20,6 @@ from torquefit.control.design import (
 from torquefit.control.monitor import CHECKS
 from torquefit.errors import notice
 from torquefit.exports.c_package import CArray, CFunction, CSetting, write_package
-from torquefit.exports.model_file import ModelFile
 from torquefit.files import PathLike
 from torquefit.logs.motion import Motion
 from torquefit.logs.recording import DERIVATIVES
@@ -28,6 +27,7 @@ from torquefit.models.base import TorqueModel
 from torquefit.motion.trajectory import read_trajectory
 from torquefit.numerics.precision import float64
 from torquefit.robot.limits import Limits, joint_limits
+from torquefit.storage.model_file import ModelFile
 
 _SAMPLES = 24
 _GAINS = {

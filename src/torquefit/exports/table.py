@@ -7,16 +7,16 @@ import numpy as np
 from torquefit.control.controller import encoder_offset
 from torquefit.control.design import check_settings, monitor_of, natural_kind, sides_of
 from torquefit.control.feedforward import Feedforward
-from torquefit.control.log import by_joint
 from torquefit.control.monitor import Fault
-from torquefit.control.schedule import Schedule
 from torquefit.errors import InputError, JobError, notice
-from torquefit.exports.model_file import ModelFile
 from torquefit.files import PathLike
 from torquefit.logs.write import table_appender
 from torquefit.motion.trajectory import read_trajectory
 from torquefit.numerics.precision import float64
 from torquefit.robot.limits import joint_limits
+from torquefit.simulation.log import by_joint
+from torquefit.simulation.schedule import Schedule
+from torquefit.storage.model_file import ModelFile
 
 
 @float64

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from torquefit.identify.parameters import ParameterSet
+from torquefit.estimation.parameters import ParameterSet
 from torquefit.identify.physical.prior import SHAPES
 from torquefit.identify.problem import Problem
 from torquefit.mechanics.kinematics import cross

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from torquefit.errors import InputError, notice
-from torquefit.identify.folds import FOLDS
+from torquefit.estimation.folds import FOLDS
 from torquefit.identify.physical.coupling import coupling_notes, find_coupling
 from torquefit.identify.physical.start import first_estimate
 from torquefit.identify.problem import Problem

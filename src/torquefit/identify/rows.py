@@ -8,13 +8,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from torquefit.codegen import native
 from torquefit.errors import InputError
+from torquefit.estimation.training import take
 from torquefit.identify.problem import Problem
-from torquefit.identify.training import take
 from torquefit.logs.motion import Motion
 from torquefit.models.physical import PhysicalModel
 from torquefit.models.structured.scales import Scales
-from torquefit.numerics import native
 
 _WINDOW = 6
 _PIECE = 50_000

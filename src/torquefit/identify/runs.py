@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 from scipy.ndimage import binary_dilation
 
-from torquefit.identify.folds import folds_of
+from torquefit.estimation.folds import folds_of
 from torquefit.identify.problem import Run
 from torquefit.logs.conditioning import Conditioning, Cutoff, condition, derivatives, steps
 from torquefit.logs.motion import Motion

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from torquefit.errors import InputError
-from torquefit.identify.folds import FOLDS, folds_of
+from torquefit.estimation.folds import FOLDS, folds_of
 from torquefit.identify.physical.linearise import Linearisation
 from torquefit.identify.problem import Run
 from torquefit.identify.runs import make_runs, usable_rows

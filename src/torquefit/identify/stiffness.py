@@ -7,13 +7,13 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 
+from torquefit.codegen import native
 from torquefit.identify.problem import Fitted, Problem, Run
 from torquefit.identify.twist import TwistFit, Twists, fit_twist
 from torquefit.logs.conditioning import derivatives
 from torquefit.logs.recording import Recording
 from torquefit.mechanics.stiffness import Elasticity
 from torquefit.models.physical import PhysicalModel
-from torquefit.numerics import native
 from torquefit.robot.setup.elastic import ElasticSetup
 from torquefit.tables import Table
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from torquefit.codegen import native
 from torquefit.mechanics.stiffness import Elasticity
-from torquefit.numerics import native
 from torquefit.robot.setup.elastic import ElasticSetup
 
 COMPLIANCE, PLAY = 0, 1

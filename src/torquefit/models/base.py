@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from torquefit.codegen import native
 from torquefit.logs.motion import Motion
-from torquefit.numerics import native
 
 if TYPE_CHECKING:
     from torquefit.models.physical import PhysicalModel

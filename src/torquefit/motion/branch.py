@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.interpolate import BSpline, make_interp_spline
 
+from torquefit.codegen import native
 from torquefit.errors import InputError
 from torquefit.motion.chain import Chain, Target, damped_step
 from torquefit.motion.curves import ToolCurve
 from torquefit.motion.solver import TOLERANCE
-from torquefit.numerics import native
 
 SINGULAR = 1e-3
 """A path is refused where the smallest singular value of the scaled Jacobian is below this."""

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from torquefit.codegen import native
 from torquefit.errors import InputError, notice, unknown
 from torquefit.mechanics.kinematics import body_poses, frame_jacobian, frame_pose
 from torquefit.mechanics.tree import BASE, Tree, build_tree
-from torquefit.numerics import native
 from torquefit.robot.description import Robot
 from torquefit.robot.limits import joint_limits
 from torquefit.robot.setup.root import Setup

@@ -20,9 +20,9 @@ import jax.numpy as jnp
 import numpy as np
 from pydantic import Field
 
+from torquefit.codegen import native
 from torquefit.motion.chain import Chain, Target, rotation_vector
 from torquefit.motion.solver import TOLERANCE, Answers
-from torquefit.numerics import native
 from torquefit.robot.setup.section import Section
 
 RESTARTS = 8

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from torquefit.codegen import native
 from torquefit.motion.chain import Chain, Target, damped_step
-from torquefit.numerics import native
 
 RESTARTS = 200
 TOLERANCE = 1e-5

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from torquefit.files import PathLike
-from torquefit.identify.tracking import STILL, WORSE
+from torquefit.monitoring.tracking import STILL, WORSE
 from torquefit.report.page import COLOURS, MEASURED, Page
 from torquefit.tables import Table
 

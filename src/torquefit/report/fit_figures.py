@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from torquefit.codegen import native
 from torquefit.identify.comparison import Entry
 from torquefit.identify.scoring import HeldOut
 from torquefit.models.physical import PhysicalModel
-from torquefit.numerics import native
 from torquefit.report.page import COLOURS, MEASURED, Page
 
 _MOST_POINTS = 4000

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from torquefit.files import PathLike
-from torquefit.identify.learning.scores import Run
-from torquefit.models.statespace.system import LearnedSystem
 from torquefit.report.page import COLOURS, MEASURED, Page
+from torquefit.statespace.models.system import LearnedSystem
+from torquefit.statespace.training.scores import Run
 from torquefit.tables import Table, format_cell
 
 MAX_POINTS = 4000

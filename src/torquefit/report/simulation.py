@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from torquefit.control.feedforward import link_encoders
-from torquefit.control.outcome import Outcome
-from torquefit.control.rig import Rig
 from torquefit.report.page import COLOURS, MEASURED, Page
+from torquefit.simulation.outcome import Outcome
+from torquefit.simulation.rig import Rig
 from torquefit.tables import Table, format_cell
 
 

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from torquefit.errors import InputError
-from torquefit.exports.model_file import ModelFile, ModelSource, load
 from torquefit.files import PathLike, plain, write_json
-from torquefit.models.statespace import conditions
-from torquefit.models.statespace.certificate import CLAIMS, Verdict, examine
-from torquefit.models.statespace.recursive import RecursiveModel
-from torquefit.models.statespace.system import LearnedSystem
 from torquefit.numerics.precision import float64
 from torquefit.progress import Progress, silent
+from torquefit.statespace.models import conditions
+from torquefit.statespace.models.certificate import CLAIMS, Verdict, examine
+from torquefit.statespace.models.recursive import RecursiveModel
+from torquefit.statespace.models.system import LearnedSystem
+from torquefit.storage.model_file import ModelFile, ModelSource, load
 from torquefit.tables import Table
 
 

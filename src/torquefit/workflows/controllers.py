@@ -9,11 +9,11 @@ from typing import Any
 from torquefit.control.design import FEEDBACKS, FEEDFORWARDS, default_feedback, sides_of
 from torquefit.control.sides import Sides
 from torquefit.errors import InputError, notice, unknown
-from torquefit.exports.model_file import ModelFile, load
 from torquefit.models.base import TorqueModel
 from torquefit.models.nominal import nominal_model
 from torquefit.robot.load import load_robot
 from torquefit.robot.setup.root import SetupSource
+from torquefit.storage.model_file import ModelFile, load
 from torquefit.workflows.arguments import listed
 from torquefit.workflows.sources import is_model, load_source
 

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from torquefit.errors import InputError, JobError, notice, unknown
+from torquefit.excitation.design import CRITERIA, Design, design
+from torquefit.excitation.envelope import Envelope, with_reserve
 from torquefit.exports.joint_trajectory import write_joint_trajectory
-from torquefit.exports.model_file import ModelSource, load
 from torquefit.files import PathLike, atomic_folder
-from torquefit.identify.excitation.design import CRITERIA, Design, design
-from torquefit.identify.excitation.envelope import Envelope, with_reserve
 from torquefit.models.base import TorqueModel
 from torquefit.models.nominal import nominal_model
 from torquefit.motion.fourier import MIN_HARMONICS
@@ -23,6 +22,7 @@ from torquefit.progress import Progress, silent
 from torquefit.robot.limits import Limits
 from torquefit.robot.load import RobotSource, load_robot
 from torquefit.robot.setup.root import SetupSource
+from torquefit.storage.model_file import ModelSource, load
 from torquefit.tables import Table
 from torquefit.workflows.sources import restated
 

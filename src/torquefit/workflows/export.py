@@ -7,13 +7,13 @@ from torquefit.exports.c_model import write_c
 from torquefit.exports.c_system import write_system_c
 from torquefit.exports.controller import write_controller
 from torquefit.exports.mjcf import write_mjcf
-from torquefit.exports.model_file import ModelSource
 from torquefit.exports.table import write_feedforward_table
 from torquefit.exports.urdf import write_urdf
 from torquefit.files import PathLike, check_not_input
 from torquefit.models.base import TorqueModel
 from torquefit.numerics.precision import float64
 from torquefit.robot.setup.root import SetupSource
+from torquefit.storage.model_file import ModelSource
 from torquefit.workflows.sources import load_source
 
 Target = Literal["c", "controller", "urdf", "mjcf", "table"]

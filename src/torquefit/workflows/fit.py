@@ -9,11 +9,10 @@ from typing import Any
 
 import equinox as eqx
 
+from torquefit.diagnosis.run import diagnose
 from torquefit.errors import InputError, notice
-from torquefit.exports.model_file import ModelFile, ModelSource, load
 from torquefit.files import PathLike, atomic_folder, check_not_input
 from torquefit.identify.comparison import Comparison, fit_all, scored
-from torquefit.identify.diagnosis.run import diagnose
 from torquefit.identify.families import ModelChoice, Recipe, recipes
 from torquefit.identify.physical.calibration import Calibration, calibrate
 from torquefit.identify.prepare import check_fittable, prepare
@@ -31,6 +30,7 @@ from torquefit.report.fit_tables import Outcome
 from torquefit.robot.description import Robot
 from torquefit.robot.load import RobotSource, active_joints, load_optional_robot
 from torquefit.robot.setup.root import Setup, SetupSource, load_setup
+from torquefit.storage.model_file import ModelFile, ModelSource, load
 from torquefit.tables import Table
 from torquefit.workflows.arguments import listed
 from torquefit.workflows.fit_files import earlier_results, metrics_of, model_file_of, write_results

@@ -10,7 +10,6 @@ from typing import Any
 from torquefit.errors import InputError
 from torquefit.exports.c_check import self_test
 from torquefit.exports.c_model import write_c
-from torquefit.exports.model_file import ModelFile, load, save
 from torquefit.exports.urdf import write_urdf
 from torquefit.files import PathLike, plain, write_json
 from torquefit.identify.comparison import Entry
@@ -18,6 +17,7 @@ from torquefit.progress import Progress
 from torquefit.report.fit import write_fit_report
 from torquefit.report.fit_tables import Outcome
 from torquefit.robot.setup.root import load_setup
+from torquefit.storage.model_file import ModelFile, load, save
 
 _MATRICES = ("information", "covariance")
 _ALWAYS = (

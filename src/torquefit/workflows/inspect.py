@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from torquefit.diagnosis.run import diagnose, in_order
+from torquefit.diagnosis.summary import log_tables, robot_table
+from torquefit.diagnosis.template import setup_template
 from torquefit.errors import InputError, notice
 from torquefit.files import PathLike, write_text
-from torquefit.identify.diagnosis.run import diagnose, in_order
-from torquefit.identify.diagnosis.summary import log_tables, robot_table
-from torquefit.identify.diagnosis.template import setup_template
 from torquefit.logs.formats.detect import open_tables
 from torquefit.logs.guess import guess_columns
 from torquefit.logs.joints import Joints

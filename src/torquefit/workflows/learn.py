@@ -10,20 +10,20 @@ import numpy as np
 
 from torquefit.errors import InputError, JobError, notice
 from torquefit.exports.c_system import exportable, write_system_c
-from torquefit.exports.model_file import ModelFile, save
 from torquefit.files import PathLike, atomic_folder, plain, write_json
-from torquefit.identify.learning.prepare import MAX_CHANNELS, assemble, prepare
-from torquefit.identify.learning.run import Journal
-from torquefit.identify.learning.scores import check_scorable, free_runs, summary
-from torquefit.identify.learning.search import Search
-from torquefit.identify.learning.settings import LAGGED, read_settings
-from torquefit.identify.learning.task import FAILED
 from torquefit.logs.read import LogSource
-from torquefit.models.statespace.system import Channels, LearnedSystem
 from torquefit.numerics.precision import float64
 from torquefit.progress import Progress, silent
 from torquefit.report.learn import error_table, write_report
 from torquefit.robot.setup.root import SetupSource, load_setup
+from torquefit.statespace.models.system import Channels, LearnedSystem
+from torquefit.statespace.training.prepare import MAX_CHANNELS, assemble, prepare
+from torquefit.statespace.training.run import Journal
+from torquefit.statespace.training.scores import check_scorable, free_runs, summary
+from torquefit.statespace.training.search import Search
+from torquefit.statespace.training.settings import LAGGED, read_settings
+from torquefit.statespace.training.task import FAILED
+from torquefit.storage.model_file import ModelFile, save
 from torquefit.tables import Table
 from torquefit.workflows.arguments import listed
 from torquefit.workflows.certify import certify

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from torquefit.errors import InputError, notice
-from torquefit.exports.model_file import ModelSource, load
 from torquefit.files import PathLike
 from torquefit.logs.motion import Motion
 from torquefit.models.base import Predictor, TorqueModel
@@ -22,6 +21,7 @@ from torquefit.progress import Progress, silent
 from torquefit.robot.limits import Limits
 from torquefit.robot.load import RobotSource, load_robot
 from torquefit.robot.setup.root import SetupSource
+from torquefit.storage.model_file import ModelSource, load
 from torquefit.tables import Table
 from torquefit.workflows.sources import restated
 

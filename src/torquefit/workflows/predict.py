@@ -4,7 +4,6 @@ import numpy as np
 import polars as pl
 
 from torquefit.errors import InputError, notice
-from torquefit.exports.model_file import ModelFile, ModelSource, load
 from torquefit.files import PathLike, check_not_input
 from torquefit.logs.conditioning import Conditioning, condition, steps
 from torquefit.logs.read import LogSource, read_recording
@@ -13,6 +12,7 @@ from torquefit.mechanics.friction import REFERENCE_TEMPERATURE
 from torquefit.models.base import Predictor, TorqueModel
 from torquefit.numerics.precision import float64
 from torquefit.robot.setup.root import SetupSource
+from torquefit.storage.model_file import ModelFile, ModelSource, load
 from torquefit.workflows.sources import restated
 
 

@@ -4,12 +4,12 @@ import numpy as np
 import polars as pl
 
 from torquefit.errors import InputError, notice
-from torquefit.exports.model_file import ModelFile
 from torquefit.logs.read import LogSource
-from torquefit.models.statespace.recursive import RecursiveModel
-from torquefit.models.statespace.system import LearnedSystem
 from torquefit.numerics.precision import float64
 from torquefit.robot.setup.root import SetupSource, load_setup
+from torquefit.statespace.models.recursive import RecursiveModel
+from torquefit.statespace.models.system import LearnedSystem
+from torquefit.storage.model_file import ModelFile
 from torquefit.workflows.system_logs import read_log
 
 

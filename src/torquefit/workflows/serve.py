@@ -7,11 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from torquefit.errors import InputError, notice
-from torquefit.exports.model_file import ModelFile, load, save
 from torquefit.files import PathLike
 from torquefit.numerics.precision import float64
 from torquefit.robot.load import RobotSource
 from torquefit.robot.setup.root import SetupSource
+from torquefit.storage.model_file import ModelFile, load, save
 from torquefit.workflows.live.simulated_robot import SimulatedRobot
 from torquefit.workflows.sources import load_source
 

@@ -11,14 +11,7 @@ from typing import Any
 import numpy as np
 
 from torquefit.control.design import Design, Designer, check_settings, poses_along, sides_of
-from torquefit.control.log import log_sink, log_stride
-from torquefit.control.outcome import Outcome
-from torquefit.control.plant import Plant
-from torquefit.control.rig import Rig
-from torquefit.control.simulator import Simulator
-from torquefit.control.summary import metrics_of, tables_of
 from torquefit.errors import InputError, JobError, notice
-from torquefit.exports.model_file import ModelFile, ModelSource
 from torquefit.files import PathLike, atomic_folder, plain, write_json
 from torquefit.logs.write import table_appender
 from torquefit.mechanics.tree import BASE, build_tree
@@ -28,6 +21,13 @@ from torquefit.progress import Progress, silent
 from torquefit.robot.limits import joint_limits
 from torquefit.robot.load import RobotSource
 from torquefit.robot.setup.root import SetupSource
+from torquefit.simulation.log import log_sink, log_stride
+from torquefit.simulation.outcome import Outcome
+from torquefit.simulation.plant import Plant
+from torquefit.simulation.rig import Rig
+from torquefit.simulation.simulator import Simulator
+from torquefit.simulation.summary import metrics_of, tables_of
+from torquefit.storage.model_file import ModelFile, ModelSource
 from torquefit.tables import Table
 from torquefit.workflows.controllers import Choice, choices, load_like, load_plant
 

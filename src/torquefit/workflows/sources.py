@@ -8,12 +8,12 @@ import equinox as eqx
 import numpy as np
 
 from torquefit.errors import notice
-from torquefit.exports.model_file import ModelFile, ModelSource, load
 from torquefit.mechanics.stiffness import Elasticity
 from torquefit.models.base import TorqueModel
 from torquefit.models.nominal import nominal_model
 from torquefit.robot.load import RobotSource, check_setup, load_robot
 from torquefit.robot.setup.root import Setup, SetupSource, load_setup
+from torquefit.storage.model_file import ModelFile, ModelSource, load
 
 _BUILT_IN = ("lock", "rotor_inertia", "friction", "spring", "counterbalance")
 """A joint's keys that a fitted model holds values of its own for."""

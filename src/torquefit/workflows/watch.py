@@ -15,16 +15,16 @@ import jax
 import numpy as np
 
 from torquefit.errors import InputError, notice
-from torquefit.exports.model_file import ModelFile, ModelSource, load, save
 from torquefit.files import PathLike
 from torquefit.identify.closed_loop.experiment import feedforward_of
-from torquefit.identify.tracking import UPDATED, ClosedLoop, Tracker, Verdict
 from torquefit.logs.recording import Recording
 from torquefit.models.base import TorqueModel
+from torquefit.monitoring.tracking import UPDATED, ClosedLoop, Tracker, Verdict
 from torquefit.numerics.precision import float64
 from torquefit.report.drift import write_drift_page
 from torquefit.robot.limits import joint_limits
 from torquefit.robot.setup.root import Setup, SetupSource, load_setup
+from torquefit.storage.model_file import ModelFile, ModelSource, load, save
 from torquefit.tables import Table
 from torquefit.workflows.live.growing_file import open_file
 from torquefit.workflows.live.history import History

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from torquefit.cli import console, options
-from torquefit.identify.learning.settings import Settings
+from torquefit.statespace.training.settings import Settings
 
 
 def command(

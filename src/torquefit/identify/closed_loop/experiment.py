@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from torquefit.codegen import native
 from torquefit.errors import InputError, unknown
 from torquefit.identify.closed_loop.loop import Command, Loop, cycle
 from torquefit.logs.conditioning import derivatives, steps, stretches
@@ -13,7 +14,6 @@ from torquefit.logs.recording import Recording
 from torquefit.models.base import Predictor
 from torquefit.models.nominal import nominal_model
 from torquefit.motion.limits import Torque
-from torquefit.numerics import native
 from torquefit.robot.description import Robot
 from torquefit.robot.setup.control import ControlSetup
 from torquefit.robot.setup.root import Setup

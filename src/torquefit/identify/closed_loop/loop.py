@@ -8,17 +8,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from torquefit.codegen import native
 from torquefit.control.cascade import Cascade, Gains
 from torquefit.control.feedforward import shifted
-from torquefit.control.plant import Plant
 from torquefit.control.sides import Sides
 from torquefit.control.tuning import BANDWIDTH, Survey, notch_of
-from torquefit.identify.parameters import Parameter, ParameterSet, unit_for
+from torquefit.estimation.parameters import Parameter, ParameterSet, unit_for
 from torquefit.logs.motion import Motion
 from torquefit.models.physical import PhysicalModel
-from torquefit.numerics import native
 from torquefit.robot.setup.control import ControlSetup
 from torquefit.robot.setup.per_joint import per_joint
+from torquefit.simulation.plant import Plant
 
 COARSE_STEP = 0.002
 """Of both loops, in s, where the setup states no cycle."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from torquefit.identify.parameters import ParameterSet
+from torquefit.estimation.parameters import ParameterSet
 from torquefit.identify.physical.prior import SHAPES, Sizes, shape_limits, spreads
 from torquefit.models.physical import PhysicalModel
 from torquefit.robot import inertia

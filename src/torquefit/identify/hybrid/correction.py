@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from torquefit.estimation.training import cast, in_batches, take, train
 from torquefit.identify.adjustable import Adjustable
 from torquefit.identify.hybrid import schedule
 from torquefit.identify.hybrid.guard import Candidate, settled_share
 from torquefit.identify.rows import Rows
-from torquefit.identify.training import cast, in_batches, take, train
 from torquefit.logs.motion import Motion
 from torquefit.models.hybrid.history import History
 from torquefit.models.hybrid.network import Features, JointNetwork, Scaling

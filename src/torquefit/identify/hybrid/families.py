@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from torquefit.codegen import native
 from torquefit.identify.hybrid import schedule
 from torquefit.identify.hybrid.correction import train_correction
 from torquefit.identify.hybrid.guard import Candidate, Limits, guarded
@@ -13,7 +14,6 @@ from torquefit.identify.problem import Fitted, Problem
 from torquefit.identify.rows import Rows
 from torquefit.models.hybrid.neural import NeuralModel
 from torquefit.models.hybrid.structures import SurrogateCorrection
-from torquefit.numerics import native
 
 
 def _family(structure: str) -> Callable[..., Fitted]:

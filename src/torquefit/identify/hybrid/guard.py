@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from jax import Array
 
+from torquefit.codegen import native
 from torquefit.identify.hybrid.evidence import Evidence, describe
 from torquefit.identify.hybrid.region import fit_region
 from torquefit.identify.problem import Fitted
@@ -16,7 +17,6 @@ from torquefit.models.hybrid.interval import Interval
 from torquefit.models.hybrid.region import operating_point
 from torquefit.models.hybrid.structures import NetworkCorrection, SurrogateCorrection
 from torquefit.models.physical import PhysicalModel
-from torquefit.numerics import native
 
 LEAST_JOINT_GAIN = 0.02
 LEAST_GAIN = 0.01

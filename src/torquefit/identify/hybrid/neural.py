@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from torquefit.estimation.training import cast, in_batches, take, train
 from torquefit.identify.hybrid import schedule
 from torquefit.identify.hybrid.region import fit_region
 from torquefit.identify.options import Ensemble, Hidden, Iterations
 from torquefit.identify.problem import Fitted, Problem
 from torquefit.identify.rows import Rows
-from torquefit.identify.training import cast, in_batches, take, train
 from torquefit.logs.motion import Motion
 from torquefit.models.hybrid.history import History
 from torquefit.models.hybrid.interval import Interval

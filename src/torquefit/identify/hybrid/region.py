@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array
 from scipy.cluster.vq import kmeans
 
+from torquefit.estimation.training import in_batches
 from torquefit.identify.rows import Rows
-from torquefit.identify.training import in_batches
 from torquefit.models.hybrid.history import SMALLEST_ACCELERATION, SMALLEST_SPEED
 from torquefit.models.hybrid.region import Region
 

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from torquefit.estimation.training import CHECKS
 from torquefit.identify.problem import Problem
-from torquefit.identify.training import CHECKS
 from torquefit.progress import Progress
 
 BATCH = 256

@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from torquefit.identify.parameters import Parameter, ParameterSet
+from torquefit.codegen import native
+from torquefit.estimation.parameters import Parameter, ParameterSet
 from torquefit.identify.problem import Run
 from torquefit.logs.motion import Motion
 from torquefit.mechanics.friction import STATE_SHAPES, STATES
 from torquefit.models.physical import PhysicalModel
-from torquefit.numerics import native
 
 _CHUNK = 2048
 # Tracing takes longer than a pass over most logs, and one fit meets the same structure many times.

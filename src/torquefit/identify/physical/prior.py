@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from torquefit.errors import InputError
-from torquefit.identify.parameters import RIPPLE, ParameterSet
+from torquefit.estimation.parameters import RIPPLE, ParameterSet
 from torquefit.identify.physical.convex import Prior
 from torquefit.identify.problem import Run
 from torquefit.mechanics.friction import DEFAULT_SHAPES

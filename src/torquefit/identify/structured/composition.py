@@ -6,7 +6,9 @@ from typing import Any, Literal
 import jax
 import numpy as np
 
+from torquefit.codegen import native
 from torquefit.errors import InputError, JobError, unknown
+from torquefit.estimation.training import cast
 from torquefit.identify.adjustable import Adjustable
 from torquefit.identify.problem import Fitted, Problem
 from torquefit.identify.rows import Rows
@@ -14,10 +16,8 @@ from torquefit.identify.structured import objectives
 from torquefit.identify.structured.descent import descend
 from torquefit.identify.structured.rough import described_model
 from torquefit.identify.structured.terms import CHOICES, Terms, untrained
-from torquefit.identify.training import cast
 from torquefit.models.physical import PhysicalModel
 from torquefit.models.structured.composed import ComposedModel
-from torquefit.numerics import native
 from torquefit.numerics.precision import float64
 from torquefit.tables import Table
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from torquefit.identify.training import Loss, cast, take, train
+from torquefit.estimation.training import Loss, cast, take, train
 
 RATE, DECAY, PATIENCE = 2e-2, 0.3, 12
 _SOFTEST = 1e-4

@@ -5,6 +5,7 @@ from typing import Any, Literal
 import numpy as np
 from scipy.optimize import minimize_scalar
 
+from torquefit.codegen import native
 from torquefit.identify.options import Points
 from torquefit.identify.problem import Fitted, Problem
 from torquefit.identify.rows import Rows
@@ -13,7 +14,6 @@ from torquefit.identify.structured.residuals import Residuals
 from torquefit.mechanics import rigid_body
 from torquefit.models.structured.gp import GaussianProcess
 from torquefit.models.structured.residual import GPResidual, RigidKernel
-from torquefit.numerics import native
 from torquefit.robot.inertia import pseudo_inertia
 
 REGRESSOR_ROWS = 20_000

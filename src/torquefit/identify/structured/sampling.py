@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from torquefit.identify.parameters import ParameterSet
+from torquefit.estimation.parameters import ParameterSet
 from torquefit.models.physical import PhysicalModel
 from torquefit.robot.inertia import pseudo_inertia
 

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from torquefit.codegen import native
 from torquefit.errors import InputError, JobError
 from torquefit.mechanics import constraints
 from torquefit.mechanics.constraints import Constraint
 from torquefit.mechanics.kinematics import frame_pose
 from torquefit.models.base import TorqueModel
 from torquefit.models.structured.samples import checked_rows, over_samples, users_functions
-from torquefit.numerics import native
 from torquefit.numerics.integrators import rk_step
 from torquefit.numerics.precision import float64
 

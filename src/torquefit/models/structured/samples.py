@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from torquefit.codegen import native
 from torquefit.errors import InputError
-from torquefit.numerics import native
 from torquefit.numerics.precision import float64
 
 

@@ -9,12 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from torquefit.codegen import native
 from torquefit.errors import notice, unknown
 from torquefit.mechanics.kinematics import body_poses
 from torquefit.mechanics.tree import BASE, Tree
 from torquefit.motion.collision.gaps import Distance, PairGap, PlaneGap, Poses, Solid
 from torquefit.motion.collision.shapes import Shape, robot_shapes
-from torquefit.numerics import native
 from torquefit.robot.description import Robot
 from torquefit.robot.setup.root import Setup
 

@@ -6,7 +6,6 @@ from itertools import compress
 import numpy as np
 
 from torquefit.errors import JobError, notice
-from torquefit.exports.model_file import ModelFile
 from torquefit.identify.closed_loop.loop import Command, Loop, with_drive
 from torquefit.identify.physical.prior import SHAPES
 from torquefit.logs.conditioning import Conditioning, steps
@@ -16,6 +15,7 @@ from torquefit.motion.fourier import FourierMotion, RestBasis
 from torquefit.motion.limits import planning_limits
 from torquefit.robot.description import Robot
 from torquefit.robot.setup.root import Setup
+from torquefit.storage.model_file import ModelFile
 
 RATE = 250.0
 _PERIOD, _HARMONICS, _PERIODS = 10.0, 6, 3

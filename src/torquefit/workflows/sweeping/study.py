@@ -13,7 +13,7 @@ from typing import Any
 
 from torquefit.errors import InputError, unknown
 from torquefit.files import PathLike, plain, read_text
-from torquefit.identify.learning.settings import Settings, read_settings
+from torquefit.statespace.training.settings import Settings, read_settings
 from torquefit.workflows.arguments import listed
 
 MAX_JOBS = 10_000

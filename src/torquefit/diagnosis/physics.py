@@ -1,0 +1,58 @@
+"""Checks logs against the description's dynamics."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from torquefit.diagnosis.explain import Context, explain
+from torquefit.diagnosis.probe import Probe
+from torquefit.diagnosis.sample import Sample, take_sample
+from torquefit.diagnosis.scale import check_scale
+from torquefit.diagnosis.search import search
+from torquefit.logs.clock import usual_step
+from torquefit.logs.recording import Finding, Recording
+from torquefit.robot.description import Robot
+from torquefit.robot.setup.root import Setup
+
+_SEARCHES = 3
+
+
+def check_physics(
+    probe: Probe, robot: Robot, setup: Setup, recordings: Sequence[Recording]
+) -> Iterator[Finding]:
+    """Search the log that fits worst, and see which of the others share its faults.
+
+    Searching every log would cost too much for a check that runs before each fit.
+    """
+    plain = probe.as_logged()
+
+    def priority(pair: tuple[Recording, Sample]) -> tuple[int, float]:
+        """A log in which a joint rests fits it badly through no fault, and has least to tell."""
+        fit = probe.fit(pair[1], plain)
+        return int(pair[1].moving.sum()), float(np.log(fit.rms / fit.spread).sum())
+
+    sampled = [(each, take_sample(each)) for each in recordings]
+    pending = [(each, sample) for each, sample in sampled if sample and sample.moving.any()]
+    pending.sort(key=priority, reverse=True)
+    for _ in range(_SEARCHES):
+        if not pending:
+            return
+        searched, sample = pending[0]
+        faults = search(probe, sample, plain)
+        reading = faults[-1].suspect.reading if faults else plain
+        context = Context(searched.source, searched.joints, usual_step(searched.time), setup)
+        found = [finding for fault in faults for finding in explain(fault, context)]
+        scale = check_scale(probe, robot, setup, searched, sample, reading)
+        others = []
+        for recording, rows in pending:
+            if recording is searched or (
+                (found or scale)
+                and probe.fit(rows, reading).cost < probe.fit(rows, plain).cost - 0.1
+            ):
+                yield from (replace(each, source=recording.source) for each in (*found, *scale))
+            elif found or (scale and faults):
+                others.append((recording, rows))
+            else:
+                yield from check_scale(probe, robot, setup, recording, rows, plain)
+        pending = others

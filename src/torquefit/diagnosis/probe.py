@@ -1,0 +1,180 @@
+"""A small linear model around the description, cheap enough to refit for every suspicion.
+
+    τⱼ = gainⱼ · (s · description + springs + payload)ⱼ + rotor, friction and offset of joint j
+
+The scale s and the payload's mass and first moments are shared by all joints. A reading of the
+log costs Σⱼ log(rms of joint j's residual), so each joint counts alike whatever its unit, and a
+saving of 0.7 halves one joint's residual.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from torquefit.codegen import native
+from torquefit.diagnosis.sample import Sample
+from torquefit.mechanics.rigid_body import inverse_dynamics
+from torquefit.models.nominal import nominal_model
+from torquefit.robot.description import Robot
+from torquefit.robot.setup.root import Setup
+
+_SCALES = (0.6, 1.8)  # How far the description's masses may be off as a whole.
+_PRESLIDING = (3e-4, 3e-3)  # rad. Friction that builds up over such a travel looks like a delay.
+_FLOOR = 0.03  # Of a torque's spread: else a noiseless log shows large savings in what is tiny.
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One way to read a log, each array (n,).
+
+    Joint j stands at factor · q[order] + offset. Its torque is in column `torques`, `lag` places
+    later, at `gain` times its true size. `weighed` and `sprung` say whether the logged torque
+    includes the description's weight and its springs; the joints in `springs` have an unstated one.
+    """
+
+    order: np.ndarray
+    factor: np.ndarray
+    offset: np.ndarray
+    torques: np.ndarray
+    gain: np.ndarray
+    lag: np.ndarray
+    gravity: np.ndarray
+    weighed: bool = True
+    sprung: bool = True
+    springs: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Per joint: the residual's rms, the torque's spread, and the mean friction along the motion.
+
+    `rigid` is (rows, n), the part of the torque that the joints share.
+    """
+
+    rms: np.ndarray
+    spread: np.ndarray
+    friction: np.ndarray
+    rigid: np.ndarray
+
+    @property
+    def cost(self) -> float:
+        """Σ log rms."""
+        return float(np.log(self.rms).sum())
+
+
+def _stacked(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """k arrays of (rows, n) as one regression per joint, (n, rows, k)."""
+    return np.array([column.T for column in columns]).transpose(1, 2, 0)
+
+
+def _solve(gram: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """A column that is only rounding, such as gravity about a vertical axis, gets no weight."""
+    ridge = 1e-9 * np.einsum("...kk->...k", gram) + 1e-14
+    return np.linalg.solve(gram + ridge[..., None] * np.eye(gram.shape[-1]), right)
+
+
+class Regression:
+    """The model for one reading of the positions; torques and gains can still be varied."""
+
+    def __init__(self, sample: Sample, shared: list[np.ndarray], own: list[np.ndarray]) -> None:
+        self._sample = sample
+        degressive = np.sign(sample.qd) * np.sqrt(np.abs(sample.qd))
+        # At rest, friction may hold its last value, let go of it, or do anything between.
+        friction = [sample.direction, sample.direction * sample.moves, sample.qd, degressive]
+        self._own = _stacked([*friction, sample.qdd, np.ones_like(sample.q), *own])
+        across = self._own.transpose(0, 2, 1)
+        self._inverse = _solve(across @ self._own, np.eye(across.shape[1])) @ across
+        self._shared = _stacked(shared)
+        self._rest = self.unexplained(self._shared)
+        self._gram = self._rest.transpose(0, 2, 1) @ self._rest / len(sample.q)
+
+    def torque(self, reading: Reading) -> np.ndarray:
+        """The logged torque of each joint under `reading`, (rows, n)."""
+        return self._sample.torque(reading.lag)[:, reading.torques]
+
+    def unexplained(self, targets: np.ndarray) -> np.ndarray:
+        """What each joint's own terms leave of (n, rows, m) targets."""
+        return targets - self._own @ (self._inverse @ targets)
+
+    def fit(self, reading: Reading, *, gains: bool = False) -> tuple[Fit, np.ndarray]:
+        """The best fit, and its gains: those of `reading`, or with `gains` the best near them."""
+        tau = self.torque(reading)
+        rest = self.unexplained(tau.T[:, :, None])[..., 0]
+        cross = (rest[:, None, :] @ self._rest)[:, 0] / len(tau)
+        spread = tau.std(0) + 1e-9
+        power = np.mean(rest**2, axis=1) + (_FLOOR * spread) ** 2
+        gain, variance = reading.gain, power
+        for _ in range(12 if gains else 4):  # Reweighting minimises the sum of logarithms.
+            weights = _weights(
+                np.tensordot(gain**2 / variance, self._gram, 1), gain / variance @ cross, gains
+            )
+            size, agreement = self._gram @ weights @ weights, cross @ weights
+            if gains:
+                best = (agreement + 1e-4 * variance * gain) / (size + 1e-4 * variance)
+                gain = np.where(best * gain > 0, best, gain)  # Signs are another suspect's.
+            variance = np.maximum(power - 2 * gain * agreement + gain**2 * size, 1e-24)
+        rigid = (self._shared @ weights).T * gain
+        terms = self._inverse[:, :4] @ (tau - rigid).T[:, :, None]
+        friction = (self._own[:, :, :4] @ terms)[..., 0].T * self._sample.direction
+        drag = friction.mean(0) * np.sign(gain)
+        # Friction cannot drive a joint, so what it would have to supply stays unexplained.
+        return Fit(np.sqrt(variance + np.minimum(drag, 0) ** 2), spread, drag, rigid), gain
+
+
+def _weights(gram: np.ndarray, right: np.ndarray, pinned: bool) -> np.ndarray:
+    """Of the shared columns: 1 for the springs, s for the description, then the free ones."""
+    scale = 1.0
+    if not pinned:
+        scale = np.clip(_solve(gram[1:, 1:], right[1:] - gram[1:, 0])[0], *_SCALES)
+    known = np.array([1.0, scale])
+    return np.append(known, _solve(gram[2:, 2:], right[2:] - gram[2:, :2] @ known))
+
+
+class Probe:
+    """Builds regressions from the description's dynamics."""
+
+    def __init__(self, robot: Robot, setup: Setup, joints: Sequence[str], trusted: bool) -> None:
+        self.model = model = nominal_model(robot, setup, joints)
+        self.trusted = trusted
+        self._torques = native.map_rows(
+            lambda given, row: (
+                inverse_dynamics(model.tree, *given, *row),
+                model.spring_torque(row[0]),
+            )
+        )
+
+    def as_logged(self) -> Reading:
+        """The reading in which nothing is wrong."""
+        index = np.arange(len(self.model.joints))
+        ones, gravity = np.ones(len(index)), np.asarray(self.model.gravity)
+        return Reading(index, ones, 0 * ones, index, ones, 0 * index, gravity)
+
+    def regression(
+        self, sample: Sample, reading: Reading, *, loose: bool = False, presliding: bool = False
+    ) -> Regression:
+        """`loose` also frees each body's mass and first moments, and gives each joint a spring
+        and a gain: whatever a poor description or an unstated counterbalance could do.
+        `presliding` lets friction build up gradually after a reversal.
+        """
+        moved = sample.moved(reading.order, reading.factor, reading.offset)
+        motion, gravity = (moved.q, moved.qd, moved.qdd), reading.gravity
+        inertia = self.model.loaded_inertia
+        described, springs = self._torques((inertia, gravity * reading.weighed), motion)
+        units = np.moveaxis(self.model.payload_map, 2, 0)[:4]
+        if loose or not self.trusted:
+            every = np.eye(inertia.size).reshape(*inertia.shape, *inertia.shape)
+            units = every[:, :4].reshape(-1, *inertia.shape)
+        free = [self._torques((unit, gravity), motion)[0] for unit in units]
+        shared = [springs * reading.sprung, described * self.trusted, *free]
+        own = [moved.q, moved.q**2, described] if loose else []
+        if reading.springs and not loose:
+            where = np.isin(np.arange(len(reading.order)), reading.springs)
+            own = [moved.q * where, moved.q**2 * where]
+        if presliding:
+            own += [moved.direction * np.exp(-moved.travel / each) for each in _PRESLIDING]
+        return Regression(moved, shared, own)
+
+    def fit(self, sample: Sample, reading: Reading, **freedoms: bool) -> Fit:
+        """The fit of one reading."""
+        return self.regression(sample, reading, **freedoms).fit(reading)[0]

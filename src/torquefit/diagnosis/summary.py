@@ -1,0 +1,79 @@
+"""What was understood of a description and of a log, as tables."""
+
+import numpy as np
+
+from torquefit.diagnosis.motion import speeds
+from torquefit.logs.part import unit_of
+from torquefit.logs.recording import Recording
+from torquefit.logs.survey import Survey
+from torquefit.logs.vocabulary import POSITIONS, TORQUES
+from torquefit.mechanics.tree import body_inertias, build_tree
+from torquefit.robot.description import Robot
+from torquefit.robot.setup.root import Setup
+from torquefit.tables import Table
+
+
+def robot_table(robot: Robot, setup: Setup) -> Table:
+    """One row per movable joint, with the mass of the body that it carries."""
+    tree = build_tree(robot, setup, robot.movable)
+    masses = dict(zip(tree.bodies, body_inertias(robot, tree)[:, 0], strict=True))
+    rows = []
+    for name in robot.movable:
+        joint, drive = robot.joints[name], setup.joint(name)
+        kind = joint.kind if drive.lock is None else f"locked at {drive.lock:g}"
+        limits = (joint.lower, joint.upper, joint.velocity, joint.effort)
+        rows.append((name, kind, *limits, masses[joint.child], drive.gear))
+    header = ("joint", "type", "lower", "upper", "speed", "torque", "mass", "gear")
+    note = f"SI units; – is unknown. Root link {robot.root}, tip {robot.tip(robot.movable)}."
+    return Table(f"Robot {robot.name} ({robot.source})", header, rows, note)
+
+
+def _origin(found: Survey, quantities: tuple[str, ...], joint: str) -> str | None:
+    """The column that a joint's position or torque was taken from."""
+    for quantity in quantities:
+        for table, binding in found.tables:
+            if joint in binding.columns.get(quantity, {}):
+                name = table.names[binding.columns[quantity][joint]]
+                unit = unit_of(table, binding, quantity, joint)
+                label = f"column {name}" if name.isdigit() else name
+                role = {"motor_tau": " × gear", "current": " × gain"}.get(quantity, "")
+                return label + f" [{unit}]" * bool(unit) + role
+    return None
+
+
+def _rms(values: np.ndarray) -> float | None:
+    known = values[np.isfinite(values)]
+    return float(np.sqrt(np.mean(known**2))) if len(known) else None
+
+
+def log_tables(recording: Recording, found: Survey | None) -> list[Table]:
+    """Which columns each joint was read from, and how far, fast and hard it moved."""
+    several = len(recording) > 1
+    fastest = speeds(recording) if several else [None] * len(recording.joints)
+    torque = recording.channels.get("tau", np.full_like(recording.q, np.nan))
+    rows = [
+        (joint, np.nanmin(q), np.nanmax(q), speed, _rms(tau))
+        for joint, q, speed, tau in zip(
+            recording.joints, recording.q.T, fastest, torque.T, strict=True
+        )
+    ]
+    facts = [f"{len(recording)} rows"]
+    if several:
+        facts += [f"{np.ptp(recording.time):.4g} s", f"{recording.rate:.4g} Hz"]
+    if not recording.usable.all():
+        facts.append(f"{np.sum(~recording.usable)} rows left out")
+    header = ("joint", "lowest", "highest", "top speed", "rms torque")
+    extent = Table(f"{recording.source}: {', '.join(facts)}", header, rows)
+    if found is None:
+        return [extent]
+    origins = [
+        (joint, *(_origin(found, kind, joint) for kind in (POSITIONS, TORQUES)))
+        for joint in recording.joints
+    ]
+    form = ", ".join(dict.fromkeys(f"{t.form} {t.topic}".strip() for t, _ in found.tables))
+    others = [name for name in found.logged if name not in (*POSITIONS, *TORQUES)]
+    note = f"Also read: {', '.join(others)}." if others else ""
+    return [
+        Table(f"{recording.source}: {form}", ("joint", "position", "torque"), origins, note),
+        extent,
+    ]

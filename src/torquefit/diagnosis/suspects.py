@@ -1,0 +1,171 @@
+"""The other ways in which a log might have to be read, each with its fit."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import numpy as np
+from scipy.optimize import minimize, minimize_scalar
+
+from torquefit.diagnosis.probe import Fit, Probe, Reading, Regression
+from torquefit.diagnosis.sample import LAGS, Sample
+
+_PAIRED = 10  # Swaps are tried among this many joints, the worst fitted.
+_OFFSETS = (-0.1, 0.1, -np.pi / 2, np.pi / 2, np.pi)
+_PROMISING = 0.03
+PER_PARAMETER = 0.1
+"""What a reading must save for each number that was tuned to the log."""
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """A reading that differs by one fault, of `what` ("q", "tau" or "both") of `joints`."""
+
+    kind: str
+    joints: tuple[int, ...]
+    what: str
+    reading: Reading
+    fit: Fit
+    tuned: int = 0
+
+
+def suspects(probe: Probe, sample: Sample, reading: Reading) -> Iterator[Suspect]:
+    """Every single fault on top of `reading`."""
+    regression = probe.regression(sample, reading)
+    now = regression.fit(reading)[0]
+    yield from _signs(probe, sample, reading, regression)
+    yield from _swaps(probe, sample, reading, regression, now)
+    yield from _offsets(probe, sample, reading, now)
+    yield from _gravity(probe, sample, reading, now)
+    yield from _delays(sample, reading, regression, now)
+    yield from _gains(reading, regression)
+    for joint in np.argsort(-now.rms / now.spread)[:_PAIRED].tolist():
+        each = replace(reading, springs=(*reading.springs, joint))
+        yield Suspect("spring", (joint,), "tau", each, probe.fit(sample, each), 3)
+
+
+def _signs(
+    probe: Probe, sample: Sample, reading: Reading, regression: Regression
+) -> Iterator[Suspect]:
+    count = len(reading.order)
+    for joints in [*((joint,) for joint in range(count)), tuple(range(count))]:
+        flip = np.where(np.isin(np.arange(count), joints), -1, 1)
+        torque = replace(reading, gain=reading.gain * flip)
+        yield Suspect("sign-flipped", joints, "tau", torque, regression.fit(torque)[0])
+        position = replace(reading, factor=reading.factor * flip, offset=reading.offset * flip)
+        mirrored = probe.regression(sample, position)
+        for what, each in (("q", position), ("both", replace(position, gain=torque.gain))):
+            yield Suspect("sign-flipped", joints, what, each, mirrored.fit(each)[0])
+
+
+def _swaps(
+    probe: Probe, sample: Sample, reading: Reading, regression: Regression, now: Fit
+) -> Iterator[Suspect]:
+    worst = np.sort(np.argsort(-now.rms / now.spread)[:_PAIRED]).tolist()
+    for pair in combinations(worst, 2):
+        swap = np.arange(len(reading.order))
+        swap[list(pair)] = pair[::-1]
+        torque = replace(reading, torques=reading.torques[swap])
+        yield Suspect("joints-swapped", pair, "tau", torque, regression.fit(torque)[0])
+        position = replace(reading, order=reading.order[swap], factor=reading.factor[swap])
+        swapped = probe.regression(sample, position)
+        for what, each in (("q", position), ("both", replace(position, torques=torque.torques))):
+            yield Suspect("joints-swapped", pair, what, each, swapped.fit(each)[0])
+
+
+def _offsets(probe: Probe, sample: Sample, reading: Reading, now: Fit) -> Iterator[Suspect]:
+    def shifted(angle: float, joint: int) -> Reading:
+        return replace(reading, offset=reading.offset + angle * np.eye(len(now.rms))[joint])
+
+    def cost(angle: float, joint: int) -> float:
+        return probe.fit(sample, shifted(angle, joint)).cost
+
+    tree = probe.model.tree
+    turning = ~tree.prismatic
+    # Turning the body that holds the payload is the same as holding another payload.
+    turning[tree.coordinates[probe.model.payload_body]] = False
+    for joint in np.flatnonzero(turning).tolist():
+        best, angle = min((cost(each, joint), each) for each in _OFFSETS)
+        if best < now.cost - _PROMISING:
+            bounds = (angle - 1.2, angle + 1.2)
+            angle = minimize_scalar(cost, bounds=bounds, args=(joint,), options={"xatol": 4e-3}).x
+            each = shifted((angle + np.pi) % (2 * np.pi) - np.pi, joint)
+            yield Suspect("zero-offset", (joint,), "q", each, probe.fit(sample, each), 1)
+
+
+def _gravity(probe: Probe, sample: Sample, reading: Reading, now: Fit) -> Iterator[Suspect]:
+    size = np.linalg.norm(reading.gravity)
+    if not size or not reading.weighed:
+        return
+    # A controller may take off all of the weight, or only that of the arm that it knows.
+    for gravity in (0 * reading.gravity, reading.gravity):
+        for sprung in {True, not probe.model.counterbalances and not probe.model.spring.any()}:
+            each = replace(reading, gravity=gravity, weighed=False, sprung=sprung)
+            yield Suspect("gravity-removed", (), "tau", each, probe.fit(sample, each))
+
+    def turned(direction: np.ndarray) -> Reading:
+        return replace(reading, gravity=size * direction / np.linalg.norm(direction))
+
+    def cost(direction: np.ndarray) -> float:
+        return probe.fit(sample, turned(direction)).cost
+
+    def across(direction: np.ndarray) -> np.ndarray:
+        return np.linalg.svd(direction[None])[2][1:]
+
+    down = reading.gravity / size
+    sideways = [*across(down), *-across(down)]
+    best, start = min(
+        ((cost(each), each) for each in [-down, *sideways, *(down + 0.06 * s for s in sideways)]),
+        key=lambda pair: pair[0],
+    )
+    if best < now.cost - _PROMISING:
+        options = {"initial_simplex": [[0, 0], [0.3, 0], [0, 0.3]], "xatol": 0.005, "fatol": 0.02}
+        plane = across(start)
+        step = minimize(
+            lambda x: cost(start + x @ plane),
+            [0, 0],
+            method="Nelder-Mead",
+            options=options | {"maxfev": 50},
+        ).x
+        each = turned(start + step @ plane)
+        yield Suspect("tilted-base", (), "q", each, probe.fit(sample, each), 2)
+
+
+def _delays(
+    sample: Sample, reading: Reading, regression: Regression, now: Fit
+) -> Iterator[Suspect]:
+    residuals = (sample.later[:, :, reading.torques] - now.rigid).transpose(2, 1, 0)
+    costs = np.log(np.mean(regression.unexplained(residuals) ** 2, axis=1) + 1e-24)
+    middle, count = len(LAGS) // 2, len(reading.order)
+    for joints in [tuple(range(count)), *((joint,) for joint in range(count))]:
+        lag = reading.lag.copy()
+        lag[reading.torques[list(joints)]] = costs[list(joints)].sum(0).argmin() - middle
+        each = replace(reading, lag=lag)
+        yield Suspect("torque-delay", joints, "tau", each, regression.fit(each)[0], 1)
+
+
+def _gains(reading: Reading, regression: Regression) -> Iterator[Suspect]:
+    """One joint's gain; then those of all, with each put back that the fit can do without."""
+    index = np.arange(len(reading.gain))
+    for joint in index.tolist():
+        # Taken as tiny at first, so that this joint cannot bend what the others share.
+        start = replace(reading, gain=reading.gain * np.where(index == joint, 1e-4, 1))
+        rigid = regression.fit(start)[0].rigid
+        tau, rigid = regression.unexplained(np.stack([regression.torque(reading).T, rigid.T], -1))[
+            joint
+        ].T
+        if (factor := tau @ rigid / (rigid @ rigid + 1e-300)) > 0:
+            each = replace(start, gain=start.gain * np.where(index == joint, factor, 1))
+            yield Suspect("torque-scale", (joint,), "tau", each, regression.fit(each)[0], 1)
+    starts = [replace(reading, gain=reading.gain * each) for each in np.geomspace(1e-3, 1e3, 13)]
+    start = min(starts, key=lambda each: regression.fit(each)[0].cost)
+    tried = [regression.fit(each, gains=True) for each in (reading, start)]
+    best = replace(reading, gain=min(tried, key=lambda pair: pair[0].cost)[1])
+    fit = regression.fit(best)[0]
+    for joint in np.argsort(fit.spread):
+        undone = replace(best, gain=np.where(index == joint, reading.gain, best.gain))
+        if (simpler := regression.fit(undone)[0]).cost < fit.cost + PER_PARAMETER:
+            best, fit = undone, simpler
+    joints = tuple(np.flatnonzero(best.gain != reading.gain).tolist())
+    if joints:
+        yield Suspect("torque-scale", joints, "tau", best, fit, len(joints))

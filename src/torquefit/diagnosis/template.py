@@ -1,0 +1,111 @@
+"""A commented setup file to start from. As written, it changes nothing."""
+
+import json
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import tomlkit
+
+from torquefit.diagnosis.explain import key
+from torquefit.logs.recording import Finding
+
+Entry = tuple[str, Any, str]
+"""A key, an example of its value, and what it means."""
+
+_PAYLOAD: list[Entry] = [
+    ("mass", 0.0, "kg"),
+    ("centre", [0.0, 0.0, 0.0], "m, in the frame of the last link"),
+]
+_JOINT: list[Entry] = [
+    ("gear", 100.0, "motor turns per joint turn; needed for motor_tau"),
+    ("drive_gain", 10.0, "Nm at the joint per A; needed for current"),
+    ("rotor_inertia", 0.0001, "kg m², at the motor shaft"),
+    ("lock", 0.0, "hold the joint at this position"),
+]
+_COLUMNS = {
+    "q": 'positions: a stem, a range such as "2-7", "{joint}_pos", or a list',
+    "qd": "velocities, optional",
+    "tau": "torques at the joint; or call it motor_tau, or current",
+    "current": "motor currents",
+}
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return (
+            "{ "
+            + ", ".join(f"{key(k)} = {_toml(v)}" for k, v in value.items() if v is not None)
+            + " }"
+        )
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(_toml, value)) + "]"
+    return tomlkit.item(value).as_string()
+
+
+def _comment(text: str) -> list[str]:
+    printable = "".join(each if each.isprintable() else " " for each in text)
+    return textwrap.wrap(printable, 98, initial_indent="# ", subsequent_indent="#   ")
+
+
+def _section(title: str, entries: Sequence[Entry], given: Mapping[str, Any]) -> list[str]:
+    """The keys that were given, then the others as comments."""
+    lines = ["", f"[{title}]"] if title else [""]
+    lines += [f"{key(name)} = {_toml(value)}" for name, value in given.items() if value is not None]
+    for name, example, meaning in entries:
+        if name not in given:
+            lines.append(f"# {name} = {_toml(example)}" + f"  # {meaning}" * bool(meaning))
+    return lines
+
+
+def setup_template(
+    joints: Sequence[str],
+    stated: Mapping[str, Any],
+    guesses: Mapping[str, Sequence[str | int]],
+    findings: Sequence[Finding],
+) -> str:
+    """TOML that keeps the `stated` keys, and offers the usual others and `guesses` of columns."""
+    rest = dict(stated)
+    log, drives = dict(rest.pop("log", {})), rest.pop("joints", {})
+    first, last = (joints[0], joints[-1]) if joints else ("joint1", "joint1")
+    lines = [
+        "# Setup for torquefit: pass it with --setup. Remove the # before each line that applies.",
+        "# Values are SI. Those in comments are examples or guesses, so check each one.",
+    ]
+    for finding in findings:
+        if finding.level == "warning":
+            lines += ["#", *_comment(f"{finding.source}: {finding.evidence}. {finding.fix}")]
+
+    def guessed(name: str, example: Any, meaning: str) -> Entry:
+        best, *others = guesses.get(name) or [example]
+        alternatives = f"; or {', '.join(map(json.dumps, others[:6]))}" if others else ""
+        return name, best, meaning + alternatives
+
+    gravity = {"gravity": rest.pop("gravity")} if "gravity" in rest else {}
+    lines += _section("", [("gravity", [0.0, 0.0, -9.81], "in the base's frame")], gravity)
+    lines += _section("payload", _PAYLOAD, rest.pop("payload", {}))
+    columns, units = log.pop("columns", {}), log.pop("units", {})
+    options: list[Entry] = [
+        guessed("time", "time", "the time column's name, or its number from 1"),
+        ("time_unit", "ms", "if its header has none"),
+        ("rate", 100, "Hz, if there is no time column"),
+        ("joints", list(joints) or [first], "the order of numbered columns"),
+        ("names", {first: "name in the log"}, ""),
+        ("topics", ["/joint_states"], "in a ROS bag"),
+        ("torque_file", "{stem}_torque.csv", "if torques are in a file of their own"),
+        ("sign", {last: -1}, "position and torque count the other way"),
+        ("torque_sign", {last: -1}, "the torque alone does"),
+        ("offset", {last: 0.0}, "rad, added to the logged position"),
+        ("torque_delay", 0.0, "s by which the torque is logged late"),
+        ("leave_out", [{"log": "*", "time": [0.0, 2.0]}], "brakes on, or in contact"),
+    ]
+    lines += _section("log", options, log)
+    offered = [name for name in _COLUMNS if name in ("q", "tau") or name in guesses]
+    lines += _section("log.columns", [guessed(n, n, _COLUMNS[n]) for n in offered], columns)
+    lines += _section("log.units", [("q", "deg", "for columns whose header has none")], units)
+    for number, joint in enumerate(dict.fromkeys([*joints, *drives])):
+        entries = _JOINT if number == 0 else [(name, value, "") for name, value, _ in _JOINT]
+        lines += _section(f"joints.{key(joint)}", entries, drives.get(joint, {}))
+    for title, given in rest.items():
+        lines += _section(title, [], given) if given else []
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,1 @@
+"""Parameter spaces, splits, optimisers and uncertainty, shared by every kind of fit."""

@@ -1,0 +1,113 @@
+"""From limits and a criterion to a trajectory that is checked at the controller's rate."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from torquefit.errors import InputError
+from torquefit.excitation.condition import Condition
+from torquefit.excitation.envelope import Envelope
+from torquefit.excitation.information import Information
+from torquefit.excitation.search import Criterion, Search
+from torquefit.motion.fourier import FourierMotion, RestBasis, sampled
+from torquefit.motion.trajectory import Trajectory
+from torquefit.progress import Progress, silent
+
+CRITERIA = ("logdet", "condition", "random")
+LONGEST_PERIOD = 30.0
+CHECK_RATE = 1000.0
+"""The final check is never coarser than this, in Hz, as a controller interpolates a slow file."""
+_COMPARED, _RETRIES, _QUICK_RATE = 15, 3, 250.0
+_SHRINKS = (1.0, 0.995, 0.99, 0.98, 0.96, 0.93, 0.9, 0.85, 0.8, 0.7, 0.6, 0.5, 0.35, 0.2, 0.1, 0.05)
+
+
+@dataclass(frozen=True)
+class Design:
+    """The periods of a motion, one after the other, and how it compares.
+
+    `figure` names the measure, which is lower for a better motion: the variance of the predicted
+    torque, or the condition number. `typical` is its median over random feasible motions.
+    """
+
+    periods: list[FourierMotion]
+    figure: str
+    value: float
+    typical: float
+    base_parameters: int
+
+    def trajectory(self, rate: float, slowdown: float = 1.0) -> Trajectory:
+        """Sampled at `rate` Hz."""
+        return sampled([period.slowed(slowdown) for period in self.periods], rate)
+
+
+def design(
+    envelope: Envelope,
+    start: np.ndarray,
+    *,
+    criterion: str,
+    duration: float,
+    rate: float,
+    harmonics: int | None = None,
+    seed: int = 0,
+    earlier: Mapping[str, Any] | None = None,
+    bounds: Mapping[str, tuple[float, float]] | None = None,
+    progress: Progress = silent,
+) -> Design:
+    """A motion within `envelope` by one of `CRITERIA`.
+
+    A duration above `LONGEST_PERIOD` is split into equal periods: a designed one is repeated, and
+    random ones all differ. By default the harmonics reach up to 1 Hz, as in the thesis.
+    """
+    count = math.ceil(duration / LONGEST_PERIOD)
+    basis = RestBasis(duration / count, harmonics or max(6, round(duration / count)))
+    search, rng = Search(envelope, basis, start), np.random.default_rng(seed)
+    progress("Compiling the dynamics", 0.0)
+    information = Information(envelope.physical, envelope.states, duration, earlier)
+    figure, measure = "prediction variance", information.variance
+
+    def checked(coefficients: np.ndarray, cost: Criterion | None) -> FourierMotion:
+        for _ in range(_RETRIES):
+            if not envelope.tighten(sampled([search.motion(coefficients)], _QUICK_RATE)):
+                break
+            coefficients = search.settle(coefficients, cost)
+        return feasible(envelope, search.motion(coefficients), rate)
+
+    if criterion == "random":
+        periods = []
+        for index in range(count):
+            progress("Drawing random motions", index / count)
+            periods.append(checked(search.settle(search.draw(rng)), None))
+    else:
+        cost: Criterion = information
+        if criterion == "condition":
+            cost = condition = Condition(envelope.physical, envelope.limits.velocity, bounds or {})
+            figure, measure = "condition number", condition.number
+        periods = [checked(search.best(cost, rng, progress), cost)] * count
+    others = []
+    for index in range(_COMPARED):
+        progress("Comparing with random motions", index / _COMPARED)
+        others.append(measure(search.jets(search.settle(search.draw(rng)))))
+    value = measure(search.jets(periods[0].coefficients))
+    return Design(periods, figure, value, float(np.median(others)), information.rank)
+
+
+def feasible(envelope: Envelope, motion: FourierMotion, rate: float) -> FourierMotion:
+    """`motion`, shrunk towards its start until it and its slowed copy break nothing."""
+    rate *= math.ceil(CHECK_RATE / rate)
+    headroom = envelope.headroom(sampled([motion], rate).motion)
+    # The slack covers peaks between two samples, and rounding where the file is read.
+    motion = motion.scaled(np.minimum(1.0, 0.999 * headroom))
+    for factor in _SHRINKS:
+        shrunk = motion.scaled(factor)
+        slow = sampled([shrunk.slowed(envelope.slowdown)], rate / envelope.slowdown)
+        found = envelope.breaches(sampled([shrunk], rate))
+        found = found or envelope.breaches(slow, clearance=False)
+        if not found:
+            return shrunk
+    raise InputError(
+        f"No motion meets the limits: even in a very small one, {found[0]}. Relax that limit in "
+        "the setup file, or choose another --start."
+    )

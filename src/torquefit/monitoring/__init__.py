@@ -1,0 +1,1 @@
+"""A running robot against its model: friction tracking and contact detection."""

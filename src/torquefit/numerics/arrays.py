@@ -1,0 +1,28 @@
+"""Array types with shapes. An array may be NumPy's, JAX's or a tracer; the tests check the shapes.
+
+Within one call, equal names are equal sizes: `n` joints, `rows` samples, `bodies` bodies. Write a
+shape that has no name here as `Float[Array, "rows p"]`.
+"""
+
+from typing import Any, TypeAlias
+
+from jaxtyping import Bool, Float
+
+__all__ = [
+    *("Array", "Bool", "Float", "Int", "JointMatrix", "JointRows", "JointVector", "Pose"),
+    *("RowMask", "RowValues", "Rotation", "Scalar", "State", "Vector3"),
+]
+
+# jaxtyping takes this as "anything with a shape and a dtype", so JAX need not be imported.
+Array: TypeAlias = Any
+
+Scalar: TypeAlias = Float[Array, ""] | float
+Vector3: TypeAlias = Float[Array, "3"]
+Rotation: TypeAlias = Float[Array, "3 3"]
+Pose: TypeAlias = Float[Array, "4 4"]
+JointVector: TypeAlias = Float[Array, " n"]
+JointMatrix: TypeAlias = Float[Array, "n n"]
+JointRows: TypeAlias = Float[Array, "rows n"]
+RowValues: TypeAlias = Float[Array, " rows"]
+RowMask: TypeAlias = Bool[Array, " rows"]
+State: TypeAlias = Float[Array, " _state"]

@@ -1,0 +1,108 @@
+"""Closed-loop runs of any length."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from torquefit.control.cascade import Gains
+from torquefit.control.design import Design
+from torquefit.control.monitor import CHECKS, FaultLog
+from torquefit.motion.trajectory import Trajectory
+from torquefit.simulation.outcome import Ending, Outcome, Tally, Traces
+from torquefit.simulation.rig import Rig, Sample
+from torquefit.simulation.schedule import Block, Schedule
+
+LOST = 1.0
+"""The error, in rad or m, from which on a joint counts as diverged."""
+
+_SATURATED = 0.02  # After this many seconds at a limit, that limit is taken for the cause.
+
+Sink = Callable[[Block, Sample], None]
+
+
+class Simulator:
+    """One robot on one trajectory. Controllers of one structure share their compiled loop."""
+
+    def __init__(self, rig: Rig, trajectory: Trajectory) -> None:
+        self.rig, self.schedule = rig, Schedule(trajectory, rig.setup.control.position_cycle)
+
+    def run(self, design: Design, seed: int = 0, sinks: Sequence[Sink] = ()) -> Outcome:
+        """Simulate until the trajectory ends, a joint diverges or the monitor stops the run."""
+        rig, schedule, controller = self.rig, self.schedule, design.controller
+        rng, gains = np.random.default_rng(seed), controller.cascade.gains
+        tuned = lambda gains: eqx.tree_at(lambda each: each.cascade.gains, controller, gains)  # noqa: E731
+        structure = tuned(Gains(0, 0, 0))
+        start = schedule.scan((0, structure), lambda k, _, row: (None, rig.start(tuned(k), *row)))
+        loop = schedule.scan((1, structure), lambda k, state, row: rig.cycle(tuned(k), state, row))
+        watch, watched = schedule.watcher(design.monitor), design.monitor.start()
+        tally, log = Tally(schedule.stride), FaultLog(schedule.trajectory.joints, schedule.cycle)
+        state, noise, ending = None, None, None
+        for block in schedule.blocks(design.feedforward):
+            first, time, reference, setpoint = block
+            if state is None:
+                state = _rows(start(gains, None, _rows((setpoint, reference), slice(1)))[1], 0)
+            if (sizes := rig.sensor("noise")).any():
+                noise = rng.standard_normal((len(time), rig.setup.control.steps, *sizes.shape))
+            state, sample = loop(gains, state, (time, reference.q, setpoint, noise))
+            watched, words = watch(None, watched, (setpoint, sample.reading, sample.wanted))
+            rows, ending = self._ending(design, block, sample, words, tally)
+            log.add(time[: rows + 1], words[: rows + 1])
+            if ending:
+                time, reference, setpoint, sample = _rows((*block[1:], sample), slice(rows))
+            error, feedback = reference.q - sample.q, sample.wanted - setpoint.tau
+            tally.add(Traces(time, error, sample.tool_error, sample.tau, feedback), sample.limited)
+            for sink in sinks:
+                sink(Block(first, time, reference, setpoint), sample)
+            if ending:
+                break
+        joint, tool, effort = map(tally.errors, ("error", "tool_error", "feedback"))
+        limited = tally.errors("limited").mean
+        return Outcome(joint, tool, effort, limited, log.faults(), ending, tally.traces())
+
+    def _ending(
+        self, design: Design, block: Block, sample: Sample, words: np.ndarray, tally: Tally
+    ) -> tuple[int, Ending | None]:
+        """The number of the block's rows that count, and why the run ends there, if it does."""
+        lost = ~(np.abs(block.reference.q - sample.q) < LOST) | ~np.isfinite(sample.tau)
+        over = lost | (words != 0) if self.rig.setup.monitor.stop else lost
+        if not over.any():
+            return len(block.time), None
+        row, joint = np.argwhere(over)[0]
+        time, name = float(block.time[row]), self.schedule.trajectory.joints[joint]
+        if not lost[row, joint]:
+            tripped = (x for bit, x in enumerate(CHECKS.values()) if words[row, joint] >> bit & 1)
+            return row, Ending(False, time, name, next(tripped))
+        limited = sample.limited[: row + 1, joint].sum()
+        limited += tally.rows and tally.rows * tally.errors("limited").mean[joint]
+        finite = np.isfinite(block.setpoint.tau[: row + 1]).all()
+        cause = self._cause(design, finite, limited * self.schedule.cycle)
+        return row, Ending(True, time, name, cause)
+
+    def _cause(self, design: Design, finite: bool, seconds_limited: float) -> str:
+        if not finite:
+            return "the feed-forward torque is not finite; check the model and the trajectory"
+        if design.margins and not design.margins.stable:
+            return (
+                "the feedback is unstable; lower the gains or the delay, or leave the gains out "
+                "of [control] to have them chosen"
+            )
+        if seconds_limited > _SATURATED:
+            return (
+                f"its torque or torque rate was at the limit for {seconds_limited:.3g} s; slow "
+                "the motion, or correct the limits under [joints.NAME]"
+            )
+        if self.rig.plant.integrator == "rk4":
+            return "the step is too long for RK4 on this friction; use the implicit integrator"
+        if design.margins is None:
+            return "there is no feedback, so every error of the feed-forward adds up"
+        return (
+            "the feedback is too weak for the load or for a jump of the reference; raise the "
+            "gains, add integral_time or use a better feed-forward"
+        )
+
+
+def _rows(tree: Any, index: Any) -> Any:
+    return jax.tree.map(lambda values: values[index], tree)

@@ -1,0 +1,82 @@
+"""Free runs of a state-space network over windows of a series, at fixed steps."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from torquefit.codegen import native
+from torquefit.numerics.precision import float64
+from torquefit.statespace.models.core import StateSpace
+from torquefit.statespace.models.series import Series, Windows
+
+SIZES = (256, 1024, 4096, 16384)
+"""Rows in one call of a kernel: few sizes, as JAX compiles each when it stands in for C."""
+
+
+class Chunk(NamedTuple):
+    """Consecutive rows of windows laid end to end, padded to one of `SIZES` after `used`."""
+
+    used: int
+    rows: np.ndarray
+    owners: np.ndarray
+    """The window of each row."""
+    fresh: np.ndarray
+    """1 in a window's first row."""
+    drive: tuple[np.ndarray, np.ndarray, np.ndarray]
+
+    def kernel_rows(self, starts: np.ndarray) -> tuple[np.ndarray, ...]:
+        return self.fresh, starts.take(self.owners, axis=0), *self.drive
+
+
+def chunks(series: Series, windows: Windows, most: int = SIZES[-1]) -> Iterator[Chunk]:
+    """All rows of `windows`, at most about `most` at a time, which bounds a kernel's memory."""
+    sizes = [size for size in SIZES if size <= most] or SIZES[:1]
+    offsets, total, begin = windows.offsets, int(windows.lengths.sum()), 0
+    while begin < total:
+        size = max([sizes[0], *(size for size in sizes if size <= 1.3 * (total - begin))])
+        places = np.minimum(np.arange(begin, begin + size), total - 1)
+        owners = np.searchsorted(offsets, places, side="right") - 1
+        within = places - offsets[owners]
+        rows = windows.firsts[owners] + within
+        yield Chunk(min(size, total - begin), rows, owners, 1.0 * (within == 0), series.drive(rows))
+        begin += size
+
+
+def _step(model: StateSpace, state: Array, row: Any) -> tuple[Array, tuple[Array, Array]]:
+    fresh, start, inputs, following, step = row
+    state = jnp.where(fresh > 0, start, state)
+    return model.advance(state, inputs, following, step), (state, model.output(state, inputs))
+
+
+_run = native.scan_rows(_step)
+
+
+@float64
+@jax.jit
+def _run_adaptive(model: StateSpace, state: Array, rows: Any) -> Any:
+    return jax.lax.scan(partial(_step, model), state, rows)
+
+
+def rollout(
+    model: StateSpace, series: Series, windows: Windows, starts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """States and outputs at `windows.rows`, each window from its row of `starts`."""
+    return follow(model, chunks(series, windows), starts)
+
+
+def follow(
+    model: StateSpace, track: Iterable[Chunk], starts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """`rollout` along chunks that the caller may keep for many runs."""
+    run = _run_adaptive if model.adaptive else _run
+    state, states, outputs = np.zeros(model.states), [], []
+    for chunk in track:
+        state, (x, y) = run(model, state, chunk.kernel_rows(starts))
+        states.append(x[: chunk.used])
+        outputs.append(y[: chunk.used])
+    return np.concatenate(states), np.concatenate(outputs)

@@ -1,0 +1,154 @@
+"""Z-scored records laid end to end, and stretches of them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from torquefit.statespace.models.core import between
+
+
+@dataclass(frozen=True)
+class Series:
+    """Rows of one or more records. A missing output is NaN."""
+
+    inputs: np.ndarray
+    """(rows, inputs)"""
+    outputs: np.ndarray
+    """(rows, outputs)"""
+    steps: np.ndarray
+    """(rows,) seconds to the next row; 0 in the last row of a record."""
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    @cached_property
+    def records(self) -> "Windows":
+        ends = np.flatnonzero(self.steps == 0) + 1
+        firsts = np.concatenate([[0], ends[:-1]])
+        return Windows(firsts, ends - firsts)
+
+    @cached_property
+    def step(self) -> float:
+        """The usual time between rows, in seconds."""
+        return float(np.median(self.steps[self.steps > 0]))
+
+    def hiding(self, rows: np.ndarray) -> "Series":
+        """The same series with no outputs in the rows where the mask `rows` is true."""
+        return replace(self, outputs=np.where(rows[:, None], np.nan, self.outputs))
+
+    def only(self, windows: "Windows") -> "Series":
+        """The same series with no outputs outside `windows`."""
+        hidden = np.ones(len(self), bool)
+        hidden[windows.rows] = False
+        return self.hiding(hidden)
+
+    def held_forward(self) -> "Series":
+        """The same series with each missing output replaced by the last one before it, or 0."""
+        rows = np.where(np.isnan(self.outputs), 0, np.arange(len(self))[:, None])
+        latest = np.take_along_axis(self.outputs, np.maximum.accumulate(rows), axis=0)
+        return replace(self, outputs=np.nan_to_num(latest))
+
+    def drive(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """What moves a model on from each of `rows`: the input, the next input and the step."""
+        steps = self.steps[rows]
+        return self.inputs[rows], self.inputs[rows + (steps > 0)], steps
+
+    @cached_property
+    def clock(self) -> np.ndarray:
+        """A time for each row that also increases from one record to the next."""
+        return np.concatenate([[0.0], np.cumsum(np.where(self.steps > 0, self.steps, 1.0))[:-1]])
+
+    @cached_property
+    def bridged(self) -> np.ndarray:
+        """The outputs with straight lines across missing cells. For first guesses only."""
+        if not np.isnan(self.outputs).any():
+            return self.outputs
+        parts = [bridge(self.clock[rows], self.outputs[rows]) for rows in self.records.slices()]
+        return np.concatenate(parts)
+
+    def sample(self, times: np.ndarray) -> np.ndarray:
+        """(u, bridged y) at `times` on `clock`, of shape (*times.shape, inputs + outputs)."""
+        columns = (*self.inputs.T, *self.bridged.T)
+        return np.stack([np.interp(times, self.clock, column) for column in columns], axis=-1)
+
+    def history(self, rows: np.ndarray, lag: int, spacing: float) -> np.ndarray:
+        """(u, y) at `lag` times, `spacing` apart and ending at each of `rows`, flattened.
+
+        Before a record begins, its first row stands in.
+        """
+        firsts = self.records.firsts[np.searchsorted(self.records.firsts, rows, side="right") - 1]
+        times = self.clock[rows, None] - spacing * np.arange(lag)[::-1]
+        return self.sample(np.maximum(times, self.clock[firsts, None])).reshape(len(rows), -1)
+
+    def refined(self, step: float, hold: str) -> tuple["Series", np.ndarray]:
+        """Long steps cut into parts of about `step`; and where the original rows went.
+
+        The added rows have no outputs. They keep the integrator near the step it was trained at.
+        """
+        parts = np.maximum(np.rint(self.steps / step), 1).astype(int)
+        places = np.cumsum(parts) - parts
+        if parts.max() == 1:
+            return self, places
+        owners = np.repeat(np.arange(len(self)), parts)
+        fractions = (np.arange(len(owners)) - places[owners]) / parts[owners]
+        inputs, following, steps = self.drive(owners)
+        inputs = between(inputs, following, fractions[:, None], hold)
+        finer = Series(inputs, self.outputs[owners], steps / parts[owners])
+        return finer.hiding(fractions > 0), places
+
+
+def bridge(time: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """`values` (rows, n) with straight lines across NaN cells; an empty column becomes 0."""
+    filled = np.zeros_like(values)
+    for column, cells in enumerate(values.T):
+        known = ~np.isnan(cells)
+        if known.any():
+            filled[:, column] = np.interp(time, time[known], cells[known])
+    return filled
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Stretches of consecutive rows, each within one record."""
+
+    firsts: np.ndarray
+    lengths: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.firsts)
+
+    def __getitem__(self, chosen: np.ndarray | slice) -> "Windows":
+        return Windows(self.firsts[chosen], self.lengths[chosen])
+
+    @property
+    def offsets(self) -> np.ndarray:
+        """Where each window begins within `rows`."""
+        return np.cumsum(self.lengths) - self.lengths
+
+    @property
+    def rows(self) -> np.ndarray:
+        """The row numbers of all windows, one window after the other."""
+        return np.repeat(self.firsts - self.offsets, self.lengths) + np.arange(self.lengths.sum())
+
+    def slices(self) -> list[slice]:
+        return [slice(f, f + n) for f, n in zip(self.firsts, self.lengths, strict=True)]
+
+    def heads(self, length: int) -> "Windows":
+        """The first `length` rows of each window."""
+        return Windows(self.firsts, np.minimum(self.lengths, length))
+
+    def split(self, length: int) -> "Windows":
+        """Each window cut into equal parts of about `length` rows."""
+        edges = [
+            first + np.linspace(0, rows, max(1, round(rows / max(length, 1))) + 1).astype(int)
+            for first, rows in zip(self.firsts, self.lengths, strict=True)
+        ]
+        return Windows(
+            np.concatenate([edge[:-1] for edge in edges]),
+            np.concatenate([np.diff(edge) for edge in edges]),
+        )
+
+    def spread(self, count: int) -> "Windows":
+        """At most `count` of the windows, evenly spread."""
+        return self[np.unique(np.linspace(0, len(self) - 1, min(count, len(self))).astype(int))]

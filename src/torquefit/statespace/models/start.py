@@ -1,0 +1,98 @@
+"""The initial state of a free run: the four methods of thesis sec. 3.2, and a least-squares fit."""
+
+import equinox as eqx
+import numpy as np
+from jax import Array
+
+from torquefit.numerics.stored import stored
+from torquefit.statespace.models.core import AffineNetwork, StateSpace
+from torquefit.statespace.models.rollout import rollout
+from torquefit.statespace.models.series import Series, Windows
+
+_NUDGE = 1e-6
+_FRACTIONS = np.array([0.0, 1.0, 0.3, 0.05])
+
+
+@stored("encoder")
+class Encoder(eqx.Module):
+    """Thesis (3.3): the state from (u, y) at the last `lag` times, `spacing` seconds apart.
+
+    With `derivatives`, it reads only the values and derivatives at the last of those times,
+    from a fitted polynomial: the third method of sec. 3.2.
+    """
+
+    map: AffineNetwork
+    lag: int = eqx.field(static=True)
+    spacing: float = eqx.field(static=True)
+    derivatives: bool = eqx.field(static=True, default=False)
+
+    def features(self, series: Series, rows: np.ndarray) -> np.ndarray:
+        """What `map` reads for the state in each of `rows`."""
+        history = series.history(rows, self.lag, self.spacing)
+        if not self.derivatives:
+            return history
+        powers = np.vander(np.linspace(-1, 0, self.lag), min(self.lag, 3), increasing=True)
+        terms = np.linalg.pinv(powers) @ history.reshape(len(rows), self.lag, -1)
+        return terms.reshape(len(rows), -1)
+
+    def __call__(self, series: Series, rows: np.ndarray) -> np.ndarray:
+        return np.asarray(self.map(self.features(series, rows)))
+
+
+@stored("state_prior")
+class Prior(eqx.Module):
+    """Where the states lay in training, x = mean + root·N(0, I), and the noise on each output."""
+
+    mean: Array | np.ndarray
+    root: Array | np.ndarray
+    noise: Array | np.ndarray
+
+    @classmethod
+    def of(cls, states: np.ndarray, errors: np.ndarray, rows: int) -> "Prior":
+        """From simulated states and their output errors; `rows` is the length of a warm-up.
+
+        An error that stays constant through a warm-up only shifts the fitted state, so the noise
+        is what remains within such stretches.
+        """
+        covariance = np.atleast_2d(np.cov(states.T, bias=True))
+        values, vectors = np.linalg.eigh(covariance)
+        root = vectors * np.sqrt(np.maximum(values, 0) + 1e-6 * values[-1] + 1e-12)
+        rows = min(max(rows, 2), len(errors))
+        blocks = np.ma.masked_invalid(errors[: len(errors) // rows * rows])
+        variance = blocks.reshape(-1, rows, errors.shape[1]).var(axis=1, ddof=1).mean(axis=0)
+        return cls(states.mean(axis=0), root, np.sqrt(np.ma.filled(variance, 1.0)) + 1e-6)
+
+
+def fit_states(model: StateSpace, prior: Prior, series: Series, windows: Windows) -> np.ndarray:
+    """The most probable state in each window's first row, given the window's outputs.
+
+    Gauss-Newton on ‖z‖² + Σ ((ŷ − y) / noise)², where x₀ = mean + root·z. Differences stand in
+    for derivatives so that the free-run kernel is the only one to compile.
+    """
+    mean, root = np.asarray(prior.mean), np.asarray(prior.root)
+    count, size = len(windows), len(mean)
+    measured, rows = series.outputs[windows.rows], np.arange(count)
+
+    def errors(trials: np.ndarray) -> np.ndarray:
+        """(trials, windows, states) to (trials, rows, outputs)."""
+        repeated = windows[np.tile(rows, len(trials))]
+        outputs = rollout(model, series, repeated, mean + trials.reshape(-1, size) @ root.T)[1]
+        scaled = (outputs.reshape(len(trials), *measured.shape) - measured) / prior.noise
+        return np.where(np.isnan(measured), 0.0, np.clip(np.nan_to_num(scaled, nan=1e9), -1e9, 1e9))
+
+    def per_window(values: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(values, windows.offsets)
+
+    guess = np.zeros((count, size))
+    for _ in range(12):
+        base, *nudged = errors(guess + _NUDGE * np.eye(size + 1, size, -1)[:, None])
+        jacobian = (np.array(nudged) - base) / _NUDGE
+        gram = per_window(np.einsum("irk,jrk->rij", jacobian, jacobian)) + np.eye(size)
+        gradient = per_window(np.einsum("irk,rk->ri", jacobian, base)) + guess
+        step = (np.linalg.pinv(gram, hermitian=True) @ gradient[..., None])[..., 0]
+        trials = guess - _FRACTIONS[:, None, None] * step
+        costs = per_window((errors(trials) ** 2).sum(axis=2).T) + (trials**2).sum(axis=2).T
+        guess = trials[costs.argmin(axis=1), rows]
+        if np.all(costs.min(axis=1) >= 0.99 * costs[:, 0]):
+            break
+    return mean + guess @ root.T

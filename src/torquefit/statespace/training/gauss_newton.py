@@ -1,0 +1,163 @@
+"""Levenberg-Marquardt on the simulation error, over ever longer windows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from torquefit.statespace.models.recursive import RecursiveModel
+from torquefit.statespace.models.series import Windows
+from torquefit.statespace.models.start import Prior, fit_states
+from torquefit.statespace.training.parameters import Parameters
+from torquefit.statespace.training.run import State
+from torquefit.statespace.training.shooting import Shooting
+from torquefit.statespace.training.task import Task
+
+STEPS_PER_CHECK = 5
+_CONVERGED = 2e-4
+
+
+@dataclass(frozen=True)
+class Decay:
+    """A `fixed` λ in MSE + λ‖w‖², or else a prior on the weights with the strength `prior`."""
+
+    fixed: float | None = None
+    prior: float = 0.0
+
+
+class GaussNewton:
+    """Trains `start` on `spans`, cut into windows of each of the `horizons` in turn."""
+
+    def __init__(
+        self,
+        task: Task,
+        fold: int | None,
+        start: RecursiveModel,
+        spans: Windows,
+        horizons: list[int],
+        iterations: int,
+        decay: Decay,
+    ) -> None:
+        self._task, self._start, self._decay = task, start, decay
+        self._series = task.training(fold)
+        self._parameters = Parameters(start.system, lambda path: "log_time_scale" not in path)
+        self._shares = self._parameters.each(
+            lambda path: 0.01 if "network" not in path else 1.0 if "weights" in path else 0.1
+        )
+        self._stages = [
+            Shooting(self._series, spans.split(horizon), self._parameters, task.limits)
+            for horizon in horizons
+        ]
+        self.checks = max(-(-iterations // STEPS_PER_CHECK), 1)
+        self._iterations = iterations
+
+    def begin(self) -> State:
+        vector = self._parameters.initial
+        with np.errstate(all="ignore"):
+            return self._enter(0, vector, self._warmed_up(0, vector))
+
+    def member(self, state: State) -> RecursiveModel:
+        with np.errstate(all="ignore"):
+            states, errors = self._stages[int(state["stage"])].simulate(
+                state["vector"], state["starts"]
+            )
+        prior = self._start.prior
+        if np.abs(states).max() < 1e6:
+            prior = Prior.of(states, errors, self._task.warmup)
+        system = self._parameters.tree(state["vector"])
+        return RecursiveModel(system, prior, known=self._start.known)
+
+    def advance(self, state: State, check: int) -> State | None:
+        # The short horizons share the first two fifths of the run.
+        last = len(self._stages) - 1
+        due = min(last, int(check / self.checks / 0.4 * last))
+        with np.errstate(all="ignore"):
+            stage = int(state["stage"])
+            if stage < last and (state["converged"] or stage < due):
+                states, _ = self._stages[stage].simulate(state["vector"], state["starts"])
+                starts = states[self._stages[stage + 1].windows.offsets]
+                state = self._enter(stage + 1, state["vector"], starts)
+            elif state["converged"]:
+                return None
+            return self._descend(state, check * STEPS_PER_CHECK)
+
+    def _enter(self, stage: int, vector: np.ndarray, starts: np.ndarray) -> State:
+        if self._start.system.drifting:
+            starts = np.where(self._pinned(stage), self._warmed_up(stage, vector), starts)
+        starts[self._known(stage)] = self._start.rest
+        numbers = {"stage": stage, "damping": 1e-2, "converged": False}
+        return {"vector": vector, "starts": starts} | {k: np.array(v) for k, v in numbers.items()}
+
+    def _warmed_up(self, stage: int, vector: np.ndarray) -> np.ndarray:
+        """Each window's first state, as a free run would find it."""
+        system = self._parameters.tree(vector)
+        heads = self._stages[stage].windows.heads(max(self._task.warmup, 4 * system.states))
+        return fit_states(system, self._start.prior, self._task.series, heads)
+
+    def _known(self, stage: int) -> np.ndarray:
+        """The windows that begin a record whose initial state is known."""
+        first = np.isin(self._stages[stage].windows.firsts, self._series.records.firsts)
+        return first & (self._start.known is not None)
+
+    def _pinned(self, stage: int) -> np.ndarray:
+        """The initial states (windows, states) that training may not move.
+
+        In the end, pure integrators and their velocities start as they would in a free run. Left
+        free, they would hide a lasting offset.
+        """
+        system, last = self._start.system, stage == len(self._stages) - 1
+        return self._known(stage)[:, None] | (np.arange(system.states) < 2 * system.unseen * last)
+
+    def _weights(self, errors: np.ndarray, vector: np.ndarray, done: int) -> np.ndarray:
+        """The weight of each θ² in the cost.
+
+        The prior is Cauchy's, which spares the large weights of a sharp corner. It is set against
+        the number of independent errors, and grows from nothing while the network takes shape.
+        """
+        if self._decay.fixed is not None:
+            return self._decay.fixed * np.isfinite(errors).sum() * self._shares
+        errors = np.nan_to_num(errors)
+        power = np.abs(np.fft.rfft(errors[:32768], axis=0)) ** 2
+        independent = np.sum(power.sum(axis=0) ** 2 / ((power**2).sum(axis=0) + 1e-300)) * 2
+        independent = max(independent * max(len(errors) / 32768, 1), 10)
+        ramp = min(1.0, 0.05 * 1.25 ** min(done, 20))
+        strength = ramp * self._decay.prior * np.sum(errors**2) / independent
+        return strength * self._shares / (1 + vector**2 / 4)
+
+    def _descend(self, state: State, done: int) -> State:
+        stage, damping = int(state["stage"]), float(state["damping"])
+        problem, vector, starts = self._stages[stage], state["vector"], state["starts"]
+        errors = problem.simulate(vector, starts)[1]
+        lengths = np.minimum(problem.windows.lengths, 100)[:, None]
+        stiffness = np.where(self._pinned(stage), 1e60, lengths)
+        gains = []
+        for iteration in range(done, min(done + STEPS_PER_CHECK, self._iterations)):
+            if not np.nansum(errors**2) < 1e100:
+                break
+            weights = self._weights(errors, vector, iteration)
+            cost = np.nansum(errors**2) + weights @ vector**2
+            normal = problem.normal(vector, starts)
+            for _ in range(16):
+                try:
+                    step, shifts = normal.step(
+                        weights + damping * len(errors),
+                        weights * vector,
+                        (damping + 1e-10) * stiffness,
+                    )
+                    trial = problem.simulate(vector + step, starts + shifts)[1]
+                    trial_cost = np.nansum(trial**2) + weights @ (vector + step) ** 2
+                except (np.linalg.LinAlgError, ValueError):
+                    trial_cost = np.inf
+                if trial_cost < cost:
+                    vector, starts, errors = vector + step, starts + shifts, trial
+                    damping = max(damping / 4, 1e-14)
+                    gains.append(1 - trial_cost / cost)
+                    break
+                damping *= 3
+            else:
+                break
+        numbers = {"damping": damping, "converged": sum(gains) < _CONVERGED * STEPS_PER_CHECK}
+        return (
+            state
+            | {"vector": vector, "starts": starts}
+            | {k: np.array(v) for k, v in numbers.items()}
+        )

@@ -1,0 +1,132 @@
+"""One optimisation from start to end: the stopping rules of thesis sec. 3.5.4, and checkpoints."""
+
+import time
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from torquefit.errors import InputError, notice
+from torquefit.files import atomic_file
+from torquefit.statespace.models.system import Member
+from torquefit.statespace.training.settings import Settings
+from torquefit.statespace.training.task import FAILED
+
+State = dict[str, np.ndarray]
+"""All that an optimiser needs to go on, so that a resumed run equals an unbroken one."""
+
+SAVE_SECONDS = 10.0
+FORMAT_VERSION = 1
+
+
+class Optimiser(Protocol):
+    @property
+    def checks(self) -> int:
+        """How many calls of `advance` make the whole run."""
+
+    def begin(self) -> State: ...
+
+    def advance(self, state: State, check: int) -> State | None:
+        """The state at the next check, or None if nothing more can be gained."""
+
+    def member(self, state: State) -> Member | None:
+        """The model in `state`; None if it breaks a constraint."""
+
+
+class Journal:
+    """The states of all runs of a search, by key, kept in the file `path` if there is one."""
+
+    def __init__(self, path: Path | None = None, resume: bool = False) -> None:
+        self._path, self._saved = path, time.monotonic()
+        self.runs: dict[str, State] = {}
+        self.interrupted = False
+        self.deadline = np.inf
+        if resume and path is not None:
+            self._read(path)
+
+    @property
+    def over(self) -> bool:
+        return self.interrupted or time.monotonic() > self.deadline
+
+    def keep(self, key: str, entry: State) -> None:
+        self.runs[key] = entry
+        if time.monotonic() - self._saved > SAVE_SECONDS:
+            self.save()
+
+    def save(self) -> None:
+        if self._path is not None:
+            arrays = {f"{key}/{n}": a for key, run in self.runs.items() for n, a in run.items()}
+            with atomic_file(self._path) as draft, open(draft, "wb") as file:
+                np.savez(file, allow_pickle=False, version=FORMAT_VERSION, **arrays)
+        self._saved = time.monotonic()
+
+    def _read(self, path: Path) -> None:
+        if not path.exists():
+            notice(f"{path}: there is no checkpoint to resume, so training starts afresh.")
+            return
+        try:
+            with np.load(path, allow_pickle=False) as arrays:
+                if arrays["version"] > FORMAT_VERSION:
+                    raise ValueError("a newer torquefit wrote it")
+                for name in set(arrays.files) - {"version"}:
+                    key, part = name.split("/")
+                    self.runs.setdefault(key, {})[part] = arrays[name]
+        except (OSError, ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile) as error:
+            raise InputError(
+                f"{path}: not a checkpoint that can be read ({error}). Run without --resume."
+            ) from None
+
+
+def should_stop(scores: np.ndarray, settings: Settings) -> bool:
+    """The rules on the held-out `scores` so far. The first is that of the untrained model."""
+    stale = len(scores) - 1 - int(np.argmin(scores))
+    rises = np.diff(scores[-(settings.rising or 0) - 1 :]) > 0
+    return bool(
+        (settings.patience is not None and stale >= settings.patience)
+        or (settings.rising is not None and rises.sum() >= settings.rising)
+        or (settings.target is not None and scores.min() <= settings.target)
+    )
+
+
+def optimise(
+    optimiser: Optimiser,
+    score: Callable[[Member], float],
+    settings: Settings,
+    journal: Journal,
+    key: str,
+    tick: Callable[[float], None],
+) -> tuple[Member | None, np.ndarray]:
+    """The best model at any check, and the score at each. Ctrl-C and the deadline end it early."""
+
+    def judge(state: State) -> float:
+        member = optimiser.member(state)
+        return np.inf if member is None else min(score(member), FAILED)
+
+    def part(entry: State, prefix: str) -> State:
+        return {n.removeprefix(prefix): a for n, a in entry.items() if n.startswith(prefix)}
+
+    def pack(state: State, best: State, scores: np.ndarray, done: bool) -> State:
+        entry = {f"best.{name}": array for name, array in best.items()}
+        if not done:
+            entry |= {f"last.{name}": array for name, array in state.items()}
+        return entry | {"scores": scores, "done": np.array(done)}
+
+    if key not in journal.runs:
+        first = optimiser.begin()
+        journal.keep(key, pack(first, first, np.array([judge(first)]), False))
+    try:
+        while not (entry := journal.runs[key])["done"] and not journal.over:
+            best, scores = part(entry, "best."), entry["scores"]
+            state = optimiser.advance(part(entry, "last."), len(scores) - 1)
+            if state is not None:
+                scores = np.append(scores, judge(state))
+                best = state if scores[-1] < scores[:-1].min() else best
+            done = state is None or len(scores) > optimiser.checks or should_stop(scores, settings)
+            journal.keep(key, pack(state or best, best, scores, done))
+            tick((len(scores) - 1) / optimiser.checks)
+    except KeyboardInterrupt:
+        journal.interrupted = True
+    entry = journal.runs[key]
+    return optimiser.member(part(entry, "best.")), entry["scores"]

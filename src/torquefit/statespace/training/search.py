@@ -1,0 +1,247 @@
+"""The defaults: choose a recipe on held-out rows, then train an ensemble of it."""
+
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from torquefit.estimation.folds import FOLDS
+from torquefit.progress import Progress
+from torquefit.statespace.models.recursive import RecursiveModel
+from torquefit.statespace.training.networks import widened
+from torquefit.statespace.training.recipes import (
+    filled,
+    first_recipe,
+    likely_hold,
+    orders,
+    variations,
+)
+from torquefit.statespace.training.run import Journal
+from torquefit.statespace.training.settings import Settings
+from torquefit.statespace.training.task import Task, score_of
+from torquefit.statespace.training.trials import Recipe, Trainer, Trial, joint_residuals
+
+BUDGET = 130.0
+"""Nominal seconds of one core at an effort of 1."""
+SEARCH_SHARE = 0.55
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A recipe that was tried, with one or more trials for each of some folds."""
+
+    trials: tuple[Trial, ...]
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.trials[0].recipe
+
+    @cached_property
+    def score(self) -> float:
+        return score_of(*joint_residuals(self.trials))
+
+
+class Search:
+    """Whatever `settings` leaves open is chosen here. It can be cut short at any point."""
+
+    def __init__(
+        self, task: Task, settings: Settings, seed: int, journal: Journal, progress: Progress
+    ) -> None:
+        self.task, self.settings, self._journal = task, settings, journal
+        self._outputs = task.series.outputs.shape[1]
+        longest = int(task.series.records.lengths.max())
+        usual = min(max(8, 3 * self._outputs), 32, max(2, longest // 40) * self._outputs)
+        self._most = max(usual, settings.states or 0)
+        self.trainer = Trainer(task, journal, progress, BUDGET * settings.effort, self._most)
+        self._random = np.random.default_rng(seed)
+        self.candidates: list[Candidate] = []
+        self.best: Candidate | None = None
+        self.baseline: RecursiveModel | None = None
+        self.finals: list[Trial] = []
+        self._rows, self._folds, self._linear_score = len(task.series), [0], np.inf
+
+    def run(self) -> None:
+        hold = self.settings.hold or likely_hold(self.task)
+        order = self._linear_order(hold)
+        base = first_recipe(self.trainer, self.settings, hold, order, self._linear_score)
+        base = self._sized(base)
+        self.trainer.stage = "Choosing the model"
+        self._try(base)
+
+        def best() -> Recipe:
+            return self.best.recipe if self.best else base
+
+        before = None
+        while before != best():  # A change that failed may succeed beside a later one.
+            before = best()
+            for changes in variations(
+                self.task, self.settings, best, self._most, self._linear_score
+            ):
+                self._try(replace(best(), **changes))
+        self.trainer.stage = "Training the ensemble"
+        if not self._journal.over:
+            self._train_finals()
+
+    def members(self) -> list[Trial]:
+        """The trained models worth keeping."""
+        if not self.finals:
+            return list(self.best.trials) if self.best else []
+        if self.settings.ensemble is not None and not self._journal.over:
+            return self.finals
+        scores = [trial.score for trial in self.finals]
+        limit = 1.5 * (np.median(scores) if self.task.scarce else min(scores))
+        return [trial for trial in self.finals if trial.score <= limit]
+
+    def aggregate(self) -> str:
+        """What does better on held-out rows; on scarce data, those would miss a stray member."""
+        trials = self._held_out()
+        if self.settings.aggregate or self.task.scarce or not trials:
+            return self.settings.aggregate or "median"
+        return min(("mean", "median"), key=lambda way: score_of(*joint_residuals(trials, way)))
+
+    def account(self) -> dict[str, Any]:
+        """What was tried and chosen, and the held-out errors, as plain data."""
+        assert self.baseline is not None
+        trials = self._held_out()
+        folds = {trial.fold for trial in trials} or {0}
+        linear = np.concatenate([self.task.free_run(self.baseline, fold) for fold in folds])
+        errors = joint_residuals(trials, self.aggregate())[0] if trials else linear
+        return {
+            "held_out": {"nrmse": score_of(errors), "linear_nrmse": score_of(linear)},
+            "settings": asdict(self.best.recipe if self.best else Recipe(model="linear")),
+            "candidates": [
+                {"settings": asdict(c.recipe), "score": c.score, "chosen": c is self.best}
+                for c in self.candidates
+            ],
+        }
+
+    def _held_out(self) -> list[Trial]:
+        """The members; or, if they have seen all rows, their counterparts from the search."""
+        members = self.members()
+        if all(trial.fold is not None for trial in members):
+            return members
+        return [trial for candidate in self._near() for trial in candidate.trials]
+
+    def _near(self) -> list[Candidate]:
+        """The best candidate, and those that the data can hardly tell from it."""
+        assert self.best is not None
+        limit = (1.3 if self.task.scarce else 1.1) * self.best.score
+        ranked = sorted(self.candidates, key=lambda c: (c is not self.best, c.score))
+        return [candidate for candidate in ranked if candidate.score <= limit][:15]
+
+    def _seed(self) -> int:
+        return int(self._random.integers(2**32))
+
+    def _linear_order(self, hold: str) -> int:
+        """The fewest states that come near the best linear score."""
+        scores: dict[int, float] = {}
+        for states in orders(self._outputs, self._most):
+            model, scores[states] = self.trainer.linear.get("latent", states, hold)
+            if scores[states] <= self._linear_score:
+                self.baseline, self._linear_score = model, scores[states]
+            order = min(n for n, score in scores.items() if score <= 1.1 * self._linear_score)
+            beyond = sum(n > order for n in scores)
+            dear = self.trainer.spent > 0.2 * self.trainer.budget
+            if beyond >= (1 if dear or self._outputs > 2 else 3) or self._journal.over:
+                break
+        return order
+
+    def _sized(self, recipe: Recipe) -> Recipe:
+        """Set the iterations, rows and folds of a trial so that the search fits its budget."""
+        trainer, task = self.trainer, self.task
+        if recipe.optimizer != "gauss-newton":
+            steps = trainer.budget / 9 / trainer.cost(replace(recipe, iterations=1), 0)
+            return filled(
+                recipe, {"iterations": int(np.clip(steps, 50, 3000 * recipe.effort + 50))}
+            )
+        share = SEARCH_SHARE * trainer.budget / (16 if task.scarce else 30)
+        least = recipe.iterations or (40 if recipe.effort > 0.2 else 15)
+        affordable = share / least / trainer.row_cost(recipe)
+        # Beyond a few hundred paces, more iterations tell more about a recipe than more rows.
+        useful = max(8000, 300 * task.pace) * max(recipe.effort, 1) ** 0.5
+        self._rows = int(min(max(affordable, 4000), useful, len(task.series)))
+        times = share / trainer.cost(replace(recipe, iterations=least), self._rows)
+        if not task.scarce:
+            return filled(recipe, {"iterations": int(least * np.clip(times, 1, 3))})
+        # The first fold alone would favour the linear models, which it has chosen.
+        folds = int(np.clip(times, 3 if recipe.effort > 0.2 else 1, FOLDS))
+        self._folds = [*range(folds)] * (3 if times >= 3 * FOLDS else 1)
+        return filled(recipe, {"iterations": least})
+
+    def _try(self, recipe: Recipe) -> None:
+        if self.best is not None and not self._worth_trying(recipe, self.best):
+            return
+        trials = [self.trainer.train(recipe, f, self._seed(), self._rows) for f in self._folds]
+        if self.best is not None and self._journal.over and len(trials) > 1:
+            return  # Some of its trials have not been trained.
+        self.candidates.append(candidate := Candidate(tuple(trials)))
+        if self.best is None or candidate.score < self._bar(recipe, self.best):
+            self.best = candidate
+
+    def _bar(self, recipe: Recipe, best: Candidate) -> float:
+        """The score to beat. A smaller gain could be luck, above all on a short log."""
+        smaller = self.trainer.size(recipe) < self.trainer.size(best.recipe)
+        return best.score * (0.85 if self.task.short else 1.0 if smaller else 0.95)
+
+    def _worth_trying(self, recipe: Recipe, best: Candidate) -> bool:
+        trainer = self.trainer
+        cost = len(self._folds) * trainer.cost(recipe, self._rows)
+        asked = all(recipe.time_scale != each.recipe.time_scale for each in self.candidates)
+        dear = trainer.spent + cost > SEARCH_SHARE * trainer.budget and not asked
+        tried = any(recipe == candidate.recipe for candidate in self.candidates)
+        if dear or tried or best.score <= (recipe.target or 0) or self._journal.over:
+            return False
+        if recipe.structure == best.recipe.structure:
+            return True
+        # A structure in which even the linear part is far off is the wrong one.
+        assert recipe.structure and recipe.states and recipe.hold
+        linear = trainer.linear.get(recipe.structure, recipe.states, recipe.hold)[1]
+        return linear <= max(2 * self._linear_score, 0.2)
+
+    def _train_finals(self) -> None:
+        assert self.best is not None
+        trainer, task, best, near = self.trainer, self.task, self.best, self._near()
+        wanted = self.settings.ensemble or (1 if self.settings.model == "linear" else None)
+        adam = best.recipe.optimizer != "gauss-newton"
+        if best.score <= (best.recipe.target or 0):
+            self.finals = list(best.trials)
+            return
+        if adam:
+            self.finals = [self._finished(c.trials[0]) for c in near[: 1 if wanted else None]]
+        elif not task.scarce:
+            self.finals = [self._polished(best.trials[0])]
+        most = wanted or (5 if adam and task.short else 10 if adam else 30 if task.scarce else 5)
+        for index in range(len(self.finals), most):
+            recipe = near[index % len(near)].recipe
+            rows = len(task.series) if task.scarce and self._rows > len(task.series) / 3 else None
+            spare = trainer.budget - trainer.spent - trainer.cost(recipe, rows or self._rows)
+            if self._journal.over or (wanted is None and self.finals and spare < 0):
+                return
+            fold = None if trainer.blind(recipe) else index % FOLDS if adam or task.scarce else 0
+            trial = trainer.train(recipe, fold, self._seed(), rows or self._rows)
+            self.finals.append(
+                self._finished(trial) if adam else trial if task.scarce else self._polished(trial)
+            )
+
+    def _finished(self, trial: Trial) -> Trial:
+        """A Gauss-Newton finish, if asked for. It keeps Adam's model unless it scores better."""
+        if trial.recipe.optimizer != "adam+gauss-newton":
+            return trial
+        return self._polished(replace(trial, recipe=replace(trial.recipe, iterations=None)))
+
+    def _polished(self, trial: Trial) -> Trial:
+        """Go on by Gauss-Newton, on as many rows as is affordable, and with a wider network."""
+        trainer, member, recipe = self.trainer, trial.member, trial.recipe
+        assert isinstance(member, RecursiveModel)
+        if self.settings.hidden is None and recipe.hidden and recipe.optimizer == "gauss-newton":
+            member = widened(member, recipe.hidden[0], np.random.default_rng(self._seed()))
+            recipe = replace(recipe, hidden=(2 * recipe.hidden[0],))
+        iterations = 300 if recipe.optimizer == "gauss-newton" else 30
+        iterations = min(self.settings.iterations or iterations, iterations)
+        recipe = filled(replace(recipe, optimizer="gauss-newton"), {"patience": 6})
+        seconds = max(trainer.budget - trainer.spent, 0.1 * trainer.budget)
+        rows = int(max(seconds / iterations / trainer.row_cost(recipe), min(self._rows, 8000)))
+        iterations = min(iterations, max(int(seconds / rows / trainer.row_cost(recipe)), 30))
+        recipe = replace(recipe, iterations=iterations)
+        return trainer.train(recipe, trial.fold, self._seed(), rows, start=member)

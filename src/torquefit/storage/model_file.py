@@ -1,0 +1,196 @@
+"""The `.tqf` model file: a zip of `model.json` and plain arrays. Loading runs nothing from it."""
+
+import dataclasses
+import importlib
+import io
+import json
+import math
+import pkgutil
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from torquefit.errors import InputError
+from torquefit.files import PathLike, atomic_file, plain
+from torquefit.logs.conditioning import Conditioning
+from torquefit.numerics.stored import STORED_CLASSES
+from torquefit.robot.description import Robot
+from torquefit.robot.setup.root import Setup, load_setup
+from torquefit.robot.urdf import parse_urdf
+from torquefit.storage.upgrades import upgraded
+
+FORMAT_VERSION = 2
+MAX_UNPACKED_BYTES = 2**30
+_MODEL_PACKAGES = ("torquefit.models", "torquefit.statespace.models")
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelFile:
+    """A model with all that is needed to use it again.
+
+    Attributes:
+        model: A `TorqueModel` or a learned system.
+        family: The name that `fit --model` knows it by.
+        about: Plain JSON facts about the fit: scores, notes, names of the logs.
+    """
+
+    model: Any
+    family: str
+    robot: Robot | None = None
+    setup: Setup = dataclasses.field(default_factory=Setup)
+    conditioning: Conditioning = dataclasses.field(default_factory=Conditioning)
+    about: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+
+ModelSource = PathLike | ModelFile
+
+
+def save(stored: ModelFile, path: PathLike) -> None:
+    """Write the file atomically. Equal models give equal bytes."""
+    arrays: list[np.ndarray] = []
+    document = {
+        "format": "torquefit",
+        "version": FORMAT_VERSION,
+        "family": stored.family,
+        "model": _encode(stored.model, arrays),
+        "conditioning": _encode(stored.conditioning, arrays),
+        "urdf": stored.robot.urdf if stored.robot else None,
+        "setup": stored.setup.stated(),
+        "about": plain(stored.about),
+    }
+    entries = {"model.json": json.dumps(document, indent=1, allow_nan=False).encode()}
+    for index, array in enumerate(arrays):
+        buffer = io.BytesIO()
+        np.save(buffer, array, allow_pickle=False)
+        entries[f"arrays/{index}.npy"] = buffer.getvalue()
+    with atomic_file(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+        for name, content in entries.items():
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+
+
+def load(source: ModelSource) -> ModelFile:
+    """Read a model file. A `ModelFile` is returned as it is."""
+    if isinstance(source, ModelFile):
+        return source
+    try:
+        with open(source, "rb") as file:
+            return _read(file, str(source))
+    except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+        raise InputError(
+            f"{source}: cannot be read ({error.strerror}). Give the path of a model.tqf."
+        ) from None
+    except InputError:
+        raise
+    except _DAMAGE as error:
+        raise InputError(
+            f"{source}: not a torquefit model file, or a damaged one ({error}). "
+            "Restore it from a copy, or fit again."
+        ) from None
+
+
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, MemoryError),
+    *(LookupError, ValueError, TypeError, AttributeError),
+)
+
+
+def _read(file: io.BufferedReader, name: str) -> ModelFile:
+    with zipfile.ZipFile(file) as archive:
+        if sum(entry.file_size for entry in archive.infolist()) > MAX_UNPACKED_BYTES:
+            raise ValueError(f"it unpacks to more than {MAX_UNPACKED_BYTES >> 20} MB")
+        document = json.loads(archive.read("model.json"))
+        if document["format"] != "torquefit":
+            raise ValueError("its format is another")
+        if document["version"] > FORMAT_VERSION:
+            raise InputError(
+                f"{name}: has format version {document['version']}, but this torquefit reads up "
+                f"to {FORMAT_VERSION}. Upgrade torquefit."
+            )
+        urdf, version = document["urdf"], document["version"]
+        return ModelFile(
+            model=_decode(document["model"], archive, version),
+            family=document["family"],
+            robot=None if urdf is None else parse_urdf(urdf, name),
+            setup=load_setup(document["setup"]),
+            conditioning=_decode(document["conditioning"], archive, version),
+            about=document["about"],
+        )
+
+
+def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
+    if hasattr(value, "__array__") or (isinstance(value, float) and not math.isfinite(value)):
+        arrays.append(np.asarray(value))
+        return {"float" if type(value) is float else "array": len(arrays) - 1}
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, tuple):
+        return [_encode(item, arrays) for item in value]
+    if isinstance(value, list):
+        return {"list": [_encode(item, arrays) for item in value]}
+    if isinstance(value, dict):
+        return {"dict": {key: _encode(item, arrays) for key, item in value.items()}}
+    tag = next((tag for tag, cls in STORED_CLASSES.items() if cls is type(value)), None)
+    if tag is None:
+        raise InputError(
+            f"A {type(value).__name__} cannot be saved: a model file holds only torquefit's own "
+            "model classes and plain data."
+        )
+    fields = {f.name: _encode(getattr(value, f.name), arrays) for f in dataclasses.fields(value)}
+    return {"type": tag, "fields": fields}
+
+
+def _decode(node: Any, archive: zipfile.ZipFile, version: int) -> Any:
+    match node:
+        case [*items]:
+            return tuple(_decode(item, archive, version) for item in items)
+        case {"array": index}:
+            return np.load(io.BytesIO(archive.read(f"arrays/{index}.npy")), allow_pickle=False)
+        case {"float": index}:
+            return float(_decode({"array": index}, archive, version))
+        case {"list": items}:
+            return [_decode(item, archive, version) for item in items]
+        case {"dict": items}:
+            return {key: _decode(item, archive, version) for key, item in items.items()}
+        case {"type": tag, "fields": fields}:
+            values = {key: _decode(item, archive, version) for key, item in fields.items()}
+            return _build(*upgraded(tag, values, version))
+        case dict():
+            raise ValueError(f"it has an entry with the keys {list(node)}")
+    return node
+
+
+def _build(tag: str, values: dict[str, Any]) -> Any:
+    if tag not in STORED_CLASSES:
+        _import_models(until=tag)
+    cls = STORED_CLASSES[tag]
+    instance: Any = object.__new__(cls)
+    for field in dataclasses.fields(cls):
+        value = values.pop(field.name, field.default)
+        if value is dataclasses.MISSING:
+            if not callable(field.default_factory):
+                raise ValueError(f"its {tag} lacks {field.name}")
+            value = field.default_factory()
+        object.__setattr__(instance, field.name, value)
+    if values:
+        raise ValueError(f"its {tag} has {', '.join(values)}; a newer torquefit may read that")
+    return instance
+
+
+def model_modules() -> Iterator[str]:
+    """The modules that register stored classes when they are imported, the commonest first."""
+    yield "torquefit.models.physical"
+    for package in _MODEL_PACKAGES:
+        folder = importlib.import_module(package).__path__
+        yield from (module.name for module in pkgutil.walk_packages(folder, f"{package}."))
+
+
+def _import_models(until: str) -> None:
+    """Import the model modules until one has registered the tag."""
+    for name in model_modules():
+        importlib.import_module(name)
+        if until in STORED_CLASSES:
+            return
+    raise ValueError(f"it holds a {until!r}, which a newer torquefit may know")
