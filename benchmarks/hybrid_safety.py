@@ -6,6 +6,7 @@ from benchmarks.common import print_table
 from benchmarks.unmodelled import UnmodelledRobot
 from torquefit.identify.hybrid.families import fit_hybrid
 from torquefit.identify.hybrid.neural import fit_neural
+from torquefit.identify.physical.fit import physical as physical_fit
 from torquefit.identify.prepare import prepare
 from torquefit.logs.conditioning import steps
 from torquefit.models.base import Predictor
@@ -29,7 +30,7 @@ def main():
     time = np.arange(0, 60, 0.02)
     problem = prepare(robot, setup, [plant.log(seed, time) for seed in range(5)])
     hybrid = fit_hybrid(problem).model
-    models = (problem.physical.model, hybrid, fit_neural(problem).model)
+    models = (physical_fit(problem).model, hybrid, fit_neural(problem).model)
     predictors = [Predictor(model, details=True) for model in models]
     rows = []
     for name, change in CASES.items():

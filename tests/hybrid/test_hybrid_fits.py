@@ -7,6 +7,7 @@ from torquefit.errors import InputError
 from torquefit.exports.c_check import self_test
 from torquefit.exports.c_model import write_c
 from torquefit.identify.families import recipes
+from torquefit.identify.physical.fit import physical as physical_fit
 from torquefit.logs.conditioning import steps
 from torquefit.logs.motion import Motion
 from torquefit.models.base import Predictor
@@ -37,7 +38,7 @@ class Trial:
 
 @pytest.fixture(scope="module")
 def physical(bench):
-    return Trial(bench, bench.problem.physical)
+    return Trial(bench, physical_fit(bench.problem))
 
 
 @pytest.fixture(scope="module")
@@ -103,13 +104,13 @@ def test_hybrid_falls_back_and_says_so_when_only_noise_is_left(bench, physical):
     assert fitted.details["fell_back"]
     assert "Fell back" in fitted.notes[0]
     assert fitted.model.correction is None
-    assert fitted.model.physical is problem.physical.model
+    assert fitted.model.physical is physical_fit(problem).model
 
 
 def test_a_network_that_learned_one_repeated_motion_does_no_harm_on_another(bench):
     motion = bench.plant.motion(0, bench.time)
     problem = bench.problem_of([bench.plant.log(seed, bench.time, motion) for seed in range(3)])
-    hybrid, physical = Trial(bench, fit("hybrid", problem)), Trial(bench, problem.physical)
+    hybrid, physical = Trial(bench, fit("hybrid", problem)), Trial(bench, physical_fit(problem))
     assert not hybrid.fitted.details["fell_back"]
     assert hybrid.run()["error"] < 1.02 * physical.run()["error"]
 

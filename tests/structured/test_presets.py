@@ -12,6 +12,7 @@ from torquefit.estimation.parameters import ParameterSet
 from torquefit.exports.c_check import self_test
 from torquefit.exports.c_model import write_c
 from torquefit.identify.families import recipes
+from torquefit.identify.physical.fit import physical as physical_fit
 from torquefit.identify.structured.registry import FAMILIES
 from torquefit.logs.conditioning import steps
 from torquefit.logs.motion import Motion
@@ -138,7 +139,7 @@ def test_trajectories_alone_train_analytical_and_learned_terms_together(arm):
 
 
 def test_sampled_models_are_physical_and_as_uncertain_as_the_fit(arm):
-    fit = arm.problem.physical
+    fit = physical_fit(arm.problem)
     stored = ModelFile(fit.model, "physical", about=fit.details)
     draws = [each.model for each in parts.sample_models(stored, 25)]
     assert all(is_consistent(body) for model in draws for body in model.inertia)

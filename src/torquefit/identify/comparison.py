@@ -106,6 +106,6 @@ def scored(comparison: Comparison, held: HeldOut) -> Comparison:
     baselines = {}
     if problem.robot is not None:
         baselines["unfitted"] = nominal_model(problem.robot, problem.setup, problem.joints)
-    if "physical" in vars(problem):  # Only if some family had it fitted.
-        baselines |= problem.physical.ladder
+    for shared in problem.shared_fits.values():
+        baselines |= shared.ladder
     return Comparison(problem, entries, held, held.score_physical(baselines))

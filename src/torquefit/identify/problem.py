@@ -137,11 +137,15 @@ class Problem:
         return np.where(varies(tau), tau.std(axis=0), 1.0)
 
     @cached_property
-    def physical(self) -> Fitted:
-        """The fitted physical model, shared by every family that builds on it."""
-        from torquefit.identify.physical.fit import fit_physical
+    def shared_fits(self) -> dict[Callable[["Problem"], Fitted], Fitted]:
+        """What `once` has fitted so far."""
+        return {}
 
-        return fit_physical(self)
+    def once(self, fit: Callable[["Problem"], Fitted]) -> Fitted:
+        """`fit(self)`, computed once for all the families that build on it."""
+        if fit not in self.shared_fits:
+            self.shared_fits[fit] = fit(self)
+        return self.shared_fits[fit]
 
     def stack(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
         """The usable rows of one array per run, joined."""

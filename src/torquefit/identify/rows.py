@@ -11,6 +11,7 @@ import numpy as np
 from torquefit.codegen import native
 from torquefit.errors import InputError
 from torquefit.estimation.training import take
+from torquefit.identify.physical.fit import physical
 from torquefit.identify.problem import Problem
 from torquefit.logs.motion import Motion
 from torquefit.models.physical import PhysicalModel
@@ -113,7 +114,7 @@ class Rows:
 
     def physical(self) -> tuple[PhysicalModel, np.ndarray]:
         """The fitted physical model, and its out-of-fold torque on these rows."""
-        fitted = self.problem.physical
+        fitted = physical(self.problem)
         assert fitted.model.physical is not None
         return fitted.model.physical, self.problem.stack(fitted.out_of_fold)
 

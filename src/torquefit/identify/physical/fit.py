@@ -36,7 +36,7 @@ _RUNGS = {
 
 def physical(problem: Problem) -> Fitted:
     """The family `physical`."""
-    return problem.physical
+    return problem.once(fit_physical)
 
 
 def estimate_physical(problem: Problem, *also_free: str) -> tuple[Linearisation, Estimate, str]:

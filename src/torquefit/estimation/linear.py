@@ -1,0 +1,94 @@
+"""Linear least squares: the sums of each fold, and solving them within bounds."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+
+from torquefit.numerics.arrays import Array, Float
+
+_RIDGES = (1e-14, 1e-11, 1e-8, 1e-5, 1e-2)
+"""Added in turn to a unit diagonal, until rounding no longer spoils the factorisation."""
+_LEAST_PULL = 1e-6
+"""A bound lets go of a parameter that is pulled inward by more than so many deviations."""
+
+
+@dataclass(frozen=True)
+class FoldSums:
+    """[X y]ᵀ [X y] over the rows of each fold, for the regression y ≈ X w.
+
+    Any choice of folds can then be solved, and any w scored, without another pass over the rows.
+    """
+
+    blocks: Float[Array, "folds size size"]
+
+    @classmethod
+    def empty(cls, folds: int, columns: int) -> "FoldSums":
+        """No rows yet, for an X of so many `columns`."""
+        return cls(np.zeros((folds, columns + 1, columns + 1)))
+
+    @classmethod
+    def of(cls, folds: int, columns: int, pieces: Iterable[tuple[int, np.ndarray]]) -> "FoldSums":
+        """From pairs of a fold and some of its rows of [X y]."""
+        sums = cls.empty(folds, columns)
+        for fold, table in pieces:
+            sums.add(fold, table)
+        return sums
+
+    def add(self, fold: int, table: Float[Array, "rows size"]) -> None:
+        """Count further rows of [X y]."""
+        self.blocks[fold] += table.T @ table
+
+    def total(self, without: int | Sequence[int] | None = None) -> Float[Array, "size size"]:
+        """The sum over all folds but `without`: XᵀX in [:-1, :-1], and Xᵀy in [:-1, -1]."""
+        return np.delete(self.blocks, [] if without is None else without, axis=0).sum(axis=0)
+
+    def squares(self, weights: Float[Array, " columns"]) -> Float[Array, " folds"]:
+        """‖y − X w‖² in each fold."""
+        extended = np.append(-weights, 1.0)
+        return np.maximum(self.blocks @ extended @ extended, 0.0)
+
+
+def solve_positive(matrix: Float[Array, "p p"], right: np.ndarray) -> np.ndarray:
+    """matrix⁻¹ right for a positive definite matrix whose entries span many magnitudes."""
+    if not len(matrix):
+        return right
+    scale = matrix.diagonal() ** -0.5
+    rows = scale if right.ndim == 1 else scale[:, None]
+    scaled = matrix * scale * scale[:, None]
+    for ridge in _RIDGES:
+        _, solution, failed = lapack.dposv(scaled + ridge * np.eye(len(scale)), right * rows)
+        if not failed:
+            return solution * rows
+    raise np.linalg.LinAlgError("the normal equations are not positive definite")
+
+
+def bounded_step(
+    hessian: Float[Array, "p p"],
+    gradient: Float[Array, " p"],
+    lowest: Float[Array, " p"],
+    highest: Float[Array, " p"],
+) -> Float[Array, " p"]:
+    """argmin ½ sᵀ H s + gᵀ s over lowest ≤ s ≤ highest, by active sets from s = 0."""
+    step = np.zeros_like(gradient)
+    held = (lowest >= 0) | (highest <= 0)
+    for _ in range(4 * len(step)):
+        loose = np.flatnonzero(~held)
+        move = -solve_positive(hessian[loose][:, loose], (gradient + hessian @ step)[loose])
+        edge = np.where(move < 0, lowest[loose], highest[loose])
+        with np.errstate(divide="ignore", invalid="ignore"):
+            room = np.where(move == 0, np.inf, (edge - step[loose]) / move)
+        length = room.min(initial=1.0)
+        step[loose] += length * move
+        if length < 1:
+            blocked = room <= length
+            step[loose[blocked]], held[loose[blocked]] = edge[blocked], True
+            continue
+        force = (gradient + hessian @ step) / np.sqrt(hessian.diagonal())
+        inward = held & np.where(force < 0, step < highest, step > lowest)
+        inward &= np.abs(force) > _LEAST_PULL
+        if not inward.any():
+            break
+        held &= ~inward
+    return step
