@@ -5,6 +5,10 @@ import jax
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests import shapes
+
+shapes.install("torquefit")
+
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -6,12 +6,7 @@ shape that has no name here as `Float[Array, "rows p"]`.
 
 from typing import Any, TypeAlias
 
-from jaxtyping import Bool, Float
-
-__all__ = [
-    *("Array", "Bool", "Float", "Int", "JointMatrix", "JointRows", "JointVector", "Pose"),
-    *("RowMask", "RowValues", "Rotation", "Scalar", "State", "Vector3"),
-]
+from jaxtyping import Bool, Float, Int  # noqa: F401
 
 # jaxtyping takes this as "anything with a shape and a dtype", so JAX need not be imported.
 Array: TypeAlias = Any
