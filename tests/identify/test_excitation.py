@@ -8,7 +8,7 @@ from torquefit.excitation.condition import Condition
 from torquefit.excitation.design import design
 from torquefit.excitation.envelope import Envelope
 from torquefit.excitation.information import Information
-from torquefit.excitation.search import Search
+from torquefit.excitation.search import MotionSearch
 from torquefit.models.nominal import nominal_model
 from torquefit.motion.fourier import RestBasis
 from torquefit.motion.limits import planning_limits
@@ -30,7 +30,7 @@ def envelope():
 
 @pytest.fixture(scope="module")
 def jets(envelope):
-    search = Search(envelope, RestBasis(8.0, 8), np.zeros(2))
+    search = MotionSearch(envelope, RestBasis(8.0, 8), np.zeros(2))
     return search.jets(1.3 * search.draw(np.random.default_rng(0)))
 
 

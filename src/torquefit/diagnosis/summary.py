@@ -3,9 +3,9 @@
 import numpy as np
 
 from torquefit.diagnosis.motion import speeds
+from torquefit.logs.contents import Contents
 from torquefit.logs.part import unit_of
 from torquefit.logs.recording import Recording
-from torquefit.logs.survey import Survey
 from torquefit.logs.vocabulary import POSITIONS, TORQUES
 from torquefit.mechanics.tree import body_inertias, build_tree
 from torquefit.robot.description import Robot
@@ -28,7 +28,7 @@ def robot_table(robot: Robot, setup: Setup) -> Table:
     return Table(f"Robot {robot.name} ({robot.source})", header, rows, note)
 
 
-def _origin(found: Survey, quantities: tuple[str, ...], joint: str) -> str | None:
+def _origin(found: Contents, quantities: tuple[str, ...], joint: str) -> str | None:
     """The column that a joint's position or torque was taken from."""
     for quantity in quantities:
         for table, binding in found.tables:
@@ -46,7 +46,7 @@ def _rms(values: np.ndarray) -> float | None:
     return float(np.sqrt(np.mean(known**2))) if len(known) else None
 
 
-def log_tables(recording: Recording, found: Survey | None) -> list[Table]:
+def log_tables(recording: Recording, found: Contents | None) -> list[Table]:
     """Which columns each joint was read from, and how far, fast and hard it moved."""
     several = len(recording) > 1
     fastest = speeds(recording) if several else [None] * len(recording.joints)

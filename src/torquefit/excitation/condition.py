@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,11 +12,13 @@ from torquefit.codegen import native
 from torquefit.estimation.parameters import ParameterSet
 from torquefit.mechanics.friction import Friction
 from torquefit.models.physical import PhysicalModel
+from torquefit.numerics.arrays import Array, Float, JointVector
 
 COLUMNS = ("offset", "viscous", "coulomb", "degressive", "degressive_sharpness")
-_AMPLITUDES = (0.5, 1.5)
-_SLOPES = 4
-_POWER = 8.0
+_AMPLITUDES = (0.5, 1.5)  # The grid of f_a, as shares of its typical value.
+_SLOPES = 4  # Points in the grid of f_b, which spans a decade.
+_STEEPEST = 10.0  # f_b times full speed: the curve flattens at a tenth of full speed.
+_POWER = 8.0  # Of the p-norms: close to the extremes, yet smooth enough for L-BFGS.
 
 
 class Condition:
@@ -34,7 +35,7 @@ class Condition:
     def __init__(
         self,
         model: PhysicalModel,
-        top_speed: np.ndarray,
+        top_speed: JointVector,
         bounds: Mapping[str, tuple[float, float]],
     ) -> None:
         parameters, joints = ParameterSet.of(model), len(model.joints)
@@ -42,16 +43,16 @@ class Condition:
             bound[parameters.having("degressive_sharpness")] * top_speed
             for bound in parameters.bounded(bounds)
         )
-        highest = np.where(np.isfinite(highest) & (highest > 0), highest, 10.0)
+        highest = np.where(np.isfinite(highest) & (highest > 0), highest, _STEEPEST)
         slopes = np.geomspace(np.where(lowest > 0, lowest, highest / 10), highest, _SLOPES)
         self._grid = np.array([(a + 0 * b, b) for a in _AMPLITUDES for b in slopes])
         self._to_drives = model.coupling / top_speed[:, None]
         plain = Friction.of(joints, sharpness=model.friction.sharpness * top_speed)
 
-        def columns(speed: Any, point: Any) -> Any:
+        def columns(speed: JointVector, point: Float[Array, "2 n"]) -> Float[Array, "n 5"]:
             friction = replace(plain, degressive=point[0], degressive_sharpness=point[1])
 
-            def torque(change: Any) -> Any:
+            def torque(change: Float[Array, "5"]) -> JointVector:
                 # The slope changes by a share of itself, which keeps its column near 1 in size.
                 steps = (*change[:-1], change[-1] * point[1])
                 moved = {k: getattr(friction, k) + d for k, d in zip(COLUMNS, steps, strict=True)}
@@ -69,8 +70,8 @@ class Condition:
         values, vectors = self._spectrum(regressor)
         logs = _POWER * np.log(values)
         share = (softmax(logs) - softmax(-logs)) / (2 * values)
-        pull = (vectors * share[:, None, :]) @ vectors.swapaxes(1, 2)
-        by_speed = np.sum((regressor @ pull) * slope, axis=2) * 2 / regressor.shape[1]
+        by_gram = (vectors * share[:, None, :]) @ vectors.swapaxes(1, 2)
+        by_speed = np.sum((regressor @ by_gram) * slope, axis=2) * 2 / regressor.shape[1]
         gradient = np.zeros_like(jets)
         gradient[1] = by_speed.T.reshape(-1, *jets.shape[1:]).sum(axis=0) @ self._to_drives
         return float(logsumexp(logs) + logsumexp(-logs)) / (2 * _POWER), gradient

@@ -11,16 +11,17 @@ from torquefit.errors import InputError
 from torquefit.excitation.condition import Condition
 from torquefit.excitation.envelope import Envelope
 from torquefit.excitation.information import Information
-from torquefit.excitation.search import Criterion, Search
+from torquefit.excitation.search import Criterion, MotionSearch
 from torquefit.motion.fourier import FourierMotion, RestBasis, sampled
 from torquefit.motion.trajectory import Trajectory
 from torquefit.progress import Progress, silent
 
 CRITERIA = ("logdet", "condition", "random")
-LONGEST_PERIOD = 30.0
-CHECK_RATE = 1000.0
-"""The final check is never coarser than this, in Hz, as a controller interpolates a slow file."""
-_COMPARED, _RETRIES, _QUICK_RATE = 15, 3, 250.0
+LONGEST_PERIOD = 30.0  # s. The search's cost grows with the square of the period.
+CHECK_RATE = 1000.0  # Hz, at least, in the final check: a controller interpolates a slow file.
+_QUICK_RATE = 250.0  # Hz, in the checks between searches, which only steer the next one.
+_COMPARED = 15  # Random motions, enough for a steady median.
+_RETRIES = 3  # Searches with a tighter torque limit, before the motion is shrunk instead.
 _SHRINKS = (1.0, 0.995, 0.99, 0.98, 0.96, 0.93, 0.9, 0.85, 0.8, 0.7, 0.6, 0.5, 0.35, 0.2, 0.1, 0.05)
 
 
@@ -63,7 +64,7 @@ def design(
     """
     count = math.ceil(duration / LONGEST_PERIOD)
     basis = RestBasis(duration / count, harmonics or max(6, round(duration / count)))
-    search, rng = Search(envelope, basis, start), np.random.default_rng(seed)
+    search, rng = MotionSearch(envelope, basis, start), np.random.default_rng(seed)
     progress("Compiling the dynamics", 0.0)
     information = Information(envelope.physical, envelope.states, duration, earlier)
     figure, measure = "prediction variance", information.variance

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import jax
 import numpy as np
@@ -17,6 +16,7 @@ from torquefit.models.physical import PhysicalModel
 from torquefit.motion.collision.clearance import Clearance
 from torquefit.motion.limits import limited_values, violations
 from torquefit.motion.trajectory import Trajectory
+from torquefit.numerics.arrays import Array, JointRows, JointVector
 from torquefit.robot.description import Robot
 from torquefit.robot.limits import Limits, joint_limits
 from torquefit.robot.setup.root import Setup
@@ -25,7 +25,9 @@ from torquefit.robot.setup.root import Setup
 _TORQUE_SHARE, _PADDING = 0.97, 0.015
 _LENGTH = 0.2
 """An intrusion of this many metres costs as much as exceeding a limit by its whole size."""
-_SAMPLES = 600
+_SAMPLES = 600  # Random states: several for each base parameter of a large arm.
+_HOME_WITHIN = 0.7  # Of the half range. Zero further out than this leaves no room to swing.
+_HOLDING_SHARE = 0.85  # Of a torque limit. A start that needs more leaves none for the motion.
 
 
 class Envelope:
@@ -61,7 +63,9 @@ class Envelope:
         self._centre[0] = (limits.upper + limits.lower) / 2
         spread = np.random.default_rng(0).uniform(-1, 1, (3, _SAMPLES, len(self.joints)))
         self.states = self._centre[:3, None] + self.size[:3, None] * spread
-        self.home = np.where(np.abs(self._centre[0]) <= 0.7 * self.size[0], 0.0, self._centre[0])
+        self.home = np.where(
+            np.abs(self._centre[0]) <= _HOME_WITHIN * self.size[0], 0.0, self._centre[0]
+        )
         self.clearance = Clearance(robot, setup, physical.tree, self.states[0], self.home)
         # Links that are never far apart have a smaller margin, and need the rest of their gap.
         margins = np.array(self.clearance.margins)
@@ -71,12 +75,14 @@ class Envelope:
         self._model, self.physical = model, softened(physical, limits.velocity)
         torque = lambda jet: steady_torque(self.physical, jet)  # noqa: E731
         self._torque = native.map_rows(lambda _, jet: torque(jet))
-        self._pull = native.map_rows(lambda _, row: jax.vjp(torque, row[0])[1](row[1])[0])
-        weighs = model.physical is None or np.any(physical.loaded_inertia)
-        self._loaded = bool(weighs and np.isfinite(limits.torque).any())
+        self._torque_gradient = native.map_rows(
+            lambda _, row: jax.vjp(torque, row[0])[1](row[1])[0]
+        )
+        has_mass = model.physical is None or np.any(physical.loaded_inertia)
+        self._loaded = bool(has_mass and np.isfinite(limits.torque).any())
         self._torque_share = np.full(len(self.joints), _TORQUE_SHARE)
         self.unchecked = list(self.clearance.unchecked)
-        if not weighs:
+        if not has_mass:
             self.unchecked.append("Torque: the description has no masses; give a --model.")
         elif free := list(itertools.compress(self.joints, np.isinf(limits.torque))):
             self.unchecked.append(
@@ -91,7 +97,7 @@ class Envelope:
         """The model's torque, if there is a limit to hold it to."""
         return Predictor(self._model) if self._loaded else None
 
-    def headroom(self, jets: Any) -> np.ndarray:
+    def headroom(self, jets: Sequence[JointRows] | Array) -> JointVector:
         """(n,) the factor on each joint's excursions that takes it to its first kinematic limit."""
         start, tiny = jets[0][0], 1e-300
         factors = [
@@ -123,7 +129,9 @@ class Envelope:
         excess = _beyond(self._torque(None, states) / self.limits.torque, self._torque_share)
         slope, rows = np.zeros_like(states), excess.any(axis=1)
         if rows.any():
-            slope[rows] = self._pull(None, (states[rows], excess[rows] / self.limits.torque))
+            slope[rows] = self._torque_gradient(
+                None, (states[rows], excess[rows] / self.limits.torque)
+            )
         return np.sum(excess**2), slope.swapaxes(0, 1)
 
     def tighten(self, trajectory: Trajectory) -> bool:
@@ -168,7 +176,7 @@ class Envelope:
             load = np.abs(torque) / self.limits.torque
         room = self.clearance.room(poses, 2 * _PADDING)[0]
         strain = np.hstack([offset - 1, load - 1, -room / _LENGTH])
-        roomy = (load < 0.85).all(axis=1) & (room > self._padding).all(axis=1)
+        roomy = (load < _HOLDING_SHARE).all(axis=1) & (room > self._padding).all(axis=1)
         best = np.argmax(roomy) if roomy.any() else np.argmin(strain.max(axis=1))
         if strain[best].max() < 0:
             return poses[best]
@@ -216,5 +224,5 @@ def with_reserve(
     return replace(limits, **changes)
 
 
-def _beyond(share: np.ndarray, limit: Any) -> np.ndarray:
+def _beyond(share: np.ndarray, limit: JointVector | float) -> np.ndarray:
     return share - np.clip(share, -limit, limit)

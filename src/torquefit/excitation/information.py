@@ -12,16 +12,16 @@ from torquefit.codegen import native
 from torquefit.estimation.parameters import ParameterSet
 from torquefit.logs.motion import Motion
 from torquefit.models.physical import PhysicalModel
+from torquefit.numerics.arrays import Array, Float, JointVector, Scalar
 
 _USUAL = ("inertia", "rotor", "offset", "viscous", "coulomb")
 _OPTIONAL = ("load", "stribeck", "degressive", "spring", "ripple", "counterbalance")
-_RANK_TOLERANCE = 1e-4
-_RIDGE = 1e-9
-_TURNOVER = 0.05
-"""Friction changes sign within this share of full speed, at the steepest, while designing."""
+_RANK_TOLERANCE = 1e-4  # Of the largest singular value: weaker directions are rounded geometry.
+_RIDGE = 1e-9  # Keeps the determinant finite for a motion that misses a parameter.
+_TURNOVER = 0.05  # Of full speed: friction changes sign no faster than this while designing.
 
 
-def softened(model: PhysicalModel, top_speed: np.ndarray) -> PhysicalModel:
+def softened(model: PhysicalModel, top_speed: JointVector) -> PhysicalModel:
     """`model` without friction's memory, and no steeper than the search's points resolve."""
     friction, steepest = model.friction, 1 / (_TURNOVER * top_speed)
     plain = replace(
@@ -34,8 +34,8 @@ def softened(model: PhysicalModel, top_speed: np.ndarray) -> PhysicalModel:
     return replace(model, friction=plain)
 
 
-def steady_torque(model: PhysicalModel, jet: Any) -> Any:
-    """The torque of a `softened` model at `jet` = [q, q̇, q̈], (3, n)."""
+def steady_torque(model: PhysicalModel, jet: Float[Array, "3 n"]) -> JointVector:
+    """The torque of a `softened` model at `jet` = [q, q̇, q̈]."""
     return model.step(model.initial_state(), Motion(*jet), 0.0)[1]
 
 
@@ -64,10 +64,10 @@ class Information:
         self.names = [parameters.names[column] for column in columns]
         self._joints = len(model.joints)
 
-        def change(jet: Any, direction: Any, weight: Any) -> Any:
+        def change(jet: Array, direction: Float[Array, " p"], weight: JointVector) -> Scalar:
             """weight · Y direction. Its gradient in `direction` is a row of Y."""
 
-            def torque(values: Any) -> Any:
+            def torque(values: Float[Array, " p"]) -> JointVector:
                 full = jnp.asarray(parameters.values).at[columns].set(values)
                 return steady_torque(parameters.apply(model, full), jet)
 

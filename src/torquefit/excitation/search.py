@@ -1,4 +1,4 @@
-"""The search for a motion: a memetic algorithm, as in the thesis's section 4.2.2."""
+"""The search for a motion: a genetic algorithm whose children L-BFGS refines (thesis, 4.2.2)."""
 
 from collections.abc import Callable
 
@@ -15,13 +15,13 @@ Criterion = Callable[[np.ndarray], tuple[float, np.ndarray]]
 POINTS_PER_WAVE = 24
 """Of the highest harmonic; a peak between two points is then missed by less than 1%."""
 _POPULATION, _PARENTS, _GENERATIONS = 24, 4, 2
-_ROUGH = ((30.0, 30),)
+_COARSE = ((30.0, 30),)
 _FINE = ((30.0, 100), (300.0, 80), (3e3, 80), (3e4, 60))
 _FEASIBLE = ((1e3, 40),)
 """Stages of refinement: the weight of the penalty, and the number of evaluations."""
 
 
-class Search:
+class MotionSearch:
     """Works on coefficients, (basis.size, n), of motions from `start`."""
 
     def __init__(self, envelope: Envelope, basis: RestBasis, start: np.ndarray) -> None:
@@ -31,7 +31,7 @@ class Search:
         self._waves = waves.reshape(-1, basis.size)
         # In these coordinates each direction uses up the limits alike, which L-BFGS needs.
         gram = np.einsum("dab,dn->nab", waves.swapaxes(1, 2) @ waves / points, envelope.size**-2.0)
-        self._from_even = np.linalg.inv(np.linalg.cholesky(gram)).swapaxes(1, 2)
+        self._from_scaled = np.linalg.inv(np.linalg.cholesky(gram)).swapaxes(1, 2)
 
     def motion(self, coefficients: np.ndarray) -> FourierMotion:
         """The motion that `coefficients` stand for."""
@@ -55,7 +55,7 @@ class Search:
         self, criterion: Criterion, rng: np.random.Generator, progress: Progress
     ) -> np.ndarray:
         """Breed roughly refined motions, joint by joint, and refine the best one fully."""
-        evaluations = _GENERATIONS * _PARENTS * _ROUGH[0][1] + sum(count for _, count in _FINE)
+        evaluations = _GENERATIONS * _PARENTS * _COARSE[0][1] + sum(count for _, count in _FINE)
         done = 0
 
         def counted(jets: np.ndarray) -> tuple[float, np.ndarray]:
@@ -65,18 +65,18 @@ class Search:
             return criterion(jets)
 
         def cost(coefficients: np.ndarray) -> float:
-            return self._cost(coefficients, criterion, _ROUGH[0][0])[0]
+            return self._cost(coefficients, criterion, _COARSE[0][0])[0]
 
         parents: list[tuple[float, np.ndarray]] = []
         for _ in range(_GENERATIONS):
-            brood = [self._child([c for _, c in parents], rng) for _ in range(_POPULATION)]
-            fittest = sorted(brood, key=cost)[:_PARENTS]
-            parents += [self._refine(child, counted, _ROUGH) for child in fittest]
+            children = [self._child([c for _, c in parents], rng) for _ in range(_POPULATION)]
+            fittest = sorted(children, key=cost)[:_PARENTS]
+            parents += [self._refine(child, counted, _COARSE) for child in fittest]
             parents = sorted(parents, key=lambda pair: pair[0])[:_PARENTS]
         return self._refine(parents[0][1], counted, _FINE)[1]
 
     def _child(self, parents: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:
-        mutant = self._filled(self._uneven(rng.normal(size=self._from_even.shape[:2])))
+        mutant = self._filled(self._unscaled(rng.normal(size=self._from_scaled.shape[:2])))
         if not parents:
             return mutant
         joints = np.arange(len(self._start))
@@ -86,8 +86,8 @@ class Search:
     def _filled(self, coefficients: np.ndarray) -> np.ndarray:
         return coefficients * self._envelope.headroom(self.jets(coefficients))
 
-    def _uneven(self, even: np.ndarray) -> np.ndarray:
-        return np.einsum("nab,nb->an", self._from_even, even.reshape(len(self._start), -1))
+    def _unscaled(self, scaled: np.ndarray) -> np.ndarray:
+        return np.einsum("nab,nb->an", self._from_scaled, scaled.reshape(len(self._start), -1))
 
     def _cost(
         self, coefficients: np.ndarray, criterion: Criterion | None, weight: float
@@ -111,13 +111,13 @@ class Search:
         # L-BFGS begins with a step of length 1; this makes that a tenth of the limits.
         unit = 0.1
 
-        def objective(even: np.ndarray, weight: float) -> tuple[float, np.ndarray]:
-            cost, slope = self._cost(self._uneven(unit * even), criterion, weight)
-            return cost, unit * np.einsum("nab,an->nb", self._from_even, slope).ravel()
+        def objective(scaled: np.ndarray, weight: float) -> tuple[float, np.ndarray]:
+            cost, slope = self._cost(self._unscaled(unit * scaled), criterion, weight)
+            return cost, unit * np.einsum("nab,an->nb", self._from_scaled, slope).ravel()
 
-        even = np.linalg.solve(self._from_even, coefficients.T[..., None]).ravel() / unit
+        scaled = np.linalg.solve(self._from_scaled, coefficients.T[..., None]).ravel() / unit
         for weight, count in stages:
             options = {"maxfun": count, "maxcor": 20, "ftol": 1e-10, "gtol": 1e-8}
-            result = minimize(objective, even, (weight,), "L-BFGS-B", jac=True, options=options)
-            even = result.x
-        return float(result.fun), self._uneven(unit * even)
+            result = minimize(objective, scaled, (weight,), "L-BFGS-B", jac=True, options=options)
+            scaled = result.x
+        return float(result.fun), self._unscaled(unit * scaled)

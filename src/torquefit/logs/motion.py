@@ -1,7 +1,11 @@
 """What a torque model is given."""
 
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
+
+from torquefit.numerics.arrays import Array, Float
+
+_Joints: TypeAlias = Float[Array, "*rows n"]
 
 
 class Motion(NamedTuple):
@@ -11,15 +15,15 @@ class Motion(NamedTuple):
     is the position that the robot's controller was asked for.
     """
 
-    q: Any
-    qd: Any
-    qdd: Any
-    qddd: Any = None
-    qdddd: Any = None
-    temperature: Any = None
-    ref: Any = None
+    q: _Joints
+    qd: _Joints
+    qdd: _Joints
+    qddd: _Joints = None
+    qdddd: _Joints = None
+    temperature: _Joints = None
+    ref: _Joints = None
 
-    def rows(self, index: Any) -> "Motion":
+    def rows(self, index: int | slice | Array) -> "Motion":
         """The rows that `index` selects."""
         return Motion(*(None if field is None else field[index] for field in self))
 

@@ -9,6 +9,7 @@ import numpy as np
 from torquefit.errors import InputError, notice
 from torquefit.files import PathLike
 from torquefit.logs.clock import forward_clock, origin_of, report_gaps, row_order
+from torquefit.logs.contents import Contents, find_contents
 from torquefit.logs.formats.detect import open_tables
 from torquefit.logs.joints import Joints
 from torquefit.logs.journal import Journal
@@ -18,7 +19,6 @@ from torquefit.logs.part import Part, load_part
 from torquefit.logs.recording import Finding, Recording, Signals
 from torquefit.logs.repairs import ABSURD
 from torquefit.logs.selectors import find, lookup
-from torquefit.logs.survey import Survey, survey
 from torquefit.logs.table import Table
 from torquefit.logs.timebase import Timebase, find_timebase, no_time, seconds
 from torquefit.logs.units import FACTORS, dimension, to_si
@@ -63,12 +63,14 @@ def read_recording(
     if isinstance(source, Recording):
         return _subset(source, need, joints or source.joints)
     known = Joints.of(robot, setup, joints)
-    recording = load_recording(survey(source, known, setup, need), known, setup, need)
+    recording = load_recording(find_contents(source, known, setup, need), known, setup, need)
     announce(recording.findings)
     return recording
 
 
-def load_recording(found: Survey, known: Joints, setup: Setup, need: tuple[str, ...]) -> Recording:
+def load_recording(
+    found: Contents, known: Joints, setup: Setup, need: tuple[str, ...]
+) -> Recording:
     """The second half of `read_recording`, which announces nothing."""
     reported = tuple(each for each in QUANTITIES if "tau" in need or each not in TORQUES)
     parts: list[Part] = []
@@ -105,7 +107,7 @@ def load_recording(found: Survey, known: Joints, setup: Setup, need: tuple[str, 
     )
 
 
-def _assumptions(found: Survey) -> list[Finding]:
+def _assumptions(found: Contents) -> list[Finding]:
     table, binding = found.tables[0]
     if not binding.assumed:
         return []

@@ -12,12 +12,12 @@ from torquefit.diagnosis.summary import log_tables, robot_table
 from torquefit.diagnosis.template import setup_template
 from torquefit.errors import InputError, notice
 from torquefit.files import PathLike, write_text
+from torquefit.logs.contents import Contents, find_contents
 from torquefit.logs.formats.detect import open_tables
 from torquefit.logs.guess import guess_columns
 from torquefit.logs.joints import Joints
 from torquefit.logs.read import LogSource, load_recording, read_recording
 from torquefit.logs.recording import Finding, Recording
-from torquefit.logs.survey import Survey, survey
 from torquefit.numerics.precision import float64
 from torquefit.progress import Progress, silent
 from torquefit.robot.description import Robot
@@ -98,13 +98,13 @@ def inspect(
 
 def _read(
     source: LogSource, robot: Robot | None, known: Joints, setup: Setup, findings: list[Finding]
-) -> tuple[Recording, Survey | None]:
+) -> tuple[Recording, Contents | None]:
     """With torques if possible; the positions are worth a look even if not."""
     if isinstance(source, Recording):
         return read_recording(source, robot, setup, need=("q",)), None
 
-    def attempt(*need: str) -> tuple[Recording, Survey]:
-        found = survey(source, known, setup, need)
+    def attempt(*need: str) -> tuple[Recording, Contents]:
+        found = find_contents(source, known, setup, need)
         return load_recording(found, known, setup, need), found
 
     try:

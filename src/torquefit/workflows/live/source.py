@@ -2,10 +2,10 @@
 
 from typing import Any, Protocol
 
+from torquefit.logs.contents import find_contents
 from torquefit.logs.joints import Joints
 from torquefit.logs.read import LogSource, announce, load_recording
 from torquefit.logs.recording import Recording
-from torquefit.logs.survey import survey
 from torquefit.robot.description import Robot
 from torquefit.robot.setup.root import Setup
 
@@ -46,7 +46,7 @@ class BatchReader:
 
     def read(self, rows: LogSource) -> Recording:
         """The rows in SI units on the link side."""
-        found = survey(rows, self._known, self.setup, self._need)
+        found = find_contents(rows, self._known, self.setup, self._need)
         return load_recording(found, self._known, self.setup, self._need)
 
     def tell(self, recording: Recording) -> None:

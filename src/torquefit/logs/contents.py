@@ -19,7 +19,7 @@ from torquefit.robot.setup.root import Setup
 
 
 @dataclass(frozen=True)
-class Survey:
+class Contents:
     """The tables to load, the one that gives the clock first, each cut to the columns in use."""
 
     source: str
@@ -36,7 +36,7 @@ class Survey:
         return logged
 
 
-def survey(source: Any, joints: Joints, setup: Setup, need: tuple[str, ...]) -> Survey:
+def find_contents(source: Any, joints: Joints, setup: Setup, need: tuple[str, ...]) -> Contents:
     """Open `source`, and its torque file if it has one, and check that `need` is there."""
     on_disk = isinstance(source, str | os.PathLike)
     name, strict = os.fspath(source) if on_disk else "data", "tau" in need
@@ -51,11 +51,11 @@ def survey(source: Any, joints: Joints, setup: Setup, need: tuple[str, ...]) -> 
         ]
 
     tables = opened(source, "q")
-    logged = Survey(name, (), tables).logged
+    logged = Contents(name, (), tables).logged
     if on_disk and strict and setup.log.torque_file and not set(TORQUES) & set(logged):
         companion = _torque_path(Path(source), setup.log)
         tables += [(t, _only(b, TORQUES, None)) for t, b in opened(companion, "tau")]
-    whole = Survey(name, (), tables)
+    whole = Contents(name, (), tables)
     chosen = _choose_joints(whole, joints, need)
     logged = whole.logged
     sources = {joint: torque_source(logged, joint) for joint in chosen}
@@ -66,7 +66,7 @@ def survey(source: Any, joints: Joints, setup: Setup, need: tuple[str, ...]) -> 
     cut = [pair for pair in cut if pair[1].columns]
     cut.sort(key=lambda pair: -sum(len(pair[1].columns.get(each, ())) for each in POSITIONS))
     _check_overlap(name, cut)
-    return Survey(name, chosen, cut)
+    return Contents(name, chosen, cut)
 
 
 def _torque_path(path: Path, settings: LogSetup) -> Path:
@@ -90,7 +90,7 @@ def _only(binding: Binding, quantities: Any, joints: tuple[str, ...] | None) -> 
     return replace(binding, columns={q: each for q, each in columns.items() if each})
 
 
-def _choose_joints(whole: Survey, joints: Joints, need: tuple[str, ...]) -> tuple[str, ...]:
+def _choose_joints(whole: Contents, joints: Joints, need: tuple[str, ...]) -> tuple[str, ...]:
     logged = whole.logged
     places = POSITIONS if "q" in need else (*POSITIONS, "ref")
     seen = [j for _, b in whole.tables for q in places for j in b.columns.get(q, ())]
@@ -122,7 +122,7 @@ def _choose_joints(whole: Survey, joints: Joints, need: tuple[str, ...]) -> tupl
     return chosen
 
 
-def _no_positions(whole: Survey, joints: Joints, torques: bool) -> InputError:
+def _no_positions(whole: Contents, joints: Joints, torques: bool) -> InputError:
     table = whole.tables[0][0]
     expected = ", ".join(f"q_{name}" for name in joints.names[:8]) or "q_<joint>"
     guessed = guess_by_name(table, joints.usual_count)
