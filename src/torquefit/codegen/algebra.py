@@ -13,6 +13,8 @@ import numpy as np
 from torquefit.codegen.graph import REAL, WHOLE, Graph
 from torquefit.codegen.operations import OPERATIONS
 
+_INVERTIBLE = 1e30  # Up to this size, and down to its inverse, a float holds 1 / x too.
+
 
 class Algebra(Graph):
     """A graph with constant folding. Signs move outwards, where sums absorb them."""
@@ -75,7 +77,7 @@ class Algebra(Graph):
         if self.kind[a] == WHOLE:
             return self.apply("quotient", a, b)
         divisor = self.value.get(b)
-        if a not in self.value and divisor and 1e-30 < abs(divisor) < 1e30:
+        if a not in self.value and divisor and 1 / _INVERTIBLE < abs(divisor) < _INVERTIBLE:
             return self.mul(a, self.constant(1 / divisor))
         if divisor is None and self.value.get(a) == 0:
             return a

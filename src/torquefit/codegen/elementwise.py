@@ -4,10 +4,12 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from torquefit.codegen.algebra import Algebra
 from torquefit.codegen.graph import REAL, WHOLE, Unsupported, kind_of
 
-Scalar = Callable[..., int]
+Rule = Callable[..., int]
 
 _SAME_NAME = {
     *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh"),
@@ -34,7 +36,7 @@ def _logistic(g: Algebra, a: int) -> int:
 
 def _pow(g: Algebra, a: int, b: int) -> int:
     exponent = g.value.get(b)
-    if exponent in range(-16, 17):
+    if exponent in range(-16, 17):  # At most six products, which beat `pow`.
         return g.power(a, int(g.value[b]))
     if g.kind[a] == WHOLE:
         raise Unsupported("a whole number is raised to a variable power")
@@ -61,7 +63,7 @@ def _select_n(g: Algebra, which: int, *cases: int) -> int:
     return result
 
 
-_RULES: dict[str, Scalar] = {
+_RULES: dict[str, Rule] = {
     "add": Algebra.add,
     "add_any": Algebra.add,
     "sub": Algebra.sub,
@@ -95,14 +97,14 @@ _RULES: dict[str, Scalar] = {
     "not": lambda g, a: g.sub(g.whole(-1), a),
 }
 
-_ON_BOOLEANS: dict[str, Scalar] = {
+_ON_BOOLEANS: dict[str, Rule] = {
     "and": Algebra.both,
     "or": Algebra.either,
     "not": lambda g, a: g.apply("not", a),
 }
 
 
-def scalar_rule(g: Algebra, name: str, params: dict[str, Any], dtype: Any) -> Scalar | None:
+def scalar_rule(g: Algebra, name: str, params: dict[str, Any], dtype: np.dtype) -> Rule | None:
     """The function for primitive `name` with a result of `dtype`; None if it is of another sort."""
     rule = _signed_rule(g, name, params, dtype)
     if rule is None or getattr(dtype, "kind", "") != "u" or name == "select_n":
@@ -112,7 +114,7 @@ def scalar_rule(g: Algebra, name: str, params: dict[str, Any], dtype: Any) -> Sc
     return lambda *nodes: g.apply("and", rule(*nodes), g.whole(2 ** (8 * dtype.itemsize) - 1))
 
 
-def _signed_rule(g: Algebra, name: str, params: dict[str, Any], dtype: Any) -> Scalar | None:
+def _signed_rule(g: Algebra, name: str, params: dict[str, Any], dtype: np.dtype) -> Rule | None:
     if name == "shift_right_logical" and dtype.kind == "u":
         name = "shift_right_arithmetic"
     if name == "convert_element_type":

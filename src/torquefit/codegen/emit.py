@@ -12,7 +12,7 @@ import numpy as np
 from torquefit.codegen.graph import WHOLE, Block, Graph, Unsupported
 from torquefit.codegen.operations import HELPERS, OPERATIONS
 
-_STACK_BYTES = 4 * 2**20
+_STACK_BYTES = 4 * 2**20  # Half the usual stack of a thread.
 
 # GCC's time to allocate registers grows with the square of a function's length. Its nested
 # functions see the variables around them, so a long one can be cut at any statement.

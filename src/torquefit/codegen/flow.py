@@ -6,12 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from jax.extend.core import ClosedJaxpr
 
 from torquefit.codegen.algebra import Algebra
 from torquefit.codegen.graph import Nodes, kind_of
 from torquefit.codegen.storage import Variables, pack, store_all
 
-Lower = Callable[[Algebra, Any, Sequence[Nodes]], list[Nodes]]
+Lower = Callable[[Algebra, ClosedJaxpr, Sequence[Nodes]], list[Nodes]]
 
 
 def row_of(g: Algebra, array: int, index: int, shape: Sequence[int]) -> int:

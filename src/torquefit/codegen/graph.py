@@ -19,7 +19,7 @@ from torquefit.errors import JobError
 Nodes = NDArray[np.int64]
 
 REAL, WHOLE = "real", "whole"  # The two C types. Booleans are the whole numbers 0 and 1.
-MAX_NODES = 5_000_000
+MAX_NODES = 5_000_000  # Beyond this, compiling takes minutes and gigabytes.
 
 
 class Unsupported(JobError):

@@ -18,6 +18,7 @@ from torquefit.codegen.graph import Nodes, shaped
 from torquefit.codegen.storage import LANES, address, dense_strides, pack, pieces, strided
 
 TERMS = 4  # Terms summed in registers between two visits to a result in memory.
+# Elements from which a loop beats unrolled code: after another loop, and as the first of a chain.
 _SMALLEST_FOLLOWER, _SMALLEST_START = 16, 256
 
 

@@ -7,24 +7,24 @@ import numpy as np
 
 from torquefit.codegen.graph import Nodes
 
+Axes = Sequence[int]
 
-def _broadcast(
-    x: Nodes, shape: Sequence[int], broadcast_dimensions: Sequence[int], **_: Any
-) -> Nodes:
+
+def _broadcast(x: Nodes, shape: Axes, broadcast_dimensions: Axes, **_: Any) -> Nodes:
     sizes = dict(zip(broadcast_dimensions, x.shape, strict=True))
     x = x.transpose(np.argsort(broadcast_dimensions))
     return np.broadcast_to(x.reshape([sizes.get(axis, 1) for axis in range(len(shape))]), shape)
 
 
-def _slice(x: Nodes, start_indices: Any, limit_indices: Any, strides: Any, **_: Any) -> Nodes:
+def _slice(x: Nodes, start_indices: Axes, limit_indices: Axes, strides: Axes, **_: Any) -> Nodes:
     return x[tuple(map(slice, start_indices, limit_indices, strides or [1] * x.ndim))]
 
 
-def _reshape(x: Nodes, new_sizes: Sequence[int], dimensions: Any = None, **_: Any) -> Nodes:
+def _reshape(x: Nodes, new_sizes: Axes, dimensions: Axes | None = None, **_: Any) -> Nodes:
     return (x if dimensions is None else x.transpose(dimensions)).reshape(new_sizes)
 
 
-def _pad(x: Nodes, fill: Nodes, padding_config: Any, **_: Any) -> Nodes:
+def _pad(x: Nodes, fill: Nodes, padding_config: Sequence[Axes], **_: Any) -> Nodes:
     for axis, (before, after, between) in enumerate(padding_config):
         x = np.moveaxis(x, axis, 0)
         places = before + np.arange(len(x)) * (between + 1)
@@ -36,9 +36,7 @@ def _pad(x: Nodes, fill: Nodes, padding_config: Any, **_: Any) -> Nodes:
     return x
 
 
-def _same(*arrays: Nodes, **_: Any) -> list[Nodes]:
-    return list(arrays)
-
+_COPIES = ("copy", "copy_p", "stop_gradient", "real", "device_put", "name", "nonbatchable")
 
 MOVES: dict[str, Callable[..., Any]] = {
     "broadcast_in_dim": _broadcast,
@@ -53,11 +51,5 @@ MOVES: dict[str, Callable[..., Any]] = {
     "stack": lambda *xs, axis, **_: np.stack(xs, axis),
     "unstack": lambda x, axis, **_: list(np.moveaxis(x, axis, 0)),
     "tile": lambda x, reps, **_: np.tile(x, reps),
-    **dict.fromkeys(
-        (
-            *("copy", "copy_p", "stop_gradient", "real", "device_put", "name"),
-            *("optimization_barrier", "nonbatchable"),
-        ),
-        _same,
-    ),
+    **dict.fromkeys((*_COPIES, "optimization_barrier"), lambda *xs, **_: list(xs)),
 }

@@ -15,7 +15,8 @@ from torquefit.codegen.graph import WHOLE, Nodes, Unsupported, shaped
 
 # Multiplications from which a product is a loop: with a table or a loop's result, or without.
 _LOOP_OVER_STORED, _LOOP_OVER_SCALARS = 128, 1500
-_LONGEST_SORT = 128
+_SHORTEST_LOOP = 12  # Along its longest axis; shorter loops do not fill vectors.
+_LONGEST_SORT = 128  # The sorting network grows with the square of the length.
 
 _UNITS = {"sum": 0, "prod": 1, "max": -math.inf, "min": math.inf, "and": 1, "or": 0}
 REDUCTIONS = {"reduce_" + name for name in _UNITS}
@@ -78,7 +79,7 @@ def dot_general(g: Algebra, a: Nodes, b: Nodes, dimension_numbers: Any, kind: st
 def _dense_product(g: Algebra, a: Nodes, b: Nodes, kind: str) -> bool:
     """Whether a product of (batch, rows, terms) arrays is large and has little to fold."""
     work = a.size * b.shape[1]
-    if work < _LOOP_OVER_STORED or max(a.shape[1:] + b.shape[1:]) < 12:
+    if work < _LOOP_OVER_STORED or max(a.shape[1:] + b.shape[1:]) < _SHORTEST_LOOP:
         return False
     trivial = [g.constant(value, kind) for value in (0, 1, -1)]
     needed = ((~np.isin(a, trivial)).sum(1) * (~np.isin(b, trivial)).sum(1)).sum()

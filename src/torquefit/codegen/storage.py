@@ -11,8 +11,8 @@ from torquefit.codegen.algebra import Algebra
 from torquefit.codegen.graph import WHOLE, Nodes, kind_of, shaped
 
 LANES = 8  # `cc -O2` vectorises only loops whose length is a multiple of the vector's.
-_SHORTEST_RUN = 16
-_LARGEST_IN_VARIABLES = 200
+_SHORTEST_RUN = 16  # Shorter copies are quicker written out than as a loop.
+_LARGEST_IN_VARIABLES = 200  # Beyond this, scalars only spill, and slow the C compiler.
 
 
 def pieces(length: int, multiple: int = LANES) -> list[tuple[int, int]]:

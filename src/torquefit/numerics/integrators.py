@@ -6,10 +6,9 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jax.typing import ArrayLike
 
 from torquefit.errors import unknown
+from torquefit.numerics.arrays import Array, Scalar
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ def tableau(name: str) -> Tableau:
 
 
 def rk_step(
-    slope: Callable[[float, Array], Array], state: Array, step: ArrayLike, method: str = "rk4"
+    slope: Callable[[float, Array], Array], state: Array, step: Array | float, method: str = "rk4"
 ) -> Array:
     """One step of dx/dt = slope(c, x):  x + h Σ b_s z_s,  z_s = slope(c_s, x + h Σ a_sj z_j).
 
@@ -71,7 +70,7 @@ def rk_step(
 
 
 def adaptive_step(
-    slope: Callable[[Any, Array, Any], Array],
+    slope: Callable[[Scalar, Array, Any], Array],
     state: Array,
     arguments: Any,
     method: str = "dopri5",
@@ -84,7 +83,7 @@ def adaptive_step(
     """
     import diffrax  # Slow to import, and most runs have no use for it.
 
-    tolerance = 1e-8 if state.dtype == np.float64 else 1e-4
+    tolerance = 1e-8 if state.dtype == np.float64 else 1e-4  # The root of the rounding error.
     solution = diffrax.diffeqsolve(
         diffrax.ODETerm(slope),
         getattr(diffrax, SOLVERS[method])(),
@@ -93,7 +92,7 @@ def adaptive_step(
         arguments,
         stepsize_controller=diffrax.PIDController(rtol=tolerance, atol=tolerance),
         adjoint=diffrax.BacksolveAdjoint() if adjoint else diffrax.RecursiveCheckpointAdjoint(4),
-        max_steps=256,
+        max_steps=256,  # Within one sample; a model that needs more has diverged.
         throw=False,
     )
     return jnp.where(solution.result == diffrax.RESULTS.successful, solution.ys[-1], jnp.nan)

@@ -1,36 +1,36 @@
-"""The losses and metrics of thesis Tables 3.2 and 3.3, by their standard definitions.
+"""Losses and metrics by their standard definitions (the thesis lists them in Tables 3.2, 3.3).
 
 Each takes NumPy or JAX arrays (rows, n) and gives one value per column. Cells that are NaN in
 `measured` do not count.
 """
 
-from typing import Any
+from torquefit.numerics.arrays import Array, Float, JointRows
 
 NAMES = ("mse", "rmse", "nrmse", "mae", "pinball", "mape", "smape", "r2", "aic", "bic")
-_TINY = 1e-30
+_TINY = (
+    1e-30  # Keeps roots, logarithms and their gradients finite at a perfect fit, in float32 too.
+)
 
 
 def metric(
-    name: str, predicted: Any, measured: Any, parameters: int = 0, quantile: float = 0.5
-) -> Any:
+    name: str, predicted: JointRows, measured: JointRows, parameters: int = 0, quantile: float = 0.5
+) -> Float[Array, " n"]:
     """The metric `name`. MAPE and SMAPE are fractions and skip cells with nothing to divide by."""
     xp = predicted.__array_namespace__()
     known = ~xp.isnan(measured)
     # Both sides are masked before any arithmetic, so that no NaN reaches a gradient.
     predicted, measured = xp.where(known, predicted, 0), xp.where(known, measured, 0)
-    error, count = (
-        predicted - measured,
-        xp.maximum(xp.sum(known, axis=0), 1).astype(predicted.dtype),
-    )
+    error = predicted - measured
+    count = xp.maximum(xp.sum(known, axis=0), 1).astype(predicted.dtype)
 
-    def mean(values: Any) -> Any:
+    def mean(values: Array) -> Array:
         return xp.sum(xp.where(known, values, 0), axis=0) / count
 
-    def relative(size: Any) -> Any:
+    def relative(size: Array) -> Array:
         shares = xp.abs(error) / xp.where(size > 0, size, xp.inf)
         return xp.sum(shares, axis=0) / xp.maximum(xp.sum(size > 0, axis=0), 1).astype(size.dtype)
 
-    def variance() -> Any:
+    def variance() -> Array:
         return mean((measured - mean(measured)) ** 2) + _TINY
 
     mse = mean(error**2) + _TINY

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from torquefit.errors import unknown
+from torquefit.numerics.arrays import Array, Float
 from torquefit.numerics.stored import stored
 
-LEAK = 0.01
+LEAK = 0.01  # The usual slope of a leaky ReLU below zero.
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "tanh": jnp.tanh,
@@ -55,12 +55,11 @@ class MLP(eqx.Module):
         weights[-1], biases[-1] = last_scale * weights[-1], np.zeros(sizes[-1])
         return cls(tuple(map(jnp.asarray, weights)), tuple(map(jnp.asarray, biases)), activation)
 
-    def features(self, values: Array) -> Array:
-        """The last hidden layer's activations, for `values` of shape (..., inputs)."""
+    def features(self, values: Float[Array, "... inputs"]) -> Float[Array, "... hidden"]:
+        """The last hidden layer's activations."""
         for weight, bias in zip(self.weights[:-1], self.biases[:-1], strict=True):
             values = ACTIVATIONS[self.activation](values @ weight.T + bias)
         return values
 
-    def __call__(self, values: Array) -> Array:
-        """(..., inputs) to (..., outputs)."""
+    def __call__(self, values: Float[Array, "... inputs"]) -> Float[Array, "... outputs"]:
         return self.features(values) @ self.weights[-1].T + self.biases[-1]
