@@ -51,7 +51,7 @@ def write_mjcf(model: PhysicalModel, robot: Robot, path: PathLike) -> list[str]:
     _add_drives(root, model, robot, joints)
     ElementTree.indent(root)
     write_text(path, ElementTree.tostring(root, encoding="unicode") + "\n")
-    if "<geometry" in robot.urdf:
+    if any(link.shapes for link in robot.links.values()):
         omitted.append("meshes and collision shapes; thin rods that touch nothing show the links")
     return omitted
 

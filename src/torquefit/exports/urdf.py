@@ -1,90 +1,58 @@
-"""The user's own URDF with the identified inertias and friction in place of the stated ones."""
+"""The user's own URDF, with the identified values in place of the stated ones."""
 
-import codecs
-import contextlib
-import re
-from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
-from torquefit.exports.omissions import beyond_descriptions, is_coupled, listed, plain_friction
+from torquefit.exports.identified import identified_robot
+from torquefit.exports.omissions import beyond_descriptions, is_coupled, listed
 from torquefit.exports.xml_edit import XmlEditor, words
-from torquefit.files import MAX_TEXT_BYTES, PathLike, atomic_file
-from torquefit.mechanics.tree import body_inertias
+from torquefit.files import PathLike, atomic_file
 from torquefit.models.physical import PhysicalModel
 from torquefit.robot import inertia
 from torquefit.robot.description import Robot
-from torquefit.robot.urdf import numbers, origin_of
+from torquefit.robot.markup import numbers
+from torquefit.robot.urdf import origin_of
 
 
 def write_urdf(model: PhysicalModel, robot: Robot, path: PathLike) -> list[str]:
     """Write the description with the model's values; return what URDF cannot hold, a line each."""
-    text, encoding = _original(robot)
-    editor = XmlEditor(text, robot.source)
-    for name in robot.undeclared:  # Other programs refuse a link that is only implied.
-        SubElement(editor.root, "link", name=name)
-    links, joints = ({e.get("name"): e for e in editor.root.findall(t)} for t in ("link", "joint"))
-    for name, parameters in link_inertias(model, robot).items():
-        _set_inertial(editor, links[name], parameters)
-    viscous, dry = plain_friction(model)
-    # Of coupled drives, a joint keeps the friction that it meets when it moves alone.
-    dampings, frictions = viscous @ model.coupling**2, dry @ abs(model.coupling)
-    for name, damping, friction in zip(model.joints, dampings, frictions, strict=True):
-        if (damping, friction) != (robot.joints[name].damping, robot.joints[name].friction):
-            dynamics = editor.child(joints[name], "dynamics")
-            _set(editor, dynamics, "damping", damping)
-            _set(editor, dynamics, "friction", friction)
     with atomic_file(path) as draft:
-        draft.write_bytes(editor.text().encode(encoding, "xmlcharrefreplace"))
+        draft.write_bytes(patched_urdf(identified_robot(model, robot)))
     return _omissions(model)
 
 
-def link_inertias(model: PhysicalModel, robot: Robot) -> dict[str, np.ndarray]:
-    """New parameters, in their own frames, for the links that must change, payload included."""
-    tree, links = model.tree, {}
-    for body, stated in enumerate(body_inertias(robot, tree)):
-        wanted = np.asarray(model.inertia[body])
-        if np.allclose(wanted, stated, rtol=0, atol=1e-13 * abs(stated).max()):
-            continue
-        carried = [name for name in tree.frames if tree.frame(name)[0] == body]
-        maps = {name: inertia.change_frame(tree.frame(name)[1]) for name in carried}
-        parts = {
-            name: maps[name] @ own
-            for name in carried
-            if (own := robot.links[name].inertia) is not None and own.any()
-        }
-        for name, part in _shares(wanted, parts, tree.bodies[body]).items():
-            links[name] = np.linalg.solve(maps[name], part)
-    if np.any(model.payload):
-        own = links.get(model.payload_link, robot.links[model.payload_link].inertia)
-        links[model.payload_link] = np.asarray(model.payload) + (0 if own is None else own)
-    return links
+def patched_urdf(robot: Robot) -> bytes:
+    """The robot's own URDF, changed only where `robot` differs from `robot.stated`."""
+    editor = XmlEditor(robot.document.text, robot.source)
+    for name in robot.undeclared:  # Other programs refuse a link that is only implied.
+        SubElement(editor.root, "link", name=name)
+    for element in editor.root.findall("link"):
+        new, old = (each.links[element.attrib["name"]].inertia for each in (robot, robot.stated))
+        if new is not None and not np.array_equal(new, old):  # type: ignore[arg-type]
+            _set_inertial(editor, element, new)
+    for element in editor.root.findall("joint"):
+        joint, stated = (each.joints[element.attrib["name"]] for each in (robot, robot.stated))
+        if not np.array_equal(joint.origin[:3, 3], stated.origin[:3, 3]):
+            _set(editor, editor.child(element, "origin"), "xyz", *joint.origin[:3, 3])
+        if not np.array_equal(joint.origin[:3, :3], stated.origin[:3, :3]):
+            _set(editor, editor.child(element, "origin"), "rpy", *_rpy(joint.origin[:3, :3]))
+        losses = joint.drive.damping, joint.drive.friction
+        if losses != (stated.drive.damping, stated.drive.friction):
+            for key, value in zip(("damping", "friction"), losses, strict=True):
+                _set(editor, editor.child(element, "dynamics"), key, value)
+    return editor.text().encode(robot.document.encoding, "xmlcharrefreplace")
 
 
-def _shares(wanted: np.ndarray, parts: dict[str, np.ndarray], first: str) -> dict[str, np.ndarray]:
-    """Divide a body's parameters among its links; the data only determines their sum.
+def _rpy(rotation: np.ndarray) -> tuple[float, float, float]:
+    """The angles of R = Rz(yaw) Ry(pitch) Rx(roll).
 
-    The heaviest link takes the whole change if it stays a possible body. Otherwise all links are
-    stretched by the one affine map A that takes the stated pseudo-inertia to the wanted one,
-    J ↦ A J Aᵀ, which keeps each of them possible and their masses in proportion.
+    Pitch and roll come from what the yaw leaves, so R stays exact near a pitch of 90°.
     """
-    main = max(parts, key=lambda name: parts[name][0], default=first)
-    rest = wanted - sum(part for name, part in parts.items() if name != main)
-    if rest[0] > 0 and inertia.is_consistent(rest):
-        return {main: rest}
-    if parts and all(map(inertia.is_consistent, parts.values())):
-        with contextlib.suppress(np.linalg.LinAlgError):
-            new, old = (_root(total) for total in (wanted, np.sum(list(parts.values()), axis=0)))
-            if np.linalg.cond(old) < 1e5:
-                stretch = inertia.change_frame(new @ np.linalg.inv(old))
-                return {name: stretch @ part for name, part in parts.items()}
-    return dict.fromkeys(parts, np.zeros(10)) | {main: wanted}
-
-
-def _root(parameters: np.ndarray) -> np.ndarray:
-    """The upper triangular U with U Uᵀ = J."""
-    return np.linalg.cholesky(inertia.pseudo_inertia(parameters)[::-1, ::-1])[::-1, ::-1]
+    yaw = np.arctan2(rotation[1, 0], rotation[0, 0])
+    rest = Rotation.from_euler("z", -yaw).as_matrix() @ rotation
+    return np.arctan2(-rest[1, 2], rest[1, 1]), np.arctan2(-rest[2, 0], rest[0, 0]), yaw
 
 
 def _set_inertial(editor: XmlEditor, link: Element, parameters: np.ndarray) -> None:
@@ -103,24 +71,6 @@ def _set(editor: XmlEditor, element: Element, key: str, *values: float) -> None:
     stated = numbers(element, key, "", *[np.nan] * len(values))
     if not np.allclose(stated, values, rtol=1e-13, atol=1e-15):
         editor.set(element, key, words(*values))
-
-
-def _original(robot: Robot) -> tuple[str, str]:
-    """The text to edit and its encoding. While the source file is unchanged, they are its own."""
-    source = Path(robot.source)
-    declared = re.match(r"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""", robot.urdf)
-    encoding = "utf-8"
-    with contextlib.suppress(LookupError, UnicodeError):
-        if declared and "<".encode(declared[1]).endswith((b"<", b"<\0")):
-            encoding = codecs.lookup(declared[1]).name
-    with contextlib.suppress(OSError, ValueError):
-        if source.is_file() and source.stat().st_size <= MAX_TEXT_BYTES:
-            raw = source.read_bytes()
-            for codec in ("utf-8-sig" if raw.startswith(codecs.BOM_UTF8) else "utf-8", encoding):
-                text = raw.decode(codec, "replace")
-                if re.sub(r"\r\n?", "\n", text) == robot.urdf:
-                    return text, codec
-    return robot.urdf, encoding
 
 
 def _omissions(model: PhysicalModel) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement
 from xml.sax.saxutils import quoteattr
 
-from torquefit.robot.urdf import parse_xml
+from torquefit.robot.markup import parse_xml
 
 _QUOTED = r""""[^"]*"|'[^']*'"""
 _MARKUP = re.compile(

@@ -1,12 +1,14 @@
 """A robot's geometry, reduced to the bodies that move."""
 
 from collections.abc import Sequence
-from typing import Any
+from types import ModuleType
 
 import equinox as eqx
+import jax
 import numpy as np
 
 from torquefit.errors import unknown
+from torquefit.numerics.arrays import Array, Float, Pose, Rotation, Scalar, Vector3
 from torquefit.numerics.stored import stored
 from torquefit.robot.description import Joint, Robot
 from torquefit.robot.inertia import change_frame
@@ -14,6 +16,8 @@ from torquefit.robot.load import active_joints
 from torquefit.robot.setup.root import Setup
 
 BASE = -1
+_ROUNDING = 1e-13
+"""What rounding can leave in the entries of a pose, as in cos(π/2)."""
 
 
 @stored("tree")
@@ -29,11 +33,11 @@ class Tree(eqx.Module):
         parents: Each body's parent; `BASE` for the root link.
         sliding: Whether each body's joint is prismatic.
         coordinates: The coordinate behind each body: position = multiplier · q + offset.
-        placement: (B, 4, 4) the pose of each body in its parent at position zero.
-        axis: (B, 3) unit vectors in the bodies' frames.
+        placement: The pose of each body in its parent at position zero.
+        axis: Unit vectors in the bodies' frames.
         frames: Every link's name.
         frame_bodies: The body that carries each link, or `BASE`.
-        frame_placement: (links, 4, 4) the pose of each link in that body.
+        frame_placement: The pose of each link in that body.
     """
 
     joints: tuple[str, ...] = eqx.field(static=True)
@@ -41,15 +45,15 @@ class Tree(eqx.Module):
     parents: tuple[int, ...] = eqx.field(static=True)
     sliding: tuple[bool, ...] = eqx.field(static=True)
     coordinates: tuple[int, ...] = eqx.field(static=True)
-    multiplier: Any
-    offset: Any
-    placement: Any
-    axis: Any
+    multiplier: Float[Array, " bodies"]
+    offset: Float[Array, " bodies"]
+    placement: Float[Array, "bodies 4 4"]
+    axis: Float[Array, "bodies 3"]
     frames: tuple[str, ...] = eqx.field(static=True)
     frame_bodies: tuple[int, ...] = eqx.field(static=True)
-    frame_placement: Any
+    frame_placement: Float[Array, "links 4 4"]
 
-    def frame(self, link: str) -> tuple[int, Any]:
+    def frame(self, link: str) -> tuple[int, Pose]:
         """The body that carries `link`, and the link's 4×4 pose in that body."""
         if link not in self.frames:
             raise unknown("link", link, self.frames)
@@ -67,7 +71,9 @@ class Tree(eqx.Module):
         return np.array([self.sliding[body] for body in own])
 
 
-def joint_motion(axis: Any, sliding: bool, position: Any, xp: Any = np) -> tuple[Any, Any]:
+def joint_motion(
+    axis: Vector3, sliding: bool, position: Scalar, xp: ModuleType = np
+) -> tuple[Rotation, Vector3]:
     """The rotation and translation of a joint at `position`, computed with `xp`.
 
     R = a aᵀ + cos q · (1 − a aᵀ) + sin q · [a]ₓ. For an axis along x, y or z each entry has one
@@ -106,7 +112,7 @@ def build_tree(robot: Robot, setup: Setup, joints: Sequence[str] | None = None) 
             drivers.append((names.index(leader), multiplier, offset))
             placements.append(pose)
             continue
-        if joint.kind != "fixed":
+        if joint.moves:
             position = multiplier * (setup.joint(leader).lock or 0.0) + offset
             held = np.eye(4)
             held[:3, :3], held[:3, 3] = joint_motion(
@@ -131,8 +137,26 @@ def build_tree(robot: Robot, setup: Setup, joints: Sequence[str] | None = None) 
     )
 
 
-def body_inertias(robot: Robot, tree: Tree) -> np.ndarray:
-    """The description's inertial parameters, (B, 10), each body with all the links it carries."""
+def with_geometry_of(model: object, robot: Robot) -> Robot:
+    """`robot` with the joint origins of the tree in `model`, where it has one."""
+    parts = jax.tree.leaves(model, is_leaf=lambda part: isinstance(part, Tree))
+    tree = next((part for part in parts if isinstance(part, Tree)), None)
+    if tree is None:
+        return robot
+    poses = dict(zip(tree.frames, np.asarray(tree.frame_placement), strict=True))
+    placed = poses | dict(zip(tree.bodies, np.asarray(tree.placement), strict=True))
+    origins = {}
+    for name, joint in robot.joints.items():
+        locked = joint.moves and joint.child not in tree.bodies
+        if not locked and {joint.parent, joint.child} <= poses.keys():
+            origin = np.linalg.solve(poses[joint.parent], placed[joint.child])
+            if not np.allclose(origin, joint.origin, rtol=0, atol=100 * _ROUNDING):
+                origins[name] = origin
+    return robot.edited(origins=origins)
+
+
+def body_inertias(robot: Robot, tree: Tree) -> Float[Array, "bodies 10"]:
+    """The description's inertial parameters, each body with all the links it carries."""
     inertias = np.zeros((len(tree.bodies), 10))
     for link in robot.links.values():
         body, pose = tree.frame(link.name)
@@ -152,6 +176,6 @@ def _leader(robot: Robot, joint: Joint) -> tuple[str, float, float]:
 
 
 def _snapped(values: np.ndarray) -> np.ndarray:
-    """Remove the rounding of cos(π/2), so that the C compiler finds exact zeros and ones."""
+    """Remove the rounding, so that the C compiler finds exact zeros and ones."""
     whole = np.round(values) + 0.0
-    return np.where(np.abs(values - whole) < 1e-13, whole, values)
+    return np.where(np.abs(values - whole) < _ROUNDING, whole, values)

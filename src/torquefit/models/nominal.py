@@ -44,8 +44,8 @@ def nominal_model(robot: Robot, setup: Setup, joints: Sequence[str] | None = Non
 def _friction(robot: Robot, setup: Setup, joints: Sequence[str]) -> Friction:
     friction = Friction.of(
         len(joints),
-        viscous=np.array([robot.joints[name].damping for name in joints]),
-        coulomb=np.array([robot.joints[name].friction for name in joints]),
+        viscous=np.array([robot.joints[name].drive.damping for name in joints]),
+        coulomb=np.array([robot.joints[name].drive.friction for name in joints]),
     )
     for index, name in enumerate(joints):
         for key, value in setup.joint(name).friction:

@@ -204,8 +204,8 @@ def build_chain(robot: Robot, setup: Setup, frame: str | None = None, place: str
 def _tool_link(robot: Robot, joints: Sequence[str]) -> str:
     """The tip, but the hand instead of one of its fingers, and on through locked joints."""
     link = robot.tip(joints)
-    *arm, last = (joint for joint in robot.chain(link) if joint.kind != "fixed")
-    fingers = [j for j in robot.joints.values() if j.parent == last.parent and j.kind != "fixed"]
+    *arm, last = (joint for joint in robot.chain(link) if joint.moves)
+    fingers = [j for j in robot.joints.values() if j.parent == last.parent and j.moves]
     if len(fingers) > 1 and any(joint.name in joints for joint in arm):
         return last.parent
     while len(children := [j.child for j in robot.joints.values() if j.parent == link]) == 1:

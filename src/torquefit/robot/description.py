@@ -1,24 +1,50 @@
-"""A robot as its description states it: links, joints and limits, in SI units."""
+"""A robot as data, whichever file it came from: links, joints, drives and shapes, in SI units."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 
 from torquefit.errors import unknown
+from torquefit.numerics.arrays import Array, Float, Pose, Vector3
+from torquefit.numerics.stored import stored
 
-JointKind = Literal["revolute", "continuous", "prismatic", "fixed"]
+JointKind = Literal["revolute", "continuous", "prismatic", "fixed", "ball", "planar", "floating"]
+COORDINATES = {"fixed": 0, "ball": 3, "planar": 3, "floating": 6}
+"""The degrees of freedom of each kind of joint that does not have exactly one."""
+
+Format = Literal["urdf", "mjcf"]
+Range = tuple[float, float]
+UNLIMITED = (-np.inf, np.inf)
 
 
+@stored("shape")
+@dataclass(frozen=True)
+class Shape:
+    """A solid for collision checks, centred at the pose `origin` in its link.
+
+    `size` holds a box's edges, a mesh's scale, or (radius, radius, length along z), in m.
+    An "unusable" shape has the reason in place of the mesh's `file`.
+    """
+
+    kind: Literal["box", "cylinder", "capsule", "mesh", "unusable"]
+    origin: Pose
+    size: Vector3
+    file: str = ""
+
+
+@stored("link")
 @dataclass(frozen=True)
 class Link:
-    """`inertia` is the ten parameters of `robot.inertia` in the link's frame, or None."""
+    """`inertia` is as in `robot.inertia`, in the link's frame. A mere frame has None."""
 
     name: str
-    inertia: np.ndarray | None
+    inertia: Float[Array, "10"] | None
+    shapes: tuple[Shape, ...] = ()
 
 
+@stored("mimic")
 @dataclass(frozen=True)
 class Mimic:
     """position = multiplier · position of `joint` + offset."""
@@ -28,29 +54,78 @@ class Mimic:
     offset: float = 0.0
 
 
+@stored("joint_actuator")
+@dataclass(frozen=True)
+class Actuator:
+    """τ = clip(u, torque) for a "motor", and clip(kp (u − q) − kd q̇, torque) for a "position".
+
+    The command u is first clipped to `command`. All values are on the link side, after any gear.
+    """
+
+    kind: Literal["motor", "position"]
+    kp: float = 0.0
+    kd: float = 0.0
+    torque: Range = UNLIMITED
+    command: Range = UNLIMITED
+
+
+@stored("joint_drive")
+@dataclass(frozen=True)
+class Drive:
+    """What a joint itself takes: armature · q̈ + damping · q̇ + friction · sign q̇ + stiffness ·
+    (q − rest), on the link side, and the `actuator` that drives it.
+    """
+
+    armature: float = 0.0
+    damping: float = 0.0
+    friction: float = 0.0
+    stiffness: float = 0.0
+    rest: float = 0.0
+    actuator: Actuator | None = None
+
+
+@stored("joint")
 @dataclass(frozen=True)
 class Joint:
     """A joint between two links.
 
-    `origin` is the 4×4 pose of the child link in the parent's at position zero, and `axis` a
-    unit vector in the child's frame. A limit that is unknown is infinite.
+    `origin` is the pose of the child link in the parent's at position zero, and `axis` a unit
+    vector in the child's frame. A limit that is unknown is infinite.
     """
 
     name: str
     kind: JointKind
     parent: str
     child: str
-    origin: np.ndarray
-    axis: np.ndarray
+    origin: Pose
+    axis: Vector3 = field(default_factory=lambda: np.eye(3)[0])
     lower: float = -np.inf
     upper: float = np.inf
     velocity: float = np.inf
+    acceleration: float = np.inf
+    jerk: float = np.inf
     effort: float = np.inf
-    damping: float = 0.0
-    friction: float = 0.0
+    drive: Drive = Drive()
     mimic: Mimic | None = None
 
+    @property
+    def moves(self) -> bool:
+        """Whether it has one coordinate. The mechanics holds a joint with more at its origin."""
+        return self.kind not in COORDINATES
 
+
+@stored("document")
+@dataclass(frozen=True)
+class Document:
+    """The user's own file, kept only to be patched, with the files that it includes by name."""
+
+    format: Format
+    text: str = field(repr=False)
+    encoding: str = "utf-8"
+    includes: dict[str, str] = field(default_factory=dict, repr=False)
+
+
+@stored("robot")
 @dataclass(frozen=True)
 class Robot:
     """A tree of links.
@@ -58,18 +133,29 @@ class Robot:
     Attributes:
         name: The description's own name.
         source: Where it came from, for messages and for finding meshes.
-        urdf: The description as URDF text. A model file keeps it, and the URDF export edits it.
         links: By name, the root first.
         joints: By name, depth first, so that a parent comes before its children.
         undeclared: Links that joints use but the file never declares, such as `world`.
+        unedited: The robot that `document` describes, if this one differs from it.
     """
 
     name: str
     source: str
-    urdf: str = field(repr=False)
+    document: Document
     links: dict[str, Link] = field(repr=False)
     joints: dict[str, Joint] = field(repr=False)
     undeclared: tuple[str, ...] = ()
+    unedited: "Robot | None" = field(default=None, repr=False)
+
+    @property
+    def stated(self) -> "Robot":
+        """The robot as its file states it, before any `edited`."""
+        return self.unedited or self
+
+    @property
+    def urdf(self) -> str:
+        """The text of the description, with LF line endings."""
+        return self.document.text.replace("\r\n", "\n")
 
     @property
     def root(self) -> str:
@@ -79,9 +165,25 @@ class Robot:
     @property
     def movable(self) -> tuple[str, ...]:
         """The joints with a coordinate of their own: neither fixed nor mimic."""
-        return tuple(
-            name for name, j in self.joints.items() if j.kind != "fixed" and j.mimic is None
-        )
+        return tuple(name for name, j in self.joints.items() if j.moves and j.mimic is None)
+
+    def edited(
+        self,
+        *,
+        origins: Mapping[str, np.ndarray] | None = None,
+        drives: Mapping[str, Drive] | None = None,
+        inertias: Mapping[str, np.ndarray] | None = None,
+    ) -> "Robot":
+        """The robot with other `origins` and `drives` by joint, and `inertias` by link."""
+        joints, links = dict(self.joints), dict(self.links)
+        for name, origin in (origins or {}).items():
+            joints[name] = replace(joints[name], origin=np.asarray(origin))
+        for name, drive in (drives or {}).items():
+            joints[name] = replace(joints[name], drive=drive)
+        for name, inertia in (inertias or {}).items():
+            links[name] = replace(links[name], inertia=np.asarray(inertia))
+        changed = origins or drives or inertias
+        return replace(self, joints=joints, links=links, unedited=self.stated) if changed else self
 
     def chain(self, link: str) -> list[Joint]:
         """The joints from the root to `link`."""
@@ -100,7 +202,6 @@ class Robot:
         def depth(link: str) -> tuple[int, int, int]:
             path = self.chain(link)
             moved = sum(joint.name in joints for joint in path)
-            locked = sum(joint.kind != "fixed" for joint in path) - moved
-            return moved, -locked, len(path)
+            return moved, moved - sum(joint.moves for joint in path), len(path)
 
         return max(self.links, key=depth)

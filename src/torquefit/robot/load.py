@@ -38,7 +38,7 @@ def load_robot(source: RobotSource, setup: SetupSource = None) -> tuple[Robot, S
         settings = load_setup(setup, load_setup(BUILTIN / "kr300.toml"))
     else:
         settings = load_setup(setup)
-        robot = parse_urdf(_urdf_text(Path(source), settings), str(source))
+        robot = parse_urdf(_urdf_text(Path(source), settings), str(source), Path(source))
     check_setup(robot, settings)
     return robot, settings
 

@@ -1,22 +1,23 @@
 """Read a URDF. Meshes are never opened."""
 
-import math
-from xml.etree.ElementTree import Element, ParseError
+from pathlib import Path
+from xml.etree.ElementTree import Element
 
 import numpy as np
-from defusedxml import DefusedXmlException, ElementTree
 from scipy.spatial.transform import Rotation
 
 from torquefit.errors import InputError, unknown
+from torquefit.numerics.arrays import Pose
 from torquefit.robot import inertia
-from torquefit.robot.description import Joint, JointKind, Link, Mimic, Robot
+from torquefit.robot.description import Document, Drive, Joint, JointKind, Link, Mimic, Robot, Shape
+from torquefit.robot.markup import as_saved, numbers, parse_xml
 
 MAX_LINKS = 2000
 KINDS: tuple[JointKind, ...] = ("revolute", "continuous", "prismatic", "fixed")
 
 
-def parse_urdf(text: str, source: str) -> Robot:
-    """The robot that `text` describes; `source` names it in messages."""
+def parse_urdf(text: str, source: str, path: Path | None = None) -> Robot:
+    """The robot that `text`, read from `path`, describes; `source` names it in messages."""
     root = parse_xml(text, source)
     if root.tag != "robot":
         raise InputError(f"{source}: the top element is <{root.tag}>, but a URDF's is <robot>.")
@@ -37,54 +38,20 @@ def parse_urdf(text: str, source: str) -> Robot:
     return Robot(
         name=root.get("name") or "robot",
         source=source,
-        urdf=text,
+        document=Document("urdf", *as_saved(text, path)),
         links={name: links.get(name, Link(name, None)) for name in names},
         joints={joint.name: joint for joint in ordered},
         undeclared=undeclared,
     )
 
 
-def parse_xml(text: str, source: str) -> Element:
-    """The root element, with entities refused."""
-    try:
-        return ElementTree.fromstring(text.lstrip())
-    except ParseError as error:
-        raise InputError(f"{source}: not valid XML ({error}). Mend the file there.") from None
-    except DefusedXmlException:
-        raise InputError(
-            f"{source}: declares XML entities, which are not expanded. Write their values out."
-        ) from None
-
-
-def origin_of(element: Element, place: str) -> np.ndarray:
-    """The 4×4 pose in the <origin> child of `element`; the identity where there is none."""
+def origin_of(element: Element, place: str) -> Pose:
+    """The pose in the <origin> child of `element`; the identity where there is none."""
     origin = element.find("origin")
     pose = np.eye(4)
     pose[:3, :3] = Rotation.from_euler("xyz", numbers(origin, "rpy", place, 0, 0, 0)).as_matrix()
     pose[:3, 3] = numbers(origin, "xyz", place, 0, 0, 0)
     return pose
-
-
-def numbers(element: Element | None, key: str, place: str, *default: float) -> np.ndarray:
-    """The finite numbers in an attribute, as many as in `default`, which stands in for none."""
-    text = None if element is None else element.get(key)
-    if element is None or text is None:
-        return np.array(default, dtype=float)
-    try:
-        values = [float(word) for word in text.split()]
-    except ValueError:
-        values = []
-    unbounded = element.tag == "limit"
-    if len(values) == len(default) and all(
-        math.isfinite(value) or (unbounded and math.isinf(value)) for value in values
-    ):
-        return np.array(values)
-    remedy = (
-        "Name the file *.xacro, so that its expressions are expanded."
-        if "$" in text
-        else f"Write {len(default)} finite number(s) with decimal points, separated by spaces."
-    )
-    raise InputError(f'{place}: cannot read <{element.tag} {key}="{text[:60]}">. {remedy}')
 
 
 def _number(element: Element | None, key: str, place: str, default: float = 0.0) -> float:
@@ -104,16 +71,38 @@ def _named(root: Element, tag: str, source: str) -> dict[str, Element]:
 
 
 def _link(name: str, element: Element, source: str) -> Link:
-    inertial = element.find("inertial")
+    inertial, shapes = element.find("inertial"), tuple(map(_shape, element.findall("collision")))
     if inertial is None:
-        return Link(name, None)
+        return Link(name, None, shapes)
     place = f"{source}, link {name!r}"
     mass = _number(inertial.find("mass"), "value", place)
     if mass < 0:
         raise InputError(f"{place}: the mass is negative. Correct it or remove <inertial>.")
     entries = [_number(inertial.find("inertia"), key, place) for key in inertia.NAMES[4:]]
     central = np.array([mass, 0, 0, 0, *entries])
-    return Link(name, inertia.change_frame(origin_of(inertial, place)) @ central)
+    return Link(name, inertia.change_frame(origin_of(inertial, place)) @ central, shapes)
+
+
+def _shape(collision: Element) -> Shape:
+    """A faulty shape is kept as unusable, since only collision checks would miss it."""
+    solid, place = collision.find("geometry/*"), "<collision>"
+    try:
+        origin = origin_of(collision, place)
+        radius, length = (abs(_number(solid, key, place)) for key in ("radius", "length"))
+        match solid:
+            case Element(tag="box"):
+                return Shape("box", origin, numbers(solid, "size", place, 0, 0, 0))
+            case Element(tag="mesh"):
+                scale = numbers(solid, "scale", place, 1, 1, 1)
+                return Shape("mesh", origin, scale, solid.get("filename", ""))
+            case Element(tag="cylinder"):
+                return Shape("cylinder", origin, np.array([radius, radius, length]))
+            case Element(tag="sphere" | "capsule"):
+                return Shape("capsule", origin, np.array([radius, radius, length]))
+        reason = f"{place} has no geometry" if solid is None else f"<{solid.tag}> is unknown"
+    except InputError as error:
+        reason = str(error).rstrip(".")
+    return Shape("unusable", np.eye(4), np.zeros(3), reason)
 
 
 def _joint(name: str, element: Element, source: str) -> Joint:
@@ -124,7 +113,7 @@ def _joint(name: str, element: Element, source: str) -> Joint:
     parent, child = (_end(element, tag, place) for tag in ("parent", "child"))
     origin = origin_of(element, place)
     if kind == "fixed":
-        return Joint(name, kind, parent, child, origin, np.array([1.0, 0, 0]))
+        return Joint(name, kind, parent, child, origin)
 
     axis = numbers(element.find("axis"), "xyz", place, 1, 0, 0)
     if not axis.any():
@@ -136,6 +125,7 @@ def _joint(name: str, element: Element, source: str) -> Joint:
         lower, upper = -np.inf, np.inf
     if lower > upper:
         raise InputError(f"{place}: the lower limit is above the upper. Swap them.")
+    damping, friction = (_number(dynamics, key, place) for key in ("damping", "friction"))
     follows = None
     if mimic is not None:
         factor, offset = _number(mimic, "multiplier", place, 1), _number(mimic, "offset", place)
@@ -144,8 +134,7 @@ def _joint(name: str, element: Element, source: str) -> Joint:
         *(name, kind, parent, child, origin, axis / np.linalg.norm(axis), lower, upper),
         velocity=abs(_number(limit, "velocity", place)) or np.inf,
         effort=abs(_number(limit, "effort", place)) or np.inf,
-        damping=_number(dynamics, "damping", place),
-        friction=_number(dynamics, "friction", place),
+        drive=Drive(damping=damping, friction=friction),
         mimic=follows,
     )
 
@@ -188,7 +177,7 @@ def _depth_first(joints: list[Joint], source: str) -> list[Joint]:
 
 
 def _check_mimics(joints: dict[str, Joint], source: str) -> None:
-    moving = [name for name, joint in joints.items() if joint.kind != "fixed"]
+    moving = [name for name, joint in joints.items() if joint.moves]
     for start in joints.values():
         joint, seen = start, {start.name}
         while joint.mimic is not None:

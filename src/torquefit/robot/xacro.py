@@ -3,7 +3,6 @@
 xacro evaluates the Python expressions in the file, so it is for files that one trusts.
 """
 
-import os
 import re
 import threading
 from collections.abc import Iterator, Mapping
@@ -17,8 +16,9 @@ from xacro import substitution_args
 
 from torquefit.errors import InputError, notice, unknown
 from torquefit.files import PathLike, read_text
+from torquefit.robot.markup import parse_xml
+from torquefit.robot.packages import package_folders
 from torquefit.robot.setup.root import Setup
-from torquefit.robot.urdf import parse_xml
 
 MAX_MACRO_CALLS = 20_000
 _LOCK = threading.Lock()  # xacro keeps its state in module globals.
@@ -71,7 +71,7 @@ def _hooks(file: Path, packages: Mapping[str, str], texts: list[str]) -> Iterato
     handle_macro_call, filename_spec = xacro.handle_macro_call, xacro.abs_filename_spec
 
     def find(name: str) -> str:
-        return find_package(name, file, packages).as_posix()
+        return _find_package(name, file, packages).as_posix()
 
     def locate(spec: str) -> str:
         match = re.match(r"package://([^/]+)/(.*)", spec)
@@ -112,40 +112,13 @@ def _hooks(file: Path, packages: Mapping[str, str], texts: list[str]) -> Iterato
             setattr(module, name, original)
 
 
-def find_package(name: str, file: Path, packages: Mapping[str, str]) -> Path:
-    """A package's folder: from the setup file, above or beside `file`, or on ROS's own paths."""
-    if name in packages:
-        folder = file.parent / Path(packages[name]).expanduser()
-        if not folder.is_dir():
-            raise InputError(f"setup, at xacro.packages.{name}: {folder} is no folder. Correct it.")
-        return folder
-    for folder in file.parents:
-        if folder.name == name or _package_name(folder) == name:
-            return folder
-    roots = [*file.parents]
-    for variable, below in (("ROS_PACKAGE_PATH", ""), ("AMENT_PREFIX_PATH", "share")):
-        roots += [
-            Path(each, below) for each in os.environ.get(variable, "").split(os.pathsep) if each
-        ]
-    for root in roots:
-        # In a workspace, packages lie one repository deep under src.
-        nested = sorted(root.glob("*/")) if root.name == "src" else []
-        for folder in (root, *nested):
-            if (folder / name).is_dir():
-                return folder / name
-            if _package_name(folder) == name:
-                return folder
-    raise InputError(
-        f"{file}: cannot find the package {name!r}. Give its folder in a setup file (--setup), "
-        f'under [xacro.packages], as {name} = "path".'
-    )
-
-
-def _package_name(folder: Path) -> str | None:
-    manifest = folder / "package.xml"
-    match = (
-        re.search(r"<name>\s*(.*?)\s*</name>", read_text(manifest))
-        if os.path.isfile(manifest)
-        else None
-    )
-    return match[1] if match else None
+def _find_package(name: str, file: Path, packages: Mapping[str, str]) -> Path:
+    folder = next(package_folders(name, file, packages), None)
+    if folder is None:
+        raise InputError(
+            f"{file}: cannot find the package {name!r}. Give its folder in a setup file "
+            f'(--setup), under [xacro.packages], as {name} = "path".'
+        )
+    if not folder.is_dir():
+        raise InputError(f"setup, at xacro.packages.{name}: {folder} is no folder. Correct it.")
+    return folder

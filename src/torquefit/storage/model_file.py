@@ -16,6 +16,7 @@ import numpy as np
 from torquefit.errors import InputError
 from torquefit.files import PathLike, atomic_file, plain
 from torquefit.logs.conditioning import Conditioning
+from torquefit.mechanics.tree import with_geometry_of
 from torquefit.numerics.stored import STORED_CLASSES
 from torquefit.robot.description import Robot
 from torquefit.robot.setup.root import Setup, load_setup
@@ -34,6 +35,7 @@ class ModelFile:
     Attributes:
         model: A `TorqueModel` or a learned system.
         family: The name that `fit --model` knows it by.
+        robot: The description, with the model's own geometry.
         about: Plain JSON facts about the fit: scores, notes, names of the logs.
     """
 
@@ -57,7 +59,7 @@ def save(stored: ModelFile, path: PathLike) -> None:
         "family": stored.family,
         "model": _encode(stored.model, arrays),
         "conditioning": _encode(stored.conditioning, arrays),
-        "urdf": stored.robot.urdf if stored.robot else None,
+        "robot": _encode(stored.robot and _read_from("", stored.robot), None),
         "setup": stored.setup.stated(),
         "about": plain(stored.about),
     }
@@ -109,19 +111,31 @@ def _read(file: io.BufferedReader, name: str) -> ModelFile:
                 f"{name}: has format version {document['version']}, but this torquefit reads up "
                 f"to {FORMAT_VERSION}. Upgrade torquefit."
             )
-        urdf, version = document["urdf"], document["version"]
+        version = document["version"]
+        model = _decode(document["model"], archive, version)
+        robot = _decode(document.get("robot"), archive, version)
+        if document.get("urdf") is not None:  # Version 1 kept only the description's text.
+            robot = with_geometry_of(model, parse_urdf(document["urdf"], name))
         return ModelFile(
-            model=_decode(document["model"], archive, version),
+            model=model,
             family=document["family"],
-            robot=None if urdf is None else parse_urdf(urdf, name),
+            robot=robot and _read_from(name, robot),
             setup=load_setup(document["setup"]),
             conditioning=_decode(document["conditioning"], archive, version),
             about=document["about"],
         )
 
 
-def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
+def _read_from(source: str, robot: Robot) -> Robot:
+    unedited = robot.unedited and _read_from(source, robot.unedited)
+    return dataclasses.replace(robot, source=source, unedited=unedited)
+
+
+def _encode(value: Any, arrays: list[np.ndarray] | None) -> Any:
+    """`value` as JSON. Its arrays go to `arrays`, or with None into the JSON itself."""
     if hasattr(value, "__array__") or (isinstance(value, float) and not math.isfinite(value)):
+        if arrays is None:
+            return {"numbers": np.asarray(value).tolist() if np.ndim(value) else str(value)}
         arrays.append(np.asarray(value))
         return {"float" if type(value) is float else "array": len(arrays) - 1}
     if value is None or isinstance(value, bool | int | float | str):
@@ -150,6 +164,8 @@ def _decode(node: Any, archive: zipfile.ZipFile, version: int) -> Any:
             return np.load(io.BytesIO(archive.read(f"arrays/{index}.npy")), allow_pickle=False)
         case {"float": index}:
             return float(_decode({"array": index}, archive, version))
+        case {"numbers": numbers}:
+            return float(numbers) if isinstance(numbers, str) else np.array(numbers, float)
         case {"list": items}:
             return [_decode(item, archive, version) for item in items]
         case {"dict": items}:

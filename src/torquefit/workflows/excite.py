@@ -20,11 +20,11 @@ from torquefit.motion.trajectory import Trajectory, write_trajectory
 from torquefit.numerics.precision import float64
 from torquefit.progress import Progress, silent
 from torquefit.robot.limits import Limits
-from torquefit.robot.load import RobotSource, load_robot
+from torquefit.robot.load import RobotSource
 from torquefit.robot.setup.root import SetupSource
 from torquefit.storage.model_file import ModelSource, load
 from torquefit.tables import Table
-from torquefit.workflows.sources import restated
+from torquefit.workflows.sources import load_geometry, restated
 
 MAX_ROWS = 4_000_000
 MAX_HARMONICS = 60
@@ -57,7 +57,7 @@ class ExciteResult:
 
 @float64
 def excite(
-    robot: RobotSource,
+    robot: ModelSource | RobotSource,
     *,
     duration: float = 20.0,
     criterion: str = "logdet",
@@ -92,7 +92,7 @@ def excite(
     if stored and not isinstance(stored.model, TorqueModel):
         raise InputError(f"{model}: holds a learned system. Give --model a robot's, from `fit`.")
     stored = restated(stored, setup) if stored else None
-    description, settings = load_robot(robot, stored.setup if stored else setup)
+    description, settings = load_geometry(robot, stored.setup if stored else setup, stored)
     nominal = nominal_model(description, settings, stored.model.joints if stored else None)
     if len(nominal.joints) > MAX_JOINTS:
         raise InputError(

@@ -34,7 +34,7 @@ from torquefit.storage.model_file import ModelFile, ModelSource, load
 from torquefit.tables import Table
 from torquefit.workflows.arguments import listed
 from torquefit.workflows.fit_files import earlier_results, metrics_of, model_file_of, write_results
-from torquefit.workflows.sources import restated
+from torquefit.workflows.sources import restated, with_origins_of
 
 
 @dataclass(frozen=True)
@@ -174,12 +174,12 @@ def _starting_point(
         raise InputError("--start: that model is from `learn`. Give one from `fit`.")
     current = restated(replace(earlier, robot=description or earlier.robot), setup)
     if current.robot and earlier.robot:
-        old = build_tree(earlier.robot, earlier.setup, earlier.model.joints)
-        new = build_tree(current.robot, current.setup, earlier.model.joints)
+        current = replace(current, robot=with_origins_of(earlier.robot, current.robot))
+        old, new = (build_tree(x.robot, x.setup, x.model.joints) for x in (earlier, current))  # type: ignore[arg-type]
         if not eqx.tree_equal(old, new, atol=1e-9):
             raise InputError(
                 "--start: that model has other links, geometry or locks than "
-                f"{current.robot.source} with this setup. Give `none` as ROBOT for the "
+                f"{robot} with this setup. Give `none` as ROBOT for the "
                 "model's own, or leave out --start."
             )
     return current.robot, current.setup, current.model

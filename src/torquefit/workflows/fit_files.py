@@ -13,6 +13,7 @@ from torquefit.exports.c_model import write_c
 from torquefit.exports.urdf import write_urdf
 from torquefit.files import PathLike, plain, write_json
 from torquefit.identify.comparison import Entry
+from torquefit.mechanics.tree import with_geometry_of
 from torquefit.progress import Progress
 from torquefit.report.fit import write_fit_report
 from torquefit.report.fit_tables import Outcome
@@ -81,9 +82,9 @@ def model_file_of(outcome: Outcome, entry: Entry) -> ModelFile:
     if setup.fit.only or setup.fit.fixed:  # These belong to one run, not to the robot.
         setup = load_setup({"fit": {"only": (), "fixed": ()}}, setup)
     about = plain({**entry.fitted.details, **_facts(outcome, entry)})
-    return ModelFile(
-        entry.fitted.model, entry.name, problem.robot, setup, problem.conditioning, about
-    )
+    model = entry.fitted.model
+    robot = problem.robot and with_geometry_of(model, problem.robot)
+    return ModelFile(model, entry.name, robot, setup, problem.conditioning, about)
 
 
 def metrics_of(outcome: Outcome, entry: Entry) -> dict[str, Any]:

@@ -17,9 +17,11 @@ from torquefit.motion.solver import Answers
 from torquefit.motion.targets import read_targets
 from torquefit.numerics.precision import float64
 from torquefit.progress import Progress, silent
-from torquefit.robot.load import RobotSource, load_robot
+from torquefit.robot.load import RobotSource
 from torquefit.robot.setup.root import SetupSource
+from torquefit.storage.model_file import ModelSource
 from torquefit.tables import Table
+from torquefit.workflows.sources import load_geometry
 
 METHODS = ("numerical", "recurrent")
 MAX_RESTARTS = 10_000
@@ -56,7 +58,7 @@ class IkResult:
 
 @float64
 def ik(
-    robot: RobotSource,
+    robot: ModelSource | RobotSource,
     targets: Any,
     *,
     frame: str | None = None,
@@ -77,7 +79,7 @@ def ik(
     """Solve the inverse kinematics for each target. An unreachable one gets the nearest pose.
 
     Args:
-        robot: A URDF, xacro or DH file, or "kr300".
+        robot: A URDF, xacro or DH file, "kr300", or a model with its own geometry.
         targets: A file, data frame or array of x, y, z and optionally qx, qy, qz, qw.
         frame: The link to place; by default the tip.
         setup: A setup file or mapping, for limits and locked joints.
@@ -95,7 +97,7 @@ def ik(
         progress: Called with the stage and the fraction of it that is done.
     """
     _check_options(method, tolerance, restarts, follow, bool(network) or sweep or finish)
-    description, settings = load_robot(robot, setup)
+    description, settings = load_geometry(robot, setup)
     chain = build_chain(description, settings, frame)
     wanted, source = read_targets(targets, settings)
     first = chain.middle if start is None else chain.posture(start, chain.middle, "--start")

@@ -19,11 +19,11 @@ from torquefit.motion.trajectory import Trajectory, write_trajectory
 from torquefit.numerics.precision import float64
 from torquefit.progress import Progress, silent
 from torquefit.robot.limits import Limits
-from torquefit.robot.load import RobotSource, load_robot
+from torquefit.robot.load import RobotSource
 from torquefit.robot.setup.root import SetupSource
 from torquefit.storage.model_file import ModelSource, load
 from torquefit.tables import Table
-from torquefit.workflows.sources import restated
+from torquefit.workflows.sources import load_geometry, restated
 
 COLD = 20.0
 """The temperature, in degrees Celsius, for a model that reads one: friction is highest cold."""
@@ -39,7 +39,7 @@ class PathResult:
 
 @float64
 def path(
-    robot: RobotSource,
+    robot: ModelSource | RobotSource,
     path: PathLike | Mapping[str, Any],
     *,
     model: ModelSource | None = None,
@@ -73,7 +73,7 @@ def path(
     if stored and not isinstance(stored.model, TorqueModel):
         raise InputError("--model: this model gives no joint torques. Use one written by `fit`.")
     stored = stored and restated(stored, setup)
-    description, settings = load_robot(robot, stored.setup if stored else setup)
+    description, settings = load_geometry(robot, stored.setup if stored else setup, stored)
     chain = build_chain(description, settings, frame or content.frame, "" if frame else source)
     limits = planning_limits(description, settings, chain.joints)
     torque = _torque(stored.model, chain.joints, limits) if stored else None

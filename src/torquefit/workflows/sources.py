@@ -11,6 +11,7 @@ from torquefit.errors import notice
 from torquefit.mechanics.stiffness import Elasticity
 from torquefit.models.base import TorqueModel
 from torquefit.models.nominal import nominal_model
+from torquefit.robot.description import Robot
 from torquefit.robot.load import RobotSource, check_setup, load_robot
 from torquefit.robot.setup.root import Setup, SetupSource, load_setup
 from torquefit.storage.model_file import ModelFile, ModelSource, load
@@ -33,6 +34,27 @@ def load_source(source: ModelSource | RobotSource, setup: SetupSource) -> ModelF
         return ModelFile(nominal_model(robot, settings), "physical", robot, settings)
     stored = load(source)  # type: ignore[arg-type]
     return restated(stored, setup) if isinstance(stored.model, TorqueModel) else stored
+
+
+def load_geometry(
+    source: ModelSource | RobotSource, setup: SetupSource, model: ModelFile | None = None
+) -> tuple[Robot, Setup]:
+    """The robot in a description or a model file, with any geometry that `model` has fitted."""
+    if isinstance(source, ModelFile) or is_model(source):
+        stored = load_source(source, setup)
+        source, setup = stored.robot, stored.setup
+    robot, settings = load_robot(source, setup)
+    return (with_origins_of(model.robot, robot) if model and model.robot else robot), settings
+
+
+def with_origins_of(fitted: Robot, robot: Robot) -> Robot:
+    """`robot` with the origins of `fitted`, for each joint that both descriptions place alike."""
+    origins = {
+        name: fitted.joints[name].origin
+        for name, joint in fitted.stated.joints.items()
+        if name in robot.joints and np.allclose(robot.joints[name].origin, joint.origin, 0, 1e-9)
+    }
+    return robot.edited(origins=origins) if fitted.unedited else robot
 
 
 def restated(stored: ModelFile, setup: SetupSource) -> ModelFile:

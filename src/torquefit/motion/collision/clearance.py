@@ -14,7 +14,7 @@ from torquefit.errors import notice, unknown
 from torquefit.mechanics.kinematics import body_poses
 from torquefit.mechanics.tree import BASE, Tree
 from torquefit.motion.collision.gaps import Distance, PairGap, PlaneGap, Poses, Solid
-from torquefit.motion.collision.shapes import Shape, robot_shapes
+from torquefit.motion.collision.shapes import Hull, robot_shapes
 from torquefit.robot.description import Robot
 from torquefit.robot.setup.root import Setup
 
@@ -56,7 +56,7 @@ class Clearance:
             self._skip("The shape of", (link for link in lost if lost[link] == reason), reason)
         solids = [self._carried(shape) for shape in shapes]
         bare = [link for link in robot.links if all(shape.link != link for shape in shapes)]
-        origins = [self._carried(Shape(link, np.zeros((1, 3)))) for link in bare]
+        origins = [self._carried(Hull(link, np.zeros((1, 3)))) for link in bare]
         shapeless = [
             name for body, name in enumerate(tree.bodies) if all(s.body != body for s in solids)
         ]
@@ -90,7 +90,7 @@ class Clearance:
 
         return values - self.margins, pullback
 
-    def _carried(self, shape: Shape) -> Solid:
+    def _carried(self, shape: Hull) -> Solid:
         body, pose = self._tree.frame(shape.link)
         return Solid(body, shape.moved(pose))
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial import ConvexHull
 from scipy.spatial.transform import Rotation
 
-from torquefit.motion.collision.shapes import Shape
+from torquefit.motion.collision.shapes import Hull
 
 
 class Poses(NamedTuple):
@@ -35,7 +35,7 @@ class Solid:
     """A shape in the frame of the body that carries it."""
 
     body: int
-    shape: Shape
+    shape: Hull
 
     def capsule(self, poses: Poses) -> tuple[np.ndarray, np.ndarray, float]:
         """The ends, each (rows, 3), and the radius of a capsule around it."""

@@ -5,22 +5,22 @@ import os
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from xml.etree.ElementTree import Element
 
 import numpy as np
 from scipy.spatial import ConvexHull
 
 from torquefit.errors import InputError, unknown
-from torquefit.robot.description import Robot
+from torquefit.robot.description import Robot, Shape
+from torquefit.robot.packages import package_folders
 from torquefit.robot.setup.collision import CollisionSetup
-from torquefit.robot.urdf import numbers, origin_of, parse_xml
 
 _SIDES = 24
+"""Of the prism around a cylinder, whose corners then stand out by under 1% of the radius."""
 _CORNERS = np.array(list(itertools.product((-0.5, 0.5), repeat=3)))
 
 
 @dataclass(frozen=True)
-class Shape:
+class Hull:
     """All that lies within `radius` of the convex hull of `points`, (k, 3), in m.
 
     One point makes a sphere and two make a capsule. Cylinders and meshes become hulls that
@@ -31,7 +31,7 @@ class Shape:
     points: np.ndarray
     radius: float = 0.0
 
-    def moved(self, pose: np.ndarray) -> "Shape":
+    def moved(self, pose: np.ndarray) -> "Hull":
         """The shape in the frame in which its own has the 4×4 `pose`."""
         return replace(self, points=self.points @ pose[:3, :3].T + pose[:3, 3])
 
@@ -52,62 +52,50 @@ class _Unreadable(Exception):
     """Why a shape of the description cannot be used."""
 
 
-def robot_shapes(robot: Robot, settings: CollisionSetup) -> tuple[list[Shape], dict[str, str]]:
+def robot_shapes(robot: Robot, settings: CollisionSetup) -> tuple[list[Hull], dict[str, str]]:
     """The shapes in their links' frames, and for each link that lost one, the reason."""
     shapes, lost = [], {}
-    for link in parse_xml(robot.urdf, robot.source).findall("link"):
-        name = link.attrib["name"]
-        place = f"{robot.source}, <collision> of link {name!r}"
-        for collision in link.findall("collision"):
+    for link in robot.links.values():
+        for shape in link.shapes:
             try:
-                points, radius = _solid(collision.find("geometry/*"), place, robot, settings)
+                points = _points(shape, Path(robot.source).absolute(), settings)
             except _Unreadable as reason:
-                lost[name] = str(reason)
+                lost[link.name] = str(reason)
             else:
-                shapes.append(Shape(name, points, radius).moved(origin_of(collision, place)))
+                radius = shape.size[0] if shape.kind == "capsule" else 0.0
+                shapes.append(Hull(link.name, points, radius).moved(shape.origin))
     for capsule in settings.capsules:
         if capsule.link not in robot.links:
             raise unknown("link", capsule.link, robot.links, "setup, at collision.capsules")
         ends = np.unique([capsule.start, capsule.end], axis=0)
-        shapes.append(Shape(capsule.link, ends, capsule.radius))
+        shapes.append(Hull(capsule.link, ends, capsule.radius))
         lost.pop(capsule.link, None)
     return shapes, lost
 
 
-def _solid(
-    geometry: Element | None, place: str, robot: Robot, settings: CollisionSetup
-) -> tuple[np.ndarray, float]:
-    if geometry is None:
-        raise _Unreadable("a <collision> has no geometry")
-    radius, length = (abs(numbers(geometry, key, place, 0)[0]) for key in ("radius", "length"))
-    ends = np.unique([[0, 0, -length / 2], [0, 0, length / 2]], axis=0)
-    match geometry.tag:
-        case "sphere" | "capsule":
-            return ends, radius
+def _points(shape: Shape, description: Path, settings: CollisionSetup) -> np.ndarray:
+    ends = np.unique([[0, 0, -shape.size[2] / 2], [0, 0, shape.size[2] / 2]], axis=0)
+    match shape.kind:
+        case "capsule":
+            return ends
         case "box":
-            return _CORNERS * numbers(geometry, "size", place, 0, 0, 0), 0.0
+            return _CORNERS * shape.size
         case "cylinder":
             angle = 2 * np.pi / _SIDES * np.arange(_SIDES)
             ring = np.stack([np.cos(angle), np.sin(angle), 0 * angle], axis=1)
-            return (ring * radius / np.cos(np.pi / _SIDES) + ends[:, None]).reshape(-1, 3), 0.0
+            return (ring * shape.size[0] / np.cos(np.pi / _SIDES) + ends[:, None]).reshape(-1, 3)
         case "mesh":
-            path = _mesh_file(geometry.get("filename", ""), Path(robot.source), settings)
-            return _mesh_hull(path) * numbers(geometry, "scale", place, 1, 1, 1), 0.0
-    raise _Unreadable(f"<{geometry.tag}> is no known shape")
+            return _mesh_hull(_mesh_file(shape.file, description, settings)) * shape.size
+    raise _Unreadable(shape.file)
 
 
 def _mesh_file(name: str, description: Path, settings: CollisionSetup) -> Path:
-    folder = description.absolute().parent
-    candidates = [folder / name.removeprefix("file://")]
+    candidates = [description.parent / name.removeprefix("file://")]
     if name.startswith("package://"):
         package, _, inside = name.removeprefix("package://").partition("/")
-        above = [folder, *folder.parents]
-        prefixes = os.environ.get("AMENT_PREFIX_PATH", "").split(os.pathsep)
-        roots = [*above, *(Path(prefix, "share") for prefix in prefixes if prefix)]
-        roots += map(Path, filter(None, os.environ.get("ROS_PACKAGE_PATH", "").split(os.pathsep)))
-        candidates = [root / package / inside for root in roots] + [p / inside for p in above[:3]]
-        if package in settings.packages:
-            candidates = [folder / Path(settings.packages[package]).expanduser() / inside]
+        folders = package_folders(package, description, settings.packages)
+        # A package that was copied under another name still has its meshes near the description.
+        candidates = [folder / inside for folder in (*folders, *description.parents[:3])]
     for candidate in candidates:
         if os.path.isfile(candidate):
             return candidate

@@ -1,0 +1,61 @@
+"""Read the XML of a description."""
+
+import codecs
+import contextlib
+import math
+import re
+from pathlib import Path
+from xml.etree.ElementTree import Element, ParseError
+
+import numpy as np
+from defusedxml import DefusedXmlException, ElementTree
+
+from torquefit.errors import InputError
+
+
+def parse_xml(text: str, source: str) -> Element:
+    """The root element, with entities refused."""
+    try:
+        return ElementTree.fromstring(text.lstrip())
+    except ParseError as error:
+        raise InputError(f"{source}: not valid XML ({error}). Mend the file there.") from None
+    except DefusedXmlException:
+        raise InputError(
+            f"{source}: declares XML entities, which are not expanded. Write their values out."
+        ) from None
+
+
+def as_saved(text: str, path: Path | None = None) -> tuple[str, str]:
+    """`text` with the line endings of the file at `path`, and the encoding to write it back in."""
+    declared = re.match(r"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""", text)
+    encoding = "utf-8"
+    with contextlib.suppress(LookupError, UnicodeError):
+        if declared and "<".encode(declared[1]).endswith((b"<", b"<\0")):
+            encoding = codecs.lookup(declared[1]).name
+    raw = path.read_bytes() if path and path.is_file() else b""
+    for codec in ("utf-8-sig" if raw.startswith(codecs.BOM_UTF8) else "utf-8", encoding):
+        if re.sub(r"\r\n?", "\n", saved := raw.decode(codec, "replace")) == text:
+            return saved, codec
+    return text, encoding
+
+
+def numbers(element: Element | None, key: str, place: str, *default: float) -> np.ndarray:
+    """The finite numbers in an attribute, as many as in `default`, which stands in for none."""
+    text = None if element is None else element.get(key)
+    if element is None or text is None:
+        return np.array(default, dtype=float)
+    try:
+        values = [float(word) for word in text.split()]
+    except ValueError:
+        values = []
+    unbounded = element.tag == "limit"
+    if len(values) == len(default) and all(
+        math.isfinite(value) or (unbounded and math.isinf(value)) for value in values
+    ):
+        return np.array(values)
+    remedy = (
+        "Name the file *.xacro, so that its expressions are expanded."
+        if "$" in text
+        else f"Write {len(default)} finite number(s) with decimal points, separated by spaces."
+    )
+    raise InputError(f'{place}: cannot read <{element.tag} {key}="{text[:60]}">. {remedy}')
