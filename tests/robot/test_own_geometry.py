@@ -1,7 +1,5 @@
 """A model's own geometry reaches every command and export."""
 
-import dataclasses
-
 import mujoco
 import numpy as np
 import pinocchio
@@ -55,13 +53,12 @@ def test_a_fitted_link_length_reaches_ik_and_path():
     robot, longer = two_link(), np.eye(4)
     longer[0, 3] = 0.7
     stored = model_file(robot, {"elbow": longer})
-    stored = dataclasses.replace(stored, robot=with_geometry_of(stored.model, stored.robot))
     target = [1.0, 0, 1.2]  # Beyond the 0.9 m that the description reaches.
 
     def tool(q):
         return frame_pose(stored.model.tree, q, "tool")[1]
 
     np.testing.assert_allclose(tool(torquefit.ik(stored, [target]).q[0]), target, atol=1e-6)
-    moves = {"start": [-0.5, 1.0], "moves": [{"line": target}]}
+    moves = {"start": [-0.5, 1.0], "move": [{"kind": "line", "to": target}]}
     planned = torquefit.path(robot, moves, model=stored, rate=50).trajectory
     np.testing.assert_allclose(tool(planned.motion.q[-1]), target, atol=1e-6)
