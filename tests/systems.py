@@ -10,7 +10,7 @@ from torquefit.numerics.network import MLP
 from torquefit.statespace.models.core import AffineNetwork, StateSpace
 from torquefit.statespace.models.recursive import RecursiveModel
 from torquefit.statespace.models.series import Series
-from torquefit.statespace.models.start import Prior
+from torquefit.statespace.models.start import StatePrior
 from torquefit.statespace.models.system import Channels, LearnedSystem
 from torquefit.statespace.training.prepare import prepare
 from torquefit.statespace.training.settings import Settings
@@ -27,7 +27,7 @@ def oscillator(gain=0.0, seed=0, activation="tanh", **fields):
 
 def member(system, noise=1e-3):
     size = system.states
-    prior = Prior(np.zeros(size), np.eye(size), np.full(system.outputs, noise))
+    prior = StatePrior(np.zeros(size), np.eye(size), np.full(system.outputs, noise))
     return RecursiveModel(system, prior, drift=1e-4)
 
 

@@ -4,13 +4,14 @@ Public are the names in `__all__` and, of what they return, the members that
 docs/structured-models.md lists.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import Annotated, Any
+from typing import Annotated
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from torquefit.errors import InputError
 from torquefit.identify.options import Hidden, Horizon, Iterations, between, checked
@@ -55,7 +56,7 @@ def compose(
     hidden: Sequence[int] = composition.HIDDEN,
     iterations: int = composition.ITERATIONS,
     periodic: bool = True,
-) -> Callable[..., Any]:
+) -> composition.Composition:
     """A model for `fit(..., model=...)`, whose terms are trained together:
 
         actuation(τ) = M(q) q̈ + C(q, q̇) q̇ + ∇V(q) + friction + residual
@@ -149,7 +150,14 @@ class _Learner:
 
     @float64
     def update(
-        self, q: Any, qd: Any, qdd: Any, tau: Any, *, dt: float, temperature: Any = None
+        self,
+        q: ArrayLike,
+        qd: ArrayLike,
+        qdd: ArrayLike,
+        tau: ArrayLike,
+        *,
+        dt: float,
+        temperature: ArrayLike | None = None,
     ) -> np.ndarray:
         """Learn from one sample, `dt` s after the last. Returns the torque predicted before that.
 
@@ -157,12 +165,12 @@ class _Learner:
         """
         model = self._stored.model
         q, qd, qdd, tau = vectors = [np.asarray(x, float) for x in (q, qd, qdd, tau)]
-        warmth = None if temperature is None else np.asarray(temperature, float)
-        if any(x is not None and x.shape != (len(model.joints),) for x in (*vectors, warmth)):
+        celsius = None if temperature is None else np.asarray(temperature, float)
+        if any(x is not None and x.shape != (len(model.joints),) for x in (*vectors, celsius)):
             raise InputError(f"Give every vector {len(model.joints)} values, one for each joint.")
         if not 0 <= dt < np.inf:
             raise InputError(f"dt is {dt}. Give the seconds since the last sample.")
-        after = updated(model, self._state, Motion(q, qd, qdd, temperature=warmth), float(dt), tau)
+        after = updated(model, self._state, Motion(q, qd, qdd, temperature=celsius), float(dt), tau)
         self._state, fields, trust, predicted = jax.device_get(after)
         # The fit's scores no longer describe the model.
         model = replace(model, fields=fields, trust=trust)

@@ -10,7 +10,7 @@ from torquefit.files import PathLike, plain, write_json
 from torquefit.numerics.precision import float64
 from torquefit.progress import Progress, silent
 from torquefit.statespace.models import conditions
-from torquefit.statespace.models.certificate import CLAIMS, Verdict, examine
+from torquefit.statespace.models.certificate import CLAIMS, Certificate, examine
 from torquefit.statespace.models.recursive import RecursiveModel
 from torquefit.statespace.models.system import LearnedSystem
 from torquefit.storage.model_file import ModelFile, ModelSource, load
@@ -55,7 +55,7 @@ def certify(
     if not 0 < step < np.inf:
         raise InputError(f"--step is {step}. Give a positive number of seconds.")
     members = [member for member in system.members if isinstance(member, RecursiveModel)]
-    verdicts: list[dict[str, Verdict]] = []
+    verdicts: list[dict[str, Certificate]] = []
     for member in members:
         progress("Certifying", len(verdicts) / len(members))
         verdicts.append(_examine(member, step))
@@ -84,7 +84,7 @@ def certify(
     return CertifyResult(steps is not None, steps, certificate, (table,))
 
 
-def _examine(member: RecursiveModel, step: float) -> dict[str, Verdict]:
+def _examine(member: RecursiveModel, step: float) -> dict[str, Certificate]:
     """The staged condition is dear: it is tried only where all others fail."""
     found = {
         name: examine(member.system, name, step, member.witness)
@@ -95,7 +95,7 @@ def _examine(member: RecursiveModel, step: float) -> dict[str, Verdict]:
     return found
 
 
-def _steps(verdicts: dict[str, Verdict]) -> tuple[float, float] | None:
+def _steps(verdicts: dict[str, Certificate]) -> tuple[float, float] | None:
     """The widest range that any condition proves."""
     proved = [verdict.steps for verdict in verdicts.values() if verdict.steps]
     return max(proved, key=lambda steps: steps[1] - steps[0], default=None)
@@ -108,7 +108,7 @@ def _common(ranges: list[tuple[float, float] | None]) -> tuple[float, float] | N
     return max(low for low, _ in proved), min(high for _, high in proved)
 
 
-def _record(verdict: Verdict) -> dict[str, Any]:
+def _record(verdict: Certificate) -> dict[str, Any]:
     if verdict.witness is None:
         return {"holds": False, "reason": verdict.reason}
     matrices = {"lyapunov": verdict.witness.lyapunov, "multipliers": verdict.witness.multipliers}
@@ -125,7 +125,7 @@ def _in_words(steps: tuple[float, float]) -> str:
 
 
 def _table(
-    verdicts: list[dict[str, Verdict]],
+    verdicts: list[dict[str, Certificate]],
     rates: list[float],
     step: float,
     steps: tuple[float, float] | None,

@@ -20,7 +20,7 @@ from torquefit.models.hybrid.network import Features, JointNetwork, Scaling
 from torquefit.models.hybrid.structures import (
     STRUCTURES,
     NetworkCorrection,
-    Terms,
+    PhysicalTorques,
     correction_features,
     drive_rates,
     replaced_torque,
@@ -38,7 +38,7 @@ class _Sample(NamedTuple):
 
     motion: Motion
     memory: Any
-    terms: Terms
+    terms: PhysicalTorques
     features: Features
     tau: Any
     weight: Any
@@ -117,7 +117,7 @@ def _prepare(
     history = History.of(*drive_rates(physical, motion))
 
     def advance(state: Any, now: Motion, dt: Any) -> tuple[Any, Any]:
-        terms = Terms.of(physical, state[0], now, dt)
+        terms = PhysicalTorques.of(physical, state[0], now, dt)
         memory = history.advance(state[1], *drive_rates(physical, now), dt)
         raw = correction_features(structure, history, scale, physical, memory, terms, now)
         return (terms.state, memory), (memory if jointly else None, terms, raw)
@@ -153,7 +153,7 @@ def _predictor(parameters: Any, fixed: _Fixed) -> Any:
     def predict(sample: _Sample) -> tuple[Array, Array]:
         motion, memory, terms, features, *_ = sample
         if fixed.adjustable:
-            terms = Terms.of(physical, terms.state, motion, 0.0)
+            terms = PhysicalTorques.of(physical, terms.state, motion, 0.0)
             known = (correction.structure, correction.history, correction.torque_scale, physical)
             features = correction.scaling(correction_features(*known, memory, terms, motion))
         return terms.total, correction.difference(features, physical, terms, motion)

@@ -9,7 +9,7 @@ from torquefit.identify.options import between
 from torquefit.identify.problem import Fitted, Problem
 from torquefit.identify.rows import Rows, evenly
 from torquefit.identify.structured.residuals import Residuals
-from torquefit.models.structured.lwpr import Field, LocalResidual, blend, learn_rows
+from torquefit.models.structured.lwpr import LocalResidual, ReceptiveField, blend, learn_rows
 from torquefit.models.structured.residual import OWN
 from torquefit.tables import Table
 
@@ -40,9 +40,9 @@ def lwpr(
     count, size = data.inputs.shape[1:]
     # A joint's own inputs place a field, and so does the pose, the less the more joints there are.
     rates = np.repeat([0.7, 4 / count, 0.1], [OWN, 2 * count, size - OWN - 2 * count]) / reach
-    start = Field.unused(np.tile(rates, (count, 1)), fields, projections)
+    start = ReceptiveField.unused(np.tile(rates, (count, 1)), fields, projections)
 
-    def learn(state: Field, rows: np.ndarray) -> Field:
+    def learn(state: ReceptiveField, rows: np.ndarray) -> ReceptiveField:
         order = np.resize(rng.permutation(evenly(np.flatnonzero(rows), SAMPLES)), SAMPLES)
         return learn_rows(state, data.inputs[order], data.target[order], forgetting)
 

@@ -1,13 +1,13 @@
 """The network of the neural and hybrid models: one small perceptron per joint, and one for all."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
+from torquefit.numerics.arrays import Array, Float
 from torquefit.numerics.network import MLP
 from torquefit.numerics.stored import stored
 
@@ -16,20 +16,20 @@ SMALLEST_SPREAD = 0.05
 
 
 class Features(NamedTuple):
-    """A network's inputs: `own` is (n, F), each joint's about itself; `shared` is (S,)."""
+    """A network's inputs: `own` is what each joint's network reads about that joint alone."""
 
-    own: Any
-    shared: Any
+    own: Float[Array, "*batch n own"]
+    shared: Float[Array, "*batch shared"]
 
 
 @stored("feature_scaling")
 class Scaling(eqx.Module):
     """(feature − mean) / spread, for both parts of `Features`."""
 
-    own_mean: Any
-    own_spread: Any
-    shared_mean: Any
-    shared_spread: Any
+    own_mean: Float[Array, "n own"]
+    own_spread: Float[Array, "n own"]
+    shared_mean: Float[Array, " shared"]
+    shared_spread: Float[Array, " shared"]
 
     @classmethod
     def of(cls, rows: Features) -> "Scaling":
@@ -60,7 +60,7 @@ class JointNetwork(eqx.Module):
 
     own: MLP
     shared: MLP | None
-    linear: Any
+    linear: Float[Array, "n shared"] | None
 
     @classmethod
     def random(
@@ -81,8 +81,7 @@ class JointNetwork(eqx.Module):
         shared = MLP.random(rng, (inputs, *shared_hidden, joints), ACTIVATION, last_scale=0)
         return cls(own, shared, np.zeros((joints, inputs)))
 
-    def __call__(self, features: Features) -> Array:
-        """(n, outputs)."""
+    def __call__(self, features: Features) -> Float[Array, "n outputs"]:
         apply = jax.vmap(MLP.__call__)
         if self.shared is None:
             return apply(self.own, features.own)

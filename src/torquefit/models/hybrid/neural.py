@@ -1,12 +1,11 @@
-"""The continuous-time ensemble with torque as a state, thesis (6.3)."""
+"""An ensemble of networks on a fixed bank of filters, each followed by a first-order lag."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from torquefit.logs.motion import Motion
 from torquefit.models.base import TorqueModel
@@ -14,13 +13,18 @@ from torquefit.models.hybrid.history import History
 from torquefit.models.hybrid.interval import Interval
 from torquefit.models.hybrid.network import Features, JointNetwork, Scaling
 from torquefit.models.hybrid.region import Region, operating_point
+from torquefit.numerics.arrays import Array, Float, JointVector, Scalar, State
 from torquefit.numerics.stored import stored
 
 HEADS = 3
+FASTEST = 10.0
+"""The largest log(λ T − 1). The lag is then gone, and the exponential cannot overflow."""
 
 
-def neural_features(history: History, higher: Any, memory: Any, motion: Motion) -> Features:
-    """u of (6.3a) and the augmented state. `higher`, (2, n), scales the last two derivatives."""
+def neural_features(
+    history: History, higher: Float[Array, "2 n"], memory: Float[Array, "n filters"], motion: Motion
+) -> Features:
+    """Features of q and its four derivatives. `higher` scales the last two."""
     jerk_and_snap = jnp.arcsinh(jnp.stack([motion.qddd, motion.qdddd]) / higher).T
     speed, acceleration = motion.qd / history.speed, motion.qdd / history.acceleration
     return Features(
@@ -29,23 +33,29 @@ def neural_features(history: History, higher: Any, memory: Any, motion: Motion) 
     )
 
 
-def relax(heads: Any, torque: Any, direct: Any, elapsed: Any, started: Any) -> Array:
+def relax(
+    heads: Float[Array, "*batch 3"],
+    torque: Float[Array, " *batch"] | float,
+    direct: Float[Array, " *batch"] | float,
+    elapsed: Float[Array, "..."] | float,
+    started: Float[Array, "..."] | float,
+) -> Float[Array, " *batch"]:
     """One step of  dτ/dt = dh/dt + λ (h + g − τ),  exact while g and λ are held.
 
-    `heads`, (..., 3), are the network's h, g and log(λ T − 1) at the new sample, and `elapsed` is
+    `heads` are the network's h, g and log(λ T − 1) at the new sample, and `elapsed` is
     dt / T. `torque` and `direct` are τ and h at the previous one. λ > 1 / T makes every two
     solutions converge. Where `started` is 0, τ starts at its equilibrium.
     """
     h, g, speed = (heads[..., index] for index in range(HEADS))
-    kept = started * jnp.exp(-elapsed * (1 + jnp.exp(jnp.minimum(speed, 10))))
+    kept = started * jnp.exp(-elapsed * (1 + jnp.exp(jnp.minimum(speed, FASTEST))))
     return h + g + kept * (torque - direct - g)
 
 
 class _State(NamedTuple):
-    started: Any
-    torque: Any
-    direct: Any
-    memory: Any
+    started: Scalar
+    torque: Float[Array, "members n"]
+    direct: Float[Array, "members n"]
+    memory: Float[Array, "n filters"]
 
 
 @stored("neural")
@@ -55,19 +65,19 @@ class NeuralModel(TorqueModel):
     The state holds each member's τ and h, in units of `spread` about `mean`, and the `History`.
 
     Attributes:
-        higher: (2, n) typical third and fourth derivatives.
+        higher: Typical third and fourth derivatives.
         longest: T, the longest time constant of the torque state, in s.
         region: Only widens the interval: there is no other model to fade to.
     """
 
     names: tuple[str, ...] = eqx.field(static=True)
     history: History
-    higher: Any
+    higher: Float[Array, "2 n"]
     scaling: Scaling
     members: tuple[JointNetwork, ...]
-    mean: Any
-    spread: Any
-    longest: Any
+    mean: JointVector
+    spread: JointVector
+    longest: Scalar
     region: Region
     interval: Interval
 
@@ -80,18 +90,18 @@ class NeuralModel(TorqueModel):
         return ("q", "qd", "qdd", "qddd", "qdddd")
 
     @property
-    def typical_pose(self) -> np.ndarray:
+    def typical_pose(self) -> JointVector:
         return self.region.typical_pose(len(self.joints))
 
-    def initial_state(self) -> Any:
+    def initial_state(self) -> State:
         return np.zeros(sum(map(math.prod, self._shapes())))
 
-    def step(self, state: Any, motion: Motion, dt: Any) -> tuple[Array, Array]:
+    def step(self, state: State, motion: Motion, dt: Scalar) -> tuple[State, JointVector]:
         return self._step(self._unpack(state), motion, dt)
 
     def step_measured(
-        self, state: Any, motion: Motion, dt: Any, previous_tau: Any
-    ) -> tuple[Array, Array]:
+        self, state: State, motion: Motion, dt: Scalar, previous_tau: JointVector
+    ) -> tuple[State, JointVector]:
         """The thesis's one-step mode: `step` from the torque measured at the previous sample.
 
         A joint whose measurement is NaN runs on from its own state.
@@ -101,14 +111,14 @@ class NeuralModel(TorqueModel):
         torque = jnp.where(jnp.isnan(measured), old.torque, measured)
         return self._step(old._replace(torque=torque), motion, dt)
 
-    def details(self, state: Any, motion: Motion, dt: Any) -> dict[str, Array]:
+    def details(self, state: State, motion: Motion, dt: Scalar) -> dict[str, JointVector]:
         """The members' standard deviation, and the 90% interval."""
         state, tau = self.step(state, motion, dt)
         half = self.interval.half_width(motion.qd) * self.region.novelty(operating_point(motion))
         deviation = self.spread * jnp.std(self._unpack(state).torque, axis=0)
         return {"std": deviation, "lower": tau - half, "upper": tau + half}
 
-    def _step(self, old: _State, motion: Motion, dt: Any) -> tuple[Array, Array]:
+    def _step(self, old: _State, motion: Motion, dt: Scalar) -> tuple[State, JointVector]:
         memory = self.history.advance(old.memory, motion.qd, motion.qdd, dt)
         features = self.scaling(neural_features(self.history, self.higher, memory, motion))
         heads = jnp.stack([member(features) for member in self.members])
@@ -121,7 +131,7 @@ class NeuralModel(TorqueModel):
         each = (len(self.members), len(self.names))
         return [(), each, each, self.history.initial_state().shape]
 
-    def _unpack(self, state: Any) -> _State:
+    def _unpack(self, state: State) -> _State:
         shapes = self._shapes()
         parts = jnp.split(state, np.cumsum([math.prod(shape) for shape in shapes[:-1]]))
         return _State(*map(jnp.reshape, parts, shapes))

@@ -4,17 +4,17 @@ Each proposes a difference from the physical torque, so that one guard serves th
 """
 
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
-from jax import Array
 
 from torquefit.logs.motion import Motion
 from torquefit.models.hybrid.history import History
 from torquefit.models.hybrid.network import Features, JointNetwork, Scaling
 from torquefit.models.hybrid.neural import NeuralModel
 from torquefit.models.physical import PhysicalModel
+from torquefit.numerics.arrays import Array, Float, JointBatch, JointVector, Scalar, State
 from torquefit.numerics.stored import stored
 
 POSITION_SHIFT = 0.01
@@ -23,16 +23,18 @@ RATE_SHIFT = 0.1
 """The same for speed and acceleration, as a fraction of their typical values."""
 
 
-class Terms(NamedTuple):
+class PhysicalTorques(NamedTuple):
     """The physical model at one sample: its new state, and its torque with two of its parts."""
 
-    state: Any
-    total: Any
-    load: Any
-    friction: Any
+    state: Float[Array, "*batch _state"]
+    total: JointBatch
+    load: JointBatch
+    friction: JointBatch
 
     @classmethod
-    def of(cls, physical: PhysicalModel, state: Any, motion: Motion, dt: Any) -> "Terms":
+    def of(
+        cls, physical: PhysicalModel, state: State, motion: Motion, dt: Scalar
+    ) -> "PhysicalTorques":
         """Step `physical`. Compilers share the work that the parts repeat."""
         state, total = physical.step(state, motion, dt)
         load = physical.link_torque(motion.q, motion.qd, motion.qdd)
@@ -75,31 +77,36 @@ class NetworkCorrection(eqx.Module):
     It works on the drives' side of the coupling K, where friction arises.
 
     Attributes:
-        torque_scale: (n,) the unit of the physical terms among the features, in Nm.
-        mean: (n,) with `spread`, turns the network's output into Nm.
+        torque_scale: The unit of the physical terms among the features, in Nm.
+        mean: With `spread`, turns the network's output into Nm.
     """
 
     structure: str = eqx.field(static=True)
     history: History
-    torque_scale: Any
+    torque_scale: JointVector
     scaling: Scaling
     network: JointNetwork
-    mean: Any
-    spread: Any
+    mean: JointVector
+    spread: JointVector
 
     @property
     def inputs(self) -> tuple[str, ...]:
         """The fields of `Motion` that it reads."""
         return ("q", "qd", "qdd")
 
-    def initial_state(self) -> Any:
+    def initial_state(self) -> State:
         """A flat vector."""
         return self.history.initial_state().ravel()
 
     def propose(
-        self, state: Any, physical: PhysicalModel, terms: Terms, motion: Motion, dt: Any
-    ) -> tuple[Array, Array]:
-        """The new state, and the torque to add to the physical model's, (n,)."""
+        self,
+        state: State,
+        physical: PhysicalModel,
+        terms: PhysicalTorques,
+        motion: Motion,
+        dt: Scalar,
+    ) -> tuple[State, JointVector]:
+        """The new state, and the torque to add to the physical model's."""
         memory = state.reshape(len(self.mean), -1)
         memory = self.history.advance(memory, *drive_rates(physical, motion), dt)
         raw = correction_features(
@@ -108,9 +115,9 @@ class NetworkCorrection(eqx.Module):
         return memory.ravel(), self.difference(self.scaling(raw), physical, terms, motion)
 
     def difference(
-        self, features: Features, physical: PhysicalModel, terms: Terms, motion: Motion
-    ) -> Array:
-        """The torque to add, (n,), from scaled features."""
+        self, features: Features, physical: PhysicalModel, terms: PhysicalTorques, motion: Motion
+    ) -> JointVector:
+        """The torque to add from scaled features."""
         gives, outputs = STRUCTURES[self.structure].gives, self.network(features)
         if gives == "motion":
             shifted = motion._replace(
@@ -123,12 +130,12 @@ class NetworkCorrection(eqx.Module):
         return torque - replaced_torque(self.structure, terms)
 
 
-def drive_rates(physical: PhysicalModel, motion: Motion) -> tuple[Any, Any]:
-    """K q̇ and K q̈, (..., n)."""
+def drive_rates(physical: PhysicalModel, motion: Motion) -> tuple[JointBatch, JointBatch]:
+    """K q̇ and K q̈."""
     return motion.qd @ physical.coupling.T, motion.qdd @ physical.coupling.T
 
 
-def replaced_torque(structure: str, terms: Terms) -> Any:
+def replaced_torque(structure: str, terms: PhysicalTorques) -> JointBatch | float:
     """The part of the physical torque that the structure's network stands in for."""
     return {"torque": terms.total, "friction": terms.friction}.get(STRUCTURES[structure].gives, 0.0)
 
@@ -136,10 +143,10 @@ def replaced_torque(structure: str, terms: Terms) -> Any:
 def correction_features(
     structure: str,
     history: History,
-    torque_scale: Any,
+    torque_scale: JointVector,
     physical: PhysicalModel,
-    memory: Any,
-    terms: Terms,
+    memory: Float[Array, "n filters"],
+    terms: PhysicalTorques,
     motion: Motion,
 ) -> Features:
     """The dimensionless inputs of the structure's network at one sample."""
@@ -167,13 +174,18 @@ class SurrogateCorrection(eqx.Module):
         """The fields of `Motion` that it reads."""
         return self.neural.inputs
 
-    def initial_state(self) -> Any:
+    def initial_state(self) -> State:
         """A flat vector."""
         return self.neural.initial_state()
 
     def propose(
-        self, state: Any, physical: PhysicalModel, terms: Terms, motion: Motion, dt: Any
-    ) -> tuple[Array, Array]:
-        """The new state, and the neural torque less the physical one, (n,)."""
+        self,
+        state: State,
+        physical: PhysicalModel,
+        terms: PhysicalTorques,
+        motion: Motion,
+        dt: Scalar,
+    ) -> tuple[State, JointVector]:
+        """The new state, and the neural torque less the physical one."""
         state, torque = self.neural.step(state, motion, dt)
         return state, torque - terms.total

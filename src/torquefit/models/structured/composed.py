@@ -1,19 +1,17 @@
 """A dynamics model as a sum of terms, each analytical, learned, or both: survey (50) to (56)."""
 
-from typing import Any
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from torquefit.logs.motion import Motion
 from torquefit.models.base import TorqueModel
 from torquefit.models.physical import PhysicalModel
 from torquefit.models.structured.energy import Conservative
-from torquefit.models.structured.forces import InputMatrix, NetworkActuation, OutputResidual
+from torquefit.models.structured.forces import InputMatrix, Loss, NetworkActuation, OutputResidual
 from torquefit.models.structured.scales import Scales
+from torquefit.numerics.arrays import Array, Int, JointMatrix, JointVector, Scalar, State
 from torquefit.numerics.stored import stored
 
 
@@ -38,7 +36,7 @@ class ComposedModel(TorqueModel):
     rigid: PhysicalModel | None = None
     analytical: tuple[str, ...] = eqx.field(static=True, default=())
     conservative: tuple[Conservative, ...] = ()
-    losses: tuple[Any, ...] = ()
+    losses: tuple[Loss, ...] = ()
     actuation: InputMatrix | NetworkActuation | None = None
     residual: OutputResidual | None = None
     definite: bool = eqx.field(static=True, default=True)
@@ -61,24 +59,24 @@ class ComposedModel(TorqueModel):
         return self.definite
 
     @property
-    def typical_pose(self) -> Any:
+    def typical_pose(self) -> JointVector:
         return self.scales.centre
 
-    def initial_state(self) -> Any:
+    def initial_state(self) -> State:
         rigid = self._source("friction")
         return rigid.initial_state() if rigid else np.zeros(0)
 
-    def advance(self, state: Any, qd: Any, dt: Any) -> Array:
+    def advance(self, state: State, qd: JointVector, dt: Scalar) -> State:
         """The state after moving at `qd` for `dt` seconds."""
         rigid = self._source("friction")
         return rigid.advance(state, qd, dt) if rigid else jnp.asarray(state)
 
-    def step(self, state: Any, motion: Motion, dt: Any) -> tuple[Array, Array]:
+    def step(self, state: State, motion: Motion, dt: Scalar) -> tuple[State, JointVector]:
         state = self.advance(state, motion.qd - motion.qdd * dt / 2, dt)
         return state, self._commanded(motion.q, motion.qd, self.required(state, motion))
 
-    def required(self, state: Any, motion: Motion) -> Array:
-        """The generalised force Q_u, (n,), that `motion` takes."""
+    def required(self, state: State, motion: Motion) -> JointVector:
+        """The generalised force Q_u that `motion` takes."""
         q, qd, qdd = motion.q, motion.qd, motion.qdd
         load = self._conservative_torque(q, qd, qdd)
         force = load + self.friction_torque(state, motion, load)
@@ -86,24 +84,24 @@ class ComposedModel(TorqueModel):
             force += rigid.rotor_matrix() @ qdd
         return force + self.residual(self.scales, q, qd, qdd) if self.residual else force
 
-    def friction_torque(self, state: Any, motion: Motion, load: Any) -> Array:
-        """All the friction, (n,), while the gearboxes transmit `load`."""
+    def friction_torque(self, state: State, motion: Motion, load: JointVector) -> JointVector:
+        """All the friction while the gearboxes transmit `load`."""
         torque = jnp.zeros(len(self.names))
         if rigid := self._source("friction"):
             torque += rigid.friction_torque(state, motion.qd, load, motion.temperature)
         return sum((loss(self.scales, motion.q, motion.qd) for loss in self.losses), torque)
 
-    def delivered(self, q: Any, qd: Any, tau: Any) -> Array:
-        """The generalised force Q_u, (n,), that the logged torque gives."""
+    def delivered(self, q: JointVector, qd: JointVector, tau: JointVector) -> JointVector:
+        """The generalised force Q_u that the logged torque gives."""
         return self.actuation.delivered(self.scales, q, qd, tau) if self.actuation else tau
 
-    def inertia(self, q: Any, qd: Any) -> Array:
-        """∇_q̇ ∇_q̇ᵀ L, (n, n). It depends on q̇ only for a general learned Lagrangian."""
+    def inertia(self, q: JointVector, qd: JointVector) -> JointMatrix:
+        """∇_q̇ ∇_q̇ᵀ L. It depends on q̇ only for a general learned Lagrangian."""
         rigid = self._source("inertia")
         mass = rigid.mass_matrix(q) if rigid else jnp.zeros((len(q), len(q)))
         return sum((term.mass(self.scales, q, qd) for term in self.conservative), mass)
 
-    def energy(self, q: Any, qd: Any) -> Array:
+    def energy(self, q: JointVector, qd: JointVector) -> Scalar:
         """The total energy, in J. Only friction, the residual and the drives change it."""
         total = sum((term.energy(self.scales, q, qd) for term in self.conservative), jnp.zeros(()))
         if rigid := self._source("inertia"):
@@ -112,21 +110,23 @@ class ComposedModel(TorqueModel):
             total += rigid.potential_energy(q)
         return total
 
-    def mass_matrix(self, q: Any) -> Array:
+    def mass_matrix(self, q: JointVector) -> JointMatrix:
         return self.inertia(q, jnp.zeros(len(q)))
 
-    def gravity_torque(self, q: Any) -> Array:
+    def gravity_torque(self, q: JointVector) -> JointVector:
         rest = self.at_rest(q)
         force = self._conservative_torque(q, rest.qd, rest.qdd)
         if self.residual:
             force += self.residual(self.scales, q, rest.qd, rest.qdd)
         return self._commanded(q, rest.qd, force)
 
-    def acceleration(self, state: Any, motion: Motion, tau: Any, iterations: int = 3) -> Array:
+    def acceleration(
+        self, state: State, motion: Motion, tau: JointVector, iterations: int = 3
+    ) -> JointVector:
         force = self.delivered(motion.q, motion.qd, tau)
         factor = (jnp.linalg.cholesky(self.inertia(motion.q, motion.qd)), True)
 
-        def improve(_: Any, qdd: Array) -> Array:
+        def improve(_: Int[Array, ""] | None, qdd: JointVector) -> JointVector:
             missing = force - self.required(state, motion._replace(qdd=qdd))
             return qdd + jax.scipy.linalg.cho_solve(factor, missing)
 
@@ -137,10 +137,12 @@ class ComposedModel(TorqueModel):
     def _source(self, term: str) -> PhysicalModel | None:
         return self.rigid if term in self.analytical else None
 
-    def _commanded(self, q: Any, qd: Any, force: Array) -> Array:
+    def _commanded(self, q: JointVector, qd: JointVector, force: JointVector) -> JointVector:
         return self.actuation.commanded(self.scales, q, qd, force) if self.actuation else force
 
-    def _conservative_torque(self, q: Any, qd: Any, qdd: Any) -> Array:
+    def _conservative_torque(
+        self, q: JointVector, qd: JointVector, qdd: JointVector
+    ) -> JointVector:
         """All but the analytical rotors, whose torque the gearboxes do not transmit."""
         torque = jnp.zeros(len(self.names))
         if self.physical:

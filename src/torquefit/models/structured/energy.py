@@ -2,15 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from torquefit.models.structured.scales import Scales
+from torquefit.numerics.arrays import Array, Float, JointMatrix, JointVector, Scalar
 from torquefit.numerics.network import MLP
 from torquefit.numerics.stored import stored
 
@@ -18,14 +17,19 @@ LEAST_ROOT = 0.1
 """The floor under a learned Cholesky factor's diagonal, as a share of its starting value."""
 
 
-def euler_lagrange(lagrangian: Callable[[Any, Any], Any], q: Any, qd: Any, qdd: Any) -> Array:
-    """τ = d/dt ∇_q̇ L − ∇_q L, survey (33), as (n,)."""
+def euler_lagrange(
+    lagrangian: Callable[[JointVector, JointVector], Scalar],
+    q: JointVector,
+    qd: JointVector,
+    qdd: JointVector,
+) -> JointVector:
+    """τ = d/dt ∇_q̇ L − ∇_q L, in Nm: survey (33)."""
     gradients = jax.grad(lagrangian, (0, 1))
     (force, _), (_, momentum_rate) = jax.jvp(gradients, (q, qd), (qd, qdd))
     return momentum_rate - force
 
 
-def triangular(entries: Any, size: int) -> Array:
+def triangular(entries: Float[Array, " entries"], size: int) -> JointMatrix:
     """A lower triangular matrix with a positive diagonal from n(n+1)/2 numbers; I at zero."""
     below = np.tril_indices(size, -1)
     index = np.zeros((size, size), int)
@@ -39,18 +43,20 @@ class Conservative(eqx.Module):
     """A term of the Lagrangian. `scales` belongs to the whole model and is passed in."""
 
     @abstractmethod
-    def lagrangian(self, scales: Scales, q: Any, qd: Any) -> Array:
+    def lagrangian(self, scales: Scales, q: JointVector, qd: JointVector) -> Scalar:
         """L, in J."""
 
-    def torque(self, scales: Scales, q: Any, qd: Any, qdd: Any) -> Array:
-        """What this term adds to the inverse dynamics, (n,)."""
+    def torque(
+        self, scales: Scales, q: JointVector, qd: JointVector, qdd: JointVector
+    ) -> JointVector:
+        """What this term adds to the inverse dynamics."""
         return euler_lagrange(lambda q, qd: self.lagrangian(scales, q, qd), q, qd, qdd)
 
-    def mass(self, scales: Scales, q: Any, qd: Any) -> Array:
-        """∇_q̇ ∇_q̇ᵀ L, (n, n)."""
+    def mass(self, scales: Scales, q: JointVector, qd: JointVector) -> JointMatrix:
+        """∇_q̇ ∇_q̇ᵀ L."""
         return jax.hessian(self.lagrangian, 2)(scales, q, qd)
 
-    def energy(self, scales: Scales, q: Any, qd: Any) -> Array:
+    def energy(self, scales: Scales, q: JointVector, qd: JointVector) -> Scalar:
         """q̇ᵀ ∇_q̇ L − L, in J."""
         value, rate = jax.jvp(lambda qd: self.lagrangian(scales, q, qd), (qd,), (qd,))
         return rate - value
@@ -61,16 +67,16 @@ class CholeskyInertia(Conservative):
     """T = ½ q̇ᵀ M q̇ with M = root · L(q) L(q)ᵀ · rootᵀ and a network for L, survey (68)."""
 
     network: MLP
-    root: Any
+    root: JointMatrix
 
-    def factor(self, scales: Scales, q: Any) -> Array:
-        """root · L(q), (n, n), lower triangular."""
+    def factor(self, scales: Scales, q: JointVector) -> JointMatrix:
+        """root · L(q), lower triangular."""
         return self.root @ triangular(self.network(scales.pose(q)), len(self.root))
 
-    def lagrangian(self, scales: Scales, q: Any, qd: Any) -> Array:
+    def lagrangian(self, scales: Scales, q: JointVector, qd: JointVector) -> Scalar:
         return jnp.sum(jnp.square(qd @ self.factor(scales, q))) / 2
 
-    def mass(self, scales: Scales, q: Any, qd: Any) -> Array:
+    def mass(self, scales: Scales, q: JointVector, qd: JointVector) -> JointMatrix:
         factor = self.factor(scales, q)
         return factor @ factor.T
 
@@ -79,24 +85,26 @@ class CholeskyInertia(Conservative):
 class NetworkPotential(Conservative):
     """V = size · network(reach ⊙ pose(q)) + biasᵀ q, with `size` in J.
 
-    `reach`, (2 n,), is smaller for joints with small torques, so that they do not inherit the
+    `reach` is smaller for joints with small torques, so that they do not inherit the
     slopes of the large ones. The last term is the offset of a torque sensor, in typical torques.
     """
 
     network: MLP
-    size: Any
-    reach: Any
-    bias: Any
+    size: Scalar
+    reach: Float[Array, " pose"]
+    bias: JointVector
 
-    def potential(self, scales: Scales, q: Any) -> Array:
+    def potential(self, scales: Scales, q: JointVector) -> Scalar:
         """V, in J."""
         learned = self.network(self.reach * scales.pose(q))[0]
         return self.size * learned + (self.bias * scales.torque) @ (q - scales.centre)
 
-    def lagrangian(self, scales: Scales, q: Any, qd: Any) -> Array:
+    def lagrangian(self, scales: Scales, q: JointVector, qd: JointVector) -> Scalar:
         return -self.potential(scales, q)
 
-    def torque(self, scales: Scales, q: Any, qd: Any, qdd: Any) -> Array:
+    def torque(
+        self, scales: Scales, q: JointVector, qd: JointVector, qdd: JointVector
+    ) -> JointVector:
         return jax.grad(self.potential, 1)(scales, q)
 
 
@@ -111,10 +119,10 @@ class ConvexLagrangian(Conservative):
     """
 
     network: MLP
-    root: Any
-    size: Any
+    root: JointMatrix
+    size: Scalar
 
-    def lagrangian(self, scales: Scales, q: Any, qd: Any) -> Array:
+    def lagrangian(self, scales: Scales, q: JointVector, qd: JointVector) -> Scalar:
         speed = qd @ self.root
         units = self.network(scales.pose(q)).reshape(-1, len(speed) + 1)
         level = units[:, :-1] @ speed / jnp.sqrt(self.size) + units[:, -1]
@@ -133,20 +141,22 @@ class Hamiltonian(Conservative):
 
     inverse: CholeskyInertia
 
-    def hamiltonian(self, scales: Scales, q: Any, momentum: Any) -> Array:
+    def hamiltonian(self, scales: Scales, q: JointVector, momentum: JointVector) -> Scalar:
         """H, in J."""
         return self.inverse.lagrangian(scales, q, momentum)
 
-    def momentum(self, scales: Scales, q: Any, qd: Any) -> Array:
-        """p, (n,)."""
+    def momentum(self, scales: Scales, q: JointVector, qd: JointVector) -> JointVector:
+        """p = W⁻¹ q̇."""
         return jax.scipy.linalg.cho_solve((self.inverse.factor(scales, q), True), qd)
 
-    def lagrangian(self, scales: Scales, q: Any, qd: Any) -> Array:
+    def lagrangian(self, scales: Scales, q: JointVector, qd: JointVector) -> Scalar:
         return self.momentum(scales, q, qd) @ qd / 2
 
-    def torque(self, scales: Scales, q: Any, qd: Any, qdd: Any) -> Array:
+    def torque(
+        self, scales: Scales, q: JointVector, qd: JointVector, qdd: JointVector
+    ) -> JointVector:
         momentum, rate = jax.jvp(lambda q, qd: self.momentum(scales, q, qd), (q, qd), (qd, qdd))
         return rate + jax.grad(self.hamiltonian, 1)(scales, q, momentum)
 
-    def mass(self, scales: Scales, q: Any, qd: Any) -> Array:
-        return self.momentum(scales, q, jnp.eye(len(q)))
+    def mass(self, scales: Scales, q: JointVector, qd: JointVector) -> JointMatrix:
+        return jax.scipy.linalg.cho_solve((self.inverse.factor(scales, q), True), jnp.eye(len(q)))

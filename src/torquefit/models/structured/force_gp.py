@@ -1,18 +1,18 @@
 """A Gaussian process on an unknown force, seen through the dynamics: survey (74), (75), (85)."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.scipy.linalg import block_diag
+from numpy.typing import ArrayLike
 
 from torquefit.errors import InputError
 from torquefit.models.structured.gp import Kernel
 from torquefit.models.structured.mechanism import Mechanism
 from torquefit.models.structured.samples import over_samples
 from torquefit.models.structured.scales import Scales
+from torquefit.numerics.arrays import Array, Float, JointMatrix, JointVector, Scalar
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,24 +26,26 @@ class ForceGP:
 
     _scales: Scales
     _kernels: tuple[Kernel, ...]
-    _points: tuple[Any, ...]
-    _weights: Any
-    _reduction: Any
+    _points: tuple[Float[Array, "_points inputs"], ...]
+    _weights: Float[Array, " weights"]
+    _reduction: Float[Array, "weights weights"]
 
-    def force(self, q: Any, qd: Any) -> tuple[np.ndarray, np.ndarray]:
+    def force(self, q: ArrayLike, qd: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """The mean and standard deviation of the force, for (n,) or (rows, n) arguments.
 
         The share that the training constraint's reaction took up is known only from the prior.
         """
 
-        def posterior(q: Any, qd: Any, _: Any) -> tuple[Array, Array]:
+        def posterior(
+            q: JointVector, qd: JointVector, _: Scalar
+        ) -> tuple[JointVector, JointVector]:
             mean, covariance = self._posterior(q, qd)
             return mean, _deviation(covariance)
 
         return over_samples(posterior, len(self._kernels), 0.0, q=q, qd=qd)
 
     def acceleration(
-        self, mechanism: Mechanism, q: Any, qd: Any, tau: Any, t: Any = 0.0
+        self, mechanism: Mechanism, q: ArrayLike, qd: ArrayLike, tau: ArrayLike, t: ArrayLike = 0.0
     ) -> tuple[np.ndarray, np.ndarray]:
         """The mean and standard deviation of q̈ when the force acts on `mechanism`.
 
@@ -52,14 +54,16 @@ class ForceGP:
         if len(mechanism.joints) != len(self._kernels):
             raise InputError(f"Give a mechanism with {len(self._kernels)} joints, as in training.")
 
-        def posterior(q: Any, qd: Any, tau: Any, t: Any) -> tuple[Array, Array]:
+        def posterior(
+            q: JointVector, qd: JointVector, tau: JointVector, t: Scalar
+        ) -> tuple[JointVector, JointVector]:
             gain, known = mechanism._response(q, qd, tau, t)
             mean, covariance = self._posterior(q, qd)
             return known + gain @ mean, _deviation(gain @ covariance @ gain.T)
 
         return over_samples(posterior, len(self._kernels), t, q=q, qd=qd, tau=tau)
 
-    def _posterior(self, q: Any, qd: Any) -> tuple[Array, Array]:
+    def _posterior(self, q: JointVector, qd: JointVector) -> tuple[JointVector, JointMatrix]:
         x, size = self._scales.state(q, qd), self._scales.torque
         near = block_diag(*(k(x, z) for k, z in zip(self._kernels, self._points, strict=True)))
         prior = jnp.diag(jnp.stack([kernel.diagonal(x) for kernel in self._kernels]))
@@ -67,5 +71,5 @@ class ForceGP:
         return size * (near @ self._weights), size[:, None] * covariance * size
 
 
-def _deviation(covariance: Array) -> Array:
+def _deviation(covariance: JointMatrix) -> JointVector:
     return jnp.sqrt(jnp.maximum(jnp.diag(covariance), 0.0))

@@ -4,33 +4,32 @@ A loss is what the drive must supply besides the conservative torque, so the sur
 Q_u = Q_desired − loss. It is dissipative if q̇ᵀ loss ≥ 0 at every state.
 """
 
-from typing import Any
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import Array
 
 from torquefit.mechanics.friction import STATES, Friction
 from torquefit.models.structured.energy import triangular
 from torquefit.models.structured.scales import CREEP, Scales
+from torquefit.numerics.arrays import Array, Float, Int, JointMatrix, JointVector
 from torquefit.numerics.network import MLP
 from torquefit.numerics.stored import stored
 
 NEWTON_STEPS = 6
+"""Newton's method converges quadratically, and a fixed count bounds the run time in C."""
 
 
 @stored("passive_friction")
 class PassiveFriction(eqx.Module):
     """Viscous (69) or Stribeck (70) friction, with tanh for the sign. Dissipative.
 
-    Each `Friction` field that is in use is start · exp(change), (n,), and so stays positive.
+    Each `Friction` field that is in use is start · exp(change), and so stays positive.
     """
 
-    start: dict[str, Any]
-    change: dict[str, Any]
+    start: dict[str, JointVector]
+    change: dict[str, JointVector]
 
-    def __call__(self, scales: Scales, q: Any, qd: Any) -> Array:
+    def __call__(self, scales: Scales, q: JointVector, qd: JointVector) -> JointVector:
         values = {name: value * jnp.exp(self.change[name]) for name, value in self.start.items()}
         law = Friction.of(len(qd), sharpness=1 / (CREEP * scales.speed), **values)
         return law.torque(qd, 0.0, jnp.zeros(STATES * len(qd)))
@@ -38,38 +37,43 @@ class PassiveFriction(eqx.Module):
 
 @stored("network_friction")
 class NetworkFriction(eqx.Module):
-    """sign(q̇) · |network(q, q̇)| joint by joint, (71), in units of `size`, (n,). Dissipative."""
+    """sign(q̇) · |network(q, q̇)| joint by joint, (71), in units of `size`. Dissipative."""
 
     network: MLP
-    size: Any
+    size: JointVector
 
-    def __call__(self, scales: Scales, q: Any, qd: Any) -> Array:
+    def __call__(self, scales: Scales, q: JointVector, qd: JointVector) -> JointVector:
         return self.size * scales.direction(qd) * jnp.abs(self.network(scales.state(q, qd)))
 
 
 @stored("network_loss")
 class NetworkLoss(eqx.Module):
-    """network(q, q̇) in units of `size`, (n,), survey (72). It can supply energy."""
+    """network(q, q̇) in units of `size`, survey (72). It can supply energy."""
 
     network: MLP
-    size: Any
+    size: JointVector
 
-    def __call__(self, scales: Scales, q: Any, qd: Any) -> Array:
+    def __call__(self, scales: Scales, q: JointVector, qd: JointVector) -> JointVector:
         return self.size * self.network(scales.state(q, qd))
+
+
+Loss = PassiveFriction | NetworkFriction | NetworkLoss
 
 
 @stored("output_residual")
 class OutputResidual(eqx.Module):
-    """ε_R of (56): size · (network(q, q̇, q̈) + own ⊙ each joint's own inputs), (n,).
+    """ε_R of (56): size · (network(q, q̇, q̈) + own ⊙ each joint's own inputs).
 
-    `own` is (5, n), for a joint's sine, cosine, speed, direction and acceleration.
+    The rows of `own` are for a joint's sine, cosine, speed, direction and acceleration.
     """
 
     network: MLP
-    own: Any
-    size: Any
+    own: Float[Array, "5 n"]
+    size: JointVector
 
-    def __call__(self, scales: Scales, q: Any, qd: Any, qdd: Any) -> Array:
+    def __call__(
+        self, scales: Scales, q: JointVector, qd: JointVector, qdd: JointVector
+    ) -> JointVector:
         inputs = jnp.concatenate([scales.state(q, qd), qdd / scales.acceleration])
         return self.size * (self.network(inputs) + (self.own * inputs.reshape(5, -1)).sum(axis=0))
 
@@ -80,16 +84,20 @@ class InputMatrix(eqx.Module):
 
     network: MLP
 
-    def matrix(self, scales: Scales, q: Any) -> Array:
-        """B(q), (n, n)."""
+    def matrix(self, scales: Scales, q: JointVector) -> JointMatrix:
+        """B(q)."""
         lower, upper = (triangular(x, len(q)) for x in self.network(scales.pose(q)).reshape(2, -1))
         return scales.torque[:, None] * (lower @ upper.T) / scales.torque
 
-    def delivered(self, scales: Scales, q: Any, qd: Any, tau: Any) -> Array:
-        """Q_u, (n,), for the logged torque."""
+    def delivered(
+        self, scales: Scales, q: JointVector, qd: JointVector, tau: JointVector
+    ) -> JointVector:
+        """Q_u for the logged torque."""
         return self.matrix(scales, q) @ tau
 
-    def commanded(self, scales: Scales, q: Any, qd: Any, force: Any) -> Array:
+    def commanded(
+        self, scales: Scales, q: JointVector, qd: JointVector, force: JointVector
+    ) -> JointVector:
         """The inverse of `delivered`."""
         return jnp.linalg.solve(self.matrix(scales, q), force)
 
@@ -100,15 +108,19 @@ class NetworkActuation(eqx.Module):
 
     network: MLP
 
-    def delivered(self, scales: Scales, q: Any, qd: Any, tau: Any) -> Array:
-        """Q_u, (n,), for the logged torque."""
+    def delivered(
+        self, scales: Scales, q: JointVector, qd: JointVector, tau: JointVector
+    ) -> JointVector:
+        """Q_u for the logged torque."""
         inputs = jnp.concatenate([tau / scales.torque, scales.state(q, qd)])
         return tau + scales.torque * self.network(inputs)
 
-    def commanded(self, scales: Scales, q: Any, qd: Any, force: Any) -> Array:
+    def commanded(
+        self, scales: Scales, q: JointVector, qd: JointVector, force: JointVector
+    ) -> JointVector:
         """The inverse of `delivered`, by Newton's method from τ = Q_u."""
 
-        def newton(_: Any, tau: Array) -> Array:
+        def newton(_: Int[Array, ""] | None, tau: JointVector) -> JointVector:
             slope = jax.jacfwd(self.delivered, 3)(scales, q, qd, tau)
             excess = self.delivered(scales, q, qd, tau) - force
             return tau - jnp.linalg.solve(jax.lax.stop_gradient(slope), excess)

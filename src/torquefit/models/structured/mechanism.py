@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from numpy.typing import ArrayLike
 
 from torquefit.codegen import native
 from torquefit.errors import InputError, JobError
@@ -16,13 +16,25 @@ from torquefit.mechanics.constraints import Constraint
 from torquefit.mechanics.kinematics import frame_pose
 from torquefit.models.base import TorqueModel
 from torquefit.models.structured.samples import checked_rows, over_samples, users_functions
+from torquefit.numerics.arrays import (
+    Array,
+    Float,
+    JointMatrix,
+    JointRows,
+    JointVector,
+    Scalar,
+    State,
+)
 from torquefit.numerics.integrators import rk_step
 from torquefit.numerics.precision import float64
 
-Law = Callable[[Any, Any, Any], Any]
+Law = Callable[[JointVector, JointVector, Scalar], JointVector]
 """A JAX function of (q, q̇, t) that gives a generalised force, (n,)."""
 
 _MET = 1e-6
+"""A constraint counts as met to within a micrometre or a microradian."""
+_FIRST_ITERATIONS, _ITERATIONS = 30, 2
+"""Newton steps onto the constraints: the start may be far off, and a time step is not."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,8 +57,8 @@ class Mechanism:
 
     def constrained(
         self,
-        position: Callable[[Any, Any], Any] | None = None,
-        velocity: Callable[[Any, Any, Any], Any] | None = None,
+        position: Callable[[JointVector, Scalar], Array] | None = None,
+        velocity: Callable[[JointVector, JointVector, Scalar], Array] | None = None,
         *,
         recovery: float = 0.0,
     ) -> "Mechanism":
@@ -64,27 +76,40 @@ class Mechanism:
         """This mechanism with the further generalised force law(q, q̇, t), (n,)."""
         return replace(self, _forces=(*self._forces, law))
 
-    def position(self, q: Any, link: str) -> Any:
+    def position(self, q: ArrayLike, link: str) -> Float[Array, "*batch 3"]:
         """The origin of `link` in the root link's frame, (3,) in m. Constraints may call it."""
         if self._model.physical is None:
             raise InputError("This model has no geometry. Write the constraint in q alone.")
         tree = self._model.physical.tree
         return self._each(lambda q, _: frame_pose(tree, q, link)[1], 0.0, q=q)
 
-    def equation(self, q: Any, qd: Any, t: Any = 0.0) -> tuple[np.ndarray, np.ndarray]:
+    def equation(
+        self, q: ArrayLike, qd: ArrayLike, t: ArrayLike = 0.0
+    ) -> tuple[np.ndarray, np.ndarray]:
         """A and b of A q̈ = b, survey (37)."""
         return self._each(self._constraint.equation, t, q=q, qd=qd)
 
-    def acceleration(self, q: Any, qd: Any, tau: Any, t: Any = 0.0) -> np.ndarray:
-        """q̈, survey (47)."""
+    def acceleration(
+        self, q: ArrayLike, qd: ArrayLike, tau: ArrayLike, t: ArrayLike = 0.0
+    ) -> np.ndarray:
+        """q̈ = M⁻¹ Q + M⁻¹ Aᵀ (A M⁻¹ Aᵀ)⁺ (b − A M⁻¹ Q), survey (47)."""
         return self._each(self._acceleration, t, q=q, qd=qd, tau=tau)
 
-    def multipliers(self, q: Any, qd: Any, tau: Any, t: Any = 0.0) -> np.ndarray:
-        """λ, one for each row of A: the force along that row's gradient, survey (44)."""
+    def multipliers(
+        self, q: ArrayLike, qd: ArrayLike, tau: ArrayLike, t: ArrayLike = 0.0
+    ) -> np.ndarray:
+        """λ = (A M⁻¹ Aᵀ)⁺ (b − A M⁻¹ Q): the force along each row of A, survey (44)."""
         return self._each(self._multipliers, t, q=q, qd=qd, tau=tau)
 
     def invariant_residual(
-        self, q: Any, qd: Any, qdd: Any, tau: Any, t: Any = 0.0, *, directions: Any = None
+        self,
+        q: ArrayLike,
+        qd: ArrayLike,
+        qdd: ArrayLike,
+        tau: ArrayLike,
+        t: ArrayLike = 0.0,
+        *,
+        directions: Callable[[JointVector], Array] | None = None,
     ) -> np.ndarray:
         """The force that the model lacks for this motion, whatever the reaction, survey (66).
 
@@ -92,7 +117,9 @@ class Mechanism:
         n joints. The result is the k amounts of them.
         """
 
-        def residual(q: Any, qd: Any, qdd: Any, tau: Any, t: Any) -> Array:
+        def residual(
+            q: JointVector, qd: JointVector, qdd: JointVector, tau: JointVector, t: Scalar
+        ) -> Float[Array, " directions"]:
             mass, force = self._free(q, qd, tau, t)
             along = np.eye(len(q)) if directions is None else directions(q).reshape(len(q), -1)
             matrix = self._constraint.equation(q, qd, t)[0]
@@ -102,7 +129,9 @@ class Mechanism:
 
     @float64
     @users_functions()
-    def simulate(self, q: Any, qd: Any, time: Any, torque: Law | None = None) -> dict[str, Any]:
+    def simulate(
+        self, q: ArrayLike, qd: ArrayLike, time: ArrayLike, torque: Law | None = None
+    ) -> dict[str, JointRows]:
         """ "q", "qd", "qdd" and "tau", each (rows, n), at the rising times `time`.
 
         Takes one RK4 step per row under τ = torque(q, q̇, t), and projects the start and each
@@ -114,25 +143,27 @@ class Mechanism:
             raise InputError("time must be a row of rising times, in s.")
         drive = torque or (lambda q, qd, t: jnp.zeros(count))
 
-        def settle(x: Any, t: Any, iterations: int) -> Array:
+        def project(x: Float[Array, "2 n"], t: Scalar, iterations: int) -> Float[Array, "2 n"]:
             mass = self._model.mass_matrix(x[0])
             return jnp.stack(self._constraint.project(mass, x[0], x[1], t, iterations))
 
-        def advance(_: None, carry: Any, row: Any) -> tuple[Any, dict[str, Array]]:
+        def advance(
+            _: None, carry: tuple[Float[Array, "2 n"], State], row: tuple[Scalar, Scalar]
+        ) -> tuple[tuple, dict[str, JointVector]]:
             (x, state), (t, dt) = carry, row
 
             @jax.jit
-            def slope(fraction: float, x: Array) -> Array:
+            def slope(fraction: float, x: Float[Array, "2 n"]) -> Float[Array, "2 n"]:
                 now, (q, qd) = t + fraction * dt, x
                 return jnp.stack([qd, self._acceleration(q, qd, drive(q, qd, now), now, state)])
 
             sample = {"q": x[0], "qd": x[1], "qdd": slope(0.0, x)[1], "tau": drive(x[0], x[1], t)}
             motion = self._model.at_rest(x[0])._replace(qd=x[1], qdd=sample["qdd"])
-            after = settle(rk_step(slope, x, dt), t + dt, 2)
+            after = project(rk_step(slope, x, dt), t + dt, _ITERATIONS)
             return (after, self._model.step(state, motion, dt)[0]), sample
 
-        def begin(x: Any, t: Any) -> tuple[Array, Array]:
-            x = settle(x, t, 30)
+        def begin(x: Float[Array, "2 n"], t: Scalar) -> tuple[Float[Array, "2 n"], Scalar]:
+            x = project(x, t, _FIRST_ITERATIONS)
             return x, jnp.linalg.norm(self._constraint.position_error(x[0], t))
 
         start, violation = native.function(begin)(np.stack([q, qd]), time[0])
@@ -145,26 +176,47 @@ class Mechanism:
         return samples
 
     def _response(
-        self, q: Any, qd: Any, tau: Any, t: Any, state: Any = None
-    ) -> tuple[Array, Array]:
+        self,
+        q: JointVector,
+        qd: JointVector,
+        tau: JointVector,
+        t: Scalar,
+        state: State | None = None,
+    ) -> tuple[JointMatrix, JointVector]:
         """M⁻¹ P, which turns a further force into acceleration, and the acceleration without."""
         mass, force = self._free(q, qd, tau, t, state)
         gain, forced = constraints.response(mass, *self._constraint.equation(q, qd, t))
         return gain, gain @ force + forced
 
-    def _acceleration(self, q: Any, qd: Any, tau: Any, t: Any, state: Any = None) -> Array:
+    def _acceleration(
+        self,
+        q: JointVector,
+        qd: JointVector,
+        tau: JointVector,
+        t: Scalar,
+        state: State | None = None,
+    ) -> JointVector:
         return self._response(q, qd, tau, t, state)[1]
 
-    def _multipliers(self, q: Any, qd: Any, tau: Any, t: Any) -> Array:
+    def _multipliers(
+        self, q: JointVector, qd: JointVector, tau: JointVector, t: Scalar
+    ) -> Float[Array, " constraints"]:
         mass, force = self._free(q, qd, tau, t)
         return constraints.multipliers(mass, *self._constraint.equation(q, qd, t), force)
 
-    def _free(self, q: Any, qd: Any, tau: Any, t: Any, state: Any = None) -> tuple[Array, Array]:
+    def _free(
+        self,
+        q: JointVector,
+        qd: JointVector,
+        tau: JointVector,
+        t: Scalar,
+        state: State | None = None,
+    ) -> tuple[JointMatrix, JointVector]:
         """M and Q."""
         state = self._model.initial_state() if state is None else state
         mass = self._model.mass_matrix(q)
         free = self._model.acceleration(state, self._model.at_rest(q)._replace(qd=qd), tau)
         return mass, sum((law(q, qd, t) for law in self._forces), mass @ free)
 
-    def _each(self, function: Callable[..., Any], t: Any, **vectors: Any) -> Any:
+    def _each(self, function: Callable[..., Any], t: ArrayLike, **vectors: ArrayLike) -> Any:
         return over_samples(function, len(self.joints), t, **vectors)

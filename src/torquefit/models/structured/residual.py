@@ -1,90 +1,68 @@
 """Output residuals: a regression for each joint on what a base model leaves, survey 3.3."""
 
-from typing import Any
+from types import ModuleType
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from torquefit.logs.motion import Motion
 from torquefit.mechanics import rigid_body
 from torquefit.models.base import TorqueModel
-from torquefit.models.physical import PhysicalModel
+from torquefit.models.corrected import Corrected
 from torquefit.models.structured.gp import GaussianProcess
 from torquefit.models.structured.scales import Scales
+from torquefit.numerics.arrays import Array, Float, JointVector, Scalar, State
 from torquefit.numerics.stored import stored
 
 OWN = 5
 """The leading inputs of a joint's regression, which describe that joint alone."""
 
 
-def joint_inputs(scales: Scales, motion: Motion, state: Any, base: Any) -> Array:
-    """(n, OWN + 4 n), a row for each joint's regression.
+def joint_inputs(
+    scales: Scales, motion: Motion, state: State, base: JointVector
+) -> Float[Array, "n inputs"]:
+    """A row of OWN + 4 n inputs for each joint's regression.
 
     A row holds the joint's direction, speed, acceleration, friction state and base torque, and
     then the whole robot's pose, speed and acceleration.
     """
     count = len(scales.torque)
-    speed, push = motion.qd / scales.speed, motion.qdd / scales.acceleration
+    speed, acceleration = motion.qd / scales.speed, motion.qdd / scales.acceleration
     memory = state[:count] if len(state) else jnp.zeros(count)
-    own = jnp.stack([scales.direction(motion.qd), speed, push, memory, base / scales.torque], 1)
-    shared = jnp.concatenate([scales.pose(motion.q), speed, push])
+    direction = scales.direction(motion.qd)
+    own = jnp.stack([direction, speed, acceleration, memory, base / scales.torque], 1)
+    shared = jnp.concatenate([scales.pose(motion.q), speed, acceleration])
     return jnp.concatenate([own, jnp.broadcast_to(shared, (count, len(shared)))], axis=1)
 
 
-def recursive_inputs(inputs: Any, joint: int, carried: Any, xp: Any = jnp) -> Any:
+def recursive_inputs(
+    inputs: Float[Array, "*batch n inputs"],
+    joint: int,
+    carried: Float[Array, " *batch"],
+    xp: ModuleType = jnp,
+) -> Float[Array, "*batch _"]:
     """A joint's own inputs, its own pose, and the scaled torque of the joints that it carries."""
     count = inputs.shape[-2]
     own = inputs[..., joint, np.array([*range(OWN), OWN + joint, OWN + count + joint])]
     return xp.concatenate([own, carried[..., None]], axis=-1)
 
 
-class Corrected(TorqueModel):
-    """A model that adds a learned torque to `base`, and shares its state and its mechanics."""
-
-    base: eqx.AbstractVar[TorqueModel]
-
-    @property
-    def joints(self) -> tuple[str, ...]:
-        return self.base.joints
-
-    @property
-    def inputs(self) -> tuple[str, ...]:
-        return self.base.inputs
-
-    @property
-    def physical(self) -> PhysicalModel | None:
-        return self.base.physical
-
-    @property
-    def has_forward_dynamics(self) -> bool:
-        return self.base.has_forward_dynamics
-
-    @property
-    def typical_pose(self) -> Any:
-        return self.base.typical_pose
-
-    def initial_state(self) -> Any:
-        return self.base.initial_state()
-
-    def mass_matrix(self, q: Any) -> Array:
-        return self.base.mass_matrix(q)
-
-
 @stored("rigid_kernel")
 class RigidKernel(eqx.Module):
-    """What the kernel Φ(x) W Φ(x′)ᵀ of survey (62) adds to the posterior of (63).
+    """What the kernel Φ(x) W Φ(x′)ᵀ of survey (62) adds to the posterior.
+
+    Φ is the rigid-body regressor, and W the prior covariance of the inertial parameters.
 
     Attributes:
-        change: (B, 10) the posterior mean of the inertial parameters, less the base model's.
-        covariance: (10 B, 10 B) their posterior covariance.
-        overlap: For each joint, (M, 10 B): the weights with which its GP imitates Φ.
+        change: The posterior mean of the inertial parameters, less the base model's.
+        covariance: Their posterior covariance.
+        overlap: For each joint, the weights with which its GP imitates Φ.
     """
 
-    change: Any
-    covariance: Any
-    overlap: tuple[Any, ...]
+    change: Float[Array, "bodies 10"]
+    covariance: Float[Array, "parameters parameters"]
+    overlap: tuple[Float[Array, "_points parameters"], ...]
 
 
 @stored("gp_residual")
@@ -103,14 +81,14 @@ class GPResidual(Corrected):
     rigid_kernel: RigidKernel | None = None
 
     @property
-    def typical_pose(self) -> Any:
+    def typical_pose(self) -> JointVector:
         return self.scales.centre
 
-    def step(self, state: Any, motion: Motion, dt: Any) -> tuple[Array, Array]:
+    def step(self, state: State, motion: Motion, dt: Scalar) -> tuple[State, JointVector]:
         state, base = self.base.step(state, motion, dt)
         return state, base + self._learned(state, motion, base)[0]
 
-    def details(self, state: Any, motion: Motion, dt: Any) -> dict[str, Array]:
+    def details(self, state: State, motion: Motion, dt: Scalar) -> dict[str, JointVector]:
         """ "learned", and "std": the deviation of a measured torque about the prediction."""
         state, base = self.base.step(state, motion, dt)
         learned, inputs = self._learned(state, motion, base)
@@ -126,7 +104,9 @@ class GPResidual(Corrected):
             variance += ((left @ self.rigid_kernel.covariance) * left).sum(axis=1)
         return {"learned": learned, "std": self.scales.torque * jnp.sqrt(variance)}
 
-    def _learned(self, state: Any, motion: Motion, base: Array) -> tuple[Array, list[Any]]:
+    def _learned(
+        self, state: State, motion: Motion, base: JointVector
+    ) -> tuple[JointVector, list[Float[Array, " _inputs"]]]:
         """The learned torque, and the inputs of each process."""
         table = joint_inputs(self.scales, motion, state, base)
         inputs, learned = list(table), dict[int, Array]()

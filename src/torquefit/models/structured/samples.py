@@ -7,13 +7,14 @@ from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from torquefit.codegen import native
 from torquefit.errors import InputError
 from torquefit.numerics.precision import float64
 
 
-def checked_rows(least: int, width: int | None = None, **arrays: Any) -> list[np.ndarray]:
+def checked_rows(least: int, width: int | None = None, **arrays: ArrayLike) -> list[np.ndarray]:
     """The arrays as finite floats, all of one shape (rows, width) with `least` rows or more."""
     checked: list[np.ndarray] = []
     for name, value in arrays.items():
@@ -48,7 +49,9 @@ def users_functions() -> Iterator[None]:
 
 @float64
 @users_functions()
-def over_samples(function: Callable[..., Any], width: int, t: Any, **vectors: Any) -> Any:
+def over_samples(
+    function: Callable[..., Any], width: int, t: ArrayLike, **vectors: ArrayLike
+) -> Any:
     """`function(*vectors, t)` in float64 for (n,) or (rows, n) vectors, as NumPy arrays.
 
     Inside a JAX transformation it is a plain call on one sample.

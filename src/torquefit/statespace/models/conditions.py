@@ -1,20 +1,21 @@
 """Stability conditions on dx/dt = A x + network(x, u) + …, as matrices that must be negative.
 
-Training penalises their eigenvalues, and `certificate` solves for their unknowns, so they are
-written with operators that JAX and cvxpy share.
+Training penalises their eigenvalues, and `certificate` solves for their unknowns, in which they
+are linear.
 """
-
-from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
+from torquefit.numerics.arrays import Array, Float, Scalar
 from torquefit.numerics.integrators import rk_step, tableau
 from torquefit.numerics.network import LEAK
 from torquefit.numerics.stored import stored
 from torquefit.statespace.models.core import StateSpace
+
+Matrix = Float[Array, "_rows _columns"]
+Square = Float[Array, "states states"]
 
 SLOPES = {
     **dict.fromkeys(("tanh", "relu", "softplus"), (0.0, 1.0)),
@@ -40,11 +41,11 @@ class Witness(eqx.Module):
     """
 
     condition: str = eqx.field(static=True)
-    lyapunov: Any
-    multipliers: Any
+    lyapunov: Square
+    multipliers: Float[Array, " neurons"]
 
 
-def time_unit(model: StateSpace) -> Array:
+def time_unit(model: StateSpace) -> Scalar:
     """The unit of time in which the conditions are written, so that their entries are near 1."""
     return jnp.exp(jnp.mean(model.log_time_scale))
 
@@ -85,14 +86,14 @@ def obstacle(model: StateSpace, condition: str) -> str | None:
     return None
 
 
-def coupling(model: StateSpace) -> np.ndarray:
+def coupling(model: StateSpace) -> Square:
     """1 where P may be other than 0. A stop never raises xᵀPx if P ties its state to no other."""
     free = np.ones(model.states)
     free[: len(model.stops)] = [np.isinf(ends).all() for ends in model.stops]
     return np.maximum(np.outer(free, free), np.eye(model.states))
 
 
-def layers(model: StateSpace) -> list[Array]:
+def layers(model: StateSpace) -> list[Matrix]:
     """The network's weights as maps from the whole state to dx/dt, in `time_unit`."""
     network = model.dynamics.network
     if network is None:
@@ -112,7 +113,7 @@ def neurons(model: StateSpace, condition: str) -> int:
     return stages * sum(len(weight) for weight in layers(model)[:-1])
 
 
-def theorem_factors(model: StateSpace, step: Any) -> tuple[Array, ...]:
+def theorem_factors(model: StateSpace, step: Scalar) -> tuple[Array, ...]:
     """W_x^l, W_a^o, W_x^h, h·m with m = 1, and ‖W_x^h‖², in `time_unit`."""
     hidden, out = layers(model)
     reach = 0.0 if model.adaptive else step / time_unit(model)
@@ -121,8 +122,8 @@ def theorem_factors(model: StateSpace, step: Any) -> tuple[Array, ...]:
 
 
 def theorem_matrices(
-    factors: tuple[Any, ...], condition: str, lyapunov: Any, norm: Any
-) -> tuple[Any, list[Any]]:
+    factors: tuple[Array, ...], condition: str, lyapunov: Square, norm: Scalar
+) -> tuple[Square, list[Square]]:
     """T of thesis (5.47) or (5.51), and every T₂,ᵢ of (5.48), as symmetric parts.
 
     The theorems hold if T ≺ 0 and T₂,ᵢ + λᵢ T ⪯ 0 with Σ λᵢ = 1. `norm` is ‖W_a^oᵀ P₁ W_a^o‖.
@@ -132,11 +133,11 @@ def theorem_matrices(
     base = _symmetric(lyapunov @ core + reach * (core.T @ lyapunov @ core + norm * gain * eye))
     if condition == "iss":
         base = base + ISS_MARGIN * lyapunov
-    levers = (eye + 2 * reach * core.T) @ lyapunov @ out
-    return base, [_symmetric(levers[:, i : i + 1] @ hidden[i : i + 1]) for i in range(len(hidden))]
+    gains = (eye + 2 * reach * core.T) @ lyapunov @ out
+    return base, [_symmetric(gains[:, i : i + 1] @ hidden[i : i + 1]) for i in range(len(hidden))]
 
 
-def sector_factors(model: StateSpace, step: Any, condition: str) -> tuple[Array, ...]:
+def sector_factors(model: StateSpace, step: Scalar, condition: str) -> tuple[Matrix, ...]:
     """Linear maps of (δx, δ of every neuron's output), from which `sector_matrix` is built.
 
     "sector" bounds one evaluation of the slope and relies on `circle_factor`; "staged" follows
@@ -147,7 +148,7 @@ def sector_factors(model: StateSpace, step: Any, condition: str) -> tuple[Array,
     basis = jnp.eye(size + neurons(model, condition), dtype=core.dtype)
     before: list[Array] = []
 
-    def slope(_: float, state: Array) -> Array:
+    def slope(_: float, state: Matrix) -> Matrix:
         signal = state
         for weight in weights[:-1]:
             first = size + sum(map(len, before))
@@ -168,7 +169,7 @@ def sector_factors(model: StateSpace, step: Any, condition: str) -> tuple[Array,
     return middle, change, values - low * arguments, high * arguments - values
 
 
-def sector_matrix(factors: tuple[Any, ...], lyapunov: Any, multipliers: Any) -> Any:
+def sector_matrix(factors: tuple[Matrix, ...], lyapunov: Square, multipliers: Matrix) -> Matrix:
     """The change of δxᵀ P δx, plus Σ λᵢ (δwᵢ − low·δvᵢ)(high·δvᵢ − δwᵢ), which is never negative.
 
     If it is negative definite, any two runs with the same input converge. `multipliers` is the
@@ -178,7 +179,7 @@ def sector_matrix(factors: tuple[Any, ...], lyapunov: Any, multipliers: Any) -> 
     return _symmetric(middle.T @ lyapunov @ change + above.T @ multipliers @ below)
 
 
-def eigenvalues(model: StateSpace, witness: Witness, step: Any) -> Array:
+def eigenvalues(model: StateSpace, witness: Witness, step: Scalar) -> Float[Array, "... size"]:
     """The eigenvalues of all matrices of the witness's condition, for one integrator step."""
     if witness.condition in ("sector", "staged"):
         factors = sector_factors(model, step, witness.condition)
@@ -193,11 +194,11 @@ def eigenvalues(model: StateSpace, witness: Witness, step: Any) -> Array:
     )
 
 
-def largest_real_part(model: StateSpace) -> Array:
+def largest_real_part(model: StateSpace) -> Scalar:
     """max Re eig(A), per second: what the weak barrier (5.54) keeps below zero."""
     unseen = model.unseen
     return jnp.max(jnp.linalg.eigvals(model.core()[0][unseen:, unseen:]).real)
 
 
-def _symmetric(matrix: Any) -> Any:
+def _symmetric(matrix: Matrix) -> Matrix:
     return (matrix + matrix.T) / 2

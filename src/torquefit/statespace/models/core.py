@@ -1,22 +1,23 @@
 """The continuous-time state-space network. Inputs and outputs are z-scored; time is in seconds."""
 
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jax.typing import ArrayLike
 
+from torquefit.numerics.arrays import Array, Float
 from torquefit.numerics.integrators import SOLVERS, adaptive_step, rk_step
 from torquefit.numerics.network import MLP
 from torquefit.numerics.stored import stored
 
-Numbers: TypeAlias = Any
-"""An array: NumPy's in a model at rest, JAX's while it is traced."""
+States: TypeAlias = Float[Array, "*batch states"]
+Inputs: TypeAlias = Float[Array, "*batch inputs"]
 
 
-def between(inputs: Any, following: Any, fraction: Any, hold: str) -> Any:
+def between(
+    inputs: Inputs, following: Inputs, fraction: Float[Array, "..."] | float, hold: str
+) -> Inputs:
     """The input at `fraction` of the way from one row to the next."""
     return inputs + fraction * (following - inputs) if hold == "linear" else inputs
 
@@ -29,11 +30,11 @@ class AffineNetwork(eqx.Module):
     is how a model is kept affine in its inputs.
     """
 
-    matrix: Numbers
-    bias: Numbers
+    matrix: Float[Array, "rows columns"]
+    bias: Float[Array, " rows"]
     network: MLP | None = None
 
-    def __call__(self, values: Numbers) -> Array:
+    def __call__(self, values: Float[Array, "*batch columns"]) -> Float[Array, "*batch rows"]:
         core = values @ self.matrix.T + self.bias
         if self.network is None:
             return core
@@ -52,8 +53,8 @@ class StateSpace(eqx.Module):
 
     dynamics: AffineNetwork
     readout: AffineNetwork | None
-    log_time_scale: Numbers
-    """ln(τ / 1 s), shape () or (states,). The logarithm keeps a trained τ positive."""
+    log_time_scale: Float[Array, " *scales"]
+    """ln(τ / 1 s), for all states or for each. The logarithm keeps a trained τ positive."""
     outputs: int = eqx.field(static=True)
     positions: int = eqx.field(static=True, default=0)
     drifting: bool = eqx.field(static=True, default=False)
@@ -86,7 +87,7 @@ class StateSpace(eqx.Module):
     def adaptive(self) -> bool:
         return self.integrator in SOLVERS
 
-    def core(self) -> tuple[Array, Array]:
+    def core(self) -> tuple[Float[Array, "states states"], Float[Array, "states inputs"]]:
         """A and B of the linear core, dx/dt = A x + B u + …, per second."""
         xp = self.dynamics.matrix.__array_namespace__()  # NumPy compiles nothing for a new shape.
         matrix = xp.pad(self.dynamics.matrix, ((0, 0), (self.unseen, 0)))
@@ -94,8 +95,8 @@ class StateSpace(eqx.Module):
         rates = xp.exp(-self.log_time_scale).reshape(-1, 1) * xp.vstack([kinematics, matrix])
         return rates[:, : self.states], rates[:, self.states :]
 
-    def slope(self, state: Array, inputs: Array) -> Array:
-        """dx/dt, for `state` (..., states) and `inputs` (..., inputs)."""
+    def slope(self, state: States, inputs: Inputs) -> States:
+        """dx/dt, per second."""
         value = self.dynamics(jnp.concatenate([state[..., self.unseen :], inputs], axis=-1))
         if self.positions:
             velocities = state[..., self.positions : 2 * self.positions]
@@ -105,15 +106,20 @@ class StateSpace(eqx.Module):
             return value
         return self.rate_bound * jnp.tanh(value / self.rate_bound)
 
-    def output(self, state: Array, inputs: Array) -> Array:
-        """y, of shape (..., outputs)."""
+    def output(self, state: States, inputs: Inputs) -> Float[Array, "*batch outputs"]:
+        """y = h(x, u)."""
         if self.readout is None:
             return state[..., : self.outputs]
         return self.readout(jnp.concatenate([state, inputs], axis=-1))
 
     def advance(
-        self, state: Array, inputs: Array, following: Array, step: ArrayLike, adjoint: bool = False
-    ) -> Array:
+        self,
+        state: States,
+        inputs: Inputs,
+        following: Inputs,
+        step: Float[Array, "..."] | float,
+        adjoint: bool = False,
+    ) -> States:
         """The state `step` seconds on, when the input has become `following`.
 
         With `adjoint`, an adaptive method is differentiated by solving the adjoint equations.
@@ -123,7 +129,7 @@ class StateSpace(eqx.Module):
             return adaptive_step(_unit_slope, state, drive, self.integrator, adjoint)
         for part in range(self.substeps):
 
-            def slope(stage: float, x: Array, part: int = part) -> Array:
+            def slope(stage: float, x: States, part: int = part) -> States:
                 fraction = (part + stage) / self.substeps
                 return self.slope(x, between(inputs, following, fraction, self.hold))
 
@@ -133,8 +139,8 @@ class StateSpace(eqx.Module):
         low, high = np.array([*self.stops, *[(-np.inf, np.inf)] * self.states])[: self.states].T
         return jnp.where(state > high, high, jnp.where(state < low, low, state)).astype(state.dtype)
 
-    def violation(self, state: Array, inputs: Array) -> Array:
-        """g(x, u) of thesis (3.4), which is zero on the constraint; shape (...).
+    def violation(self, state: States, inputs: Inputs) -> Float[Array, " *batch"]:
+        """g(x, u) of thesis (3.4), which is zero on the constraint.
 
         The network is divided by the length of its gradient, which makes it a first-order
         distance. Unnormalised, (3.5) would be solved by g ≡ 0.
@@ -146,7 +152,7 @@ class StateSpace(eqx.Module):
         return network(values)[..., 0] / jnp.sqrt(jnp.sum(gradient**2, axis=-1) + 1e-12)
 
 
-def _unit_slope(fraction: ArrayLike, state: Array, drive: tuple) -> Array:
+def _unit_slope(fraction: Float[Array, "..."] | float, state: States, drive: tuple) -> States:
     """The slope with respect to the fraction of a step, so that every step spans 0 to 1."""
     model, inputs, following, step = drive
     return step * model.slope(state, between(inputs, following, fraction, model.hold))

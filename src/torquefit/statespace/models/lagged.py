@@ -1,13 +1,11 @@
 """Discrete-time networks on past rows: the static MLP, NARX, and direct multi-step forecasts."""
 
-from typing import Any
-
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from torquefit.codegen import native
+from torquefit.numerics.arrays import Array, Float
 from torquefit.numerics.stored import stored
 from torquefit.statespace.models.core import AffineNetwork
 from torquefit.statespace.models.series import Series, Windows
@@ -27,15 +25,21 @@ class LaggedModel(eqx.Module):
     horizon: int = eqx.field(static=True)
     hold = "constant"
 
-    def forecast(self, outputs: Array, inputs: Array) -> Array:
-        """(..., lag, outputs) and (..., lag + horizon, inputs) to (..., horizon, outputs)."""
+    def forecast(
+        self,
+        outputs: Float[Array, "*batch lag outputs"],
+        inputs: Float[Array, "*batch rows inputs"],
+    ) -> Float[Array, "*batch horizon outputs"]:
+        """`inputs` has the `lag` rows of `outputs`, and then those of the horizon."""
         batch = inputs.shape[:-2]
         values = jnp.concatenate([outputs.reshape(*batch, -1), inputs.reshape(*batch, -1)], -1)
         # A multi-model's map is too narrow to read the inputs after its own row.
         parts = [each(values[..., : each.matrix.shape[1]]) for each in self.maps]
         return jnp.concatenate(parts, axis=-1).reshape(*batch, self.horizon, -1)
 
-    def remember(self, past: Array, new: Array) -> Array:
+    def remember(
+        self, past: Float[Array, "lag outputs"], new: Float[Array, "rows outputs"]
+    ) -> Float[Array, "lag outputs"]:
         """The last `lag` rows of `past` followed by `new`."""
         return jnp.concatenate([past, new])[len(new) :]
 
@@ -69,7 +73,7 @@ class LaggedModel(eqx.Module):
         return forecasts.reshape(-1, width)[:count]
 
 
-def _block(model: LaggedModel, past: Array, row: Any) -> tuple[Array, Array]:
+def _block(model: LaggedModel, past: Float[Array, "lag outputs"], row: tuple) -> tuple:
     inputs, measured = row
     forecast = model.forecast(past, inputs)
     return model.remember(past, jnp.where(jnp.isnan(measured), forecast, measured)), forecast

@@ -1,54 +1,55 @@
 """An extended Kalman filter on a state-space network, for prediction from measured outputs."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jax.typing import ArrayLike
 
 from torquefit.codegen import native
+from torquefit.numerics.arrays import Array, Float, Scalar
 from torquefit.statespace.models.core import StateSpace
 from torquefit.statespace.models.rollout import chunks
 from torquefit.statespace.models.series import Series, Windows
-from torquefit.statespace.models.start import Prior
+from torquefit.statespace.models.start import StatePrior
 
-Belief = tuple[Array, Array]
+Belief = tuple[Float[Array, " states"], Float[Array, "states states"]]
 """The state and its covariance."""
 
 
-def first_belief(prior: Prior) -> Belief:
+def first_belief(prior: StatePrior) -> Belief:
     return jnp.asarray(prior.mean), jnp.asarray(prior.root @ prior.root.T)
 
 
 def propagate(
-    model: StateSpace, prior: Prior, drift: ArrayLike, belief: Belief, drive: tuple[Any, Any, Any]
+    model: StateSpace, prior: StatePrior, drift: Scalar, belief: Belief, drive: tuple
 ) -> Belief:
-    """One step on. The covariance gains `drift` times that of the prior for each second."""
+    """x ← F(x, u) and P ← J P Jᵀ + drift · h · P₀, with J = ∂F/∂x and the prior's P₀."""
     state, covariance = belief
-    moved, pull = jax.vjp(lambda x: model.advance(x, *drive), state)
-    (slope,) = jax.vmap(pull)(jnp.eye(len(state)))
+    moved, pullback = jax.vjp(lambda x: model.advance(x, *drive), state)
+    (slope,) = jax.vmap(pullback)(jnp.eye(len(state)))
     return moved, slope @ covariance @ slope.T + drift * drive[2] * first_belief(prior)[1]
 
 
 def correct(
-    model: StateSpace, prior: Prior, belief: Belief, inputs: Array, measured: Array
+    model: StateSpace,
+    prior: StatePrior,
+    belief: Belief,
+    inputs: Float[Array, " inputs"],
+    measured: Float[Array, " outputs"],
 ) -> Belief:
-    """Take in the outputs one by one, which needs no matrix inverse. NaN means not measured."""
+    """The Kalman update, output by output, which needs no inverse. NaN means not measured."""
     before, covariance = belief
     errors = measured - model.output(before, inputs)
     slopes, state = jax.jacrev(model.output)(before, inputs), before
     for error, slope, noise in zip(errors, slopes, prior.noise, strict=True):
         known = ~jnp.isnan(error)
-        lever = covariance @ slope
-        gain = jnp.where(known, lever / (slope @ lever + noise**2), 0.0)
+        cross = covariance @ slope
+        gain = jnp.where(known, cross / (slope @ cross + noise**2), 0.0)
         state = state + gain * jnp.where(known, error - slope @ (state - before), 0.0)
-        covariance = covariance - jnp.outer(gain, lever)
+        covariance = covariance - jnp.outer(gain, cross)
     return state, (covariance + covariance.T) / 2
 
 
-def _row(shared: Any, belief: Belief, row: Any) -> tuple[Belief, Array]:
+def _row(shared: tuple, belief: Belief, row: tuple) -> tuple[Belief, Float[Array, " outputs"]]:
     (model, prior, drift), (fresh, *drive, measured) = shared, row
     belief = jax.tree.map(lambda a, b: jnp.where(fresh > 0, a, b), first_belief(prior), belief)
     output = model.output(belief[0], drive[0])
@@ -60,8 +61,8 @@ _run = native.scan_rows(_row)
 
 
 def observe(
-    model: StateSpace, prior: Prior, drift: float, series: Series, windows: Windows
-) -> np.ndarray:
+    model: StateSpace, prior: StatePrior, drift: float, series: Series, windows: Windows
+) -> Float[Array, "rows outputs"]:
     """The outputs at `windows.rows`, each predicted from the measurements before it."""
     belief, outputs = (np.zeros(model.states), np.eye(model.states)), []
     for chunk in chunks(series, windows):

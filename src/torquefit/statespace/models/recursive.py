@@ -3,13 +3,14 @@
 import equinox as eqx
 import numpy as np
 
+from torquefit.numerics.arrays import Array, Float
 from torquefit.numerics.stored import stored
 from torquefit.statespace.models.conditions import Witness
 from torquefit.statespace.models.core import StateSpace
 from torquefit.statespace.models.observer import observe
-from torquefit.statespace.models.rollout import rollout
+from torquefit.statespace.models.rollout import SIZES, rollout
 from torquefit.statespace.models.series import Series, Windows
-from torquefit.statespace.models.start import Encoder, Prior, fit_states
+from torquefit.statespace.models.start import Encoder, StatePrior, fit_states
 
 MAX_FITTED_ROWS = 1000
 """Of a longer warm-up only the end is fitted; a model's drift would spoil a fit to all of it."""
@@ -24,9 +25,9 @@ class RecursiveModel(eqx.Module):
     """
 
     system: StateSpace
-    prior: Prior
+    prior: StatePrior
     encoder: Encoder | None = None
-    known: np.ndarray | None = None
+    known: Float[Array, " states"] | None = None
     drift: float = 0.0
     witness: Witness | None = None
 
@@ -35,11 +36,11 @@ class RecursiveModel(eqx.Module):
         return self.system.hold
 
     @property
-    def rest(self) -> np.ndarray:
+    def rest(self) -> Float[Array, " states"]:
         """The state to start from when no output is known."""
         return np.asarray(self.prior.mean if self.known is None else self.known)
 
-    def run(self, series: Series, windows: Windows, warmup: int) -> np.ndarray:
+    def run(self, series: Series, windows: Windows, warmup: int) -> Float[Array, "rows outputs"]:
         """Free-run outputs at `windows.rows`. Only the first `warmup` outputs of each are read."""
         if self.known is not None or warmup == 0:
             return rollout(self.system, series, windows, np.tile(self.rest, (len(windows), 1)))[1]
@@ -49,7 +50,9 @@ class RecursiveModel(eqx.Module):
         starts = fit_states(self.system, self.prior, series, heads)
         return rollout(self.system, series, windows, starts)[1]
 
-    def _run_in_parts(self, series: Series, windows: Windows, heads: Windows) -> np.ndarray:
+    def _run_in_parts(
+        self, series: Series, windows: Windows, heads: Windows
+    ) -> Float[Array, "rows outputs"]:
         """Begin the free run late in the warm-up; the rows before get a fit of their own."""
         if self.encoder is None:
             skipped = np.maximum(heads.lengths - MAX_FITTED_ROWS, 0)
@@ -69,14 +72,14 @@ class RecursiveModel(eqx.Module):
         )[1]
         return outputs
 
-    def one_step(self, series: Series) -> np.ndarray:
+    def one_step(self, series: Series) -> Float[Array, "rows outputs"]:
         """Each row's outputs from the measurements in the rows before it, for one record."""
         if self.encoder is None:
             return observe(self.system, self.prior, self.drift, series, series.records)
         first, causal = Windows(np.array([0]), np.array([1])), series.held_forward()
         outputs = [rollout(self.system, series, first, self.rest[None])[1]]
-        for begin in range(0, len(series) - 1, 4096):
-            rows = np.arange(begin, min(begin + 4096, len(series) - 1))
+        for begin in range(0, len(series) - 1, SIZES[-2]):
+            rows = np.arange(begin, min(begin + SIZES[-2], len(series) - 1))
             pairs = Windows(rows, np.full(len(rows), 2))
             outputs.append(rollout(self.system, series, pairs, self.encoder(causal, rows))[1][1::2])
         return np.concatenate(outputs)

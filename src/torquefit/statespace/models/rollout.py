@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from torquefit.codegen import native
+from torquefit.numerics.arrays import Array, Float
 from torquefit.numerics.precision import float64
 from torquefit.statespace.models.core import StateSpace
 from torquefit.statespace.models.series import Series, Windows
@@ -29,7 +29,7 @@ class Chunk(NamedTuple):
     """1 in a window's first row."""
     drive: tuple[np.ndarray, np.ndarray, np.ndarray]
 
-    def kernel_rows(self, starts: np.ndarray) -> tuple[np.ndarray, ...]:
+    def kernel_rows(self, starts: Float[Array, "windows states"]) -> tuple[np.ndarray, ...]:
         return self.fresh, starts.take(self.owners, axis=0), *self.drive
 
 
@@ -47,7 +47,7 @@ def chunks(series: Series, windows: Windows, most: int = SIZES[-1]) -> Iterator[
         begin += size
 
 
-def _step(model: StateSpace, state: Array, row: Any) -> tuple[Array, tuple[Array, Array]]:
+def _step(model: StateSpace, state: Float[Array, " states"], row: tuple) -> tuple:
     fresh, start, inputs, following, step = row
     state = jnp.where(fresh > 0, start, state)
     return model.advance(state, inputs, following, step), (state, model.output(state, inputs))
@@ -58,20 +58,20 @@ _run = native.scan_rows(_step)
 
 @float64
 @jax.jit
-def _run_adaptive(model: StateSpace, state: Array, rows: Any) -> Any:
+def _run_adaptive(model: StateSpace, state: Float[Array, " states"], rows: tuple) -> tuple:
     return jax.lax.scan(partial(_step, model), state, rows)
 
 
 def rollout(
-    model: StateSpace, series: Series, windows: Windows, starts: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+    model: StateSpace, series: Series, windows: Windows, starts: Float[Array, "windows states"]
+) -> tuple[Float[Array, "rows states"], Float[Array, "rows outputs"]]:
     """States and outputs at `windows.rows`, each window from its row of `starts`."""
     return follow(model, chunks(series, windows), starts)
 
 
 def follow(
-    model: StateSpace, track: Iterable[Chunk], starts: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+    model: StateSpace, track: Iterable[Chunk], starts: Float[Array, "windows states"]
+) -> tuple[Float[Array, "rows states"], Float[Array, "rows outputs"]]:
     """`rollout` along chunks that the caller may keep for many runs."""
     run = _run_adaptive if model.adaptive else _run
     state, states, outputs = np.zeros(model.states), [], []

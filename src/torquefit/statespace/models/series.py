@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from torquefit.numerics.arrays import Array, Float, Int, RowMask, RowValues
 from torquefit.statespace.models.core import between
 
 
@@ -12,12 +13,10 @@ from torquefit.statespace.models.core import between
 class Series:
     """Rows of one or more records. A missing output is NaN."""
 
-    inputs: np.ndarray
-    """(rows, inputs)"""
-    outputs: np.ndarray
-    """(rows, outputs)"""
-    steps: np.ndarray
-    """(rows,) seconds to the next row; 0 in the last row of a record."""
+    inputs: Float[Array, "rows inputs"]
+    outputs: Float[Array, "rows outputs"]
+    steps: RowValues
+    """Seconds to the next row; 0 in the last row of a record."""
 
     def __len__(self) -> int:
         return len(self.steps)
@@ -33,7 +32,7 @@ class Series:
         """The usual time between rows, in seconds."""
         return float(np.median(self.steps[self.steps > 0]))
 
-    def hiding(self, rows: np.ndarray) -> "Series":
+    def hiding(self, rows: RowMask) -> "Series":
         """The same series with no outputs in the rows where the mask `rows` is true."""
         return replace(self, outputs=np.where(rows[:, None], np.nan, self.outputs))
 
@@ -49,30 +48,30 @@ class Series:
         latest = np.take_along_axis(self.outputs, np.maximum.accumulate(rows), axis=0)
         return replace(self, outputs=np.nan_to_num(latest))
 
-    def drive(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def drive(self, rows: Int[Array, " rows"]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """What moves a model on from each of `rows`: the input, the next input and the step."""
         steps = self.steps[rows]
         return self.inputs[rows], self.inputs[rows + (steps > 0)], steps
 
     @cached_property
-    def clock(self) -> np.ndarray:
+    def clock(self) -> RowValues:
         """A time for each row that also increases from one record to the next."""
         return np.concatenate([[0.0], np.cumsum(np.where(self.steps > 0, self.steps, 1.0))[:-1]])
 
     @cached_property
-    def bridged(self) -> np.ndarray:
+    def bridged(self) -> Float[Array, "rows outputs"]:
         """The outputs with straight lines across missing cells. For first guesses only."""
         if not np.isnan(self.outputs).any():
             return self.outputs
         parts = [bridge(self.clock[rows], self.outputs[rows]) for rows in self.records.slices()]
         return np.concatenate(parts)
 
-    def sample(self, times: np.ndarray) -> np.ndarray:
-        """(u, bridged y) at `times` on `clock`, of shape (*times.shape, inputs + outputs)."""
+    def sample(self, times: Float[Array, " *times"]) -> Float[Array, "*times channels"]:
+        """(u, bridged y) at `times` on `clock`."""
         columns = (*self.inputs.T, *self.bridged.T)
         return np.stack([np.interp(times, self.clock, column) for column in columns], axis=-1)
 
-    def history(self, rows: np.ndarray, lag: int, spacing: float) -> np.ndarray:
+    def history(self, rows: Int[Array, " rows"], lag: int, spacing: float) -> np.ndarray:
         """(u, y) at `lag` times, `spacing` apart and ending at each of `rows`, flattened.
 
         Before a record begins, its first row stands in.
@@ -98,8 +97,8 @@ class Series:
         return finer.hiding(fractions > 0), places
 
 
-def bridge(time: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """`values` (rows, n) with straight lines across NaN cells; an empty column becomes 0."""
+def bridge(time: RowValues, values: Float[Array, "rows columns"]) -> Float[Array, "rows columns"]:
+    """`values` with straight lines across NaN cells; an empty column becomes 0."""
     filled = np.zeros_like(values)
     for column, cells in enumerate(values.T):
         known = ~np.isnan(cells)
@@ -112,8 +111,8 @@ def bridge(time: np.ndarray, values: np.ndarray) -> np.ndarray:
 class Windows:
     """Stretches of consecutive rows, each within one record."""
 
-    firsts: np.ndarray
-    lengths: np.ndarray
+    firsts: Int[Array, " windows"]
+    lengths: Int[Array, " windows"]
 
     def __len__(self) -> int:
         return len(self.firsts)
@@ -122,12 +121,12 @@ class Windows:
         return Windows(self.firsts[chosen], self.lengths[chosen])
 
     @property
-    def offsets(self) -> np.ndarray:
+    def offsets(self) -> Int[Array, " windows"]:
         """Where each window begins within `rows`."""
         return np.cumsum(self.lengths) - self.lengths
 
     @property
-    def rows(self) -> np.ndarray:
+    def rows(self) -> Int[Array, " rows"]:
         """The row numbers of all windows, one window after the other."""
         return np.repeat(self.firsts - self.offsets, self.lengths) + np.arange(self.lengths.sum())
 

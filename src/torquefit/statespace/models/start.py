@@ -2,8 +2,8 @@
 
 import equinox as eqx
 import numpy as np
-from jax import Array
 
+from torquefit.numerics.arrays import Array, Float, Int
 from torquefit.numerics.stored import stored
 from torquefit.statespace.models.core import AffineNetwork, StateSpace
 from torquefit.statespace.models.rollout import rollout
@@ -11,11 +11,14 @@ from torquefit.statespace.models.series import Series, Windows
 
 _NUDGE = 1e-6
 _FRACTIONS = np.array([0.0, 1.0, 0.3, 0.05])
+"""The line search: these shares of a Gauss-Newton step are simulated together."""
+_MOST_STEPS, _STALLED = 12, 0.99
+"""The fit ends when no window's cost falls below this share of what it was."""
 
 
 @stored("encoder")
 class Encoder(eqx.Module):
-    """Thesis (3.3): the state from (u, y) at the last `lag` times, `spacing` seconds apart.
+    """x = map(u and y at the last `lag` times, `spacing` seconds apart): thesis (3.3).
 
     With `derivatives`, it reads only the values and derivatives at the last of those times,
     from a fitted polynomial: the third method of sec. 3.2.
@@ -26,7 +29,7 @@ class Encoder(eqx.Module):
     spacing: float = eqx.field(static=True)
     derivatives: bool = eqx.field(static=True, default=False)
 
-    def features(self, series: Series, rows: np.ndarray) -> np.ndarray:
+    def features(self, series: Series, rows: Int[Array, " rows"]) -> Float[Array, "rows features"]:
         """What `map` reads for the state in each of `rows`."""
         history = series.history(rows, self.lag, self.spacing)
         if not self.derivatives:
@@ -35,20 +38,22 @@ class Encoder(eqx.Module):
         terms = np.linalg.pinv(powers) @ history.reshape(len(rows), self.lag, -1)
         return terms.reshape(len(rows), -1)
 
-    def __call__(self, series: Series, rows: np.ndarray) -> np.ndarray:
+    def __call__(self, series: Series, rows: Int[Array, " rows"]) -> Float[Array, "rows states"]:
         return np.asarray(self.map(self.features(series, rows)))
 
 
 @stored("state_prior")
-class Prior(eqx.Module):
+class StatePrior(eqx.Module):
     """Where the states lay in training, x = mean + root·N(0, I), and the noise on each output."""
 
-    mean: Array | np.ndarray
-    root: Array | np.ndarray
-    noise: Array | np.ndarray
+    mean: Float[Array, " states"]
+    root: Float[Array, "states states"]
+    noise: Float[Array, " outputs"]
 
     @classmethod
-    def of(cls, states: np.ndarray, errors: np.ndarray, rows: int) -> "Prior":
+    def of(
+        cls, states: Float[Array, "rows states"], errors: Float[Array, "rows outputs"], rows: int
+    ) -> "StatePrior":
         """From simulated states and their output errors; `rows` is the length of a warm-up.
 
         An error that stays constant through a warm-up only shifts the fitted state, so the noise
@@ -63,7 +68,9 @@ class Prior(eqx.Module):
         return cls(states.mean(axis=0), root, np.sqrt(np.ma.filled(variance, 1.0)) + 1e-6)
 
 
-def fit_states(model: StateSpace, prior: Prior, series: Series, windows: Windows) -> np.ndarray:
+def fit_states(
+    model: StateSpace, prior: StatePrior, series: Series, windows: Windows
+) -> Float[Array, "windows states"]:
     """The most probable state in each window's first row, given the window's outputs.
 
     Gauss-Newton on ‖z‖² + Σ ((ŷ − y) / noise)², where x₀ = mean + root·z. Differences stand in
@@ -84,7 +91,7 @@ def fit_states(model: StateSpace, prior: Prior, series: Series, windows: Windows
         return np.add.reduceat(values, windows.offsets)
 
     guess = np.zeros((count, size))
-    for _ in range(12):
+    for _ in range(_MOST_STEPS):
         base, *nudged = errors(guess + _NUDGE * np.eye(size + 1, size, -1)[:, None])
         jacobian = (np.array(nudged) - base) / _NUDGE
         gram = per_window(np.einsum("irk,jrk->rij", jacobian, jacobian)) + np.eye(size)
@@ -93,6 +100,6 @@ def fit_states(model: StateSpace, prior: Prior, series: Series, windows: Windows
         trials = guess - _FRACTIONS[:, None, None] * step
         costs = per_window((errors(trials) ** 2).sum(axis=2).T) + (trials**2).sum(axis=2).T
         guess = trials[costs.argmin(axis=1), rows]
-        if np.all(costs.min(axis=1) >= 0.99 * costs[:, 0]):
+        if np.all(costs.min(axis=1) >= _STALLED * costs[:, 0]):
             break
     return mean + guess @ root.T

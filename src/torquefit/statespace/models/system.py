@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import equinox as eqx
 import jax
 import numpy as np
 
 from torquefit.errors import InputError, notice
+from torquefit.numerics.arrays import Array, Float
 from torquefit.numerics.stored import stored
 from torquefit.statespace.models.lagged import LaggedModel
 from torquefit.statespace.models.recursive import RecursiveModel
@@ -17,30 +17,35 @@ from torquefit.statespace.models.series import Series, bridge
 Member = RecursiveModel | LaggedModel
 
 MAX_STEP_RATIO = 1000
+"""A longer step is a wrong unit or a gap, and would take too many substeps."""
+STEP_TOLERANCE = 0.02
+"""How far a discrete-time model's step may be from the log's, as a share."""
+DIVERGED = 1e6
+"""A z-scored signal or state beyond this has diverged."""
 
 
 @stored("channels")
 class Channels(eqx.Module):
-    """Named signals and their z-scores. `limits` (2, n) is where a sensor saturates, or ±inf."""
+    """Named signals and their z-scores. `limits` is where a sensor saturates, or ±inf."""
 
     names: tuple[str, ...] = eqx.field(static=True)
-    mean: np.ndarray
-    scale: np.ndarray
-    limits: np.ndarray
+    mean: Float[Array, " channels"]
+    scale: Float[Array, " channels"]
+    limits: Float[Array, "2 channels"]
 
-    def scaled(self, values: Any) -> Any:
+    def scaled(self, values: Float[Array, "*batch channels"]) -> Float[Array, "*batch channels"]:
         return (values - self.mean) / self.scale
 
-    def unscaled(self, values: Any) -> Any:
+    def unscaled(self, values: Float[Array, "*batch channels"]) -> Float[Array, "*batch channels"]:
         return (self.mean + self.scale * values).clip(self.limits[0], self.limits[1])
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """The outputs, and the standard deviation among the members; both (rows, outputs)."""
+    """The outputs, and the standard deviation among the members."""
 
-    outputs: np.ndarray
-    spread: np.ndarray
+    outputs: Float[Array, "rows outputs"]
+    spread: Float[Array, "rows outputs"]
 
 
 @stored("learned_system")
@@ -93,7 +98,7 @@ class LearnedSystem(eqx.Module):
         return self._join(runs, source)
 
     def _join(self, runs: list[np.ndarray], source: str) -> Prediction:
-        reach = 1e6 * self.outputs.scale
+        reach = DIVERGED * self.outputs.scale
         sound = [run for run in runs if (np.abs(run - self.outputs.mean) < reach).all()]
         if len(sound) < len(runs):
             left = "they are left out" if sound else "the prediction is of no use from there on"
@@ -113,7 +118,7 @@ def check_steps(time: np.ndarray, step: float, discrete: bool, source: str) -> N
     if not len(steps):
         return
     usual = float(np.median(steps))
-    if discrete and abs(usual / step - 1) > 0.02:
+    if discrete and abs(usual / step - 1) > STEP_TOLERANCE:
         raise InputError(
             f"{source}: rows are {usual:.4g} s apart, but this discrete-time model holds only "
             f"for {step:.4g} s. Resample the log, or learn a state-space model."

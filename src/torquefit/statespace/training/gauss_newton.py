@@ -6,7 +6,7 @@ import numpy as np
 
 from torquefit.statespace.models.recursive import RecursiveModel
 from torquefit.statespace.models.series import Windows
-from torquefit.statespace.models.start import Prior, fit_states
+from torquefit.statespace.models.start import StatePrior, fit_states
 from torquefit.statespace.training.parameters import Parameters
 from torquefit.statespace.training.run import State
 from torquefit.statespace.training.shooting import Shooting
@@ -62,7 +62,7 @@ class GaussNewton:
             )
         prior = self._start.prior
         if np.abs(states).max() < 1e6:
-            prior = Prior.of(states, errors, self._task.warmup)
+            prior = StatePrior.of(states, errors, self._task.warmup)
         system = self._parameters.tree(state["vector"])
         return RecursiveModel(system, prior, known=self._start.known)
 

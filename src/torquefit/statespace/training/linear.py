@@ -11,7 +11,7 @@ from torquefit.errors import InputError
 from torquefit.statespace.models.core import AffineNetwork, StateSpace
 from torquefit.statespace.models.recursive import RecursiveModel
 from torquefit.statespace.models.rollout import rollout
-from torquefit.statespace.models.start import Prior, fit_states
+from torquefit.statespace.models.start import StatePrior, fit_states
 from torquefit.statespace.training.normalization import standardised, time_scales, transformed
 from torquefit.statespace.training.subspace import Subspace, regress
 from torquefit.statespace.training.task import Task
@@ -53,7 +53,7 @@ class LinearModels:
         system = self._mechanical(states, drifting=False)
         matrix = np.exp(system.log_time_scale)[:, None] * np.hstack(system.core())
         dynamics = AffineNetwork(matrix, np.pad(system.dynamics.bias, (self._outputs, 0)))
-        prior = Prior(np.zeros(states), np.eye(states), np.full(self._outputs, 0.1))
+        prior = StatePrior(np.zeros(states), np.eye(states), np.full(self._outputs, 0.1))
         return RecursiveModel(replace(system, dynamics=dynamics, positions=0, hold=hold), prior)
 
     @cached_property
@@ -72,7 +72,7 @@ class LinearModels:
 
     def _guesses(self, structure: str, states: int, hold: str) -> list[RecursiveModel]:
         """The simulation error has local minima, so there is more than one start."""
-        vague = Prior(np.zeros(states), 3 * np.eye(states), np.full(self._outputs, 0.1))
+        vague = StatePrior(np.zeros(states), 3 * np.eye(states), np.full(self._outputs, 0.1))
 
         def member(system: StateSpace) -> RecursiveModel:
             return RecursiveModel(replace(system, hold=hold), vague)
@@ -173,5 +173,5 @@ class LinearModels:
         scales[system.positions :] = found[system.positions :]
         system = transformed(system, np.eye(system.states), 0 * shift, scales)
         prior = member.prior
-        prior = Prior(basis @ prior.mean + shift, basis @ prior.root, prior.noise)
+        prior = StatePrior(basis @ prior.mean + shift, basis @ prior.root, prior.noise)
         return RecursiveModel(system, prior)

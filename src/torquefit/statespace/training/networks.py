@@ -10,7 +10,7 @@ from torquefit.numerics.network import MLP
 from torquefit.statespace.models.core import AffineNetwork, StateSpace
 from torquefit.statespace.models.recursive import RecursiveModel
 from torquefit.statespace.models.rollout import rollout
-from torquefit.statespace.models.start import Encoder, Prior, fit_states
+from torquefit.statespace.models.start import Encoder, StatePrior, fit_states
 from torquefit.statespace.training.normalization import retimed, spectral_time_scales
 from torquefit.statespace.training.settings import Settings
 from torquefit.statespace.training.subspace import regress
@@ -48,7 +48,7 @@ def dressed(
             readout = replace(readout, network=network(size + extra, system.outputs, hidden))
     if settings.start == "random":
         dynamics, readout = _scrambled(dynamics, rng), readout and _scrambled(readout, rng)
-        prior = Prior(np.zeros(size), np.eye(size), prior.noise)
+        prior = StatePrior(np.zeros(size), np.eye(size), prior.noise)
     system = replace(
         system,
         dynamics=dynamics,

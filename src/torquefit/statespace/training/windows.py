@@ -11,7 +11,7 @@ from torquefit.statespace.models.core import AffineNetwork
 from torquefit.statespace.models.recursive import RecursiveModel
 from torquefit.statespace.models.rollout import rollout
 from torquefit.statespace.models.series import Series, Windows
-from torquefit.statespace.models.start import Encoder, Prior
+from torquefit.statespace.models.start import Encoder, StatePrior
 from torquefit.statespace.training.adam import Adam
 from torquefit.statespace.training.barriers import constraints, feasible_start
 from torquefit.statespace.training.networks import fit_encoder
@@ -97,7 +97,7 @@ def adam_for(
             states, outputs = rollout(trainee.system, series, windows, starts)
         prior = start.prior
         if np.abs(states).max() < 1e6:
-            prior = Prior.of(states, outputs - series.outputs[windows.rows], task.warmup)
+            prior = StatePrior.of(states, outputs - series.outputs[windows.rows], task.warmup)
         kept = settings.initial_state in ("encoder", "derivatives")
         trained = replace(encoder, map=trainee.encoder) if kept else None
         return RecursiveModel(trainee.system, prior, trained, start.known, witness=witness)
