@@ -60,7 +60,7 @@ class JointNetwork(eqx.Module):
 
     own: MLP
     shared: MLP | None
-    linear: Float[Array, "n shared"] | None
+    linear: Float[Array, "n shared"]
 
     @classmethod
     def random(

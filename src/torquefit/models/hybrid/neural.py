@@ -124,7 +124,7 @@ class NeuralModel(TorqueModel):
         heads = jnp.stack([member(features) for member in self.members])
         torque = relax(heads, old.torque, old.direct, dt / self.longest, old.started)
         new = _State(jnp.ones(()), torque, heads[..., 0], memory)
-        state = jnp.concatenate([part.ravel() for part in new])
+        state = jnp.concatenate([jnp.ravel(part) for part in new])
         return state, self.mean + self.spread * jnp.mean(torque, axis=0)
 
     def _shapes(self) -> list[tuple[int, ...]]:

@@ -32,8 +32,8 @@ RIDGE, TINY = 0.05, 1e-10
 class ReceptiveField(eqx.Module):
     """A local linear model with the activation w = exp(−½ |rates ⊙ (x − centre)|²).
 
-    Its slope comes from incremental partial least squares with a few projections z of the inputs. The
-    sums below are weighted by w and fade with time. In a model every array has two more leading
+    Its slope comes from incremental partial least squares on a few projections z of the inputs.
+    The sums below are weighted by w and fade with time. In a model every array has two more leading
     axes, joints and fields; an unused field has `weight` 0.
 
     Attributes:

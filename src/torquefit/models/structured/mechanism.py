@@ -138,7 +138,7 @@ class Mechanism:
         step onto the constraints, so that there is no drift.
         """
         count, time = len(self.joints), np.asarray(time, float)
-        (q,), (qd,) = checked_rows(1, count, q=[q], qd=[qd])
+        (q,), (qd,) = checked_rows(1, count, q=np.array([q]), qd=np.array([qd]))
         if time.ndim != 1 or not len(time) or not np.all(np.diff(time) > 0):
             raise InputError("time must be a row of rising times, in s.")
         drive = torque or (lambda q, qd, t: jnp.zeros(count))

@@ -62,7 +62,7 @@ def over_samples(
     rows = checked_rows(1, width, **{k: np.atleast_2d(x) for k, x in vectors.items()})
     if np.shape(t) not in ((), (len(rows[0]),)):
         raise InputError(f"t has the shape {np.shape(t)}. Give one time, or one for each row.")
-    results = _for_rows(function)(None, (*rows, np.zeros(len(rows[0])) + t))
+    results = _for_rows(function)(None, (*rows, np.full(len(rows[0]), t, float)))
     return jax.tree.map(lambda x: np.asarray(x)[0] if single else np.asarray(x), results)
 
 

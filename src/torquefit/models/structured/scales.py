@@ -35,7 +35,7 @@ class Scales(eqx.Module):
         cls,
         q: JointRows,
         qd: JointRows,
-        qdd: JointRows,
+        qdd: Float[Array, "_ n"],
         tau: JointRows,
         periodic: bool | Bool[Array, " n"] = True,
     ) -> "Scales":

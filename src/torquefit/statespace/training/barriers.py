@@ -56,7 +56,7 @@ class Unknowns(eqx.Module):
 def constraints(model: StateSpace, unknowns: Unknowns | None, step: float) -> Array:
     """Numbers near 1 that must stay negative: those of a condition, or of the weak barrier."""
     if unknowns is None:
-        return (conditions.largest_real_part(model) * conditions.time_unit(model))[None]
+        return jnp.atleast_1d(conditions.largest_real_part(model) * conditions.time_unit(model))
     return conditions.eigenvalues(model, unknowns.witness(), step / model.substeps).ravel()
 
 
