@@ -9,7 +9,7 @@ from torquefit.errors import InputError
 from torquefit.mechanics.tree import build_tree
 from torquefit.motion.collision.clearance import Clearance
 from torquefit.motion.collision.gaps import PairGap, segment_distance
-from torquefit.motion.collision.shapes import Shape
+from torquefit.motion.collision.shapes import Hull
 from torquefit.robot.load import load_robot
 
 pytest.importorskip("coal")
@@ -119,6 +119,6 @@ def test_segment_distance_equals_a_search_even_for_points_and_parallels():
 @pytest.mark.parametrize("count", [1, 2, 8, 50])
 def test_the_bounding_capsule_holds_every_point(count):
     points = np.random.default_rng(count).normal(size=(count, 3)) * [3, 1, 0.5]
-    ends, radius = Shape("link", points).bound
+    ends, radius = Hull("link", points).bound
     start, end = np.repeat(ends[:, None], count, axis=1)
     assert segment_distance(start, end, points, points).max() <= radius + 1e-9
