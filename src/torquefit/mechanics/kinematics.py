@@ -1,19 +1,17 @@
 """Where the bodies are, and how they move with the joints. One sample at a time."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from torquefit.mechanics.tree import BASE, Tree, joint_motion
+from torquefit.numerics.arrays import Array, Float, JointVector, Pose, Rotation, Vector3
 
-Pose = tuple[Array, Array]
-"""A rotation (3, 3) and a translation (3,) in m."""
+Placement = tuple[Rotation, Vector3]
+"""A pose as a rotation and a translation in m."""
 
 
-def local_poses(tree: Tree, q: Any) -> list[Pose]:
+def local_poses(tree: Tree, q: JointVector) -> list[Placement]:
     """The pose of each body in its parent."""
     poses = []
     for body, coordinate in enumerate(tree.coordinates):
@@ -23,22 +21,22 @@ def local_poses(tree: Tree, q: Any) -> list[Pose]:
     return poses
 
 
-def body_poses(tree: Tree, q: Any) -> list[Pose]:
+def body_poses(tree: Tree, q: JointVector) -> list[Placement]:
     """The pose of each body in the root link's frame."""
-    poses: list[Pose] = []
+    poses: list[Placement] = []
     for parent, local in zip(tree.parents, local_poses(tree, q), strict=True):
         poses.append(local if parent == BASE else _compose(poses[parent], local))
     return poses
 
 
-def frame_pose(tree: Tree, q: Any, link: str) -> Pose:
+def frame_pose(tree: Tree, q: JointVector, link: str) -> Placement:
     """The pose of `link` in the root link's frame."""
     body, placement = tree.frame(link)
     offset = _split(placement)
     return offset if body == BASE else _compose(body_poses(tree, q)[body], offset)
 
 
-def frame_jacobian(tree: Tree, q: Any, link: str) -> Array:
+def frame_jacobian(tree: Tree, q: JointVector, link: str) -> Float[Array, "6 n"]:
     """J in [v; ω] = J q̇, (6, n): the velocity of `link`'s origin, in the root link's axes."""
     poses = body_poses(tree, q)
     point = frame_pose(tree, q, link)[1]
@@ -55,14 +53,14 @@ _LEVI_CIVITA = np.cross(np.eye(3)[:, None], np.eye(3)[None, :])
 
 
 @jax.jit
-def cross(left: Any, right: Any) -> Array:
+def cross(left: Vector3, right: Vector3) -> Vector3:
     """left × right as two products, which trace and differentiate faster than `jnp.cross`."""
     return right @ jnp.tensordot(left, _LEVI_CIVITA, 1)
 
 
-def _split(matrix: Any) -> Pose:
+def _split(matrix: Pose) -> Placement:
     return jnp.asarray(matrix[:3, :3]), jnp.asarray(matrix[:3, 3])
 
 
-def _compose(outer: Pose, inner: Pose) -> Pose:
+def _compose(outer: Placement, inner: Placement) -> Placement:
     return outer[0] @ inner[0], outer[0] @ inner[1] + outer[1]

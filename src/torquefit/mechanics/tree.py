@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from types import ModuleType
+from typing import TypeAlias
 
 import equinox as eqx
 import jax
@@ -16,6 +17,8 @@ from torquefit.robot.load import active_joints
 from torquefit.robot.setup.root import Setup
 
 BASE = -1
+Inertias: TypeAlias = Float[Array, "bodies 10"]
+"""Each body's parameters, as in `robot.inertia`."""
 _ROUNDING = 1e-13
 """What rounding can leave in the entries of a pose, as in cos(π/2)."""
 
@@ -155,7 +158,7 @@ def with_geometry_of(model: object, robot: Robot) -> Robot:
     return robot.edited(origins=origins)
 
 
-def body_inertias(robot: Robot, tree: Tree) -> Float[Array, "bodies 10"]:
+def body_inertias(robot: Robot, tree: Tree) -> Inertias:
     """The description's inertial parameters, each body with all the links it carries."""
     inertias = np.zeros((len(tree.bodies), 10))
     for link in robot.links.values():

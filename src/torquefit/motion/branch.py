@@ -1,7 +1,5 @@
 """From a curve of the tool to a smooth curve of the joints, on one branch of the kinematics."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,11 +10,14 @@ from torquefit.errors import InputError
 from torquefit.motion.chain import Chain, Target, damped_step
 from torquefit.motion.curves import ToolCurve
 from torquefit.motion.solver import TOLERANCE
+from torquefit.numerics.arrays import Array, JointVector
 
 SINGULAR = 1e-3
 """A path is refused where the smallest singular value of the scaled Jacobian is below this."""
 _GRIDS = (2**12, 2**14, 2**16, 2**18)
-_SPLINE_ERROR = 1e-8
+_SPLINE_ERROR = 1e-8  # rad: a thousandth of the solver's tolerance.
+_LEAST_WEIGHT = 1e-3  # A joint at its limit can still move, and so can leave it.
+_DAMPING = 1e-3  # Per |e|². Newton's steps are short here, and need next to none.
 
 
 class Follower:
@@ -48,23 +49,19 @@ class Follower:
             "waypoints more evenly."
         )
 
-    def _advance(self, _: None, q: Any, target: Target) -> tuple[Any, Any]:
+    def _advance(self, _: None, q: JointVector, target: Target) -> tuple[JointVector, tuple]:
         chain = self._chain
         # Spare freedom goes to the joints that are far from their limits (weighted least norm).
         lower, upper = chain.span
         limited = np.isfinite(chain.lower) & np.isfinite(chain.upper)
         offset = limited * (q - chain.middle) / np.maximum((upper - lower) / 2, 1e-9)
-        weights = (1 - offset**2) ** 2 + 1e-3
+        weights = (1 - offset**2) ** 2 + _LEAST_WEIGHT
 
-        def newton(_: Any, state: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
+        def newton(_: int, state: tuple) -> tuple[JointVector, JointVector, Array]:
             q = state[0] + state[1]
             error, jacobian = chain.linearise(q, target)
-            damping = 1e-3 * (error @ error) + 1e-12
-            return (
-                q,
-                chain.unit * damped_step(jacobian, error, damping, weights),
-                chain.misses(error),
-            )
+            step = damped_step(jacobian, error, _DAMPING * (error @ error) + 1e-12, weights)
+            return q, chain.unit * step, chain.misses(error)
 
         q, _step, misses = jax.lax.fori_loop(0, 6, newton, (q, jnp.zeros_like(q), jnp.zeros(2)))
         return q, (q, misses)
@@ -73,7 +70,7 @@ class Follower:
         """Refuse the path at the first point that is out of reach, singular or beyond a limit."""
         chain, rows = self._chain, 3 if targets.rotation is None else 6
         sound = np.nan_to_num(q[: np.argmax(lost) + 1] if lost.any() else q, posinf=0, neginf=0)
-        values = np.linalg.svd(chain.survey(sound).jacobian[:, :rows], compute_uv=False)
+        values = np.linalg.svd(chain.kinematics(sound).jacobian[:, :rows], compute_uv=False)
         singular = values[:, max(chain.freedoms(rows), 1) - 1] < SINGULAR
         beyond = (sound < chain.lower - 1e-9) | (sound > chain.upper + 1e-9)
         failed = lost[: len(sound)] | singular | beyond.any(axis=1)

@@ -1,18 +1,19 @@
 """The part of a robot that carries a tool frame, and how far that frame is from a target."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from torquefit.codegen import native
 from torquefit.errors import InputError, notice, unknown
 from torquefit.mechanics.kinematics import body_poses, frame_jacobian, frame_pose
 from torquefit.mechanics.tree import BASE, Tree, build_tree
+from torquefit.numerics.arrays import Array, Bool, Float, JointVector, Rotation, Scalar, Vector3
 from torquefit.robot.description import Robot
 from torquefit.robot.limits import joint_limits
 from torquefit.robot.setup.root import Setup
@@ -20,31 +21,35 @@ from torquefit.robot.setup.root import Setup
 TURN = 2 * np.pi
 LEVER = 0.2
 """An orientation error of 1 rad counts as a position error of this fraction of the reach."""
+_ROUNDED_LIMIT = 1e-5  # rad: lets 147° pass for a limit that a URDF rounds to 2.56563.
+_RANK_TOLERANCE = 1e-5  # Far below any true singular value of the scaled Jacobian at a random pose.
 
 Posture = Sequence[float] | Mapping[str, float] | np.ndarray
+PoseError: TypeAlias = Float[Array, " e"]
+"""Scaled: three entries for the position, and three more if the orientation counts."""
 
 
 class Target(NamedTuple):
     """Wanted poses in the root link's frame: one, or many along a first axis.
 
-    `position` is (3,) in m. `rotation` is (3, 3); None, or all zeros, leaves the orientation free.
+    `position` is in m. A `rotation` of None, or of all zeros, leaves the orientation free.
     """
 
-    position: Any
-    rotation: Any = None
+    position: Float[Array, "*rows 3"]
+    rotation: Float[Array, "*rows 3 3"] | None = None
 
-    def rows(self, index: Any) -> "Target":
+    def rows(self, index: slice | np.ndarray) -> "Target":
         """The targets that `index` selects."""
         return Target(*(None if field is None else field[index] for field in self))
 
 
-class Survey(NamedTuple):
-    """The frame's pose, its scaled Jacobian (6, n) and the points (k, 3) from base to frame."""
+class Kinematics(NamedTuple):
+    """The frame's pose, its scaled Jacobian and the points from base to frame."""
 
-    position: Any
-    rotation: Any
-    jacobian: Any
-    skeleton: Any
+    position: Float[Array, "rows 3"]
+    rotation: Float[Array, "rows 3 3"]
+    jacobian: Float[Array, "rows 6 n"]
+    skeleton: Float[Array, "rows points 3"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +97,9 @@ class Chain:
         """Postures drawn evenly from the ranges, (count, n)."""
         return np.random.default_rng(seed).uniform(*self.span, (count, len(self.joints)))
 
-    def posture(self, given: Posture, rest: np.ndarray, place: str, unit: Any = 1.0) -> np.ndarray:
+    def posture(
+        self, given: Posture, rest: np.ndarray, place: str, unit: np.ndarray | float = 1.0
+    ) -> np.ndarray:
         """A user's joint values, all in order or some by name over `rest`, checked and in SI."""
         if not isinstance(given, Mapping):
             if np.shape(given) != rest.shape:
@@ -107,8 +114,10 @@ class Chain:
                 raise unknown("joint", name, self.joints, place)
             i = self.joints.index(name)
             q[i] = value * units[i]
-            # The slack lets 147° pass for a limit that a URDF rounds to 2.56563.
-            if not (np.isfinite(q[i]) and self.lower[i] - 1e-5 <= q[i] <= self.upper[i] + 1e-5):
+            beyond = (
+                max(self.lower[i] - q[i], q[i] - self.upper[i]) if np.isfinite(q[i]) else np.inf
+            )
+            if beyond > _ROUNDED_LIMIT:
                 raise InputError(
                     f"{place}: {name} = {value:g} is outside its limits, "
                     f"{self.lower[i] / units[i]:g} to {self.upper[i] / units[i]:g}. "
@@ -116,7 +125,9 @@ class Chain:
                 )
         return np.clip(q, self.lower, self.upper)
 
-    def project(self, q: Any, near: Any, xp: Any = jnp) -> Any:
+    def project(
+        self, q: Float[Array, "*rows n"], near: JointVector, xp: ModuleType = jnp
+    ) -> Float[Array, "*rows n"]:
         """`q` inside the limits: by whole turns, as close to `near` as they allow, else clipped."""
         # A joint with less than a turn of range goes to the limit that is nearer round the circle.
         lower, upper = self.span
@@ -126,11 +137,11 @@ class Chain:
         turned = q - self.periodic * TURN * xp.floor((q - centre) / TURN + 0.5)
         return xp.minimum(xp.maximum(turned, self.lower), self.upper)
 
-    def free(self, q: Any, push: Any) -> Array:
-        """(n,) False for the joints that stand at a limit and that `push` would take beyond it."""
-        return ~(((q <= self.lower) & (push < 0)) | ((q >= self.upper) & (push > 0)))
+    def free(self, q: JointVector, direction: JointVector) -> Bool[Array, " n"]:
+        """False for the joints that stand at a limit and that `direction` would take beyond it."""
+        return ~(((q <= self.lower) & (direction < 0)) | ((q >= self.upper) & (direction > 0)))
 
-    def linearise(self, q: Any, target: Target) -> tuple[Array, Array]:
+    def linearise(self, q: JointVector, target: Target) -> tuple[PoseError, Float[Array, "e n"]]:
         """The error e, (3,) or (6,), and J in e(q + unit · d) ≈ e − J d.
 
         e = [(p* − p) / reach; LEVER · log(R* Rᵀ)]. Its length is what "nearest" means.
@@ -140,37 +151,39 @@ class Chain:
         if target.rotation is None:
             return error, jacobian[:3]
         wanted = jnp.where(jnp.sum(target.rotation[0] ** 2) > 0, 1.0, 0.0)
-        twist = wanted * LEVER * rotation_vector(target.rotation @ rotation.T)
-        return jnp.concatenate([error, twist]), jnp.vstack([jacobian[:3], wanted * jacobian[3:]])
+        turn = wanted * LEVER * rotation_vector(target.rotation @ rotation.T)
+        return jnp.concatenate([error, turn]), jnp.vstack([jacobian[:3], wanted * jacobian[3:]])
 
-    def misses(self, error: Any, xp: Any = jnp) -> Any:
-        """The distance in m and the angle in rad that scaled errors stand for, (..., 2)."""
+    def misses(
+        self, error: Float[Array, "*rows e"], xp: ModuleType = jnp
+    ) -> Float[Array, "*rows 2"]:
+        """The distance in m and the angle in rad that scaled errors stand for."""
         lengths = [xp.sqrt(xp.sum(part**2, axis=-1)) for part in (error[..., :3], error[..., 3:])]
         return xp.stack([lengths[0] * self.reach, lengths[1] / LEVER], axis=-1)
 
-    def survey(self, q: np.ndarray) -> Survey:
+    def kinematics(self, q: np.ndarray) -> Kinematics:
         """The geometry at each row of `q`, (rows, n)."""
-        return self._survey(None, q)
+        return self._kinematics(None, q)
 
     def freedoms(self, rows: int) -> int:
         """The rank, away from singularities, of the first `rows` (3 or 6) of the Jacobian."""
-        jacobians = self.survey(self.random(8, 0)).jacobian[:, :rows]
-        return int(np.linalg.matrix_rank(jacobians, tol=1e-5).max())
+        jacobians = self.kinematics(self.random(8, 0)).jacobian[:, :rows]
+        return int(np.linalg.matrix_rank(jacobians, tol=_RANK_TOLERANCE).max())
 
-    def _jacobian(self, q: Any) -> Array:
+    def _jacobian(self, q: JointVector) -> Float[Array, "6 n"]:
         weights = np.repeat([1 / self.reach, LEVER], 3)[:, None] * self.unit
         return weights * frame_jacobian(self.tree, q, self.frame)
 
     @cached_property
-    def _survey(self) -> Any:
-        def survey(_: None, q: Array) -> Survey:
+    def _kinematics(self) -> Callable[..., Kinematics]:
+        def kinematics(_: None, q: JointVector) -> Kinematics:
             rotation, position = frame_pose(self.tree, q, self.frame)
             poses = body_poses(self.tree, q)
             origins = [poses[body][1] for body in self.tree.support(self.tree.frame(self.frame)[0])]
             skeleton = jnp.stack([jnp.zeros(3), *origins, position])
-            return Survey(position, rotation, self._jacobian(q), skeleton)
+            return Kinematics(position, rotation, self._jacobian(q), skeleton)
 
-        return native.map_rows(survey)
+        return native.map_rows(kinematics)
 
 
 def build_chain(robot: Robot, setup: Setup, frame: str | None = None, place: str = "") -> Chain:
@@ -213,8 +226,8 @@ def _tool_link(robot: Robot, joints: Sequence[str]) -> str:
     return link
 
 
-def rotation_vector(rotation: Any) -> Array:
-    """Axis times angle, (3,), of a rotation matrix; right at 0 and at π."""
+def rotation_vector(rotation: Rotation) -> Vector3:
+    """Axis times angle of a rotation matrix; right at 0 and at π."""
     skew = (rotation - rotation.T)[np.array([2, 0, 1]), np.array([1, 2, 0])] / 2
     sine, cosine = jnp.sqrt(skew @ skew), (jnp.trace(rotation) - 1) / 2
     # At half a turn the skew part vanishes, and R + 1 = 2 a aᵀ holds the axis.
@@ -226,7 +239,9 @@ def rotation_vector(rotation: Any) -> Array:
     return axis * (jnp.arctan2(sine, cosine) / jnp.sqrt(axis @ axis + 1e-300))
 
 
-def damped_step(jacobian: Any, error: Any, damping: Any, weights: Any) -> Array:
+def damped_step(
+    jacobian: Float[Array, "e n"], error: PoseError, damping: Scalar, weights: JointVector
+) -> JointVector:
     """d = W Jᵀ (J W Jᵀ + λ 1)⁻¹ e: the least step, in the metric W⁻¹, that best removes e.
 
     W = diag(`weights`). The elimination is written out since it needs neither pivots nor roots,

@@ -13,7 +13,7 @@ it iterates. With f(n) = (1 − e⁻ⁿ)/(1 + e⁻ⁿ), teaching gains g and a d
 targets open; here t₂ = a₃ − δ and t₁ = a₁ + B ε₂. docs/inverse-kinematics.md gives the reasons.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -21,14 +21,19 @@ import numpy as np
 from pydantic import Field
 
 from torquefit.codegen import native
-from torquefit.motion.chain import Chain, Target, rotation_vector
+from torquefit.motion.chain import Chain, PoseError, Target, rotation_vector
 from torquefit.motion.solver import TOLERANCE, Answers
+from torquefit.numerics.arrays import Array, Bool, Float, Int, JointVector, Scalar
 from torquefit.robot.setup.section import Section
 
 RESTARTS = 8
 MAX_DELAY = 8
 _OF_REACH, _OF_DISTANCE = 0.005, 0.02
 """It starts anew while its error is above these fractions of the reach or the target's distance."""
+_DAMPING = 0.02  # Keeps the step of a joint finite where the tool lies on its axis.
+_NUDGE = 0.1  # Of the error. A stretched arm is a saddle for targets beside or below it.
+
+_Settings: TypeAlias = dict[str, Array]
 
 
 class Network(Section):
@@ -51,10 +56,10 @@ class Network(Section):
 
 
 class _Layer(NamedTuple):
-    weights: Any
-    bias: Any
+    weights: Float[Array, "outputs inputs"]
+    bias: Float[Array, " outputs"]
 
-    def taught(self, error: Any, inputs: Any, gain: Any) -> tuple["_Layer", Any]:
+    def taught(self, error: Array, inputs: Array, gain: Scalar) -> tuple["_Layer", Array]:
         """The layer after one correction, and its output. f(n) equals tanh(n/2)."""
         layer = _Layer(self.weights + jnp.outer(gain * error, inputs), self.bias + error)
         return layer, 2 / (1 + jnp.exp(-(layer.weights @ inputs + layer.bias))) - 1
@@ -64,14 +69,14 @@ class _State(NamedTuple):
     """`past_1` and `past_2` are ring buffers of a₁ and a₂; `error` is the pose error at `q`."""
 
     layers: tuple[_Layer, ...]
-    past_1: Any
-    past_2: Any
-    error_2: Any
-    error_f: Any
-    error: Any
-    best: Any
-    best_error: Any
-    iteration: Any
+    past_1: Float[Array, "delay neurons"]
+    past_2: Float[Array, "delay n"]
+    error_2: JointVector
+    error_f: JointVector
+    error: PoseError
+    best: JointVector
+    best_error: PoseError
+    iteration: Int[Array, ""]
 
 
 class Recurrent:
@@ -107,17 +112,17 @@ class Recurrent:
         slots = np.zeros((len(starts), min(network.iterations, 2000)))
         return self._trace(self._settings(network), (targets, starts, slots))
 
-    def _settings(self, network: Network) -> dict[str, Any]:
+    def _settings(self, network: Network) -> _Settings:
         # W₂ᵀ is zero at the start and would pass no error back, so a fixed matrix B does.
         shape = (network.neurons, len(self._chain.joints))
         feedback = np.random.default_rng(0).normal(size=shape) / np.sqrt(shape[1])
         return {**network.model_dump(exclude={"neurons"}), "feedback": feedback}
 
-    def _running(self, settings: Any, state: _State) -> Any:
+    def _running(self, settings: _Settings, state: _State) -> Bool[Array, ""]:
         missing = jnp.max(self._chain.misses(state.best_error)) > self._tolerance
         return (state.iteration == 0) | (missing & (state.iteration < settings["iterations"]))
 
-    def _run_row(self, settings: Any, row: Any) -> tuple[Any, Any, Any]:
+    def _run_row(self, settings: _Settings, row: tuple) -> tuple[JointVector, PoseError, Array]:
         target, start = row
         end = jax.lax.while_loop(
             lambda state: self._running(settings, state),
@@ -126,17 +131,19 @@ class Recurrent:
         )
         return end.best, end.best_error, end.iteration
 
-    def _trace_row(self, settings: Any, row: Any) -> Any:
+    def _trace_row(self, settings: _Settings, row: tuple) -> Float[Array, "iterations 2"]:
         target, start, slots = row
 
-        def record(state: _State, _: Any) -> tuple[_State, Any]:
+        def record(state: _State, _: Scalar) -> tuple[_State, Array]:
             after = self._advance(settings, target, start, state)
             running = self._running(settings, state)
             return after, jnp.where(running, self._chain.misses(after.error), jnp.nan)
 
         return jax.lax.scan(record, _zero_start(settings, target, start), slots)[1]
 
-    def _advance(self, settings: Any, target: Target, start: Any, old: _State) -> _State:
+    def _advance(
+        self, settings: _Settings, target: Target, start: JointVector, old: _State
+    ) -> _State:
         """One pass through equation (4)."""
         chain, gain, t = self._chain, settings["teaching_gain"], old.iteration
         now, then = t % MAX_DELAY, (t + MAX_DELAY - settings["delay"]) % MAX_DELAY
@@ -152,10 +159,9 @@ class Recurrent:
         q = chain.project(start + chain.moves * magnifier * (a2 - old.error_f), start)
 
         error, jacobian = chain.linearise(q, target)
-        push = error @ jacobian
-        step = chain.free(q, push) * push / (jnp.sum(jacobian**2, axis=0) + 0.02)
-        # A stretched arm is a saddle for targets straight beside or below it; this tips it over.
-        nudge = jnp.where(t == 0, 0.1 * jnp.sqrt(error @ error), 0.0) * chain.moves
+        descent = error @ jacobian
+        step = chain.free(q, descent) * descent / (jnp.sum(jacobian**2, axis=0) + _DAMPING)
+        nudge = jnp.where(t == 0, _NUDGE * jnp.sqrt(error @ error), 0.0) * chain.moves
         delta = settings["error_gain"] * (step + nudge) / (np.pi * chain.moves.sum())
         third, a3 = old.layers[2].taught(delta, (q - start) / chain.unit, gain)
         target_2 = a3 - delta
@@ -174,7 +180,7 @@ class Recurrent:
         )
 
 
-def _zero_start(settings: Any, target: Target, start: Any) -> _State:
+def _zero_start(settings: _Settings, target: Target, start: JointVector) -> _State:
     neurons, joints = settings["feedback"].shape
     error = np.zeros(3 if target.rotation is None else 6)
     shapes = ((neurons, max(len(error), joints)), (joints, neurons), (joints, joints))
@@ -191,5 +197,5 @@ def _zero_start(settings: Any, target: Target, start: Any) -> _State:
     )
 
 
-def _padded(vector: Any, width: int) -> Any:
+def _padded(vector: Float[Array, " _"], width: int) -> Float[Array, " _"]:
     return jnp.concatenate([vector, np.zeros(width - len(vector))])

@@ -23,7 +23,7 @@ from torquefit.motion.path_file import (
 )
 from torquefit.motion.solver import TOLERANCE, Solver
 
-_CANDIDATES = 200
+_CANDIDATES = 200  # Random starts: enough to meet each of a six-axis arm's 16 branches.
 
 
 class Route:
@@ -66,8 +66,8 @@ class Route:
         return stated == "hold" if stated else self._dexterous
 
     def _pose(self) -> tuple[np.ndarray, Rotation]:
-        survey = self._chain.survey(self.q[None])
-        return survey.position[0], Rotation.from_matrix(survey.rotation[0])
+        kinematics = self._chain.kinematics(self.q[None])
+        return kinematics.position[0], Rotation.from_matrix(kinematics.rotation[0])
 
     def _tool_curve(self, move: Line | Arc | Spline | Lemniscate, place: str) -> ToolCurve:
         if isinstance(move, Spline):

@@ -1,29 +1,37 @@
 """Numerical inverse kinematics: Levenberg-Marquardt inside the joint limits, with restarts."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from torquefit.codegen import native
-from torquefit.motion.chain import Chain, Target, damped_step
+from torquefit.motion.chain import Chain, PoseError, Target, damped_step
+from torquefit.numerics.arrays import Array, Bool, Float, Int, JointRows, JointVector, Scalar
 
 RESTARTS = 200
 TOLERANCE = 1e-5
 _MARGIN = 1e-3
 """The search aims at this fraction of the tolerance, which costs about one more iteration."""
-_FIRST_DAMPING, _PROGRESS, _PATIENCE = 0.5, 0.7, 3
-_POLISH_ITERATIONS, _POLISH_PATIENCE = 2000, 30
+_FIRST_DAMPING, _LEAST_DAMPING = 0.5, 1e-3  # Per |e|².
+_EASE, _STIFFEN = 0.5, 6.0  # Factors on the damping after a step that succeeds, and one that fails.
+_PROGRESS, _PATIENCE = 0.7, 3  # A restart is cheaper than a cost that falls more slowly than this.
+_POLISH_ITERATIONS, _POLISH_PATIENCE = 2000, 30  # The nearest pose is singular, so it comes slowly.
+_NEAR = 1e-8  # A cost below this is a miss of under 0.01% of the reach.
+_TIE = 1 + 1e-7  # Costs within this factor are one minimum, reached twice.
+
+_Settings: TypeAlias = tuple[Scalar, Int[Array, ""], Float[Array, "postures n"]]
+"""The tolerance, the most restarts, and their postures."""
 
 
 class Answers(NamedTuple):
-    """One row per target: `misses` (2,), in m and rad, at `q` (n,), searched from `start`."""
+    """One row per target: `misses`, in m and rad, at `q`, searched from `start`."""
 
-    q: Any
-    misses: Any
-    iterations: Any
-    start: Any
+    q: JointRows
+    misses: Float[Array, "rows 2"]
+    iterations: Int[Array, " rows"]
+    start: JointRows
 
 
 class _Search(NamedTuple):
@@ -34,20 +42,20 @@ class _Search(NamedTuple):
     the start. The second wins a tie, so that unreachable targets do not hop between branches.
     """
 
-    trial: Any
-    q: Any
-    error: Any
-    jacobian: Any
-    cost: Any
-    damping: Any
-    milestone: Any
-    idle: Any
-    attempt: Any
-    age: Any
-    best: Any
-    best_error: Any
-    iterations: Any
-    done: Any
+    trial: JointVector
+    q: JointVector
+    error: PoseError
+    jacobian: Float[Array, "e n"]
+    cost: Scalar
+    damping: Scalar
+    milestone: Scalar
+    idle: Int[Array, ""]
+    attempt: Int[Array, ""]
+    age: Int[Array, ""]
+    best: JointVector
+    best_error: PoseError
+    iterations: Int[Array, ""]
+    done: Bool[Array, ""]
 
 
 class Solver:
@@ -72,7 +80,7 @@ class Solver:
             self._settings, None, (targets, starts, np.zeros((len(starts), length)))
         )[1]
 
-    def _solve_row(self, shared: Any, previous: Any, row: Any) -> tuple[Any, Answers]:
+    def _solve_row(self, shared: tuple, previous: JointVector, row: tuple) -> tuple[Array, Answers]:
         (settings, follow), (target, start) = shared, row
         start = jnp.where(follow, previous, start)
         end = jax.lax.while_loop(
@@ -84,17 +92,19 @@ class Solver:
         previous = jnp.where(jnp.max(misses) <= settings[0], end.best, start)
         return previous, Answers(end.best, misses, end.iterations, start)
 
-    def _trace_row(self, settings: Any, _: None, row: Any) -> tuple[None, Any]:
+    def _trace_row(self, settings: _Settings, _: None, row: tuple) -> tuple[None, Array]:
         target, start, slots = row
 
-        def record(search: _Search, _: Any) -> tuple[_Search, Any]:
+        def record(search: _Search, _: Scalar) -> tuple[_Search, Float[Array, "2"]]:
             after = self._advance(settings, target, start, search)
             misses = jnp.where(search.done, jnp.nan, self._chain.misses(after.error))
             return after._replace(done=after.done | search.done), misses
 
         return None, jax.lax.scan(record, _begin(target, start), slots)[1]
 
-    def _advance(self, settings: Any, target: Target, start: Any, old: _Search) -> _Search:
+    def _advance(
+        self, settings: _Settings, target: Target, start: JointVector, old: _Search
+    ) -> _Search:
         """Evaluate the trial, keep it if it is better, and choose the next one."""
         chain, (tolerance, restarts, postures) = self._chain, settings
         error, jacobian = chain.linearise(old.trial, target)
@@ -104,12 +114,12 @@ class Solver:
             for new, kept in ((old.trial, old.q), (error, old.error), (jacobian, old.jacobian))
         )
         cost = error @ error
-        tie = jnp.where(old.attempt > restarts + 1, 1 + 1e-7, 1.0)
+        tie = jnp.where(old.attempt > restarts + 1, _TIE, 1.0)
         record = (cost < tie * (old.best_error @ old.best_error)) | (old.iterations == 0)
         best, best_error = jnp.where(record, q, old.best), jnp.where(record, error, old.best_error)
 
         # λ ∝ |e|² keeps far steps short and singular ones finite, and vanishes at a solution.
-        damping = old.damping * jnp.where(better, 0.5, 6.0)
+        damping = old.damping * jnp.where(better, _EASE, _STIFFEN)
         weights = jnp.where(chain.free(q, error @ jacobian), 1.0, 0.0)
         step = damped_step(jacobian, error, damping * cost + 1e-14, weights)
 
@@ -117,7 +127,7 @@ class Solver:
         gained = cost < old.milestone * jnp.where(polishing, 1 - 1e-12, _PROGRESS)
         idle = jnp.where(gained, 0, old.idle + 1)
         # A search that creeps along near a solution is next to a singularity: give it time.
-        patient = polishing | (cost < 1e-8)
+        patient = polishing | (cost < _NEAR)
         patience = jnp.where(old.attempt == 0, 2 * _PATIENCE, _PATIENCE)
         stuck = idle >= jnp.where(patient, _POLISH_PATIENCE, patience)
         stuck |= old.age >= _POLISH_ITERATIONS
@@ -131,7 +141,7 @@ class Solver:
             error=error,
             jacobian=jacobian,
             cost=jnp.where(stuck, jnp.inf, cost),
-            damping=jnp.where(stuck, _FIRST_DAMPING, jnp.maximum(damping, 1e-3)),
+            damping=jnp.where(stuck, _FIRST_DAMPING, jnp.maximum(damping, _LEAST_DAMPING)),
             milestone=jnp.where(stuck, jnp.inf, jnp.where(gained, cost, old.milestone)),
             idle=idle,
             attempt=old.attempt + stuck,
@@ -143,7 +153,7 @@ class Solver:
         )
 
 
-def _begin(target: Target, start: Any) -> _Search:
+def _begin(target: Target, start: JointVector) -> _Search:
     error = np.zeros(3 if target.rotation is None else 6)
     zero, unknown = np.int32(0), np.float64(np.inf)
     return _Search(

@@ -15,29 +15,16 @@ def moves_table(chain: Chain, plan: Plan) -> Table:
     time, rows = plan.trajectory.time, []
     for index, leg in enumerate(plan.legs):
         span = slice(plan.starts[index], plan.starts[index + 1] + 1)
-        positions, wanted = (
-            chain.survey(plan.trajectory.motion.q[span]).position,
-            plan.wanted(index),
-        )
+        positions = chain.kinematics(plan.trajectory.motion.q[span]).position
         lengths = np.linalg.norm(np.diff(positions, axis=0), axis=1).round(12)
         speed = np.max(lengths / np.diff(time[span]), initial=0.0)
-        error = (
-            None
-            if wanted is None
-            else 1e6 * np.linalg.norm(positions - wanted, axis=1).max().round(10)
-        )
+        error = None
+        if (wanted := plan.wanted(index)) is not None:
+            error = 1e6 * np.linalg.norm(positions - wanted, axis=1).max().round(10)
         rows.append(
             [index + 1, leg.kind, leg.timed.duration, lengths.sum(), speed, error, leg.timed.bound]
         )
-    header = (
-        "move",
-        "kind",
-        "time [s]",
-        "length [m]",
-        "peak [m/s]",
-        "off [µm]",
-        "set by",
-    )
+    header = ("move", "kind", "time [s]", "length [m]", "peak [m/s]", "off [µm]", "set by")
     return Table("Moves", header, rows, "Off is the largest distance from the curve asked for.")
 
 

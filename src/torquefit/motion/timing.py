@@ -21,7 +21,10 @@ from torquefit.robot.limits import Limits
 
 SHORTEST_SMOOTHING = 0.004
 """The snap never changes in less than this many seconds, whatever the jerk limit allows."""
-_MARGIN, _SLOWEST = 1.001, 1000.0
+_MARGIN = 1.001  # On the duration, for the peaks between samples.
+_SLOWEST = 1000.0  # Times the kinematic duration; a torque that is still too high is static.
+_EVEN_NEED = 0.01  # A warp gains nothing where the demand along the curve varies by less.
+_LEAST_NEED = 0.05  # Of the mean: keeps the warp from rushing through a place that asks nothing.
 _EVEN = make_interp_spline([0.0, 1.0], [0.0, 1.0], 1)
 _GENTLE = Profile(cruise=2.0, rounding=0.7)
 
@@ -90,7 +93,7 @@ class Timing:
     @cached_property
     def _tool_rate(self) -> np.ndarray:
         """|dp/ds| on the grid, in m."""
-        jacobian = self.chain.survey(self.curve(self._grid)).jacobian[:, :3] * self.chain.reach
+        jacobian = self.chain.kinematics(self.curve(self._grid)).jacobian[:, :3] * self.chain.reach
         rates = np.einsum("kij,kj->ki", jacobian, self.curve(self._grid, 1) / self.chain.unit)
         return np.linalg.norm(rates, axis=1)
 
@@ -113,9 +116,9 @@ class Timing:
         """
         rates = [self.curve(self._grid, order) for order in (1, 2, 3)]
         need = self._needs(rates, self._tool_rate).max(axis=0)
-        if np.ptp(need) <= 0.01 * need.max():
+        if np.ptp(need) <= _EVEN_NEED * need.max():
             return [_EVEN]
-        need = np.maximum(need, 0.05 * need.mean())
+        need = np.maximum(need, _LEAST_NEED * need.mean())
         spent = np.concatenate([[0], np.cumsum(need[1:] + need[:-1])])
         warps = [_EVEN]
         for pieces in (12, 48, max(192, len(self._grid) // 16)):
@@ -168,7 +171,7 @@ class Timing:
         load = self._load(Motion(q, *[np.zeros_like(q)] * 4), np.zeros(len(q)))
         if (over := ~(load < 1)).any():
             row, joint = np.argwhere(over)[0]
-            point = ", ".join(f"{x:z.4f}" for x in self.chain.survey(q[row][None]).position[0])
+            point = ", ".join(f"{x:z.4f}" for x in self.chain.kinematics(q[row][None]).position[0])
             limit = self.limits.torque[joint]
             raise InputError(
                 f"{self.place}: from ({point}) m on, {self._grid[row]:.1%} of the way, "

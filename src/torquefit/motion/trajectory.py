@@ -55,7 +55,7 @@ class Trajectory:
             columns |= {f"{name}_{joint}": values[:, i] for i, joint in enumerate(self.joints)}
         return columns
 
-    def at(self, times: Any) -> Motion:
+    def at(self, times: np.ndarray) -> Motion:
         """The motion at `times`, (k,); before the start and after the end it stands still.
 
         Each derivative is the quintic through its own value and the next two derivatives at the

@@ -38,14 +38,14 @@ def ik_page(
         page.table(_missed(targets, answers, solved))
 
     rows = np.unique(np.linspace(0, len(solved) - 1, _DRAWN).astype(int))
-    wanted, survey = targets.position[rows], chain.survey(answers.q[rows])
+    wanted, kinematics = targets.position[rows], chain.kinematics(answers.q[rows])
     gaps = np.linalg.norm(np.diff(wanted, axis=0), axis=1)
     joined = len(rows) > 10 and gaps.max() < 0.25 * np.ptp(wanted, axis=0).max()
     page.section("Arm and targets")
     part = "" if len(rows) == len(solved) else f" {len(rows)} evenly spaced targets are drawn."
     with page.figure(f"The arm at the first, the middle and the last target.{part}", 4.8) as figure:
         postures = np.unique([0, len(rows) // 2, len(rows) - 1])
-        draw_arm(figure, survey.skeleton[postures], wanted, survey.position, bool(joined))
+        draw_arm(figure, kinematics.skeleton[postures], wanted, kinematics.position, bool(joined))
 
     page.section("Joint angles")
     _joints(page, chain, rows + 1, answers.q[rows], solved[rows], bool(joined))

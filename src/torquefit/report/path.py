@@ -36,7 +36,7 @@ def path_page(
         page.table(table)
 
     every = slice(None, None, 1 + len(trajectory) // _DRAWN)
-    time, survey = trajectory.time[every], chain.survey(trajectory.motion.q[every])
+    time, kinematics = trajectory.time[every], chain.kinematics(trajectory.motion.q[every])
     gap = np.full((1, 3), np.nan)
     curves = [plan.wanted(index) for index in range(len(plan.legs))]
     wanted = np.vstack([gap, *(np.vstack([c[every], gap]) for c in curves if c is not None)])
@@ -44,7 +44,7 @@ def path_page(
     caption = "The arm at the start and at three later times. Joint moves have no target curve."
     with page.figure(caption, 4.8) as figure:
         postures = np.arange(4) * len(time) // 4
-        draw_arm(figure, survey.skeleton[postures], wanted, survey.position, joined=True)
+        draw_arm(figure, kinematics.skeleton[postures], wanted, kinematics.position, joined=True)
 
     page.section("Joints")
     series = {"position [rad or m]": trajectory.motion.q}

@@ -2,12 +2,12 @@
 
 They are [m, m·cx, m·cy, m·cz, Ixx, Ixy, Iyy, Ixz, Iyz, Izz] in kg, kg·m and kg·m², with the
 rotational inertia taken about the origin of the body's frame. The maps here are plain matrices,
-so that NumPy, JAX and CVXPY all use the same ones.
+so that NumPy and JAX use the same ones.
 """
 
-from typing import Any
-
 import numpy as np
+
+from torquefit.numerics.arrays import Array, Float
 
 NAMES = ("mass", "mx", "my", "mz", "ixx", "ixy", "iyy", "ixz", "iyz", "izz")
 UNITS = ("kg", *["kg m"] * 3, *["kg m²"] * 6)
@@ -25,12 +25,12 @@ TO_PSEUDO = np.stack([_pseudo_inertia_of(unit).ravel() for unit in np.eye(10)])
 FROM_PSEUDO = np.round(np.linalg.pinv(TO_PSEUDO), 12)
 
 
-def pseudo_inertia(parameters: Any) -> Any:
-    """J = ∫ [r; 1][r; 1]ᵀ dm, (..., 10) to (..., 4, 4). A real body has J ≻ 0."""
+def pseudo_inertia(parameters: Float[Array, "*many 10"]) -> Float[Array, "*many 4 4"]:
+    """J = ∫ [r; 1][r; 1]ᵀ dm. A real body has J ≻ 0."""
     return (parameters @ TO_PSEUDO).reshape(*parameters.shape[:-1], 4, 4)
 
 
-def from_pseudo_inertia(pseudo: Any) -> Any:
+def from_pseudo_inertia(pseudo: Float[Array, "*many 4 4"]) -> Float[Array, "*many 10"]:
     """The inverse of `pseudo_inertia`."""
     return pseudo.reshape(*pseudo.shape[:-2], 16) @ FROM_PSEUDO
 

@@ -3,7 +3,6 @@
 import importlib.util
 import itertools
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +14,7 @@ from torquefit.mechanics.kinematics import body_poses
 from torquefit.mechanics.tree import BASE, Tree
 from torquefit.motion.collision.gaps import Distance, PairGap, PlaneGap, Poses, Solid
 from torquefit.motion.collision.shapes import Hull, robot_shapes
+from torquefit.numerics.arrays import JointVector
 from torquefit.robot.description import Robot
 from torquefit.robot.setup.root import Setup
 
@@ -23,6 +23,8 @@ Pullback = Callable[[np.ndarray], np.ndarray]
 
 _ALWAYS = 0.95
 """Links that touch in this share of all poses are built so."""
+_ON_THE_SPOT = 2e-3  # m: what the hull of a round body varies by as it turns.
+_UPRIGHT = 0.99  # The cosine of a tilt of 8°. A robot that leans more is on a wall or a ramp.
 
 
 class Clearance:
@@ -40,7 +42,7 @@ class Clearance:
     def __init__(
         self, robot: Robot, setup: Setup, tree: Tree, samples: np.ndarray, home: np.ndarray
     ) -> None:
-        def place(q: Any) -> Poses:
+        def place(q: JointVector) -> Poses:
             rotations, origins = zip(*body_poses(tree, q), (np.eye(3), np.zeros(3)), strict=True)
             return Poses(jnp.stack(rotations), jnp.stack(origins))  # type: ignore[arg-type]
 
@@ -83,9 +85,9 @@ class Clearance:
             total = Poses(np.zeros_like(poses.rotation), np.zeros_like(poses.origin))
             for gap, distance, weight in zip(self.gaps, found, weights.T, strict=True):
                 if weight.any():
-                    _push(total, poses, gap.first.body, distance, weight)
+                    _add_gradient(total, poses, gap.first.body, distance, weight)
                     if isinstance(gap, PairGap):
-                        _push(total, poses, gap.second.body, distance, -weight)
+                        _add_gradient(total, poses, gap.second.body, distance, -weight)
             return self._pull(None, (q, total))
 
         return values - self.margins, pullback
@@ -107,7 +109,7 @@ class Clearance:
             for solid in (solid for solid in solids if solid.body != BASE):
                 gap = PlaneGap(solid, name, normal, offset)
                 # A first body that turns on the spot is as much a part of the mount as the base.
-                still = np.ptp(gap.distance(poses, np.inf).value) < 2e-3
+                still = np.ptp(gap.distance(poses, np.inf).value) < _ON_THE_SPOT
                 if not (still and self._tree.parents[solid.body] == BASE):
                     gaps.append(gap)
             return gaps
@@ -116,7 +118,7 @@ class Clearance:
         if floor is None and box is None:
             gaps = gaps_to("the assumed floor", up, 0.0)
             clear = all(gap.distance(poses, np.inf).value[0] > margin for gap in gaps)
-            if clear and up[2] > 0.99:
+            if clear and up[2] > _UPRIGHT:
                 notice(
                     "A floor is assumed at the height of the root link. Set floor under "
                     "[collision] to its real height, or to false."
@@ -169,7 +171,9 @@ class Clearance:
         )
 
 
-def _push(total: Poses, poses: Poses, body: int, distance: Distance, weight: np.ndarray) -> None:
+def _add_gradient(
+    total: Poses, poses: Poses, body: int, distance: Distance, weight: np.ndarray
+) -> None:
     """Add the gradient of weight · normal · (R x + p) in a body's R and p, x being its point."""
     near = distance.near
     force = weight[near, None] * distance.normal
