@@ -23,9 +23,8 @@ from benchmarks.families_figures import TITLES, draw
 from benchmarks.rollouts import HORIZONS, Windows
 from torquefit import parts
 from torquefit.codegen import native
-from torquefit.identify.families import recipes
+from torquefit.identify.families import STRUCTURED, recipes
 from torquefit.identify.prepare import prepare
-from torquefit.identify.structured.registry import FAMILIES
 from torquefit.logs.conditioning import condition, steps
 from torquefit.logs.motion import Motion
 from torquefit.numerics.metrics import rmse, spread
@@ -35,7 +34,7 @@ ON_PHYSICS = ("parametric", "gp", "gp-kernel", "gp-recursive", "lwpr", "actuator
 MODELS = [
     "physical",
     "hybrid",
-    *sorted(FAMILIES, key=lambda name: name not in ON_PHYSICS),
+    *sorted(STRUCTURED, key=lambda name: name not in ON_PHYSICS),
     "neural",
 ]
 BASELINES = [f"{kind} {how}" for kind in ("forward", "transition") for how in ("gp", "network")]

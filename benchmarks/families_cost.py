@@ -18,9 +18,9 @@ from pathlib import Path
 import torquefit
 from benchmarks.common import print_table
 from benchmarks.datasets import splits
-from torquefit.identify.structured.registry import FAMILIES
+from torquefit.identify.families import STRUCTURED
 
-CASES = ["kr300:hybrid", "kr300:gp", *(f"ur10e:{name}" for name in FAMILIES)]
+CASES = ["kr300:hybrid", "kr300:gp", *(f"ur10e:{name}" for name in STRUCTURED)]
 
 
 def fit(case):

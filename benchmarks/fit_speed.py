@@ -12,9 +12,9 @@ import numpy as np
 
 from benchmarks.common import DATA, TEXTBOOK, best_seconds, print_table
 from benchmarks.datasets import splits
+from torquefit.estimation.runs import make_runs
 from torquefit.identify.physical.start import first_estimate
 from torquefit.identify.problem import Problem
-from torquefit.identify.runs import make_runs
 from torquefit.logs.conditioning import PLAIN, Conditioning
 from torquefit.logs.write import write_table
 from torquefit.numerics.precision import float64

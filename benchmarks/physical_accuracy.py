@@ -10,7 +10,7 @@ import numpy as np
 import torquefit
 from benchmarks.common import DATA, TEXTBOOK, print_table
 from benchmarks.datasets import UR_LOGGED_GAINS, splits, ur10e_setup
-from torquefit.identify.runs import usable_rows
+from torquefit.estimation.runs import usable_rows
 
 TARGETS = {"kr300": 0.20, "kr300-fast": 0.22, "ur10e": 0.15, "lwr4": 0.40, "pendulum": None}
 

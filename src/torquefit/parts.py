@@ -14,11 +14,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from torquefit.errors import InputError
-from torquefit.identify.options import Hidden, Horizon, Iterations, between, checked
+from torquefit.estimation.gaussian_process.force_gp import fit_force_gp
+from torquefit.estimation.gaussian_process.regression import fit_gp
+from torquefit.estimation.options import Hidden, Horizon, Iterations, between, checked
 from torquefit.identify.structured import composition, terms
 from torquefit.identify.structured.baselines import fit_baseline
-from torquefit.identify.structured.force_gp import fit_force_gp
-from torquefit.identify.structured.regression import fit_gp
 from torquefit.identify.structured.sampling import draw_models
 from torquefit.logs.motion import Motion
 from torquefit.models.base import TorqueModel

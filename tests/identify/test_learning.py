@@ -106,7 +106,7 @@ def test_saturation_is_told_from_standing_still():
 
 def test_the_repeats_of_an_experiment_are_held_out_together():
     once = systems.duffing(1000)
-    assert systems.task_of(once).repeats is None
+    assert systems.task_of(once).split.places == 1000
     log = {name: np.tile(once[name], 4) for name in "uy"} | {"time": 0.1 * np.arange(4000)}
     folds = [systems.task_of(log).held_out(fold).rows for fold in range(5)]
     np.testing.assert_array_equal(np.sort(np.concatenate(folds)), np.arange(4000))

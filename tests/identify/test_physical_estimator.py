@@ -4,10 +4,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tests.simulated import true_model, waves
-from torquefit.estimation.folds import folds_of
+from torquefit.estimation.runs import Run
 from torquefit.identify.physical.convex import Prior, solve
 from torquefit.identify.physical.linearise import Linearisation
-from torquefit.identify.problem import Run
 from torquefit.logs.conditioning import steps
 from torquefit.robot.inertia import TO_PSEUDO, from_central, pseudo_inertia
 
@@ -74,19 +73,3 @@ def test_the_normal_equations_match_finite_differences_through_the_state():
     assert_allclose(gram, jacobian.T @ jacobian, rtol=1e-5, atol=1e-3)
     residual = (tau - passes.predict(values, run))[run.use].ravel()
     assert_allclose(slope, jacobian.T @ residual, rtol=1e-5, atol=1e-3)
-
-
-def test_folds_are_whole_logs_if_there_are_enough_and_else_stretches():
-    ramp = np.arange(100.0)[:, None]
-    whole = folds_of([ramp] * 4, [np.ones(100, bool)] * 4)
-    assert sorted(tuple(np.unique(fold)) for fold in whole) == [(0,), (1,), (2,), (3,)]
-    stretches = np.concatenate(
-        folds_of([ramp[:70], ramp[:30]], [np.ones(70, bool), np.ones(30, bool)])
-    )
-    assert stretches.tolist() == np.repeat(range(5), 20).tolist()
-
-
-def test_the_repeats_of_a_path_share_their_folds():
-    once = waves(np.arange(200) / 10, 0).q
-    (fold,) = folds_of([np.tile(once, (3, 1))], [np.ones(600, bool)])
-    assert fold.tolist() == np.tile(np.repeat(range(5), 40), 3).tolist()

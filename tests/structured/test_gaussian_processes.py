@@ -5,8 +5,8 @@ from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
 
 from torquefit import parts
 from torquefit.errors import InputError
+from torquefit.estimation.gaussian_process.regression import Basis
 from torquefit.identify.structured.gp_presets import JointFit
-from torquefit.identify.structured.regression import Basis
 from torquefit.identify.structured.rigid_kernel import _with_rigid_kernel
 from torquefit.models.structured.gp import Kernel
 
@@ -58,7 +58,8 @@ def test_the_rigid_kernel_is_the_sum_of_kernels_in_equation_63():
     for j in range(2):
         basis = Basis.of(kernel, x[j], 25, 0.0)
         fits.append(JointFit(basis, 1.0, basis.posterior(np.eye(26), noise), np.zeros(25)))
-        sums.append(basis.gram(x[j], np.column_stack([regressor[j], y[j]])) / noise)
+        table = np.column_stack([basis.features(x[j]), regressor[j], y[j]])
+        sums.append(table.T @ table / noise)
     processes, rigid = _with_rigid_kernel(fits, sums, np.zeros(10), np.ones(10))
 
     flat, apart = regressor.reshape(50, 10), np.zeros((50, 50))

@@ -11,9 +11,8 @@ from torquefit.errors import InputError
 from torquefit.estimation.parameters import ParameterSet
 from torquefit.exports.c_check import self_test
 from torquefit.exports.c_model import write_c
-from torquefit.identify.families import recipes
+from torquefit.identify.families import STRUCTURED, recipes
 from torquefit.identify.physical.fit import physical as physical_fit
-from torquefit.identify.structured.registry import FAMILIES
 from torquefit.logs.conditioning import steps
 from torquefit.logs.motion import Motion
 from torquefit.models.base import Predictor
@@ -49,7 +48,7 @@ def outputs(arm, name):
     return predicted, tau, nrmse(predicted["tau"], tau).mean()
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", STRUCTURED)
 def test_each_preset_fits_and_survives_saving(arm, name, tmp_path):
     result, (predicted, tau, error) = fitted(arm, name), outputs(arm, name)
     assert error < 0.1

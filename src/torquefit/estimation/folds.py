@@ -1,60 +1,167 @@
 """Splitting logs for cross-validation, so that no fold is a near copy of the others.
 
 Neighbouring rows, and repeats of one path, are nearly the same data. A split that separates them
-rewards a model for memorising.
+rewards a model for memorising. So each row stands for its *place*, the row at which that point of
+the path was first passed, and it is the places that are shared out.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+from scipy.fft import irfft, next_fast_len, rfft
+
+from torquefit.numerics.arrays import Array, Float
 
 FOLDS = 5
 _SAME_PLACE = 0.03
 """Two stretches follow one path if their squared distance is below this share of their size."""
+_UNEVEN = 3
+"""Whole logs make the folds only if the largest fold is then at most so many of the smallest."""
+_PERIOD_ROWS, _MATCH_ROWS = 200_000, 20_000
+"""Longer logs are thinned to find a log's period, and to match logs with each other."""
 
 
-def folds_of(positions: Sequence[np.ndarray], uses: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """The fold of each row, for each log's (rows, n) positions and (rows,) usable rows.
+class Split(NamedTuple):
+    """The `folds` of each log's rows, whether those are `whole_logs`, and the number of places."""
 
-    Folds are whole logs where there are three or more of like length. Otherwise they are long
-    stretches, and in a log that repeats one path, the same part of every repeat.
+    folds: list[np.ndarray]
+    whole_logs: bool
+    places: int
+
+
+def split(
+    times: Sequence[np.ndarray],
+    paths: Sequence[np.ndarray],
+    counted: Sequence[np.ndarray],
+    *,
+    fewest_logs: int = 3,
+    shortest_period: float = FOLDS,
+    stretch: int | None = None,
+) -> Split:
+    """Share out the `counted` rows evenly. Each log has (rows,) times and a (rows, n) path.
+
+    Folds are whole logs if `fewest_logs` of like size follow different paths. Otherwise they are
+    long stretches, the same in every repeat of a path.
+
+    Args:
+        shortest_period: In rows. What repeats faster is an oscillation, not a path driven again.
+        stretch: If nothing repeats, deal out stretches of about so many rows in turn.
     """
-    sizes = np.array([use.sum() for use in uses])
-    count = min(FOLDS, int((sizes > 0).sum()))
-    filled, fold_of = np.zeros(count), np.zeros(len(uses), int)
+    places, origins = _places(times, paths, shortest_period)
+    joined = np.concatenate(places)
+    distinct = int(np.count_nonzero(np.bincount(joined)))
+
+    sizes = np.bincount(origins, [rows.sum() for rows in counted])
+    filled, fold_of = (
+        np.zeros(np.clip(np.count_nonzero(sizes), 1, FOLDS)),
+        np.zeros(len(sizes), int),
+    )
     for log in np.argsort(-sizes, kind="stable"):
         fold_of[log] = filled.argmin()
         filled[fold_of[log]] += sizes[log]
-    if count >= 3 and filled.max() <= 3 * filled.min():
-        return [np.full(len(use), fold) for use, fold in zip(uses, fold_of, strict=True)]
+    if len(filled) >= fewest_logs and filled.max() <= _UNEVEN * filled.min():
+        folds = [np.full(len(p), fold) for p, fold in zip(paths, fold_of[origins], strict=True)]
+        return Split(folds, True, distinct)
 
-    # Each row stands for its place in the first repeat; those places are then shared out evenly.
-    places = [np.arange(len(q)) % _period(q) for q in positions]
-    counts = [
-        np.bincount(place[use], minlength=len(place))
-        for place, use in zip(places, uses, strict=True)
+    if stretch is not None and distinct == len(joined):
+        lengths = [
+            np.diff(np.linspace(0, len(p), max(1, round(len(p) / stretch)) + 1).astype(int))
+            for p in paths
+        ]
+        turns = np.concatenate(lengths)
+        fold_at = np.repeat(np.arange(len(turns)) % FOLDS, turns)
+    else:
+        passed = np.cumsum(np.bincount(joined[np.concatenate(counted)], minlength=len(joined)))
+        fold_at = np.clip((passed - 1) * FOLDS // max(passed[-1], 1), 0, FOLDS - 1)
+    return Split([fold_at[place] for place in places], False, distinct)
+
+
+def evenly(indices: np.ndarray, count: int) -> np.ndarray:
+    """At most `count` of `indices`, evenly spaced."""
+    return indices[np.linspace(0, len(indices) - 1, min(count, len(indices))).round().astype(int)]
+
+
+def _places(
+    times: Sequence[np.ndarray], paths: Sequence[np.ndarray], shortest_period: float
+) -> tuple[list[np.ndarray], np.ndarray]:
+    """Each row's place among the rows of all logs, and for each log the one whose path it has."""
+    firsts = np.cumsum([0, *map(len, paths)])
+    places = [
+        first + np.arange(len(path)) % _period(path, shortest_period)
+        for first, path in zip(firsts, paths, strict=False)
     ]
-    before = np.cumsum(sizes) - sizes
-    return [
-        np.clip((start + np.cumsum(count) - 1) * FOLDS // sizes.sum(), 0, FOLDS - 1)[place]
-        for place, count, start in zip(places, counts, before, strict=True)
+    origins, earlier = np.arange(len(paths)), list[int]()
+    times = [time - time[0] for time in times]
+    step = sum(time[-1] for time in times) / min(firsts[-1], _MATCH_ROWS)
+    if len(paths) < 2 or not step:
+        return places, origins
+    thinned = [
+        _filled(path)[np.searchsorted(time, np.arange(0, time[-1], step)).clip(max=len(time) - 1)]
+        for time, path in zip(times, paths, strict=True)
     ]
+    for log in sorted(range(len(paths)), key=lambda log: -len(thinned[log])):
+        for other in earlier:
+            if (lag := _lag(thinned[other], thinned[log])) is not None:
+                there = times[log] + lag * step
+                inside = (there >= 0) & (there <= times[other][-1])
+                renamed = np.arange(firsts[log], firsts[log + 1])
+                rows = np.searchsorted(times[other], there[inside])
+                renamed[places[log][inside] - firsts[log]] = places[other][rows]
+                places[log], origins[log] = renamed[places[log] - firsts[log]], other
+                break
+        else:
+            earlier.append(log)
+    return places, origins
 
 
-def _period(q: np.ndarray) -> int:
+def _filled(path: Float[Array, "rows n"]) -> Float[Array, "rows n"]:
+    """With each column's mean where a value is missing."""
+    known = ~np.isnan(path)
+    return np.where(known, path, np.nansum(path, axis=0) / np.maximum(known.sum(axis=0), 1))
+
+
+def _overlaps(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each lag of `second` behind `first`: the lag, the mismatch and the size of the overlap.
+
+    The size is Σ |a − ā|² + Σ |b − b̄|² over the rows that overlap, and the mismatch Σ |a − b|²
+    over that size: 0 for a repeat, and about 1 or more for unrelated paths.
+    """
+    centre = first.mean(axis=0)
+    first, second = first - centre, second - centre
+    lags = np.arange(1 - len(second), len(first))
+    start, stop = np.maximum(lags, 0), np.minimum(lags + len(second), len(first))
+    length = next_fast_len(len(lags), real=True)
+    spectra = rfft(first, length, axis=0) * rfft(second, length, axis=0).conj()
+    distance, size = -2 * irfft(spectra.sum(axis=1), length)[lags], np.zeros(len(lags))
+    for path, shift in ((first, 0), (second, lags)):
+        sums = np.cumsum(np.column_stack([path, np.square(path).sum(axis=1)]), axis=0)
+        sums = np.vstack([np.zeros(sums.shape[1]), sums])
+        within = sums[stop - shift] - sums[start - shift]
+        distance += within[:, -1]
+        size += within[:, -1] - np.square(within[:, :-1]).sum(axis=1) / (stop - start)
+    return lags, distance / np.maximum(size, 1e-9 * size.max() + 1e-300), size
+
+
+def _lag(first: np.ndarray, second: np.ndarray) -> int | None:
+    """The row of `first` at which `second` begins, if they share most of either's motion."""
+    if len(second) < 2 * FOLDS:
+        return None
+    lags, mismatch, size = _overlaps(first, second)
+    least = min(len(path) * path.var(axis=0).sum() for path in (first, second))
+    mismatch[(size < least) | (least == 0)] = np.inf
+    return int(lags[mismatch.argmin()]) if mismatch.min() < _SAME_PLACE else None
+
+
+def _period(path: np.ndarray, shortest: float) -> int:
     """The number of rows after which the motion repeats, or the log's length if it never does."""
-    stride = 1 + len(q) // 200_000
-    path = np.nan_to_num(q[::stride] - np.nanmean(q[::stride], axis=0))
-    rows, energy = len(path), np.square(path).sum(axis=1)
-    spectrum = np.square(np.abs(np.fft.rfft(path, 2 * rows, axis=0))).sum(axis=1)
-    lags = np.arange(int(0.6 * rows))
-    total = np.append(0, np.cumsum(energy))
-    size = total[rows - lags] + total[rows] - total[lags]
-    # |q(t + lag) − q(t)|² relative to the size of both: 0 for a repeat, about 1 if unrelated.
-    mismatch = 1 - 2 * np.fft.irfft(spectrum)[lags] / np.maximum(size, 1e-300)
-    departed = np.maximum.accumulate(mismatch) > 0.5
-    close = np.flatnonzero(departed & (mismatch < _SAME_PLACE))
+    stride = 1 + len(path) // _PERIOD_ROWS
+    thinned = _filled(path[::stride])
+    # A repeat must overlap the log by two fifths of it, and first have been far from its start.
+    mismatch = _overlaps(thinned, thinned)[1][len(thinned) - 1 :][: int(0.6 * len(thinned))]
+    close = np.flatnonzero((np.maximum.accumulate(mismatch) > 0.5) & (mismatch < _SAME_PLACE))
     if not len(close):
-        return len(q)
+        return len(path)
     first = close[close < 1.5 * close[0]]
-    return stride * int(first[mismatch[first].argmin()])
+    period = stride * int(first[mismatch[first].argmin()])
+    return period if period >= shortest else len(path)

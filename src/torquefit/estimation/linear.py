@@ -1,6 +1,6 @@
 """Linear least squares: the sums of each fold, and solving them within bounds."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,14 +28,6 @@ class FoldSums:
         """No rows yet, for an X of so many `columns`."""
         return cls(np.zeros((folds, columns + 1, columns + 1)))
 
-    @classmethod
-    def of(cls, folds: int, columns: int, pieces: Iterable[tuple[int, np.ndarray]]) -> "FoldSums":
-        """From pairs of a fold and some of its rows of [X y]."""
-        sums = cls.empty(folds, columns)
-        for fold, table in pieces:
-            sums.add(fold, table)
-        return sums
-
     def add(self, fold: int, table: Float[Array, "rows size"]) -> None:
         """Count further rows of [X y]."""
         self.blocks[fold] += table.T @ table
@@ -48,6 +40,14 @@ class FoldSums:
         """‖y − X w‖² in each fold."""
         extended = np.append(-weights, 1.0)
         return np.maximum(self.blocks @ extended @ extended, 0.0)
+
+
+def in_pieces(fold: np.ndarray, most: int) -> Iterator[tuple[int, np.ndarray]]:
+    """Each fold with the indices of its rows, at `most` so many at a time."""
+    for each in np.unique(fold).tolist():
+        rows = np.flatnonzero(fold == each)
+        for first in range(0, len(rows), most):
+            yield each, rows[first : first + most]
 
 
 def solve_positive(matrix: Float[Array, "p p"], right: np.ndarray) -> np.ndarray:

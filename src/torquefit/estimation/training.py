@@ -9,20 +9,17 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
+from torquefit.estimation.adam import Loss, Steps, adam_steps, warm_cosine
 from torquefit.progress import Progress, silent
-
-Loss = Callable[[Any, Any, Any], Array]
-"""`loss(parameters, shared, batch)`: the mean loss of the rows in `batch`."""
 
 CHUNK = 50
 """Steps per compiled call. It is fixed, so that fits of any length share one compilation."""
 CHECKS = 25
 MAX_CHECK_BATCHES = 40
-_CLIP, _ADAM = optax.clip_by_global_norm(1.0), optax.scale_by_adam(b2=0.99)
+"""How often in a run the held-out rows are scored, and on how many batches at most."""
 
 
 @dataclass(frozen=True)
@@ -88,9 +85,9 @@ def train(
     for chunk in range(1, last + 1):
         counts = np.arange((chunk - 1) * CHUNK, chunk * CHUNK, dtype=np.int32)
         pace = (rate * warm_cosine((counts + 1) / (chunks * CHUNK))).astype(flat.dtype)
-        schedule = (rng.choice(rows, (CHUNK, batch)), counts, pace, pace * decay)
+        taken = Steps(rng.choice(rows, (CHUNK, batch)), counts, pace)
         parameters, moments = jax.block_until_ready(
-            _advance(loss, parameters, moments, shared, data, schedule)
+            adam_steps(loss, parameters, moments, shared, taken, flat.dtype.type(decay), data=data)
         )
         progress(stage, chunk / last)
         if chunk == last or chunk % math.ceil(chunks / CHECKS) == 0:
@@ -101,22 +98,6 @@ def train(
                 break
     progress(stage, 1.0)
     return best
-
-
-def warm_cosine(done: np.ndarray) -> np.ndarray:
-    """The share of the largest learning rate, when the share `done` of the steps is taken."""
-    return np.minimum(done / 0.04, 1) * (0.51 + 0.49 * np.cos(np.pi * done))
-
-
-def adam_direction(slope: Array, count: Array, moments: Array) -> tuple[Array, Array, Array]:
-    """Adam's direction after `count` steps, its new `moments`, (2, P), and whether to take it.
-
-    `slope`, (P,), is clipped to unit length, and counts as zero unless it is finite.
-    """
-    finite = jnp.isfinite(slope @ slope)
-    slope, _ = _CLIP.update(jnp.where(finite, slope, 0), optax.EmptyState())
-    direction, after = _ADAM.update(slope, optax.ScaleByAdamState(count, moments[0], moments[1]))
-    return direction, jnp.stack([after.mu, after.nu]), finite
 
 
 def in_batches(function: Callable[[Any], Any], data: Any, size: int = 1024) -> Any:
@@ -140,23 +121,3 @@ def cast(tree: Any, dtype: Any) -> Any:
 @eqx.filter_jit
 def _evaluate(loss: Loss, parameters: Any, shared: Any, data: Any, index: Array) -> Array:
     return loss(parameters, shared, take(data, index))
-
-
-@eqx.filter_jit
-def _advance(
-    loss: Loss, parameters: Any, moments: Array, shared: Any, data: Any, schedule: Any
-) -> tuple[Any, Any]:
-    """One step per row of `schedule`: the batch's indices, the count, the rate and the decay."""
-    trained, rest = eqx.partition(parameters, eqx.is_inexact_array)
-    # One flat vector: a loop's cost on the CPU grows with the number of arrays that it carries.
-    start, unravel = ravel_pytree(trained)
-
-    def step(carry: tuple[Array, Any], row: tuple[Array, ...]) -> tuple[tuple[Array, Any], None]:
-        (flat, moments), (index, count, rate, decay) = carry, row
-        batch = take(data, index)
-        slopes = jax.grad(lambda each: loss(eqx.combine(each, rest), shared, batch))(unravel(flat))
-        direction, moments, finite = adam_direction(ravel_pytree(slopes)[0], count, moments)
-        return (jnp.where(finite, flat - rate * direction - decay * flat, flat), moments), None
-
-    (flat, moments), _ = jax.lax.scan(step, (start, moments), schedule)
-    return eqx.combine(unravel(flat), rest), moments

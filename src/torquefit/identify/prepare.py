@@ -7,10 +7,10 @@ import numpy as np
 
 from torquefit.errors import InputError, notice
 from torquefit.estimation.folds import FOLDS
+from torquefit.estimation.runs import folds_of, has_motion_and_torque, make_runs, usable_rows
 from torquefit.identify.physical.coupling import coupling_notes, find_coupling
 from torquefit.identify.physical.start import first_estimate
 from torquefit.identify.problem import Problem
-from torquefit.identify.runs import has_motion_and_torque, make_runs, usable_rows
 from torquefit.logs.conditioning import PLAIN, Conditioning, logged_order
 from torquefit.logs.recording import Recording
 from torquefit.models.base import TorqueModel
@@ -51,7 +51,7 @@ def prepare(
     if sample.coupling is not None:
         notice(*coupling_notes(sample))
         conditioning = _choose_conditioning(sample)
-    runs = make_runs(recordings, conditioning)
+    runs = make_runs(recordings, conditioning, folds=folds_of(recordings))
     return replace(problem, runs=runs, conditioning=conditioning, coupling=sample.coupling)
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from torquefit.errors import InputError
+from torquefit.estimation.runs import Run
 from torquefit.logs.conditioning import Conditioning
-from torquefit.logs.motion import Motion
 from torquefit.logs.recording import Recording
 from torquefit.models.base import TorqueModel
 from torquefit.models.physical import PhysicalModel
@@ -18,43 +18,6 @@ from torquefit.progress import Progress, silent
 from torquefit.robot.description import Robot
 from torquefit.robot.setup.root import Setup
 from torquefit.tables import Table
-
-_FIRST_MOVE = 1e-3
-
-
-@dataclass(frozen=True)
-class Run:
-    """One training log, conditioned, and thinned if the logs are very long. Nothing is NaN.
-
-    Attributes:
-        time: (rows,) in s.
-        dt: (rows,) the time since the previous row; 0 for the first.
-        motion: (rows, n) up to the fourth derivative, with `temperature` and `ref` if logged.
-        tau: (rows, n) the measured torque; meaningless where `use` is False.
-        use: (rows,) the rows that may be fitted. A model's state runs through all rows.
-        fold: (rows,) the cross-validation fold of each row: whole logs or long stretches.
-        loaded: False for a log recorded without the model's payload.
-    """
-
-    time: np.ndarray
-    dt: np.ndarray
-    motion: Motion
-    tau: np.ndarray
-    use: np.ndarray
-    fold: np.ndarray
-    loaded: bool = True
-
-    @cached_property
-    def settled(self) -> np.ndarray:
-        """(rows, n) the usable rows from when each joint first moves.
-
-        Until then a gearbox holds a friction torque from before the log, which no model can know.
-        A torque that is constant while the robot moves was not measured, and has no such rows.
-        """
-        away = np.abs(self.motion.q - self.motion.q[0]) > _FIRST_MOVE
-        measured = varies(self.tau[self.use]) | ~away[self.use].any()
-        moved = np.arange(len(away))[:, None] >= away.argmax(axis=0)
-        return self.use[:, None] & moved & measured
 
 
 @dataclass(frozen=True)
@@ -130,6 +93,11 @@ class Problem:
         """The fold on which all families are compared: a middle one, as logs end at rest."""
         return self.folds // 2
 
+    @property
+    def tuning_fold(self) -> int:
+        """The fold for a family's own choices, which would flatter it on the check fold."""
+        return self.check_fold - 1
+
     @cached_property
     def scale(self) -> np.ndarray:
         """(n,) the standard deviation of the measured torque, which NRMSE divides by."""
@@ -156,19 +124,3 @@ class Problem:
         rows = slice(None) if fold is None else self.stack([r.fold for r in self.runs]) == fold
         measured = self.stack([run.tau for run in self.runs])
         return rmse(self.stack(predicted)[rows], measured[rows]) / self.scale
-
-
-@dataclass(frozen=True)
-class Family:
-    """One choice for `fit --model`.
-
-    Attributes:
-        fit: "module:function", imported when it is used. The function takes a `Problem`, returns
-            a `Fitted`, and has annotated keyword-only options with defaults, which `--set` reaches.
-        summary: One line for the help and the report.
-        needs: The channels that the logs must have.
-    """
-
-    fit: str
-    summary: str
-    needs: tuple[str, ...] = ("q", "tau")

@@ -117,8 +117,3 @@ class Rows:
         fitted = physical(self.problem)
         assert fitted.model.physical is not None
         return fitted.model.physical, self.problem.stack(fitted.out_of_fold)
-
-
-def evenly(indices: np.ndarray, count: int) -> np.ndarray:
-    """At most `count` of `indices`, evenly spaced."""
-    return indices[np.linspace(0, len(indices) - 1, min(count, len(indices))).round().astype(int)]

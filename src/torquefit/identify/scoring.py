@@ -9,10 +9,8 @@ from typing import Any
 import numpy as np
 
 from torquefit.errors import InputError
-from torquefit.estimation.folds import FOLDS, folds_of
+from torquefit.estimation.runs import Run, folds_of, make_runs, usable_rows
 from torquefit.identify.physical.linearise import Linearisation
-from torquefit.identify.problem import Run
-from torquefit.identify.runs import make_runs, usable_rows
 from torquefit.logs.conditioning import Conditioning
 from torquefit.logs.recording import Recording
 from torquefit.models.base import Predictor, TorqueModel
@@ -21,8 +19,6 @@ from torquefit.numerics.metrics import rmse, spread
 
 _MOVING = 0.1
 """The robot is in motion while any joint exceeds this share of its root-mean-square speed."""
-_RESTING = 0.005
-"""A second with less than this share of the liveliest second's travel is one of rest."""
 
 
 @dataclass(frozen=True)
@@ -128,28 +124,12 @@ class HeldOut:
         return Score(predicted, error, error / scale, moving, resting)
 
 
-def _in_motion(recordings: Sequence[Recording], uses: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """For each log, the usable rows of the seconds in which the robot moves; all, if too few."""
-    travels = []
-    for recording in recordings:
-        second = np.floor(recording.time - recording.time[0])
-        _, starts, counts = np.unique(second, return_index=True, return_counts=True)
-        q = recording.q
-        travel = np.fmax.reduceat(q, starts) - np.fmin.reduceat(q, starts)
-        travels.append(np.repeat(np.nan_to_num(travel).max(axis=1), counts))
-    least = _RESTING * max(t[use].max(initial=0) for t, use in zip(travels, uses, strict=True))
-    moving = [use & (travel >= least) for travel, use in zip(travels, uses, strict=True)]
-    return moving if sum(rows.sum() for rows in moving) >= 2 * FOLDS else list(uses)
-
-
 def hold_out(recordings: Sequence[Recording]) -> tuple[list[Recording], list[Recording], str]:
     """The logs without one fold, that fold alone, and words for what it is.
 
-    Folds share out the rows in motion, as a score on a long rest would say nothing. The one that
-    is held out is the last but one, because logs tend to end at rest.
+    The fold is the last but one, because logs tend to end at rest.
     """
-    uses = [usable_rows(recording) for recording in recordings]
-    folds = folds_of([recording.q for recording in recordings], _in_motion(recordings, uses))
+    uses, folds = [usable_rows(recording) for recording in recordings], folds_of(recordings)
     chosen = max(int(fold.max()) for fold in folds) - 1
     training, held, words = [], [], []
     for recording, use, fold in zip(recordings, uses, folds, strict=True):

@@ -8,7 +8,8 @@ import equinox as eqx
 import numpy as np
 
 from torquefit.codegen import native
-from torquefit.identify.problem import Fitted, Problem, Run
+from torquefit.estimation.runs import Run
+from torquefit.identify.problem import Fitted, Problem
 from torquefit.identify.twist import TwistFit, Twists, fit_twist
 from torquefit.logs.conditioning import derivatives
 from torquefit.logs.recording import Recording

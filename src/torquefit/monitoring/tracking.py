@@ -10,12 +10,12 @@ import numpy as np
 from torquefit.codegen import native
 from torquefit.errors import InputError
 from torquefit.estimation.parameters import ParameterSet
+from torquefit.estimation.runs import usable_rows
 from torquefit.identify.closed_loop import experiment as closed
 from torquefit.identify.closed_loop.loop import Loop, partly_fixed, with_drive
 from torquefit.identify.closed_loop.objective import Objective, Simulate
 from torquefit.identify.closed_loop.space import Space, friction_in_use, sizes_among
 from torquefit.identify.physical.prior import SHAPES
-from torquefit.identify.runs import usable_rows
 from torquefit.logs.conditioning import Conditioning, condition, steps, stretches
 from torquefit.logs.motion import Motion
 from torquefit.logs.recording import Recording

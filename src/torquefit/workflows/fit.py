@@ -11,13 +11,13 @@ import equinox as eqx
 
 from torquefit.diagnosis.run import diagnose
 from torquefit.errors import InputError, notice
+from torquefit.estimation.runs import has_motion_and_torque
 from torquefit.files import PathLike, atomic_folder, check_not_input
 from torquefit.identify.comparison import Comparison, fit_all, scored
 from torquefit.identify.families import ModelChoice, Recipe, recipes
 from torquefit.identify.physical.calibration import Calibration, calibrate
 from torquefit.identify.prepare import check_fittable, prepare
 from torquefit.identify.problem import Problem
-from torquefit.identify.runs import has_motion_and_torque
 from torquefit.identify.scoring import HeldOut, hold_out
 from torquefit.logs.read import LogSource, read_recording
 from torquefit.logs.recording import Finding, Recording

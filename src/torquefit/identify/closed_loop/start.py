@@ -9,11 +9,11 @@ import numpy as np
 from torquefit.control.sides import Sides
 from torquefit.control.tuning import Survey
 from torquefit.estimation.parameters import ParameterSet
+from torquefit.estimation.runs import has_motion_and_torque
 from torquefit.identify.closed_loop.experiment import settled
 from torquefit.identify.closed_loop.loop import loop_parameters
 from torquefit.identify.prepare import check_fittable, prepare
 from torquefit.identify.problem import Problem
-from torquefit.identify.runs import has_motion_and_torque
 from torquefit.logs.motion import Motion
 from torquefit.models.physical import PhysicalModel
 from torquefit.robot.setup.root import FitSetup

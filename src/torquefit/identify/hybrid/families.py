@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from torquefit.codegen import native
+from torquefit.estimation.options import Amounts, Ensemble, Hidden, Iterations, Shares, per_joint
 from torquefit.identify.hybrid import schedule
 from torquefit.identify.hybrid.correction import train_correction
 from torquefit.identify.hybrid.guard import Candidate, Limits, guarded
 from torquefit.identify.hybrid.neural import fit_neural
-from torquefit.identify.options import Amounts, Ensemble, Hidden, Iterations, Shares, per_joint
 from torquefit.identify.problem import Fitted, Problem
 from torquefit.identify.rows import Rows
 from torquefit.models.hybrid.neural import NeuralModel

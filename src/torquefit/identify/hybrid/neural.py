@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from torquefit.estimation.options import Ensemble, Hidden, Iterations
 from torquefit.estimation.training import cast, in_batches, take, train
 from torquefit.identify.hybrid import schedule
 from torquefit.identify.hybrid.region import fit_region
-from torquefit.identify.options import Ensemble, Hidden, Iterations
 from torquefit.identify.problem import Fitted, Problem
 from torquefit.identify.rows import Rows
 from torquefit.logs.motion import Motion

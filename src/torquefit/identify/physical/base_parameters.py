@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from torquefit.estimation.runs import Run
 from torquefit.identify.physical.linearise import Linearisation
-from torquefit.identify.problem import Run
 from torquefit.logs.motion import Motion
 
 # The literature's convention: keep these of each body and fold its others into the parent's.

@@ -11,10 +11,11 @@ from itertools import combinations
 import numpy as np
 from scipy.linalg import orth
 
+from torquefit.estimation.runs import Run
 from torquefit.identify.physical.linearise import Linearisation
 from torquefit.identify.physical.prior import SHAPES
 from torquefit.identify.physical.start import first_estimate, starting_model
-from torquefit.identify.problem import Problem, Run
+from torquefit.identify.problem import Problem
 from torquefit.logs.motion import Motion
 from torquefit.mechanics.tree import Tree
 

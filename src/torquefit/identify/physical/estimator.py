@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from torquefit.estimation.runs import Run
 from torquefit.identify.physical.convex import Prior, solve
 from torquefit.identify.physical.linearise import Linearisation, Normal
 from torquefit.identify.physical.prior import SHAPES
-from torquefit.identify.problem import Run
 from torquefit.mechanics.friction import DEFAULT_SHAPES
 
 

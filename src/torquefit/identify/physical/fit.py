@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from torquefit.estimation.runs import Run
 from torquefit.identify.physical import evidence
 from torquefit.identify.physical.coupling import coupling_notes
 from torquefit.identify.physical.estimator import Estimate, linear_only, redundancy, refine
@@ -12,7 +13,7 @@ from torquefit.identify.physical.linearise import Linearisation
 from torquefit.identify.physical.prior import SHAPES, START_STRENGTH
 from torquefit.identify.physical.selection import choose_strength, choose_terms, terms_in_use
 from torquefit.identify.physical.start import first_estimate
-from torquefit.identify.problem import Fitted, Problem, Run
+from torquefit.identify.problem import Fitted, Problem
 from torquefit.identify.stiffness import fit_elasticity
 from torquefit.models.physical import PhysicalModel
 

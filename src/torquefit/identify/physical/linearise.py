@@ -11,7 +11,7 @@ from jax import Array
 
 from torquefit.codegen import native
 from torquefit.estimation.parameters import Parameter, ParameterSet
-from torquefit.identify.problem import Run
+from torquefit.estimation.runs import Run
 from torquefit.logs.motion import Motion
 from torquefit.mechanics.friction import STATE_SHAPES, STATES
 from torquefit.models.physical import PhysicalModel

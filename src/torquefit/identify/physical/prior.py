@@ -7,8 +7,8 @@ import numpy as np
 
 from torquefit.errors import InputError
 from torquefit.estimation.parameters import RIPPLE, ParameterSet
+from torquefit.estimation.runs import Run
 from torquefit.identify.physical.convex import Prior
-from torquefit.identify.problem import Run
 from torquefit.mechanics.friction import DEFAULT_SHAPES
 from torquefit.models.physical import PhysicalModel
 from torquefit.robot import inertia

@@ -8,10 +8,10 @@ import numpy as np
 from jax import Array
 
 from torquefit.errors import InputError
-from torquefit.identify.options import Hidden, Iterations, between
+from torquefit.estimation.descent import TrainingSet, descend, mean_rms
+from torquefit.estimation.options import Hidden, Iterations, between
 from torquefit.identify.problem import Fitted, Problem
 from torquefit.identify.rows import Rows
-from torquefit.identify.structured.descent import Objective, descend, mean_rms
 from torquefit.identify.structured.terms import ERROR_SIZE
 from torquefit.logs.motion import Motion
 from torquefit.models.structured.actuator import SIGNALS, ActuatorModel
@@ -65,13 +65,15 @@ def actuator(
         return state, seen
 
     base, inputs = rows.scan(observe, model.initial_state())
-    unseen = np.where(rows.held[:, None], out_of_fold, base) if additive and rigid else base
-
-    fold_data = (inputs, rows.tau - unseen)
-    objective = Objective(_loss, (inputs, rows.tau - base), rows.held, fold_data=fold_data)
+    unseen = out_of_fold if additive and out_of_fold is not None else base
+    samples = TrainingSet(
+        _loss, (inputs, rows.tau - base), rows.fold, unseen=(inputs, rows.tau - unseen)
+    )
     shared = replace(model, networks=(), rigid=None)
     options = {"steps": iterations, "seed": problem.seed, "progress": problem.progress}
-    descent = descend(objective, model.networks, shared, **options)
+    descent = descend(
+        samples, model.networks, shared, problem.tuning_fold, problem.check_fold, **options
+    )
     predicted, checked = np.full(base.shape, np.nan), replace(model, networks=descent.checked)
     predicted[rows.held] = unseen[rows.held] + jax.jit(jax.vmap(checked.learned))(inputs[rows.held])
     final = replace(model, networks=descent.final)

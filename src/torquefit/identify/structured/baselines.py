@@ -7,8 +7,9 @@ import numpy as np
 from jax import Array
 
 from torquefit.errors import InputError, unknown
-from torquefit.identify.structured.descent import Objective, descend, mean_rms
-from torquefit.identify.structured.regression import regress
+from torquefit.estimation.descent import TrainingSet, descend, mean_rms
+from torquefit.estimation.folds import FOLDS, split
+from torquefit.estimation.gaussian_process.regression import regress
 from torquefit.models.structured.baseline import Baseline
 from torquefit.models.structured.gp import Kernel
 from torquefit.models.structured.samples import checked_rows
@@ -57,10 +58,13 @@ def fit_baseline(
     width = x.shape[1]
     if method == "gp":
         start = Kernel(np.ones(1), np.full((1, width), 1 / np.sqrt(width)), np.full(width, 0.1))
-        return replace(model, processes=tuple(regress(start, x, c, 256, doubt=1.0) for c in y.T))
+        return replace(
+            model, processes=tuple(regress(start, x, c, 256, prior_spread=1.0) for c in y.T)
+        )
     network = MLP.random(np.random.default_rng(seed), (width, 48, 48, y.shape[1]), last_scale=0.0)
-    middle_fifth = np.arange(len(x)) * 5 // len(x) == 2
-    descent = descend(Objective(_loss, (x, y), middle_fifth), network, None, steps=2000, seed=seed)
+    (fold,) = split([np.arange(len(q))], [q], [np.ones(len(q), bool)]).folds
+    samples = TrainingSet(_loss, (x, y), fold)
+    descent = descend(samples, network, None, FOLDS // 2, steps=2000, seed=seed)
     return replace(model, network=descent.final)
 
 

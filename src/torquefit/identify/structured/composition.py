@@ -8,12 +8,12 @@ import numpy as np
 
 from torquefit.codegen import native
 from torquefit.errors import InputError, JobError, unknown
+from torquefit.estimation.descent import descend
 from torquefit.estimation.training import cast
 from torquefit.identify.adjustable import Adjustable
 from torquefit.identify.problem import Fitted, Problem
 from torquefit.identify.rows import Rows
 from torquefit.identify.structured import objectives
-from torquefit.identify.structured.descent import descend
 from torquefit.identify.structured.rough import described_model
 from torquefit.identify.structured.terms import CHOICES, Terms, untrained
 from torquefit.models.physical import PhysicalModel
@@ -68,7 +68,8 @@ class Composition:
         else:
             objective = objectives.on_trajectories(rows, states, self.horizon)
         options = {"steps": self.iterations, "seed": problem.seed, "progress": problem.progress}
-        descent = descend(objective, parameters, frozen, **options)
+        folds = problem.tuning_fold, problem.check_fold
+        descent = descend(objective, parameters, frozen, *folds, **options)
         checked, final = (
             cast(jax.jit(objectives.join)(trained, frozen), float)
             for trained in (descent.checked, descent.final)

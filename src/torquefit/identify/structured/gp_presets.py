@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from torquefit.identify.options import Points
+from torquefit.estimation.gaussian_process.regression import Basis, train_kernel
+from torquefit.estimation.options import Points
 from torquefit.identify.problem import Fitted, Problem
 from torquefit.identify.rows import Rows
-from torquefit.identify.structured.regression import Basis, train_kernel
 from torquefit.identify.structured.residuals import Residuals
 from torquefit.mechanics.tree import BASE, Tree
 from torquefit.models.structured.gp import GaussianProcess, Kernel
@@ -17,7 +17,8 @@ from torquefit.tables import Table
 
 REDUNDANCIES = np.append(4.0 ** np.arange(8), 1e12)
 """How many rows may count as one. The last all but switches the GP off."""
-DOUBT = 1.0
+PRIOR_SPREAD = 1.0
+"""A hyperparameter is known beforehand to about a factor of e to this power."""
 
 
 @dataclass(frozen=True)
@@ -87,19 +88,18 @@ def _fit_joint(
     """Neighbouring rows repeat each other's error, so the folds choose how many count as one."""
     rows, y = data.rows, data.target[:, joint]
     start = _starting_kernel(x.shape[1], data.target.shape[1])
-    kernel, noise = train_kernel(start, x[~rows.held], y[~rows.held], doubt=DOUBT)
+    kernel, noise = train_kernel(start, x[~rows.held], y[~rows.held], prior_spread=PRIOR_SPREAD)
     basis = Basis.of(kernel, x, points)
-    folds = [rows.fold == fold for fold in range(rows.problem.folds)]
-    sums = [basis.gram(x[fold], y[fold, None]) / (noise + basis.missed) for fold in folds]
-    total, trials = np.sum(sums, axis=0), np.zeros((len(y), len(REDUNDANCIES)))
-    for fold, own in zip(folds, sums, strict=True):
-        rest = total - own
+    sums, variance = basis.sums(x, y, rows.fold, rows.problem.folds), noise + basis.missed
+    trials = np.zeros((len(y), len(REDUNDANCIES)))
+    for fold in rows.folds:
+        rest, inside = sums.total(without=fold) / variance, rows.inside(fold)
         values, vectors = np.linalg.eigh(rest[:-1, :-1])
         weights = (rest[-1, :-1] @ vectors)[:, None] / (values[:, None] + REDUNDANCIES)
-        trials[fold] = kernel(x[fold], basis.points, np) @ (basis.whitening @ vectors @ weights)
+        trials[inside] = kernel(x[inside], basis.points, np) @ (basis.whitening @ vectors @ weights)
     errors = np.square(trials - data.unseen[:, joint, None]).sum(axis=0)
     best = errors[most >= REDUNDANCIES].argmin()
-    process = basis.posterior(total / REDUNDANCIES[best], noise)
+    process = basis.posterior(sums.total() / (variance * REDUNDANCIES[best]), noise)
     return JointFit(basis, REDUNDANCIES[best], process, trials[:, best])
 
 

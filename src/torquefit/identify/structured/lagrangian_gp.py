@@ -13,12 +13,14 @@ import numpy as np
 from jax import Array
 from scipy.linalg import solve_triangular
 
-from torquefit.identify.options import Points
+from torquefit.estimation.folds import evenly
+from torquefit.estimation.gaussian_process.likelihood import maximise_likelihood
+from torquefit.estimation.gaussian_process.regression import CANDIDATES, pivoted_cholesky
+from torquefit.estimation.linear import FoldSums
+from torquefit.estimation.options import Points
 from torquefit.identify.problem import Fitted, Problem
-from torquefit.identify.rows import Rows, evenly
-from torquefit.identify.structured.gp_presets import DOUBT, REDUNDANCIES
-from torquefit.identify.structured.likelihood import maximise_likelihood
-from torquefit.identify.structured.regression import CANDIDATES, pivoted_cholesky
+from torquefit.identify.rows import Rows
+from torquefit.identify.structured.gp_presets import PRIOR_SPREAD, REDUNDANCIES
 from torquefit.identify.structured.rough import Rough
 from torquefit.logs.motion import Motion
 from torquefit.models.structured.composed import ComposedModel
@@ -39,7 +41,7 @@ MOST_INERTIA_WEIGHTS = 4000
 JITTER = 1e-7
 
 
-class Prior(NamedTuple):
+class Hyperparameters(NamedTuple):
     """The hyperparameters.
 
     Attributes:
@@ -79,7 +81,7 @@ def lagrangian_gp(
     inertia_points = min(
         inertia_points, max(1, MOST_INERTIA_WEIGHTS // len(symmetric_basis(count)))
     )
-    start = Prior(
+    start = Hyperparameters(
         np.full((2, count), 0.4) * [np.ones(count), np.sqrt(scales.torque / scales.torque.max())],
         np.sqrt(inertia) * [[0.5], [0.7]],
         2 * scales.torque.max(),
@@ -92,7 +94,9 @@ def lagrangian_gp(
     few = evenly(np.flatnonzero(~rows.held), LIKELIHOOD_VALUES // count)
     problem.progress("Training the kernel", 0.0)
     data = (layout, motion.rows(few))
-    prior = maximise_likelihood(_covariance, start, data, target[few].ravel(), doubt=DOUBT)
+    prior = maximise_likelihood(
+        _covariance, start, data, target[few].ravel(), prior_spread=PRIOR_SPREAD
+    )
     problem.progress("Training the kernel", 1.0)
 
     def pieces(index: np.ndarray) -> Any:
@@ -101,23 +105,23 @@ def lagrangian_gp(
             features = _features(prior, layout, motion.rows(np.resize(part, PIECE)))
             yield part, np.asarray(features)[: len(part)]
 
-    used, sums = evenly(np.arange(len(target)), MOST_ROWS), []
+    used = evenly(np.arange(len(target)), MOST_ROWS)
+    sums = FoldSums.empty(problem.folds, len(_root(prior, layout)))
     for fold in range(problem.folds):
-        total = np.zeros((len(_root(prior, layout)) + 1,) * 2)
         for part, features in pieces(used[rows.fold[used] == fold]):
             block = np.dstack([features, target[part]]) / prior.noise[:, None]
-            total += block.reshape(-1, len(total)).T @ block.reshape(-1, len(total))
-        sums.append(total)
-    whole = np.sum(sums, axis=0)
-    rest = whole - sums[problem.check_fold]
-    trials = [_weights(rest / each, count)[0] for each in REDUNDANCIES[:5]]
-    misfit = [np.append(w, -1) @ (whole - rest) @ np.append(w, -1) for w in trials]
-    best = int(np.argmin(misfit))
-    predicted = np.full(target.shape, np.nan)
-    for part, features in pieces(np.flatnonzero(rows.held)):
-        predicted[part] = rows.tau[part] + (features @ trials[best] - target[part]) * scales.torque
+            sums.add(fold, block.reshape(-1, block.shape[-1]))
 
-    model = _model(rows, inertia, prior, layout, *_weights(whole / REDUNDANCIES[best], count))
+    def posterior(without: int | None, redundancy: float) -> tuple[np.ndarray, np.ndarray]:
+        return _weights(sums.total(without) / redundancy, count)
+
+    tuning = problem.tuning_fold
+    best = min(REDUNDANCIES[:5], key=lambda each: sums.squares(posterior(tuning, each)[0])[tuning])
+    predicted, weights = np.full(target.shape, np.nan), posterior(problem.check_fold, best)[0]
+    for part, features in pieces(np.flatnonzero(rows.held)):
+        predicted[part] = rows.tau[part] + (features @ weights - target[part]) * scales.torque
+
+    model = _model(rows, inertia, prior, layout, *posterior(None, best))
     notes = () if model.has_forward_dynamics else (_INDEFINITE,)
     return Fitted(model, rows.by_run(predicted), notes)
 
@@ -128,7 +132,7 @@ _INDEFINITE = (
 )
 
 
-def _layout(rows: Rows, prior: Prior, points: int, inertia_points: int) -> Layout:
+def _layout(rows: Rows, prior: Hyperparameters, points: int, inertia_points: int) -> Layout:
     q = rows.motion.q[evenly(np.arange(len(rows.tau)), CANDIDATES)]
     column = jax.jit(lambda row: pose_kernel(rows.scales, prior.rates.mean(axis=0), row, q))
     chosen = pivoted_cholesky(np.ones(len(q)), lambda i: np.asarray(column(q[i])), points, 1e-8)[0]
@@ -137,7 +141,7 @@ def _layout(rows: Rows, prior: Prior, points: int, inertia_points: int) -> Layou
     return Layout(KernelLagrangian(prior.rates, q[chosen], *zeros), rows.scales)
 
 
-def _whitening(prior: Prior, layout: Layout) -> tuple[Array, Array, Array]:
+def _whitening(prior: Hyperparameters, layout: Layout) -> tuple[Array, Array, Array]:
     """The prior's root in three factors: over the inertia's poses and entries, and V's poses."""
     term, scales = layout
 
@@ -154,7 +158,7 @@ def _whitening(prior: Prior, layout: Layout) -> tuple[Array, Array, Array]:
     return poses, entries, prior.potential * root(prior.rates[1], term.points)
 
 
-def _unwhitened(prior: Prior, layout: Layout, matrix: Array) -> Array:
+def _unwhitened(prior: Hyperparameters, layout: Layout, matrix: Array) -> Array:
     """matrix · R, (..., P), where the weights are R times unit normal ones."""
     poses, entries, potential = _whitening(prior, layout)
     torque, speed = layout.scales.torque, layout.scales.speed
@@ -165,7 +169,7 @@ def _unwhitened(prior: Prior, layout: Layout, matrix: Array) -> Array:
 
 
 @jax.jit
-def _root(prior: Prior, layout: Layout) -> Array:
+def _root(prior: Hyperparameters, layout: Layout) -> Array:
     """R, (P, P)."""
     term, count = layout.term, len(layout.scales.torque)
     size = len(term.masses) * count * (count + 1) // 2 + len(term.points) + 3 * count
@@ -173,14 +177,14 @@ def _root(prior: Prior, layout: Layout) -> Array:
 
 
 @jax.jit
-def _features(prior: Prior, layout: Layout, motion: Motion) -> Array:
+def _features(prior: Hyperparameters, layout: Layout, motion: Motion) -> Array:
     """(rows, n, P): typical torques per whitened weight."""
     term = replace(layout.term, rates=prior.rates)
     matrix = jax.vmap(lagrangian_regressor, (None, None, 0))(term, layout.scales, motion)
     return _unwhitened(prior, layout, matrix) / layout.scales.torque[:, None]
 
 
-def _covariance(prior: Prior, data: tuple[Layout, Motion]) -> Array:
+def _covariance(prior: Hyperparameters, data: tuple[Layout, Motion]) -> Array:
     features = _features(prior, *data)
     flat = features.reshape(-1, features.shape[-1])
     return flat @ flat.T + jnp.diag(jnp.tile(prior.noise**2, len(features)))
@@ -201,7 +205,7 @@ def _weights(information: np.ndarray, joints: int) -> tuple[np.ndarray, np.ndarr
 
 
 def _model(
-    rows: Rows, inertia: Any, prior: Prior, layout: Layout, mean: Any, spread: Any
+    rows: Rows, inertia: Any, prior: Hyperparameters, layout: Layout, mean: Any, spread: Any
 ) -> LagrangianGP:
     root, count = np.asarray(_root(prior, layout)), len(inertia)
     weights, shapes = root @ mean, symmetric_basis(count)

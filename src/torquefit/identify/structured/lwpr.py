@@ -5,9 +5,10 @@ from typing import Annotated
 import jax
 import numpy as np
 
-from torquefit.identify.options import between
+from torquefit.estimation.folds import evenly
+from torquefit.estimation.options import between
 from torquefit.identify.problem import Fitted, Problem
-from torquefit.identify.rows import Rows, evenly
+from torquefit.identify.rows import Rows
 from torquefit.identify.structured.residuals import Residuals
 from torquefit.models.structured.lwpr import LocalResidual, ReceptiveField, blend, learn_rows
 from torquefit.models.structured.residual import OWN
@@ -46,13 +47,17 @@ def lwpr(
         order = np.resize(rng.permutation(evenly(np.flatnonzero(rows), SAMPLES)), SAMPLES)
         return learn_rows(state, data.inputs[order], data.target[order], forgetting)
 
+    def predict(state: ReceptiveField, rows: np.ndarray) -> np.ndarray:
+        return np.asarray(jax.lax.map(lambda x: blend(state, x), data.inputs[rows]))
+
     problem.progress("Fitting local models", 0.0)
-    first = learn(start, ~held)
-    local = np.full(data.target.shape, np.nan)
-    local[held] = jax.lax.map(lambda x: blend(first, x), data.inputs[held])
-    agreement = np.sum(local[held] * data.unseen[held], axis=0)
-    trust = np.clip(agreement / (np.sum(local[held] ** 2, axis=0) + 1e-12), 0, 1)
+    tuning = data.rows.fold == problem.tuning_fold
+    offered = predict(learn(start, ~tuning), tuning)
+    agreement = np.sum(offered * data.unseen[tuning], axis=0)
+    trust = np.clip(agreement / (np.sum(offered**2, axis=0) + 1e-12), 0, 1)
     problem.progress("Fitting local models", 0.5)
+    first, local = learn(start, ~held), np.full(data.target.shape, np.nan)
+    local[held] = predict(first, held)
     final = jax.tree.map(np.asarray, learn(first, np.ones_like(held)))
     problem.progress("Fitting local models", 1.0)
     table = Table(

@@ -10,9 +10,10 @@ import numpy as np
 from jax import Array
 
 from torquefit.errors import InputError
+from torquefit.estimation.descent import TrainingSet, mean_rms
+from torquefit.estimation.folds import evenly
 from torquefit.identify.adjustable import Adjustable
-from torquefit.identify.rows import Rows, evenly
-from torquefit.identify.structured.descent import Objective, mean_rms
+from torquefit.identify.rows import Rows
 from torquefit.logs.motion import Motion
 from torquefit.models.structured.composed import ComposedModel
 from torquefit.models.structured.rollout import roll_out
@@ -48,23 +49,23 @@ def join(parameters: Any, frozen: Frozen) -> ComposedModel:
     return replace(model, rigid=frozen.adjustable and frozen.adjustable.model(parameters[1]))
 
 
-def on_torque(rows: Rows, states: np.ndarray, optimism: np.ndarray) -> Objective:
+def on_torque(rows: Rows, states: np.ndarray, optimism: np.ndarray) -> TrainingSet:
     """The mean NRMSE of the torque, given the model's state at each row.
 
-    `optimism`, (rows, n), is added to the prediction where the check fold is scored.
+    `optimism`, (rows, n), is added to the prediction in the fold that stops the training.
     """
     motion = rows.motion.only(("q", "qd", "qdd", "temperature"))
-    fold_data = (states, motion, rows.tau - rows.held[:, None] * optimism)
-    return Objective(_torque_loss, (states, motion, rows.tau), rows.held, fold_data=fold_data)
+    unseen = (states, motion, rows.tau - optimism)
+    return TrainingSet(_torque_loss, (states, motion, rows.tau), rows.fold, unseen=unseen)
 
 
-def on_trajectories(rows: Rows, states: np.ndarray, horizon: float) -> Objective:
+def on_trajectories(rows: Rows, states: np.ndarray, horizon: float) -> TrainingSet:
     """The error in q and q̇ along simulated windows of about `horizon` seconds."""
     length = max(2, round(horizon / np.median(rows.dt[rows.dt > 0])))
     stride = -(-length // MOST_STEPS)
     length = length // stride * stride
     first = np.flatnonzero(rows.stretch[length:] == rows.stretch[:-length])
-    if len(np.unique(rows.held[first])) < 2:
+    if not np.isin([rows.problem.tuning_fold, rows.problem.check_fold], rows.fold[first]).all():
         raise InputError(f"The logs are too short for windows of {horizon} s. Lower the horizon.")
     first = evenly(first, MOST_WINDOWS)
     index = first[:, None] + np.arange(0, length + 1, stride)
@@ -74,7 +75,7 @@ def on_trajectories(rows: Rows, states: np.ndarray, horizon: float) -> Objective
     tau = np.diff(impulse[index], axis=1) / dt[..., None]
     path = np.stack([rows.motion.q, rows.motion.qd], axis=1)[index[:, 1:]]
     start = rows.motion.only(("q", "qd", "temperature")).rows(first)
-    return Objective(_path_loss, (states[first], start, tau, dt, path), rows.held[first], 24)
+    return TrainingSet(_path_loss, (states[first], start, tau, dt, path), rows.fold[first], 24)
 
 
 def held_torque(model: ComposedModel, state: Any, motion: Motion) -> Array:

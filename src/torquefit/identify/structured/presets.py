@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from torquefit.identify.options import Hidden, Horizon, Iterations
+from torquefit.estimation.options import Hidden, Horizon, Iterations
 from torquefit.identify.problem import Fitted, Problem
 from torquefit.identify.structured.composition import HIDDEN, ITERATIONS, Composition, Start, Target
 from torquefit.identify.structured.terms import Actuation, Inertia, Losses, Terms

@@ -6,7 +6,9 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from torquefit.codegen import native
-from torquefit.identify.options import Points
+from torquefit.estimation.gaussian_process.regression import CHUNK
+from torquefit.estimation.linear import FoldSums, in_pieces
+from torquefit.estimation.options import Points
 from torquefit.identify.problem import Fitted, Problem
 from torquefit.identify.rows import Rows
 from torquefit.identify.structured.gp_presets import JointFit, fit_joints, reported
@@ -15,8 +17,6 @@ from torquefit.mechanics import rigid_body
 from torquefit.models.structured.gp import GaussianProcess
 from torquefit.models.structured.residual import GPResidual, RigidKernel
 from torquefit.robot.inertia import pseudo_inertia
-
-REGRESSOR_ROWS = 20_000
 
 
 def gp_kernel(
@@ -43,31 +43,24 @@ def gp_kernel(
     )
     centre = -rigid.loaded_inertia.ravel() * (mean == "zero")
     # Sums over [φ, Φ, y] for each fold and joint. A long log's Φ is taken in pieces.
-    sums = [[0.0 for _ in fits] for _ in range(problem.folds)]
-    pieces = [
-        (fold, index)
-        for fold in range(problem.folds)
-        for index in np.array_split(
-            np.flatnonzero(rows.fold == fold), 1 + len(rows.fold) // REGRESSOR_ROWS
-        )
-        if len(index)
-    ]
+    sums = [FoldSums.empty(problem.folds, len(fit.basis.points) + len(centre)) for fit in fits]
+    pieces = list(in_pieces(rows.fold, CHUNK))
     for fold, index in pieces:
         matrix = regressor(None, rows.motion.rows(index)[:3])
         for j, fit in enumerate(fits):
-            columns = np.column_stack([matrix[:, j], data.target[index, j] - matrix[:, j] @ centre])
-            sums[fold][j] += fit.basis.gram(data.inputs[index, j], columns) / fit.variance
-    total = [sum(fold[j] for fold in sums) for j in range(len(fits))]
+            features = fit.basis.features(data.inputs[index, j])
+            target = data.target[index, j] - matrix[:, j] @ centre
+            sums[j].add(fold, np.column_stack([features, matrix[:, j], target]) / fit.variance**0.5)
     spread = _parameter_spread(rigid.loaded_inertia)
 
     unseen = np.full(data.target.shape, np.nan)
-    without = [whole - part for whole, part in zip(total, sums[problem.check_fold], strict=True)]
+    without = [each.total(without=problem.check_fold) for each in sums]
     processes, kernel = _with_rigid_kernel(fits, without, centre, spread)
     for index in (index for fold, index in pieces if fold == problem.check_fold):
         local = [gp(data.inputs[index, j], np) for j, gp in enumerate(processes)]
         matrix = regressor(None, rows.motion.rows(index)[:3])
         unseen[index] = np.column_stack(local) + matrix @ kernel.change.ravel()
-    processes, kernel = _with_rigid_kernel(fits, total, centre, spread)
+    processes, kernel = _with_rigid_kernel(fits, [each.total() for each in sums], centre, spread)
     return reported(data, GPResidual(data.base, rows.scales, processes, None, kernel), fits, unseen)
 
 

@@ -6,12 +6,11 @@ from typing import Any, Protocol
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.flatten_util import ravel_pytree
 
-from torquefit.estimation.training import adam_direction, cast, warm_cosine
+from torquefit.estimation.adam import Steps, adam_steps, warm_cosine
+from torquefit.estimation.training import cast
 from torquefit.statespace.models.system import Member
 from torquefit.statespace.training.parameters import Parameters
 from torquefit.statespace.training.run import State
@@ -20,7 +19,7 @@ STEPS_PER_CALL = 10
 CHECKS = 20
 
 
-class Objective(Protocol):
+class BatchLoss(Protocol):
     """A pytree, so that its static fields key the compilation."""
 
     def __call__(self, tree: Any, batch: Any, /) -> Array: ...
@@ -41,7 +40,7 @@ class Adam:
     """
 
     parameters: Parameters
-    objective: Objective
+    objective: BatchLoss
     draw: Callable[[np.random.Generator, int, float], Any]
     build: Callable[[Any], Member | None]
     steps: int
@@ -66,33 +65,28 @@ class Adam:
         return self.build(self.parameters.tree(state["vector"].astype(float)))
 
     def advance(self, state: State, check: int) -> State | None:
-        vector, moments = state["vector"], state["moments"]
-        fixed = (self.objective, self.parameters.free(vector), self.parameters.frozen)
+        free, moments = self.parameters.free(state["vector"]), state["moments"]
+        # Python's numbers become arrays, so that another value needs no other compilation.
+        fixed = (self.objective, self.parameters.frozen), self.shrink, self.decay
+        shared, shrink, decay = cast(jax.tree.map(np.asarray, fixed), np.float32)
         for call in range(*(self._calls * c // self.checks for c in (check, check + 1))):
             counts = call * STEPS_PER_CALL + np.arange(STEPS_PER_CALL, dtype=np.int32)
             done = (counts + 1) / self.steps
             rates = self.rate * warm_cosine(done)
             rng = np.random.default_rng([self.seed, call])
-            rows = (self.draw(rng, STEPS_PER_CALL, call / self._calls), counts, rates * (done <= 1))
-            arguments = cast((*fixed, self.shrink, self.decay, rows), np.float32)
+            batches = self.draw(rng, STEPS_PER_CALL, call / self._calls)
+            steps = cast(Steps(batches, counts, rates * (done <= 1)), np.float32)
             with jax.enable_x64(False):
-                vector, moments = map(np.asarray, _steps(vector, moments, *arguments))
-        return {"vector": vector, "moments": moments}
+                free, moments = adam_steps(
+                    _loss, free, moments, shared, steps, shrink, decay=decay, admits=_admits
+                )
+        vector = np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(free)])
+        return {"vector": vector, "moments": np.asarray(moments)}
 
 
-@jax.jit
-def _steps(
-    vector: Array, moments: Array, objective: Objective, free: Any, frozen: Any, *rest: Any
-) -> tuple[Array, Array]:
-    (shrink, decay, rows), unravel = rest, ravel_pytree(free)[1]
+def _loss(free: Any, shared: tuple[BatchLoss, Any], batch: Any) -> Array:
+    return shared[0](eqx.combine(free, shared[1]), batch)
 
-    def step(carry: tuple[Array, Array], row: Any) -> tuple[tuple[Array, Array], None]:
-        (flat, moments), (batch, count, rate) = carry, row
-        slope = jax.grad(lambda part: objective(eqx.combine(part, frozen), batch))(unravel(flat))
-        slope = ravel_pytree(slope)[0] + 2 * decay * flat
-        direction, moments, finite = adam_direction(slope, count, moments)
-        moved = flat - rate * (direction + shrink * flat)
-        taken = finite & objective.admits(eqx.combine(unravel(moved), frozen))
-        return (jnp.where(taken, moved, flat), moments), None
 
-    return jax.lax.scan(step, (vector, moments), rows)[0]
+def _admits(free: Any, shared: tuple[BatchLoss, Any]) -> Array | bool:
+    return shared[0].admits(eqx.combine(free, shared[1]))

@@ -1,9 +1,12 @@
 """Levenberg-Marquardt on the simulation error, over ever longer windows."""
 
 from dataclasses import dataclass
+from itertools import count
+from types import SimpleNamespace
 
 import numpy as np
 
+from torquefit.estimation.levenberg_marquardt import Quadratic, levenberg_marquardt
 from torquefit.statespace.models.recursive import RecursiveModel
 from torquefit.statespace.models.series import Windows
 from torquefit.statespace.models.start import StatePrior, fit_states
@@ -14,6 +17,9 @@ from torquefit.statespace.training.task import Task
 
 STEPS_PER_CHECK = 5
 _CONVERGED = 2e-4
+"""A stage ends when its steps remove less than this share of the cost, on average."""
+_STIFFEST, _RIGID = 100, 1e60
+"""An initial state is damped by its window's rows, up to the first; a pinned one by the second."""
 
 
 @dataclass(frozen=True)
@@ -124,38 +130,37 @@ class GaussNewton:
         return strength * self._shares / (1 + vector**2 / 4)
 
     def _descend(self, state: State, done: int) -> State:
-        stage, damping = int(state["stage"]), float(state["damping"])
-        problem, vector, starts = self._stages[stage], state["vector"], state["starts"]
-        errors = problem.simulate(vector, starts)[1]
-        lengths = np.minimum(problem.windows.lengths, 100)[:, None]
-        stiffness = np.where(self._pinned(stage), 1e60, lengths)
-        gains = []
-        for iteration in range(done, min(done + STEPS_PER_CHECK, self._iterations)):
-            if not np.nansum(errors**2) < 1e100:
-                break
-            weights = self._weights(errors, vector, iteration)
-            cost = np.nansum(errors**2) + weights @ vector**2
-            normal = problem.normal(vector, starts)
-            for _ in range(16):
-                try:
-                    step, shifts = normal.step(
-                        weights + damping * len(errors),
-                        weights * vector,
-                        (damping + 1e-10) * stiffness,
-                    )
-                    trial = problem.simulate(vector + step, starts + shifts)[1]
-                    trial_cost = np.nansum(trial**2) + weights @ (vector + step) ** 2
-                except (np.linalg.LinAlgError, ValueError):
-                    trial_cost = np.inf
-                if trial_cost < cost:
-                    vector, starts, errors = vector + step, starts + shifts, trial
-                    damping = max(damping / 4, 1e-14)
-                    gains.append(1 - trial_cost / cost)
-                    break
-                damping *= 3
-            else:
-                break
-        numbers = {"damping": damping, "converged": sum(gains) < _CONVERGED * STEPS_PER_CHECK}
+        stage, size, iterations = int(state["stage"]), len(state["vector"]), count(done)
+        shooting, pinned = self._stages[stage], self._pinned(stage)
+        lengths = np.minimum(shooting.windows.lengths, _STIFFEST)[:, None]
+        stiffness = np.where(pinned, _RIGID, lengths)
+
+        def parts(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            return x[:size], x[size:].reshape(pinned.shape)
+
+        def linearise(x: np.ndarray, errors: np.ndarray) -> Quadratic:
+            weights = self._weights(errors, x[:size], next(iterations))
+            normal = shooting.normal(*parts(x))
+
+            def step(damping: np.ndarray) -> np.ndarray:
+                diagonal, holding = weights + damping * len(errors), (damping + 1e-10) * stiffness
+                return np.append(*normal.step(diagonal, weights * x[:size], holding))
+
+            return Quadratic(step, lambda x, errors: np.nansum(errors**2) + weights @ x[:size] ** 2)
+
+        found = levenberg_marquardt(
+            SimpleNamespace(
+                residual=lambda x: shooting.simulate(*parts(x))[1], linearise=linearise
+            ),
+            np.append(state["vector"], state["starts"]),
+            min(STEPS_PER_CHECK, self._iterations - done),
+            damping=float(state["damping"]),
+            factors=(1 / 4, 3),
+            tries=16,
+        )
+        vector, starts = parts(found.x)
+        gain = np.nansum(1 - found.costs[:, 1] / found.costs[:, 0])
+        numbers = {"damping": found.damping[0], "converged": gain < _CONVERGED * STEPS_PER_CHECK}
         return (
             state
             | {"vector": vector, "starts": starts}

@@ -1,10 +1,8 @@
 """Every option of `learn`, once: its name, its choices and its help. Nothing heavy is imported."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from numbers import Real
-from typing import Any
+from typing import Annotated, Any, Literal
 
 from torquefit.errors import InputError, unknown
 
@@ -139,19 +137,18 @@ class Settings:
 
 def read_settings(options: Mapping[str, Any]) -> Settings:
     """Check `options`. A list may be given as text with commas."""
+    from torquefit.estimation.options import between, checked, many  # Slow to import.
+
     rules = {each.name: each.metadata for each in fields(Settings)}
     values = {}
     for name, value in options.items():
         if name not in rules:
             raise unknown("option", name, rules)
-        if value is None:
-            continue
-        if not rules[name].get("many"):
-            values[name] = _checked(name, value, rules[name])
-            continue
-        items = value.split(",") if isinstance(value, str) else value
-        items = items if hasattr(items, "__len__") and len(items) else [items]
-        values[name] = tuple(_checked(name, item, rules[name]) for item in items)
+        if value is not None:
+            rule = rules[name]
+            kind: Any = Literal[rule["choices"]] if "choices" in rule else rule["kind"]
+            kind = Annotated[kind, between(*rule["range"])] if "range" in rule else kind
+            values[name] = checked(flag(name), value, many(kind) if rule.get("many") else kind)
     if "known_state" in values:
         values.setdefault("initial_state", "known")
     settings = Settings(**values)
@@ -164,27 +161,6 @@ def read_settings(options: Mapping[str, Any]) -> Settings:
 def flag(name: str) -> str:
     """The command line's spelling of an option."""
     return "--" + name.replace("_", "-")
-
-
-def _checked(name: str, value: Any, rules: Mapping[str, Any]) -> Any:
-    kind = rules["kind"]
-    if kind is str:
-        if not isinstance(value, str) or value not in rules["choices"]:
-            raise unknown("value", str(value), rules["choices"], flag(name))
-        return value
-    if kind is bool:
-        if not isinstance(value, bool):
-            raise InputError(f"{flag(name)}: {value!r} is neither true nor false.")
-        return value
-    try:
-        number = float(value) if isinstance(value, str | Real) else math.nan
-    except ValueError:
-        number = math.nan
-    low, high = rules["range"]
-    if isinstance(value, bool) or not low <= number <= high or kind(number) != number:
-        what = "a whole number" if kind is int else "a number"
-        raise InputError(f"{flag(name)}: {value!r} is not {what} from {low:g} to {high:g}.")
-    return kind(number)
 
 
 def _clashes(s: Settings, given: Sequence[str]) -> list[tuple[bool, str]]:

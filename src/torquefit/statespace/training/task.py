@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from torquefit.estimation.folds import FOLDS, folds_of
+from torquefit.estimation.folds import FOLDS, Split, split
 from torquefit.statespace.models.series import Series, Windows
 from torquefit.statespace.models.system import Channels, Member
 
@@ -35,7 +35,7 @@ class Task:
 
         Choices then rest on several folds, and the final models see all rows.
         """
-        rows = FOLDS * np.median(self.repeats[0].lengths) if self.repeats else len(self.series)
+        rows = len(self.series) if self.split.whole_logs else self.split.places
         return self.short or bool(rows < FEW_PACES * self.pace)
 
     @cached_property
@@ -77,33 +77,25 @@ class Task:
         return self.series.records.split(LONGEST_RUN)
 
     @cached_property
-    def by_log(self) -> bool:
-        """Whether there are enough logs to hold out whole ones."""
-        records = self.series.records
-        return len(records) >= FOLDS and records.lengths.max() <= 0.3 * len(self.series)
-
-    @cached_property
-    def repeats(self) -> tuple[Windows, np.ndarray] | None:
-        """If the logs repeat a long experiment: its parts in every repeat, and the fold of each.
-
-        A model that has seen one repeat can recite the next, so they are held out together.
-        """
+    def split(self) -> Split:
+        """The folds. A model that has seen one repeat can recite the next, so they share a fold."""
         series = self.series
-        if self.by_log:
-            return None
         logs = [np.hstack([series.inputs[r], series.bridged[r]]) for r in series.records.slices()]
-        folds = np.concatenate(folds_of(logs, [np.ones(len(log), bool) for log in logs]))
-        firsts = np.union1d(np.flatnonzero(np.diff(folds)) + 1, series.records.firsts)
-        parts = Windows(firsts, np.diff(firsts, append=len(series)))
-        long = np.median(parts.lengths) >= max(3 * self.warmup, self.pace)
-        return (parts, folds[firsts]) if long and len(parts) > len(logs) + FOLDS else None
+        return split(
+            [np.arange(len(log)) for log in logs],
+            logs,
+            [np.ones(len(log), bool) for log in logs],
+            fewest_logs=FOLDS,
+            shortest_period=FOLDS * max(3 * self.warmup, self.pace),
+            stretch=max(len(series) // (FOLDS * (4 if self.short else 2)), 1),
+        )
 
     def held_out(self, fold: int) -> Windows:
-        blocks = self.series.records
-        if not self.by_log:
-            blocks = blocks.split(len(self.series) // (FOLDS * (4 if self.short else 2)))
-        blocks, labels = self.repeats or (blocks, np.arange(len(blocks)))
-        return blocks[(labels + 2 * fold + 2) % FOLDS == 0]
+        """The blocks of a fold. The first folds lie apart, and away from the logs' start."""
+        folds = np.concatenate(self.split.folds)
+        firsts = np.union1d(np.flatnonzero(np.diff(folds)) + 1, self.series.records.firsts)
+        blocks = Windows(firsts, np.diff(firsts, append=len(folds)))
+        return blocks[(folds[firsts] + 2 * fold + 2) % FOLDS == 0]
 
     def training(self, fold: int | None) -> Series:
         """The series without the outputs that `fold` holds out; None holds out nothing."""
@@ -152,7 +144,7 @@ class Task:
         The shorter runs still tell models apart when a system drifts or is chaotic.
         """
         whole = self.free_run(member, fold)
-        if fold is None or self.short or self.by_log:
+        if fold is None or self.short or self.split.whole_logs:
             return (whole,)
         blocks = self.held_out(fold).split(LONGEST_RUN // 4).spread(4)
         return whole, self.errors(member, blocks, np.ones(len(self.series), bool))

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from torquefit.identify.options import Points, checked
-from torquefit.identify.rows import evenly
-from torquefit.identify.structured.likelihood import maximise_likelihood, noisy_kernel
+from torquefit.estimation.folds import evenly
+from torquefit.estimation.gaussian_process.likelihood import maximise_likelihood, noisy_kernel
+from torquefit.estimation.linear import FoldSums, in_pieces
+from torquefit.estimation.options import Points, checked
 from torquefit.models.structured.gp import GaussianProcess, Kernel
 from torquefit.models.structured.samples import checked_rows
 from torquefit.numerics.precision import float64
@@ -22,7 +23,9 @@ from torquefit.numerics.precision import float64
 LIKELIHOOD_ROWS = 400
 """Hyperparameters are trained on this many rows, evenly spaced."""
 CANDIDATES = 3000
+"""Inducing points are chosen among this many rows."""
 CHUNK = 4096
+"""The rows whose features are held in memory at once."""
 
 
 @dataclass(frozen=True)
@@ -53,17 +56,15 @@ class Basis:
         """φ, (rows, M)."""
         return self.kernel(x, self.points, np) @ self.whitening
 
-    def gram(self, x: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """[φ, columns]ᵀ [φ, columns], summed over the rows."""
-        total = np.zeros((len(self.points) + columns.shape[1],) * 2)
-        for first in range(0, len(x), CHUNK):
-            rows = slice(first, first + CHUNK)
-            block = np.hstack([self.features(x[rows]), columns[rows]])
-            total += block.T @ block
-        return total
+    def sums(self, x: np.ndarray, y: np.ndarray, fold: np.ndarray, folds: int) -> FoldSums:
+        """The sums of [φ, y] in each fold."""
+        sums = FoldSums.empty(folds, len(self.points))
+        for each, rows in in_pieces(fold, CHUNK):
+            sums.add(each, np.column_stack([self.features(x[rows]), y[rows]]))
+        return sums
 
     def posterior(self, information: np.ndarray, noise: float) -> GaussianProcess:
-        """From `gram(x, y)` divided by the variance that each row counts with."""
+        """From the sum of [φ, y]ᵀ [φ, y], divided by the variance that each row counts with."""
         weights, reduction = posterior(self.whitening, information)
         return GaussianProcess(self.kernel, self.points, weights, reduction, np.asarray(noise))
 
@@ -114,7 +115,8 @@ def regress(
     """The posterior, after training the kernel from `start`."""
     kernel, noise = train_kernel(start, x, y, **options)
     basis = Basis.of(kernel, x, points, 1e-10)
-    return basis.posterior(basis.gram(x, y[:, None]) / (noise + basis.missed), noise)
+    total = basis.sums(x, y, np.zeros(len(y), int), 1).total()
+    return basis.posterior(total / (noise + basis.missed), noise)
 
 
 @dataclass(frozen=True, eq=False)

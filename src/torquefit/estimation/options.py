@@ -1,14 +1,12 @@
-"""The kinds of option that model families share, so that a name means the same in each.
+"""Checking options, and the kinds that several models share, so that a name means the same."""
 
-As annotations they are checked before any log is read.
-"""
-
-from typing import Annotated, Any
+from contextlib import suppress
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import numpy as np
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
-from torquefit.errors import InputError
+from torquefit.errors import InputError, unknown
 
 
 def _listed(value: Any) -> Any:
@@ -37,12 +35,29 @@ Amounts = Annotated[tuple[Annotated[float, between(0, 1e15)], ...], BeforeValida
 Shares = Annotated[tuple[Annotated[float, between(0, 1)], ...], BeforeValidator(_listed)]
 
 
+def many(kind: Any, most: int | None = None) -> Any:
+    """The annotation of a list of values, which may also be one value or text with commas."""
+    length = Field(min_length=1, max_length=most)
+    return Annotated[tuple[kind, ...], length, BeforeValidator(_listed)]  # type: ignore[valid-type]
+
+
 def checked(name: str, value: Any, kind: Any) -> Any:
-    """`value` as that `kind`, for an argument that does not come through `--set`."""
-    try:
-        return TypeAdapter(kind).validate_python(value)
-    except ValidationError as error:
-        raise InputError(f"{name}={value!r}: {error.errors()[0]['msg']}.") from None
+    """`value` as the annotated `kind`. Text may also be "none", a number or a list with commas."""
+    readings = [value]
+    if isinstance(value, str):
+        readings += [None] if value.lower() == "none" else [value.split(",")]
+        with suppress(ValueError):
+            readings.append(float(value))
+    problems = []
+    for reading in readings:
+        try:
+            return TypeAdapter(kind).validate_python(reading)
+        except ValidationError as error:
+            problems.append(error.errors()[0])
+    if get_origin(kind) is Literal:
+        raise unknown("value", str(value), get_args(kind), name)
+    remedy = problems[0]["msg"].replace("Input", "It").replace("valid integer", "whole number")
+    raise InputError(f"{name}: {problems[0]['input']!r} is not allowed. {remedy}.")
 
 
 def per_joint(name: str, values: Any, joints: int) -> np.ndarray | None:

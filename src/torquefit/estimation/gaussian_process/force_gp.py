@@ -8,10 +8,10 @@ import numpy as np
 from jax import Array
 from scipy.linalg import block_diag
 
-from torquefit.identify.options import between, checked
-from torquefit.identify.rows import evenly
-from torquefit.identify.structured.likelihood import maximise_likelihood
-from torquefit.identify.structured.regression import CHUNK, Basis, posterior
+from torquefit.estimation.folds import evenly
+from torquefit.estimation.gaussian_process.likelihood import maximise_likelihood
+from torquefit.estimation.gaussian_process.regression import CHUNK, Basis, posterior
+from torquefit.estimation.options import between, checked
 from torquefit.models.structured.force_gp import ForceGP
 from torquefit.models.structured.gp import Kernel
 from torquefit.models.structured.mechanism import Mechanism
@@ -49,7 +49,7 @@ def fit_force_gp(
     kernel = Kernel(np.ones(1), np.full((1, x.shape[1]), 0.3), np.full(x.shape[1], 0.1))
     start = ((kernel,) * count, np.full(count, 0.02))
     data = (x[few], gain[few])
-    kernels, noise = maximise_likelihood(_covariance, start, data, y[few].ravel(), doubt=2.0)
+    kernels, noise = maximise_likelihood(_covariance, start, data, y[few].ravel(), prior_spread=2.0)
 
     bases = [Basis.of(kernel, x, points, 1e-10) for kernel in kernels]
     missed = np.mean(gain**2, axis=0) @ [basis.missed for basis in bases]

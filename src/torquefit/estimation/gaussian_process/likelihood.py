@@ -26,7 +26,7 @@ def maximise_likelihood(
     data: Any,
     y: np.ndarray,
     *,
-    doubt: float = np.inf,
+    prior_spread: float = np.inf,
     iterations: int = 30,
 ) -> Any:
     """The values that minimise ½ yᵀ K⁻¹ y + ½ ln |K|, by L-BFGS on their logarithms.
@@ -34,8 +34,8 @@ def maximise_likelihood(
     Args:
         covariance: Compiled once for each function object and shape.
         start: A pytree of positive arrays. An entry of 0 stays 0.
-        doubt: The deviation of a normal prior on each logarithm, about its start. It steadies
-            length scales that the data hardly bear on.
+        prior_spread: The deviation of a normal prior on each logarithm, about its start. It
+            steadies length scales that the data hardly bear on.
     """
     flat, unravel = ravel_pytree(start)
     initial = np.asarray(flat)
@@ -51,8 +51,8 @@ def maximise_likelihood(
         # ∂/∂θ = ½ tr((K⁻¹ − α αᵀ) ∂K/∂θ) spares differentiating the factorisation.
         weights = lower + np.tril(lower, -1).T - np.outer(alpha, alpha)
         slope = values * np.asarray(_pull_back(covariance, tree, data, weights)) / 2
-        value = y @ alpha / 2 + np.log(np.diag(root)).sum() + logs @ logs / doubt**2 / 2
-        return value / len(y), (slope + logs / doubt**2) / len(y)
+        value = y @ alpha / 2 + np.log(np.diag(root)).sum() + logs @ logs / prior_spread**2 / 2
+        return value / len(y), (slope + logs / prior_spread**2) / len(y)
 
     best = minimize(
         objective,

@@ -1,0 +1,1 @@
+"""Gaussian-process regression on plain arrays, with kernels trained by marginal likelihood."""
