@@ -16,6 +16,7 @@ import torquefit
 from torquefit import parts
 from torquefit.cli.app import app
 from torquefit.identify.families import FAMILIES
+from torquefit.mechanics.friction import SETUP_KEYS
 from torquefit.robot.setup.root import Setup
 from torquefit.statespace.training.settings import Settings
 
@@ -74,6 +75,7 @@ def present():
         *_commands(),
         *_families(),
         *_setup_keys(Setup, "setup "),
+        *(f"setup joints.friction.{key}" for key in SETUP_KEYS),
     }
 
 

@@ -12,7 +12,7 @@ from tests.robots import TWO_LINK, random_urdf, two_link
 from torquefit.codegen import native
 from torquefit.exports.mjcf import write_mjcf
 from torquefit.exports.urdf import write_urdf
-from torquefit.mechanics.friction import DEFAULT_SHAPES, Friction
+from torquefit.mechanics.friction import FIELDS, Friction
 from torquefit.models.nominal import nominal_model
 from torquefit.robot import inertia
 from torquefit.robot.load import load_robot
@@ -92,7 +92,7 @@ def test_missing_elements_are_added_and_the_rest_is_listed(tmp_path):
 def test_no_term_is_dropped_in_silence(tmp_path):
     robot = two_link()
     plain = dataclasses.replace(nominal_model(robot, Setup()), thermal=True)
-    terms = Friction.__dataclass_fields__.keys() - DEFAULT_SHAPES
+    terms = [key for key, each in FIELDS.items() if each.linear]
     changes = [{"friction": Friction.of(2, **{term: 1.0})} for term in terms]
     changes += [{name: getattr(plain, name) + 1} for name in ("rotor", "spring", "ripple")]
     for change in changes:

@@ -4,8 +4,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from tests.simulated import true_model, waves
+from torquefit.estimation.convex import Prior, solve
 from torquefit.estimation.runs import Run
-from torquefit.identify.physical.convex import Prior, solve
 from torquefit.identify.physical.linearise import Linearisation
 from torquefit.logs.conditioning import steps
 from torquefit.robot.inertia import TO_PSEUDO, from_central, pseudo_inertia

@@ -3,10 +3,10 @@ import pytest
 
 from tests.arms_in_motion import GEARBOX, JOINTS, arm, arm_setup, swing
 from tests.robots import two_link
+from torquefit.identify.physical.deflection import Deflections, fit_gearbox
+from torquefit.identify.physical.stiffness import fit_elasticity
 from torquefit.identify.prepare import prepare
 from torquefit.identify.problem import Fitted
-from torquefit.identify.stiffness import fit_elasticity
-from torquefit.identify.twist import Twists, fit_twist
 from torquefit.logs.read import read_recording
 from torquefit.robot.setup.elastic import ElasticSetup
 from torquefit.workflows.fit import fit
@@ -21,12 +21,12 @@ def rows(load, share=0.0, noise=2e-6):
     friction = 100 * np.tanh(20 * qd)
     torque = load + share * friction
     errors = 1e-3 + 0.003 * qd + 1e-4 * q**2 + noise * np.random.default_rng(0).normal(size=2000)
-    return Twists(torque / 5e6 + 2e-4 * np.tanh(0.02 * torque) + errors, load, friction, q, qd)
+    return Deflections(torque / 5e6 + 2e-4 * np.tanh(0.02 * torque) + errors, load, friction, q, qd)
 
 
 @pytest.mark.parametrize("share", [0.0, 1.0])
 def test_the_curve_is_found_behind_skewed_and_eccentric_encoders(share):
-    found = fit_twist(rows(1000 * np.sin(2.3 * TIME), share), None)
+    found = fit_gearbox(rows(1000 * np.sin(2.3 * TIME), share), None)
     assert (found.stiffness, found.play) == pytest.approx((5e6, 2e-4), rel=0.03)
     assert (found.skew, found.offset) == pytest.approx((0.003, 1.05e-3), rel=0.01)
     assert found.drive.link_friction == share
@@ -34,14 +34,14 @@ def test_the_curve_is_found_behind_skewed_and_eccentric_encoders(share):
 
 def test_a_load_that_never_reverses_leaves_the_backlash_as_stated():
     stated = ElasticSetup(stiffness=9e6, backlash=5e-5, inverse_sharpness=0.04)
-    found = fit_twist(rows(2000 + 500 * np.sin(2.3 * TIME)), stated)
+    found = fit_gearbox(rows(2000 + 500 * np.sin(2.3 * TIME)), stated)
     assert found.stiffness_known
     assert not found.play_known
     assert (found.drive.stiffness, found.drive.backlash) == pytest.approx((5e6, 5e-5), rel=0.01)
 
 
 def test_a_nearly_constant_load_determines_nothing():
-    found = fit_twist(rows(2000 + 2 * np.sin(2.3 * TIME), noise=5e-5), None)
+    found = fit_gearbox(rows(2000 + 2 * np.sin(2.3 * TIME), noise=5e-5), None)
     assert not found.stiffness_known
     assert found.drive is None
 

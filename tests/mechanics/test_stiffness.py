@@ -16,16 +16,18 @@ def gears(*changes):
     return Elasticity.of([None if x is None else ElasticSetup(**base | x) for x in changes])
 
 
-def torques(elasticity, twists=TWISTS):
-    rows = np.outer(twists, np.ones(len(elasticity.curves)))
-    return native.map_rows(lambda _, twist: elasticity.torque(twist))(None, rows).T
+def torques(elasticity, deflections=TWISTS):
+    rows = np.outer(deflections, np.ones(len(elasticity.curves)))
+    return native.map_rows(lambda _, deflection: elasticity.torque(deflection))(None, rows).T
 
 
 def test_the_piecewise_curve_is_continuous_with_its_three_slopes():
-    twists = np.concatenate([-TWISTS[::-1], TWISTS])
-    (found,) = torques(gears({"curve": "piecewise", "lost_motion_stiffness": 1e6}), twists)
+    deflections = np.concatenate([-TWISTS[::-1], TWISTS])
+    (found,) = torques(gears({"curve": "piecewise", "lost_motion_stiffness": 1e6}), deflections)
     corners = ([0, BACKLASH, PLAY, 1], [0, 0, 1e6 * LOST, 1e6 * LOST + C * (1 - PLAY)])
-    assert found == pytest.approx(np.sign(twists) * np.interp(np.abs(twists), *corners), abs=1e-8)
+    assert found == pytest.approx(
+        np.sign(deflections) * np.interp(np.abs(deflections), *corners), abs=1e-8
+    )
 
 
 def test_the_smooth_curve_is_the_ramp_response_of_equal_lags():
@@ -40,10 +42,10 @@ def test_the_smooth_curve_is_the_ramp_response_of_equal_lags():
 
 def test_the_default_curve_inverts_the_thesis_inverse_to_rounding():
     sharpness = np.array([0.001, 0.02, 2.0])
-    twists = np.concatenate([-TWISTS, PLAY * np.linspace(0.95, 1.05, 201)])
-    found = torques(gears(*({"inverse_sharpness": s} for s in sharpness)), twists).T
+    deflections = np.concatenate([-TWISTS, PLAY * np.linspace(0.95, 1.05, 201)])
+    found = torques(gears(*({"inverse_sharpness": s} for s in sharpness)), deflections).T
     logistic = 1 / (1 + np.exp(np.minimum(-sharpness * found, 700)))
-    assert np.abs(found / C + 2 * PLAY * logistic - PLAY - twists[:, None]).max() < 1e-15
+    assert np.abs(found / C + 2 * PLAY * logistic - PLAY - deflections[:, None]).max() < 1e-15
 
 
 def test_without_play_every_curve_is_linear_and_a_rigid_drive_has_none():

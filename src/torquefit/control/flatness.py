@@ -73,7 +73,7 @@ class Flatness(eqx.Module):
                 lag = elasticity.damping * elasticity.compliance(last)
                 follows = jnp.where(dt > 0, dt / jnp.where(dt > 0, dt + lag, 1.0), 1.0)
                 spring = last + follows * (spring - last)
-            return None if last is None else spring, elasticity.twist(spring), load
+            return None if last is None else spring, elasticity.deflection(spring), load
 
         memories = _memory_with_derivatives(capped, state.capped, motion, dt)
         arguments = [(state.spring[k], memories[k], *motion[k : k + 3]) for k in range(3)]
@@ -90,9 +90,7 @@ class Flatness(eqx.Module):
         physical: Any = self.sides.model.physical
         friction, cap = physical.friction, self.max_sharpness
         gentler = replace(
-            friction,
-            sharpness=friction.sharpness.clip(max=cap),
-            degressive_sharpness=friction.degressive_sharpness.clip(max=cap),
+            friction.softened(cap),
             # From a reversal at 1 rad/s², this travel takes as long as the capped curves do.
             presliding=friction.presliding.clip(min=cap**-2),
         )

@@ -9,13 +9,11 @@ import numpy as np
 from jax import Array
 
 from torquefit.logs.motion import Motion
-from torquefit.mechanics.friction import REFERENCE_TEMPERATURE
+from torquefit.mechanics.friction import REFERENCE_TEMPERATURE, using
 from torquefit.mechanics.stiffness import Elasticity, with_slope
 from torquefit.models.base import TorqueModel
 
 _UNKNOWN_SHARPNESS = 1000.0
-_LOAD_TERMS = ("load", "memory_load", "adhesion_load")
-_STATE_TERMS = ("memory", "memory_load", "adhesion", "adhesion_load", "windup", "windup_adhesion")
 
 
 class Side(NamedTuple):
@@ -89,7 +87,7 @@ class Sides(eqx.Module):
         physical = self.model.physical
         if physical is None or physical is not self.model:
             return False
-        return not any(present(getattr(physical.friction, term)) for term in _LOAD_TERMS)
+        return not any(present(getattr(physical.friction, term)) for term in using("load"))
 
     def link_mass(self, q: Any) -> Array:
         """The inertia of the link side, (n, n)."""
@@ -158,7 +156,7 @@ class Sides(eqx.Module):
 
     def _presliding(self) -> Any:
         physical: Any = self.model.physical
-        remembers = any(present(getattr(physical.friction, term)) for term in _STATE_TERMS)
+        remembers = any(present(getattr(physical.friction, term)) for term in using("state"))
         return physical.initial_state() if remembers else None
 
     def _friction(self, memory: Any, speed: Any, load: Any, dt: Any) -> Side:

@@ -1,7 +1,7 @@
 """A flat, named view of a physical model's parameters."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
@@ -9,40 +9,27 @@ from typing import Any
 import numpy as np
 
 from torquefit.errors import InputError, unknown
-from torquefit.mechanics.friction import DEFAULT_SHAPES, Friction
-from torquefit.models.physical import PhysicalModel
-from torquefit.robot import inertia
+from torquefit.mechanics import friction
+from torquefit.mechanics.counterbalance import Counterbalance
+from torquefit.mechanics.geometry import GEOMETRY, displaced
+from torquefit.mechanics.terms import Declaration, declarations
+from torquefit.models.physical import INERTIA, RIPPLE, PhysicalModel
+from torquefit.numerics.arrays import Array
 
-_FRICTION_UNITS = {
-    **dict.fromkeys(("offset", "coulomb", "degressive", "stribeck", "memory"), "Nm"),
-    **dict.fromkeys(("adhesion", "windup", "windup_adhesion"), "Nm"),
-    **dict.fromkeys(("sharpness", "degressive_sharpness"), "s/rad"),
-    **dict.fromkeys(("load", "memory_load", "adhesion_load"), ""),
-    "viscous": "Nm s/rad",
-    **dict.fromkeys(("stribeck_speed", "film_speed"), "rad/s"),
-    **dict.fromkeys(("presliding", "windup_travel"), "rad"),
-    "film_time": "s",
-    "viscous_temperature": "Nm s/rad/K",
-    "coulomb_temperature": "Nm/K",
-}
-_CYLINDER_UNITS = {"pressure": "Pa", "gas_volume": "m³", "dead_centre": "rad"}
-RIPPLE = ("ripple_sin2", "ripple_cos2", "ripple_sin4", "ripple_cos4")
-_SIGNED = {
-    "ripple",
-    *("offset", "viscous_temperature", "coulomb_temperature", "spring", "dead_centre"),
-    *inertia.NAMES[1:],
-}
+_DRIVE, _CYLINDER = declarations(PhysicalModel), declarations(Counterbalance)
+_UNDECLARED = Declaration("")
 
 
 @dataclass(frozen=True)
 class Parameter:
-    """One number. `index` is that of its body (group "inertia") or its joint."""
+    """One number. `index` is that of its joint; of its body for inertia, payload and geometry."""
 
     owner: str
     key: str
     group: str
     index: int
     unit: str
+    declaration: Declaration = _UNDECLARED
 
     @property
     def name(self) -> str:
@@ -54,70 +41,70 @@ class Parameter:
 class ParameterSet:
     """All P parameters of a model, with their `values`, (P,).
 
-    The groups are inertia, payload, rotor, friction, spring, ripple and counterbalance.
+    The groups are inertia, payload, rotor, friction, spring, ripple, counterbalance and geometry.
     """
 
     entries: tuple[Parameter, ...]
     values: np.ndarray
 
     @classmethod
-    def of(cls, model: PhysicalModel) -> "ParameterSet":
-        """The parameters of `model`, in the order in which `apply` reads them."""
+    def of(cls, model: PhysicalModel, geometry: bool = False) -> "ParameterSet":
+        """The parameters of `model`, in the order in which `apply` reads them.
+
+        With `geometry`, each joint's displacement from where `model` has it comes last.
+        """
         entries, values = [], []
+        bodies, joints, sliding = model.tree.bodies, model.joints, model.tree.prismatic
 
-        def add(owner: str, key: str, group: str, index: int, unit: str, value: Any) -> None:
-            entries.append(Parameter(owner, key, group, index, unit))
-            values.append(float(value))
+        def add(group: str, owner: str, index: int, keys: Mapping, row: Iterable) -> None:
+            along = group not in ("inertia", "payload", "geometry") and sliding[index]
+            for (key, kind), value in zip(keys.items(), row, strict=True):
+                entries.append(
+                    Parameter(owner, key, group, index, unit_for(kind.unit, along), kind)
+                )
+                values.append(float(value))
 
-        owners = [(name, "inertia", body) for body, name in enumerate(model.tree.bodies)]
-        owners.append(("payload", "payload", model.payload_body))
-        for (owner, group, body), row in zip(owners, [*model.inertia, model.payload], strict=True):
-            for key, unit, value in zip(inertia.NAMES, inertia.UNITS, row, strict=True):
-                add(owner, key, group, body, unit, value)
-        per_joint = [
-            ("rotor", "rotor", "kg m²", model),
-            ("spring", "spring", "Nm/rad", model),
-            *(
-                (f.name, "friction", _FRICTION_UNITS[f.name], model.friction)
-                for f in fields(Friction)
-            ),
-        ]
-        sliding = model.tree.prismatic
-        for key, group, unit, holder in per_joint:
-            for index, joint in enumerate(model.joints):
-                own = unit_for(unit, sliding[index])
-                add(joint, key, group, index, own, getattr(holder, key)[index])
-        for index, joint in enumerate(model.joints):
-            for key, value in zip(RIPPLE, model.ripple[index], strict=True):
-                add(joint, key, "ripple", index, "Nm", value)
+        for body, name in enumerate(bodies):
+            add("inertia", name, body, INERTIA, model.inertia[body])
+        add("payload", "payload", model.payload_body, INERTIA, model.payload)
+        for holder, keys in ((model, _DRIVE), (model.friction, friction.FIELDS)):
+            for key, kind in keys.items():
+                group = key if holder is model else "friction"
+                for index, value in enumerate(np.broadcast_to(getattr(holder, key), len(joints))):
+                    add(group, joints[index], index, {key: kind}, [value])
+        for index, joint in enumerate(joints):
+            add("ripple", joint, index, RIPPLE, model.ripple[index])
         for cylinder in model.counterbalances:
-            for key, unit in _CYLINDER_UNITS.items():
-                joint = model.joints[cylinder.joint]
-                add(joint, key, "counterbalance", cylinder.joint, unit, getattr(cylinder, key))
+            row = [getattr(cylinder, key) for key in _CYLINDER]
+            add("counterbalance", joints[cylinder.joint], cylinder.joint, _CYLINDER, row)
+        for body, name in enumerate(bodies if geometry else ()):
+            add("geometry", name, body, GEOMETRY, np.zeros(len(GEOMETRY)))
         return cls(tuple(entries), np.array(values))
 
-    def apply(self, model: PhysicalModel, values: Any) -> PhysicalModel:
+    def apply(self, model: PhysicalModel, values: Array) -> PhysicalModel:
         """`model` with `values`, (P,), which may be traced. Further entries are ignored."""
         taken = 0
 
-        def take(count: int) -> Any:
+        def take(*shape: int) -> Any:
             nonlocal taken
-            taken += count
-            return values[taken - count : taken]
+            start, taken = taken, taken + int(np.prod(shape))
+            return values[start:taken].reshape(shape)
 
         bodies, joints = len(model.tree.bodies), len(model.joints)
         return replace(
             model,
-            inertia=take(10 * bodies).reshape(bodies, 10),
-            payload=take(10),
-            rotor=take(joints),
-            spring=take(joints),
-            friction=Friction(*(take(joints) for _ in fields(Friction))),
-            ripple=take(len(RIPPLE) * joints).reshape(joints, -1),
+            inertia=take(bodies, len(INERTIA)),
+            payload=take(len(INERTIA)),
+            **{key: take(joints) for key in _DRIVE},
+            friction=friction.Friction(*(take(joints) for _ in friction.FIELDS)),
+            ripple=take(joints, len(RIPPLE)),
             counterbalances=tuple(
-                replace(cylinder, **{key: take(1).reshape(()) for key in _CYLINDER_UNITS})
+                replace(cylinder, **{key: take() for key in _CYLINDER})
                 for cylinder in model.counterbalances
             ),
+            tree=displaced(model.tree, take(bodies, len(GEOMETRY)))
+            if self.having("geometry").any()
+            else model.tree,
         )
 
     @cached_property
@@ -133,12 +120,34 @@ class ParameterSet:
     @property
     def lower(self) -> np.ndarray:
         """(P,) 0 for what physics keeps from being negative, else −∞."""
-        return np.where(self.having(*_SIGNED), -np.inf, 0.0)
+        return np.array([-np.inf if entry.declaration.signed else 0.0 for entry in self.entries])
 
     @property
     def upper(self) -> np.ndarray:
         """(P,) ∞."""
         return np.full(len(self.entries), np.inf)
+
+    @cached_property
+    def linear(self) -> np.ndarray:
+        """(P,) the coefficients: the parameters that the torque is linear in."""
+        return np.array([entry.declaration.linear for entry in self.entries])
+
+    @cached_property
+    def shapes(self) -> np.ndarray:
+        """(P,) the positive scales of the friction curves."""
+        return np.array([entry.declaration.is_shape for entry in self.entries])
+
+    def of_term(self, name: str) -> np.ndarray:
+        """(P,) the coefficients and shapes of one optional term."""
+        return np.array([name in entry.declaration.terms for entry in self.entries])
+
+    def using(self, signal: str) -> np.ndarray:
+        """(P,) the coefficients whose terms read "load", "state" or "temperature"."""
+        return self.having(*friction.using(signal))
+
+    def held_by(self, description: str) -> np.ndarray:
+        """(P,) what a description of that format, "urdf" or "mjcf", has a place for."""
+        return np.array([description in entry.declaration.formats for entry in self.entries])
 
     def having(self, *labels: str) -> np.ndarray:
         """(P,) which parameters have one of `labels` as their key or group."""
@@ -168,7 +177,7 @@ class ParameterSet:
                 raise InputError(f"setup, at fit.bounds.{pattern}: write [lowest, highest].")
             chosen = self.select([pattern])
             if highest <= 0:  # That switches terms off, but the torque still divides by shapes.
-                chosen &= ~self.having(*DEFAULT_SHAPES)
+                chosen &= ~self.shapes
                 if not chosen.any():
                     raise InputError(f"setup, at fit.bounds.{pattern}: allow a value above 0.")
             lower[chosen], upper[chosen] = lowest, highest

@@ -15,7 +15,6 @@ from torquefit.models.physical import PhysicalModel
 from torquefit.numerics.arrays import Array, Float, JointVector, Scalar
 
 _USUAL = ("inertia", "rotor", "offset", "viscous", "coulomb")
-_OPTIONAL = ("load", "stribeck", "degressive", "spring", "ripple", "counterbalance")
 _RANK_TOLERANCE = 1e-4  # Of the largest singular value: weaker directions are rounded geometry.
 _RIDGE = 1e-9  # Keeps the determinant finite for a motion that misses a parameter.
 _TURNOVER = 0.05  # Of full speed: friction changes sign no faster than this while designing.
@@ -23,15 +22,8 @@ _TURNOVER = 0.05  # Of full speed: friction changes sign no faster than this whi
 
 def softened(model: PhysicalModel, top_speed: JointVector) -> PhysicalModel:
     """`model` without friction's memory, and no steeper than the search's points resolve."""
-    friction, steepest = model.friction, 1 / (_TURNOVER * top_speed)
-    plain = replace(
-        friction,
-        coulomb=friction.coulomb + friction.memory + friction.windup,
-        load=friction.load + friction.memory_load,
-        sharpness=np.minimum(friction.sharpness, steepest),
-        degressive_sharpness=np.minimum(friction.degressive_sharpness, steepest),
-    )
-    return replace(model, friction=plain)
+    steepest = 1 / (_TURNOVER * top_speed)
+    return replace(model, friction=model.friction.sliding().softened(steepest))
 
 
 def steady_torque(model: PhysicalModel, jet: Float[Array, "3 n"]) -> JointVector:
@@ -59,7 +51,8 @@ class Information:
         chosen = parameters.having(*_USUAL)
         if earlier:
             fitted = np.isin(parameters.names, earlier["names"]) & (parameters.values != 0)
-            chosen |= parameters.having(*_OPTIONAL) & fitted
+            fitted &= ~parameters.using("temperature") & ~parameters.having("payload")
+            chosen |= fitted & ~parameters.shapes
         columns = np.flatnonzero(chosen)
         self.names = [parameters.names[column] for column in columns]
         self._joints = len(model.joints)

@@ -4,17 +4,14 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from torquefit.mechanics.friction import Friction
+from torquefit.mechanics.friction import FIELDS, TERMS
 from torquefit.models.physical import PhysicalModel
 
 
 def plain_friction(model: PhysicalModel) -> tuple[np.ndarray, np.ndarray]:
     """Each drive's viscous coefficient, and its dry friction in steady sliding without load."""
-    return np.maximum(model.friction.viscous, 0), np.maximum(_dry(model.friction), 0)
-
-
-def _dry(friction: Friction) -> np.ndarray:
-    return friction.coulomb + friction.memory + friction.windup
+    sliding = model.friction.sliding()
+    return np.maximum(sliding.viscous, 0), np.maximum(sliding.coulomb, 0)
 
 
 def is_coupled(model: PhysicalModel) -> bool:
@@ -34,25 +31,20 @@ def listed(what: str, model: PhysicalModel, values: Iterable[float], unit: str =
 
 def beyond_descriptions(model: PhysicalModel) -> list[str]:
     """The terms of `model` that neither URDF nor MJCF has a place for."""
-    f = model.friction
+    friction, lines = model.friction, []
+    for term in reversed(TERMS):
+        keys = [key for key, each in FIELDS.items() if term.name in each.terms and each.linear]
+        if model.thermal or "temperature" not in FIELDS[keys[0]].uses:
+            single = len(keys) == 1
+            size = sum(getattr(friction, k) if single else abs(getattr(friction, k)) for k in keys)
+            lines += listed(
+                term.words, model, size + 0 * model.rotor, FIELDS[keys[0]].unit * single
+            )
     cylinders = [any(c.joint == i for c in model.counterbalances) for i in range(len(model.joints))]
-    warming = model.thermal * (abs(f.viscous_temperature) + abs(f.coulomb_temperature))
     return [
-        *listed("torque offset", model, f.offset, "Nm"),
-        *listed("degressive friction", model, f.degressive, "Nm"),
-        *listed("Stribeck friction", model, f.stribeck, "Nm"),
-        *listed("load-dependent friction", model, f.load + f.memory_load, "Nm per Nm"),
-        *listed(
-            "presliding (its sliding level is in the dry friction)", model, f.memory + f.windup
-        ),
-        *listed(
-            "adhesion at low speed",
-            model,
-            abs(f.adhesion) + abs(f.adhesion_load) + abs(f.windup_adhesion),
-        ),
-        *listed("friction's change with temperature", model, warming),
-        *listed("negative viscous friction, written as 0", model, f.viscous < 0),
-        *listed("negative dry friction, written as 0", model, _dry(f) < 0),
+        *lines,
+        *listed("negative viscous friction, written as 0", model, friction.viscous < 0),
+        *listed("negative dry friction, written as 0", model, friction.sliding().coulomb < 0),
         *listed("torque ripple with the angle", model, np.any(model.ripple, axis=1)),
         *listed("hydraulic counterbalance", model, cylinders),
         *(["joint elasticity"] if model.elasticity is not None else []),

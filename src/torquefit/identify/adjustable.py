@@ -7,18 +7,14 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from torquefit.estimation.parameters import ParameterSet
-from torquefit.identify.physical.prior import SHAPES
 from torquefit.identify.problem import Problem
-from torquefit.mechanics.kinematics import cross
+from torquefit.mechanics.geometry import GEOMETRY, displaced
 from torquefit.models.physical import PhysicalModel
 from torquefit.models.structured.energy import triangular
+from torquefit.numerics.arrays import Array, Float
 from torquefit.robot.inertia import from_pseudo_inertia, pseudo_inertia
-
-SHIFT, TILT = 0.02, 0.02
-"""What a unit change moves a joint's origin, in mean link lengths, and turns its frame, in rad."""
 
 
 class Adjustable(eqx.Module):
@@ -37,12 +33,12 @@ class Adjustable(eqx.Module):
     """
 
     start: PhysicalModel
-    values: Any
-    roots: Any
-    scaled: Any
-    shifted: Any
-    lower: Any
-    upper: Any
+    values: Float[Array, " p"]
+    roots: Float[Array, "bodies 4 4"]
+    scaled: Float[Array, " p"]
+    shifted: Float[Array, " p"]
+    lower: Float[Array, " p"]
+    upper: Float[Array, " p"]
     pace: float = eqx.field(static=True)
 
     @classmethod
@@ -59,7 +55,7 @@ class Adjustable(eqx.Module):
         extents, axes = np.linalg.eigh(pseudo_inertia(start.inertia))
         roots = axes * np.sqrt(np.maximum(extents, 0.0))[:, None, :]
         scaled = parameters.having("rotor", "friction", "spring", "pressure")
-        scaled &= ~parameters.having("offset", *SHAPES)
+        scaled &= parameters.linear & ~parameters.having("offset")
         shifted = np.zeros(len(scaled))
         shifted[parameters.having("offset")] = 0.3 * problem.scale
         arrays = (parameters.values, roots, scaled.astype(float), shifted, lower, upper)
@@ -83,15 +79,6 @@ class Adjustable(eqx.Module):
         model = ParameterSet((), self.values).apply(self.start, values)
         if "joints" not in changes:
             return model
-        placement = self.start.tree.placement
-        length = jnp.linalg.norm(placement[:, :3, 3], axis=1).mean()
-        moves = jax.vmap(_small_motion, (0, None))(changes["joints"], length)
-        return replace(model, tree=replace(model.tree, placement=placement @ moves))
-
-
-def _small_motion(change: Array, length: Array) -> Array:
-    """A 4×4 pose. Cayley's map gives an exact rotation with no singularity at zero."""
-    half = TILT * change[3:] / 2
-    skew = jax.vmap(cross, (None, 0), 1)(half, jnp.eye(3))
-    rotation = jnp.eye(3) + 2 * (skew + skew @ skew) / (1 + half @ half)
-    return jnp.eye(4).at[:3, :3].set(rotation).at[:3, 3].set(SHIFT * length * change[:3])
+        length = jnp.linalg.norm(model.tree.placement[:, :3, 3], axis=1).mean()
+        units = jnp.array([k.spread * (1 if k.absolute else length) for k in GEOMETRY.values()])
+        return replace(model, tree=displaced(model.tree, changes["joints"] * units))

@@ -1,12 +1,13 @@
 """The hydraulic weight counterbalance of heavy arms, thesis (4.15) to (4.19)."""
 
-from typing import Any
+from dataclasses import field
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import Array
 
+from torquefit.mechanics.terms import declared
+from torquefit.numerics.arrays import Array, Scalar
 from torquefit.numerics.stored import stored
 
 
@@ -25,20 +26,25 @@ class Counterbalance(eqx.Module):
     """
 
     joint: int = eqx.field(static=True)
-    anchor_distance: Any
-    crank_radius: Any
-    piston_area: Any
-    pressure: Any
-    gas_volume: Any
-    dead_centre: Any
+    anchor_distance: Scalar
+    crank_radius: Scalar
+    piston_area: Scalar
+    pressure: Scalar = field(metadata=declared("Pa", 0.3))
+    # Much less gas than stated would be squeezed to nothing within the stroke.
+    gas_volume: Scalar = field(metadata=declared("m³", 0.3, linear=False, limits=(0.8, 5)))
+    dead_centre: Scalar = field(
+        metadata=declared(
+            "rad", 0.03, signed=True, linear=False, limits=(-0.2, 0.2), absolute=True, centred=True
+        )
+    )
 
-    def energy(self, angle: Any) -> Array:
+    def energy(self, angle: Array) -> Array:
         """The work done on the gas at constant temperature, −p₀ V ln(1 − A · stroke / V), in J."""
         far, crank = self.anchor_distance, self.crank_radius
         length = jnp.sqrt(far**2 + crank**2 - 2 * far * crank * jnp.cos(angle - self.dead_centre))
         displaced = self.piston_area * (length - (far - crank)) / self.gas_volume
         return -self.pressure * self.gas_volume * jnp.log1p(-displaced)
 
-    def torque(self, angle: Any) -> Array:
+    def torque(self, angle: Array) -> Array:
         """τ = d energy / dq, in Nm."""
         return jax.jvp(self.energy, (angle,), (jnp.ones_like(angle),))[1]

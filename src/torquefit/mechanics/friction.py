@@ -1,26 +1,43 @@
 """Friction of geared drives, on the link side."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
+from torquefit.errors import InputError, unknown
+from torquefit.mechanics.terms import FORMATS, Term, coefficient, declarations, shape
+from torquefit.numerics.arrays import Array, JointVector, Scalar, State
 from torquefit.numerics.stored import stored
 
 REFERENCE_TEMPERATURE = 25.0
 STATES = 3
 """Per joint. The flat state is all joints' z, then their y, then their film; it starts at zero."""
 
-STATE_SHAPES = {"presliding": 1e-4, "windup_travel": 1e-2, "film_speed": 0.01, "film_time": 0.5}
-DEFAULT_SHAPES = {
-    "sharpness": 100.0,
-    "degressive_sharpness": 5.0,
-    "stribeck_speed": 0.05,
-    **STATE_SHAPES,
-}
-"""The fields that τ is not linear in, with the values that stand where none is known."""
+TERMS = (
+    # An offset can pose as gravity within the logged range, and be far off outside it.
+    Term("offset", "torque offset", price=0.02),
+    Term("temperature", "friction's change with temperature", price=0.01),
+    Term("windup", "wind-up (its sliding level is in the dry friction)"),
+    Term("adhesion", "adhesion at low speed"),
+    Term("stribeck", "Stribeck friction"),
+    Term("load", "load-dependent friction"),
+    Term("degressive", "degressive friction"),
+    Term("memory", "presliding (its sliding level is in the dry friction)"),
+)
+"""What a fit may add to viscous and Coulomb friction, the most doubtful first."""
+
+_STATE, _HEAT = ("state",), ("temperature",)
+_MAIN, _REFINING = 1.0, 0.2
+"""Spreads: a main term may be the whole torque; one that refines the curve, a part of it."""
+
+
+def _per_load(*terms: str, uses: tuple[str, ...] = (), **more: Any) -> Any:
+    """Nm per Nm. Friction that outgrew its load would make the drive self-locking."""
+    return coefficient("", 0.1, "load", *terms, limits=(0, 0.4), uses=("load", *uses), **more)
 
 
 @stored("friction")
@@ -46,36 +63,81 @@ class Friction(eqx.Module):
     alone, and an unused term has a zero coefficient.
     """
 
-    offset: Any
-    viscous: Any
-    coulomb: Any
-    sharpness: Any
-    degressive: Any
-    degressive_sharpness: Any
-    stribeck: Any
-    stribeck_speed: Any
-    load: Any
-    memory: Any
-    memory_load: Any
-    presliding: Any
-    adhesion: Any
-    adhesion_load: Any
-    film_speed: Any
-    film_time: Any
-    windup: Any
-    windup_adhesion: Any
-    windup_travel: Any
-    viscous_temperature: Any
-    coulomb_temperature: Any
+    offset: JointVector = coefficient("Nm", _MAIN, "offset", signed=True)
+    viscous: JointVector = coefficient("Nm s/rad", _MAIN, formats=FORMATS)
+    coulomb: JointVector = coefficient("Nm", _MAIN, formats=FORMATS)
+    sharpness: JointVector = shape("s/rad", default=100.0, start=50, limits=(8, 2000))
+    degressive: JointVector = coefficient("Nm", _REFINING, "degressive")
+    degressive_sharpness: JointVector = shape(
+        "s/rad", "degressive", default=5.0, start=1.5, limits=(0.3, 8)
+    )
+    stribeck: JointVector = coefficient("Nm", _REFINING, "stribeck")
+    stribeck_speed: JointVector = shape(
+        "rad/s", "stribeck", default=0.05, start=0.2, limits=(0.02, 1.5)
+    )
+    load: JointVector = _per_load()
+    memory: JointVector = coefficient("Nm", _MAIN, "memory", uses=_STATE, slides_as="coulomb")
+    memory_load: JointVector = _per_load("memory", uses=_STATE, slides_as="load")
+    presliding: JointVector = shape(
+        "rad", default=1e-4, start=3e-4, limits=(1e-6, 0.02), uses=_STATE
+    )
+    adhesion: JointVector = coefficient("Nm", _REFINING, "adhesion", uses=_STATE)
+    adhesion_load: JointVector = _per_load("adhesion", uses=_STATE)
+    film_speed: JointVector = shape(
+        "rad/s", default=0.01, start=0.05, limits=(1e-3, 1), uses=_STATE
+    )
+    film_time: JointVector = shape(
+        "s", default=0.5, start=0.3, limits=(0.02, 10), absolute=True, uses=_STATE
+    )
+    windup: JointVector = coefficient("Nm", _REFINING, "windup", uses=_STATE, slides_as="coulomb")
+    windup_adhesion: JointVector = coefficient("Nm", _REFINING, "windup", "adhesion", uses=_STATE)
+    windup_travel: JointVector = shape(
+        "rad", "windup", default=1e-2, start=1e-2, limits=(1e-4, 0.2), uses=_STATE
+    )
+    viscous_temperature: JointVector = coefficient(
+        "Nm s/rad/K", 0.05, "temperature", signed=True, uses=_HEAT
+    )
+    coulomb_temperature: JointVector = coefficient(
+        "Nm/K", 0.05, "temperature", signed=True, uses=_HEAT
+    )
 
     @classmethod
     def of(cls, joints: int, **values: Any) -> "Friction":
         """Friction with the given scalars or (n,) arrays, and no other terms."""
-        fields = dict.fromkeys(cls.__dataclass_fields__, 0.0) | DEFAULT_SHAPES | values
-        return cls(**{name: np.zeros(joints) + value for name, value in fields.items()})
+        given = vars(cls(**values))
+        return cls(**{key: np.zeros(joints) + given[key] for key in FIELDS})
 
-    def torque(self, speed: Any, load: Any, state: Any, temperature: Any = None) -> Array:
-        """τ as above, (n,). Without a temperature, the reference holds."""
+    def stated(self, joints: Sequence[str], sections: Sequence[Mapping]) -> "Friction":
+        """With the values of each joint's `friction` table in the setup file."""
+        values = {key: np.array(getattr(self, key)) for key in FIELDS}
+        for index, (joint, section) in enumerate(zip(joints, sections, strict=True)):
+            place = f"setup, at joints.{joint}.friction"
+            for key, value in section.items():
+                if key not in SETUP_KEYS:
+                    raise unknown("key", key, SETUP_KEYS, place)
+                if value is None:
+                    continue
+                if not FIELDS[key].signed and (value <= 0 if FIELDS[key].is_shape else value < 0):
+                    least = "above 0" if FIELDS[key].is_shape else "of 0 or more"
+                    raise InputError(f"{place}.{key}: give a value {least} (found {value:g}).")
+                values[key][index] = value
+        return Friction(**values)
+
+    def sliding(self) -> "Friction":
+        """The friction of steady sliding, with no need of a state."""
+        values = {key: 0 * getattr(self, key) for key in using("state")}
+        for key, declaration in FIELDS.items():
+            if plain := declaration.slides_as:
+                values[plain] = values.get(plain, getattr(self, plain)) + getattr(self, key)
+        return replace(self, **values)
+
+    def softened(self, steepest: Array) -> "Friction":
+        """With no curve over the speed sharper than `steepest`, in s/rad."""
+        slopes = (key for key, each in FIELDS.items() if each.is_shape and each.unit == "s/rad")
+        return replace(self, **{key: getattr(self, key).clip(max=steepest) for key in slopes})
+
+    def torque(self, speed: Array, load: Array, state: Array, temperature: Array = None) -> Array:
+        """τ as above, for (..., n) arrays. Without a temperature, the reference holds."""
         z, y, film = jnp.split(state, STATES, axis=-1)
         direction, pressure, dry = jnp.tanh(self.sharpness * speed), jnp.abs(load), 1 - film
         breakaway = self.stribeck * jnp.exp(-jnp.square(speed / self.stribeck_speed))
@@ -93,14 +155,25 @@ class Friction(eqx.Module):
         per_kelvin = self.viscous_temperature * speed + self.coulomb_temperature * direction
         return torque + (temperature - REFERENCE_TEMPERATURE) * per_kelvin
 
-    def advance(self, state: Any, speed: Any, dt: Any) -> Array:
+    def advance(self, state: State, speed: JointVector, dt: Scalar) -> State:
         """The state after `dt` seconds at `speed`. Exact, and so stable for any step."""
         travel = jnp.abs(speed) * dt
         decays = (travel / self.presliding, travel / self.windup_travel, dt / self.film_time)
         target = self.steady_state(speed)
         return target + (state - target) * jnp.exp(-jnp.concatenate(decays, axis=-1))
 
-    def steady_state(self, speed: Any) -> Array:
+    def steady_state(self, speed: Array) -> Array:
         """The state after a long time at `speed`."""
         film = 1 - jnp.exp(-jnp.abs(speed) / self.film_speed)
         return jnp.concatenate([jnp.sign(speed), jnp.sign(speed), film], axis=-1)
+
+
+FIELDS = declarations(Friction)
+
+
+def using(signal: str) -> tuple[str, ...]:
+    """The coefficients whose terms read "load", "state" or "temperature"."""
+    return tuple(key for key, each in FIELDS.items() if signal in each.uses and each.linear)
+
+
+SETUP_KEYS = tuple(key for key in FIELDS if key not in using("temperature"))

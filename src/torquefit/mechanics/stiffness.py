@@ -8,8 +8,8 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
+from torquefit.numerics.arrays import Array, JointVector
 from torquefit.numerics.stored import stored
 from torquefit.robot.setup.elastic import ElasticSetup
 from torquefit.robot.setup.root import Setup
@@ -20,7 +20,7 @@ _NEWTON_STEPS = 10
 
 @stored("elasticity")
 class Elasticity(eqx.Module):
-    """The torque τ = spring(Δ) + damping · dΔ/dt of each gearbox at the twist Δ = θ/gear − K q.
+    """A gearbox's torque τ = spring(Δ) + damping · dΔ/dt at the deflection Δ = θ/gear − K q.
 
     With c = stiffness and the play φ = backlash + lost_motion, each counted from the centre to one
     side, `curves` names every drive's spring:
@@ -30,24 +30,24 @@ class Elasticity(eqx.Module):
     - "smooth", (4.10) to (4.12): the ramp response of `orders` equal lags, made odd by
       tanh(smooth_sharpness · Δ).
     - "inverse": the curve whose inverse is (4.14), Δ = τ/c + φ tanh(inverse_sharpness · τ / 2).
-    - "rigid": no twist; the drive's other values mean nothing.
+    - "rigid": no deflection; the drive's other values mean nothing.
 
     `link_friction` is the share of a drive's friction that acts after the spring; (4.1b) has 1.
-    `encoder_offset` is what the motor's encoder reads above the link's without twist.
+    `encoder_offset` is what the motor's encoder reads above the link's without deflection.
     Every field has one entry per drive, in Nm, rad and s, on the link side.
     """
 
     curves: tuple[str, ...] = eqx.field(static=True)
     orders: tuple[int, ...] = eqx.field(static=True)
-    stiffness: Any
-    backlash: Any
-    lost_motion: Any
-    lost_motion_stiffness: Any
-    smooth_sharpness: Any
-    inverse_sharpness: Any
-    damping: Any
-    link_friction: Any
-    encoder_offset: Any
+    stiffness: JointVector
+    backlash: JointVector
+    lost_motion: JointVector
+    lost_motion_stiffness: JointVector
+    smooth_sharpness: JointVector
+    inverse_sharpness: JointVector
+    damping: JointVector
+    link_friction: JointVector
+    encoder_offset: JointVector
 
     @classmethod
     def of(cls, drives: Sequence[ElasticSetup | None]) -> "Elasticity":
@@ -67,62 +67,69 @@ class Elasticity(eqx.Module):
 
     @property
     def elastic(self) -> np.ndarray:
-        """(n,) whether each drive twists."""
+        """(n,) whether each drive deflects."""
         return np.array(self.curves) != "rigid"
 
     @property
-    def play(self) -> Any:
+    def play(self) -> JointVector:
         """φ, the thesis's effective backlash."""
         return self.backlash + self.lost_motion
 
-    def twist(self, torque: Any) -> Array:
+    def deflection(self, torque: Array) -> Array:
         """Δ by (4.14), whichever curve the drive has; zero for a rigid one."""
         crossing = self.play * jnp.tanh(self.inverse_sharpness / 2 * torque)
         return jnp.where(self.elastic, torque * (1 / self.stiffness) + crossing, 0.0)
 
-    def compliance(self, torque: Any) -> Array:
+    def compliance(self, torque: Array) -> Array:
         """dΔ/dτ of (4.14)."""
-        return with_slope(self.twist, torque)[1]
+        return with_slope(self.deflection, torque)[1]
 
-    def torque(self, twist: Any) -> Array:
-        """The spring's torque at `twist`."""
+    def torque(self, deflection: Array) -> Array:
+        """The spring's torque at `deflection`."""
         # (4.14) is concave, so Newton's method rises to the root from this lower bound.
-        size, softest = jnp.abs(twist), 1 / self.stiffness + self.play * self.inverse_sharpness / 2
+        size, softest = (
+            jnp.abs(deflection),
+            1 / self.stiffness + self.play * self.inverse_sharpness / 2,
+        )
         bound = jnp.maximum(size / softest, (size - self.play) * self.stiffness)
-        guess = jax.lax.stop_gradient(jnp.sign(twist) * bound)
-        return jax.lax.fori_loop(0, _NEWTON_STEPS, lambda _, x: self.tangent(twist, x)[0], guess)
+        guess = jax.lax.stop_gradient(jnp.sign(deflection) * bound)
+        return jax.lax.fori_loop(
+            0, _NEWTON_STEPS, lambda _, x: self.tangent(deflection, x)[0], guess
+        )
 
-    def tangent(self, twist: Any, guess: Any) -> tuple[Array, Array]:
+    def tangent(self, deflection: Array, guess: Array) -> tuple[Array, Array]:
         """The spring's torque and its slope. "inverse" is linearised at the torque `guess`."""
         curves = np.array(self.curves)
-        reached, compliance = with_slope(self.twist, guess)
+        reached, compliance = with_slope(self.deflection, guess)
         slope = jnp.where(curves == "inverse", 1 / jnp.where(self.elastic, compliance, 1.0), 0.0)
-        torque = jnp.where(curves == "inverse", guess + slope * (twist - reached), 0.0)
+        torque = jnp.where(curves == "inverse", guess + slope * (deflection - reached), 0.0)
         for name, curve in (("piecewise", self._piecewise), ("smooth", self._smooth)):
             if name in self.curves:
-                value, rise = with_slope(curve, twist)
+                value, rise = with_slope(curve, deflection)
                 torque = jnp.where(curves == name, value, torque)
                 slope = jnp.where(curves == name, rise, slope)
         return torque, slope
 
-    def _piecewise(self, twist: Any) -> Array:
-        def beyond(edge: Any) -> Array:
-            return jnp.where(jnp.abs(twist) >= edge, twist - jnp.sign(twist) * edge, 0.0)
+    def _piecewise(self, deflection: Array) -> Array:
+        def beyond(edge: Array) -> Array:
+            return jnp.where(
+                jnp.abs(deflection) >= edge, deflection - jnp.sign(deflection) * edge, 0.0
+            )
 
         soft = self.lost_motion_stiffness
         return soft * beyond(self.backlash) + (self.stiffness - soft) * beyond(self.play)
 
-    def _smooth(self, twist: Any) -> Array:
+    def _smooth(self, deflection: Array) -> Array:
         """For x ≥ 0 and u = p x / φ, the response is c (x − φ + φ e⁻ᵘ Σₖ (1 − k/p) uᵏ / k!)."""
         orders, loose = np.array(self.orders), self.play > 0
-        sign = jnp.tanh(self.smooth_sharpness * twist)
-        size = twist * sign
+        sign = jnp.tanh(self.smooth_sharpness * deflection)
+        size = deflection * sign
         u = jnp.minimum(orders * size / jnp.where(loose, self.play, 1.0), 700.0)
         series = jnp.zeros(len(orders))
         for k in reversed(range(orders.max())):
             series = series * u + np.maximum(1 - k / orders, 0.0) / float(math.factorial(k))
         response = sign * (size - self.play * (1 - jnp.exp(-u) * series))
-        return self.stiffness * jnp.where(loose, response, twist)
+        return self.stiffness * jnp.where(loose, response, deflection)
 
 
 def with_slope(curve: Callable[[Any], Any], at: Any) -> tuple[Any, Any]:

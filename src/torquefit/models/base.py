@@ -1,19 +1,16 @@
 """The interface that all torque models share."""
 
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from torquefit.codegen import native
 from torquefit.logs.motion import Motion
-
-if TYPE_CHECKING:
-    from torquefit.models.physical import PhysicalModel
+from torquefit.numerics.arrays import Array, Float, JointMatrix, JointVector, Scalar, State
 
 
 class TorqueModel(eqx.Module):
@@ -29,7 +26,7 @@ class TorqueModel(eqx.Module):
         """The names of the n joints, in the order of every vector."""
 
     @abstractmethod
-    def step(self, state: Any, motion: Motion, dt: Any) -> tuple[Array, Array]:
+    def step(self, state: State, motion: Motion, dt: Scalar) -> tuple[State, JointVector]:
         """The new state and the link-side torque (n,), `dt` seconds after the previous sample.
 
         `dt` is 0 for the first sample. The torque belongs to the new state.
@@ -41,8 +38,8 @@ class TorqueModel(eqx.Module):
         return ("q", "qd", "qdd")
 
     @property
-    def physical(self) -> "PhysicalModel | None":
-        """The physical part, if there is one."""
+    def physical(self) -> Any:
+        """The `TorqueModel` within this one that holds its masses, or None. Any class will do."""
         return None
 
     @property
@@ -51,36 +48,36 @@ class TorqueModel(eqx.Module):
         return self.physical is not None
 
     @property
-    def typical_pose(self) -> Any:
+    def typical_pose(self) -> JointVector | None:
         """(n,) a pose inside the training data, around which exports test themselves, or None."""
         return None
 
-    def initial_state(self) -> Any:
+    def initial_state(self) -> State:
         """The state before the first sample: one flat vector, empty without memory."""
         return np.zeros(0)
 
-    def with_payload(self, payload: Any) -> Self:
+    def with_payload(self, payload: Float[Array, "10"]) -> Self:
         """The model with another payload: ten inertial parameters in the payload link's frame."""
         if self.physical is None:
             return self
-        return eqx.tree_at(lambda model: model.physical.payload, self, payload)
+        return eqx.tree_at(lambda model: model.physical, self, self.physical.with_payload(payload))
 
-    def details(self, state: Any, motion: Motion, dt: Any) -> dict[str, Array]:
+    def details(self, state: State, motion: Motion, dt: Scalar) -> dict[str, Array]:
         """Further (n,) outputs of the same step, by column prefix, such as "std" or "learned"."""
         return {}
 
-    def at_rest(self, q: Any) -> Motion:
+    def at_rest(self, q: JointVector) -> Motion:
         """The motion of standing still at `q`."""
         rest = jnp.zeros(len(self.joints))
         return Motion(q, rest, rest, rest, rest, None, q)
 
-    def gravity_torque(self, q: Any) -> Array:
+    def gravity_torque(self, q: JointVector) -> JointVector:
         """The torque that holds the robot at `q`, (n,), springs and counterbalance included."""
         if self.physical is not None:
             return self.physical.gravity_torque(q)
         return self.step(self.initial_state(), self.at_rest(q), 0.0)[1]
 
-    def mass_matrix(self, q: Any) -> Array:
+    def mass_matrix(self, q: JointVector) -> JointMatrix:
         """M(q), (n, n), rotors included."""
         if self.physical is not None:
             return self.physical.mass_matrix(q)
@@ -88,7 +85,9 @@ class TorqueModel(eqx.Module):
         torque = lambda qdd: self.step(self.initial_state(), rest._replace(qdd=qdd), 0.0)[1]  # noqa: E731
         return jax.jacfwd(torque)(rest.qdd)
 
-    def acceleration(self, state: Any, motion: Motion, tau: Any, iterations: int = 3) -> Array:
+    def acceleration(
+        self, state: State, motion: Motion, tau: JointVector, iterations: int = 3
+    ) -> Array:
         """Forward dynamics: the q̈ at which `step` gives `tau`, with the state held.
 
         Iterates q̈ ← q̈ + M⁻¹ (τ − step(q̈)) from `motion.qdd`. One iteration is exact where the
@@ -108,7 +107,7 @@ class Predictor:
     """Runs one model over whole logs, compiled once with its parameters folded in."""
 
     def __init__(self, model: TorqueModel, *, details: bool = False) -> None:
-        def advance(_: None, state: Any, row: tuple[Motion, Any]) -> tuple[Array, Any]:
+        def advance(_: None, state: State, row: tuple[Motion, Any]) -> tuple[Array, Any]:
             extra = model.details(state, *row) if details else {}
             state, tau = model.step(state, *row)
             return state, {"tau": tau, **extra}

@@ -47,8 +47,4 @@ def _friction(robot: Robot, setup: Setup, joints: Sequence[str]) -> Friction:
         viscous=np.array([robot.joints[name].drive.damping for name in joints]),
         coulomb=np.array([robot.joints[name].drive.friction for name in joints]),
     )
-    for index, name in enumerate(joints):
-        for key, value in setup.joint(name).friction:
-            if value is not None:
-                getattr(friction, key)[index] = value
-    return friction
+    return friction.stated(joints, [setup.joint(name).friction for name in joints])

@@ -1,24 +1,44 @@
 """The physical model, thesis (2.1) and (2.2)."""
 
-from dataclasses import replace
-from typing import Any
+from dataclasses import field, replace
+from typing import Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from torquefit.errors import InputError
 from torquefit.logs.motion import Motion
-from torquefit.mechanics import rigid_body
+from torquefit.mechanics import friction, rigid_body
 from torquefit.mechanics.counterbalance import Counterbalance
 from torquefit.mechanics.friction import STATES, Friction
 from torquefit.mechanics.stiffness import Elasticity
+from torquefit.mechanics.terms import FORMATS, Declaration, Term, declared
 from torquefit.mechanics.tree import BASE, Tree
 from torquefit.models.base import TorqueModel
+from torquefit.numerics.arrays import Array, Float, JointMatrix, JointVector, Scalar, State, Vector3
 from torquefit.numerics.stored import stored
-from torquefit.robot.inertia import change_frame
+from torquefit.robot.inertia import NAMES, UNITS, change_frame
+
+# A spring or a ripple can pose as gravity within the logged range, and be far off outside it.
+TERMS = (
+    Term("spring", "spring", price=0.25),
+    Term("ripple", "torque ripple with the angle", price=0.1),
+    *friction.TERMS,
+)
+"""Every optional term, the most doubtful first."""
+
+INERTIA = {
+    key: Declaration(unit, signed=key != "mass", formats=FORMATS)
+    for key, unit in zip(NAMES, UNITS, strict=True)
+}
+"""The columns of `inertia` and `payload`. Their prior treats a body's ten together."""
+RIPPLE = dict.fromkeys(
+    ("ripple_sin2", "ripple_cos2", "ripple_sin4", "ripple_cos4"),
+    Declaration("Nm", 1 / 3, ("ripple",), signed=True),
+)
+"""The columns of `ripple`."""
 
 
 @stored("physical")
@@ -45,17 +65,19 @@ class PhysicalModel(TorqueModel):
     """
 
     tree: Tree
-    gravity: Any
-    inertia: Any
-    payload: Any
+    gravity: Vector3
+    inertia: Float[Array, "bodies 10"]
+    payload: Float[Array, "10"]
     payload_link: str = eqx.field(static=True)
-    payload_map: Any
-    coupling: Any
-    rotor: Any
+    payload_map: Float[Array, "bodies 10 10"]
+    coupling: JointMatrix
+    rotor: JointVector = field(metadata=declared("kg m²", 1.0, formats=("mjcf",)))
     friction: Friction
-    spring: Any
-    spring_rest: Any
-    ripple: Any
+    spring: JointVector = field(
+        metadata=declared("Nm/rad", 1.0, "spring", signed=True, formats=("mjcf",))
+    )
+    spring_rest: JointVector
+    ripple: Float[Array, "n 4"]
     counterbalances: tuple[Counterbalance, ...] = ()
     thermal: bool = eqx.field(static=True, default=False)
     elasticity: Elasticity | None = None
@@ -73,7 +95,7 @@ class PhysicalModel(TorqueModel):
         return self
 
     @property
-    def loaded_inertia(self) -> Any:
+    def loaded_inertia(self) -> Float[Array, "bodies 10"]:
         """The bodies with the payload, (B, 10)."""
         return self.inertia + self.payload_map @ self.payload
 
@@ -82,70 +104,75 @@ class PhysicalModel(TorqueModel):
         """The body that carries the payload."""
         return self.tree.frame(self.payload_link)[0]
 
+    def with_payload(self, payload: Float[Array, "10"]) -> Self:
+        return replace(self, payload=payload)
+
     def with_payload_on(self, link: str) -> "PhysicalModel":
         """The model with its payload on `link`, and in that link's frame."""
         return replace(self, payload_link=link, payload_map=payload_map(self.tree, link))
 
-    def initial_state(self) -> Any:
+    def initial_state(self) -> State:
         return np.zeros(STATES * len(self.joints))
 
-    def step(self, state: Any, motion: Motion, dt: Any) -> tuple[Array, Array]:
+    def step(self, state: State, motion: Motion, dt: Scalar) -> tuple[State, JointVector]:
         load = self.link_torque(motion.q, motion.qd, motion.qdd)
         # The mean speed over the past step, which matters in slow logs.
         state = self.advance(state, motion.qd - motion.qdd * dt / 2, dt)
         friction = self.friction_torque(state, motion.qd, load, motion.temperature)
         return state, load + self.rotor_matrix() @ motion.qdd + friction
 
-    def advance(self, state: Any, qd: Any, dt: Any) -> Array:
+    def advance(self, state: State, qd: JointVector, dt: Scalar) -> Array:
         """The friction's state after moving at `qd` for `dt` seconds."""
         return self.friction.advance(state, self.coupling @ qd, dt)
 
-    def link_torque(self, q: Any, qd: Any, qdd: Any) -> Array:
+    def link_torque(self, q: JointVector, qd: JointVector, qdd: JointVector) -> Array:
         """L, (n,): everything but the rotors and friction."""
         rigid = rigid_body.inverse_dynamics(
             self.tree, self.loaded_inertia, self.gravity, q, qd, qdd
         )
         return rigid + self.spring_torque(q)
 
-    def spring_torque(self, q: Any) -> Array:
+    def spring_torque(self, q: JointVector) -> Array:
         """The torque of springs, ripple and counterbalances, (n,)."""
         torque = self.spring * (q - self.spring_rest) + (self.ripple * _harmonics(q)).sum(axis=1)
         for cylinder in self.counterbalances:
             torque += np.eye(len(self.joints))[cylinder.joint] * cylinder.torque(q[cylinder.joint])
         return torque
 
-    def friction_torque(self, state: Any, qd: Any, load: Any, temperature: Any = None) -> Array:
+    def friction_torque(
+        self, state: State, qd: JointVector, load: JointVector, temperature: Array = None
+    ) -> Array:
         """Kᵀ friction, (n,), under the link torque `load`."""
         warmth = temperature if self.thermal else None
         drives = self.friction.torque(self.coupling @ qd, self.drive_load(load), state, warmth)
         return drives @ self.coupling
 
-    def drive_load(self, load: Any) -> Any:
+    def drive_load(self, load: Array) -> Array:
         """K⁻ᵀ L: the share of the link torque that each gearbox transmits."""
         known = isinstance(self.coupling, np.ndarray)
         return load @ (np if known else jnp).linalg.inv(self.coupling)
 
-    def rotor_matrix(self) -> Any:
+    def rotor_matrix(self) -> JointMatrix:
         """Kᵀ diag(rotor) K, (n, n)."""
         return self.coupling.T @ (self.rotor[:, None] * self.coupling)
 
-    def gravity_torque(self, q: Any) -> Array:
+    def gravity_torque(self, q: JointVector) -> Array:
         rest = jnp.zeros(len(self.joints))
         return self.link_torque(q, rest, rest)
 
-    def link_mass_matrix(self, q: Any) -> Array:
+    def link_mass_matrix(self, q: JointVector) -> Array:
         """M_L(q) of the thesis's (4.2), (n, n): the links and payload without the rotors."""
         return rigid_body.mass_matrix(self.tree, self.loaded_inertia, q)
 
-    def mass_matrix(self, q: Any) -> Array:
+    def mass_matrix(self, q: JointVector) -> Array:
         return self.link_mass_matrix(q) + self.rotor_matrix()
 
-    def kinetic_energy(self, q: Any, qd: Any) -> Array:
+    def kinetic_energy(self, q: JointVector, qd: JointVector) -> Array:
         """Of the links, payload and rotors, in J."""
         links = rigid_body.kinetic_energy(self.tree, self.loaded_inertia, q, qd)
         return links + qd @ self.rotor_matrix() @ qd / 2
 
-    def potential_energy(self, q: Any) -> Array:
+    def potential_energy(self, q: JointVector) -> Array:
         """Of gravity and `spring_torque`, in J. Its gradient is `gravity_torque`."""
         weight = rigid_body.potential_energy(self.tree, self.loaded_inertia, self.gravity, q)
         springs = jnp.sum(self.spring * (q - self.spring_rest) ** 2) / 2
@@ -165,7 +192,7 @@ def payload_map(tree: Tree, link: str) -> np.ndarray:
     return added
 
 
-def _harmonics(q: Any) -> Array:
+def _harmonics(q: JointVector) -> Array:
     """(n, 4) by doubling the angle, as the kinematics already needs its sine and cosine."""
     sine, cosine = jnp.sin(q), jnp.cos(q)
     sin2, cos2 = 2 * sine * cosine, 1 - 2 * sine**2

@@ -15,10 +15,10 @@ from torquefit.identify.closed_loop import experiment as closed
 from torquefit.identify.closed_loop.loop import Loop, partly_fixed, with_drive
 from torquefit.identify.closed_loop.objective import Objective, Simulate
 from torquefit.identify.closed_loop.space import Space, friction_in_use, sizes_among
-from torquefit.identify.physical.prior import SHAPES
 from torquefit.logs.conditioning import Conditioning, condition, steps, stretches
 from torquefit.logs.motion import Motion
 from torquefit.logs.recording import Recording
+from torquefit.mechanics.friction import FIELDS, using
 from torquefit.models.base import TorqueModel
 from torquefit.motion.limits import Torque
 from torquefit.robot.setup.root import Setup
@@ -33,7 +33,6 @@ _CUTOFF = 20.0
 _STEPS, _PROBE = 6, 0.02
 _SIZE_TIE = 0.0025
 """The share of λ₄ that holds the size of a friction curve."""
-_LOAD_TERMS = ("load", "memory_load", "adhesion_load")
 
 
 class ClosedLoop(NamedTuple):
@@ -187,7 +186,7 @@ class Tracker:
         Warming mostly changes the curve's size, which one batch fixes well, so that is tied only
         loosely. Tying the refit to this curve holds its shape against noise without a lag.
         """
-        grows = self.values * (free & ~self.parameters.having("offset", *SHAPES))
+        grows = self.values * (free & self.parameters.linear & ~self.parameters.having("offset"))
         now, less = (batch.simulate(self.values - share * grows)[-1] for share in (0.0, _PROBE))
         known = ~np.isnan(measured)
         slope, error = (np.where(known, x, 0.0) for x in ((now - less) / _PROBE, measured - now))
@@ -202,7 +201,10 @@ class Tracker:
         # A model that has next to no friction yet must be free to gain some.
         whole = np.maximum(np.abs(self.friction(sizes.speed)), 0.1 * sizes.torque)
         sizes = replace(sizes, torque=whole)
-        loads = {key: (self.values[parameters.having(key)] + 1e-3, 0.0, 0.4) for key in _LOAD_TERMS}
+        loads = {
+            key: (self.values[parameters.having(key)] + 1e-3, *(FIELDS[key].limits or ()))
+            for key in using("load")
+        }
         return Space.of(self._physical, parameters, free, sizes, self._bounds, loads)
 
     def _open(self, recording: Recording) -> _Batch | None:

@@ -178,4 +178,4 @@ class Rig(eqx.Module):
             return twist + sides.elastic * (carried - torque) / jnp.maximum(slope, floor)
 
         floor = 1 / jnp.where(sides.elastic, gears.compliance(0 * carried), 1.0)
-        return jax.lax.fori_loop(0, 50, improve, gears.twist(carried))
+        return jax.lax.fori_loop(0, 50, improve, gears.deflection(carried))

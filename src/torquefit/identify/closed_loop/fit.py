@@ -9,13 +9,13 @@ import numpy as np
 
 from torquefit.errors import InputError, JobError, notice
 from torquefit.estimation.parameters import Parameter, ParameterSet
+from torquefit.estimation.prior import Sizes, starting_shapes
 from torquefit.identify.closed_loop.experiment import Experiment, feedforward_of, pieces, reference
 from torquefit.identify.closed_loop.loop import Loop, drive_of, steadied, with_drive
 from torquefit.identify.closed_loop.objective import Objective
 from torquefit.identify.closed_loop.scores import indicators
 from torquefit.identify.closed_loop.space import Space, friction_in_use, sizes_among
 from torquefit.identify.closed_loop.start import open_loop_start, with_usual_rotors
-from torquefit.identify.physical.prior import Sizes, starting_shapes
 from torquefit.identify.physical.start import starting_model
 from torquefit.identify.problem import Fitted, Problem
 from torquefit.logs.conditioning import steps

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from torquefit.estimation.parameters import ParameterSet
-from torquefit.identify.physical.prior import SHAPES, Sizes, shape_limits, spreads
+from torquefit.estimation.prior import Sizes, shape_limits, spreads
 from torquefit.models.physical import PhysicalModel
 from torquefit.robot import inertia
 
@@ -47,7 +47,7 @@ class Space:
         """
         values, scale = parameters.values, spreads(parameters, sizes)
         lower, upper = shape_limits(parameters, sizes)
-        logarithmic = parameters.having(*SHAPES) & (lower > 0)
+        logarithmic = ~parameters.linear & (lower > 0)
         scale[logarithmic] = np.nan
         bodies = np.flatnonzero(parameters.having("inertia", "payload")).reshape(-1, 10)
         scale[bodies] = _body_scales(model, values[bodies])
@@ -102,7 +102,7 @@ def sizes_among(*signals: np.ndarray) -> Sizes:
 
 def friction_in_use(parameters: ParameterSet) -> np.ndarray:
     """(P,) the five per joint of the thesis's (4.20), and each further coefficient that is set."""
-    coefficients = parameters.having("friction") & ~parameters.having(*SHAPES)
+    coefficients = parameters.having("friction") & parameters.linear
     coefficients &= ~parameters.having("viscous_temperature", "coulomb_temperature")
     return parameters.having(*THESIS_FRICTION) | (coefficients & (parameters.values != 0))
 

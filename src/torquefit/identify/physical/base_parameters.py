@@ -29,7 +29,7 @@ def regroupings(linearisation: Linearisation) -> list[Regrouping]:
     zeros = np.zeros(rows)
     # Only the sensitivities count, so any torque that varies will do.
     run = Run(zeros, zeros, motion, motion.qdd, zeros == 0, zeros.astype(int))
-    unloaded = parameters.having("load", "memory_load", "adhesion_load")
+    unloaded = parameters.using("load")
     normal = linearisation.normal(np.where(unloaded, 0.0, parameters.values), [run])
     gram = normal.system(np.ones(joints))[0]
 

@@ -13,7 +13,6 @@ from scipy.linalg import orth
 
 from torquefit.estimation.runs import Run
 from torquefit.identify.physical.linearise import Linearisation
-from torquefit.identify.physical.prior import SHAPES
 from torquefit.identify.physical.start import first_estimate, starting_model
 from torquefit.identify.problem import Problem
 from torquefit.logs.motion import Motion
@@ -81,7 +80,7 @@ class _Drives:
         q, self._qd, self._qdd, tau = rows[:: 1 + len(rows) // _ROWS].transpose(1, 0, 2)
         zeros, parameters = np.zeros(len(q)), linearisation.parameters
         run = Run(zeros, zeros, Motion(q, self._qd, self._qdd), tau, zeros == 0, zeros)
-        empty = np.where(parameters.having(*SHAPES, "gains"), parameters.values, 0.0)
+        empty = np.where(~parameters.linear | parameters.having("gains"), parameters.values, 0.0)
         units = np.eye(len(empty))[parameters.having("inertia", "offset")]
         regressor = np.array([linearisation.predict(empty + unit, run) for unit in units])
         self._links = [orth(columns, rcond=1e-7) for columns in regressor.T]

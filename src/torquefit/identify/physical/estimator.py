@@ -5,11 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from torquefit.estimation.convex import Prior, solve
 from torquefit.estimation.runs import Run
-from torquefit.identify.physical.convex import Prior, solve
 from torquefit.identify.physical.linearise import Linearisation, Normal
-from torquefit.identify.physical.prior import SHAPES
-from torquefit.mechanics.friction import DEFAULT_SHAPES
 
 
 @dataclass(frozen=True)
@@ -67,7 +65,7 @@ def mean_nrmse(fold_errors: np.ndarray) -> float:
 
 def linear_only(linearisation: Linearisation, estimate: Estimate) -> np.ndarray:
     """(P,) the free parameters that the torque is linear in."""
-    return estimate.prior.free & ~linearisation.parameters.having(*SHAPES)
+    return estimate.prior.free & linearisation.parameters.linear
 
 
 def least_squares(
@@ -102,7 +100,7 @@ def refine(
     back, so one that overshoots settles while the others keep their pace.
     """
     parameters = linearisation.parameters
-    shapes = parameters.having(*DEFAULT_SHAPES) & estimate.prior.free
+    shapes = parameters.shapes & estimate.prior.free
     reach, heading = np.full(shapes.sum(), 0.8), np.zeros(shapes.sum())
     estimate = replace(estimate, normal=linearisation.normal(estimate.values, runs))
     for done in range(passes):

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from torquefit.estimation.linear import solve_positive
 from torquefit.identify.physical.base_parameters import regroupings
-from torquefit.identify.physical.convex import solve_positive
 from torquefit.identify.physical.estimator import Estimate
 from torquefit.identify.physical.linearise import Linearisation
 from torquefit.identify.problem import Problem
-from torquefit.mechanics.friction import DEFAULT_SHAPES
 from torquefit.tables import Table
 
 _HEADER = ("Value", "Standard error", "Start", "Unit", "From")
@@ -30,7 +29,7 @@ class Uncertainty:
         self.information = estimate.normal.system(estimate.weights)[0]
         self.free = prior.free
         # A friction shape is known beforehand to about its own size.
-        spread = np.where(parameters.having(*DEFAULT_SHAPES), values, prior.spread)
+        spread = np.where(parameters.shapes, values, prior.spread)
         belief = replace(prior, spread=spread).derivatives(values)[1]
         self.before, self.after = self._inverse(belief), self._inverse(belief + self.information)
         self._values, self._start = values, parameters.values

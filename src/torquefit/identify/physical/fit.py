@@ -5,34 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 
+from torquefit.estimation.prior import START_STRENGTH
 from torquefit.estimation.runs import Run
 from torquefit.identify.physical import evidence
 from torquefit.identify.physical.coupling import coupling_notes
 from torquefit.identify.physical.estimator import Estimate, linear_only, redundancy, refine
 from torquefit.identify.physical.linearise import Linearisation
-from torquefit.identify.physical.prior import SHAPES, START_STRENGTH
 from torquefit.identify.physical.selection import choose_strength, choose_terms, terms_in_use
 from torquefit.identify.physical.start import first_estimate
+from torquefit.identify.physical.stiffness import fit_elasticity
 from torquefit.identify.problem import Fitted, Problem
-from torquefit.identify.stiffness import fit_elasticity
 from torquefit.models.physical import PhysicalModel
 
 _STAGE = "Fitting the physical model"
-_RUNGS = {
-    "rigid": (
-        "viscous",
-        "coulomb",
-        "degressive",
-        "stribeck",
-        "load",
-        "viscous_temperature",
-        "coulomb_temperature",
-    ),
-    "friction": ("memory", "memory_load", "adhesion", "adhesion_load", "windup", "windup_adhesion"),
-    "memory": ("pressure", "spring", "ripple"),
-    "counterbalance": (),
-}
-"""Each rung of the ladder, with the coefficients that the next one adds."""
 
 
 def physical(problem: Problem) -> Fitted:
@@ -90,7 +75,7 @@ def fit_physical(problem: Problem) -> Fitted:
 
 def _model(linearisation: Linearisation, values: np.ndarray) -> PhysicalModel:
     """The model at `values`; it asks for a temperature only if it uses one."""
-    thermal = linearisation.parameters.having("viscous_temperature", "coulomb_temperature")
+    thermal = linearisation.parameters.using("temperature")
     return replace(linearisation.model_at(values), thermal=bool(values[thermal].any()))
 
 
@@ -111,14 +96,20 @@ def _ladder(
     if problem.setup.fit.only:
         return {}
     parameters, rungs = linearisation.parameters, {}
+    losses = parameters.having("friction") & parameters.linear & ~parameters.having("offset")
+    lacking = {
+        "counterbalance": parameters.having(),
+        "memory": parameters.having("pressure", "spring", "ripple"),
+        "friction": parameters.using("state"),
+        "rigid": losses & ~parameters.using("state"),
+    }
     above = None
-    for count, (name, keys) in enumerate(reversed(_RUNGS.items())):
-        problem.progress(_STAGE, 0.85 + 0.15 * count / len(_RUNGS))
-        dropped = parameters.having(*keys)
+    for count, (name, dropped) in enumerate(lacking.items()):
+        problem.progress(_STAGE, 0.85 + 0.15 * count / len(lacking))
         if estimate.values[dropped].any():
             # Terms that lost to the dropped ones get their chance back.
             free = estimate.prior.free | parameters.having("coulomb")
-            free &= ~parameters.having(*SHAPES) | parameters.having("sharpness")
+            free &= parameters.linear | parameters.having("sharpness")
             estimate = replace(estimate, prior=replace(estimate.prior, free=free))
             estimate = refine(linearisation, problem.runs, estimate.restricted(dropped), 2)
         elif above is not None:

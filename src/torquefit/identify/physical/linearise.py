@@ -10,13 +10,17 @@ import numpy as np
 from jax import Array
 
 from torquefit.codegen import native
+from torquefit.estimation.linear import FoldSums
 from torquefit.estimation.parameters import Parameter, ParameterSet
 from torquefit.estimation.runs import Run
 from torquefit.logs.motion import Motion
-from torquefit.mechanics.friction import STATE_SHAPES, STATES
+from torquefit.mechanics.friction import FIELDS, STATES
+from torquefit.mechanics.terms import Declaration
 from torquefit.models.physical import PhysicalModel
 
 _CHUNK = 2048
+_GAIN = Declaration("", 0.5)
+_STATE_SHAPES = [key for key, each in FIELDS.items() if each.is_shape and "state" in each.uses]
 # Tracing takes longer than a pass over most logs, and one fit meets the same structure many times.
 _KERNELS: dict[Any, tuple[Any, Any]] = {}
 _KEPT_KERNELS = 4
@@ -26,23 +30,21 @@ _KEPT_KERNELS = 4
 class Normal:
     """Sums over the settled rows of each fold and joint, about the parameters `values`.
 
-    With J the Jacobian of joint j's torque over its own `columns[j]` and r its residual,
-    `blocks[j][fold]` is [J r]ᵀ [J r]. So any weighting, any subset of folds and any subset of
-    parameters can be solved and scored without another pass over the rows.
+    `sums[j]` is for the Jacobian of joint j's torque over its own `columns[j]`, and its residual.
+    So any weighting, folds and parameters can be solved and scored without another pass.
     """
 
     values: np.ndarray
     columns: Sequence[np.ndarray]
-    blocks: Sequence[np.ndarray]
+    sums: Sequence[FoldSums]
     counts: np.ndarray
 
     def system(self, weights: np.ndarray, without: int | None = None) -> tuple[Any, Any]:
         """Σ w JᵀJ, (P, P), and Σ w Jᵀr, (P,), over all folds but `without`."""
         size = len(self.values)
         gram, slope = np.zeros((size, size)), np.zeros(size)
-        kept = np.arange(len(self.counts)) != without
-        for weight, columns, block in zip(weights, self.columns, self.blocks, strict=True):
-            total = weight * block[kept].sum(axis=0)
+        for weight, columns, sums in zip(weights, self.columns, self.sums, strict=True):
+            total = weight * sums.total(without)
             gram[np.ix_(columns, columns)] += total[:-1, :-1]
             slope[columns] += total[:-1, -1]
         return gram, slope
@@ -50,9 +52,8 @@ class Normal:
     def squares(self, values: np.ndarray | None = None) -> np.ndarray:
         """(folds, n) the sum of squared residuals at `values`, by the linearised model."""
         step = np.zeros_like(self.values) if values is None else values - self.values
-        moves = [np.append(-step[columns], 1.0) for columns in self.columns]
-        sums = [block @ move @ move for block, move in zip(self.blocks, moves, strict=True)]
-        return np.maximum(np.stack(sums, axis=1), 0.0)
+        pairs = zip(self.sums, self.columns, strict=True)
+        return np.stack([sums.squares(step[columns]) for sums, columns in pairs], axis=1)
 
     @property
     def rows(self) -> np.ndarray:
@@ -73,14 +74,16 @@ class Linearisation:
 
     def __init__(self, model: PhysicalModel) -> None:
         own = ParameterSet.of(model)
-        gains = [Parameter(name, "gain", "gains", i, "") for i, name in enumerate(model.joints)]
+        gains = [
+            Parameter(name, "gain", "gains", i, "", _GAIN) for i, name in enumerate(model.joints)
+        ]
         self.model = model
         self.parameters = ParameterSet(
             (*own.entries, *gains), np.append(own.values, np.ones(len(gains)))
         )
         self.columns = _columns(model, self.parameters)
         self._not_payload = ~self.parameters.having("payload")
-        self._state_shapes = np.array([self.parameters.having(key) for key in STATE_SHAPES])
+        self._state_shapes = np.array([self.parameters.having(key) for key in _STATE_SHAPES])
         structure = self.model_at(np.zeros(len(self.parameters.values)))
         leaves, shape = jax.tree.flatten(structure)
         self._jacobian, self._torque = _KERNELS.setdefault(
@@ -105,11 +108,11 @@ class Linearisation:
     def normal(self, values: np.ndarray, runs: Sequence[Run]) -> Normal:
         """The normal equations about `values`, in one pass and constant memory."""
         folds = 1 + max(int(run.fold.max()) for run in runs)
-        blocks = [np.zeros((folds, len(c) + 1, len(c) + 1)) for c in self.columns]
+        sums = [FoldSums.empty(folds, len(columns)) for columns in self.columns]
         counts = np.zeros((folds, len(self.columns)))
         for run in runs:
             state = self.model.initial_state()
-            carry = (state, np.zeros((len(STATE_SHAPES), len(state))))
+            carry = (state, np.zeros((len(_STATE_SHAPES), len(state))))
             motion = run.motion.only(self.model.inputs)
             present = self._present(run)
             changes = np.flatnonzero(np.diff(run.fold)) + 1
@@ -118,11 +121,11 @@ class Linearisation:
                 rows = slice(start, stop)
                 chunk = (motion.rows(rows), run.dt[rows], run.tau[rows], run.settled[rows])
                 carry, tables = self._jacobian(values * present, carry, chunk)
-                for block, table, columns in zip(blocks, tables, self.columns, strict=True):
+                for own, table, columns in zip(sums, tables, self.columns, strict=True):
                     kept = np.append(present[columns], True)
-                    block[run.fold[start]] += table.T @ table * np.outer(kept, kept)
+                    own.add(run.fold[start], table if run.loaded else table * kept)
                 counts[run.fold[start]] += run.settled[rows].sum(axis=0)
-        return Normal(values, self.columns, blocks, counts)
+        return Normal(values, self.columns, sums, counts)
 
     def _present(self, run: Run) -> np.ndarray:
         """(P,) False for the payload's parameters in a log without it."""

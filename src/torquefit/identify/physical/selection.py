@@ -6,28 +6,11 @@ import numpy as np
 
 from torquefit.identify.physical.estimator import Estimate, linear_only, mean_nrmse
 from torquefit.identify.physical.linearise import Linearisation
+from torquefit.models.physical import TERMS
 
 STRENGTHS = 10.0 ** np.arange(5, -4, -1)
 _TOOL_RELIEFS = (1.0, 1e-3)
 _TIE = 0.003
-
-TERMS = {
-    "spring": (("spring",), 0.25),
-    "ripple": (("ripple",), 0.1),
-    "offset": (("offset",), 0.02),
-    "temperature": (("viscous_temperature", "coulomb_temperature"), 0.01),
-    "windup": (("windup", "windup_adhesion", "windup_travel"), 0.005),
-    "adhesion": (("adhesion", "adhesion_load", "windup_adhesion"), 0.005),
-    "stribeck": (("stribeck", "stribeck_speed"), 0.005),
-    "load": (("load", "memory_load", "adhesion_load"), 0.005),
-    "degressive": (("degressive", "degressive_sharpness"), 0.005),
-    "memory": (("memory", "memory_load"), 0.005),
-}
-"""Each optional term's parameters, and the share of a joint's error that it must remove to stay.
-
-A spring, a ripple or an offset can pose as gravity within the logged range and be far off outside
-it, so these pay more. Any term must also remove half a standard error between the folds.
-"""
 
 
 def choose_strength(
@@ -85,14 +68,15 @@ def choose_terms(linearisation: Linearisation, estimate: Estimate, keep: np.ndar
         return trial, trial.fold_errors(trial.by_fold(free=linear))
 
     estimate, error = without(estimate, np.zeros_like(keep))
-    for keys, price in TERMS.values():
-        term = parameters.having(*keys) & estimate.prior.free & ~keep
+    for each in TERMS:
+        price = each.price
+        term = parameters.of_term(each.name) & estimate.prior.free & ~keep
         if term.any():
             excess = without(estimate, term)[1] - error
-            doubt = 0.5 * excess.std(axis=0, ddof=1) * np.sqrt(len(excess))
+            noise = 0.5 * excess.std(axis=0, ddof=1) * np.sqrt(len(excess))
             needless = (
                 excess.sum(axis=0)
-                < np.maximum(((1 + price) ** 2 - 1) * error.sum(axis=0), doubt) + 1e-10
+                < np.maximum(((1 + price) ** 2 - 1) * error.sum(axis=0), noise) + 1e-10
             )
             estimate, error = without(
                 estimate, term & np.isin(parameters.index, np.flatnonzero(needless))
@@ -102,12 +86,10 @@ def choose_terms(linearisation: Linearisation, estimate: Estimate, keep: np.ndar
 
 def terms_in_use(linearisation: Linearisation, values: np.ndarray) -> dict[str, list[str]]:
     """For each joint, the optional terms with a coefficient other than zero."""
-    parameters, shapes = linearisation.parameters, ("travel", "speed", "sharpness")
+    parameters = linearisation.parameters
     used: dict[str, list[str]] = {joint: [] for joint in linearisation.model.joints}
-    for name, (keys, _) in reversed(TERMS.items()):
-        active = parameters.having(*(key for key in keys if not key.endswith(shapes))) & (
-            values != 0
-        )
+    for term in reversed(TERMS):
+        active = parameters.of_term(term.name) & parameters.linear & (values != 0)
         for index in np.unique(parameters.index[active]):
-            used[linearisation.model.joints[index]].append(name)
+            used[linearisation.model.joints[index]].append(term.name)
     return used

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from torquefit.errors import InputError
+from torquefit.estimation.prior import Sizes, make_prior, shape_limits, starting_shapes
 from torquefit.identify.physical.estimator import Estimate, least_squares
 from torquefit.identify.physical.linearise import Linearisation
-from torquefit.identify.physical.prior import Sizes, make_prior, shape_limits, starting_shapes
 from torquefit.identify.problem import Problem
 from torquefit.models.nominal import nominal_model
 from torquefit.models.physical import PhysicalModel
@@ -50,8 +50,7 @@ def first_estimate(problem: Problem, *also_free: str) -> tuple[Linearisation, Es
             "a log recorded with it as --loaded LOG."
         )
     free = (free | parameters.select(also_free)) & ~parameters.select(settings.fixed)
-    for key in ("viscous_temperature", "coulomb_temperature"):
-        free[parameters.having(key)] &= warming
+    free &= ~parameters.using("temperature") | np.isin(parameters.index, np.flatnonzero(warming))
 
     ripple = parameters.having("ripple")
     free[ripple] &= _turns_far(problem, model)[parameters.index[ripple]]

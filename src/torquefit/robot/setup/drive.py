@@ -10,30 +10,6 @@ from torquefit.robot.setup.elastic import ElasticSetup
 from torquefit.robot.setup.section import Section, Vector3
 
 
-class FrictionSetup(Section):
-    """Known or starting friction on the link side; `mechanics.friction` defines each term."""
-
-    offset: float | None = None
-    viscous: NonNegativeFloat | None = None
-    coulomb: NonNegativeFloat | None = None
-    sharpness: PositiveFloat | None = None
-    degressive: NonNegativeFloat | None = None
-    degressive_sharpness: PositiveFloat | None = None
-    stribeck: NonNegativeFloat | None = None
-    stribeck_speed: PositiveFloat | None = None
-    load: NonNegativeFloat | None = None
-    memory: NonNegativeFloat | None = None
-    memory_load: NonNegativeFloat | None = None
-    presliding: PositiveFloat | None = None
-    adhesion: NonNegativeFloat | None = None
-    adhesion_load: NonNegativeFloat | None = None
-    film_speed: PositiveFloat | None = None
-    film_time: PositiveFloat | None = None
-    windup: NonNegativeFloat | None = None
-    windup_adhesion: NonNegativeFloat | None = None
-    windup_travel: PositiveFloat | None = None
-
-
 class CounterbalanceSetup(Section):
     """A gas-over-oil cylinder on a crank; `mechanics.counterbalance` defines each value."""
 
@@ -67,6 +43,7 @@ class JointSetup(Section):
         torque_scale: A factor on every logged torque, as a known payload determines it.
         rotor_inertia: At the motor shaft, in kg·m².
         lock: Hold the joint at this position, in rad or m.
+        friction: Known or starting values on the link side; `mechanics.friction` has the keys.
     """
 
     gear: float | None = None
@@ -81,7 +58,7 @@ class JointSetup(Section):
     jerk: PositiveFloat | None = None
     torque: PositiveFloat | None = None
     torque_rate: PositiveFloat | None = None
-    friction: FrictionSetup = FrictionSetup()
+    friction: dict[str, float | None] = Field(default_factory=dict)
     spring: SpringSetup | None = None
     counterbalance: CounterbalanceSetup | None = None
     elastic: ElasticSetup | None = None

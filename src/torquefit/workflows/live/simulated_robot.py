@@ -7,7 +7,6 @@ import numpy as np
 
 from torquefit.errors import JobError, notice
 from torquefit.identify.closed_loop.loop import Command, Loop, with_drive
-from torquefit.identify.physical.prior import SHAPES
 from torquefit.logs.conditioning import Conditioning, steps
 from torquefit.models.base import Predictor
 from torquefit.models.physical import PhysicalModel
@@ -73,7 +72,9 @@ class SimulatedRobot:
         self._parameters = parameters = with_drive(
             model, integrating, motion.rows(np.s_[::10]), {}
         )[0]
-        self._warming = parameters.having("friction") & ~parameters.having("offset", *SHAPES)
+        self._warming = (
+            parameters.having("friction") & parameters.linear & ~parameters.having("offset")
+        )
         self._warming &= parameters.values != 0
         self._loop, self._state = Loop(model, parameters, self._warming, setup.control), None
         settings = self._loop.settings

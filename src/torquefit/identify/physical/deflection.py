@@ -20,10 +20,10 @@ _NEAR_ZERO = 0.1  # As a share of the largest load.
 _SMALL_PLAY, _ROUNDING = 1e-4, 1e-9  # In rad.
 
 
-class Twists(NamedTuple):
+class Deflections(NamedTuple):
     """One drive's rows: motor minus link angle, link load, friction, position and speed."""
 
-    twist: np.ndarray
+    deflection: np.ndarray
     load: np.ndarray
     friction: np.ndarray
     q: np.ndarray
@@ -31,7 +31,7 @@ class Twists(NamedTuple):
 
 
 @dataclass(frozen=True)
-class TwistFit:
+class GearboxFit:
     """The estimates with their standard errors, SI. `drive` is the curve to use; None is rigid."""
 
     stiffness: float
@@ -51,11 +51,11 @@ class TwistFit:
         return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "drive"}
 
 
-def fit_twist(rows: Twists, stated: ElasticSetup | None) -> TwistFit:
-    """Least squares on twist = τ/c + φ tanh(s τ / 2) + offset + skew · q̇ + a cubic in q.
+def fit_gearbox(rows: Deflections, stated: ElasticSetup | None) -> GearboxFit:
+    """Least squares on deflection = τ/c + φ tanh(s τ / 2) + offset + skew · q̇ + a cubic in q.
 
     τ = load + share · friction. Both s and the share come from a grid. Encoders that are read at
-    different times, or are eccentric, differ by more than a gearbox twists; the last two terms
+    different times, or are eccentric, differ by more than a gearbox deflects; the last two terms
     take that up. Errors are the jackknife's over stretches, as neighbouring rows are alike.
     """
     centred = (rows.q - rows.q.mean()) / (rows.q.std() + 1e-12)
@@ -83,12 +83,12 @@ def fit_twist(rows: Twists, stated: ElasticSetup | None) -> TwistFit:
             )
             changes["inverse_sharpness"] = 2 / used.knee
         drive = (stated or ElasticSetup(stiffness=1.0)).model_copy(update=changes)
-    rest = rows.twist
+    rest = rows.deflection
     if drive:
         rest = rest - sum(_terms(drive, rows.load + drive.link_friction * rows.friction))
     values = np.linalg.lstsq(nuisance, rest)[0]
     offset = float(np.mean(rest - values[0] * rows.qd))
-    return TwistFit(
+    return GearboxFit(
         stiffness=1 / compliance if compliance else np.inf,
         stiffness_error=compliance_error / compliance**2 if compliance else np.inf,
         stiffness_known=stiff,
@@ -113,7 +113,7 @@ class _Estimate(NamedTuple):
 
 
 def _estimate(
-    rows: Twists, nuisance: np.ndarray, stated: ElasticSetup | None, free: tuple[int, ...]
+    rows: Deflections, nuisance: np.ndarray, stated: ElasticSetup | None, free: tuple[int, ...]
 ) -> _Estimate:
     """Fit the terms in `free`; the others have their stated values."""
     largest = np.abs(rows.load).max() + 1e-12
@@ -122,9 +122,13 @@ def _estimate(
     for share in _SHARES:
         torque = rows.load + share * rows.friction
         held = _terms(stated, torque) if stated else ()
-        twist = rows.twist - sum(term for index, term in enumerate(held) if index not in free)
+        deflection = rows.deflection - sum(
+            term for index, term in enumerate(held) if index not in free
+        )
         for knee in knees:
-            table = np.column_stack([torque / largest, np.tanh(torque / knee), nuisance, twist])
+            table = np.column_stack(
+                [torque / largest, np.tanh(torque / knee), nuisance, deflection]
+            )
             designs.append([block.T @ block for block in np.array_split(table, _BLOCKS)])
             candidates.append((float(share), float(knee)))
     blocks, units = np.array(designs), np.array([1 / largest, 1.0])
@@ -158,9 +162,9 @@ def _best(normals: np.ndarray, free: tuple[int, ...]) -> tuple[int, np.ndarray]:
 
 
 def _terms(drive: ElasticSetup, torque: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The twist of the stiffness, and that of the play."""
+    """The deflection of the stiffness, and that of the play."""
     linear = torque / drive.stiffness
-    return linear, _TWIST(Elasticity.of([drive]), torque[:, None])[:, 0] - linear
+    return linear, _DEFLECTION(Elasticity.of([drive]), torque[:, None])[:, 0] - linear
 
 
-_TWIST = native.map_rows(lambda gears, torque: gears.twist(torque))
+_DEFLECTION = native.map_rows(lambda gears, torque: gears.deflection(torque))

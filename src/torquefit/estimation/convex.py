@@ -13,8 +13,8 @@ differ little, which Newton's method does in milliseconds each from a warm start
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import lapack
 
+from torquefit.estimation.linear import bounded_step
 from torquefit.robot.inertia import TO_PSEUDO, pseudo_inertia
 
 _BASIS = TO_PSEUDO.reshape(10, 4, 4)
@@ -104,7 +104,7 @@ def _newton(
         gradient, hessian = prior.derivatives(values)
         pull = gram @ (values - about) - slope
         step = np.zeros_like(values)
-        step[free] = _bounded_step(
+        step[free] = bounded_step(
             (hessian + gram)[free][:, free],
             (gradient + pull)[free],
             (prior.lower - values)[free],
@@ -134,43 +134,3 @@ def _room(prior: Prior, values: np.ndarray, step: np.ndarray) -> float:
     whiten = np.linalg.inv(np.linalg.cholesky(pseudo_inertia(values[prior.bodies] + prior.slack)))
     change = whiten @ pseudo_inertia(step[prior.bodies]) @ whiten.transpose(0, 2, 1)
     return -1 / np.linalg.eigvalsh(change).min(initial=-1e-9)
-
-
-def _bounded_step(
-    hessian: np.ndarray, gradient: np.ndarray, lowest: np.ndarray, highest: np.ndarray
-) -> np.ndarray:
-    """argmin ½ sᵀ H s + gᵀ s over lowest ≤ s ≤ highest, by active sets from s = 0."""
-    step = np.zeros_like(gradient)
-    held = (lowest >= 0) | (highest <= 0)
-    for _ in range(4 * len(step)):
-        loose = np.flatnonzero(~held)
-        move = -solve_positive(hessian[loose][:, loose], (gradient + hessian @ step)[loose])
-        edge = np.where(move < 0, lowest[loose], highest[loose])
-        with np.errstate(divide="ignore", invalid="ignore"):
-            room = np.where(move == 0, np.inf, (edge - step[loose]) / move)
-        length = room.min(initial=1.0)
-        step[loose] += length * move
-        if length < 1:
-            blocked = room <= length
-            step[loose[blocked]], held[loose[blocked]] = edge[blocked], True
-            continue
-        force = (gradient + hessian @ step) / np.sqrt(hessian.diagonal())
-        inward = held & np.where(force < 0, step < highest, step > lowest) & (np.abs(force) > 1e-6)
-        if not inward.any():
-            break
-        held &= ~inward
-    return step
-
-
-def solve_positive(matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """matrix⁻¹ right for a positive definite matrix whose entries span many magnitudes."""
-    if not len(matrix):
-        return right
-    scale = matrix.diagonal() ** -0.5
-    rows = scale if right.ndim == 1 else scale[:, None]
-    scaled = matrix * scale * scale[:, None]
-    for ridge in (1e-14, 1e-11, 1e-8, 1e-5, 1e-2):
-        _, solution, failed = lapack.dposv(scaled + ridge * np.eye(len(scale)), right * rows)
-        if not failed:
-            return solution * rows
-    raise np.linalg.LinAlgError("the normal equations are not positive definite")

@@ -2,19 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from torquefit.errors import InputError
-from torquefit.estimation.parameters import RIPPLE, ParameterSet
+from torquefit.estimation.convex import Prior
+from torquefit.estimation.parameters import Parameter, ParameterSet
 from torquefit.estimation.runs import Run
-from torquefit.identify.physical.convex import Prior
-from torquefit.mechanics.friction import DEFAULT_SHAPES
 from torquefit.models.physical import PhysicalModel
 from torquefit.robot import inertia
-
-SHAPES = (*DEFAULT_SHAPES, "gas_volume", "dead_centre")
-"""The parameters that the torque is not linear in."""
 
 START_STRENGTH = 0.1
 """The prior's strength until one is chosen: so weak that a wrong description does no harm."""
@@ -43,43 +40,63 @@ class Sizes:
         # A joint that stands still still needs a scale.
         return cls(*(np.maximum(size, max(1e-3 * size.max(), 1e-9)) for size in sizes))
 
+    def typical(self, entry: Parameter, value: float) -> float:
+        """The size of a quantity in the unit of `entry`, at its joint.
+
+        The logs suggest no pressure or volume, so there the stated `value` stands in.
+        """
+        unit = entry.declaration.unit.removesuffix("/K")
+        if unit not in _POWERS:
+            return abs(value)
+        own = [size[entry.index] for size in vars(self).values()]
+        return float(np.prod(np.power(own, _POWERS[unit])))
+
+
+_POWERS = {
+    "": (0, 0, 0, 0),
+    "Nm": (1, 0, 0, 0),
+    "rad": (0, 1, 0, 0),
+    "rad/s": (0, 0, 1, 0),
+    "s/rad": (0, 0, -1, 0),
+    "s": (0, 1, -1, 0),
+    "Nm/rad": (1, -1, 0, 0),
+    "Nm s/rad": (1, 0, -1, 0),
+    "kg m²": (1, 0, 0, -1),
+}
+"""Each unit as powers of the torque, travel, speed and acceleration."""
+
+
+def _declared(parameters: ParameterSet, sizes: Sizes, field: str) -> Any:
+    """The index, declaration, and `field` in SI units, of each parameter that declares one."""
+    for index, (entry, value) in enumerate(zip(parameters.entries, parameters.values, strict=True)):
+        kind, stated = entry.declaration, getattr(entry.declaration, field)
+        if stated is not None and np.isfinite(stated).all():
+            absolute = kind.absolute and field != "start"
+            yield index, kind, np.multiply(stated, 1 if absolute else sizes.typical(entry, value))
+
 
 def starting_shapes(parameters: ParameterSet, sizes: Sizes) -> np.ndarray:
     """The values, with friction shapes that suit the speeds in the logs."""
     values = parameters.values.copy()
-    for key, value in {
-        "sharpness": 50 / sizes.speed,
-        "degressive_sharpness": 1.5 / sizes.speed,
-        "stribeck_speed": 0.2 * sizes.speed,
-        "presliding": 3e-4 * sizes.travel,
-        "windup_travel": 1e-2 * sizes.travel,
-        "film_speed": 0.05 * sizes.speed,
-        "film_time": 0.3 * sizes.travel / sizes.speed,
-    }.items():
-        values[parameters.having(key)] = value
+    for index, _, start in _declared(parameters, sizes, "start"):
+        values[index] = start
     return values
 
 
 def shape_limits(parameters: ParameterSet, sizes: Sizes) -> tuple[np.ndarray, np.ndarray]:
-    """(P,) bounds that keep each friction term distinct from the others, and the gas sound."""
+    """(P,) the lower and upper bounds that hold unless the user states others."""
     lower, upper = parameters.lower, parameters.upper
-    volume = parameters.values[parameters.having("gas_volume")]
-    centre = parameters.values[parameters.having("dead_centre")]
-    for key, (lowest, highest) in {
-        "sharpness": (8 / sizes.speed, 2000 / sizes.speed),
-        "degressive_sharpness": (0.3 / sizes.speed, 8 / sizes.speed),
-        "stribeck_speed": (0.02 * sizes.speed, 1.5 * sizes.speed),
-        "presliding": (1e-6 * sizes.travel, 0.02 * sizes.travel),
-        "windup_travel": (1e-4 * sizes.travel, 0.2 * sizes.travel),
-        "film_speed": (1e-3 * sizes.speed, sizes.speed),
-        "film_time": (0.02, 10.0),
-        "gas_volume": (0.8 * volume, 5 * volume),
-        "dead_centre": (centre - 0.2, centre + 0.2),
-    }.items():
-        lower[parameters.having(key)], upper[parameters.having(key)] = lowest, highest
-    # Friction that outgrows its load would make the drive self-locking.
-    upper[parameters.having("load", "memory_load", "adhesion_load")] = 0.4
+    for index, kind, limits in _declared(parameters, sizes, "limits"):
+        lower[index], upper[index] = limits + kind.centred * parameters.values[index]
     return lower, upper
+
+
+def spreads(parameters: ParameterSet, sizes: Sizes) -> np.ndarray:
+    """(P,) how far each parameter may stray from its start; ∞ for bodies and shapes."""
+    spread = np.full(len(parameters.values), np.inf)
+    for index, _, value in _declared(parameters, sizes, "spread"):
+        spread[index] = value
+    return spread
 
 
 def make_prior(
@@ -138,30 +155,3 @@ def _solid(parameters: np.ndarray, length: float, typical_mass: float) -> np.nda
     thinnest = 0.01 if extents.max() > 1e-4 * mass * length**2 else 0.2
     second_moment = axes * np.maximum(extents, mass * (thinnest * length) ** 2) @ axes.T
     return inertia.from_central(mass, centre, np.trace(second_moment) * np.eye(3) - second_moment)
-
-
-def spreads(parameters: ParameterSet, sizes: Sizes) -> np.ndarray:
-    """(P,) how far each coefficient may stray from its start.
-
-    A main term may be the whole torque; one that only refines the friction curve, a part of it.
-    """
-    spread = np.full(len(parameters.values), np.inf)
-    torque, size = sizes.torque, np.abs(parameters.values)
-    for keys, value in {
-        ("offset", "coulomb", "memory"): torque,
-        ("degressive", "stribeck", "adhesion", "windup", "windup_adhesion"): torque / 5,
-        RIPPLE: torque / 3,
-        ("viscous",): torque / sizes.speed,
-        ("rotor",): torque / sizes.acceleration,
-        ("spring",): torque / sizes.travel,
-        ("coulomb_temperature",): torque / 20,
-        ("viscous_temperature",): torque / sizes.speed / 20,
-        ("load", "memory_load", "adhesion_load"): 0.1,
-        ("gain",): 0.5,
-        ("pressure",): 0.3 * size[parameters.having("pressure")],
-        ("gas_volume",): 0.3 * size[parameters.having("gas_volume")],
-        ("dead_centre",): 0.03,
-    }.items():
-        for key in keys:
-            spread[parameters.having(key)] = value
-    return spread

@@ -9,8 +9,8 @@ import numpy as np
 
 from torquefit.codegen import native
 from torquefit.estimation.runs import Run
+from torquefit.identify.physical.deflection import Deflections, GearboxFit, fit_gearbox
 from torquefit.identify.problem import Fitted, Problem
-from torquefit.identify.twist import TwistFit, Twists, fit_twist
 from torquefit.logs.conditioning import derivatives
 from torquefit.logs.recording import Recording
 from torquefit.mechanics.stiffness import Elasticity
@@ -23,7 +23,7 @@ _SAME_PLAY = 2e-5  # In rad; smaller differences are not worth a note.
 
 
 def fit_elasticity(problem: Problem, fitted: Fitted) -> Fitted:
-    """`fitted` with each gearbox's curve, as far as the twist between the encoders determines it.
+    """`fitted` with each gearbox's curve, as far as its two encoders determine it.
 
     What it leaves open keeps its stated value, and a note says so.
     """
@@ -32,15 +32,15 @@ def fit_elasticity(problem: Problem, fitted: Fitted) -> Fitted:
     logs = [(log, run) for log, run in pairs if {"link_q", "motor_q"} <= log.channels.keys()]
     if physical is None or not logs or problem.setup.fit.only:
         return fitted
-    parts = [_twists(problem, physical, *log) for log in logs]
+    parts = [_deflections(problem, physical, *log) for log in logs]
     stated, drives, fits = physical.elasticity, [], {}
     for index, joint in enumerate(problem.joints):
-        twists = Twists(*np.concatenate([part[:, :, index] for part in parts], axis=1))
-        rows = np.flatnonzero(np.isfinite(twists).all(axis=0))
+        deflections = Deflections(*np.concatenate([part[:, :, index] for part in parts], axis=1))
+        rows = np.flatnonzero(np.isfinite(deflections).all(axis=0))
         known = stated.drive(index) if stated and stated.elastic[index] else None
         if len(rows) >= _MIN_ROWS:
             rows = rows[:: -(-len(rows) // _MAX_ROWS)]
-            fits[joint] = (fit_twist(Twists(*np.array(twists)[:, rows]), known), known)
+            fits[joint] = (fit_gearbox(Deflections(*np.array(deflections)[:, rows]), known), known)
         drives.append(fits[joint][0].drive if joint in fits else known)
     if not fits:
         return fitted
@@ -55,19 +55,19 @@ def fit_elasticity(problem: Problem, fitted: Fitted) -> Fitted:
     )
 
 
-Fits = dict[str, tuple[TwistFit, ElasticSetup | None]]
+Fits = dict[str, tuple[GearboxFit, ElasticSetup | None]]
 
 
-def _twists(problem: Problem, model: PhysicalModel, log: Recording, run: Run) -> np.ndarray:
-    """The fields of `Twists` by drive, (5, rows, n); NaN where a drive lacks an encoder."""
+def _deflections(problem: Problem, model: PhysicalModel, log: Recording, run: Run) -> np.ndarray:
+    """The fields of `Deflections` by drive, (5, rows, n); NaN where a drive lacks an encoder."""
     difference = log.channels["motor_q"] - log.channels["link_q"]
     lacking = np.isfinite(difference).mean(axis=0) < 0.5
     difference = np.where(lacking, 0.0, difference)
-    # The same filter as the motion's, or the torque and the twist would not be of one signal.
-    (twist,) = derivatives(log.time, difference, problem.conditioning.cutoff, [0], run.time)
-    twist = twist @ model.coupling.T
-    twist[:, (model.coupling[:, lacking] != 0).any(axis=1)] = np.nan
-    twist[~run.use] = np.nan
+    # The same filter as the motion's, or the torque and the deflection would not be of one signal.
+    (deflection,) = derivatives(log.time, difference, problem.conditioning.cutoff, [0], run.time)
+    deflection = deflection @ model.coupling.T
+    deflection[:, (model.coupling[:, lacking] != 0).any(axis=1)] = np.nan
+    deflection[~run.use] = np.nan
 
     def torques(payload: Any, state: Any, row: Any) -> Any:
         held, (motion, dt) = model.with_payload(payload), row
@@ -81,14 +81,14 @@ def _twists(problem: Problem, model: PhysicalModel, log: Recording, run: Run) ->
         model.payload * run.loaded, model.initial_state(), rows
     )[1]
     q, qd = (run.motion[order] @ model.coupling.T for order in range(2))
-    return np.array([twist, load, friction, q, qd])
+    return np.array([deflection, load, friction, q, qd])
 
 
 def _notes(problem: Problem, fits: Fits) -> list[str]:
-    def which(holds: Callable[[str, TwistFit], bool]) -> str:
+    def which(holds: Callable[[str, GearboxFit], bool]) -> str:
         return ", ".join(joint for joint, (fit, _) in fits.items() if holds(joint, fit))
 
-    def off(joint: str, fit: TwistFit) -> bool:
+    def off(joint: str, fit: GearboxFit) -> bool:
         known = fits[joint][1]
         if known is None:
             return False
