@@ -5,28 +5,30 @@ from scipy.ndimage import median_filter
 
 from torquefit.errors import InputError
 from torquefit.logs.journal import Journal
+from torquefit.numerics.arrays import Array, RowValues
 
-GAP_STEPS = 5
-"""A step this many times the usual one is a gap."""
-
+GAP_STEPS = 5  # A step this many times the usual one is a gap; jitter stays well below it.
 _EPOCH = 1e8  # s. Beyond it, float64 stamps are too coarse to take differences of as they are.
+_STRAY_STEPS = 1e4  # A first or last stamp this many steps off is garbled, not after a pause.
+_COARSE_SHARE = 0.1  # With more repeated stamps than this, the clock ticks slower than the rows.
+_NEARLY_ALL = 0.9  # Of the rows: what holds for this many is the logger's habit, not a fault.
 
 
-def usual_step(time: np.ndarray) -> float:
+def usual_step(time: RowValues) -> float:
     """A step that neither gaps nor stamps that arrive in bursts distort."""
     reach = min(10, max(1, len(time) // 10))
     stride = max(1, len(time) // 5000)
     return float(np.median(time[reach::stride] - time[:-reach:stride])) / reach
 
 
-def origin_of(stamps: np.ndarray) -> float:
+def origin_of(stamps: RowValues) -> float:
     """What is taken off the stamps: the first one if they count from 1970, else nothing."""
     head = stamps[:9][np.isfinite(stamps[:9])]
     middle = np.median(head) if len(head) else 0.0
     return float(head[np.abs(head - middle) < 1e3].min(initial=middle)) if middle > _EPOCH else 0.0
 
 
-def row_order(stamps: np.ndarray, signals: np.ndarray, journal: Journal) -> np.ndarray | None:
+def row_order(stamps: RowValues, signals: np.ndarray, journal: Journal) -> np.ndarray | None:
     """The order of the rows by time, if they are out of order and not merely stamped wrongly.
 
     Sorting shortens the path of the (rows, k) `signals` in the first case, and lengthens it in
@@ -40,23 +42,21 @@ def row_order(stamps: np.ndarray, signals: np.ndarray, journal: Journal) -> np.n
     def path(values: np.ndarray) -> float:
         return float(np.nansum(np.minimum(np.abs(np.diff(values, axis=0)), 1e3)))
 
-    if len(backward) < 0.9 * (len(stamps) - 1) and path(signals[order]) >= path(signals):
+    if len(backward) < _NEARLY_ALL * (len(stamps) - 1) and path(signals[order]) >= path(signals):
         return None
     evidence = f"the rows are out of order in time on {journal.places(backward)}"
     journal.repaired("time-backward", evidence, "They are sorted by time.")
     return order
 
 
-def forward_clock(
-    stamps: np.ndarray, origin: float, signals: np.ndarray, journal: Journal
-) -> tuple[np.ndarray, np.ndarray]:
+def forward_clock(stamps: RowValues, signals: Array, journal: Journal) -> tuple[RowValues, Array]:
     """Strictly increasing times, and the rows whose values cannot be placed in time."""
-    time = np.round(stamps - origin, 6) if origin else stamps
+    time = np.round(stamps - origin, 6) if (origin := origin_of(stamps)) else stamps
     none = np.zeros(0, int)
     if len(time) < 2:
         return time, none
     ends = max(time[1] - time[0], time[-1] - time[-2])
-    if (time[1:] > time[:-1]).all() and (len(time) < 20 or ends < 1e4 * usual_step(time)):
+    if (time[1:] > time[:-1]).all() and (len(time) < 20 or ends < _STRAY_STEPS * usual_step(time)):
         return time, none
     index = np.arange(len(time))
     known = np.abs(time) < 1e15
@@ -71,18 +71,18 @@ def forward_clock(
     if step <= 0:
         step = float(np.median(rises[rises > 0]) * np.mean(rises > 0)) if (rises > 0).any() else 1.0
     repeated = np.append(False, rises == 0) & known
-    coarse = repeated.mean() > 0.1
+    coarse = repeated.mean() > _COARSE_SHARE
     drift = time - step * index
     stray = np.abs(drift - median_filter(drift, 9, mode="mirror")) > GAP_STEPS * step
     stray = ~known | (stray & _near(rises < 0) & ~coarse)
-    stray[[0, -1]] |= np.abs(rises[[0, -1]]) > 1e4 * step
+    stray[[0, -1]] |= np.abs(rises[[0, -1]]) > _STRAY_STEPS * step
     time = _restarts(_through(index[~stray], time[~stray], len(time)), step, journal)
     late = np.append(False, time[1:] <= np.maximum.accumulate(time)[:-1]) & ~repeated
     bad = stray | late | repeated
     time = _through(index[~bad], time[~bad], len(time))
     same = np.append(False, (signals[1:] == signals[:-1]).all(1)) & repeated
     # Where most stamps repeat over rows that differ, the clock is coarse and the rows are good.
-    spread = coarse and same.sum() < 0.9 * repeated.sum()
+    spread = coarse and same.sum() < _NEARLY_ALL * repeated.sum()
     masked = stray | late if spread else bad
     remedy = "These rows are masked."
     if repeated.any():
@@ -99,14 +99,14 @@ def _near(backward: np.ndarray) -> np.ndarray:
     return np.convolve(np.append(False, backward), np.ones(9))[4:-4] > 0
 
 
-def _through(index: np.ndarray, time: np.ndarray, rows: int) -> np.ndarray:
+def _through(index: np.ndarray, time: RowValues, rows: int) -> np.ndarray:
     """Times for all rows from those of some, continued at the usual pace past both ends."""
     every = np.arange(rows)
     pace = np.median(np.diff(time) / np.diff(index)) if len(index) > 1 else 1.0
     return np.interp(every, index, time) + pace * (every - np.clip(every, index[0], index[-1]))
 
 
-def _restarts(time: np.ndarray, step: float, journal: Journal) -> np.ndarray:
+def _restarts(time: RowValues, step: float, journal: Journal) -> np.ndarray:
     """Where the clock starts again, go on after a gap, so the two parts are never joined."""
     rises = np.diff(time, prepend=time[0])
     restarts = np.flatnonzero(rises < -GAP_STEPS * step)
@@ -123,8 +123,10 @@ def _restarts(time: np.ndarray, step: float, journal: Journal) -> np.ndarray:
     return time + np.cumsum(shifts)
 
 
-def report_gaps(time: np.ndarray, stamps: np.ndarray, journal: Journal) -> np.ndarray:
+def report_gaps(time: RowValues, stamps: RowValues, journal: Journal) -> np.ndarray:
     """The rows that follow a gap."""
+    if len(time) < 3:
+        return np.zeros(0, int)
     steps, step = np.diff(time), usual_step(time)
     after = np.flatnonzero(steps > GAP_STEPS * step) + 1
     # A late stamp, made up for by the next few, is jitter: no sample was lost.

@@ -12,14 +12,15 @@ from scipy.interpolate import BSpline, make_interp_spline
 from torquefit.errors import InputError
 from torquefit.logs.motion import Motion
 from torquefit.logs.recording import DERIVATIVES, Recording
+from torquefit.numerics.arrays import JointRows, RowValues
 from torquefit.numerics.stored import stored
 
-MIN_ROWS = 8
-_FEWEST_POSITIONS = 3
-_SHORTEST_HOLE = 3
-"""So many empty cells in a row count as missing rows. Fewer are bridged by a line."""
-_ORDER = 4
-_GAP_STEPS, _GAP_SECONDS = 10, 0.1
+MIN_ROWS = 8  # A quintic spline needs six, and the cubic that continues its ends two more.
+_FEWEST_POSITIONS = 3  # A parabola's, for an acceleration.
+_SHORTEST_HOLE = 3  # So many empty cells in a row count as missing rows; a line bridges fewer.
+_ORDER = 4  # Of the Butterworth filter.
+_HIGHEST_CUTOFF = 0.45  # Of the sampling rate. Nearer to half of it, the filter only rings.
+_GAP_STEPS, _GAP_SECONDS = 10, 0.1  # A spline bridges a shorter gap well.
 _LONG_ROWS = 500_000
 _WINDOW, _OVERLAP = 100_000, 64
 PLAIN = ("q", "qd", "qdd")
@@ -85,12 +86,12 @@ def logged_order(recording: Recording) -> int:
     return order if order >= 2 else 0
 
 
-def steps(time: np.ndarray) -> np.ndarray:
+def steps(time: RowValues) -> np.ndarray:
     """The time since the previous row, (rows,); 0 for the first."""
     return np.diff(time, prepend=time[:1])
 
 
-def filled(time: np.ndarray, values: np.ndarray) -> np.ndarray:
+def filled(time: RowValues, values: JointRows) -> JointRows:
     """`values`, (rows, n), with NaN cells interpolated. An empty column stays empty."""
     missing = np.isnan(values)
     if not missing.any():
@@ -102,7 +103,7 @@ def filled(time: np.ndarray, values: np.ndarray) -> np.ndarray:
     return values
 
 
-def stretches(time: np.ndarray) -> list[slice]:
+def stretches(time: RowValues) -> list[slice]:
     """The parts of a log between its gaps. Nothing is filtered across a gap."""
     dt = np.diff(time)
     breaks = np.flatnonzero(dt > max(_GAP_STEPS * np.median(dt), _GAP_SECONDS)) + 1
@@ -111,7 +112,7 @@ def stretches(time: np.ndarray) -> list[slice]:
 
 
 def derivatives(
-    time: np.ndarray,
+    time: RowValues,
     values: np.ndarray,
     cutoff: Cutoff,
     orders: Collection[int],
@@ -142,7 +143,7 @@ def derivatives(
 
 
 def _by_stretch(
-    time: np.ndarray, values: np.ndarray, cutoff: Cutoff, orders: Collection[int], at: np.ndarray
+    time: RowValues, values: np.ndarray, cutoff: Cutoff, orders: Collection[int], at: np.ndarray
 ) -> list[np.ndarray]:
     results = [np.zeros((len(at), values.shape[1])) for _ in orders]
     parts = stretches(time)
@@ -160,12 +161,12 @@ def _by_stretch(
     return results
 
 
-def _smooth(time: np.ndarray, values: np.ndarray, cutoff: float | None) -> BSpline:
+def _smooth(time: RowValues, values: np.ndarray, cutoff: float | None) -> BSpline:
     """A quintic spline through the values after a Butterworth filter, run forward and back."""
     if len(time) < MIN_ROWS:
         return make_interp_spline(time, values, min(len(time) - 1, 2))
     grid, step = np.linspace(0, time[-1], len(time), retstep=True)
-    if cutoff is None or cutoff * step > 0.45:
+    if cutoff is None or cutoff * step > _HIGHEST_CUTOFF:
         return _quintic(time, values)
     if np.abs(time - grid).max() > 1e-6 * step:
         # With many samples per period a line is exact enough, and never amplifies noise.
@@ -180,7 +181,7 @@ def _smooth(time: np.ndarray, values: np.ndarray, cutoff: float | None) -> BSpli
     return _quintic(knots[::stride], smooth[::stride])
 
 
-def _quintic(time: np.ndarray, values: np.ndarray) -> BSpline:
+def _quintic(time: RowValues, values: np.ndarray) -> BSpline:
     """The interpolating spline, solved in overlapping windows, as its equations are large.
 
     A sample's effect on the coefficients falls by 0.43 a row, so none reaches across the overlap.

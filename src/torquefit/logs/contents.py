@@ -1,6 +1,7 @@
 """Which joints a log holds and in which columns, from its headers alone."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -41,14 +42,10 @@ def find_contents(source: Any, joints: Joints, setup: Setup, need: tuple[str, ..
     on_disk = isinstance(source, str | os.PathLike)
     name, strict = os.fspath(source) if on_disk else "data", "tau" in need
 
-    def opened(path: Any, bare: str) -> list[tuple[Table, Binding]]:
-        return [
-            (
-                table,
-                amperes_as_current(table, bind(table, joints, setup.log, strict=strict, bare=bare)),
-            )
-            for table in open_tables(path, setup.log, joints.names)
-        ]
+    def opened(path: object, bare: str) -> list[tuple[Table, Binding]]:
+        tables = open_tables(path, setup.log, joints.names)
+        bindings = (bind(table, joints, setup.log, strict=strict, bare=bare) for table in tables)
+        return [(t, amperes_as_current(t, b)) for t, b in zip(tables, bindings, strict=True)]
 
     tables = opened(source, "q")
     logged = Contents(name, (), tables).logged
@@ -60,7 +57,9 @@ def find_contents(source: Any, joints: Joints, setup: Setup, need: tuple[str, ..
     logged = whole.logged
     sources = {joint: torque_source(logged, joint) for joint in chosen}
     quantities = [each for each in QUANTITIES if each not in TORQUES or each in sources.values()]
-    if not strict and missing_constant(logged, chosen, setup):
+    if problem := missing_constant(logged, chosen, setup):
+        if strict:
+            raise InputError(f"{name}: {problem}")
         quantities = [each for each in quantities if each not in TORQUES]
     cut = [(table, _only(binding, quantities, chosen)) for table, binding in tables]
     cut = [pair for pair in cut if pair[1].columns]
@@ -81,7 +80,7 @@ def _torque_path(path: Path, settings: LogSetup) -> Path:
     return path.with_name(path.name.replace(rule.replace, rule.by))
 
 
-def _only(binding: Binding, quantities: Any, joints: tuple[str, ...] | None) -> Binding:
+def _only(binding: Binding, quantities: Sequence[str], joints: tuple[str, ...] | None) -> Binding:
     columns = {
         quantity: {joint: each[joint] for joint in joints or each if joint in each}
         for quantity in quantities

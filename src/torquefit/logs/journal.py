@@ -21,7 +21,3 @@ class Journal:
     def note(self, kind: str, evidence: str, fix: str, *joints: str) -> None:
         """Record an assumption."""
         self.findings.append(Finding(kind, "note", self.source, evidence, fix, joints))
-
-    def warning(self, kind: str, evidence: str, fix: str, *joints: str) -> None:
-        """Record a fault that is left to the user."""
-        self.findings.append(Finding(kind, "warning", self.source, evidence, fix, joints))

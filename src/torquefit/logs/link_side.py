@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from torquefit.errors import InputError
 from torquefit.logs.merge import resample
 from torquefit.logs.recording import CHANNELS
 from torquefit.logs.vocabulary import POSITIONS, TORQUES
+from torquefit.numerics.arrays import JointRows
 from torquefit.robot.setup.log import LogSetup
 from torquefit.robot.setup.root import Setup
 
@@ -40,7 +40,6 @@ def missing_constant(logged: Logged, joints: tuple[str, ...], setup: Setup) -> s
 
 
 def link_side(
-    source: str,
     time: np.ndarray,
     raw: dict[str, np.ndarray],
     logged: Logged,
@@ -77,25 +76,22 @@ def link_side(
     channels["link_q"] = first_of(link) if "motor_q" in raw else None
     by_motor = has("motor_qd") & ~has("q") & ~has("link_q")
     channels["qd"] = first_of([("qd", has("qd")), ("motor_qd", by_motor)])
-    channels["tau"] = _torque(source, time, raw, logged, joints, setup, settings)
+    sources = [torque_source(logged, joint) for joint in joints]
+    channels["tau"] = tau = _torque(raw, sources, joints, setup, settings) if any(sources) else None
+    for index, joint in enumerate(joints):
+        if tau is not None and (delay := settings.delay(joint)):
+            tau[:, index] = resample(time, tau[:, index], time + delay)
     return {name: values for name, values in channels.items() if values is not None}
 
 
 def _torque(
-    source: str,
-    time: np.ndarray,
     raw: dict[str, np.ndarray],
-    logged: Logged,
+    sources: list[str | None],
     joints: tuple[str, ...],
     setup: Setup,
     settings: LogSetup,
-) -> np.ndarray | None:
-    """τ = Tᵀ · motor torque; drive gain · current stands for gear · motor torque."""
-    sources = [torque_source(logged, joint) for joint in joints]
-    if not any(sources):
-        return None
-    if problem := missing_constant(logged, joints, setup):
-        raise InputError(f"{source}: {problem}")
+) -> JointRows:
+    """τ = Kᵀ · gear · motor torque; drive gain · current stands for gear · motor torque."""
     tau = raw[next(filter(None, sources))]
     for index, (joint, quantity) in enumerate(zip(joints, sources, strict=True)):
         drive = setup.joint(joint)
@@ -114,6 +110,4 @@ def _torque(
     for index, joint in enumerate(joints):
         if (scale := setup.joint(joint).torque_scale) != 1:
             tau[:, index] *= scale
-        if delay := settings.delay(joint):
-            tau[:, index] = resample(time, tau[:, index], time + delay)
     return tau

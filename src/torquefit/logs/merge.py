@@ -5,13 +5,19 @@ from collections.abc import Sequence
 import numpy as np
 
 from torquefit.errors import InputError
-from torquefit.logs.clock import GAP_STEPS, usual_step
+from torquefit.logs.clock import GAP_STEPS, origin_of, usual_step
 from torquefit.logs.part import Part
+from torquefit.numerics.arrays import Array, Float, RowValues
 
 
-def resample(time: np.ndarray, values: np.ndarray, at: np.ndarray) -> np.ndarray:
+def _same(time: np.ndarray, other: np.ndarray) -> bool:
+    """Equal to the microsecond, to which stamps from 1970 are rounded."""
+    return len(time) == len(other) and np.allclose(time, other, 0, 2e-6, equal_nan=True)
+
+
+def resample(time: RowValues, values: RowValues, at: Float[Array, " m"]) -> Float[Array, " m"]:
     """One column at other times, linearly; NaN in its gaps and beyond its ends."""
-    if len(time) == len(at) and np.allclose(time, at, rtol=0, atol=2e-6):
+    if _same(time, at):
         return values
     if len(time) < 2:
         return np.full(len(at), np.nan)
@@ -29,10 +35,8 @@ def merge(
     """(rows, len(joints)) by quantity at the times of `base`; NaN where no part has a joint."""
     merged: dict[str, np.ndarray] = {}
     for part in parts:
-        twin = len(part.stamps) == len(base.stamps) and (
-            part is base or np.allclose(part.stamps, base.stamps, rtol=0, atol=2e-6, equal_nan=True)
-        )
-        time = base.time if twin else part.time + (part.origin - base.origin)
+        twin = part is base or _same(part.stamps, base.stamps)
+        time = base.time if twin else part.time + (origin_of(part.stamps) - origin_of(base.stamps))
         if time[0] > base.time[-1] or time[-1] < base.time[0]:
             raise InputError(
                 f"{source}: its parts do not overlap in time: one runs from {base.stamps[0]:.3f} "

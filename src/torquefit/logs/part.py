@@ -7,7 +7,7 @@ import numpy as np
 
 from torquefit.logs import repairs
 from torquefit.logs.binding import Binding
-from torquefit.logs.clock import forward_clock, origin_of, report_gaps, row_order
+from torquefit.logs.clock import forward_clock, report_gaps, row_order
 from torquefit.logs.jitter import steady_clock
 from torquefit.logs.joints import Joints
 from torquefit.logs.journal import Journal
@@ -27,11 +27,10 @@ class Part:
     """Channels that share a clock.
 
     `channels` holds each quantity's joints and its (rows, len(joints)) values. `time` is repaired
-    and counts from `origin`; `stamps` is as logged, in s.
+    and counts from `origin_of(stamps)`; `stamps` is as logged, in s.
     """
 
     time: np.ndarray
-    origin: float
     stamps: np.ndarray
     channels: dict[str, tuple[tuple[str, ...], np.ndarray]]
     usable: np.ndarray
@@ -94,17 +93,14 @@ def load_part(
                 values[:, start] += zero
             start += 1
         start = spans[quantity].stop
-    position = next(
-        (spans[quantity] for quantity in POSITIONS if quantity in spans), slice(0, start)
-    )
+    position = next((spans[each] for each in POSITIONS if each in spans), slice(0, start))
     order = row_order(stamps, values[:, position], journal)
     if order is not None:
         stamps, values = stamps[order], np.asfortranarray(values[order])
     for quantity, each in binding.columns.items():
         faults = journal if quantity in reported else Journal(table.source, cells.places)
         _repair(quantity, values[:, spans[quantity]], tuple(each), joints, settings, faults)
-    origin = origin_of(stamps)
-    time, masked = forward_clock(stamps, origin, values[:, position], journal)
+    time, masked = forward_clock(stamps, values[:, position], journal)
     values[masked, :start] = np.nan
     if base.column is not None and len(time) > 2:
         gaps = report_gaps(time, stamps, journal)
@@ -114,7 +110,7 @@ def load_part(
             time = steady_clock(time, values[:, position], gaps, journal, force=force)
     usable = usable_rows(table.source, settings, time, values[:, start:])
     channels = {q: (tuple(each), values[:, spans[q]]) for q, each in binding.columns.items()}
-    return Part(time, origin, stamps, channels, usable, tuple(journal.findings))
+    return Part(time, stamps, channels, usable, tuple(journal.findings))
 
 
 def _repair(
@@ -137,9 +133,8 @@ def _repair(
         screened = list((pool.map if len(block) > 2**18 else map)(repairs.screen, block.T))
     for joint, values, (suspects, plain) in zip(names, block.T, screened, strict=True):
         if not plain:
-            found(
-                "missing-value", "is empty or NaN", np.flatnonzero(np.isnan(values)), masked, joint
-            )
+            empty = np.flatnonzero(np.isnan(values))
+            found("missing-value", "is empty or NaN", empty, masked, joint)
             absurd = np.flatnonzero(np.abs(values) >= repairs.ABSURD)
             found("spike", f"jumps to {values[absurd[:1]].sum():.3g}", absurd, masked, joint)
             values[absurd] = np.nan

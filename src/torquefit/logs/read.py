@@ -8,7 +8,7 @@ import numpy as np
 
 from torquefit.errors import InputError, notice
 from torquefit.files import PathLike
-from torquefit.logs.clock import forward_clock, origin_of, report_gaps, row_order
+from torquefit.logs.clock import forward_clock, report_gaps, row_order
 from torquefit.logs.contents import Contents, find_contents
 from torquefit.logs.formats.detect import open_tables
 from torquefit.logs.joints import Joints
@@ -32,7 +32,7 @@ class Frame(Protocol):
     """A pandas or polars data frame."""
 
     @property
-    def columns(self) -> Any:
+    def columns(self) -> Iterable[object]:
         """Its column names."""
 
 
@@ -87,7 +87,7 @@ def load_recording(
         parts.append(part)
     first, settings = parts[0], found.tables[0][1].settings
     raw = merge(found.source, first, parts, found.joints)
-    channels = link_side(found.source, first.time, raw, found.logged, found.joints, setup, settings)
+    channels = link_side(first.time, raw, found.logged, found.joints, setup, settings)
     for channel in need:
         for joint, column in zip(found.joints, channels[channel].T, strict=True):
             if np.isnan(column[0]) and np.isnan(column).all():
@@ -95,15 +95,9 @@ def load_recording(
                     f"{found.source}: {channel}_{joint} is empty in every row. Fill it, or hold "
                     f"the joint with lock = 0 under [joints.{joint}] in a setup file (--setup)."
                 )
-    findings = [*_assumptions(found), *(finding for part in parts for finding in part.findings)]
+    findings = (*_assumptions(found), *(finding for part in parts for finding in part.findings))
     return Recording(
-        found.source,
-        first.time,
-        found.joints,
-        channels,
-        first.usable,
-        tuple(findings),
-        first.stamps,
+        found.source, first.time, found.joints, channels, first.usable, findings, first.stamps
     )
 
 
@@ -183,10 +177,9 @@ def read_signals(
     required = values[:, : len(columns)]
     if (order := row_order(stamps, required, journal)) is not None:
         stamps, values, required = stamps[order], values[order], required[order]
-    time, masked = forward_clock(stamps, origin_of(stamps), required, journal)
+    time, masked = forward_clock(stamps, required, journal)
     values[masked] = np.nan
-    if len(time) > 2:
-        report_gaps(time, stamps, journal)
+    report_gaps(time, stamps, journal)
     announce(journal.findings)
     return Signals(table.source, time, names, values, tuple(journal.findings), stamps)
 

@@ -6,6 +6,8 @@ from typing import Literal
 
 import numpy as np
 
+from torquefit.numerics.arrays import JointRows, RowMask, RowValues
+
 DERIVATIVES = ("q", "qd", "qdd", "qddd", "qdddd")
 CHANNELS = (*DERIVATIVES, "tau", "ref", "link_q", "motor_q", "motor_qd", "temperature")
 
@@ -44,15 +46,19 @@ class Recording:
     """
 
     source: str
-    time: np.ndarray
+    time: RowValues
     joints: tuple[str, ...]
-    channels: Mapping[str, np.ndarray]
-    usable: np.ndarray
+    channels: Mapping[str, JointRows]
+    usable: RowMask
     findings: tuple[Finding, ...] = ()
     stamps: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.time)
+
+    def warning(self, kind: str, evidence: str, fix: str, *joints: str) -> Finding:
+        """A fault of this log that is left to the user."""
+        return Finding(kind, "warning", self.source, evidence, fix, joints)
 
     def rows(self, part: slice) -> "Recording":
         """A stretch of the recording."""
@@ -63,12 +69,12 @@ class Recording:
         )
 
     @property
-    def q(self) -> np.ndarray:
+    def q(self) -> JointRows:
         """Joint positions, (rows, n) in rad or m."""
         return self.channels["q"]
 
     @property
-    def tau(self) -> np.ndarray:
+    def tau(self) -> JointRows:
         """Measured joint torques, (rows, n) in Nm or N."""
         return self.channels["tau"]
 
@@ -87,7 +93,7 @@ class Signals:
     """
 
     source: str
-    time: np.ndarray
+    time: RowValues
     names: tuple[str, ...]
     values: np.ndarray
     findings: tuple[Finding, ...] = ()

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-ABSURD = 1e12
-"""No position, speed or torque in SI is this large; such a cell is a garbled one."""
-
+ABSURD = 1e12  # No position, speed or torque in SI is this large; such a cell is a garbled one.
 _BLOCK = 2**15  # Rows per pass, few enough to stay in the cache.
-_REACH = 8
-_WIDEST = 3
+_REACH = 8  # Rows on each side that show how much the signal usually bends.
+_WIDEST = 3  # Rows. A longer excursion could be real motion or a real torque.
+_FLOOR = 0.02  # Of the channel's range: a smaller spike does no harm.
+_PLAIN, _SMALL = 8, 50  # Usual bends that a large spike exceeds, and that a small one must.
+_TURN = (1.6 * np.pi, 2.02 * np.pi)  # A wrap is a full turn, less the motion in one step.
 
 
 def screen(values: np.ndarray) -> tuple[np.ndarray, bool]:
@@ -55,7 +56,7 @@ def spikes(values: np.ndarray, suspects: np.ndarray) -> np.ndarray:
     sample = values[:: 1 + rows // 2000]
     known = sample[np.isfinite(sample)]
     low, high = np.percentile(known, [2, 98]) if len(known) else (0.0, 0.0)
-    floor = max(0.02 * (high - low), 2.5 * resolution(values), 2e-3)
+    floor = max(_FLOOR * (high - low), 2.5 * resolution(values), 2e-3)
     found = [_at_ends(values, floor)]
     for width in range(1, _WIDEST + 1):
         starts = suspects[suspects + width < rows]
@@ -71,8 +72,8 @@ def spikes(values: np.ndarray, suspects: np.ndarray) -> np.ndarray:
         # The larger of the closest bends and the quieter side: a second spike may be near.
         sides = np.minimum(bends[:, : _REACH - 1].max(1), bends[:, -_REACH + 1 :].max(1))
         usual = np.maximum(sides, bends[:, _REACH - 3 : _REACH + width + 1].max(1))
-        far = distance > np.where(zero, 2 * usual + floor, 8 * usual + 10 * floor)
-        far |= (distance > 50 * usual) & (distance > floor)
+        far = distance > np.where(zero, 2 * usual + floor, _PLAIN * usual + 10 * floor)
+        far |= (distance > _SMALL * usual) & (distance > floor)
         # A torque that ripples bends a lot, yet stays clear of zero.
         low, high = np.fmin.reduce(around, 1), np.fmax.reduce(around, 1)
         far |= zero & (np.maximum(low, -high) > high - low + floor)
@@ -99,9 +100,9 @@ def unwrap(angles: np.ndarray, suspects: np.ndarray, lower: float, upper: float)
         return np.zeros(0, int)
     rows = np.flatnonzero(np.isfinite(angles))
     steps = np.diff(angles[rows])
-    jumps = np.flatnonzero((np.abs(steps) > 1.6 * np.pi) & (np.abs(steps) < 2.02 * np.pi))
+    jumps = np.flatnonzero((np.abs(steps) > _TURN[0]) & (np.abs(steps) < _TURN[1]))
     # Degrees taken for radians also move by 2π in a step, but they do not stay within it.
-    if not len(jumps) or np.ptp(np.percentile(angles[rows], [0.5, 99.5])) > 2.02 * np.pi:
+    if not len(jumps) or np.ptp(np.percentile(angles[rows], [0.5, 99.5])) > _TURN[1]:
         return np.zeros(0, int)
     turns = np.zeros(len(angles))
     turns[rows[jumps + 1]] = -np.sign(steps[jumps])

@@ -48,8 +48,8 @@ def find_timebase(table: Table, settings: LogSetup, used: set[int]) -> Timebase 
     for index, name in enumerate(table.names):
         home, _, last = name.rpartition(".")
         # Given a rate, T is more likely a temperature, and a date says nothing of one row.
-        doubtful = settings.rate and (last == "T" or fold(last) == "date")
-        if home in homes and index not in used and not doubtful:
+        ambiguous = settings.rate and (last == "T" or fold(last) == "date")
+        if home in homes and index not in used and not ambiguous:
             found.setdefault(without_suffix(fold(last))[0], []).append(index)
     for name in TIME_NAMES:
         if name in found:

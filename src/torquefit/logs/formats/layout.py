@@ -180,8 +180,12 @@ def find_layout(
     names = _names(above, width)
     if names is None and width > 2 and rows[first][1:] in (_count(0, width), _count(1, width)):
         start = first + 1  # pandas names the columns of a bare array 0, 1, 2, ...
-    if names is not None and len(names) < width:
-        names = _widened(source, names, body, width, first, delimiter)
+    if names and len(names) < width and any(is_value(c) for r in body for c in r[len(names) :]):
+        commas = "If the numbers have decimal commas, save with semicolons between cells. "
+        raise InputError(
+            f"{source}: line {first + 1} has {width} cells but the header has {len(names)}. "
+            f"{commas * (delimiter == ',')}Give every column a name."
+        )
     headers = names or [str(number + 1) for number in range(width)]
     columns = [[row[c] for row in body if c < len(row)] for c in range(len(headers))]
     marks = [decimal_mark(column) for column in columns]
@@ -219,20 +223,3 @@ def _unsure_mark(source: str, rows: list[list[str]], delimiter: str, stated: str
                     'thousands. Set decimal = "," or decimal = "." under [log] in the setup file.'
                 )
     return "."
-
-
-def _widened(
-    source: str, names: list[str], body: list[list[str]], width: int, start: int, delimiter: str
-) -> list[str]:
-    """Names for data that is wider than its header, where the extra cells can be told."""
-    extra = [cell for row in body for cell in row[len(names) :]]
-    if not any(map(is_value, extra)):
-        return names
-    raise InputError(
-        f"{source}: line {start + 1} has {width} cells but the header has {len(names)}. "
-        + (
-            "If the numbers have decimal commas, save with semicolons between cells. "
-            * (delimiter == ",")
-        )
-        + "Give every column a name."
-    )

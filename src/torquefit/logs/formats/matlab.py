@@ -4,6 +4,7 @@ import math
 import struct
 import zlib
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,24 @@ import numpy as np
 
 from torquefit.errors import InputError
 from torquefit.logs.formats.arrays import Variable, array_table
+from torquefit.logs.formats.stream import LogFile
 from torquefit.logs.limits import check_limit
 from torquefit.logs.table import Table
 
-_MATRIX, _COMPRESSED = 14, 15
+_COMPRESSED = 15  # The tag of a zlib-packed variable in a MAT file.
+_MOST_ELEMENTS = 64  # A longer array of structs or cells holds samples, not one entry per joint.
 
 
-def open_mat(path: Path) -> Table:
+def open_tables(file: LogFile) -> list[Table]:
+    """One table of all numeric arrays."""
+    path, magic = file.path, file.magic
+    if b"\x89HDF" in (magic[:4], magic[512:516]):
+        return [_open_hdf5(path)]
+    v4 = path.suffix == ".mat" and b"\0" in magic[:4]
+    return [_open_mat(path)] if v4 or magic[124:128] in (b"\0\1IM", b"\1\0MI") else []
+
+
+def _open_mat(path: Path) -> Table:
     """A MAT file up to v7. Objects, such as tables and time series, are opaque and left out."""
     from scipy.io import loadmat
 
@@ -71,26 +83,23 @@ def _leaves(path: Path, name: str, value: Any, depth: int) -> Iterator[tuple[str
             for key, shape in shapes[0].items():
                 if len(shape) < 2:
                     yield name + key, np.stack([item[key] for item in items])
-        if len(items) <= 64:
+        if len(items) <= _MOST_ELEMENTS:
             for number, item in enumerate(items, 1):
                 yield from ((f"{name}({number}){key}", a) for key, a in item.items() if a.ndim)
 
 
-def open_hdf5(path: Path) -> Table:
+def _open_hdf5(path: Path) -> Table:
     """A MAT file of v7.3, or any HDF5 file. Links to other files are not followed."""
     import h5py
 
-    def reader(place: str) -> Any:
-        def read() -> np.ndarray:
-            with h5py.File(path, "r") as file:
-                return file[place][()]
-
-        return read
+    def read(place: str) -> np.ndarray:
+        with h5py.File(path, "r") as file:
+            return file[place][()]
 
     variables: dict[str, Variable] = {}
-    seen: set[Any] = set()
+    seen: set[object] = set()
 
-    def visit(name: str, node: Any, depth: int) -> None:
+    def visit(name: str, node: h5py.HLObject, depth: int) -> None:
         check_limit(str(path), depth, "levels of nesting")
         check_limit(str(path), len(seen), "columns")
         if node.id in seen:
@@ -98,20 +107,19 @@ def open_hdf5(path: Path) -> Table:
         seen.add(node.id)
         if isinstance(node, h5py.Group):
             for key in node:
-                if not key.startswith("#") and isinstance(
-                    node.get(key, getlink=True), h5py.HardLink
-                ):
+                link = node.get(key, getlink=True)
+                if not key.startswith("#") and isinstance(link, h5py.HardLink):
                     visit(f"{name}.{key}".lstrip("."), node[key], depth + 1)
         elif not isinstance(node, h5py.Dataset) or node.external or node.is_virtual:
             return
-        elif h5py.check_dtype(ref=node.dtype) and node.size <= 64:
+        elif h5py.check_dtype(ref=node.dtype) and node.size <= _MOST_ELEMENTS:
             for number, reference in enumerate(node[()].reshape(-1), 1):
                 visit(f"{name}({number})", node.file[reference], depth + 1)
         elif node.attrs.get("MATLAB_class") == b"char" or "MATLAB_empty" in node.attrs:
             return
         elif node.dtype.kind in "biuf" and node.shape:
             check_limit(str(path), 8 * math.prod(node.shape), "bytes when unpacked")
-            variables[name] = Variable(node.shape, reader(node.name))
+            variables[name] = Variable(node.shape, partial(read, node.name))
 
     with h5py.File(path, "r") as file:
         visit("", file, 0)

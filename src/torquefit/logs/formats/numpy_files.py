@@ -2,7 +2,6 @@
 
 import math
 import zipfile
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -11,8 +10,16 @@ import numpy as np
 
 from torquefit.errors import InputError
 from torquefit.logs.formats.arrays import Variable, array_table, memory_table
+from torquefit.logs.formats.stream import LogFile
 from torquefit.logs.limits import check_limit
 from torquefit.logs.table import Table
+
+
+def open_tables(file: LogFile) -> list[Table]:
+    """One table of all arrays."""
+    if any(name.endswith(".npy") for name in file.members):
+        return [_open_npz(file.path)]
+    return [_open_npy(file.path)] if file.magic.startswith(b"\x93NUMPY") else []
 
 
 def _header(path: Path, file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
@@ -30,7 +37,7 @@ def _refuse(path: Path, name: str) -> InputError:
     )
 
 
-def open_npz(path: Path) -> Table:
+def _open_npz(path: Path) -> Table:
     """Each array under its own name. Only those in use are unpacked."""
 
     def read(name: str, field: str | None = None) -> np.ndarray:
@@ -50,14 +57,14 @@ def open_npz(path: Path) -> Table:
             pickled += [name] * dtype.hasobject
             for field in dtype.names or (None,):
                 inner = dtype[field].shape if field else ()
-                reader: Callable[[], np.ndarray] = partial(read, name, field)
+                reader = partial(read, name, field)
                 variables[f"{name}.{field}" if field else name] = Variable(shape + inner, reader)
     if pickled and len(pickled) == len(variables):
         raise _refuse(path, repr(pickled[0]))
     return array_table(str(path), variables, "NumPy archive", rows_first=False)
 
 
-def open_npy(path: Path) -> Table:
+def _open_npy(path: Path) -> Table:
     """One matrix, whose columns are known by number, or one array with named fields."""
     with open(path, "rb") as file:
         shape, dtype = _header(path, file)

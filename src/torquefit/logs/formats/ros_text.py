@@ -1,15 +1,14 @@
 """Joint states that ROS tools saved as text: `rostopic echo -p` and PlotJuggler."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 
 from torquefit.logs.formats.cells import parse_number
 from torquefit.logs.formats.joint_states import JointStates, chosen_topics, topic_table
-from torquefit.logs.formats.layout import detect_delimiter, split_line
-from torquefit.logs.formats.stream import blocks, detect_encoding
-from torquefit.logs.formats.text import BLOCK_BYTES, block_lines, head_lines
+from torquefit.logs.formats.layout import split_line
+from torquefit.logs.formats.stream import LogFile, block_lines, blocks
+from torquefit.logs.formats.text import BLOCK_BYTES, text_layout, text_table
 from torquefit.logs.table import Table
 from torquefit.robot.setup.log import LogSetup
 
@@ -21,15 +20,25 @@ _PLOTTED = (
 )
 
 
-def open_rostopic(path: Path, table: Table) -> list[Table]:
+def open_tables(file: LogFile) -> list[Table]:
+    """Both are delimited text, known by a column's name."""
+    if not any("field.name0" in line or "__time" in line for line in file.head):
+        return []
+    layout, delimiter = text_layout(file)
+    table = text_table(file, layout, delimiter)
+    if "field.name0" in table.names:
+        return _open_rostopic(file, table, delimiter)
+    plotted = table.names[0] == "__time" and not file.settings.columns
+    return _open_plotjuggler(table, file.settings) if plotted else []
+
+
+def _open_rostopic(file: LogFile, table: Table, delimiter: str) -> list[Table]:
     """Each line holds its own joint names, and lines of another publisher have another length."""
-    encoding = detect_encoding(path, ())
-    delimiter = detect_delimiter(head_lines(path, encoding))
     first = table.names.index("field.name0")
     stamped = table.names.index("field.header.stamp") if "field.header.stamp" in table.names else 0
     present = [f"field.{field}0" in table.names for field in _FIELDS]
-    states = JointStates(str(path), "rostopic echo -p")
-    for piece in blocks(path, encoding, BLOCK_BYTES):
+    states = JointStates(table.source, "rostopic echo -p")
+    for piece in blocks(file, BLOCK_BYTES):
         for line in block_lines(piece):
             cells = split_line(line.rstrip(delimiter), delimiter)
             numbers = [parse_number(cell, ".") for cell in cells]
@@ -46,7 +55,7 @@ def open_rostopic(path: Path, table: Table) -> list[Table]:
     return states.tables()
 
 
-def open_plotjuggler(table: Table, settings: LogSetup) -> list[Table]:
+def _open_plotjuggler(table: Table, settings: LogSetup) -> list[Table]:
     """One table per topic, without the rows in which only other topics spoke."""
     topics: dict[str, dict[str, int]] = {}
     for index, name in enumerate(table.names):
@@ -56,7 +65,7 @@ def open_plotjuggler(table: Table, settings: LogSetup) -> list[Table]:
                 label = f"[{joint}]" if joint.isdigit() else f"_{joint}"
                 topics.setdefault(match["topic"], {})[_FIELDS[match["field"]] + label] = index
     if not topics:
-        return [table]
+        return []
     tables = []
     for topic in chosen_topics(table.source, list(topics), settings.topics):
         stamp = [i for i, name in enumerate(table.names) if name == f"{topic}/header/stamp"]
@@ -76,4 +85,4 @@ def open_plotjuggler(table: Table, settings: LogSetup) -> list[Table]:
             columns = {"time [s]": time if np.ptp(time) > 0 else values[spoke, 0]}
             columns |= {names[index]: data[spoke, index] for index in indices}
             tables.append(topic_table(table.source, topic, columns, "PlotJuggler export"))
-    return tables or [table]
+    return tables

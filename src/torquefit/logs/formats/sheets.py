@@ -14,12 +14,21 @@ from torquefit.errors import InputError, unknown
 from torquefit.logs.formats.arrays import Variable, array_table
 from torquefit.logs.formats.block import gather, parse_rows
 from torquefit.logs.formats.layout import find_layout
+from torquefit.logs.formats.stream import LogFile
 from torquefit.logs.limits import check_limit
 from torquefit.logs.table import Cells, Table
 from torquefit.robot.setup.log import LogSetup
 
 
-def open_parquet(path: Path) -> Table:
+def open_tables(file: LogFile) -> list[Table]:
+    """The file's one table."""
+    zipped = any(name.startswith("xl/") or name == "content.xml" for name in file.members)
+    if zipped or file.magic.startswith(b"\xd0\xcf\x11\xe0"):
+        return [_open_workbook(file.path, file.settings)]
+    return [_open_parquet(file.path)] if file.magic.startswith(b"PAR1") else []
+
+
+def _open_parquet(path: Path) -> Table:
     """Only the columns in use are read. A column of lists is a matrix."""
     scan = pl.scan_parquet(path, glob=False)
     rows = scan.select(pl.len()).collect().item()
@@ -55,7 +64,7 @@ def _check_extent(path: Path) -> None:
                 check_limit(str(path), 32 * width * int(corner[2]), "bytes when unpacked")
 
 
-def open_workbook(path: Path, settings: LogSetup) -> Table:
+def _open_workbook(path: Path, settings: LogSetup) -> Table:
     """The sheet named in the setup file, or the only one that holds a table of numbers."""
     import fastexcel
 

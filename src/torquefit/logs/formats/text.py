@@ -9,15 +9,12 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from torquefit.errors import InputError
-from torquefit.logs.formats import labview
 from torquefit.logs.formats.block import DATE_LIKE, Block, gather, parse_rows
 from torquefit.logs.formats.layout import (
     DELIMITERS,
@@ -27,60 +24,43 @@ from torquefit.logs.formats.layout import (
     find_layout,
     split_line,
 )
-from torquefit.logs.formats.stream import blocks, detect_encoding
+from torquefit.logs.formats.stream import LogFile, block_lines, blocks
 from torquefit.logs.table import Cells, Table
-from torquefit.robot.setup.log import LogSetup
 
 BLOCK_BYTES = 8 * 2**20
-_HEAD_LINES = 600
 _THOUSANDS = re.compile(rb"\.\d{3}(?!\d)")
 _ASIDE = rf"(?i)^\s*(#|%|//|{SUMMARY})"
 
 
-def head_lines(path: Path, encoding: str) -> list[str]:
-    """The first lines of a file: enough to get past any title."""
-    lines: list[str] = []
-    size = 0
-    with closing(blocks(path, encoding, 2**18)) as pieces:  # type: ignore[type-var]
-        for piece in pieces:
-            lines += block_lines(piece)
-            size += len(piece)
-            if len(lines) >= _HEAD_LINES or size > 2**22:
-                break
-    if not any(line.strip() for line in lines):
-        raise InputError(f"{path}: is empty. Check that it was written and closed.")
-    return lines[:_HEAD_LINES]
+def open_tables(file: LogFile) -> list[Table]:
+    """Any text that no other reader knows is a delimited table."""
+    if file.magic.lstrip(b"\xef\xbb\xbf \r\n").startswith((b"<?xml", b"<robot")):
+        raise InputError(f"{file.path}: is XML, not a log. The robot comes first, then its logs.")
+    return [text_table(file, *text_layout(file))]
 
 
-def block_lines(piece: bytes) -> list[str]:
-    """The lines of a block, without their endings."""
-    return piece.decode(errors="replace").replace("\r\n", "\n").removesuffix("\n").split("\n")
+def text_layout(file: LogFile, above: int = 0) -> tuple[Layout, str]:
+    """The layout and the delimiter of the table that follows the first `above` lines."""
+    lines = [""] * above + file.head[above:]
+    delimiter = detect_delimiter(lines, file.settings.delimiter)
+    rows = [split_line(line, delimiter) for line in lines]
+    return find_layout(str(file.path), rows, delimiter, file.settings.decimal), delimiter
 
 
-def open_text(path: Path, settings: LogSetup, words: Sequence[str]) -> Table:
-    """A delimited file as a table. `words` are names expected in it, to tell code pages apart."""
-    encoding = detect_encoding(path, words)
-    lines = head_lines(path, encoding)
-    line_bytes = sum(map(len, lines)) / len(lines)
-    # LabVIEW's headers are as wide as the data and hold numbers, so the layout must not see them.
-    above = labview.header_length(lines)
-    table = [""] * above + lines[above:]
-    delimiter = detect_delimiter(table, settings.delimiter)
-    rows = [split_line(line, delimiter) for line in table]
-    layout, rate = find_layout(str(path), rows, delimiter, settings.decimal), None
-    if above:
-        layout, rate = labview.with_header(layout, lines[:above], delimiter)
-    form = "LabVIEW " * bool(above) + f"text with {DELIMITERS.get(delimiter, repr(delimiter))}"
+def text_table(file: LogFile, layout: Layout, delimiter: str) -> Table:
+    """The table that `layout` describes."""
+    path, encoding = file.path, file.encoding
+    form = f"text with {DELIMITERS.get(delimiter, repr(delimiter))}"
     form += ", decimal commas" * ("," in layout.decimals) + f", {encoding}" * (encoding != "utf-8")
 
     def load(columns: Sequence[int]) -> Cells:
         size = path.stat().st_size
         parse = partial(_parse, layout, delimiter, columns, size <= 8 * BLOCK_BYTES)
-        pieces = _after(blocks(path, encoding, BLOCK_BYTES), layout.start)
-        expected = int(1.2 * size / (line_bytes + 1))
+        pieces = _after(blocks(file, BLOCK_BYTES), layout.start)
+        expected = int(1.2 * size / np.mean([len(line) + 1 for line in file.head]))
         return gather(str(path), layout, columns, _in_order(parse, pieces), expected, "line")
 
-    return Table(str(path), layout.headers, load, form, rate=rate)
+    return Table(str(path), layout.headers, load, form)
 
 
 def _after(pieces: Iterable[bytes], lines: int) -> Iterator[bytes]:
