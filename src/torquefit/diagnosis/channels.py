@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from torquefit.diagnosis.lines import line
 from torquefit.diagnosis.sample import windows
 from torquefit.logs.clock import usual_step
 from torquefit.logs.conditioning import derivatives
@@ -11,6 +12,10 @@ from torquefit.logs.recording import Finding, Recording
 from torquefit.logs.repairs import resolution
 
 _BRAKING = 20.0  # rad/s²: no ordinary stop is harder.
+_SETTLING = 0.4  # s that the filter spreads a stuck stretch over.
+_TICKS = 20  # Encoder counts in one row that are motion, and no flicker.
+_ONE_TICK = 2.5  # Of a torque's resolution: a step of one level, or two with noise.
+_NEAR = 0.1  # How far a velocity's scale may be from a known ratio.
 _RATIOS = {
     -1.0: "its sign is flipped",
     180 / np.pi: "it is in deg/s, or the position was converted twice",
@@ -39,7 +44,7 @@ def _steps(values: np.ndarray) -> np.ndarray:
 def check_stuck(recording: Recording) -> tuple[list[Finding], np.ndarray]:
     """Runs of equal values that standing still does not explain, and the rows clear of them."""
     step = usual_step(recording.time)
-    findings, sound, margin = [], recording.usable.copy(), int(0.4 / step) + 1
+    findings, sound, margin = [], recording.usable.copy(), int(_SETTLING / step) + 1
     for index, joint in enumerate(recording.joints):
         q = recording.q[:, index]
         if np.isnan(q).all():
@@ -70,10 +75,9 @@ def _stuck_finding(
         f"{stop:.2f} s"
     )
     cure = "Check the sensor and the logger" if kind == "frozen" else "Record a gentler motion"
-    fix = (
-        f"{cure}, or skip it with leave_out = [{{ rows = [{first + 1}, {last + 1}] }}] under [log]."
-    )
-    return Finding(kind, "warning", recording.source, evidence, fix, (joint,))
+    stretch = line("leave_out", [{"rows": [first + 1, last + 1]}])
+    fix = f"{cure}, or skip it with {stretch} under [log]."
+    return recording.warning(kind, evidence, fix, joint)
 
 
 def _stuck_position(q: np.ndarray, step: float) -> tuple[list, list]:
@@ -89,10 +93,10 @@ def _stuck_position(q: np.ndarray, step: float) -> tuple[list, list]:
         # A logger that outruns the controller repeats each value, so one next step is not enough.
         ahead = np.abs(np.diff(q[last : last + 3 + int(0.03 / step)]))
         leap, after = (ahead[0], ahead[1:].max()) if len(ahead) > 1 else (0.0, 0.0)
-        sudden = min(approach, 20 * entry) > max(0.3 * fast, 20 * tick)
+        sudden = min(approach, 20 * entry) > max(0.3 * fast, _TICKS * tick)
         # In a slow log, a whole stop can fall between two rows.
         sudden &= entry > 0.9 * approach or approach > _BRAKING * step**2
-        if leap > max(fast, 4 * after, 20 * tick) or (sudden and last == len(q) - 1):
+        if leap > max(fast, 4 * after, _TICKS * tick) or (sudden and last == len(q) - 1):
             frozen.append((first, last))
         elif sudden and after > 0.3 * fast and q[first] in (top, bottom):
             clipped.append((first, last))
@@ -131,14 +135,16 @@ def _out_of_character(tau: np.ndarray, first: int, last: int, tick: float) -> bo
     """
     length = last - first + 1
     before, after = tau[max(0, first - length) : first + 1], tau[last : last + length]
-    if len(after) > 1 and abs(after[1] - after[0]) <= 2.5 * tick:
+    if len(after) > 1 and abs(after[1] - after[0]) <= _ONE_TICK * tick:
         return len(np.unique(after)) > max(length / 2, 8)
     steps = np.abs(np.diff(before))
     if len(steps) < 4 or tau[first] == 0:
         return len(np.unique(np.append(before, after))) > 5
     # Without noise, the torque settles tick by tick once the speed is steady.
-    settles = steps[-1] <= 2.5 * tick and abs(np.sign(np.diff(before))[steps > 0][-8:].sum()) > 6
-    jumps = steps[-1] > 3 * np.nanmax(steps[len(steps) // 2 : -1], initial=0) + 2.5 * tick
+    settles = (
+        steps[-1] <= _ONE_TICK * tick and abs(np.sign(np.diff(before))[steps > 0][-8:].sum()) > 6
+    )
+    jumps = steps[-1] > 3 * np.nanmax(steps[len(steps) // 2 : -1], initial=0) + _ONE_TICK * tick
     return len(np.unique(before)) > 5 and not (settles or jumps)
 
 
@@ -164,9 +170,7 @@ def check_velocity(recording: Recording) -> Iterator[Finding]:
                 named.add(joint)
                 evidence = f"the logged velocity of {joint} disagrees with its position: {cause}"
                 fix = "Correct the column or its unit, or drop it: positions alone suffice."
-                yield Finding(
-                    "velocity-mismatch", "warning", recording.source, evidence, fix, (joint,)
-                )
+                yield recording.warning("velocity-mismatch", evidence, fix, joint)
 
 
 def _disagreement(logged: np.ndarray, derived: np.ndarray, index: int, joints: tuple) -> str | None:
@@ -181,9 +185,9 @@ def _disagreement(logged: np.ndarray, derived: np.ndarray, index: int, joints: t
     if rms(logged) < 1e-3 * rms(own) and not logged.std():
         return "it stays at zero while the joint moves"
     if rms(logged - slope * own) < 0.35 * rms(logged):
-        if abs(slope - 1) < 0.1:
+        if abs(slope - 1) < _NEAR:
             return None
-        cause = next((f", as if {c}" for r, c in _RATIOS.items() if abs(slope / r - 1) < 0.1), "")
+        cause = next((f", as if {c}" for r, c in _RATIOS.items() if abs(slope / r - 1) < _NEAR), "")
         return f"it is {slope:.3g} times the position's rate{cause}"
     for other, joint in enumerate(joints):
         if rms(logged - derived[:, other]) < 0.2 * rms(logged):

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.spatial import KDTree
 
-from torquefit.diagnosis.explain import entries, key
+from torquefit.diagnosis.lines import key, line
 from torquefit.diagnosis.sample import windows
 from torquefit.logs.clock import usual_step
 from torquefit.logs.conditioning import filled
@@ -15,8 +15,10 @@ from torquefit.robot.description import Robot
 
 _STILL = {False: 0.1, True: 0.01}  # The least travel in rad, and in m for a prismatic joint.
 _AHEAD = np.array([0.0, 0.4, 1.0, 1.7])  # s. A motion is its positions at these four moments.
-_GRID = 0.05
-_SLOW = 0.12  # s
+_GRID = 0.05  # s between the starts of the motions that are compared.
+_SLOW = 0.12  # s. Just over the step of the slowest usable log, 10 Hz.
+_SAME = 0.02  # Of a log's spread: a repeat of a path stays this close to it.
+_REPEATED = 0.25  # Of a validation log: less is a shared start or stop.
 
 
 def _sliding(robot: Robot | None, joint: str) -> bool:
@@ -74,12 +76,9 @@ def check_units(robot: Robot | None, recording: Recording) -> tuple[list[Finding
                 f"the positions of {', '.join(listed)} look like {kind}: read as {si}, "
                 f"{names[worst]} would reach {size[worst]:.4g} {si} and {speed[worst]:.3g} {si}/s"
             )
-            line = f'q = "{short}"' if hit.all() else entries("q", listed, lambda _: f'"{short}"')  # noqa: B023
-            fix = (
-                f"Put the unit in the header, as in q_{listed[0]} [{short}], or set {line} "
-                "under [log.units]."
-            )
-            findings.append(Finding(kind, "warning", recording.source, evidence, fix, listed))
+            units = line("q", short if hit.all() else dict.fromkeys(listed, short))
+            fix = f"Put the unit in the header, as in q_{listed[0]} [{short}], or set {units} under"
+            findings.append(recording.warning(kind, evidence, f"{fix} [log.units].", *listed))
     for index in np.flatnonzero(beyond & ~wrong):
         name = recording.joints[index]
         evidence = (
@@ -87,9 +86,7 @@ def check_units(robot: Robot | None, recording: Recording) -> tuple[list[Finding
             f"{lower[index]:.3g} to {upper[index]:.3g}"
         )
         fix = "Check its zero, sign and unit, and the description's limits."
-        findings.append(
-            Finding("outside-limits", "warning", recording.source, evidence, fix, (name,))
-        )
+        findings.append(recording.warning("outside-limits", evidence, fix, name))
     if wrong.any():
         converted = recording.q * np.where(wrong, unit, 1)
         recording = replace(recording, channels={**recording.channels, "q": converted})
@@ -104,7 +101,7 @@ def check_rate(recording: Recording) -> Iterator[Finding]:
             'If the time is in ms, write `time [ms]` or set time_unit = "ms" under [log]. '
             "Otherwise log at 10 Hz or more."
         )
-        yield Finding("slow-sampling", "warning", recording.source, evidence, fix)
+        yield recording.warning("slow-sampling", evidence, fix)
 
 
 def check_travel(robot: Robot | None, recordings: Sequence[Recording]) -> Iterator[Finding]:
@@ -133,12 +130,12 @@ def sources(recordings: Sequence[Recording] | Sequence[Finding]) -> str:
     return ", ".join(names) if len(names) < 4 else f"{names[0]} and {len(names) - 1} more logs"
 
 
-def _motions(recording: Recording, step: float) -> np.ndarray:
-    """(k, 4 n) the motions that start every `step` seconds."""
+def _motions(recording: Recording) -> np.ndarray:
+    """(k, 4 n) the motions that start every `_GRID` seconds."""
     found = []
     for part in windows(recording):
         time, q = recording.time[part], filled(recording.time[part], recording.q[part])
-        pace = max(step, (time[-1] - time[0]) / 20_000)
+        pace = max(_GRID, (time[-1] - time[0]) / 20_000)
         at = np.arange(time[0], time[-1] - _AHEAD[-1], pace)[:, None] + _AHEAD
         found.append(np.hstack([np.interp(at, time, column) for column in np.nan_to_num(q.T)]))
     return np.concatenate(found)
@@ -146,7 +143,7 @@ def _motions(recording: Recording, step: float) -> np.ndarray:
 
 def check_repeats(training: Sequence[Recording], validation: Recording) -> Iterator[Finding]:
     """A validation log whose motion the training logs already hold flatters the model."""
-    tried = _motions(validation, _GRID)
+    tried = _motions(validation)
     scale = np.sqrt(tried.var(0).sum()) if len(tried) else 0.0
     change = np.ptp(tried.reshape(len(tried), len(validation.joints), len(_AHEAD)), axis=2)
     tried = tried[np.linalg.norm(change, axis=1) > max(0.1 * scale, 0.01)]
@@ -155,7 +152,7 @@ def check_repeats(training: Sequence[Recording], validation: Recording) -> Itera
     tried = tried[:: 1 + len(tried) // 200]
     matched = {}
     for recording in training:
-        if recording.joints != validation.joints or len(known := _motions(recording, _GRID)) < 3:
+        if recording.joints != validation.joints or len(known := _motions(recording)) < 3:
             continue
         tree = KDTree(known, balanced_tree=False, compact_nodes=False)
         nearest = tree.query(tried, distance_upper_bound=0.5 * scale)[1].clip(1, len(known) - 2)
@@ -163,10 +160,10 @@ def check_repeats(training: Sequence[Recording], validation: Recording) -> Itera
         miss, along = tried - known[nearest], (known[nearest + 1] - known[nearest - 1]) / 2
         share = np.sum(miss * along, 1) / (np.sum(along**2, 1) + 1e-30)
         miss -= share.clip(-1, 1)[:, None] * along
-        matched[recording.source] = np.linalg.norm(miss, axis=1) < 0.02 * scale
+        matched[recording.source] = np.linalg.norm(miss, axis=1) < _SAME * scale
     repeated = np.any(list(matched.values()), axis=0).mean() if matched else 0.0
-    if repeated > 0.25:
+    if repeated > _REPEATED:
         twin = max(matched, key=lambda source: matched[source].sum())
         evidence = f"{repeated:.0%} of its motion repeats that of the training logs, such as {twin}"
         fix = "Its score shows repeatability, not skill on new motion. Validate on another path."
-        yield Finding("repeated-motion", "warning", validation.source, evidence, fix)
+        yield validation.warning("repeated-motion", evidence, fix)

@@ -5,17 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from torquefit.diagnosis.explain import Context, explain
+from torquefit.diagnosis.explain import LogFacts, explain
 from torquefit.diagnosis.probe import Probe
 from torquefit.diagnosis.sample import Sample, take_sample
 from torquefit.diagnosis.scale import check_scale
 from torquefit.diagnosis.search import search
+from torquefit.diagnosis.suspects import PER_PARAMETER
 from torquefit.logs.clock import usual_step
 from torquefit.logs.recording import Finding, Recording
 from torquefit.robot.description import Robot
 from torquefit.robot.setup.root import Setup
 
-_SEARCHES = 3
+_SEARCHES = 3  # Logs with other faults than these are found once those are mended.
 
 
 def check_physics(
@@ -41,14 +42,14 @@ def check_physics(
         searched, sample = pending[0]
         faults = search(probe, sample, plain)
         reading = faults[-1].suspect.reading if faults else plain
-        context = Context(searched.source, searched.joints, usual_step(searched.time), setup)
-        found = [finding for fault in faults for finding in explain(fault, context)]
+        facts = LogFacts(searched.source, searched.joints, usual_step(searched.time), setup)
+        found = [finding for fault in faults for finding in explain(fault, facts)]
         scale = check_scale(probe, robot, setup, searched, sample, reading)
         others = []
         for recording, rows in pending:
             if recording is searched or (
                 (found or scale)
-                and probe.fit(rows, reading).cost < probe.fit(rows, plain).cost - 0.1
+                and probe.fit(rows, reading).cost < probe.fit(rows, plain).cost - PER_PARAMETER
             ):
                 yield from (replace(each, source=recording.source) for each in (*found, *scale))
             elif found or (scale and faults):

@@ -16,6 +16,7 @@ from torquefit.codegen import native
 from torquefit.diagnosis.sample import Sample
 from torquefit.mechanics.rigid_body import inverse_dynamics
 from torquefit.models.nominal import nominal_model
+from torquefit.numerics.arrays import JointRows, JointVector, Vector3
 from torquefit.robot.description import Robot
 from torquefit.robot.setup.root import Setup
 
@@ -25,37 +26,37 @@ _FLOOR = 0.03  # Of a torque's spread: else a noiseless log shows large savings 
 
 
 @dataclass(frozen=True)
-class Reading:
+class Hypothesis:
     """One way to read a log, each array (n,).
 
     Joint j stands at factor · q[order] + offset. Its torque is in column `torques`, `lag` places
-    later, at `gain` times its true size. `weighed` and `sprung` say whether the logged torque
-    includes the description's weight and its springs; the joints in `springs` have an unstated one.
+    later, at `gain` times its true size. It may include the description's weight and its springs
+    or not; the joints in `springs` have an unstated one.
     """
 
     order: np.ndarray
-    factor: np.ndarray
-    offset: np.ndarray
+    factor: JointVector
+    offset: JointVector
     torques: np.ndarray
-    gain: np.ndarray
+    gain: JointVector
     lag: np.ndarray
-    gravity: np.ndarray
-    weighed: bool = True
-    sprung: bool = True
+    gravity: Vector3
+    with_gravity: bool = True
+    with_springs: bool = True
     springs: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
-class Fit:
+class ProbeFit:
     """Per joint: the residual's rms, the torque's spread, and the mean friction along the motion.
 
     `rigid` is (rows, n), the part of the torque that the joints share.
     """
 
-    rms: np.ndarray
-    spread: np.ndarray
-    friction: np.ndarray
-    rigid: np.ndarray
+    rms: JointVector
+    spread: JointVector
+    friction: JointVector
+    rigid: JointRows
 
     @property
     def cost(self) -> float:
@@ -89,7 +90,7 @@ class Regression:
         self._rest = self.unexplained(self._shared)
         self._gram = self._rest.transpose(0, 2, 1) @ self._rest / len(sample.q)
 
-    def torque(self, reading: Reading) -> np.ndarray:
+    def torque(self, reading: Hypothesis) -> np.ndarray:
         """The logged torque of each joint under `reading`, (rows, n)."""
         return self._sample.torque(reading.lag)[:, reading.torques]
 
@@ -97,7 +98,7 @@ class Regression:
         """What each joint's own terms leave of (n, rows, m) targets."""
         return targets - self._own @ (self._inverse @ targets)
 
-    def fit(self, reading: Reading, *, gains: bool = False) -> tuple[Fit, np.ndarray]:
+    def fit(self, reading: Hypothesis, *, gains: bool = False) -> tuple[ProbeFit, np.ndarray]:
         """The best fit, and its gains: those of `reading`, or with `gains` the best near them."""
         tau = self.torque(reading)
         rest = self.unexplained(tau.T[:, :, None])[..., 0]
@@ -117,9 +118,9 @@ class Regression:
         rigid = (self._shared @ weights).T * gain
         terms = self._inverse[:, :4] @ (tau - rigid).T[:, :, None]
         friction = (self._own[:, :, :4] @ terms)[..., 0].T * self._sample.direction
-        drag = friction.mean(0) * np.sign(gain)
+        along = friction.mean(0) * np.sign(gain)
         # Friction cannot drive a joint, so what it would have to supply stays unexplained.
-        return Fit(np.sqrt(variance + np.minimum(drag, 0) ** 2), spread, drag, rigid), gain
+        return ProbeFit(np.sqrt(variance + np.minimum(along, 0) ** 2), spread, along, rigid), gain
 
 
 def _weights(gram: np.ndarray, right: np.ndarray, pinned: bool) -> np.ndarray:
@@ -144,14 +145,14 @@ class Probe:
             )
         )
 
-    def as_logged(self) -> Reading:
+    def as_logged(self) -> Hypothesis:
         """The reading in which nothing is wrong."""
         index = np.arange(len(self.model.joints))
         ones, gravity = np.ones(len(index)), np.asarray(self.model.gravity)
-        return Reading(index, ones, 0 * ones, index, ones, 0 * index, gravity)
+        return Hypothesis(index, ones, 0 * ones, index, ones, 0 * index, gravity)
 
     def regression(
-        self, sample: Sample, reading: Reading, *, loose: bool = False, presliding: bool = False
+        self, sample: Sample, reading: Hypothesis, *, loose: bool = False, presliding: bool = False
     ) -> Regression:
         """`loose` also frees each body's mass and first moments, and gives each joint a spring
         and a gain: whatever a poor description or an unstated counterbalance could do.
@@ -160,13 +161,13 @@ class Probe:
         moved = sample.moved(reading.order, reading.factor, reading.offset)
         motion, gravity = (moved.q, moved.qd, moved.qdd), reading.gravity
         inertia = self.model.loaded_inertia
-        described, springs = self._torques((inertia, gravity * reading.weighed), motion)
+        described, springs = self._torques((inertia, gravity * reading.with_gravity), motion)
         units = np.moveaxis(self.model.payload_map, 2, 0)[:4]
         if loose or not self.trusted:
             every = np.eye(inertia.size).reshape(*inertia.shape, *inertia.shape)
             units = every[:, :4].reshape(-1, *inertia.shape)
         free = [self._torques((unit, gravity), motion)[0] for unit in units]
-        shared = [springs * reading.sprung, described * self.trusted, *free]
+        shared = [springs * reading.with_springs, described * self.trusted, *free]
         own = [moved.q, moved.q**2, described] if loose else []
         if reading.springs and not loose:
             where = np.isin(np.arange(len(reading.order)), reading.springs)
@@ -175,6 +176,6 @@ class Probe:
             own += [moved.direction * np.exp(-moved.travel / each) for each in _PRESLIDING]
         return Regression(moved, shared, own)
 
-    def fit(self, sample: Sample, reading: Reading, **freedoms: bool) -> Fit:
+    def fit(self, sample: Sample, reading: Hypothesis, **freedoms: bool) -> ProbeFit:
         """The fit of one reading."""
         return self.regression(sample, reading, **freedoms).fit(reading)[0]

@@ -21,7 +21,7 @@ from torquefit.robot.description import Robot
 from torquefit.robot.setup.root import Setup
 
 _LEVELS = ("warning", "repaired", "note")
-_FEWEST_ROWS = 20
+_FEWEST_ROWS = 20  # In fewer, nothing can be called unusual.
 
 
 def diagnose(

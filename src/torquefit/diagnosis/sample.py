@@ -7,11 +7,14 @@ import numpy as np
 from torquefit.logs.clock import usual_step
 from torquefit.logs.conditioning import derivatives, filled
 from torquefit.logs.recording import Recording
+from torquefit.numerics.arrays import JointRows
 
-ROWS = 800
+ROWS = 800  # Enough for a dozen terms a joint, and few enough for a thousand refits.
 _WINDOWS, _WINDOW_ROWS = 6, 10_000
 _RATE = 400.0  # Hz: fast enough for any check, and a window then lasts many motions.
 _CUTOFF = 6.0  # Hz: above a robot's motion, below most of its noise.
+_RESTING, _IN_MOTION = 0.01, 0.15  # Of a joint's high speed: below noise, and beyond stiction.
+_SETTLING = 0.3  # s at each end, where the filter has not settled.
 LAGS = np.unique(np.outer([-1, 0, 1], np.geomspace(0.004, 1.0, 60)))
 """The delays that are tried, in s, with 0 in the middle."""
 
@@ -27,12 +30,12 @@ class Sample:
         later: (k, rows, n) the torque that was logged each of `LAGS` later.
     """
 
-    q: np.ndarray
-    qd: np.ndarray
-    qdd: np.ndarray
-    direction: np.ndarray
+    q: JointRows
+    qd: JointRows
+    qdd: JointRows
+    direction: JointRows
     moves: np.ndarray
-    travel: np.ndarray
+    travel: JointRows
     later: np.ndarray
 
     @property
@@ -87,14 +90,14 @@ def _rows(recording: Recording, part: slice, count: int) -> tuple[np.ndarray, ..
     q, qd, qdd = derivatives(time, q, _CUTOFF, (0, 1, 2))
     tau = derivatives(time, tau, _CUTOFF, (0,))[0] if usual_step(time) < 0.05 else filled(time, tau)
     speed = np.abs(qd) / (np.percentile(np.abs(qd[good]), 95, axis=0) + 1e-3)
-    moves = speed > 0.01
+    moves = speed > _RESTING
     last = np.maximum.accumulate(np.where(moves, np.arange(len(time))[:, None], 0))
     direction = np.sign(np.take_along_axis(qd, last, 0))
     turned = np.diff(direction, axis=0, prepend=0) != 0
     turns = np.maximum.accumulate(np.where(turned, np.arange(len(time))[:, None] - 1, 0))
     travel = np.abs(q - np.take_along_axis(q, turns, 0))
-    inside = (time > time[0] + 0.3) & (time < time[-1] - 0.3)
-    rows = np.flatnonzero(good & inside & (speed.max(1) > 0.15))
+    inside = (time > time[0] + _SETTLING) & (time < time[-1] - _SETTLING)
+    rows = np.flatnonzero(good & inside & (speed.max(1) > _IN_MOTION))
     rows = rows[np.unique(np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(int))]
     at = time[rows] + LAGS[:, None]
     later = np.stack([np.interp(at, time, column) for column in tau.T], axis=-1)

@@ -4,18 +4,24 @@ from dataclasses import replace
 
 import numpy as np
 
-from torquefit.diagnosis.explain import key
-from torquefit.diagnosis.probe import Fit, Probe, Reading
+from torquefit.diagnosis.lines import key
+from torquefit.diagnosis.probe import Hypothesis, Probe, ProbeFit
 from torquefit.diagnosis.sample import Sample
 from torquefit.logs.recording import Finding, Recording
 from torquefit.robot.description import Robot
 from torquefit.robot.setup.root import Setup
 
 _USUAL = (0.3, 4.0)  # Between these, a gain may be a poor drive constant or a poor description.
+_NEEDED = 0.8  # What an odd gain must save: more than half of one joint's residual.
 
 
 def check_scale(
-    probe: Probe, robot: Robot, setup: Setup, recording: Recording, sample: Sample, reading: Reading
+    probe: Probe,
+    robot: Robot,
+    setup: Setup,
+    recording: Recording,
+    sample: Sample,
+    reading: Hypothesis,
 ) -> list[Finding]:
     """The joints whose gain in `reading` is both odd and needed, or whose friction is too small."""
     regression = probe.regression(sample, reading)
@@ -24,7 +30,7 @@ def check_scale(
     for joint, gain in enumerate(np.abs(reading.gain)):
         if not _USUAL[0] < gain < _USUAL[1]:
             undone = reading.gain / np.where(np.arange(len(sizes)) == joint, gain, 1)
-            if regression.fit(replace(reading, gain=undone))[0].cost > fit.cost + 0.8:
+            if regression.fit(replace(reading, gain=undone))[0].cost > fit.cost + _NEEDED:
                 sizes[joint] = gain
     joints = [robot.joints[name] for name in recording.joints]
     limits = np.array([setup.joint(joint.name).torque or joint.effort for joint in joints])
@@ -46,11 +52,11 @@ def check_scale(
         "give gear. Under [log.columns], call it current or motor_tau instead of tau. If it is in "
         "another unit, put that in the header. Otherwise check the masses."
     )
-    return [Finding("torque-scale", "warning", recording.source, evidence, fix, names)]
+    return [recording.warning("torque-scale", evidence, fix, *names)]
 
 
 def _by_friction(
-    fit: Fit, sizes: np.ndarray, limits: np.ndarray, turning: np.ndarray
+    fit: ProbeFit, sizes: np.ndarray, limits: np.ndarray, turning: np.ndarray
 ) -> np.ndarray:
     """A wrist's torque is nearly all friction, so only the other joints show what size is right.
 

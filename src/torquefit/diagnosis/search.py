@@ -4,15 +4,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from torquefit.diagnosis.probe import Fit, Probe, Reading
+from torquefit.diagnosis.probe import Hypothesis, Probe, ProbeFit
 from torquefit.diagnosis.sample import Sample
 from torquefit.diagnosis.suspects import PER_PARAMETER, Suspect, suspects
+from torquefit.numerics.arrays import JointVector
 
-_ROUNDS = 5
+_ROUNDS = 5  # More faults than this in one log are better mended a few at a time.
 _ENOUGH = 0.25  # The least saving in cost: one joint's residual falls by more than a fifth.
 _PLAIN = 2.5  # A saving so large that the fit need not be good afterwards.
 _EXPLAINED = 0.2  # The residual of a well fitted joint, over its torque's spread.
 _SPOTLESS = 0.05  # Where every joint is below this, nothing is left to explain.
+_PLAIN_SIGN = 0.8  # The saving of one joint that shows its sign, however poor the fit stays.
+_MASKED_DELAY = 0.03  # A delay hides behind an error in the masses, so it needs a second look.
+_OWN_SHARE = 0.4  # Of what the loose model saves: a fault that saves as much is no mere flaw.
 
 
 @dataclass(frozen=True)
@@ -20,32 +24,31 @@ class Fault:
     """A suspect, the reading before it with its fit, and other suspects that fit about as well."""
 
     suspect: Suspect
-    earlier: Reading
-    before: Fit
+    earlier: Hypothesis
+    before: ProbeFit
     rivals: tuple[Suspect, ...] = ()
 
-
-def saving(before: Fit, earlier: Reading, after: Fit, reading: Reading) -> np.ndarray:
-    """Per joint of `reading`, the fall in log rms of the torque column that it uses."""
-    by_column = before.rms[np.argsort(earlier.torques)]
-    return np.log(by_column[reading.torques] / after.rms)
+    @property
+    def saving(self) -> JointVector:
+        """Per joint, the fall in log rms of the torque column that the suspect gives it."""
+        by_column = self.before.rms[np.argsort(self.earlier.torques)]
+        return np.log(by_column[self.suspect.reading.torques] / self.suspect.fit.rms)
 
 
 def convincing(probe: Probe, sample: Sample, fault: Fault) -> bool:
     """Whether a fault explains the log, and no flaw of the description could do so as well."""
-    suspect, before = fault.suspect, fault.before
+    suspect, before, saved = fault.suspect, fault.before, fault.saving
     own = list(suspect.joints) or slice(None)
-    saved = saving(before, fault.earlier, suspect.fit, suspect.reading)
     explained = suspect.fit.rms < _EXPLAINED * suspect.fit.spread
     # Luck can improve a joint that no reading explains, such as a sensor that shows only noise.
-    plain = saved.sum() > _PLAIN or (suspect.kind == "sign-flipped" and saved[own].max() > 0.8)
-    trusted = np.where(explained | plain, saved, np.minimum(saved, 0)).sum()
+    flipped = suspect.kind == "sign-flipped"
+    plain = saved.sum() > _PLAIN or (flipped and saved[own].max() > _PLAIN_SIGN)
+    trusted = np.sum(np.where(explained | plain, saved, np.minimum(saved, 0)))
     if not (sample.moving[own].any() and (plain or explained[own].any())):
         return False
-    if suspect.kind == "sign-flipped" and len(suspect.joints) > 1 and saved.sum() < _PLAIN:
+    if flipped and len(suspect.joints) > 1 and saved.sum() < _PLAIN:
         return False  # Many arms look nearly the same in a mirror.
-    # A delay hides behind an error in the masses, which the loose model takes away.
-    least = 0.03 if suspect.kind == "torque-delay" else _ENOUGH
+    least = _MASKED_DELAY if suspect.kind == "torque-delay" else _ENOUGH
     if trusted < least + PER_PARAMETER * max(0, suspect.tuned - 1):
         return False
     if suspect.kind in ("torque-scale", "spring"):
@@ -53,7 +56,9 @@ def convincing(probe: Probe, sample: Sample, fault: Fault) -> bool:
     if suspect.kind == "torque-delay":
         return _is_delay(probe, sample, fault, trusted)
     loose, confirmed = _loosely(probe, sample, fault, presliding=False)
-    return confirmed > _ENOUGH or (confirmed > -0.05 and saved.sum() > 0.4 * (before.cost - loose))
+    return confirmed > _ENOUGH or (
+        confirmed > -0.05 and saved.sum() > _OWN_SHARE * (before.cost - loose)
+    )
 
 
 def _loosely(probe: Probe, sample: Sample, fault: Fault, presliding: bool) -> tuple[float, float]:
@@ -76,7 +81,7 @@ def _is_delay(probe: Probe, sample: Sample, fault: Fault, saved: float) -> bool:
     return saved > (0.18 if beyond > 0.02 else 0.55)
 
 
-def search(probe: Probe, sample: Sample, reading: Reading) -> list[Fault]:
+def search(probe: Probe, sample: Sample, reading: Hypothesis) -> list[Fault]:
     """The faults, in the order in which they were found. The last one's reading has them all."""
     faults: list[Fault] = []
     before = probe.fit(sample, reading)

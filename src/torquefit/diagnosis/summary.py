@@ -51,12 +51,8 @@ def log_tables(recording: Recording, found: Contents | None) -> list[Table]:
     several = len(recording) > 1
     fastest = speeds(recording) if several else [None] * len(recording.joints)
     torque = recording.channels.get("tau", np.full_like(recording.q, np.nan))
-    rows = [
-        (joint, np.nanmin(q), np.nanmax(q), speed, _rms(tau))
-        for joint, q, speed, tau in zip(
-            recording.joints, recording.q.T, fastest, torque.T, strict=True
-        )
-    ]
+    columns = zip(recording.joints, recording.q.T, fastest, torque.T, strict=True)
+    rows = [(name, np.nanmin(q), np.nanmax(q), top, _rms(tau)) for name, q, top, tau in columns]
     facts = [f"{len(recording)} rows"]
     if several:
         facts += [f"{np.ptp(recording.time):.4g} s", f"{recording.rate:.4g} Hz"]
@@ -73,7 +69,5 @@ def log_tables(recording: Recording, found: Contents | None) -> list[Table]:
     form = ", ".join(dict.fromkeys(f"{t.form} {t.topic}".strip() for t, _ in found.tables))
     others = [name for name in found.logged if name not in (*POSITIONS, *TORQUES)]
     note = f"Also read: {', '.join(others)}." if others else ""
-    return [
-        Table(f"{recording.source}: {form}", ("joint", "position", "torque"), origins, note),
-        extent,
-    ]
+    read = Table(f"{recording.source}: {form}", ("joint", "position", "torque"), origins, note)
+    return [read, extent]

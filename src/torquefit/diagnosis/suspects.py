@@ -7,14 +7,13 @@ from itertools import combinations
 import numpy as np
 from scipy.optimize import minimize, minimize_scalar
 
-from torquefit.diagnosis.probe import Fit, Probe, Reading, Regression
+from torquefit.diagnosis.probe import Hypothesis, Probe, ProbeFit, Regression
 from torquefit.diagnosis.sample import LAGS, Sample
 
 _PAIRED = 10  # Swaps are tried among this many joints, the worst fitted.
 _OFFSETS = (-0.1, 0.1, -np.pi / 2, np.pi / 2, np.pi)
-_PROMISING = 0.03
-PER_PARAMETER = 0.1
-"""What a reading must save for each number that was tuned to the log."""
+_PROMISING = 0.03  # The saving at a trial value that makes a finer search worth its cost.
+PER_PARAMETER = 0.1  # What a reading must save for each number that was tuned to the log.
 
 
 @dataclass(frozen=True)
@@ -24,12 +23,12 @@ class Suspect:
     kind: str
     joints: tuple[int, ...]
     what: str
-    reading: Reading
-    fit: Fit
+    reading: Hypothesis
+    fit: ProbeFit
     tuned: int = 0
 
 
-def suspects(probe: Probe, sample: Sample, reading: Reading) -> Iterator[Suspect]:
+def suspects(probe: Probe, sample: Sample, reading: Hypothesis) -> Iterator[Suspect]:
     """Every single fault on top of `reading`."""
     regression = probe.regression(sample, reading)
     now = regression.fit(reading)[0]
@@ -45,7 +44,7 @@ def suspects(probe: Probe, sample: Sample, reading: Reading) -> Iterator[Suspect
 
 
 def _signs(
-    probe: Probe, sample: Sample, reading: Reading, regression: Regression
+    probe: Probe, sample: Sample, reading: Hypothesis, regression: Regression
 ) -> Iterator[Suspect]:
     count = len(reading.order)
     for joints in [*((joint,) for joint in range(count)), tuple(range(count))]:
@@ -59,7 +58,7 @@ def _signs(
 
 
 def _swaps(
-    probe: Probe, sample: Sample, reading: Reading, regression: Regression, now: Fit
+    probe: Probe, sample: Sample, reading: Hypothesis, regression: Regression, now: ProbeFit
 ) -> Iterator[Suspect]:
     worst = np.sort(np.argsort(-now.rms / now.spread)[:_PAIRED]).tolist()
     for pair in combinations(worst, 2):
@@ -73,8 +72,8 @@ def _swaps(
             yield Suspect("joints-swapped", pair, what, each, swapped.fit(each)[0])
 
 
-def _offsets(probe: Probe, sample: Sample, reading: Reading, now: Fit) -> Iterator[Suspect]:
-    def shifted(angle: float, joint: int) -> Reading:
+def _offsets(probe: Probe, sample: Sample, reading: Hypothesis, now: ProbeFit) -> Iterator[Suspect]:
+    def shifted(angle: float, joint: int) -> Hypothesis:
         return replace(reading, offset=reading.offset + angle * np.eye(len(now.rms))[joint])
 
     def cost(angle: float, joint: int) -> float:
@@ -93,17 +92,20 @@ def _offsets(probe: Probe, sample: Sample, reading: Reading, now: Fit) -> Iterat
             yield Suspect("zero-offset", (joint,), "q", each, probe.fit(sample, each), 1)
 
 
-def _gravity(probe: Probe, sample: Sample, reading: Reading, now: Fit) -> Iterator[Suspect]:
+def _gravity(probe: Probe, sample: Sample, reading: Hypothesis, now: ProbeFit) -> Iterator[Suspect]:
     size = np.linalg.norm(reading.gravity)
-    if not size or not reading.weighed:
+    if not size or not reading.with_gravity:
         return
     # A controller may take off all of the weight, or only that of the arm that it knows.
     for gravity in (0 * reading.gravity, reading.gravity):
-        for sprung in {True, not probe.model.counterbalances and not probe.model.spring.any()}:
-            each = replace(reading, gravity=gravity, weighed=False, sprung=sprung)
+        for with_springs in {
+            True,
+            not probe.model.counterbalances and not probe.model.spring.any(),
+        }:
+            each = replace(reading, gravity=gravity, with_gravity=False, with_springs=with_springs)
             yield Suspect("gravity-removed", (), "tau", each, probe.fit(sample, each))
 
-    def turned(direction: np.ndarray) -> Reading:
+    def turned(direction: np.ndarray) -> Hypothesis:
         return replace(reading, gravity=size * direction / np.linalg.norm(direction))
 
     def cost(direction: np.ndarray) -> float:
@@ -119,20 +121,17 @@ def _gravity(probe: Probe, sample: Sample, reading: Reading, now: Fit) -> Iterat
         key=lambda pair: pair[0],
     )
     if best < now.cost - _PROMISING:
-        options = {"initial_simplex": [[0, 0], [0.3, 0], [0, 0.3]], "xatol": 0.005, "fatol": 0.02}
-        plane = across(start)
+        simplex, plane = [[0, 0], [0.3, 0], [0, 0.3]], across(start)
+        options = {"initial_simplex": simplex, "xatol": 0.005, "fatol": 0.02, "maxfev": 50}
         step = minimize(
-            lambda x: cost(start + x @ plane),
-            [0, 0],
-            method="Nelder-Mead",
-            options=options | {"maxfev": 50},
+            lambda x: cost(start + x @ plane), [0, 0], (), "Nelder-Mead", options=options
         ).x
         each = turned(start + step @ plane)
         yield Suspect("tilted-base", (), "q", each, probe.fit(sample, each), 2)
 
 
 def _delays(
-    sample: Sample, reading: Reading, regression: Regression, now: Fit
+    sample: Sample, reading: Hypothesis, regression: Regression, now: ProbeFit
 ) -> Iterator[Suspect]:
     residuals = (sample.later[:, :, reading.torques] - now.rigid).transpose(2, 1, 0)
     costs = np.log(np.mean(regression.unexplained(residuals) ** 2, axis=1) + 1e-24)
@@ -144,16 +143,15 @@ def _delays(
         yield Suspect("torque-delay", joints, "tau", each, regression.fit(each)[0], 1)
 
 
-def _gains(reading: Reading, regression: Regression) -> Iterator[Suspect]:
+def _gains(reading: Hypothesis, regression: Regression) -> Iterator[Suspect]:
     """One joint's gain; then those of all, with each put back that the fit can do without."""
     index = np.arange(len(reading.gain))
     for joint in index.tolist():
         # Taken as tiny at first, so that this joint cannot bend what the others share.
         start = replace(reading, gain=reading.gain * np.where(index == joint, 1e-4, 1))
         rigid = regression.fit(start)[0].rigid
-        tau, rigid = regression.unexplained(np.stack([regression.torque(reading).T, rigid.T], -1))[
-            joint
-        ].T
+        both = np.stack([regression.torque(reading).T, rigid.T], -1)
+        tau, rigid = regression.unexplained(both)[joint].T
         if (factor := tau @ rigid / (rigid @ rigid + 1e-300)) > 0:
             each = replace(start, gain=start.gain * np.where(index == joint, factor, 1))
             yield Suspect("torque-scale", (joint,), "tau", each, regression.fit(each)[0], 1)

@@ -1,16 +1,13 @@
 """A commented setup file to start from. As written, it changes nothing."""
 
-import json
 import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import tomlkit
-
-from torquefit.diagnosis.explain import key
+from torquefit.diagnosis.lines import key, line, toml
 from torquefit.logs.recording import Finding
 
-Entry = tuple[str, Any, str]
+Entry = tuple[str, object, str]
 """A key, an example of its value, and what it means."""
 
 _PAYLOAD: list[Entry] = [
@@ -31,18 +28,6 @@ _COLUMNS = {
 }
 
 
-def _toml(value: Any) -> str:
-    if isinstance(value, Mapping):
-        return (
-            "{ "
-            + ", ".join(f"{key(k)} = {_toml(v)}" for k, v in value.items() if v is not None)
-            + " }"
-        )
-    if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(_toml, value)) + "]"
-    return tomlkit.item(value).as_string()
-
-
 def _comment(text: str) -> list[str]:
     printable = "".join(each if each.isprintable() else " " for each in text)
     return textwrap.wrap(printable, 98, initial_indent="# ", subsequent_indent="#   ")
@@ -51,10 +36,10 @@ def _comment(text: str) -> list[str]:
 def _section(title: str, entries: Sequence[Entry], given: Mapping[str, Any]) -> list[str]:
     """The keys that were given, then the others as comments."""
     lines = ["", f"[{title}]"] if title else [""]
-    lines += [f"{key(name)} = {_toml(value)}" for name, value in given.items() if value is not None]
+    lines += [line(name, value) for name, value in given.items() if value is not None]
     for name, example, meaning in entries:
         if name not in given:
-            lines.append(f"# {name} = {_toml(example)}" + f"  # {meaning}" * bool(meaning))
+            lines.append(f"# {line(name, example)}" + f"  # {meaning}" * bool(meaning))
     return lines
 
 
@@ -76,9 +61,9 @@ def setup_template(
         if finding.level == "warning":
             lines += ["#", *_comment(f"{finding.source}: {finding.evidence}. {finding.fix}")]
 
-    def guessed(name: str, example: Any, meaning: str) -> Entry:
+    def guessed(name: str, example: str, meaning: str) -> Entry:
         best, *others = guesses.get(name) or [example]
-        alternatives = f"; or {', '.join(map(json.dumps, others[:6]))}" if others else ""
+        alternatives = f"; or {', '.join(map(toml, others[:6]))}" if others else ""
         return name, best, meaning + alternatives
 
     gravity = {"gravity": rest.pop("gravity")} if "gravity" in rest else {}
