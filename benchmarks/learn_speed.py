@@ -23,7 +23,7 @@ from torquefit.numerics.precision import float64
 from torquefit.progress import silent
 from torquefit.statespace.training import windows
 from torquefit.statespace.training.adam import STEPS_PER_CALL
-from torquefit.statespace.training.networks import dressed
+from torquefit.statespace.training.networks import with_networks
 from torquefit.statespace.training.prepare import prepare
 from torquefit.statespace.training.run import Journal
 from torquefit.statespace.training.settings import Settings
@@ -48,7 +48,7 @@ def peer(python, *arguments):
 def step(arguments):
     task, _ = prepare([read_signals(learn_data.tanks().train[0], ["u", "y"])], 1, THESIS)
     linear = Trainer(task, Journal(), silent, 1.0, 6).linear.get("latent", 6, "constant")[0]
-    start = dressed(task, linear, THESIS, np.random.default_rng(0))
+    start = with_networks(task, linear, THESIS, np.random.default_rng(0))
     adam = windows.adam_for(task, None, start, THESIS, 0.0, 0)
     state = adam.begin()
     ours = best_seconds(lambda: adam.advance(state, 0), 3, time.process_time) / STEPS_PER_CALL

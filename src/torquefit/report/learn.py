@@ -8,7 +8,7 @@ import numpy as np
 from torquefit.files import PathLike
 from torquefit.report.page import COLOURS, MEASURED, Page
 from torquefit.statespace.models.system import LearnedSystem
-from torquefit.statespace.training.scores import Run
+from torquefit.statespace.training.scores import FreeRun
 from torquefit.tables import Table, format_cell
 
 MAX_POINTS = 4000
@@ -57,8 +57,8 @@ def write_report(
     path: PathLike,
     model: LearnedSystem,
     metrics: Mapping[str, Any],
-    validation: Sequence[Run],
-    training: Sequence[Run],
+    validation: Sequence[FreeRun],
+    training: Sequence[FreeRun],
     histories: Sequence[np.ndarray],
     stability: Table | None,
 ) -> None:
@@ -132,7 +132,7 @@ def _verdict(page: Page, metrics: Mapping[str, Any]) -> None:
     )
 
 
-def _plot_run(page: Page, model: LearnedSystem, run: Run, label: str) -> None:
+def _plot_run(page: Page, model: LearnedSystem, run: FreeRun, label: str) -> None:
     names = model.outputs.names[:8]
     titles = [*names, *(f"{name}: error" for name in names if len(names) <= 2)]
     caption = f"{label} log {run.log.source}: a free run. The band is twice the members' spread."

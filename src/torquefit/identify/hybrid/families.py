@@ -8,7 +8,7 @@ from torquefit.codegen import native
 from torquefit.estimation.options import Amounts, Ensemble, Hidden, Iterations, Shares, per_joint
 from torquefit.identify.hybrid import schedule
 from torquefit.identify.hybrid.correction import train_correction
-from torquefit.identify.hybrid.guard import Candidate, Limits, guarded
+from torquefit.identify.hybrid.guard import Candidate, GuardSettings, guarded
 from torquefit.identify.hybrid.neural import fit_neural
 from torquefit.identify.problem import Fitted, Problem
 from torquefit.identify.rows import Rows
@@ -95,10 +95,10 @@ def _limits(
     bound: Amounts | None,
     rate: Amounts | None,
     fallback: bool,
-) -> Limits:
+) -> GuardSettings:
     joints = len(problem.joints)
     weight = per_joint("gamma", gamma, joints)
-    return Limits(
+    return GuardSettings(
         None if weight is None else 1 - weight,
         per_joint("torque_bound", bound, joints),
         per_joint("rate_bound", rate, joints),

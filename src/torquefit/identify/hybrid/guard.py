@@ -1,10 +1,8 @@
 """Deciding, from held-out folds alone, how much of a network's torque to let through."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from jax import Array
 
 from torquefit.codegen import native
 from torquefit.identify.hybrid.evidence import Evidence, describe
@@ -17,17 +15,25 @@ from torquefit.models.hybrid.interval import Interval
 from torquefit.models.hybrid.region import operating_point
 from torquefit.models.hybrid.structures import NetworkCorrection, SurrogateCorrection
 from torquefit.models.physical import PhysicalModel
+from torquefit.numerics.arrays import (
+    JointRows,
+    JointVector,
+    RowMask,
+    RowValues,
+    Scalar,
+)
 
 LEAST_JOINT_GAIN = 0.02
 LEAST_GAIN = 0.01
 """The shares of the physical model's error that a joint's network, and the whole, must remove."""
 FOLDS_WON = 0.75
+"""A gain on fewer of the folds may come from one lucky stretch."""
 BOUND_QUANTILE = 0.999
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A trained correction. Arrays are (rows, n), from fits without each row's fold.
+    """A trained correction. The arrays are from fits without each row's fold.
 
     Attributes:
         proposal: The torque that it would add; NaN in folds without such a fit.
@@ -37,28 +43,28 @@ class Candidate:
 
     physical: PhysicalModel
     correction: NetworkCorrection | SurrogateCorrection
-    proposal: np.ndarray
-    shift: np.ndarray
-    load: np.ndarray
+    proposal: JointRows
+    shift: JointRows
+    load: JointRows
 
 
 @dataclass(frozen=True)
-class Limits:
+class GuardSettings:
     """What the user has fixed of a `Guard`, and whether a poor network may be dropped."""
 
-    gain: np.ndarray | None
-    bound: np.ndarray | None
-    rate: np.ndarray | None
+    gain: JointVector | None
+    bound: JointVector | None
+    rate: JointVector | None
     fallback: bool
 
 
-def settled_share(rows: Rows) -> np.ndarray:
+def settled_share(rows: Rows) -> JointRows:
     """(rows, n) from 0 at the start of a log to 1 once the joint has moved."""
     start = np.zeros(rows.tau.shape[1])
     return rows.scan(lambda settled, motion, dt: (settle(settled, motion.qd, dt),) * 2, start)
 
 
-def guarded(rows: Rows, candidate: Candidate, limits: Limits) -> Fitted:
+def guarded(rows: Rows, candidate: Candidate, limits: GuardSettings) -> Fitted:
     """The hybrid model, or its physical part if the folds do not show it to be better."""
     problem, (physical, reference) = rows.problem, rows.physical()
     checked = np.isfinite(candidate.proposal).all(axis=1)
@@ -98,11 +104,11 @@ def guarded(rows: Rows, candidate: Candidate, limits: Limits) -> Fitted:
     return Fitted(model, rows.by_run(predicted), *describe(model, evidence))
 
 
-def _rms(values: np.ndarray) -> np.ndarray:
+def _rms(values: JointRows) -> JointVector:
     return np.sqrt(np.mean(values**2, axis=0))
 
 
-def _gain(missing: np.ndarray, offered: np.ndarray, fold: np.ndarray, strict: bool) -> np.ndarray:
+def _gain(missing: JointRows, offered: JointRows, fold: np.ndarray, strict: bool) -> JointVector:
     """(n,) the least-squares share of `offered`; if `strict`, 0 unless it helps reliably."""
     energy = np.maximum(np.sum(offered**2, axis=0), 1e-300)
     gain = np.clip(np.sum(missing * offered, axis=0) / energy, 0, 1)
@@ -113,7 +119,7 @@ def _gain(missing: np.ndarray, offered: np.ndarray, fold: np.ndarray, strict: bo
 
 
 def _guard(
-    gain: np.ndarray, proposal: np.ndarray, dt: np.ndarray, checked: np.ndarray, limits: Limits
+    gain: JointVector, proposal: JointRows, dt: RowValues, checked: RowMask, limits: GuardSettings
 ) -> Guard:
     """Unless given, the bounds are what all but a thousandth of the held-out rows needed."""
     bound, rate, wanted = limits.bound, limits.rate, gain * proposal
@@ -127,7 +133,9 @@ def _guard(
 
 
 @native.scan_rows
-def _follow(guard: Guard, learned: Any, row: Any) -> tuple[Array, Array]:
+def _follow(
+    guard: Guard, learned: JointVector, row: tuple[JointVector, JointVector, Scalar]
+) -> tuple[JointVector, JointVector]:
     proposal, fade, dt = row
     learned = guard.follow(learned * (dt > 0), proposal, fade, dt)
     return learned, learned

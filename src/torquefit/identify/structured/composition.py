@@ -14,7 +14,7 @@ from torquefit.identify.adjustable import Adjustable
 from torquefit.identify.problem import Fitted, Problem
 from torquefit.identify.rows import Rows
 from torquefit.identify.structured import objectives
-from torquefit.identify.structured.rough import described_model
+from torquefit.identify.structured.decoupled import described_model
 from torquefit.identify.structured.terms import CHOICES, Terms, untrained
 from torquefit.models.physical import PhysicalModel
 from torquefit.models.structured.composed import ComposedModel

@@ -20,8 +20,8 @@ from torquefit.estimation.linear import FoldSums
 from torquefit.estimation.options import Points
 from torquefit.identify.problem import Fitted, Problem
 from torquefit.identify.rows import Rows
+from torquefit.identify.structured.decoupled import DecoupledFit
 from torquefit.identify.structured.gp_presets import PRIOR_SPREAD, REDUNDANCIES
-from torquefit.identify.structured.rough import Rough
 from torquefit.logs.motion import Motion
 from torquefit.models.structured.composed import ComposedModel
 from torquefit.models.structured.forces import PassiveFriction
@@ -77,7 +77,7 @@ def lagrangian_gp(
         periodic: Give revolute joints' positions as sines and cosines, (83).
     """
     rows = Rows.of(problem, periodic)
-    scales, count, inertia = rows.scales, len(problem.joints), Rough.of(rows).inertia
+    scales, count, inertia = rows.scales, len(problem.joints), DecoupledFit.of(rows).inertia
     inertia_points = min(
         inertia_points, max(1, MOST_INERTIA_WEIGHTS // len(symmetric_basis(count)))
     )

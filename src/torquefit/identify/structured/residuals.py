@@ -1,7 +1,6 @@
 """What a base model leaves for an output residual to learn."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -10,6 +9,13 @@ from torquefit.logs.motion import Motion
 from torquefit.models.base import TorqueModel
 from torquefit.models.structured.composed import ComposedModel
 from torquefit.models.structured.residual import joint_inputs
+from torquefit.numerics.arrays import (
+    Array,
+    Float,
+    JointRows,
+    Scalar,
+    State,
+)
 
 
 @dataclass(frozen=True)
@@ -17,17 +23,17 @@ class Residuals:
     """What a base model leaves, in typical torques.
 
     Attributes:
-        inputs: (rows, n, D), as `joint_inputs` gives them.
-        target: (rows, n) after the base model that was fitted to all rows. Zero before a joint's
+        inputs: As `joint_inputs` gives them.
+        target: After the base model that was fitted to all rows. Zero before a joint's
             first move, where a regression would only learn how these logs happened to start.
-        unseen: (rows, n) after base models that did not see the row's fold.
+        unseen: After base models that did not see the row's fold.
     """
 
     rows: Rows
     base: TorqueModel
-    inputs: np.ndarray
-    target: np.ndarray
-    unseen: np.ndarray
+    inputs: Float[Array, "rows n inputs"]
+    target: JointRows
+    unseen: JointRows
 
     @classmethod
     def of(cls, rows: Rows, physical: bool = True) -> "Residuals":
@@ -39,7 +45,7 @@ class Residuals:
             base, out_of_fold = rows.physical()
             settled = rows.problem.stack([run.settled for run in rows.problem.runs])
 
-        def observe(state: Any, motion: Motion, dt: Any) -> tuple[Any, Any]:
+        def observe(state: State, motion: Motion, dt: Scalar) -> tuple[State, tuple]:
             state, torque = base.step(state, motion, dt)
             return state, (joint_inputs(rows.scales, motion, state, torque), torque)
 
@@ -47,6 +53,6 @@ class Residuals:
         target, unseen = ((rows.tau - t) / rows.scales.torque for t in (torque, out_of_fold))
         return cls(rows, base, inputs, settled * target, unseen)
 
-    def out_of_fold(self, learned: np.ndarray) -> list[np.ndarray]:
+    def out_of_fold(self, learned: JointRows) -> list[np.ndarray]:
         """Each run's torque, from the (rows, n) residuals predicted out of fold."""
         return self.rows.by_run(self.rows.tau + (learned - self.unseen) * self.rows.scales.torque)

@@ -7,7 +7,7 @@ import numpy as np
 
 from torquefit.errors import unknown
 from torquefit.identify.rows import Rows
-from torquefit.identify.structured.rough import Rough
+from torquefit.identify.structured.decoupled import DecoupledFit
 from torquefit.models.physical import PhysicalModel
 from torquefit.models.structured import energy, forces
 from torquefit.models.structured.composed import ComposedModel
@@ -55,8 +55,8 @@ class Terms:
 def untrained(
     terms: Terms, rows: Rows, rigid: PhysicalModel | None, hidden: tuple[int, ...]
 ) -> ComposedModel:
-    """Learned errors start at zero, and wholly learned terms at `Rough` values."""
-    scales, count, rough = rows.scales, rows.tau.shape[1], Rough.of(rows)
+    """Learned errors start at zero, and wholly learned terms at `DecoupledFit` values."""
+    scales, count, decoupled = rows.scales, rows.tau.shape[1], DecoupledFit.of(rows)
     rng = np.random.default_rng(rows.problem.seed)
     entries = count * (count + 1) // 2
 
@@ -69,7 +69,7 @@ def untrained(
         return ERROR_SIZE if choice == "corrected" else 1.0
 
     conservative: list[energy.Conservative] = []
-    root = np.diag(np.sqrt(rough.inertia))
+    root = np.diag(np.sqrt(decoupled.inertia))
     if terms.inertia == "learned":
         conservative.append(energy.CholeskyInertia(network(2, entries), root))
     elif terms.inertia == "corrected" and rigid:
@@ -83,7 +83,7 @@ def untrained(
     elif terms.inertia == "lagrangian":
         slopes = np.column_stack([np.tile(np.eye(count), (2, 1)), np.zeros(2 * count)])
         units = network(2, slopes.size, np.sqrt(2) * slopes.ravel(), last_scale=0.05)
-        typical = 2 * np.max(rough.inertia * scales.speed**2)
+        typical = 2 * np.max(decoupled.inertia * scales.speed**2)
         conservative.append(energy.ConvexLagrangian(units, root, np.asarray(typical)))
     if terms.potential in ("learned", "corrected"):
         strongest = scales.torque.max()
@@ -93,13 +93,13 @@ def untrained(
 
     losses: list[Any] = []
     if terms.friction in ("viscous", "stribeck"):
-        start = {"viscous": rough.viscous}
+        start = {"viscous": decoupled.viscous}
         if terms.friction == "stribeck":
-            start |= {"coulomb": rough.coulomb, "stribeck": 0.1 * rough.coulomb}
+            start |= {"coulomb": decoupled.coulomb, "stribeck": 0.1 * decoupled.coulomb}
             start |= {"stribeck_speed": 0.3 * scales.speed}
         losses.append(forces.PassiveFriction(start, dict.fromkeys(start, np.zeros(count))))
     elif terms.friction == "learned":
-        losses.append(forces.NetworkFriction(network(4, count, 1.0), rough.coulomb))
+        losses.append(forces.NetworkFriction(network(4, count, 1.0), decoupled.coulomb))
     elif terms.friction in ("network", "corrected"):
         losses.append(forces.NetworkLoss(network(4, count), size(terms.friction) * scales.torque))
 

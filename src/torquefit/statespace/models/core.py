@@ -11,6 +11,8 @@ from torquefit.numerics.integrators import SOLVERS, adaptive_step, rk_step
 from torquefit.numerics.network import MLP
 from torquefit.numerics.stored import stored
 
+DIVERGED = 1e6
+"""A z-scored signal or state beyond this has diverged."""
 States: TypeAlias = Float[Array, "*batch states"]
 Inputs: TypeAlias = Float[Array, "*batch inputs"]
 

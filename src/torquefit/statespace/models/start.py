@@ -5,7 +5,7 @@ import numpy as np
 
 from torquefit.numerics.arrays import Array, Float, Int
 from torquefit.numerics.stored import stored
-from torquefit.statespace.models.core import AffineNetwork, StateSpace
+from torquefit.statespace.models.core import DIVERGED, AffineNetwork, StateSpace
 from torquefit.statespace.models.rollout import rollout
 from torquefit.statespace.models.series import Series, Windows
 
@@ -49,6 +49,12 @@ class StatePrior(eqx.Module):
     mean: Float[Array, " states"]
     root: Float[Array, "states states"]
     noise: Float[Array, " outputs"]
+
+    def refitted(
+        self, states: Float[Array, "rows states"], errors: Float[Array, "rows outputs"], rows: int
+    ) -> "StatePrior":
+        """`of` these states, unless they have diverged."""
+        return self.of(states, errors, rows) if np.abs(states).max() < DIVERGED else self
 
     @classmethod
     def of(

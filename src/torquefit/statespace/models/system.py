@@ -10,6 +10,7 @@ import numpy as np
 from torquefit.errors import InputError, notice
 from torquefit.numerics.arrays import Array, Float
 from torquefit.numerics.stored import stored
+from torquefit.statespace.models.core import DIVERGED
 from torquefit.statespace.models.lagged import LaggedModel
 from torquefit.statespace.models.recursive import RecursiveModel
 from torquefit.statespace.models.series import Series, bridge
@@ -20,8 +21,6 @@ MAX_STEP_RATIO = 1000
 """A longer step is a wrong unit or a gap, and would take too many substeps."""
 STEP_TOLERANCE = 0.02
 """How far a discrete-time model's step may be from the log's, as a share."""
-DIVERGED = 1e6
-"""A z-scored signal or state beyond this has diverged."""
 
 
 @stored("channels")

@@ -7,9 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
-from jax import Array
 
 from torquefit.errors import InputError
+from torquefit.numerics.arrays import (
+    Array,
+    Float,
+    Scalar,
+)
 from torquefit.statespace.models import conditions
 from torquefit.statespace.models.certificate import proves
 from torquefit.statespace.models.conditions import Witness
@@ -23,7 +27,7 @@ WALL = 1e2
 """The slope that stands for ∞ outside a progressive barrier; a constant would have no gradient."""
 
 
-def barrier(kind: str, values: Array) -> Array:
+def barrier(kind: str, values: Float[Array, " constraints"]) -> Scalar:
     """What thesis (3.18) to (3.21) add to the loss, for the constraints `values` ≤ 0."""
     worst = jnp.max(values)
     if kind == "extreme":
@@ -34,7 +38,7 @@ def barrier(kind: str, values: Array) -> Array:
     return penalty if kind == "penalty" else penalty + WALL * jax.nn.relu(worst)
 
 
-def equality_barrier(values: Array) -> Array:
+def equality_barrier(values: Float[Array, "..."]) -> Scalar:
     """Thesis (3.24), for the constraints `values` = 0."""
     return jnp.mean(values**2)
 
@@ -43,8 +47,8 @@ class Unknowns(eqx.Module):
     """A `Witness` in a form that training cannot make invalid: P ∝ root·rootᵀ, λ = exp(logs)."""
 
     condition: str = eqx.field(static=True)
-    root: Array | np.ndarray
-    logs: Array | np.ndarray
+    root: Float[Array, "states states"]
+    logs: Float[Array, " neurons"]
 
     def witness(self) -> Witness:
         lyapunov = self.root @ self.root.T
@@ -53,7 +57,9 @@ class Unknowns(eqx.Module):
         return Witness(self.condition, lyapunov, jnp.exp(self.logs))
 
 
-def constraints(model: StateSpace, unknowns: Unknowns | None, step: float) -> Array:
+def constraints(
+    model: StateSpace, unknowns: Unknowns | None, step: float
+) -> Float[Array, " constraints"]:
     """Numbers near 1 that must stay negative: those of a condition, or of the weak barrier."""
     if unknowns is None:
         return jnp.atleast_1d(conditions.largest_real_part(model) * conditions.time_unit(model))

@@ -1,36 +1,33 @@
 """Training the discrete-time models: the static MLP, NARX and the direct forecasts."""
 
-from typing import Any
-
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from torquefit.errors import InputError
+from torquefit.numerics.arrays import Array, Float
 from torquefit.numerics.network import MLP
 from torquefit.statespace.models.core import AffineNetwork
 from torquefit.statespace.models.lagged import LaggedModel
 from torquefit.statespace.training.adam import Adam
-from torquefit.statespace.training.objective import Fit
+from torquefit.statespace.training.objective import OutputLoss
 from torquefit.statespace.training.parameters import Parameters
 from torquefit.statespace.training.settings import Settings
 from torquefit.statespace.training.subspace import regress
 from torquefit.statespace.training.task import Task
 
 MAX_FORECAST = 64
+JITTER = 0.25
+"""A row is evenly spaced if its step is within this share of the usual one."""
 
 
 class Forecast(eqx.Module):
     """The loss of a batch of (past outputs, inputs, coming outputs)."""
 
-    fit: Fit
-    relative: bool = eqx.field(static=True)
+    fit: OutputLoss
 
-    def __call__(self, model: LaggedModel, batch: tuple[Array, ...]) -> Array:
+    def __call__(self, model: LaggedModel, batch: tuple) -> Float[Array, ""]:
         past, inputs, measured = batch
-        loss = self.fit(model.forecast(past, inputs), measured)
-        return jnp.log(loss) if self.relative and self.fit.name not in ("aic", "bic") else loss
+        return self.fit(model.forecast(past, inputs), measured)
 
     def admits(self, model: LaggedModel) -> bool:
         return True
@@ -46,7 +43,7 @@ def adam_for_forecast(
     horizon = 1 if settings.model in ("mlp", "narx") else settings.horizon or 8
     if horizon > MAX_FORECAST:
         raise InputError(f"--horizon: a direct forecast covers at most {MAX_FORECAST} steps.")
-    regular = np.abs(series.steps / series.step - 1) < 0.25
+    regular = np.abs(series.steps / series.step - 1) < JITTER
     broken = np.concatenate([[0], np.cumsum(~regular)])
     missing = np.concatenate([[0], np.cumsum(np.isnan(series.outputs).any(axis=1))])
     rows = np.arange(lag, len(series) - horizon + 1)
@@ -82,14 +79,14 @@ def adam_for_forecast(
     else:
         maps = (affine(features.shape[1], coming),)
 
-    def draw(rng: np.random.Generator, count: int, _: float) -> Any:
+    def draw(rng: np.random.Generator, count: int, _: float) -> tuple:
         return batch(rng.choice(rows, (count, settings.batch or 256)))
 
     parameters = Parameters(LaggedModel(maps, lag, horizon), lambda _: True)
     networks, fixed = parameters.each(lambda path: "network" in path), settings.weight_decay
     return Adam(
         parameters,
-        Forecast(Fit(task.outputs, settings.loss, settings.quantile), fixed is None),
+        Forecast(OutputLoss(task.outputs, fixed is None, settings.loss, settings.quantile)),
         *(draw, lambda model: model, settings.iterations, settings.learning_rate or 3e-3),
         shrink=networks * (shrink if fixed is None else 0.0),
         decay=networks * (fixed or 0.0),

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.signal
 
 from torquefit.errors import InputError
-from torquefit.statespace.models.core import AffineNetwork, StateSpace
+from torquefit.statespace.models.core import DIVERGED, AffineNetwork, StateSpace
 from torquefit.statespace.models.recursive import RecursiveModel
 from torquefit.statespace.models.rollout import rollout
 from torquefit.statespace.models.start import StatePrior, fit_states
@@ -131,10 +131,10 @@ class LinearModels:
         position, velocity, acceleration, inputs = np.split(
             np.vstack(parts), np.arange(1, 4) * count, 1
         )
-        speeds, pushes = velocity.std(axis=0) + 1e-12, acceleration.std(axis=0) + 1e-12
+        speeds, accelerations = velocity.std(axis=0) + 1e-12, acceleration.std(axis=0) + 1e-12
         seen = np.hstack([position, velocity / speeds])[:, count * drifting :]
         features = np.column_stack([seen, inputs, np.ones(len(seen))])
-        weights = regress(features, acceleration / pushes, 1e-6).T
+        weights = regress(features, acceleration / accelerations, 1e-6).T
         extra, columns = states - 2 * count, seen.shape[1]
         matrix = np.zeros((count + extra, columns + extra + inputs.shape[1]))
         matrix[:count, :columns], matrix[:count, columns + extra :] = np.hsplit(
@@ -149,7 +149,7 @@ class LinearModels:
         return StateSpace(
             AffineNetwork(matrix, np.pad(weights[:, -1], (0, extra))),
             None,
-            np.log(np.concatenate([1 / speeds, speeds / pushes, lags])),
+            np.log(np.concatenate([1 / speeds, speeds / accelerations, lags])),
             outputs=count,
             positions=count,
             drifting=drifting,
@@ -161,7 +161,7 @@ class LinearModels:
         windows = self._task.spans(0, 8000).split(int(40 * self._task.pace))
         starts = fit_states(system, member.prior, series, windows.heads(50))
         states, inputs = rollout(system, series, windows, starts)[0], series.inputs[windows.rows]
-        if not np.abs(states).max() < 1e6:
+        if not np.abs(states).max() < DIVERGED:
             return member
         scales = np.exp(system.log_time_scale)
         basis, shift = np.eye(system.states), np.zeros(system.states)

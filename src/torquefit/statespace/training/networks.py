@@ -20,7 +20,7 @@ THESIS_SPREAD = 0.01
 """A random start draws every weight from U(−0.01, 0.01), as in thesis sec. 5.1.3."""
 
 
-def dressed(
+def with_networks(
     task: Task, linear: RecursiveModel, settings: Settings, rng: np.random.Generator
 ) -> RecursiveModel:
     """`linear` in the time scale and with the networks of `settings`. They add nothing yet."""

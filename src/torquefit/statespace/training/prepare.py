@@ -19,10 +19,13 @@ from torquefit.statespace.models.system import (
 from torquefit.statespace.training.settings import LAGGED, Settings
 from torquefit.statespace.training.task import Task
 
-MIN_ROWS = 40
+MIN_ROWS, MIN_PIECE = 40, 8
+"""The fewest rows to learn from, and the fewest between two gaps that are worth a run."""
 MAX_CHANNELS = 32
 GAP = 30
 """A step so many times the usual one ends a record: too little is known of the input."""
+DWELL_ROWS, DWELL_SHARE, DWELL_RATIO, NEAR = 10, 0.01, 5, 20
+"""A saturated value has so many rows, and so many times those of any of the `NEAR` next values."""
 
 
 def prepare(logs: Sequence[Signals], inputs: int, settings: Settings) -> tuple[Task, Channels]:
@@ -70,15 +73,18 @@ def between_gaps(logs: Sequence[Signals]) -> list[Signals]:
         ends = np.flatnonzero(steps > GAP * np.median(steps)) + 1
         for time, values in zip(np.split(log.time, ends), np.split(log.values, ends), strict=True):
             pieces.append(replace(log, time=time, values=values, stamps=None))
-    return [piece for piece in pieces if len(piece.time) >= 8]
+    return [piece for piece in pieces if len(piece.time) >= MIN_PIECE]
 
 
 def _saturation(name: str, column: np.ndarray) -> list[float]:
     """The ends of the range at which the signal dwells far more than at any value near them."""
     levels, counts = np.unique(column[np.isfinite(column)], return_counts=True)
     limits = [-np.inf, np.inf]
-    for side, (end, near) in enumerate(((0, slice(1, 21)), (-1, slice(-21, -1)))):
-        if len(levels) > 40 and counts[end] >= max(10, 0.01 * counts.sum(), 5 * counts[near].max()):
+    for side, (end, near) in enumerate(((0, slice(1, NEAR + 1)), (-1, slice(-NEAR - 1, -1)))):
+        least = max(
+            DWELL_ROWS, DWELL_SHARE * counts.sum(), DWELL_RATIO * counts[near].max(initial=0)
+        )
+        if len(levels) > 2 * NEAR and counts[end] >= least:
             # Standing still at the start or end of a log is no sign of a limit.
             inner = np.trim_zeros(column != levels[end])
             if np.sum(~inner) >= counts[end] / 2:

@@ -17,7 +17,7 @@ SMOOTH = 3.0
 """The least `Task.pace` at which the outputs can be states, with velocities of their own."""
 POOR = 0.5
 """A linear model with a higher NRMSE says little about the order."""
-CROOKED = 0.3
+NONLINEAR = 0.3
 """One with a higher NRMSE than this suggests a nonlinear output equation."""
 
 
@@ -123,7 +123,7 @@ def variations(
         for change in vary("output_network", True)
         if given.structure in (None, "latent")
     ]
-    yield from readout if linear_score > CROOKED else ()
+    yield from readout if linear_score > NONLINEAR else ()
     yield from vary("input_affine", True) if task.scarce else ()
     states = (best().states or 1) + 1
     # On scarce data more states seldom help; elsewhere one more often needs a second.

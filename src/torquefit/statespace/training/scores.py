@@ -15,7 +15,7 @@ from torquefit.statespace.training.task import Task
 
 
 @dataclass(frozen=True)
-class Run:
+class FreeRun:
     """One log, with what the model and the baseline make of its inputs. `warmup` rows are given."""
 
     log: Signals
@@ -37,21 +37,23 @@ def check_scorable(log: Signals, task: Task, discrete: bool) -> None:
         check_steps(piece.time, task.series.step, discrete, log.source)
 
 
-def free_runs(model: LearnedSystem, baseline: LearnedSystem, logs: Sequence[Signals]) -> list[Run]:
+def free_runs(
+    model: LearnedSystem, baseline: LearnedSystem, logs: Sequence[Signals]
+) -> list[FreeRun]:
     """A run for each log, and a new one after each long gap in time."""
     return [_free_run(model, baseline, piece) for piece in between_gaps(logs)]
 
 
-def _free_run(model: LearnedSystem, baseline: LearnedSystem, log: Signals) -> Run:
+def _free_run(model: LearnedSystem, baseline: LearnedSystem, log: Signals) -> FreeRun:
     inputs, measured = np.hsplit(log.values, [len(model.inputs.names)])
     network, linear = (
         each.predict(log.time, inputs, measured, warmup=model.warmup, source=log.source)
         for each in (model, baseline)
     )
-    return Run(log, measured, network, linear.outputs, model.warmup)
+    return FreeRun(log, measured, network, linear.outputs, model.warmup)
 
 
-def summary(runs: Sequence[Run], model: LearnedSystem, quantile: float = 0.5) -> dict[str, Any]:
+def summary(runs: Sequence[FreeRun], model: LearnedSystem, quantile: float = 0.5) -> dict[str, Any]:
     """Every metric of each output over all rows past the warm-ups, and the mean NRMSE."""
     measured, predicted, linear = (
         np.concatenate([pick(run)[run.warmup :] for run in runs])

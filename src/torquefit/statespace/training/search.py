@@ -25,6 +25,12 @@ from torquefit.statespace.training.trials import Recipe, Trainer, Trial, joint_r
 BUDGET = 130.0
 """Nominal seconds of one core at an effort of 1."""
 SEARCH_SHARE = 0.55
+NEAR, NEAR_IF_SCARCE = 1.1, 1.3
+"""Held-out scores within this factor of the best are not told from it."""
+GAIN, GAIN_IF_SHORT = 0.95, 0.85
+"""A larger model must cut the score to this share. A smaller gain could be luck."""
+STRAY = 1.5
+"""A member that scores so many times worse than the others has found a poor local minimum."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +96,7 @@ class Search:
         if self.settings.ensemble is not None and not self._journal.over:
             return self.finals
         scores = [trial.score for trial in self.finals]
-        limit = 1.5 * (np.median(scores) if self.task.scarce else min(scores))
+        limit = STRAY * (np.median(scores) if self.task.scarce else min(scores))
         return [trial for trial in self.finals if trial.score <= limit]
 
     def aggregate(self) -> str:
@@ -126,7 +132,7 @@ class Search:
     def _near(self) -> list[Candidate]:
         """The best candidate, and those that the data can hardly tell from it."""
         assert self.best is not None
-        limit = (1.3 if self.task.scarce else 1.1) * self.best.score
+        limit = (NEAR_IF_SCARCE if self.task.scarce else NEAR) * self.best.score
         ranked = sorted(self.candidates, key=lambda c: (c is not self.best, c.score))
         return [candidate for candidate in ranked if candidate.score <= limit][:15]
 
@@ -140,7 +146,7 @@ class Search:
             model, scores[states] = self.trainer.linear.get("latent", states, hold)
             if scores[states] <= self._linear_score:
                 self.baseline, self._linear_score = model, scores[states]
-            order = min(n for n, score in scores.items() if score <= 1.1 * self._linear_score)
+            order = min(n for n, score in scores.items() if score <= NEAR * self._linear_score)
             beyond = sum(n > order for n in scores)
             dear = self.trainer.spent > 0.2 * self.trainer.budget
             if beyond >= (1 if dear or self._outputs > 2 else 3) or self._journal.over:
@@ -180,9 +186,9 @@ class Search:
             self.best = candidate
 
     def _bar(self, recipe: Recipe, best: Candidate) -> float:
-        """The score to beat. A smaller gain could be luck, above all on a short log."""
+        """The score to beat."""
         smaller = self.trainer.size(recipe) < self.trainer.size(best.recipe)
-        return best.score * (0.85 if self.task.short else 1.0 if smaller else 0.95)
+        return best.score * (GAIN_IF_SHORT if self.task.short else 1.0 if smaller else GAIN)
 
     def _worth_trying(self, recipe: Recipe, best: Candidate) -> bool:
         trainer = self.trainer

@@ -7,23 +7,29 @@ kept, so memory does not depend on the number of rows.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
-from jax import Array
 
 from torquefit.codegen import native
+from torquefit.numerics.arrays import (
+    Array,
+    Bool,
+    Float,
+    State,
+)
 from torquefit.statespace.models.core import StateSpace
 from torquefit.statespace.models.rollout import Chunk, chunks, follow
 from torquefit.statespace.models.series import Series, Windows
 from torquefit.statespace.training.parameters import Parameters
 
 
-def _sensitivity(shared: Any, carry: tuple[Array, Array], row: Any) -> Any:
+def _sensitivity(
+    shared: tuple, carry: tuple[Float[Array, " states"], Float[Array, "states width"]], row: tuple
+) -> tuple:
     """One row. The carry is x and ∂x/∂(x₀, θ); the result is y and ∂y/∂(x₀, θ)."""
     (free, frozen), (state, sensitivity) = shared, carry
     fresh, start, inputs, following, step = row
@@ -31,9 +37,11 @@ def _sensitivity(shared: Any, carry: tuple[Array, Array], row: Any) -> Any:
     state = jnp.where(fresh > 0, start, state)
     sensitivity = jnp.where(fresh > 0, jnp.eye(size, sensitivity.shape[1]), sensitivity)
 
-    def chain(function: Callable[[StateSpace, Array], Array]) -> tuple[Array, Array]:
-        value, pull = jax.vjp(lambda p, x: function(eqx.combine(p, frozen), x), free, state)
-        by_parameter, by_state = jax.vmap(pull)(jnp.eye(len(value)))
+    def chain(
+        function: Callable[[StateSpace, State], State],
+    ) -> tuple[Float[Array, " size"], Float[Array, "size width"]]:
+        value, pullback = jax.vjp(lambda p, x: function(eqx.combine(p, frozen), x), free, state)
+        by_parameter, by_state = jax.vmap(pullback)(jnp.eye(len(value)))
         direct = [leaf.reshape(len(value), -1) for leaf in jax.tree.leaves(by_parameter)]
         padded = jnp.concatenate([jnp.zeros((len(value), size)), *direct], axis=1)
         return value, by_state @ sensitivity + padded
@@ -48,7 +56,7 @@ _run = native.scan_rows(_sensitivity)
 
 
 @dataclass(frozen=True)
-class Normal:
+class NormalEquations:
     """JᵀJ and Jᵀr, split into the part of θ and, along the first axis, of each window's x₀."""
 
     gram: np.ndarray
@@ -57,7 +65,9 @@ class Normal:
     crosses: np.ndarray
     start_gradients: np.ndarray
 
-    def step(self, diagonal: np.ndarray, pull: np.ndarray, damping: np.ndarray) -> tuple[Any, Any]:
+    def step(
+        self, diagonal: np.ndarray, pull: np.ndarray, damping: np.ndarray
+    ) -> tuple[Float[Array, " parameters"], Float[Array, "windows states"]]:
         """Solve for (δθ, δx₀), with `diagonal` and `pull` added for θ, and `damping` for δx₀.
 
         A Schur complement removes the initial states, so their number costs almost nothing.
@@ -79,7 +89,7 @@ class Shooting:
     series: Series
     windows: Windows
     parameters: Parameters
-    limits: np.ndarray
+    limits: Float[Array, "2 outputs"]
 
     @cached_property
     def _track(self) -> list[Chunk]:
@@ -101,7 +111,7 @@ class Shooting:
         errors = np.where(np.isnan(outputs), np.inf, outputs - self._measured)
         return states, np.where(counts(outputs, self._measured, self.limits), errors, np.nan)
 
-    def normal(self, vector: np.ndarray, starts: np.ndarray) -> Normal:
+    def normal(self, vector: np.ndarray, starts: np.ndarray) -> NormalEquations:
         size, width = starts.shape[1], starts.shape[1] + len(vector)
         shared = self.parameters.free(vector), self.parameters.frozen
         carry = np.zeros(size), np.zeros((size, width))
@@ -122,10 +132,14 @@ class Shooting:
                 cross[owner] += jacobian[part, :size].T @ jacobian[part]
                 pull[owner] += error[part] @ jacobian[part, :size]
         own, shared_part = cross[..., :size], cross[..., size:]
-        return Normal(gram[size:, size:], gradient[size:], own, shared_part, pull)
+        return NormalEquations(gram[size:, size:], gradient[size:], own, shared_part, pull)
 
 
-def counts(predicted: Any, measured: Any, limits: Any) -> Any:
+def counts(
+    predicted: Float[Array, "*batch outputs"],
+    measured: Float[Array, "*batch outputs"],
+    limits: Float[Array, "2 outputs"],
+) -> Bool[Array, "*batch outputs"]:
     """Where an error counts: not if y is missing, nor if ŷ is past a limit at which y stands."""
     low, high = limits
     censored = ((measured >= high) & (predicted > high)) | ((measured <= low) & (predicted < low))

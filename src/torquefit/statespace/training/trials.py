@@ -16,7 +16,7 @@ from torquefit.statespace.training import windows
 from torquefit.statespace.training.forecasts import adam_for_forecast
 from torquefit.statespace.training.gauss_newton import Decay, GaussNewton
 from torquefit.statespace.training.linear import LinearModels
-from torquefit.statespace.training.networks import dressed, fit_encoder
+from torquefit.statespace.training.networks import fit_encoder, with_networks
 from torquefit.statespace.training.run import Journal, Optimiser, optimise
 from torquefit.statespace.training.settings import ADAPTIVE, LAGGED, Settings
 from torquefit.statespace.training.task import Task, score_of
@@ -141,7 +141,9 @@ class Trainer:
             optimiser = self._gauss_newton(recipe, fold, start, rows, fresh=False)
         else:
             linear = self.linear_start(recipe)
-            first = _stepped(dressed(self.task, linear, recipe, rng), self.task, recipe.integrator)
+            first = _stepped(
+                with_networks(self.task, linear, recipe, rng), self.task, recipe.integrator
+            )
             if recipe.stops:
                 stops = tuple(map(tuple, self.task.limits.T.tolist()))
                 first = replace(first, system=replace(first.system, stops=stops))

@@ -11,20 +11,22 @@ from torquefit.statespace.models.core import AffineNetwork
 from torquefit.statespace.models.recursive import RecursiveModel
 from torquefit.statespace.models.rollout import rollout
 from torquefit.statespace.models.series import Series, Windows
-from torquefit.statespace.models.start import Encoder, StatePrior
+from torquefit.statespace.models.start import Encoder
 from torquefit.statespace.training.adam import Adam
 from torquefit.statespace.training.barriers import constraints, feasible_start
 from torquefit.statespace.training.networks import fit_encoder
-from torquefit.statespace.training.objective import Fit, Simulation, Trainee
+from torquefit.statespace.training.objective import OutputLoss, Simulation, Trainable
 from torquefit.statespace.training.parameters import Parameters
 from torquefit.statespace.training.settings import Settings
 from torquefit.statespace.training.task import Task
 
 MAX_STARTS = 20_000
+SHORT_SHARE = 0.3
+"""The share of the steps that train on short windows, whose errors have fewer local minima."""
 
 
 def plan(task: Task, settings: Settings) -> list[tuple[int, int]]:
-    """(steps in a window, windows in a batch), for the first third of training and the rest."""
+    """(steps in a window, windows in a batch), for `SHORT_SHARE` of training and the rest."""
     longest = int(task.series.records.lengths.max()) - 1
     if settings.horizon is not None or settings.initial_state == "known":
         horizon = min(settings.horizon or 4096, longest)
@@ -83,38 +85,38 @@ def adam_for(
     windows = Windows(pool.rows[sample], lengths)
 
     def draw(rng: np.random.Generator, count: int, done: float) -> Any:
-        horizon, batch = stages[done >= 0.3]
+        horizon, batch = stages[done >= SHORT_SHARE]
         return pool.batches(rng.integers(len(pool.rows), size=(count, batch)), horizon)
 
-    def build(trainee: Trainee) -> RecursiveModel | None:
-        witness = jax.tree.map(np.asarray, trainee.unknowns and trainee.unknowns.witness())
-        if witness and not proves(trainee.system, witness, series.step):
+    def build(trainable: Trainable) -> RecursiveModel | None:
+        witness = jax.tree.map(np.asarray, trainable.unknowns and trainable.unknowns.witness())
+        if witness and not proves(trainable.system, witness, series.step):
             return None
-        if settings.stability == "weak" and not constraints(trainee.system, None, series.step) < 0:
+        if (
+            settings.stability == "weak"
+            and not constraints(trainable.system, None, series.step) < 0
+        ):
             return None
         with np.errstate(all="ignore"):
-            starts = np.asarray(trainee.encoder(pool.features[sample]))
-            states, outputs = rollout(trainee.system, series, windows, starts)
-        prior = start.prior
-        if np.abs(states).max() < 1e6:
-            prior = StatePrior.of(states, outputs - series.outputs[windows.rows], task.warmup)
+            starts = np.asarray(trainable.encoder(pool.features[sample]))
+            states, outputs = rollout(trainable.system, series, windows, starts)
+        prior = start.prior.refitted(states, outputs - series.outputs[windows.rows], task.warmup)
         kept = settings.initial_state in ("encoder", "derivatives")
-        trained = replace(encoder, map=trainee.encoder) if kept else None
-        return RecursiveModel(trainee.system, prior, trained, start.known, witness=witness)
+        trained = replace(encoder, map=trainable.encoder) if kept else None
+        return RecursiveModel(trainable.system, prior, trained, start.known, witness=witness)
 
     def trained(path: str) -> bool:
         if "log_time_scale" in path:
             return settings.normalization == "trained"
         return start.known is None or not path.startswith(".encoder")
 
-    parameters = Parameters(Trainee(system, encoder.map, unknowns), trained)
+    parameters = Parameters(Trainable(system, encoder.map, unknowns), trained)
     weights = parameters.each(lambda path: "unknowns" not in path and "log_time" not in path)
     fixed = settings.weight_decay is not None
     objective = Simulation(
-        Fit(task.outputs, settings.loss, settings.quantile),
+        OutputLoss(task.outputs, not fixed, settings.loss, settings.quantile),
         series.step,
         settings.constraint,
-        relative=not fixed,
         adjoint=settings.adjoint,
         barrier=None if settings.stability == "none" else settings.barrier,
     )
