@@ -14,8 +14,8 @@ import pinocchio
 from benchmarks.common import best_seconds, print_table
 from benchmarks.control_accuracy import lemniscate
 from torquefit.codegen import native
-from torquefit.control.design import Designer, poses_along, sides_of
-from torquefit.control.sides import Sides
+from torquefit.control.design import Designer, flexible_joint_model, poses_along
+from torquefit.control.flexible_joints import FlexibleJointModel
 from torquefit.exports.c_check import self_test
 from torquefit.exports.controller import write_controller
 from torquefit.exports.mjcf import write_mjcf
@@ -24,8 +24,8 @@ from torquefit.mechanics.friction import Friction
 from torquefit.motion.trajectory import Trajectory
 from torquefit.numerics.precision import float64
 from torquefit.robot.limits import joint_limits
-from torquefit.simulation.plant import Plant
-from torquefit.simulation.rig import Rig
+from torquefit.simulation.loop import ClosedLoop
+from torquefit.simulation.plant import Inputs, Plant
 from torquefit.simulation.simulator import Simulator
 from torquefit.workflows.simulate import simulate
 from torquefit.workflows.sources import load_source
@@ -75,8 +75,10 @@ def rigid_plant(stored, folder):
 
     rows = [("MuJoCo, RK4 step without constraints", micros(theirs, STEPS), "", "")]
     for name in ("rk4", "implicit"):
-        plant = Plant(Sides(model), name)
-        run = native.scan_rows(lambda _, x, tau, plant=plant: (plant.step(x, tau, STEP), None))
+        plant = Plant(FlexibleJointModel(model), name)
+        run = native.scan_rows(
+            lambda _, x, tau, plant=plant: (plant.step(x, Inputs(tau), STEP), None)
+        )
 
         def ours(run=run, plant=plant):
             return run(None, plant.start(q, qd), np.zeros((STEPS, 6)))[0].q
@@ -126,16 +128,18 @@ def long_runs(folder):
 @float64
 def main():
     stored, reference = load_source("kr300", None), lemniscate()
-    sides, limits = (
-        sides_of(stored.model, stored.setup),
+    dynamics, limits = (
+        flexible_joint_model(stored.model, stored.setup),
         joint_limits(stored.robot, stored.setup, reference.joints),
     )
-    design = Designer(sides, sides, poses_along(reference), stored.setup, limits).design("flat")
-    rig = Rig(Plant(sides), stored.setup, stored.model.tree, "flange")
+    design = Designer(dynamics, dynamics, poses_along(reference), stored.setup, limits).design(
+        "flat"
+    )
+    loop = ClosedLoop(Plant(dynamics), stored.setup, stored.model.tree, "flange")
     with tempfile.TemporaryDirectory() as folder:
         rows = feedforward(stored, design, reference, Path(folder))
         rows += rigid_plant(stored, Path(folder))
-        rows += closed_loop(Simulator(rig, reference), design, reference)
+        rows += closed_loop(Simulator(loop, reference), design, reference)
         print_table(
             ("Work", "µs per call or step", "Result", "Target"),
             rows + reuse(stored.model, reference),

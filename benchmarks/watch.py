@@ -15,7 +15,7 @@ import numpy as np
 from benchmarks.common import print_table
 from torquefit import watch
 from torquefit.logs.recording import Recording
-from torquefit.monitoring.tracking import ClosedLoop, Tracker
+from torquefit.monitoring.tracking import RealController, Tracker
 from torquefit.robot.limits import joint_limits
 from torquefit.workflows.live.simulated_robot import SimulatedRobot
 from torquefit.workflows.sources import load_source
@@ -43,7 +43,7 @@ def per_batch(closed):
     """Thirty batches in this process: the worst error, and the median and longest CPU time."""
     robot, errors, seconds = simulated(), [], []
     stored = robot.stored
-    loop = ClosedLoop(stored.about["closed_loop"]["controller"], lambda motion, _: 0 * motion.q)
+    loop = RealController(stored.about["closed_loop"]["controller"], lambda motion, _: 0 * motion.q)
     tracker = Tracker(stored.model, stored.conditioning, stored.setup, loop if closed else None)
     for _ in range(30):
         chunks = [robot.advance() for _ in range(50)]

@@ -5,12 +5,12 @@ from scipy import signal
 from tests.arms_in_motion import arm, swing
 from torquefit.codegen import native
 from torquefit.control.cascade import Cascade, Gains, Notch
-from torquefit.control.design import Designer, poses_along, sides_of
+from torquefit.control.design import Designer, flexible_joint_model, poses_along
 from torquefit.control.margins import LinearPlant, margins
 from torquefit.robot.limits import joint_limits
 from torquefit.robot.setup.control import ControlSetup
+from torquefit.simulation.loop import ClosedLoop
 from torquefit.simulation.plant import Plant
-from torquefit.simulation.rig import Rig
 from torquefit.simulation.simulator import Simulator
 
 ONE = np.ones(1)
@@ -60,10 +60,10 @@ def designed(**control):
     stored = arm(
         friction={"viscous": 2.0}, elastic={"stiffness": 2e4, "damping": 5.0}, control=control
     )
-    sides, motion = sides_of(stored.model, stored.setup), swing(size=0.01)
+    dynamics, motion = flexible_joint_model(stored.model, stored.setup), swing(size=0.01)
     limits = joint_limits(None, stored.setup, motion.joints)
-    design = Designer(sides, sides, poses_along(motion), stored.setup, limits).design("rigid")
-    return design, Simulator(Rig(Plant(sides), stored.setup), motion)
+    design = Designer(dynamics, dynamics, poses_along(motion), stored.setup, limits).design("rigid")
+    return design, Simulator(ClosedLoop(Plant(dynamics), stored.setup), motion)
 
 
 @pytest.mark.parametrize(("factor", "stable"), [(0.93, True), (1.07, False)])

@@ -7,7 +7,7 @@ import pytest
 from tests.arms_in_motion import FRICTION, GEARBOX, arm, swing
 from tests.robots import TWO_LINK
 from torquefit.codegen import native
-from torquefit.control.design import sides_of
+from torquefit.control.design import flexible_joint_model
 from torquefit.control.feedforward import Feedforward
 from torquefit.control.flatness import Flatness
 from torquefit.models.base import Predictor
@@ -50,7 +50,7 @@ def test_flat_stays_a_hundred_times_below_rigid(options):
 
 def references(motion, **options):
     stored = arm(elastic=GEARBOX | {"link_friction": 1.0})
-    flatness = Flatness(sides_of(stored.model, stored.setup), **options)
+    flatness = Flatness(flexible_joint_model(stored.model, stored.setup), **options)
     run = native.scan_rows(lambda _, state, row: flatness.step(state, row, 1e-3))
     return run(None, flatness.start(), motion)[1]
 
@@ -63,16 +63,16 @@ def test_the_frozen_form_holds_pinocchios_matrices_still():
     coriolis = pinocchio.computeCoriolisMatrix(peer, peer.createData(), q, qd)
     gravity = pinocchio.computeGeneralizedGravity(peer, peer.createData(), q)
 
-    def twist(t):
+    def deflection(t):
         speed, rate = qd + qdd * t + jerk * t**2 / 2, qdd + jerk * t + snap * t**2 / 2
         tau = mass @ rate + coriolis @ speed + gravity + 2 * speed + 1.5 * np.tanh(10 * speed)
         return tau / 2e4 + 8e-4 / (1 + np.exp(-0.5 * tau)) - 4e-4
 
     found, h = references(at, frozen=True), 1e-4
-    assert found.q[0] - q == pytest.approx(twist(0))
-    assert found.qd[0] - qd == pytest.approx((twist(h) - twist(-h)) / (2 * h), rel=1e-4)
+    assert found.q[0] - q == pytest.approx(deflection(0))
+    assert found.qd[0] - qd == pytest.approx((deflection(h) - deflection(-h)) / (2 * h), rel=1e-4)
     assert found.qdd[0] - qdd == pytest.approx(
-        (twist(h) - 2 * twist(0) + twist(-h)) / h**2, rel=1e-4
+        (deflection(h) - 2 * deflection(0) + deflection(-h)) / h**2, rel=1e-4
     )
 
 
@@ -85,7 +85,7 @@ def test_capping_the_friction_slope_calms_the_reversals():
 def test_the_lead_looks_ahead_and_the_ramp_fades_in():
     stored, motion = arm(elastic=None, control={"lead": 0.004, "ramp": 0.4}), swing()
     planner = Feedforward(
-        sides_of(stored.model, stored.setup), "rigid", False, stored.setup.control
+        flexible_joint_model(stored.model, stored.setup), "rigid", False, stored.setup.control
     )
     time = np.arange(2000) * 0.0008
     run = native.scan_rows(lambda _, state, row: planner.step(state, row))

@@ -5,8 +5,8 @@ from tests.arms_in_motion import JOINTS, arm
 from torquefit.codegen import native
 from torquefit.control.controller import Reading
 from torquefit.control.feedforward import Setpoint
+from torquefit.control.flexible_joints import FlexibleJointModel
 from torquefit.control.monitor import CHECKS, FaultLog, Monitor
-from torquefit.control.sides import Sides
 from torquefit.robot.limits import joint_limits
 
 ROWS = 6000
@@ -24,7 +24,9 @@ def faults():
         joints={"elbow": {"torque_rate": 1000.0}},
     )
     limits = joint_limits(stored.robot, stored.setup, JOINTS)
-    monitor = Monitor.of(stored.setup, JOINTS, limits, np.zeros(2), Sides(stored.model))
+    monitor = Monitor.of(
+        stored.setup, JOINTS, limits, np.zeros(2), FlexibleJointModel(stored.model)
+    )
     run = native.scan_rows(lambda _, state, row: monitor.step(state, *row))
 
     def find(**signals):

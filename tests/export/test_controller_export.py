@@ -8,14 +8,14 @@ import pytest
 from tests.arms_in_motion import GEARBOX, JOINTS, arm, swing
 from torquefit.codegen import native
 from torquefit.codegen.toolchain import find_compiler
-from torquefit.control.design import sides_of
+from torquefit.control.design import flexible_joint_model
 from torquefit.errors import InputError
 from torquefit.exports.c_check import self_test
 from torquefit.exports.controller import write_controller
 from torquefit.exports.table import write_feedforward_table
 from torquefit.models.base import Predictor
+from torquefit.simulation.loop import ClosedLoop
 from torquefit.simulation.plant import Plant
-from torquefit.simulation.rig import Rig
 from torquefit.simulation.simulator import Simulator
 
 needs_c = pytest.mark.skipif(not find_compiler(), reason="needs a C compiler")
@@ -39,16 +39,19 @@ def test_the_exported_c_drives_the_plant_as_python_does(tmp_path):
         assert getattr(library, f"arm_{name}")(memory, *pointers) == status
         return arrays[-1]
 
-    rig, seen = Rig(Plant(sides_of(stored.model, stored.setup)), stored.setup), []
-    outcome = Simulator(rig, motion).run(design, sinks=[lambda *both: seen.append(both)])
+    loop, seen = (
+        ClosedLoop(Plant(flexible_joint_model(stored.model, stored.setup)), stored.setup),
+        [],
+    )
+    outcome = Simulator(loop, motion).run(design, sinks=[lambda *both: seen.append(both)])
     ((block, _),) = seen
     first = (type(block.setpoint)(*(x[0] for x in block.setpoint)), block.reference.rows(0))
-    state = native.function(lambda: rig.start(design.controller, *first)[0])()
-    tick, positions, tripped = native.function(lambda x, tau: rig.tick(x, tau, 0.0)), [], 0
+    state = native.function(lambda: loop.start(design.controller, *first)[0])()
+    tick, positions, tripped = native.function(lambda x, tau: loop.tick(x, tau, 0.0)), [], 0
     # The simulator starts with the integrator loaded, and the C with an empty one.
-    loop = native.scan_rows(lambda _, x, row: rig.cycle(design.controller, x, row))
+    cycles = native.scan_rows(lambda _, x, row: loop.cycle(design.controller, x, row))
     rows = (block.time, block.reference.q, block.setpoint, None)
-    python = loop(None, (state, design.controller.start()), rows)[1]
+    python = cycles(None, (state, design.controller.start()), rows)[1]
     for row in range(len(block.time)):
         positions.append(state.plant.q)
         call("feedforward", *block.reference.rows(row)[:5], outputs=3)
@@ -58,8 +61,8 @@ def test_the_exported_c_drives_the_plant_as_python_does(tmp_path):
             if step == 0:
                 tripped |= call("monitor", *state.reading, kind=np.intc)
             state = tick(state, tau)
-    assert np.array(positions) == pytest.approx(python.q, abs=1e-10)
-    assert np.abs(python.q - block.reference.q).max() < 0.01
+    assert np.array(positions) == pytest.approx(python.q[:, 0], abs=1e-10)
+    assert np.abs(python.q[:, 0] - block.reference.q).max() < 0.01
     assert {(fault.check, fault.joint) for fault in outcome.faults} == set()
     assert not tripped.any()
 

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from tests.warming import friction_error, record, warming_arm
-from torquefit.monitoring.tracking import NO_BETTER, STILL, UPDATED, WORSE, ClosedLoop, Tracker
+from torquefit.monitoring.tracking import NO_BETTER, STILL, UPDATED, WORSE, RealController, Tracker
 
 
 def tracker_of(arm, closed=False):
     stored = arm.stored
-    loop = ClosedLoop(stored.about["closed_loop"]["controller"], lambda m, _: 0 * m.q)
+    loop = RealController(stored.about["closed_loop"]["controller"], lambda m, _: 0 * m.q)
     return Tracker(stored.model, stored.conditioning, stored.setup, loop if closed else None)
 
 

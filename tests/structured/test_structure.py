@@ -11,9 +11,9 @@ from torquefit.codegen import native
 from torquefit.identify.adjustable import Adjustable
 from torquefit.identify.rows import Rows
 from torquefit.identify.structured import objectives
+from torquefit.identify.structured.objectives import roll_out
 from torquefit.identify.structured.terms import Terms, untrained
 from torquefit.logs.motion import Motion
-from torquefit.models.structured.rollout import roll_out
 from torquefit.numerics.integrators import rk_step
 from torquefit.robot.inertia import is_consistent
 

@@ -9,7 +9,7 @@ from jax import Array
 
 from torquefit.control.cascade import Cascade, CascadeState
 from torquefit.control.feedforward import Setpoint, filter_lag, link_encoders
-from torquefit.control.sides import Sides
+from torquefit.control.flexible_joints import FlexibleJointModel
 from torquefit.logs.motion import Motion
 from torquefit.robot.setup.control import ControlSetup
 
@@ -41,31 +41,36 @@ class Controller(eqx.Module):
     M(q) q̈_C; the cascade's gains are then per unit of inertia. As in the thesis it is rigid.
 
     Attributes:
-        sides: The model for linearisation and for the measured terms; None if neither is used.
-        offset: (n,) what the motor encoders read above the link's without twist.
+        dynamics: The model for linearisation and for the measured terms; None if neither is used.
+        offset: (n,) what the motor encoders read above the link's without deflection.
     """
 
     cascade: Cascade
     offset: Any
     on_link: Any
     settings: ControlSetup = eqx.field(static=True)
-    sides: Sides | None = None
+    dynamics: FlexibleJointModel | None = None
     linearising: bool = eqx.field(static=True, default=False)
 
     @classmethod
     def of(
-        cls, sides: Sides, cascade: Cascade, settings: ControlSetup, offset: Any, linearising: bool
+        cls,
+        dynamics: FlexibleJointModel,
+        cascade: Cascade,
+        settings: ControlSetup,
+        offset: Any,
+        linearising: bool,
     ) -> "Controller":
-        """The controller whose model is `sides`."""
-        used = sides if linearising or settings.measured else None
-        on_link = link_encoders(settings, sides.model)
+        """The controller whose model is `dynamics`."""
+        used = dynamics if linearising or settings.measured else None
+        on_link = link_encoders(settings, dynamics.model)
         return cls(cascade, offset, on_link, settings, used, linearising)
 
     def start(self) -> ControllerState:
         """The state before the first cycle."""
         rest, inertia, memory = np.zeros(len(self.offset)), None, None
-        if self.sides and self.linearising:
-            inertia, memory = np.zeros((len(rest),) * 2), self.sides.model.initial_state()
+        if self.dynamics and self.linearising:
+            inertia, memory = np.zeros((len(rest),) * 2), self.dynamics.model.initial_state()
         return ControllerState(self.cascade.start(), rest, rest, rest, inertia, memory)
 
     def position(self, reading: Reading) -> Array:
@@ -79,14 +84,14 @@ class Controller(eqx.Module):
         q = self.position(reading)
         speed = self.cascade.speed_command(setpoint.position, setpoint.speed, q)
         state = state._replace(speed=speed, acceleration=setpoint.acceleration, tau=setpoint.tau)
-        if self.sides is None:
+        if self.dynamics is None:
             return state
         # The model gets the state that the sensors predict for the time when the torque acts.
-        model, lead = self.sides.model, self.settings.delay + self.settings.position_cycle / 2
+        model, lead = self.dynamics.model, self.settings.delay + self.settings.position_cycle / 2
         q = q + (lead + filter_lag(self.settings)) * reading.motor_qd
         qd = reading.motor_qd + (lead + self.settings.step / 2) * setpoint.qdd
         if self.linearising:
-            motion = self.sides.completed(Motion(q, qd, setpoint.qdd, ref=setpoint.q))
+            motion = self.dynamics.completed(Motion(q, qd, setpoint.qdd, ref=setpoint.q))
             memory, tau = model.step(state.memory, motion, self.settings.position_cycle)
             inertia = model.mass_matrix(q)
             return state._replace(tau=setpoint.weight * tau, inertia=inertia, memory=memory)
@@ -106,17 +111,17 @@ class Controller(eqx.Module):
 
     def _terms(self, q: Any, qd: Any, qdd: Any) -> Any:
         """The sum of the terms that section 4.3.1 takes from the measured state."""
-        sides: Any = self.sides
-        rest = np.zeros(sides.size)
+        dynamics: Any = self.dynamics
+        rest = np.zeros(dynamics.size)
         terms = {
-            "inertia": lambda: sides.model.mass_matrix(q) @ qdd,
-            "coriolis": lambda: sides.load(q, qd, rest) - sides.load(q, rest, rest),
-            "gravity": lambda: sides.model.gravity_torque(q),
+            "inertia": lambda: dynamics.model.mass_matrix(q) @ qdd,
+            "coriolis": lambda: dynamics.load(q, qd, rest) - dynamics.load(q, rest, rest),
+            "gravity": lambda: dynamics.model.gravity_torque(q),
         }
         return sum(term() for name, term in terms.items() if name in self.settings.measured)
 
 
-def encoder_offset(sides: Sides) -> np.ndarray:
-    """(n,) by joint: what the motor encoders read above the link's without twist."""
-    offset = sides.elasticity.encoder_offset if sides.elasticity else np.zeros(sides.size)
-    return sides.uncoupling @ offset
+def encoder_offset(dynamics: FlexibleJointModel) -> np.ndarray:
+    """(n,) by joint: what the motor encoders read above the link's without deflection."""
+    offset = dynamics.elasticity.encoder_offset if dynamics.elasticity else np.zeros(dynamics.size)
+    return dynamics.uncoupling @ offset

@@ -8,10 +8,10 @@ import numpy as np
 from torquefit.control.cascade import Cascade, Gains
 from torquefit.control.controller import Controller, encoder_offset
 from torquefit.control.feedforward import Feedforward
+from torquefit.control.flexible_joints import FlexibleJointModel
 from torquefit.control.margins import Margins
 from torquefit.control.monitor import Monitor
-from torquefit.control.sides import Sides
-from torquefit.control.tuning import Survey, choose_gains, notch_of
+from torquefit.control.tuning import Linearisation, choose_gains, notch_of
 from torquefit.errors import InputError, notice, unknown
 from torquefit.logs.motion import Motion
 from torquefit.mechanics.friction import REFERENCE_TEMPERATURE
@@ -27,7 +27,7 @@ FEEDBACKS = ("conventional", "model-based", "linearising", "none")
 POSES = 200
 
 
-def sides_of(model: TorqueModel, setup: Setup) -> Sides:
+def flexible_joint_model(model: TorqueModel, setup: Setup) -> FlexibleJointModel:
     """The model with its stiffness, at the simulation's temperature."""
     physical, stated = model.physical, setup.simulation.temperature
     elasticity = physical.elasticity if physical else None
@@ -38,7 +38,13 @@ def sides_of(model: TorqueModel, setup: Setup) -> Sides:
         elasticity = elasticity.of(drives)
     elastic = elasticity is not None and elasticity.elastic.any()
     temperature = REFERENCE_TEMPERATURE if stated is None else stated
-    return Sides(model, elasticity if elastic else None, temperature)
+    dynamics = FlexibleJointModel(model, elasticity if elastic else None, temperature)
+    if dynamics.drives_itself:
+        notice(
+            "This model's network is the robot's own controller, and any other acts on top of it. "
+            "Simulate it alone with --feedforward none --feedback none."
+        )
+    return dynamics
 
 
 def check_settings(setup: Setup, robot: Robot | None, model: TorqueModel) -> None:
@@ -71,25 +77,27 @@ class Designer:
         poses: The samples at which both are linearised.
     """
 
-    model: Sides
-    plant: Sides
+    model: FlexibleJointModel
+    plant: FlexibleJointModel
     poses: Motion
     setup: Setup
     limits: Limits
 
-    def design(self, kind: str, feedback: str | None = None, other: Sides | None = None) -> Design:
+    def design(
+        self, kind: str, feedback: str | None = None, other: FlexibleJointModel | None = None
+    ) -> Design:
         """The feed-forward `kind` of `other`, or of the model, with `feedback`."""
         feedback = feedback or default_feedback(kind)
         if feedback not in FEEDBACKS:
             raise unknown("feedback", feedback, FEEDBACKS, "--feedback")
-        sides, settings = other or self.model, self.setup.control
-        linearising, joints = feedback == "linearising", sides.model.joints
-        if linearising and (kind != "rigid" or not sides.model.has_forward_dynamics):
+        dynamics, settings = other or self.model, self.setup.control
+        linearising, joints = feedback == "linearising", dynamics.model.joints
+        if linearising and (kind != "rigid" or not dynamics.model.has_forward_dynamics):
             raise InputError(
                 "--feedback linearising inverts a rigid model with a mass matrix. Use it with "
                 "--feedforward rigid, or with a physical, hybrid or structured model."
             )
-        if "coriolis" in settings.measured and sides.model.physical is None:
+        if "coriolis" in settings.measured and dynamics.model.physical is None:
             raise InputError(
                 'setup, at control.measured: "coriolis" needs a model with a physical part. '
                 "Take it out of the list."
@@ -100,16 +108,18 @@ class Designer:
         notch, limits = notch_of(settings, joints), self.limits
         cascade = Cascade(gains, settings.step, notch, limits.torque, limits.torque_rate)
         # A model without a stiffness knows no encoder offset, so the designer's own holds.
-        offset = encoder_offset(sides if sides.elasticity else self.model)
-        feedforward = Feedforward(sides, kind, feedback == "model-based", settings)
-        controller = Controller.of(sides, cascade, settings, offset, linearising)
+        offset = encoder_offset(dynamics if dynamics.elasticity else self.model)
+        feedforward = Feedforward(dynamics, kind, feedback == "model-based", settings)
+        controller = Controller.of(dynamics, cascade, settings, offset, linearising)
         monitor = monitor_of(feedforward, self.model, self.setup, limits, offset)
         return Design(feedforward, controller, monitor, margins)
 
     @cached_property
-    def _surveys(self) -> tuple[Survey, Survey]:
-        plant = Survey.of(self.plant, self.poses)
-        return plant if self.model is self.plant else Survey.of(self.model, self.poses), plant
+    def _linearisations(self) -> tuple[Linearisation, Linearisation]:
+        plant = Linearisation.of(self.plant, self.poses)
+        return plant if self.model is self.plant else Linearisation.of(
+            self.model, self.poses
+        ), plant
 
     @cached_property
     def _cascade(self) -> tuple[Gains, Margins | None]:
@@ -129,7 +139,7 @@ class Designer:
         return self._tuned(True)
 
     def _tuned(self, linearising: bool) -> tuple[Gains, Margins]:
-        (model, plant), settings = self._surveys, self.setup.control
+        (model, plant), settings = self._linearisations, self.setup.control
         gains = choose_gains(model, settings, linearising)
         margins = plant.margins(gains, settings, linearising)
         if not margins.stable:
@@ -145,21 +155,25 @@ class Designer:
 
 
 def monitor_of(
-    feedforward: Feedforward, known: Sides, setup: Setup, limits: Limits, offset: np.ndarray
+    feedforward: Feedforward,
+    known: FlexibleJointModel,
+    setup: Setup,
+    limits: Limits,
+    offset: np.ndarray,
 ) -> Monitor:
     """The monitor, whose second model is the rigid physical part of `known`."""
-    second = Sides(known.model.physical or known.model, None, known.temperature)
-    same = second.model is feedforward.sides.model and feedforward.flatness is None
+    second = FlexibleJointModel(known.model.physical or known.model, None, known.temperature)
+    same = second.model is feedforward.dynamics.model and feedforward.flatness is None
     if setup.monitor.models and same and feedforward.kind != "none":
         notice("monitor.models compares nothing here: the feed-forward is the only model.")
     return Monitor.of(setup, known.model.joints, limits, offset, second)
 
 
-def natural_kind(sides: Sides, kind: str | None) -> str:
+def natural_kind(dynamics: FlexibleJointModel, kind: str | None) -> str:
     """`kind`, or the best feed-forward that the model allows."""
     if kind is not None and kind not in FEEDFORWARDS:
         raise unknown("feed-forward", kind, FEEDFORWARDS, "--feedforward")
-    return kind or ("flat" if sides.elasticity else "rigid")
+    return kind or ("flat" if dynamics.elasticity else "rigid")
 
 
 def default_feedback(kind: str) -> str:

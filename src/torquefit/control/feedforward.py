@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from torquefit.control.flatness import Flatness, MotorReference
-from torquefit.control.sides import Sides
+from torquefit.control.flexible_joints import FlexibleJointModel
 from torquefit.logs.motion import Motion
 from torquefit.models.base import TorqueModel
 from torquefit.robot.setup.control import ControlSetup
@@ -43,12 +43,12 @@ class Feedforward(eqx.Module):
     """The open-loop half of a controller, one position cycle at a time.
 
     Attributes:
-        sides: The controller's model.
+        dynamics: The controller's model.
         kind: The torque: "none", "rigid" for the model's own `step`, or "flat".
         model_based: Whether the loops follow θ_R of (4.39) in place of the rigid K q_R.
     """
 
-    sides: Sides
+    dynamics: FlexibleJointModel
     kind: str = eqx.field(static=True)
     model_based: bool = eqx.field(static=True)
     settings: ControlSetup = eqx.field(static=True)
@@ -63,21 +63,23 @@ class Feedforward(eqx.Module):
     @property
     def flatness(self) -> Flatness | None:
         """The elastic inverse, where it is used."""
-        if self.sides.elasticity is None or not (self.kind == "flat" or self.model_based):
+        if self.dynamics.elasticity is None or not (self.kind == "flat" or self.model_based):
             return None
         resolved = 1 / (_RESOLVED_SPEED * self.settings.position_cycle)
-        return Flatness(self.sides, self.settings.frozen, self.settings.max_sharpness or resolved)
+        return Flatness(
+            self.dynamics, self.settings.frozen, self.settings.max_sharpness or resolved
+        )
 
     def start(self) -> Any:
         """The state before the first cycle."""
-        flatness, model = self.flatness, self.sides.model
+        flatness, model = self.flatness, self.dynamics.model
         rigid = self.kind == "rigid" or (self.kind == "flat" and flatness is None)
-        flat_state = flatness and (flatness.start(), np.zeros(self.sides.size))
+        flat_state = flatness and (flatness.start(), np.zeros(self.dynamics.size))
         return np.zeros(()), flat_state, model.initial_state() if rigid else None
 
     def blank(self) -> Setpoint:
         """A setpoint of zeros."""
-        return Setpoint(*np.zeros((8, self.sides.size)))._replace(weight=np.zeros(()))
+        return Setpoint(*np.zeros((8, self.dynamics.size)))._replace(weight=np.zeros(()))
 
     def step(self, state: Any, reference: Motion) -> tuple[Any, Setpoint]:
         """The new state and the setpoint, from the present reference with four derivatives."""
@@ -86,7 +88,7 @@ class Feedforward(eqx.Module):
         dt = jnp.where(cycles > 0, cycle, 0.0)
         jets = reference[:5]
         ahead = Motion(*(shifted(jets[order:], self.lead) for order in range(5)))
-        ahead = self.sides.completed(ahead)
+        ahead = self.dynamics.completed(ahead)
 
         # The loops compare with sensors, so their targets are as late as those are. The speed is
         # a difference over one step.
@@ -94,7 +96,7 @@ class Feedforward(eqx.Module):
         speed_time = -settings.step / 2 - lag
         position, speed = shifted(jets, -lag), shifted(jets[1:], speed_time)
         acceleration = reference.qdd
-        tau: Any = np.zeros(self.sides.size)
+        tau: Any = np.zeros(self.dynamics.size)
         if flatness := self.flatness:
             # The fourth derivative has no Taylor series, so it goes on as it came, for one cycle.
             inner, last = flat_state
@@ -103,13 +105,13 @@ class Feedforward(eqx.Module):
             flat_state = (inner, jets[4])
             tau = motor.tau if self.kind == "flat" else tau
             if self.model_based:
-                twist = _twist(motor, ahead)
-                on_motor = ~link_encoders(settings, self.sides.model)
-                position += on_motor * shifted(twist, -lag - self.lead)
-                speed += shifted(twist[1:], speed_time - self.lead)
-                acceleration += twist[2]
+                deflection = _deflection(motor, ahead)
+                on_motor = ~link_encoders(settings, self.dynamics.model)
+                position += on_motor * shifted(deflection, -lag - self.lead)
+                speed += shifted(deflection[1:], speed_time - self.lead)
+                acceleration += deflection[2]
         if rigid_state is not None:
-            rigid_state, tau = self.sides.model.step(rigid_state, ahead, dt)
+            rigid_state, tau = self.dynamics.model.step(rigid_state, ahead, dt)
 
         weight: Any = np.array(float(self.kind != "none"))
         if settings.ramp:
@@ -144,5 +146,5 @@ def link_encoders(settings: ControlSetup, model: TorqueModel) -> np.ndarray:
     return np.array([joint in settings.link_encoders for joint in model.joints])
 
 
-def _twist(motor: MotorReference, link: Motion) -> list[Any]:
+def _deflection(motor: MotorReference, link: Motion) -> list[Any]:
     return [motor[order] - link[order] for order in range(3)]

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from torquefit.control.sides import Sides, present
+from torquefit.control.flexible_joints import FlexibleJointModel, nonzero
 from torquefit.logs.motion import Motion
 from torquefit.mechanics.stiffness import with_slope
 
@@ -34,9 +34,9 @@ class FlatnessState(NamedTuple):
 
 
 class Flatness(eqx.Module):
-    """The link side gives the gearboxes' torque τ_E, and (4.14) gives the twist that carries it:
+    """The links give the gearboxes' torque τ_E, and the stiffness the deflection that carries it:
 
-        θ_R = K q_R + twist(τ_E(q_R, q̇_R, q̈_R))
+        θ_R = K q_R + deflection(τ_E(q_R, q̇_R, q̈_R))
 
     Two time derivatives of θ_R, which take q_R's fourth, complete the motor side.
 
@@ -46,28 +46,28 @@ class Flatness(eqx.Module):
             with their square wherever a joint reverses.
     """
 
-    sides: Sides
+    dynamics: FlexibleJointModel
     frozen: bool = eqx.field(static=True, default=False)
     max_sharpness: float = np.inf
 
     def start(self) -> FlatnessState:
         """The state before the first sample."""
-        elasticity: Any = self.sides.elasticity
-        spring = np.zeros(self.sides.size) if present(elasticity.damping) else None
-        link = self.sides.link_memory()
-        return FlatnessState((spring,) * 3, link, link, self.sides.motor_memory())
+        elasticity: Any = self.dynamics.elasticity
+        spring = np.zeros(self.dynamics.size) if nonzero(elasticity.damping) else None
+        link = self.dynamics.link_memory()
+        return FlatnessState((spring,) * 3, link, link, self.dynamics.motor_memory())
 
     def step(
         self, state: FlatnessState, motion: Motion, dt: Any
     ) -> tuple[FlatnessState, MotorReference]:
         """The new state and the motors' reference, `dt` after the last sample; 0 for the first."""
-        sides, capped = self.sides, self._capped()
-        elasticity: Any = sides.elasticity
-        load_of = self._frozen_load(motion) if self.frozen else sides.load
+        dynamics, capped = self.dynamics, self._capped()
+        elasticity: Any = dynamics.elasticity
+        load_of = self._frozen_load(motion) if self.frozen else dynamics.load
 
-        def twist_of(last: Any, memory: Any, q: Any, qd: Any, qdd: Any) -> Any:
+        def deflection_of(last: Any, memory: Any, q: Any, qd: Any, qdd: Any) -> Any:
             load = load_of(q, qd, qdd)
-            spring = capped.link(memory, Motion(q, qd, qdd), load, 0.0).torque @ sides.uncoupling
+            spring = capped.link(memory, Motion(q, qd, qdd), load, 0.0).torque @ dynamics.uncoupling
             if last is not None:
                 # A damper makes the spring lag behind τ_E by damping · compliance.
                 lag = elasticity.damping * elasticity.compliance(last)
@@ -77,17 +77,21 @@ class Flatness(eqx.Module):
 
         memories = _memory_with_derivatives(capped, state.capped, motion, dt)
         arguments = [(state.spring[k], memories[k], *motion[k : k + 3]) for k in range(3)]
-        springs, twists, loads = zip(*_with_derivatives(twist_of, *arguments), strict=True)
-        speed, rate = (sides.coupling @ motion[order] + twists[order] for order in (1, 2))
-        link = sides.link(state.link, motion, loads[0], dt)
-        motor = sides.motor(state.motor, motion, speed, rate, loads[0], dt)
-        q, qd, qdd = (motion[order] + sides.uncoupling @ twists[order] for order in range(3))
-        tau = link.torque + motor.torque @ sides.coupling
+        springs, deflections, loads = zip(
+            *_with_derivatives(deflection_of, *arguments), strict=True
+        )
+        speed, rate = (dynamics.coupling @ motion[order] + deflections[order] for order in (1, 2))
+        link = dynamics.link(state.link, motion, loads[0], dt)
+        motor = dynamics.motor(state.motor, motion, speed, rate, loads[0], dt)
+        q, qd, qdd = (
+            motion[order] + dynamics.uncoupling @ deflections[order] for order in range(3)
+        )
+        tau = link.torque + motor.torque @ dynamics.coupling
         state = FlatnessState(springs, memories[0], link.memory, motor.memory)
         return state, MotorReference(q, qd, qdd, tau)
 
-    def _capped(self) -> Sides:
-        physical: Any = self.sides.model.physical
+    def _capped(self) -> FlexibleJointModel:
+        physical: Any = self.dynamics.model.physical
         friction, cap = physical.friction, self.max_sharpness
         gentler = replace(
             friction.softened(cap),
@@ -95,13 +99,13 @@ class Flatness(eqx.Module):
             presliding=friction.presliding.clip(min=cap**-2),
         )
         capped = replace(physical, friction=gentler)
-        return Sides(capped, self.sides.elasticity, self.sides.temperature)
+        return FlexibleJointModel(capped, self.dynamics.elasticity, self.dynamics.temperature)
 
     def _frozen_load(self, at: Motion) -> Callable[[Any, Any, Any], Array]:
         """(4.35). C q̇ is quadratic in q̇, so C times a change of q̇ is half its derivative."""
 
         def load(_: Any, qd: Any, qdd: Any) -> Array:
-            held = lambda speed: self.sides.load(at.q, speed, qdd)  # noqa: E731
+            held = lambda speed: self.dynamics.load(at.q, speed, qdd)  # noqa: E731
             value, change = jax.jvp(held, (jnp.asarray(at.qd),), (qd - at.qd,))
             return value + change / 2
 
@@ -116,11 +120,13 @@ def _with_derivatives(function: Callable[..., Any], x: Any, rate: Any, second: A
     return value, slope, curvature
 
 
-def _memory_with_derivatives(sides: Sides, memory: Any, motion: Motion, dt: Any) -> Any:
+def _memory_with_derivatives(
+    dynamics: FlexibleJointModel, memory: Any, motion: Motion, dt: Any
+) -> Any:
     """The link friction's state after `dt`, and its two time derivatives from its own equation."""
     if memory is None:
         return None, None, None
-    physical: Any = sides.model.physical
+    physical: Any = dynamics.model.physical
 
     def rate(state: Any, qd: Any) -> Array:
         return with_slope(lambda time: physical.advance(state, qd, time), 0.0)[1]

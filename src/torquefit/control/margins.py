@@ -14,7 +14,7 @@ _GROWTH = 1e-3  # In 1/s. Slower poles are the rounding of integrators and undam
 
 
 class LinearPlant(NamedTuple):
-    """mass ẍ + damping ẋ + stiffness x = motorᵀ τ, with x the joints and the elastic twists.
+    """mass ẍ + damping ẋ + stiffness x = motorᵀ τ, with x the joints and the elastic deflections.
 
     `motor` and `sensed`, (n, len(x)), give the motors' positions and those that the position
     loops read. `mixing`, (n, n), turns the cascade's output into τ.

@@ -11,7 +11,7 @@ from jax import Array
 
 from torquefit.control.controller import Reading
 from torquefit.control.feedforward import Setpoint
-from torquefit.control.sides import Sides
+from torquefit.control.flexible_joints import FlexibleJointModel
 from torquefit.logs.motion import Motion
 from torquefit.robot.limits import Limits
 from torquefit.robot.setup.per_joint import per_joint
@@ -48,7 +48,7 @@ class Monitor(eqx.Module):
 
     Attributes:
         second: The model that the feed-forward torque is compared with, if any.
-        offset: What the motor encoders read above the link's without twist.
+        offset: What the motor encoders read above the link's without deflection.
     """
 
     limits: Limits
@@ -58,11 +58,16 @@ class Monitor(eqx.Module):
     jump: Any
     offset: Any
     cycle: float
-    second: Sides | None = None
+    second: FlexibleJointModel | None = None
 
     @classmethod
     def of(
-        cls, setup: Setup, joints: Sequence[str], limits: Limits, offset: Any, second: Sides | None
+        cls,
+        setup: Setup,
+        joints: Sequence[str],
+        limits: Limits,
+        offset: Any,
+        second: FlexibleJointModel | None,
     ) -> "Monitor":
         """The monitor that `[monitor]` describes. By default a jump is twice the top speed."""
         stated, cycle = setup.monitor, setup.control.position_cycle

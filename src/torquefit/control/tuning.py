@@ -8,8 +8,8 @@ import numpy as np
 from torquefit.codegen import native
 from torquefit.control.cascade import Gains, Notch
 from torquefit.control.feedforward import filter_lag, link_encoders
+from torquefit.control.flexible_joints import FlexibleJointModel
 from torquefit.control.margins import LinearPlant, Margins, margins
-from torquefit.control.sides import Sides
 from torquefit.errors import InputError
 from torquefit.logs.motion import Motion
 from torquefit.robot.setup.control import ControlSetup
@@ -26,7 +26,7 @@ _SAG = 0.01  # The error, in rad, at which feedback alone should carry a joint's
 
 
 @dataclass(frozen=True)
-class Survey:
+class Linearisation:
     """A model at some samples of a motion.
 
     Attributes:
@@ -34,30 +34,32 @@ class Survey:
         torque: (rows, n) from the model's initial state.
     """
 
-    sides: Sides
+    dynamics: FlexibleJointModel
     link_mass: np.ndarray
     torque: np.ndarray
 
     @classmethod
-    def of(cls, sides: Sides, motion: Motion) -> "Survey":
+    def of(cls, dynamics: FlexibleJointModel, motion: Motion) -> "Linearisation":
         """Refuses a model in which some motion has no inertia."""
-        look = native.map_rows(lambda _, row: (sides.link_mass(row.q), sides.first_torque(row)))
-        survey = cls(sides, *look(None, motion))
-        if not np.isfinite(survey.mass).all() or not np.isfinite(survey.torque).all():
+        look = native.map_rows(
+            lambda _, row: (dynamics.link_mass(row.q, row.qd), dynamics.first_torque(row))
+        )
+        poses = cls(dynamics, *look(None, motion))
+        if not np.isfinite(poses.mass).all() or not np.isfinite(poses.torque).all():
             raise InputError("The model is not finite on this motion. Check its units and range.")
-        sizes, directions = np.linalg.eigh(survey.mass)
+        sizes, directions = np.linalg.eigh(poses.mass)
         if sizes[:, 0].min() <= 1e-11 * sizes.max():
-            joint = sides.model.joints[np.abs(directions[sizes[:, 0].argmin(), :, 0]).argmax()]
+            joint = dynamics.model.joints[np.abs(directions[sizes[:, 0].argmin(), :, 0]).argmax()]
             raise InputError(
                 f"Joint {joint!r} moves no inertia, so its acceleration is undefined. Give its "
                 f"link an <inertial>, or set rotor_inertia or lock under [joints.{joint}]."
             )
-        return survey
+        return poses
 
     @property
     def mass(self) -> np.ndarray:
         """M, (rows, n, n)."""
-        return self.link_mass + self._by_joint(self.sides.rotor)
+        return self.link_mass + self._by_joint(self.dynamics.rotor)
 
     @property
     def inertia(self) -> np.ndarray:
@@ -67,7 +69,7 @@ class Survey:
     @property
     def least_inertia(self) -> np.ndarray:
         """(n,) what each motor feels at high frequency, with the other joints free."""
-        plants = (self.linear(row, np.zeros(self.sides.size, bool)) for row in self.extremes())
+        plants = (self.linear(row, np.zeros(self.dynamics.size, bool)) for row in self.extremes())
         felt = [np.diagonal(p.motor @ np.linalg.solve(p.mass, p.motor.T)) for p in plants]
         return 1 / np.max(felt, axis=0)
 
@@ -79,23 +81,23 @@ class Survey:
 
     def linear(self, row: int, on_link: np.ndarray, slack: bool = False) -> LinearPlant:
         """The plant at one row, with the gears in full contact, or at zero torque if `slack`."""
-        sides, size, physical = self.sides, self.sides.size, self.sides.model.physical
-        twists = np.eye(size)[:, sides.elastic]
-        link = np.eye(size, size + twists.shape[1])
-        twist = np.hstack([np.zeros((size, size)), twists])
-        motor = link + sides.uncoupling @ twist
+        dynamics, size, physical = self.dynamics, self.dynamics.size, self.dynamics.model.physical
+        deflections = np.eye(size)[:, dynamics.elastic]
+        link = np.eye(size, size + deflections.shape[1])
+        deflection = np.hstack([np.zeros((size, size)), deflections])
+        motor = link + dynamics.uncoupling @ deflection
         viscous = physical.friction.viscous if physical else np.zeros(size)
         # A link without inertia would make the mass singular; a trace of it changes no margin.
-        link_mass = self.link_mass[row] + 1e-6 * self._by_joint(sides.rotor)
-        mass = link.T @ link_mass @ link + motor.T @ self._by_joint(sides.rotor) @ motor
-        damping = link.T @ self._by_joint(sides.share * viscous) @ link
-        damping += motor.T @ self._by_joint((1 - sides.share) * viscous) @ motor
+        link_mass = self.link_mass[row] + 1e-6 * self._by_joint(dynamics.rotor)
+        mass = link.T @ link_mass @ link + motor.T @ self._by_joint(dynamics.rotor) @ motor
+        damping = link.T @ self._by_joint(dynamics.link_friction * viscous) @ link
+        damping += motor.T @ self._by_joint((1 - dynamics.link_friction) * viscous) @ motor
         damping += 2 * _DECAY * mass
         stiffness = np.zeros_like(mass)
-        if gears := sides.elasticity:
+        if gears := dynamics.elasticity:
             compliance = 1 / gears.stiffness + slack * gears.play * gears.inverse_sharpness / 2
-            stiffness = twist.T @ (twist / compliance[:, None])
-            damping += twist.T @ (twist * gears.damping[:, None])
+            stiffness = deflection.T @ (deflection / compliance[:, None])
+            damping += deflection.T @ (deflection * gears.damping[:, None])
         sensed = np.where(on_link[:, None], link, motor)
         return LinearPlant(mass, damping, stiffness, motor, sensed, np.eye(size))
 
@@ -103,7 +105,7 @@ class Survey:
         self, gains: Gains, settings: ControlSetup, linearising: bool = False, slack: bool = False
     ) -> Margins:
         """The worst margins over the extreme poses."""
-        model = self.sides.model
+        model = self.dynamics.model
         notch, each = notch_of(settings, model.joints), []
         for row in self.extremes():
             plant = self.linear(row, link_encoders(settings, model), slack)
@@ -112,20 +114,20 @@ class Survey:
         return Margins.worst(each)
 
     def _by_joint(self, by_drive: np.ndarray) -> np.ndarray:
-        return self.sides.coupling.T @ np.diag(by_drive) @ self.sides.coupling
+        return self.dynamics.coupling.T @ np.diag(by_drive) @ self.dynamics.coupling
 
 
-def choose_gains(survey: Survey, settings: ControlSetup, linearising: bool = False) -> Gains:
+def choose_gains(poses: Linearisation, settings: ControlSetup, linearising: bool = False) -> Gains:
     """The stated gains, else those of the stated bandwidth, else the fastest that are safe.
 
     The default is `BANDWIDTH` on each joint's mean inertia. A light joint with a heavy load gets
     more, none gets more than the delays allow, and all are lowered until the modulus margin holds.
     """
-    joints = survey.sides.model.joints
-    inertia = np.ones(len(joints)) if linearising else survey.inertia
+    joints = poses.dynamics.model.joints
+    inertia = np.ones(len(joints)) if linearising else poses.inertia
     bandwidth = per_joint(settings.bandwidth, joints)
     position = per_joint(settings.position_gain, joints)
-    velocity = per_joint(settings.velocity_gain, joints) * inertia / survey.inertia
+    velocity = per_joint(settings.velocity_gain, joints) * inertia / poses.inertia
     velocity = np.where(np.isnan(velocity), Gains.of(inertia, bandwidth).velocity, velocity)
     integral = 1 / per_joint(settings.integral_time, joints, np.inf)
 
@@ -134,8 +136,8 @@ def choose_gains(survey: Survey, settings: ControlSetup, linearising: bool = Fal
     if linearising:
         wanted = np.minimum(usual.velocity, fastest)
     else:
-        holding = np.abs(survey.torque).max(axis=0) / (_SAG * usual.position)
-        wanted = np.minimum(np.maximum(usual.velocity, holding), fastest * survey.least_inertia)
+        holding = np.abs(poses.torque).max(axis=0) / (_SAG * usual.position)
+        wanted = np.minimum(np.maximum(usual.velocity, holding), fastest * poses.least_inertia)
 
     def completed(chosen: np.ndarray) -> Gains:
         chosen = np.where(np.isnan(velocity), chosen, velocity)
@@ -151,7 +153,7 @@ def choose_gains(survey: Survey, settings: ControlSetup, linearising: bool = Fal
     tried = []
     for _ in range(16):
         gains = completed(wanted)
-        found = survey.margins(gains, settings, linearising)
+        found = poses.margins(gains, settings, linearising)
         tried.append((found.modulus.min() if found.stable else 0.0, gains))
         if tried[-1][0] >= _MODULUS:
             break

@@ -13,9 +13,9 @@ from torquefit.control.design import (
     Design,
     Designer,
     check_settings,
+    flexible_joint_model,
     natural_kind,
     poses_along,
-    sides_of,
 )
 from torquefit.control.monitor import CHECKS
 from torquefit.errors import notice
@@ -57,12 +57,15 @@ def write_controller(
     """
     model, setup = stored.model, stored.setup
     check_settings(setup, stored.robot, model)
-    sides, limits = sides_of(model, setup), joint_limits(stored.robot, setup, model.joints)
+    dynamics, limits = (
+        flexible_joint_model(model, setup),
+        joint_limits(stored.robot, setup, model.joints),
+    )
     poses = _poses(model, limits)
     if trajectory is not None:
         poses = poses_along(read_trajectory(trajectory, stored.robot, setup, model.joints))
-    designer = Designer(sides, sides, poses, setup, limits)
-    design = designer.design(natural_kind(sides, feedforward), feedback)
+    designer = Designer(dynamics, dynamics, poses, setup, limits)
+    design = designer.design(natural_kind(dynamics, feedforward), feedback)
     gains = design.controller.cascade.gains
     if design.margins and not setup.control.velocity_gain:
         notice(

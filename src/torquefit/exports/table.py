@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from torquefit.control.controller import encoder_offset
-from torquefit.control.design import check_settings, monitor_of, natural_kind, sides_of
+from torquefit.control.design import check_settings, flexible_joint_model, monitor_of, natural_kind
 from torquefit.control.feedforward import Feedforward
 from torquefit.control.monitor import Fault
 from torquefit.errors import InputError, JobError, notice
@@ -44,18 +44,18 @@ def write_feedforward_table(
     if rate is not None and not 1e-6 < rate <= 1e5:
         raise InputError(f"--rate is {rate:g}. Give the rows per second, up to 100000.")
     check_settings(setup, stored.robot, model)
-    joints, sides = model.joints, sides_of(model, setup)
-    kind = natural_kind(sides, feedforward)
+    joints, dynamics = model.joints, flexible_joint_model(model, setup)
+    kind = natural_kind(dynamics, feedforward)
     reference = read_trajectory(trajectory, stored.robot, setup, joints)
     cycle = 1 / rate if rate else reference.duration / (len(reference) - 1)
     # A row holds for its own instant, so nothing is moved for a hold or a speed difference.
     lead = setup.control.delay if setup.control.lead is None else setup.control.lead
     timing = {"position_cycle": cycle, "velocity_cycle": 1e-9, "lead": lead}
     setup = setup.model_copy(update={"control": setup.control.model_copy(update=timing)})
-    planner = Feedforward(sides, kind, kind == "flat", setup.control)
+    planner = Feedforward(dynamics, kind, kind == "flat", setup.control)
     schedule = Schedule(reference, cycle)
-    limits, offset = joint_limits(stored.robot, setup, joints), encoder_offset(sides)
-    faults = schedule.foresee(planner, monitor_of(planner, sides, setup, limits, offset))
+    limits, offset = joint_limits(stored.robot, setup, joints), encoder_offset(dynamics)
+    faults = schedule.foresee(planner, monitor_of(planner, dynamics, setup, limits, offset))
     for fault in faults:
         if fault.check == "not_finite":
             raise JobError(f"No table was written: {fault}. Check the model and the trajectory.")

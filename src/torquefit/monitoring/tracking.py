@@ -9,12 +9,13 @@ import numpy as np
 
 from torquefit.codegen import native
 from torquefit.errors import InputError
+from torquefit.estimation.closed_loop import experiment as closed
+from torquefit.estimation.closed_loop.drive import with_drive
+from torquefit.estimation.closed_loop.objective import OutputError, Simulate
+from torquefit.estimation.closed_loop.replay import Replay, partly_fixed
+from torquefit.estimation.closed_loop.space import Space, friction_in_use, sizes_among
 from torquefit.estimation.parameters import ParameterSet
 from torquefit.estimation.runs import usable_rows
-from torquefit.identify.closed_loop import experiment as closed
-from torquefit.identify.closed_loop.loop import Loop, partly_fixed, with_drive
-from torquefit.identify.closed_loop.objective import Objective, Simulate
-from torquefit.identify.closed_loop.space import Space, friction_in_use, sizes_among
 from torquefit.logs.conditioning import Conditioning, condition, steps, stretches
 from torquefit.logs.motion import Motion
 from torquefit.logs.recording import Recording
@@ -35,7 +36,7 @@ _SIZE_TIE = 0.0025
 """The share of λ₄ that holds the size of a friction curve."""
 
 
-class ClosedLoop(NamedTuple):
+class RealController(NamedTuple):
     """The real controller: its parameters by name, and the torque that it adds to its feedback."""
 
     gains: Mapping[str, float]
@@ -79,7 +80,7 @@ class Tracker:
         model: TorqueModel,
         conditioning: Conditioning,
         setup: Setup,
-        loop: ClosedLoop | None = None,
+        loop: RealController | None = None,
         also: Collection[str] = (),
     ) -> None:
         if model.physical is None or (loop is not None and model.physical is not model):
@@ -109,7 +110,7 @@ class Tracker:
         self._predict = native.scan_rows(step)
         self._loop = None
         if loop is not None:
-            self._loop = Loop(self._physical, self.parameters, self.free, setup.control)
+            self._loop = Replay(self._physical, self.parameters, self.free, setup.control)
             self._feedforward = loop.feedforward
 
     def _knows(self, pattern: str) -> bool:
@@ -160,7 +161,7 @@ class Tracker:
         def refit(rows: np.ndarray) -> np.ndarray:
             space = self._space(batch, free, self._rescaled(batch, free, rows[-1]))
             resolution = 1e-5 * size + 1e-9
-            cost = Objective(batch.simulate, space, rows, batch.weights, resolution, settings.tie)
+            cost = OutputError(batch.simulate, space, rows, batch.weights, resolution, settings.tie)
             return space.decode(cost.refine(space.start, _STEPS, separately=True))
 
         trial = refit(np.where(held, np.nan, measured))

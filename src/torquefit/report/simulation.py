@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 
 from torquefit.control.feedforward import link_encoders
 from torquefit.report.page import COLOURS, MEASURED, Page
+from torquefit.simulation.loop import ClosedLoop
 from torquefit.simulation.outcome import Outcome
-from torquefit.simulation.rig import Rig
 from torquefit.tables import Table, format_cell
 
 
 def simulation_page(
     robot: str,
-    rig: Rig,
+    loop: ClosedLoop,
     outcomes: Mapping[str, Outcome],
     best: str,
     tables: Sequence[Table],
@@ -19,7 +19,7 @@ def simulation_page(
     ideal: bool,
 ) -> Page:
     """`tables` are those of `control.summary`. With `ideal`, `best`'s model is the plant."""
-    joints = rig.plant.sides.model.joints
+    joints = loop.plant.dynamics.model.joints
     page = Page(f"Closed-loop simulation of {robot}", "Every figure on this page is simulated.")
     _verdict(page, outcomes, best, ideal)
     others = iter(COLOURS[1:] * len(outcomes))
@@ -34,7 +34,7 @@ def simulation_page(
         page.bullets(endings)
     if any((each.traces.tool_error > 0).any() for each in outcomes.values()):
         caption = "The distance of the tool from its reference, in mm, on a logarithmic scale."
-        with page.panels(caption, [rig.tool], xlabel="time [s]") as (axes,):
+        with page.panels(caption, [loop.tool], xlabel="time [s]") as (axes,):
             axes.figure.set_figheight(3.2)
             for name, outcome in outcomes.items():
                 time, error = outcome.traces.time, 1e3 * outcome.traces.tool_error
@@ -65,7 +65,7 @@ def simulation_page(
     if not any(each.faults or each.foreseen for each in outcomes.values()):
         page.text("The monitor found no fault. It is no certified safety function.")
     page.section("What was simulated")
-    page.bullets(_conditions(rig))
+    page.bullets(_conditions(loop))
     return page
 
 
@@ -97,19 +97,21 @@ def _verdict(page: Page, outcomes: Mapping[str, Outcome], best: str, ideal: bool
     page.verdict(headline, detail, "good" if good else "fair")
 
 
-def _conditions(rig: Rig) -> list[str]:
-    control, simulation, sides = rig.setup.control, rig.setup.simulation, rig.plant.sides
+def _conditions(loop: ClosedLoop) -> list[str]:
+    control, simulation, dynamics = loop.setup.control, loop.setup.simulation, loop.plant.dynamics
 
     def which(mask: Sequence[bool]) -> str:
-        return ", ".join(j for j, on in zip(sides.model.joints, mask, strict=True) if on) or "none"
+        return (
+            ", ".join(j for j, on in zip(dynamics.model.joints, mask, strict=True) if on) or "none"
+        )
 
-    flaws = [quantity for quantity in ("resolution", "noise") if rig.sensor(quantity).any()]
+    flaws = [quantity for quantity in ("resolution", "noise") if loop.sensor(quantity).any()]
     flaws += [f"a {control.filter:g} Hz filter"] if control.filter else []
-    on_link = link_encoders(control, sides.model)
+    on_link = link_encoders(control, dynamics.model)
     return [
         f"Position loop every {1e3 * control.position_cycle:g} ms, velocity loop every "
         f"{1e3 * control.step:g} ms, and {1e3 * control.delay:g} ms of delay.",
-        f"Elastic joints: {which(sides.elastic.tolist())}. "
+        f"Elastic joints: {which(dynamics.elastic.tolist())}. "
         f"Position loops on link encoders: {which(on_link.tolist())}.",
         f"Encoders: {'with ' + ', '.join(flaws) if flaws else 'ideal'}. "
         f"Loads on the tool: {len(simulation.forces) or 'none'}.",

@@ -7,9 +7,9 @@ import numpy as np
 from torquefit.errors import InputError, notice
 from torquefit.robot.setup.control import ControlSetup
 from torquefit.robot.setup.per_joint import per_joint
-from torquefit.simulation.rig import Rig, Sample
+from torquefit.simulation.loop import ClosedLoop
 from torquefit.simulation.schedule import Block
-from torquefit.simulation.simulator import Sink
+from torquefit.simulation.simulator import Sample, Sink
 
 RATE = 250.0
 
@@ -26,15 +26,15 @@ def log_stride(settings: ControlSetup, rate: float | None) -> int:
 
 
 def log_sink(
-    rig: Rig, stride: int, seed: int, append: Callable[[Mapping[str, np.ndarray]], None]
+    loop: ClosedLoop, stride: int, seed: int, append: Callable[[Mapping[str, np.ndarray]], None]
 ) -> Sink:
     """Passes every `stride`-th cycle to `append`, as the sensors saw it.
 
     A robot with elastic joints or link encoders logs both encoders, any other the motor's.
     """
-    sides, settings = rig.plant.sides, rig.setup.simulation
-    joints, rng = sides.model.joints, np.random.default_rng([seed, 1])
-    both = sides.elasticity is not None or bool(rig.setup.control.link_encoders)
+    dynamics, settings = loop.plant.dynamics, loop.setup.simulation
+    joints, rng = dynamics.model.joints, np.random.default_rng([seed, 1])
+    both = dynamics.elasticity is not None or bool(loop.setup.control.link_encoders)
     noise = per_joint(settings.torque_noise, joints, 0.0)
 
     def sink(block: Block, sample: Sample) -> None:

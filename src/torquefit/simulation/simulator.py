@@ -1,18 +1,19 @@
 """Closed-loop runs of any length."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import numpy as np
 
 from torquefit.control.cascade import Gains
+from torquefit.control.controller import Controller, Reading
 from torquefit.control.design import Design
 from torquefit.control.monitor import CHECKS, FaultLog
 from torquefit.motion.trajectory import Trajectory
+from torquefit.simulation.loop import ClosedLoop
 from torquefit.simulation.outcome import Ending, Outcome, Tally, Traces
-from torquefit.simulation.rig import Rig, Sample
 from torquefit.simulation.schedule import Block, Schedule
 
 LOST = 1.0
@@ -20,23 +21,43 @@ LOST = 1.0
 
 _SATURATED = 0.02  # After this many seconds at a limit, that limit is taken for the cause.
 
+
+class Sample(NamedTuple):
+    """The start of each position cycle of a block.
+
+    Attributes:
+        q: The true position of the links.
+        tau: The mean torque of the cycles before and after, so that it has no delay.
+        wanted: The controller's torque before its limits.
+        limited: Whether a limit cut that torque.
+        tool_error: The distance of the tool from where the reference puts it, in m.
+    """
+
+    q: np.ndarray
+    reading: Reading
+    tau: np.ndarray
+    wanted: np.ndarray
+    limited: np.ndarray
+    tool_error: np.ndarray
+
+
 Sink = Callable[[Block, Sample], None]
 
 
 class Simulator:
     """One robot on one trajectory. Controllers of one structure share their compiled loop."""
 
-    def __init__(self, rig: Rig, trajectory: Trajectory) -> None:
-        self.rig, self.schedule = rig, Schedule(trajectory, rig.setup.control.position_cycle)
+    def __init__(self, loop: ClosedLoop, trajectory: Trajectory) -> None:
+        self.loop, self.schedule = loop, Schedule(trajectory, loop.setup.control.position_cycle)
 
     def run(self, design: Design, seed: int = 0, sinks: Sequence[Sink] = ()) -> Outcome:
         """Simulate until the trajectory ends, a joint diverges or the monitor stops the run."""
-        rig, schedule, controller = self.rig, self.schedule, design.controller
+        loop, schedule, controller = self.loop, self.schedule, design.controller
         rng, gains = np.random.default_rng(seed), controller.cascade.gains
         tuned = lambda gains: eqx.tree_at(lambda each: each.cascade.gains, controller, gains)  # noqa: E731
         structure = tuned(Gains(0, 0, 0))
-        start = schedule.scan((0, structure), lambda k, _, row: (None, rig.start(tuned(k), *row)))
-        loop = schedule.scan((1, structure), lambda k, state, row: rig.cycle(tuned(k), state, row))
+        start = schedule.scan((0, structure), lambda k, _, row: (None, loop.start(tuned(k), *row)))
+        cycles = schedule.scan((1, structure), lambda k, *both: self._sample(tuned(k), *both))
         watch, watched = schedule.watcher(design.monitor), design.monitor.start()
         tally, log = Tally(schedule.stride), FaultLog(schedule.trajectory.joints, schedule.cycle)
         state, noise, ending = None, None, None
@@ -44,9 +65,9 @@ class Simulator:
             first, time, reference, setpoint = block
             if state is None:
                 state = _rows(start(gains, None, _rows((setpoint, reference), slice(1)))[1], 0)
-            if (sizes := rig.sensor("noise")).any():
-                noise = rng.standard_normal((len(time), rig.setup.control.steps, *sizes.shape))
-            state, sample = loop(gains, state, (time, reference.q, setpoint, noise))
+            if (sizes := loop.sensor("noise")).any():
+                noise = rng.standard_normal((len(time), loop.setup.control.steps, *sizes.shape))
+            state, sample = cycles(gains, state, (time, reference.q, setpoint, noise))
             watched, words = watch(None, watched, (setpoint, sample.reading, sample.wanted))
             rows, ending = self._ending(design, block, sample, words, tally)
             log.add(time[: rows + 1], words[: rows + 1])
@@ -62,12 +83,19 @@ class Simulator:
         limited = tally.errors("limited").mean
         return Outcome(joint, tool, effort, limited, log.faults(), ending, tally.traces())
 
+    def _sample(self, controller: Controller, state: Any, row: Any) -> tuple[Any, Sample]:
+        (after, inner), cycle = self.loop.cycle(controller, state, row)
+        before, after = state[0], after._replace(tau=cycle.tau.mean(axis=0))
+        q, limited = before.plant.q, (cycle.command != cycle.wanted).any(axis=0)
+        tau, error = (before.tau + after.tau) / 2, self.loop.tool_error(q, row[1])
+        return (after, inner), Sample(q, before.reading, tau, cycle.wanted[0], limited, error)
+
     def _ending(
         self, design: Design, block: Block, sample: Sample, words: np.ndarray, tally: Tally
     ) -> tuple[int, Ending | None]:
         """The number of the block's rows that count, and why the run ends there, if it does."""
         lost = ~(np.abs(block.reference.q - sample.q) < LOST) | ~np.isfinite(sample.tau)
-        over = lost | (words != 0) if self.rig.setup.monitor.stop else lost
+        over = lost | (words != 0) if self.loop.setup.monitor.stop else lost
         if not over.any():
             return len(block.time), None
         row, joint = np.argwhere(over)[0]
@@ -94,7 +122,7 @@ class Simulator:
                 f"its torque or torque rate was at the limit for {seconds_limited:.3g} s; slow "
                 "the motion, or correct the limits under [joints.NAME]"
             )
-        if self.rig.plant.integrator == "rk4":
+        if self.loop.plant.integrator == "rk4":
             return "the step is too long for RK4 on this friction; use the implicit integrator"
         if design.margins is None:
             return "there is no feedback, so every error of the feed-forward adds up"

@@ -8,8 +8,8 @@ import numpy as np
 
 from torquefit.control.design import Design
 from torquefit.control.monitor import CHECKS
+from torquefit.simulation.loop import ClosedLoop
 from torquefit.simulation.outcome import Outcome
-from torquefit.simulation.rig import Rig
 from torquefit.tables import Table
 
 
@@ -40,7 +40,10 @@ def metrics_of(
 
 
 def tables_of(
-    joints: Sequence[str], rig: Rig, designs: Mapping[str, Design], outcomes: Mapping[str, Outcome]
+    joints: Sequence[str],
+    loop: ClosedLoop,
+    designs: Mapping[str, Design],
+    outcomes: Mapping[str, Outcome],
 ) -> tuple[Table, ...]:
     """The comparison, the errors by joint, the gains, and the monitor's faults if any."""
     errors = Table(
@@ -52,7 +55,7 @@ def tables_of(
     structures = {d.controller.linearising: d for d in designs.values() if d.margins}
     gains = (gains_table(joints, design) for design in structures.values())
     faults = _faults(outcomes)
-    return _comparison(rig, outcomes), errors, *gains, *([faults] if faults.rows else [])
+    return _comparison(loop, outcomes), errors, *gains, *([faults] if faults.rows else [])
 
 
 def gains_table(joints: Sequence[str], design: Design) -> Table:
@@ -79,7 +82,7 @@ def gains_table(joints: Sequence[str], design: Design) -> Table:
     )
 
 
-def _comparison(rig: Rig, outcomes: Mapping[str, Outcome]) -> Table:
+def _comparison(loop: ClosedLoop, outcomes: Mapping[str, Outcome]) -> Table:
     rows = []
     for name, outcome in outcomes.items():
         ending, remark = outcome.ending, "completed"
@@ -93,7 +96,7 @@ def _comparison(rig: Rig, outcomes: Mapping[str, Outcome]) -> Table:
         "Tracking error (simulated)",
         ("controller", "tool RMS [mm]", "tool max [mm]", "joint max [mrad]", "run"),
         rows,
-        f"The tool is the origin of {rig.tool}." if rig.tool else "This model has no geometry.",
+        f"The tool is the origin of {loop.tool}." if loop.tool else "This model has no geometry.",
     )
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from torquefit.control.design import FEEDBACKS, FEEDFORWARDS, default_feedback, sides_of
-from torquefit.control.sides import Sides
+from torquefit.control.design import FEEDBACKS, FEEDFORWARDS, default_feedback, flexible_joint_model
+from torquefit.control.flexible_joints import FlexibleJointModel
 from torquefit.errors import InputError, notice, unknown
 from torquefit.models.base import TorqueModel
 from torquefit.models.nominal import nominal_model
@@ -20,12 +20,12 @@ from torquefit.workflows.sources import is_model, load_source
 
 @dataclass(frozen=True)
 class Choice:
-    """One controller. `sides` is its own model, if any; the baseline is not `asked` for."""
+    """One controller. `dynamics` is its own model, if any; the baseline is not `asked` for."""
 
     name: str
     kind: str
     feedback: str
-    sides: Sides | None = None
+    dynamics: FlexibleJointModel | None = None
     asked: bool = True
 
     @property
@@ -65,7 +65,9 @@ def load_like(source: Any, plant: ModelFile, option: str) -> TorqueModel:
     return model
 
 
-def choices(feedforward: Any, feedback: Any, plant: ModelFile, known: Sides) -> list[Choice]:
+def choices(
+    feedforward: Any, feedback: Any, plant: ModelFile, known: FlexibleJointModel
+) -> list[Choice]:
     """The controllers asked for, after the baseline of feedback alone if it is not among them."""
     forwards, backs = listed(feedforward), listed(feedback)
     for name in backs:
@@ -88,7 +90,7 @@ def choices(feedforward: Any, feedback: Any, plant: ModelFile, known: Sides) -> 
     chosen: dict[str, Choice] = {}
     for source, back in zip(forwards, backs, strict=True):
         choice = _choice(source, back, plant, known)
-        while choice.sides and choice.folder in (each.folder for each in chosen.values()):
+        while choice.dynamics and choice.folder in (each.folder for each in chosen.values()):
             choice = replace(choice, name=f"{choice.name}-{len(chosen) + 1}")
         chosen[choice.name] = choice
     if "none" in chosen or all(choice.feedback == "none" for choice in chosen.values()):
@@ -96,16 +98,18 @@ def choices(feedforward: Any, feedback: Any, plant: ModelFile, known: Sides) -> 
     return [Choice("none", "none", "conventional", asked=False), *chosen.values()]
 
 
-def _choice(source: Any, feedback: str | None, plant: ModelFile, known: Sides) -> Choice:
+def _choice(
+    source: Any, feedback: str | None, plant: ModelFile, known: FlexibleJointModel
+) -> Choice:
     if isinstance(source, str) and source in FEEDFORWARDS:
-        name, kind, sides = source, source, None
+        name, kind, dynamics = source, source, None
     elif isinstance(source, ModelFile) or os.path.exists(source) or Path(source).suffix:
-        sides = sides_of(load_like(source, plant, "--feedforward"), plant.setup)
+        dynamics = flexible_joint_model(load_like(source, plant, "--feedforward"), plant.setup)
         name, kind = _name(source), "rigid"
     else:
         raise unknown("feed-forward", str(source), (*FEEDFORWARDS, "a model file"), "--feedforward")
     usual = default_feedback(kind)
-    if (kind == "flat" or feedback == "model-based") and (sides or known).elasticity is None:
+    if (kind == "flat" or feedback == "model-based") and (dynamics or known).elasticity is None:
         notice(
             "The model has no elastic joint, so flat and model-based equal rigid and conventional. "
             "State [joints.NAME.elastic], or fit a log with both encoders."
@@ -113,7 +117,7 @@ def _choice(source: Any, feedback: str | None, plant: ModelFile, known: Sides) -
     suffix = (
         "" if feedback in (None, usual) else f"+{'open-loop' if feedback == 'none' else feedback}"
     )
-    return Choice(name + suffix, kind, feedback or usual, sides)
+    return Choice(name + suffix, kind, feedback or usual, dynamics)
 
 
 def _name(source: Any) -> str:

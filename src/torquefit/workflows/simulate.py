@@ -10,7 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from torquefit.control.design import Design, Designer, check_settings, poses_along, sides_of
+from torquefit.control.design import (
+    Design,
+    Designer,
+    check_settings,
+    flexible_joint_model,
+    poses_along,
+)
 from torquefit.errors import InputError, JobError, notice
 from torquefit.files import PathLike, atomic_folder, plain, write_json
 from torquefit.logs.write import table_appender
@@ -22,9 +28,9 @@ from torquefit.robot.limits import joint_limits
 from torquefit.robot.load import RobotSource
 from torquefit.robot.setup.root import SetupSource
 from torquefit.simulation.log import log_sink, log_stride
+from torquefit.simulation.loop import ClosedLoop
 from torquefit.simulation.outcome import Outcome
 from torquefit.simulation.plant import Plant
-from torquefit.simulation.rig import Rig
 from torquefit.simulation.simulator import Simulator
 from torquefit.simulation.summary import metrics_of, tables_of
 from torquefit.storage.model_file import ModelFile, ModelSource
@@ -89,16 +95,20 @@ def simulate(
     check_settings(settings, robot, stored.model)
     stride = log_stride(settings.control, rate)
     reference = read_trajectory(trajectory, robot, settings, joints)
-    sides = sides_of(stored.model, settings)
-    known = sides if model is None else sides_of(load_like(model, stored, "--model"), settings)
+    dynamics = flexible_joint_model(stored.model, settings)
+    known = (
+        dynamics
+        if model is None
+        else flexible_joint_model(load_like(model, stored, "--model"), settings)
+    )
     wanted = choices(feedforward, feedback, stored, known)
-    rig = _rig(Plant(sides, settings.simulation.integrator), stored, frame)
-    simulator = Simulator(rig, reference)
+    loop = _closed_loop(Plant(dynamics, settings.simulation.integrator), stored, frame)
+    simulator = Simulator(loop, reference)
 
     progress("Choosing the gains", 0.0)
     limits = joint_limits(robot, settings, joints)
-    designer = Designer(known, sides, poses_along(reference), settings, limits)
-    designs = {c.name: designer.design(c.kind, c.feedback, c.sides) for c in wanted}
+    designer = Designer(known, dynamics, poses_along(reference), settings, limits)
+    designs = {c.name: designer.design(c.kind, c.feedback, c.dynamics) for c in wanted}
 
     with ExitStack() as stack:
         folder = None if out is None else stack.enter_context(atomic_folder(out))
@@ -107,16 +117,16 @@ def simulate(
             outcomes[choice.name], logs[choice.name] = run(choice, designs[choice.name])
         asked = [choice for choice in wanted if choice.asked]
         best = min(asked, key=lambda choice: _rank(outcomes[choice.name]))
-        metrics = plain(metrics_of(joints, rig.tool, designs, outcomes, best.name))
-        tables = tables_of(joints, rig, designs, outcomes)
+        metrics = plain(metrics_of(joints, loop.tool, designs, outcomes, best.name))
+        tables = tables_of(joints, loop, designs, outcomes)
         if folder:
             from torquefit.report.simulation import simulation_page
 
             _place_log(folder, best, alone=len(asked) == 1)
             write_json(folder / "metrics.json", metrics)
             title = robot.name if robot else "the robot"
-            ideal = model is None and best.sides is None and best.kind != "none"
-            page = simulation_page(title, rig, outcomes, best.name, tables, ideal=ideal)
+            ideal = model is None and best.dynamics is None and best.kind != "none"
+            page = simulation_page(title, loop, outcomes, best.name, tables, ideal=ideal)
             page.write(folder / "report.html")
     _announce(asked, outcomes, best, out)
     return SimulateResult(best.name, logs[best.name], metrics, tables)
@@ -146,13 +156,13 @@ class _Run:
         kept: list[Mapping[str, np.ndarray]] = []
         file = self.folder and table_appender(self.folder / choice.folder / "log.csv")
         with file or nullcontext(kept.append) as append:
-            write = log_sink(self.simulator.rig, self.stride, self.seed, append)
+            write = log_sink(self.simulator.loop, self.stride, self.seed, append)
             outcome = self.simulator.run(design, self.seed, [running, write])
         log = kept and {name: np.concatenate([part[name] for part in kept]) for name in kept[0]}
         return replace(outcome, foreseen=foreseen), log or None
 
 
-def _rig(plant: Plant, stored: ModelFile, frame: str | None) -> Rig:
+def _closed_loop(plant: Plant, stored: ModelFile, frame: str | None) -> ClosedLoop:
     robot, setup, physical = stored.robot, stored.setup, stored.model.physical
     joints = stored.model.joints
     if physical:
@@ -166,10 +176,10 @@ def _rig(plant: Plant, stored: ModelFile, frame: str | None) -> Rig:
                 "--frame and [[simulation.forces]] need a geometry, and this model was fitted "
                 "without one. Fit it with a robot description."
             )
-        return Rig(plant, setup)
+        return ClosedLoop(plant, setup)
     if tree.frame(tool)[0] == BASE:
         raise InputError(f"--frame: {tool!r} does not move. Name a link that does.")
-    return Rig(plant, setup, tree, tool)
+    return ClosedLoop(plant, setup, tree, tool)
 
 
 def _rank(outcome: Outcome) -> tuple[float, float]:

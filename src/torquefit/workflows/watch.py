@@ -15,11 +15,11 @@ import jax
 import numpy as np
 
 from torquefit.errors import InputError, notice
+from torquefit.estimation.closed_loop.experiment import feedforward_of
 from torquefit.files import PathLike
-from torquefit.identify.closed_loop.experiment import feedforward_of
 from torquefit.logs.recording import Recording
 from torquefit.models.base import TorqueModel
-from torquefit.monitoring.tracking import UPDATED, ClosedLoop, Tracker, Verdict
+from torquefit.monitoring.tracking import UPDATED, RealController, Tracker, Verdict
 from torquefit.numerics.precision import float64
 from torquefit.report.drift import write_drift_page
 from torquefit.robot.limits import joint_limits
@@ -102,12 +102,12 @@ def watch(
     return run.result()
 
 
-def _controller(stored: ModelFile) -> ClosedLoop:
+def _controller(stored: ModelFile) -> RealController:
     found = stored.about.get("closed_loop")
     if not found:
         raise InputError("--closed-loop needs the drive's gains: fit with --model closed-loop.")
     added = feedforward_of(found["feedforward"], stored.robot, stored.setup, stored.model.joints)
-    return ClosedLoop(found["controller"], added)
+    return RealController(found["controller"], added)
 
 
 def _opener(

@@ -8,13 +8,19 @@ from typing import Any
 import numpy as np
 
 from torquefit.errors import InputError, JobError, notice
+from torquefit.estimation.closed_loop.drive import drive_of, steadied, with_drive
+from torquefit.estimation.closed_loop.experiment import (
+    Experiment,
+    feedforward_of,
+    pieces,
+    reference,
+)
+from torquefit.estimation.closed_loop.objective import OutputError
+from torquefit.estimation.closed_loop.replay import Replay
+from torquefit.estimation.closed_loop.space import Space, friction_in_use, sizes_among
 from torquefit.estimation.parameters import Parameter, ParameterSet
 from torquefit.estimation.prior import Sizes, starting_shapes
-from torquefit.identify.closed_loop.experiment import Experiment, feedforward_of, pieces, reference
-from torquefit.identify.closed_loop.loop import Loop, drive_of, steadied, with_drive
-from torquefit.identify.closed_loop.objective import Objective
 from torquefit.identify.closed_loop.scores import indicators
-from torquefit.identify.closed_loop.space import Space, friction_in_use, sizes_among
 from torquefit.identify.closed_loop.start import open_loop_start, with_usual_rotors
 from torquefit.identify.physical.start import starting_model
 from torquefit.identify.problem import Fitted, Problem
@@ -93,12 +99,12 @@ def fit_closed_loop(
     space = _space(problem, model, parameters, ranges, _sizes(model, parts, torque), weights)
 
     problem.progress("Compiling the closed loop", 0.0)
-    loop = Loop(model, space.parameters, space.free, setup.control)
-    simulate = lambda values: experiment.simulate(loop, values)  # noqa: E731
+    replay = Replay(model, space.parameters, space.free, setup.control)
+    simulate = lambda values: experiment.simulate(replay, values)  # noqa: E731
     # Before a first fit the gains are guesses, and worth no loyalty.
     guessed = parameters.having("position_gain", "velocity_gain", "integral_gain")[space.free]
     ties = tie * np.where(guessed & (not known), 0.02, 1.0)
-    objective = Objective(
+    objective = OutputError(
         simulate, space, experiment.measured, weights, experiment.resolution(), ties
     )
     x = space.start
@@ -129,7 +135,7 @@ def fit_closed_loop(
         others = pieces(recordings)
         trial = Experiment.of(others, setup.control, added, skip)
         title = "Closed loop on the validation logs"
-        return indicators(title, others, setup, trial.measured, trial.simulate(loop, values))
+        return indicators(title, others, setup, trial.measured, trial.simulate(replay, values))
 
     title = "Closed loop on the training logs"
     table, figures = indicators(title, parts, setup, experiment.measured, simulated)

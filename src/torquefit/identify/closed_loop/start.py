@@ -6,12 +6,12 @@ from itertools import compress
 
 import numpy as np
 
-from torquefit.control.sides import Sides
-from torquefit.control.tuning import Survey
+from torquefit.control.flexible_joints import FlexibleJointModel
+from torquefit.control.tuning import Linearisation
+from torquefit.estimation.closed_loop.drive import loop_parameters
+from torquefit.estimation.closed_loop.experiment import settled
 from torquefit.estimation.parameters import ParameterSet
 from torquefit.estimation.runs import has_motion_and_torque
-from torquefit.identify.closed_loop.experiment import settled
-from torquefit.identify.closed_loop.loop import loop_parameters
 from torquefit.identify.prepare import check_fittable, prepare
 from torquefit.identify.problem import Problem
 from torquefit.logs.motion import Motion
@@ -31,7 +31,7 @@ def with_usual_rotors(problem: Problem, model: PhysicalModel, poses: Motion) -> 
     parameters, settings = loop_parameters(model), problem.setup.fit
     fixed = parameters.select(settings.fixed)[parameters.having("rotor")] | bool(settings.only)
     stated = np.array([problem.setup.joint(j).rotor_inertia is not None for j in model.joints])
-    usual = Survey.of(Sides(model), poses).inertia / 2
+    usual = Linearisation.of(FlexibleJointModel(model), poses).inertia / 2
     return replace(model, rotor=np.where(fixed | stated, model.rotor, usual))
 
 

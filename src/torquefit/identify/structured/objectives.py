@@ -9,14 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from torquefit.control.flexible_joints import FlexibleJointModel
 from torquefit.errors import InputError
 from torquefit.estimation.descent import TrainingSet, mean_rms
 from torquefit.estimation.folds import evenly
 from torquefit.identify.adjustable import Adjustable
 from torquefit.identify.rows import Rows
 from torquefit.logs.motion import Motion
+from torquefit.mechanics.friction import REFERENCE_TEMPERATURE
 from torquefit.models.structured.composed import ComposedModel
-from torquefit.models.structured.rollout import roll_out
+from torquefit.simulation.plant import Inputs, Plant, PlantState
 
 MOST_STEPS = 12
 """Integration steps in a window. A fast log's rows are taken several to a step."""
@@ -81,6 +83,23 @@ def on_trajectories(rows: Rows, states: np.ndarray, horizon: float) -> TrainingS
 def held_torque(model: ComposedModel, state: Any, motion: Motion) -> Array:
     """The torque at a state that has already been advanced."""
     return model.step(state, motion, 0.0)[1]
+
+
+def roll_out(model: ComposedModel, memory: Any, start: Motion, tau: Array, dt: Array) -> Array:
+    """q and q̇, (steps, 2, n), after each step of `dt`, (steps,), under `tau`, (steps, n)."""
+    warmth = REFERENCE_TEMPERATURE if start.temperature is None else start.temperature
+    # The plant is given the delivered force, which spares it inverting the actuation.
+    dynamics = FlexibleJointModel(replace(model, actuation=None), None, warmth, whole=True)
+    plant = Plant(dynamics, "linearly-implicit")
+
+    def advance(state: PlantState, row: tuple[Array, Array]) -> tuple[PlantState, Array]:
+        (torque, h), (q, qd, qdd) = row, state[:3]
+        force = model.delivered(q + h / 2 * qd, qd + h / 2 * qdd, torque)
+        state = plant.step(state, Inputs(force), h)
+        return state, jnp.stack(state[:2])
+
+    first = plant.start(start.q, start.qd)._replace(link_memory=memory)
+    return jax.lax.scan(advance, first, (tau, dt))[1]
 
 
 def _torque_loss(parameters: Any, frozen: Frozen, batch: Any) -> Array:

@@ -6,7 +6,8 @@ from itertools import compress
 import numpy as np
 
 from torquefit.errors import JobError, notice
-from torquefit.identify.closed_loop.loop import Command, Loop, with_drive
+from torquefit.estimation.closed_loop.drive import with_drive
+from torquefit.estimation.closed_loop.replay import Command, Replay
 from torquefit.logs.conditioning import Conditioning, steps
 from torquefit.models.base import Predictor
 from torquefit.models.physical import PhysicalModel
@@ -76,7 +77,7 @@ class SimulatedRobot:
             parameters.having("friction") & parameters.linear & ~parameters.having("offset")
         )
         self._warming &= parameters.values != 0
-        self._loop, self._state = Loop(model, parameters, self._warming, setup.control), None
+        self._loop, self._state = Replay(model, parameters, self._warming, setup.control), None
         settings = self._loop.settings
         self._stride = max(1, round(1 / (RATE * settings.step)))
         whole = self._stride * settings.steps
@@ -109,7 +110,8 @@ class SimulatedRobot:
         values = self._parameters.values * np.where(
             self._warming, self.friction_share(times.mean()), 1
         )
-        command = Command(reference, np.zeros_like(reference[:, 0]))
+        cycles = reference[:: self._loop.settings.steps]
+        command = Command(cycles, np.zeros_like(cycles[:, 0]))
         self._state, signals = self._loop.run(values, command, self._state)
         if not np.abs(signals[:, 0]).max() < 1e3:
             raise JobError("The simulated loop is unstable. Lower the gains under [control].")

@@ -1,16 +1,15 @@
-"""The thesis's objective (4.21), with a global search and a local refinement."""
+"""The output error of a simulation, thesis (4.21), with a global search and a local refinement."""
 
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import solve_triangular
-from scipy.optimize import lsq_linear
 from scipy.stats import qmc
 
-from torquefit.identify.closed_loop.space import Space
+from torquefit.estimation.closed_loop.space import Space
+from torquefit.estimation.levenberg_marquardt import Quadratic, damped_step, levenberg_marquardt
 
 Simulate = Callable[[np.ndarray], np.ndarray]
 """From all P parameter values to the signals, (signals, rows, n)."""
@@ -18,14 +17,16 @@ Simulate = Callable[[np.ndarray], np.ndarray]
 _DIFFERENCE = 1e-3
 """Wide enough to see across the kinks of sticking friction."""
 _CONVERGED = 2e-4
+"""The search ends once a step lowers the errors by less than 0.01%."""
 _SAMPLES = 32
+"""Points drawn over the whole box, of which the best becomes one of the starts."""
 _ROUNDS = ((8, 3), (3, 6), (1, 15))
 """How many starts go on, and for how many steps."""
 _THREADS = min(os.cpu_count() or 1, 8)
 
 
 @dataclass(frozen=True)
-class Objective:
+class OutputError:
     """Σₛ λₛ · mean over joints of log MSEₛ, plus λ₄ · mean (x − x_previous)².
 
     This is (4.21) with each joint's position, speed and torque error divided by its own level at
@@ -36,6 +37,8 @@ class Objective:
         weights: (signals,) λ₁ to λ₃.
         resolution: (signals, n) errors below this count as equal.
         tie: λ₄, one number or (V,). The previous values are the `space`'s.
+        separately: Take a parameter to affect its own joint alone. One simulation then gives a
+            column of the Jacobian for every joint, and each joint judges its own step.
     """
 
     simulate: Simulate
@@ -44,6 +47,7 @@ class Objective:
     weights: np.ndarray
     resolution: np.ndarray
     tie: float | np.ndarray
+    separately: bool = False
 
     def residual(self, x: np.ndarray) -> np.ndarray:
         """Simulated less measured, 0 where not scored. A run that diverges gives huge values."""
@@ -101,38 +105,24 @@ class Objective:
         separately: bool = False,
         report: Callable[[float], None] = lambda _: None,
     ) -> np.ndarray:
-        """Levenberg-Marquardt within the bounds.
+        """Levenberg-Marquardt within the bounds."""
+        return levenberg_marquardt(
+            replace(self, separately=separately),
+            x,
+            steps,
+            tolerance=_CONVERGED * self.weights.sum(),
+            groups=self.space.joint if separately else None,
+            progress=report,
+        ).x
 
-        With `separately` a parameter is taken to affect its own joint alone, so one simulation
-        gives a column of the Jacobian for every joint, and each joint judges its own step.
-        """
-        groups = self.space.joint if separately else np.zeros(len(x), int)
-        pooled = np.asarray if separately else np.atleast_1d
-        total = (lambda costs: costs) if separately else np.sum
-        residual = self.residual(x)
-        costs = pooled(total(self.costs(x, residual)))
-        damping = np.full(len(costs), 1e-4)
-        for count in range(steps):
-            report(count / steps)
-            gram, slope = self._normal(x, residual, separately)
-            before, pending = costs.sum(), np.isin(np.arange(len(costs)), groups)
-            for _ in range(6):
-                step = self._step(x, gram, slope, damping[groups]) * pending[groups]
-                trial = self.residual(x + step)
-                tried = pooled(total(self.costs(x + step, trial)))
-                better = pending & (tried < costs)
-                damping *= np.where(better, 0.2, np.where(pending, 10.0, 1.0))
-                if better.any():
-                    x = x + step * better[groups]
-                    residual = trial if (better == pending).all() else self.residual(x)
-                    costs = pooled(total(self.costs(x, residual)))
-                pending &= ~better
-                # Once most joints have moved, a fresh Jacobian serves the rest better.
-                if pending.mean() < 0.5:
-                    break
-            if before - costs.sum() < _CONVERGED * self.weights.sum():
-                break
-        return x
+    def linearise(self, x: np.ndarray, residual: np.ndarray) -> Quadratic:
+        """The Gauss-Newton model at `x`."""
+        (gram, slope), (lower, upper) = self._normal(x, residual), self.space.box
+        group = self.space.joint if self.separately else 0
+        return Quadratic(
+            lambda damping: damped_step(gram, slope, damping[group], lower - x, upper - x),
+            self.costs if self.separately else lambda *point: self.costs(*point).sum(),
+        )
 
     def _variance(self, residual: np.ndarray) -> np.ndarray:
         return np.sum(residual**2, axis=1) / self._counts() + self.resolution**2
@@ -145,13 +135,11 @@ class Objective:
         order = np.argsort(_each(self.costs, points), axis=0)
         return np.take_along_axis(points, order[:, self.space.joint], axis=0)
 
-    def _normal(
-        self, x: np.ndarray, residual: np.ndarray, separately: bool
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _normal(self, x: np.ndarray, residual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Half of the Gauss-Newton Hessian and of the gradient, by forward differences."""
         joint, size, joints = self.space.joint, len(x), residual.shape[2]
         run = np.arange(size)
-        if separately:
+        if self.separately:
             # A body loads every joint before it, and would spoil their columns in a shared run.
             alone = self.space.parameters.having("inertia", "payload")[self.space.free]
             turn = np.array(
@@ -172,23 +160,11 @@ class Objective:
         errors = (residual * weight[:, None])[used].reshape(-1, joints).T
         gram, slope = np.eye(size) * self.tie / size, (x - self.space.start) * self.tie / size
         for index, error in enumerate(errors):
-            own = np.flatnonzero(joint == index) if separately else np.arange(size)
+            own = np.flatnonzero(joint == index) if self.separately else np.arange(size)
             jacobian = changes[run[own], index] / step[own, None]
             gram[np.ix_(own, own)] += jacobian @ jacobian.T
             slope[own] += jacobian @ error
         return gram, slope
-
-    def _step(
-        self, x: np.ndarray, gram: np.ndarray, slope: np.ndarray, damping: np.ndarray
-    ) -> np.ndarray:
-        diagonal = np.diag(gram) + damping * (1 + 1e-2 * np.diag(gram))
-        unit = 1 / np.sqrt(diagonal)
-        scaled = gram * np.outer(unit, unit)
-        np.fill_diagonal(scaled, 1 + 1e-10)
-        factor = np.linalg.cholesky(scaled)
-        target = solve_triangular(factor, -slope * unit, lower=True)
-        bounds = [(bound - x) / unit for bound in self.space.box]
-        return unit * lsq_linear(factor.T, target, bounds, method="bvls").x
 
 
 def _each(function: Callable[..., np.ndarray], items: Iterable[object]) -> list[np.ndarray]:

@@ -7,7 +7,8 @@ import numpy as np
 
 from torquefit.codegen import native
 from torquefit.errors import InputError, unknown
-from torquefit.identify.closed_loop.loop import Command, Loop, cycle
+from torquefit.estimation.closed_loop.drive import cycle
+from torquefit.estimation.closed_loop.replay import Command, Replay
 from torquefit.logs.conditioning import derivatives, steps, stretches
 from torquefit.logs.motion import Motion
 from torquefit.logs.recording import Recording
@@ -107,7 +108,8 @@ class Experiment:
         cls, parts: Sequence[Recording], settings: ControlSetup, feedforward: Torque, skip: float
     ) -> "Experiment":
         """From `pieces` of logs, each scored once it has `settled`."""
-        step, commands, places, measured = cycle(settings).step, [], [], []
+        used, commands, places, measured = cycle(settings), [], [], []
+        step, period = used.step, used.position_cycle
         # A coarse step stands for many cycles of the real drive; its torque is their mean.
         centre = np.array([0, 0, 0 if step == settings.step else 0.5])[:, None]
         for part in parts:
@@ -117,7 +119,7 @@ class Experiment:
                     f"{part.source}: its {elapsed[-1]:.0f} s exceed the limit of {MAX_STEPS:,} "
                     "simulated steps. Cut the log, or lengthen velocity_cycle under [control]."
                 )
-            times = part.time[0] + step * np.arange(int(elapsed[-1] / step) + 2)
+            times = part.time[0] + period * np.arange(int(elapsed[-1] / period) + 2)
             motion = reference(part, times)
             commands.append(
                 Command(np.stack(motion[:3], axis=1), feedforward(motion, steps(times)))
@@ -126,11 +128,11 @@ class Experiment:
             measured.append(np.where(settled(part, skip)[:, None], measurements(part), np.nan))
         return cls(commands, places, np.concatenate(measured, axis=1))
 
-    def simulate(self, loop: Loop, values: np.ndarray) -> np.ndarray:
+    def simulate(self, replay: Replay, values: np.ndarray) -> np.ndarray:
         """Position, speed and torque at the logs' rows, (3, rows, n). No measurement is read."""
         results, signal = [], np.arange(len(SIGNALS))[:, None]
         for command, place in zip(self.commands, self.places, strict=True):
-            signals, left = loop.run(values, command)[1], place.astype(int)
+            signals, left = replay.run(values, command)[1], place.astype(int)
             share = (place - left)[..., None]
             with np.errstate(all="ignore"):
                 results.append(

@@ -1,0 +1,1 @@
+"""A robot and its drives simulated from a logged reference, and fitted to what was measured."""
