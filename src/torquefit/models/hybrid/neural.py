@@ -13,7 +13,7 @@ from torquefit.models.hybrid.history import History
 from torquefit.models.hybrid.interval import Interval
 from torquefit.models.hybrid.network import Features, JointNetwork, Scaling
 from torquefit.models.hybrid.region import Region, operating_point
-from torquefit.numerics.arrays import Array, Float, JointVector, Scalar, State
+from torquefit.numerics.arrays import Array, Bool, Float, JointVector, Scalar, State
 from torquefit.numerics.stored import stored
 
 HEADS = 3
@@ -38,7 +38,7 @@ def relax(
     torque: Float[Array, " *batch"] | float,
     direct: Float[Array, " *batch"] | float,
     elapsed: Float[Array, "..."] | float,
-    started: Float[Array, "..."] | float,
+    started: Scalar | Bool[Array, ""],
 ) -> Float[Array, " *batch"]:
     """One step of  dτ/dt = dh/dt + λ (h + g − τ),  exact while g and λ are held.
 
