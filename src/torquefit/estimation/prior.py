@@ -1,5 +1,7 @@
 """What is believed about the parameters before the torques are fitted."""
 
+import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -45,25 +47,15 @@ class Sizes:
 
         The logs suggest no pressure or volume, so there the stated `value` stands in.
         """
-        unit = entry.declaration.unit.removesuffix("/K")
-        if unit not in _POWERS:
+        if entry.group == "counterbalance":
             return abs(value)
-        own = [size[entry.index] for size in vars(self).values()]
-        return float(np.prod(np.power(own, _POWERS[unit])))
-
-
-_POWERS = {
-    "": (0, 0, 0, 0),
-    "Nm": (1, 0, 0, 0),
-    "rad": (0, 1, 0, 0),
-    "rad/s": (0, 0, 1, 0),
-    "s/rad": (0, 0, -1, 0),
-    "s": (0, 1, -1, 0),
-    "Nm/rad": (1, -1, 0, 0),
-    "Nm s/rad": (1, 0, -1, 0),
-    "kg m²": (1, 0, 0, -1),
-}
-"""Each unit as powers of the torque, travel, speed and acceleration."""
+        travel, speed = self.travel[entry.index], self.speed[entry.index]
+        if entry.declaration.unit == "kg m²":
+            return float(self.torque[entry.index] / self.acceleration[entry.index])
+        base = {"Nm": self.torque[entry.index], "rad": travel, "s": travel / speed, "K": 1.0}
+        parts = re.findall("(/?)(Nm|rad|s|K)(²?)", entry.declaration.unit)
+        powers = [(name, (-1 if per else 1) * (2 if square else 1)) for per, name, square in parts]
+        return math.prod(base[name] ** power for name, power in powers)
 
 
 def _declared(parameters: ParameterSet, sizes: Sizes, field: str) -> Any:
