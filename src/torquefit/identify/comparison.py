@@ -17,6 +17,7 @@ from torquefit.numerics.metrics import varies
 from torquefit.tables import Table
 
 _TIE = 0.02
+"""Errors within this share of each other tie, as another fold would order them otherwise."""
 _BLACK_BOX_HANDICAP = 1.25
 """Folds resemble each other more than a new motion will, which flatters a model without physics."""
 

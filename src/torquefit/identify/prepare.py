@@ -20,11 +20,15 @@ from torquefit.robot.description import Robot
 from torquefit.robot.setup.root import FitSetup, Setup
 
 _FEWEST_ROWS = 6 * FOLDS
+"""Enough to difference twice within each fold."""
 _STILL = 5e-3
 """A joint that stays within this range, in rad or m, is standing still."""
 _WIDEST_NOISE = 0.05
 """So is one within this range, if its positions are mere noise."""
-_SEARCH_ROWS = 60_000
+_SEARCH_ROWS, _SHORTEST_EXCERPT = 60_000, 1000
+"""The filter is chosen on about so many rows in all, and at least so many of each log."""
+_PAST_BEST = 0.8
+"""No lower cutoff is tried once this share of the joints does clearly worse than before."""
 _TIE = 1.03
 """A cutoff whose error is within this factor of the least does as well."""
 _CUTOFFS = (64.0, 45.0, 32.0, 22.0, 16.0, 11.0, 8.0, 5.6, 4.0, 2.8, 2.0, 1.4, 1.0)
@@ -127,7 +131,7 @@ def _best_cutoff(
     for count, cutoff in enumerate(candidates):
         problem.progress("Choosing the filter", count / len(candidates))
         errors.append(error(Conditioning(cutoff, logged=False)))
-        if (errors[-1] > _TIE * np.min(errors, axis=0)).mean() > 0.8:
+        if (errors[-1] > _TIE * np.min(errors, axis=0)).mean() > _PAST_BEST:
             break
     table = np.array(errors)
     # The highest cutoff that does about as well leaves room for faster motions than the logs'.
@@ -149,7 +153,7 @@ def _excerpts(recordings: Sequence[Recording]) -> tuple[Recording, ...]:
         return tuple(recordings)
     excerpts = []
     for recording in recordings:
-        length, use = max(int(share * len(recording)), 1000), usable_rows(recording)
+        length, use = max(int(share * len(recording)), _SHORTEST_EXCERPT), usable_rows(recording)
         latest = max(len(recording) - length, 0)
         parts = [slice(start, start + length) for start in range(0, latest + 1, length)]
         if not any(use[part].any() for part in parts):

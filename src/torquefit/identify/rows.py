@@ -18,7 +18,9 @@ from torquefit.models.physical import PhysicalModel
 from torquefit.models.structured.scales import Scales
 
 _WINDOW = 6
+"""The rows over which a change of speed stands in for the acceleration, to average out noise."""
 _PIECE = 50_000
+"""The rows that are scanned at once, which bounds the memory."""
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,10 @@ from torquefit.numerics.metrics import rmse, spread
 
 _MOVING = 0.1
 """The robot is in motion while any joint exceeds this share of its root-mean-square speed."""
+_IDLE = 0.01
+"""A joint with less than this share of the fastest one's speed shows only noise."""
+_SETTLING = 10.0
+"""The seconds on either side of a held-out stretch that settle the filter and the model's state."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,7 @@ class HeldOut:
             raise InputError(f"{names}: no rows are left to score. Leave out less.")
         self.speed = self.stack(lambda run: run.motion.qd)
         typical = np.sqrt(np.square(self.speed).mean(axis=0))
-        lively = typical > 0.01 * typical.max()
+        lively = typical > _IDLE * typical.max()
         self.moving = (np.abs(self.speed) > _MOVING * typical)[:, lively].any(axis=1)
 
     def stack(self, of_run: Callable[[Run], np.ndarray]) -> np.ndarray:
@@ -139,8 +143,7 @@ def hold_out(recordings: Sequence[Recording]) -> tuple[list[Recording], list[Rec
         if (use & inside).any():
             rows = np.flatnonzero(inside)
             first, last = rows[0], rows[-1]
-            # Some rows on either side settle the filter and the model's state.
-            margin = int(10 * recording.rate)
+            margin = int(_SETTLING * recording.rate)
             part = slice(max(0, first - margin), last + 1 + margin)
             held.append(replace(recording, usable=recording.usable & inside).rows(part))
             ends = [*rows[np.flatnonzero(np.diff(rows) > 1)], last]

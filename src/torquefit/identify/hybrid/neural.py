@@ -48,6 +48,8 @@ def fit_neural(
 ) -> Fitted:
     """Train each member without one fold, which stops it early and then tests it.
 
+    The check fold stops nothing: its members train for as long as the others did, or to the end.
+
     Args:
         ensemble: The number of members.
         hidden: The hidden layers of a joint's network.
@@ -75,23 +77,28 @@ def fit_neural(
 
     folds = np.resize(sorted(rows.folds, key=lambda fold: fold != problem.check_fold), ensemble)
     networks, total, count = [], np.zeros(rows.tau.shape), np.zeros((len(rows.dt), 1))
-    for number, fold in enumerate(folds):
+    stops: list[int] = []
+    for number, fold in sorted(enumerate(folds), key=lambda pair: pair[1] == problem.check_fold):
+        ranked = fold == problem.check_fold
         rng = np.random.default_rng([problem.seed, number])
         start = JointNetwork.random(rng, take(raw, 0), HEADS, hidden, shared_hidden)
-        network = train(
+        trained = train(
             _loss,
             cast(start, np.float32),
             np.arange(len(rows.dt)),
             shared=table,
             rows=rows.outside(fold),
-            held_out=rows.inside(fold),
+            held_out=None if ranked else rows.inside(fold),
+            stop=int(np.median(stops)) if ranked and stops else None,
             steps=iterations or schedule.step_count(len(rows.dt)),
             batch=schedule.BATCH // WINDOW,
             seed=int(rng.integers(2**31)),
-            progress=schedule.progress_of(problem, number, ensemble),
+            progress=schedule.progress_of(problem, len(networks), ensemble),
             stage="Training the neural ensemble",
             **schedule.OPTIMISER,
-        ).parameters
+        )
+        network = trained.parameters
+        stops += [] if ranked else [trained.steps]
         networks.append(cast(network, float))
         held = rows.fold == fold
         total[held] += np.asarray(_free_run(network, table))[held]
