@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from torquefit.errors import InputError
 
@@ -53,6 +53,10 @@ def check_not_input(output: PathLike | None, *inputs: object) -> None:
                     )
 
 
+def _unwritable(target: PathLike, error: OSError) -> InputError:
+    return InputError(f"{target}: cannot be written ({error.strerror}). Choose another --out.")
+
+
 @contextmanager
 def _scratch(folder: Path, target: PathLike) -> Iterator[Path]:
     """A hidden folder inside `folder`, so that renaming out of it stays on one file system."""
@@ -60,9 +64,7 @@ def _scratch(folder: Path, target: PathLike) -> Iterator[Path]:
         folder.mkdir(parents=True, exist_ok=True)
         scratch = Path(tempfile.mkdtemp(prefix=_SCRATCH, dir=folder))
     except OSError as error:
-        raise InputError(
-            f"{target}: cannot be written ({error.strerror}). Choose another --out."
-        ) from None
+        raise _unwritable(target, error) from None
     try:
         with FileLock(scratch / "lock"):
             _remove_abandoned(folder)
@@ -152,3 +154,22 @@ def plain(value: Any) -> Any:
 def write_json(path: PathLike, value: Any) -> None:
     """Write strict JSON atomically."""
     write_text(path, json.dumps(plain(value), indent=2, allow_nan=False) + "\n")
+
+
+@contextmanager
+def locked_folder(folder: Path, command: str) -> Iterator[Path]:
+    """Yield `folder`, created if need be, while no other run of `command` can have it."""
+    lock = FileLock(folder / ".lock", timeout=0)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise InputError(
+            f"{folder}: another {command} is writing here. Wait, or choose another --out."
+        ) from None
+    except OSError as error:
+        raise _unwritable(folder, error) from None
+    try:
+        yield folder
+    finally:
+        lock.release()

@@ -39,3 +39,8 @@ def format_cell(value: object) -> str:
     if 100 <= abs(number) < 1e6:
         return f"{number:.0f}"
     return f"{number:#.3g}".rstrip(".") if number else "0"
+
+
+def thinned(rows: int, most: int) -> slice:
+    """Every k-th of `rows` rows, so that at most `most` remain."""
+    return slice(None, None, 1 + rows // most)

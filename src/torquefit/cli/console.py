@@ -2,10 +2,10 @@
 
 import logging
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import rich.progress
 import rich.table
@@ -18,6 +18,8 @@ from torquefit.tables import Table
 
 if TYPE_CHECKING:
     from torquefit.logs.recording import Finding
+
+Result = TypeVar("Result")
 
 # Markup is off because users' names hold brackets, as in "q_a1 [deg]".
 _OUT = Console(markup=False, highlight=False, emoji=False)
@@ -41,17 +43,18 @@ def error(text: str) -> None:
     _ERR.print(f"error: {text}", style="red", soft_wrap=True)
 
 
-def show(table: Table) -> None:
-    """Print a table."""
-    grid = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for name, numeric in zip(table.header, table.numeric(), strict=True):
-        grid.add_column(name, justify="right" if numeric else "left", overflow="fold")
-    for row in table.cells():
-        grid.add_row(*row)
-    _OUT.print(f"\n{table.title}", style="bold", soft_wrap=True)
-    _OUT.print(grid)
-    if table.note:
-        say(table.note)
+def show(*tables: Table) -> None:
+    """Print tables."""
+    for table in tables:
+        grid = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        for name, numeric in zip(table.header, table.numeric(), strict=True):
+            grid.add_column(name, justify="right" if numeric else "left", overflow="fold")
+        for row in table.cells():
+            grid.add_row(*row)
+        _OUT.print(f"\n{table.title}", style="bold", soft_wrap=True)
+        _OUT.print(grid)
+        if table.note:
+            say(table.note)
 
 
 def show_findings(findings: Iterable["Finding"]) -> None:
@@ -87,8 +90,14 @@ def notices() -> Iterator[None]:
         LOGGER.removeHandler(handler)
 
 
+def run(verb: Callable[..., Result], arguments: Mapping[str, Any]) -> Result:
+    """Call `verb` with a command's `arguments`, which have the same names, and show progress."""
+    with _progress() as progress:
+        return verb(**arguments, progress=progress)
+
+
 @contextmanager
-def progress() -> Iterator[Progress]:
+def _progress() -> Iterator[Progress]:
     """Yield a listener that draws a bar on a terminal, and prints a line now and then elsewhere."""
     if _ERR.is_terminal:
         columns = (

@@ -1,9 +1,11 @@
 """Arguments and options that mean the same in every command."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+
+from torquefit.errors import InputError
 
 _DESCRIPTION = "A URDF, xacro or DH file, or `kr300`"
 
@@ -27,3 +29,28 @@ OutFile = Annotated[Path, typer.Option(metavar="FILE.csv", help="The file to wri
 Report = Annotated[
     Path | None, typer.Option(metavar="FILE.html", help="Also write a page of plots.")
 ]
+Frame = Annotated[
+    str | None, typer.Option(metavar="LINK", help="The tool's link. Default: the tip.")
+]
+
+
+def assignments(option: str, given: list[str] | None) -> dict[str, str]:
+    """The values of a repeated NAME=VALUE option, by name."""
+    parts = [entry.partition("=") for entry in given or ()]
+    for name, equals, _ in parts:
+        if not equals:
+            raise InputError(f"{option} {name}: write it as NAME=VALUE.")
+    return {name.strip(): value for name, _, value in parts}
+
+
+def posture(text: str | None) -> Any:
+    """The value of --start: "1,2" as a list, and "a=1,b=2" as a mapping."""
+    if text is None:
+        return None
+    parts = [part.rpartition("=") for part in text.split(",")]
+    try:
+        values = [float(value) for _, _, value in parts]
+    except ValueError:
+        raise InputError(f"--start: cannot read {text!r}. Write numbers: 0,-1.2,0.") from None
+    names = [name.strip() for name, _, _ in parts]
+    return dict(zip(names, values, strict=True)) if any(names) else values

@@ -19,6 +19,9 @@ from torquefit.codegen.storage import store_all
 from torquefit.errors import JobError
 from torquefit.exports.c_text import identifier
 
+SAMPLES = 24
+"""The length of a self-test's sequence: enough for every joint to reverse, and quick to build."""
+
 
 @dataclass(frozen=True)
 class CArray:

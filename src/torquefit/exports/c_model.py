@@ -5,14 +5,13 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from torquefit.exports.c_functions import SAMPLES
 from torquefit.exports.c_package import CArray, CFunction, CSetting, write_package
 from torquefit.files import PathLike
 from torquefit.logs.motion import Motion
 from torquefit.models.base import TorqueModel
 from torquefit.numerics.precision import float64
 from torquefit.robot import inertia
-
-STEPS = 24
 
 _FIELDS = {
     "q": "position [rad]",
@@ -129,12 +128,12 @@ def _test_motion(model: TorqueModel) -> tuple[Motion, np.ndarray]:
     training data, and would go untested there.
     """
     rng, count = np.random.default_rng(0), len(model.joints)
-    dt = np.append(0.0, rng.uniform(0.002, 0.02, STEPS - 1))
+    dt = np.append(0.0, rng.uniform(0.002, 0.02, SAMPLES - 1))
     rate = rng.uniform(3, 5, count)
     centre = model.typical_pose
     centre = rng.uniform(-1, 1, count) if centre is None else np.asarray(centre)
     phase = rate * (np.cumsum(dt)[:, None] - rng.uniform(0.05, 0.2, count))
     phase += np.pi * rng.integers(2, size=count)
     swing, qd, qdd, qddd, qdddd = (0.04 * rate**k * np.cos(phase + k * np.pi / 2) for k in range(5))
-    warmth = np.tile(rng.uniform(25, 40, count), (STEPS, 1))
+    warmth = np.tile(rng.uniform(25, 40, count), (SAMPLES, 1))
     return Motion(centre + swing, qd, qdd, qddd, qdddd, warmth, centre + swing + 1e-3 * qd), dt

@@ -21,10 +21,15 @@ from torquefit.exports.c_functions import (
 from torquefit.files import PathLike, atomic_folder
 from torquefit.numerics.precision import float64
 
-__all__ = ["CArray", "CFunction", "CSetting", "write_package"]
+__all__ = ["CArray", "CFunction", "CSetting", "package_files", "write_package"]
 
 TOLERANCES = {"double": 1e-9, "float": 1e-3}
 """What the self-test allows, as a share of an output's largest value (or of 1, if that is more)."""
+
+
+def package_files(prefix: str = "torquefit") -> dict[str, str]:
+    """The names of a package's files, each with its template."""
+    return {f"{prefix}.h": "header.h", f"{prefix}.c": "source.c", "self-test.c": "selftest.c"}
 
 
 @float64
@@ -80,9 +85,8 @@ def write_package(
         "preamble": unit.preamble(),
     }
     templates = _templates(real)
-    files = {f"{prefix}.h": "header.h", f"{prefix}.c": "source.c", "self-test.c": "selftest.c"}
     with atomic_folder(folder) as draft:
-        for name, template in files.items():
+        for name, template in package_files(prefix).items():
             text = templates.get_template(template + ".jinja").render(context)
             (draft / name).write_text(text, encoding="ascii", newline="\n")
 

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from torquefit.errors import InputError
+from torquefit.exports.c_functions import SAMPLES
 from torquefit.exports.c_package import CArray, CFunction, write_package
 from torquefit.files import PathLike
 from torquefit.numerics.precision import float64
@@ -17,7 +18,6 @@ from torquefit.statespace.models.lagged import LaggedModel
 from torquefit.statespace.models.recursive import RecursiveModel
 from torquefit.statespace.models.system import LearnedSystem
 
-SAMPLES = 24
 _OUTPUTS = {"y": "the outputs", "spread": "their standard deviation among the members"}
 
 

@@ -1,6 +1,6 @@
 """Writing CSV: full precision, NaN as an empty cell, and names that stay text in a spreadsheet."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -41,3 +41,14 @@ def write_table(path: PathLike, columns: Mapping[str, np.ndarray]) -> None:
     """Write (rows,) columns of one length, atomically."""
     with table_appender(path) as append:
         append(columns)
+
+
+def joint_columns(
+    channels: Mapping[str, np.ndarray], joints: Sequence[str]
+) -> dict[str, np.ndarray]:
+    """A column `<channel>_<joint>` for each column of the (rows, n) `channels`."""
+    return {
+        f"{name}_{joint}": column
+        for name, values in channels.items()
+        for joint, column in zip(joints, values.T, strict=True)
+    }

@@ -8,7 +8,7 @@ from torquefit.files import PathLike
 from torquefit.motion.trajectory import Trajectory
 from torquefit.report.page import COLOURS, MEASURED, Page
 from torquefit.robot.limits import Limits
-from torquefit.tables import Table
+from torquefit.tables import Table, thinned
 
 _POINTS = 3000
 
@@ -33,7 +33,7 @@ def write_excitation_page(
     for table in tables:
         page.table(table)
     page.section("Motion")
-    rows = slice(None, None, 1 + len(trajectory) // _POINTS)
+    rows = thinned(len(trajectory), _POINTS)
     time = trajectory.time[rows]
     caption = "Positions in rad or m, between their limits."
     with page.panels(caption, trajectory.joints, xlabel="time [s]") as axes:

@@ -10,7 +10,7 @@ from torquefit.motion.planner import Plan
 from torquefit.report.arm import draw_arm
 from torquefit.report.page import MEASURED, Page
 from torquefit.robot.limits import Limits
-from torquefit.tables import Table
+from torquefit.tables import Table, thinned
 
 _DRAWN = 6000
 
@@ -35,7 +35,7 @@ def path_page(
     for table in tables:
         page.table(table)
 
-    every = slice(None, None, 1 + len(trajectory) // _DRAWN)
+    every = thinned(len(trajectory), _DRAWN)
     time, kinematics = trajectory.time[every], chain.kinematics(trajectory.motion.q[every])
     gap = np.full((1, 3), np.nan)
     curves = [plan.wanted(index) for index in range(len(plan.legs))]

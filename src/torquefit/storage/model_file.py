@@ -17,6 +17,7 @@ from torquefit.errors import InputError
 from torquefit.files import PathLike, atomic_file, plain
 from torquefit.logs.conditioning import Conditioning
 from torquefit.mechanics.tree import with_geometry_of
+from torquefit.models.base import TorqueModel
 from torquefit.numerics.stored import STORED_CLASSES
 from torquefit.robot.description import Robot
 from torquefit.robot.setup.root import Setup, load_setup
@@ -45,6 +46,11 @@ class ModelFile:
     setup: Setup = dataclasses.field(default_factory=Setup)
     conditioning: Conditioning = dataclasses.field(default_factory=Conditioning)
     about: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    @property
+    def gives_torque(self) -> bool:
+        """Whether `model` is a robot's `TorqueModel`."""
+        return isinstance(self.model, TorqueModel)
 
 
 ModelSource = PathLike | ModelFile

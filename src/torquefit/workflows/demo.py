@@ -9,7 +9,7 @@ import numpy as np
 from torquefit.files import PathLike
 from torquefit.logs.conditioning import steps
 from torquefit.logs.read import LogSource
-from torquefit.logs.write import write_table
+from torquefit.logs.write import joint_columns, write_table
 from torquefit.mechanics.friction import Friction
 from torquefit.models.base import Predictor
 from torquefit.models.nominal import nominal_model
@@ -79,12 +79,7 @@ def simulated_logs(
         )
         tau = torque(motion, steps(time)) + dry * (unmodelled + rng.normal(0, 0.05, motion.q.shape))
         q = motion.q + rng.normal(0, 2e-6, motion.q.shape)
-        log = {"time": time}
-        for prefix, values in (("q", q), ("tau", tau)):
-            log |= {
-                f"{prefix}_{j}": column for j, column in zip(model.joints, values.T, strict=True)
-            }
-        logs.append(log)
+        logs.append({"time": time, **joint_columns({"q": q, "tau": tau}, model.joints)})
     return logs
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,6 @@ from torquefit.excitation.design import CRITERIA, Design, design
 from torquefit.excitation.envelope import Envelope, with_reserve
 from torquefit.exports.joint_trajectory import write_joint_trajectory
 from torquefit.files import PathLike, atomic_folder
-from torquefit.models.base import TorqueModel
 from torquefit.models.nominal import nominal_model
 from torquefit.motion.fourier import MIN_HARMONICS
 from torquefit.motion.limits import limited_values, planning_limits
@@ -22,13 +20,18 @@ from torquefit.progress import Progress, silent
 from torquefit.robot.limits import Limits
 from torquefit.robot.load import RobotSource
 from torquefit.robot.setup.root import SetupSource
-from torquefit.storage.model_file import ModelSource, load
-from torquefit.tables import Table
-from torquefit.workflows.sources import load_geometry, restated
+from torquefit.storage.model_file import ModelSource
+from torquefit.tables import Table, thinned
+from torquefit.workflows.arguments import check_ranges
+from torquefit.workflows.sources import load_geometry, load_torque_model
 
 MAX_ROWS = 4_000_000
 MAX_HARMONICS = 60
 MAX_JOINTS = 30
+_NEAR = 0.1
+"""Shapes that keep more room than this, in m, are left out of the table of closest approaches."""
+_POSES = 20_001
+"""That table looks at every row of the default motion, and at as many of a longer one."""
 
 
 @dataclass(frozen=True)
@@ -87,11 +90,23 @@ def excite(
             Limits that the setup file states are used in full.
         out: FILE.csv. FILE.yaml, FILE.slow.csv, FILE.slow.yaml and FILE.html go beside it.
     """
-    _check_options(criterion, duration, rate, harmonics, slowdown, reserve, out)
-    stored = None if model is None else load(model)
-    if stored and not isinstance(stored.model, TorqueModel):
-        raise InputError(f"{model}: holds a learned system. Give --model a robot's, from `fit`.")
-    stored = restated(stored, setup) if stored else None
+    if criterion not in CRITERIA:
+        raise unknown("criterion", criterion, CRITERIA, "--criterion")
+    check_ranges(
+        duration=(duration, 1, 3600),
+        rate=(rate, 10, 10_000),
+        slowdown=(slowdown, 1, 100),
+        reserve=(reserve, 0, 0.9),
+        harmonics=(harmonics, MIN_HARMONICS, MAX_HARMONICS),
+    )
+    if duration * rate * slowdown > MAX_ROWS:
+        raise InputError(
+            f"The slowed copy would exceed the limit of {MAX_ROWS:,} rows. Lower --duration, "
+            "--rate or --slowdown."
+        )
+    if out is not None and (Path(out).is_dir() or Path(out).suffix.lower() in (".yaml", ".html")):
+        raise InputError(f"{out}: give --out the name of a CSV file; the others go beside it.")
+    stored = None if model is None else load_torque_model(model, setup)
     description, settings = load_geometry(robot, stored.setup if stored else setup, stored)
     nominal = nominal_model(description, settings, stored.model.joints if stored else None)
     if len(nominal.joints) > MAX_JOINTS:
@@ -153,41 +168,10 @@ def excite(
     return ExciteResult(trajectory, slowed, gain, summary, tables, tuple(unchecked), tuple(files))
 
 
-def _check_options(
-    criterion: str,
-    duration: float,
-    rate: float,
-    harmonics: Any,
-    slowdown: float,
-    reserve: float,
-    out: Any,
-) -> None:
-    if criterion not in CRITERIA:
-        raise unknown("criterion", criterion, CRITERIA, "--criterion")
-    ranges = {
-        "duration": (duration, 1, 3600),
-        "rate": (rate, 10, 10_000),
-        "slowdown": (slowdown, 1, 100),
-        "reserve": (reserve, 0, 0.9),
-    }
-    if harmonics is not None:
-        ranges["harmonics"] = (harmonics, MIN_HARMONICS, MAX_HARMONICS)
-    for name, (value, lowest, highest) in ranges.items():
-        if not lowest <= value <= highest:
-            raise InputError(f"--{name}: found {value:g}; give a value from {lowest} to {highest}.")
-    if duration * rate * slowdown > MAX_ROWS:
-        raise InputError(
-            f"The slowed copy would exceed the limit of {MAX_ROWS:,} rows. Lower --duration, "
-            "--rate or --slowdown."
-        )
-    if out is not None and (Path(out).is_dir() or Path(out).suffix.lower() in (".yaml", ".html")):
-        raise InputError(f"{out}: give --out the name of a CSV file; the others go beside it.")
-
-
 def _pose(start: Sequence[float] | None, joints: tuple[str, ...]) -> np.ndarray | None:
     if start is None:
         return None
-    pose = np.asarray(start, float)
+    pose = np.asarray(() if isinstance(start, Mapping) else start, float)
     if pose.shape != (len(joints),) or not np.isfinite(pose).all():
         raise InputError(
             f"--start: give {len(joints)} numbers in rad or m, for {', '.join(joints)}."
@@ -227,10 +211,10 @@ def _usage(
 
 
 def _approaches(envelope: Envelope, trajectory: Trajectory) -> list[Table]:
-    clearance, reach = envelope.clearance, 0.1
-    room = envelope.least_room(trajectory.motion.q[:: 1 + len(trajectory) // 20_001], reach)
+    clearance = envelope.clearance
+    room = envelope.least_room(trajectory.motion.q[thinned(len(trajectory), _POSES)], _NEAR)
     closest: dict[str, tuple[float, float]] = {}  # Two links may have many pairs of shapes.
-    for gap in np.argsort(room)[: np.sum(room < reach)]:
+    for gap in np.argsort(room)[: np.sum(room < _NEAR)]:
         margin = clearance.margins[gap]
         closest.setdefault(str(clearance.gaps[gap]), (room[gap] + margin, margin))
     rows = [(name, *sizes) for name, sizes in closest.items()][:6]

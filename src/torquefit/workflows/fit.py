@@ -19,7 +19,7 @@ from torquefit.identify.physical.calibration import Calibration, calibrate
 from torquefit.identify.prepare import check_fittable, prepare
 from torquefit.identify.problem import Problem
 from torquefit.identify.scoring import HeldOut, hold_out
-from torquefit.logs.read import LogSource, read_recording
+from torquefit.logs.read import read_recording
 from torquefit.logs.recording import Finding, Recording
 from torquefit.mechanics.tree import build_tree
 from torquefit.models.base import TorqueModel
@@ -30,11 +30,11 @@ from torquefit.report.fit_tables import Outcome
 from torquefit.robot.description import Robot
 from torquefit.robot.load import RobotSource, active_joints, load_optional_robot
 from torquefit.robot.setup.root import Setup, SetupSource, load_setup
-from torquefit.storage.model_file import ModelFile, ModelSource, load
+from torquefit.storage.model_file import ModelFile, ModelSource
 from torquefit.tables import Table
-from torquefit.workflows.arguments import listed
+from torquefit.workflows.arguments import Logs, listed
 from torquefit.workflows.fit_files import earlier_results, metrics_of, model_file_of, write_results
-from torquefit.workflows.sources import restated, with_origins_of
+from torquefit.workflows.sources import load_torque_model, restated, with_origins_of
 
 
 @dataclass(frozen=True)
@@ -59,16 +59,16 @@ class FitResult:
 @float64
 def fit(
     robot: RobotSource,
-    logs: LogSource | Sequence[LogSource],
+    logs: Logs,
     *,
-    validate: LogSource | Sequence[LogSource] = (),
+    validate: Logs = (),
     setup: SetupSource = None,
     model: ModelChoice | Sequence[ModelChoice] = "physical",
     options: Mapping[str, Any] | None = None,
     start: ModelSource | None = None,
     only: str | Sequence[str] = (),
     fixed: str | Sequence[str] = (),
-    loaded: LogSource | Sequence[LogSource] = (),
+    loaded: Logs = (),
     note: str = "",
     seed: int = 0,
     out: PathLike | None = None,
@@ -92,7 +92,7 @@ def fit(
         out: The folder for model.tqf, metrics.json, report.html, c/ and robot.urdf.
     """
     chosen = recipes(listed(model), options or {})
-    earlier = None if start is None else load(start)
+    earlier = None if start is None else load_torque_model(start)
     description, settings, begin = _starting_point(robot, setup, earlier)
     narrowed = {key: listed(names) for key, names in (("only", only), ("fixed", fixed)) if names}
     settings = load_setup({"fit": narrowed}, settings) if narrowed else settings
@@ -170,8 +170,6 @@ def _starting_point(
     description, settings = load_optional_robot(robot, setup)
     if earlier is None:
         return description, settings, None
-    if not isinstance(earlier.model, TorqueModel):
-        raise InputError("--start: that model is from `learn`. Give one from `fit`.")
     current = restated(replace(earlier, robot=description or earlier.robot), setup)
     if current.robot and earlier.robot:
         current = replace(current, robot=with_origins_of(earlier.robot, current.robot))
@@ -190,7 +188,7 @@ def _read(
     setup: Setup,
     need: tuple[str, ...],
     start: TorqueModel | None,
-    *groups: LogSource | Sequence[LogSource],
+    *groups: Logs,
 ) -> list[list[Recording]]:
     """Each group's recordings, all with the joints of the starting model or the first log."""
     if not listed(groups[0]):

@@ -10,6 +10,7 @@ from typing import Any
 from torquefit.errors import InputError
 from torquefit.exports.c_check import self_test
 from torquefit.exports.c_model import write_c
+from torquefit.exports.c_package import package_files
 from torquefit.exports.urdf import write_urdf
 from torquefit.files import PathLike, plain, write_json
 from torquefit.identify.comparison import Entry
@@ -21,10 +22,8 @@ from torquefit.robot.setup.root import load_setup
 from torquefit.storage.model_file import ModelFile, load, save
 
 _MATRICES = ("information", "covariance")
-_ALWAYS = (
-    *("model.tqf", "metrics.json", "report.html"),
-    *("c/torquefit.h", "c/torquefit.c", "c/self-test.c"),
-)
+C_FILES = tuple(f"c/{name}" for name in package_files())
+_ALWAYS = ("model.tqf", "metrics.json", "report.html", *C_FILES)
 
 
 def earlier_results(out: PathLike) -> list[str]:

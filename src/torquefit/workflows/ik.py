@@ -9,7 +9,7 @@ import numpy as np
 
 from torquefit.errors import InputError, notice, unknown
 from torquefit.files import PathLike
-from torquefit.logs.write import write_table
+from torquefit.logs.write import joint_columns, write_table
 from torquefit.motion import recurrent, solver
 from torquefit.motion.chain import Chain, Posture, Target, build_chain
 from torquefit.motion.network_sweep import networks, sweep_networks
@@ -21,11 +21,16 @@ from torquefit.robot.load import RobotSource
 from torquefit.robot.setup.root import SetupSource
 from torquefit.storage.model_file import ModelSource
 from torquefit.tables import Table
+from torquefit.workflows.arguments import check_ranges
 from torquefit.workflows.sources import load_geometry
 
 METHODS = ("numerical", "recurrent")
 MAX_RESTARTS = 10_000
 _BATCH, _TRACED = 2000, 12
+_ROUNDING = 1e-12
+"""In m and rad: forward kinematics in double precision is not exact enough for less."""
+_WRONG_UNIT = 20
+"""Targets this many times beyond the reach are more likely in mm than out of reach."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,7 @@ class IkResult:
 
     def columns(self) -> dict[str, np.ndarray]:
         """The columns of the output file, by name; any data frame can be made from them."""
-        angles = {f"q_{joint}": self.q[:, i] for i, joint in enumerate(self.joints)}
+        angles = joint_columns({"q": self.q}, self.joints)
         others = ("solved", "position_error", "orientation_error", "iterations")
         return angles | {name: getattr(self, name) for name in others}
 
@@ -147,10 +152,7 @@ def _check_options(
 ) -> None:
     if method not in METHODS:
         raise unknown("method", method, METHODS, "--method")
-    if not 1e-12 <= tolerance < np.inf:
-        raise InputError(f"--tolerance is {tolerance:g}. Give at least 1e-12, in m and rad.")
-    if restarts is not None and not 0 <= restarts <= MAX_RESTARTS:
-        raise InputError(f"--restarts is {restarts}. Give 0 to {MAX_RESTARTS}.")
+    check_ranges(tolerance=(tolerance, _ROUNDING, 1e300), restarts=(restarts, 0, MAX_RESTARTS))
     if method == "numerical" and for_network:
         raise InputError("--network, --sweep and --finish need --method recurrent. Add that.")
     if method == "recurrent" and follow:
@@ -193,7 +195,7 @@ def _remark(chain: Chain, targets: Target, solved: np.ndarray, source: str) -> N
     """Name the likely cause where nothing was solved."""
     if solved.any():
         return
-    if np.median(np.linalg.norm(targets.position, axis=1)) > 20 * chain.reach:
+    if np.median(np.linalg.norm(targets.position, axis=1)) > _WRONG_UNIT * chain.reach:
         notice(f"{source}: the targets are far beyond reach. If they are in mm, write `x [mm]`.")
     elif targets.rotation is not None and (freedoms := chain.freedoms(6)) < 6:
         notice(

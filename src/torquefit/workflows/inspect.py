@@ -3,7 +3,6 @@
 import itertools
 import os
 import shutil
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,9 +23,7 @@ from torquefit.robot.description import Robot
 from torquefit.robot.load import RobotSource, active_joints, load_optional_robot
 from torquefit.robot.setup.root import Setup, SetupSource, load_setup
 from torquefit.tables import Table
-from torquefit.workflows.arguments import listed
-
-Logs = LogSource | Sequence[LogSource]
+from torquefit.workflows.arguments import Logs, listed
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ import numpy as np
 from torquefit.errors import InputError, JobError, notice
 from torquefit.exports.c_system import exportable, write_system_c
 from torquefit.files import PathLike, atomic_folder, plain, write_json
-from torquefit.logs.read import LogSource
 from torquefit.numerics.precision import float64
 from torquefit.progress import Progress, silent
 from torquefit.report.learn import error_table, write_report
@@ -25,16 +24,14 @@ from torquefit.statespace.training.settings import LAGGED, read_settings
 from torquefit.statespace.training.task import FAILED
 from torquefit.storage.model_file import ModelFile, save
 from torquefit.tables import Table
-from torquefit.workflows.arguments import listed
+from torquefit.workflows.arguments import Logs, listed
 from torquefit.workflows.certify import certify
-from torquefit.workflows.fit_files import earlier_results
+from torquefit.workflows.fit_files import C_FILES, earlier_results
 from torquefit.workflows.system_logs import read_log, with_rate
 
 CHECKPOINT = "checkpoint.npz"
-_OPTIONAL = ("certificate.json", "c/torquefit.h", "c/torquefit.c", "c/self-test.c")
+_OPTIONAL = ("certificate.json", *C_FILES)
 """Files that not every run writes. Those of an earlier run would be taken for this one's."""
-
-Logs = LogSource | Sequence[LogSource]
 
 
 @dataclass(frozen=True)

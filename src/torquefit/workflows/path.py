@@ -21,9 +21,9 @@ from torquefit.progress import Progress, silent
 from torquefit.robot.limits import Limits
 from torquefit.robot.load import RobotSource
 from torquefit.robot.setup.root import SetupSource
-from torquefit.storage.model_file import ModelSource, load
+from torquefit.storage.model_file import ModelSource
 from torquefit.tables import Table
-from torquefit.workflows.sources import load_geometry, restated
+from torquefit.workflows.sources import load_geometry, load_torque_model
 
 COLD = 20.0
 """The temperature, in degrees Celsius, for a model that reads one: friction is highest cold."""
@@ -69,10 +69,7 @@ def path(
     if not 0 < rate < np.inf:
         raise InputError(f"--rate is {rate:g}. Give the rows per second, such as 1000.")
     content, source = read_path(path)
-    stored = None if model is None else load(model)
-    if stored and not isinstance(stored.model, TorqueModel):
-        raise InputError("--model: this model gives no joint torques. Use one written by `fit`.")
-    stored = stored and restated(stored, setup)
+    stored = None if model is None else load_torque_model(model, setup)
     description, settings = load_geometry(robot, stored.setup if stored else setup, stored)
     chain = build_chain(description, settings, frame or content.frame, "" if frame else source)
     limits = planning_limits(description, settings, chain.joints)

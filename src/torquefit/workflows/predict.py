@@ -7,9 +7,9 @@ from torquefit.errors import InputError, notice
 from torquefit.files import PathLike, check_not_input
 from torquefit.logs.conditioning import Conditioning, condition, steps
 from torquefit.logs.read import LogSource, read_recording
-from torquefit.logs.write import write_table
+from torquefit.logs.write import joint_columns, write_table
 from torquefit.mechanics.friction import REFERENCE_TEMPERATURE
-from torquefit.models.base import Predictor, TorqueModel
+from torquefit.models.base import Predictor
 from torquefit.numerics.precision import float64
 from torquefit.robot.setup.root import SetupSource
 from torquefit.storage.model_file import ModelFile, ModelSource, load
@@ -44,7 +44,7 @@ def predict(
     """
     check_not_input(out, model, log, setup)
     stored = load(model)
-    if isinstance(stored.model, TorqueModel):
+    if stored.gives_torque:
         frame = _torques(stored, log, setup, one_step, external, details)
     else:
         from torquefit.workflows.predict_system import predict_system
@@ -97,9 +97,5 @@ def _torques(
     if external:
         blind = np.isnan(recording.q).any(axis=1, keepdims=True)
         outputs["external"] = np.where(blind, np.nan, recording.tau - outputs["tau"])
-    columns = {"time": recording.time if recording.stamps is None else recording.stamps}
-    for prefix, values in outputs.items():
-        columns |= {
-            f"{prefix}_{j}": column for j, column in zip(model.joints, values.T, strict=True)
-        }
-    return pl.DataFrame(columns)
+    time = recording.time if recording.stamps is None else recording.stamps
+    return pl.DataFrame({"time": time, **joint_columns(outputs, model.joints)})

@@ -12,6 +12,7 @@ from torquefit.numerics.precision import float64
 from torquefit.robot.load import RobotSource
 from torquefit.robot.setup.root import SetupSource
 from torquefit.storage.model_file import ModelFile, load, save
+from torquefit.workflows.arguments import check_ranges
 from torquefit.workflows.live.simulated_robot import SimulatedRobot
 from torquefit.workflows.sources import load_source
 
@@ -52,22 +53,18 @@ def serve(
         from torquefit.workflows.live.opcua_server import Access, run_server
     except ImportError:
         raise InputError("Serving OPC UA needs an extra: install `torquefit[live]`.") from None
-    for name, valid, expected in (
-        ("port", 0 <= port < 2**16, "from 0 to 65535"),
-        ("drift", -10 <= drift <= 1, "a share from -10 to 1, such as 0.3"),
-        ("drift-time", drift_time > 0, "above 0"),
-        ("speed", 0.1 <= speed <= 200, "from 0.1 to 200"),
-        ("since", 0 <= since < 1e9, "from 0 to 1e9"),
-        ("duration", duration is None or duration > 0, "above 0"),
-        ("certificate", (certificate is None) == (private_key is None), "given with --private-key"),
-        (
-            "username",
-            username is None or PASSWORD in os.environ,
-            f"given with the variable {PASSWORD}",
-        ),
-    ):
-        if not valid:
-            raise InputError(f"--{name} must be {expected}.")
+    check_ranges(
+        port=(port, 0, 65535),
+        drift=(drift, -10, 1),
+        drift_time=(drift_time, 1e-9, math.inf),
+        speed=(speed, 0.1, 200),
+        since=(since, 0, 1e9),
+        duration=(duration, 1e-9, math.inf),
+    )
+    if (certificate is None) != (private_key is None):
+        raise InputError("--certificate must be given with --private-key.")
+    if username is not None and PASSWORD not in os.environ:
+        raise InputError(f"--username must be given with the variable {PASSWORD}.")
     stored = load_source(robot, setup)
     model = getattr(stored.model, "physical", None)
     if model is None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import equinox as eqx
 import numpy as np
 
-from torquefit.errors import notice
+from torquefit.errors import InputError, notice
 from torquefit.mechanics.stiffness import Elasticity
 from torquefit.models.base import TorqueModel
 from torquefit.models.nominal import nominal_model
@@ -33,7 +33,22 @@ def load_source(source: ModelSource | RobotSource, setup: SetupSource) -> ModelF
         robot, settings = load_robot(source, setup)
         return ModelFile(nominal_model(robot, settings), "physical", robot, settings)
     stored = load(source)  # type: ignore[arg-type]
-    return restated(stored, setup) if isinstance(stored.model, TorqueModel) else stored
+    return restated(stored, setup) if stored.gives_torque else stored
+
+
+def load_torque_model(source: ModelSource, setup: SetupSource = None) -> ModelFile:
+    """A model from `fit`, with `setup` laid over its own."""
+    stored = load(source)
+    if not stored.gives_torque:
+        raise InputError(
+            f"{label(source)}: a {stored.family} model gives no joint torques. Give one from `fit`."
+        )
+    return stored if setup is None else restated(stored, setup)
+
+
+def label(source: object) -> str:
+    """A model or description as an error message names it."""
+    return "(the model given)" if isinstance(source, ModelFile) else str(source)
 
 
 def load_geometry(

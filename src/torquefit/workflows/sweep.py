@@ -1,20 +1,21 @@
 """`sweep`: `learn` or `fit` at every point of a grid of seeds and settings."""
 
 import json
+import math
 import os
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import filelock
 import polars as pl
 
-from torquefit.errors import InputError, notice
-from torquefit.files import PathLike, atomic_file, atomic_folder, write_json
+from torquefit.errors import notice
+from torquefit.files import PathLike, atomic_file, locked_folder, write_json
 from torquefit.progress import Progress, silent
 from torquefit.report.sweep import summary, write_report
 from torquefit.tables import Table
+from torquefit.workflows.arguments import check_ranges
 from torquefit.workflows.sweeping.pools import run_locally, run_on_dask
 from torquefit.workflows.sweeping.study import Job, StudySource, read_study
 
@@ -47,18 +48,9 @@ def sweep(
         workers: How many local processes run at once (default: one for each core).
     """
     jobs, runs = read_study(study), Path(out).resolve() / "runs"
-    if workers is not None and workers < 1:
-        raise InputError(f"--workers is {workers}. Give 1 or more.")
-    with atomic_folder(out):  # Fail now, not after the runs, if it cannot be written.
-        pass
-    runs.mkdir(parents=True, exist_ok=True)
-    try:
-        with filelock.FileLock(runs / ".lock", blocking=False):
-            errors = _run(jobs, runs, scheduler, workers or _cores(), progress)
-    except filelock.Timeout:
-        raise InputError(
-            f"{out}: another sweep is at work there. Wait, or choose another --out."
-        ) from None
+    check_ranges(workers=(workers, 1, math.inf))
+    with locked_folder(runs, "sweep"):
+        errors = _run(jobs, runs, scheduler, workers or _cores(), progress)
     rows = [_row(job, runs / job.name, errors.get(job.name)) for job in jobs]
     results, keys = pl.DataFrame(rows, infer_schema_length=None), list(jobs[0].point)
     with atomic_file(Path(out) / "results.csv") as draft:

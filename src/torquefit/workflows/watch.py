@@ -4,32 +4,31 @@ import datetime
 import hashlib
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import compress, islice
 from pathlib import Path
 from typing import Any
 
-import filelock
 import jax
 import numpy as np
 
 from torquefit.errors import InputError, notice
 from torquefit.estimation.closed_loop.experiment import feedforward_of
-from torquefit.files import PathLike
+from torquefit.files import PathLike, locked_folder
 from torquefit.logs.recording import Recording
-from torquefit.models.base import TorqueModel
 from torquefit.monitoring.tracking import UPDATED, RealController, Tracker, Verdict
 from torquefit.numerics.precision import float64
 from torquefit.report.drift import write_drift_page
 from torquefit.robot.limits import joint_limits
 from torquefit.robot.setup.root import Setup, SetupSource, load_setup
-from torquefit.storage.model_file import ModelFile, ModelSource, load, save
+from torquefit.storage.model_file import ModelFile, ModelSource, save
 from torquefit.tables import Table
+from torquefit.workflows.arguments import check_ranges
 from torquefit.workflows.live.growing_file import open_file
 from torquefit.workflows.live.history import History
 from torquefit.workflows.live.source import BatchReader, Source
-from torquefit.workflows.sources import restated
+from torquefit.workflows.sources import load_torque_model
 
 _PAUSE, _PAGE_SECONDS, _PAGE_ROWS = 0.05, 20.0, 1000
 
@@ -77,18 +76,14 @@ def watch(
         idle: Stop after this many seconds without new data.
         on_batch: Called after each batch has been saved.
     """
-    if not 1 <= batch <= 3600 or not (idle is None or idle >= 0) or (batches or 1) < 1:
-        raise InputError("Give --batch from 1 to 3600 s; --idle and --batches cannot be negative.")
-    stored = load(model)
-    if not isinstance(stored.model, TorqueModel):
-        raise InputError(f"{model}: holds a learned system. Give a robot's model, from `fit`.")
-    stored = restated(stored, setup)
+    check_ranges(batch=(batch, 1, 3600), idle=(idle, 0, np.inf), batches=(batches, 0, np.inf))
+    stored = load_torque_model(model, setup)
     settings, loop = stored.setup, _controller(stored) if closed_loop else None
     tracked = stored.about.get("watch", {}).get("tracked", ())
     tracker = Tracker(stored.model, stored.conditioning, settings, loop, tracked)
     need = ("ref",) if closed_loop else ("q", "tau")
     opener = _opener(str(source), stored, settings, need)
-    with _locked(Path(out)) as folder:
+    with locked_folder(Path(out), "watch") as folder:
         run = _Run(folder, stored, settings, tracker)
         with closing(opener(batch, run.history.state.get("cursor"))) as stream:
             run.save_model()
@@ -125,26 +120,6 @@ def _opener(
     native = load_setup({"log": {key: getattr(setup.log, key) for key in kept}}, setup)
     reader = BatchReader(stored.robot, native, stored.model.joints, need)
     return lambda seconds, cursor: OpcuaSource(source, reader, seconds, cursor)
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[Path]:
-    lock = filelock.FileLock(folder / ".lock", timeout=0)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except filelock.Timeout:
-        raise InputError(
-            f"{folder}: another watch is writing here. Choose another --out."
-        ) from None
-    except OSError as error:
-        raise InputError(
-            f"{folder}: cannot be written ({error.strerror}). Choose another --out."
-        ) from None
-    try:
-        yield folder
-    finally:
-        lock.release()
 
 
 def _batches(stream: Source, idle: float | None) -> Iterator[Recording]:

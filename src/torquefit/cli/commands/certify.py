@@ -22,13 +22,12 @@ def command(
     ] = None,
 ) -> None:
     """Prove that a learned system is stable. The exit status is 1 if that fails."""
+    arguments = dict(locals())
     from torquefit.workflows.certify import certify
 
     out = out or model.with_name("certificate.json")
-    with console.progress() as progress:
-        result = certify(model, step=step, out=out, progress=progress)
-    for table in result.tables:
-        console.show(table)
+    result = console.run(certify, arguments | {"out": out})
+    console.show(*result.tables)
     console.say(f"\nWrote {out}")
     if not result.certified:
         raise typer.Exit(1)

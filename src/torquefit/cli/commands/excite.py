@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from torquefit.cli import console, options
-from torquefit.errors import InputError
 
 
 def command(
@@ -49,33 +48,12 @@ def command(
     seed: options.Seed = 0,
 ) -> None:
     """Design the motion to record, within the robot's limits and clear of collisions."""
+    arguments = dict(locals())
     from torquefit.workflows.excite import excite
 
-    try:
-        pose = None if start is None else [float(word) for word in start.split(",")]
-    except ValueError:
-        raise InputError(
-            f"--start: cannot read {start!r}. Write numbers, as in 0,-1.2,0."
-        ) from None
-    with console.progress() as progress:
-        result = excite(
-            robot,
-            duration=duration,
-            criterion=criterion,
-            model=model,
-            setup=setup,
-            start=pose,
-            rate=rate,
-            harmonics=harmonics,
-            slowdown=slowdown,
-            reserve=reserve,
-            seed=seed,
-            out=out,
-            progress=progress,
-        )
+    result = console.run(excite, arguments | {"start": options.posture(start)})
     console.say(result.summary)
-    for table in result.tables:
-        console.show(table)
+    console.show(*result.tables)
     console.say("\nNot checked:")
     for line in result.unchecked:
         console.say(f"- {line}")

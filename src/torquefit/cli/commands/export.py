@@ -6,13 +6,12 @@ from typing import Annotated, Literal
 import typer
 
 from torquefit.cli import console, options
+from torquefit.exports.formats import FORMATS
 
 
 def command(
     model: options.RobotOrModel,
-    to: Annotated[
-        Literal["c", "controller", "urdf", "mjcf", "table"], typer.Option(help="The format.")
-    ],
+    to: Annotated[str, typer.Option(metavar="|".join(FORMATS), help="The format.")],
     out: Annotated[Path, typer.Option(metavar="PATH", help="A folder for C, otherwise a file.")],
     trajectory: Annotated[
         Path | None,
@@ -37,20 +36,10 @@ def command(
     ] = None,
 ) -> None:
     """Write a model as C, a controller, a URDF, an MJCF or a table of torques."""
+    arguments = dict(locals())
     from torquefit.workflows.export import export
 
-    lost = export(
-        model,
-        to=to,
-        out=out,
-        trajectory=trajectory,
-        setup=setup,
-        prefix=prefix,
-        real=real,
-        feedforward=feedforward,
-        feedback=feedback,
-        rate=rate,
-    )
+    lost = export(**arguments)
     if lost:
         console.say("The format cannot hold:\n" + "\n".join(f"- {line}" for line in lost))
     console.say(f"Wrote {out}.")

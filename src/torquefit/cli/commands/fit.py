@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from torquefit.cli import console, options
-from torquefit.errors import InputError
 
 if TYPE_CHECKING:
     from torquefit.workflows.fit import FitResult
@@ -57,36 +56,17 @@ def command(
     seed: options.Seed = 0,
 ) -> None:
     """Fit torque models to logs, score them on unseen data, and write a report and C."""
-    pairs = [setting.partition("=") for setting in settings or ()]
-    for name, equals, _ in pairs:
-        if not equals:
-            raise InputError(f"--set {name}: write it as NAME=VALUE.")
+    arguments = dict(locals()) | {"model": model or "physical"}
+    arguments["options"] = options.assignments("--set", arguments.pop("settings"))
     from torquefit.workflows.fit import fit
 
-    with console.progress() as progress:
-        result = fit(
-            robot,
-            logs,
-            validate=validate or (),
-            setup=setup,
-            model=model or "physical",
-            options={name: value for name, _, value in pairs},
-            start=start,
-            only=only or (),
-            fixed=fixed or (),
-            loaded=loaded or (),
-            note=note,
-            seed=seed,
-            out=out,
-            progress=progress,
-        )
+    result = console.run(fit, arguments)
     show_result(result, out)
 
 
 def show_result(result: "FitResult", out: Path) -> None:
     """The warnings, the tables, the verdict and where the report is."""
     console.show_findings(finding for finding in result.findings if finding.level == "warning")
-    for table in result.tables:
-        console.show(table)
+    console.show(*result.tables)
     console.say(f"\n{result.verdict}")
     console.name_report(out / "report.html")

@@ -2,12 +2,11 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from torquefit.cli import console, options
-from torquefit.errors import InputError
 from torquefit.tables import format_cell
 
 _SHOWN = 10
@@ -19,9 +18,7 @@ def command(
         Path, typer.Argument(metavar="TARGETS.csv", help="x, y, z and optionally qx, qy, qz, qw.")
     ],
     out: options.OutFile,
-    frame: Annotated[
-        str | None, typer.Option(metavar="LINK", help="The link to place. Default: the tip.")
-    ] = None,
+    frame: options.Frame = None,
     setup: options.Setup = None,
     method: Annotated[
         str, typer.Option(metavar="NAME", help="`numerical`, or `recurrent` for the network.")
@@ -58,30 +55,13 @@ def command(
     report: options.Report = None,
 ) -> None:
     """Find the joint angles that put a link at each target pose."""
+    arguments = dict(locals())
     from torquefit.files import check_not_input
     from torquefit.workflows.ik import ik
 
     check_not_input(out, robot, targets, setup)
-    settings = (entry.partition("=") for entry in network or ())
-    with console.progress() as progress:
-        result = ik(
-            robot,
-            targets,
-            frame=frame,
-            setup=setup,
-            method=method,
-            start=None if start is None else _posture(start),
-            follow=follow,
-            tolerance=tolerance,
-            restarts=restarts,
-            network={key.strip(): values.split(",") for key, _, values in settings},
-            sweep=sweep,
-            finish=finish,
-            seed=seed,
-            out=out,
-            report=report,
-            progress=progress,
-        )
+    swept = {k: v.split(",") for k, v in options.assignments("--network", network).items()}
+    result = console.run(ik, arguments | {"start": options.posture(start), "network": swept})
     for table in result.tables:
         console.show(dataclasses.replace(table, rows=table.rows[:_SHOWN]))
     missed = (~result.solved).nonzero()[0]
@@ -97,14 +77,3 @@ def command(
         console.say(f"{len(missed) - _SHOWN} more have solved = 0.")
     console.say(f"Wrote {len(result.solved)} rows to {out}.")
     console.name_report(report)
-
-
-def _posture(text: str) -> Any:
-    """ "1,2" as a list and "a=1,b=2" as a mapping."""
-    parts = [part.rpartition("=") for part in text.split(",")]
-    try:
-        values = [float(value) for _, _, value in parts]
-    except ValueError:
-        raise InputError(f"--start: cannot read {text!r}. Write 0,0.3,... or a2=0.3,...") from None
-    names = [name.strip() for name, _, _ in parts]
-    return dict(zip(names, values, strict=True)) if any(names) else values

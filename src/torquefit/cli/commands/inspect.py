@@ -21,19 +21,11 @@ def command(
     ] = None,
 ) -> None:
     """Show what is understood of a robot and its logs, and what looks wrong."""
+    arguments = dict(locals())
     from torquefit.workflows.inspect import inspect
 
-    with console.progress() as progress:
-        result = inspect(
-            robot,
-            logs or (),
-            validate=validate or (),
-            setup=setup,
-            write_setup=write_setup,
-            progress=progress,
-        )
-    for table in result.tables:
-        console.show(table)
+    result = console.run(inspect, arguments)
+    console.show(*result.tables)
     console.say("")
     console.show_findings(result.findings)
     if not any(finding.level == "warning" for finding in result.findings):

@@ -27,27 +27,15 @@ def command(
     **settings: Any,
 ) -> None:
     """Learn a continuous-time model of any system. What you leave open is chosen from the data."""
+    arguments = dict(locals()) | settings
+    del arguments["settings"]
     from torquefit.report.learn import describe
     from torquefit.workflows.learn import learn
 
-    with console.progress() as progress:
-        result = learn(
-            logs,
-            inputs=inputs,
-            outputs=outputs,
-            validate=validate,
-            setup=setup,
-            rate=rate,
-            seed=seed,
-            out=out,
-            resume=resume,
-            progress=progress,
-            **settings,
-        )
+    result = console.run(learn, arguments)
     metrics = result.metrics
     console.say(f"Ensemble of {metrics['members']}: {describe(metrics['settings'])}")
-    for table in result.tables:
-        console.show(table)
+    console.show(*result.tables)
     console.say(f"\nWrote {out / 'model.tqf'}.")
     console.name_report(out / "report.html")
     if result.interrupted:

@@ -25,24 +25,13 @@ def command(
     report: options.Report = None,
 ) -> None:
     """Turn lines, arcs, splines and joint moves into a joint trajectory within the limits."""
+    arguments = dict(locals())
     from torquefit.files import check_not_input
     from torquefit.workflows.path import path as plan
 
     check_not_input(out, robot, path, model, setup)
-    with console.progress() as progress:
-        result = plan(
-            robot,
-            path,
-            model=model,
-            setup=setup,
-            frame=frame,
-            rate=rate,
-            out=out,
-            report=report,
-            progress=progress,
-        )
-    for table in result.tables:
-        console.show(table)
+    result = console.run(plan, arguments)
+    console.show(*result.tables)
     trajectory = result.trajectory
     console.say(f"\nWrote {len(trajectory)} rows, {trajectory.duration:g} s, to {out}.")
     console.name_report(report)

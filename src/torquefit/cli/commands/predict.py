@@ -30,16 +30,8 @@ def command(
     ] = False,
 ) -> None:
     """Predict a model's outputs for each row of a log."""
+    arguments = dict(locals())
     from torquefit.workflows.predict import predict
 
-    frame = predict(
-        model,
-        log,
-        setup=setup,
-        warmup=warmup,
-        one_step=one_step,
-        external=external,
-        details=details,
-        out=out,
-    )
+    frame = predict(**arguments)
     console.say(f"Wrote {len(frame)} rows to {out}.")

@@ -39,23 +39,11 @@ def command(
     ] = None,
 ) -> None:
     """Run a simulated robot that warms up, as a read-only OPC UA server, to try `watch` on."""
+    arguments = dict(locals())
     from torquefit.workflows.serve import serve
 
+    def announce(url: str) -> None:
+        console.say(f"Serving a simulated robot at {url} (Ctrl-C stops)")
+
     with contextlib.suppress(KeyboardInterrupt):
-        serve(
-            robot,
-            setup=setup,
-            host=host,
-            port=port,
-            drift=drift,
-            drift_time=drift_time,
-            speed=speed,
-            since=since,
-            duration=duration,
-            username=username,
-            certificate=certificate,
-            private_key=private_key,
-            seed=seed,
-            out=out,
-            on_ready=lambda url: console.say(f"Serving a simulated robot at {url} (Ctrl-C stops)"),
-        )
+        serve(**arguments, on_ready=announce)

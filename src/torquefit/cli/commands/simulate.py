@@ -32,34 +32,19 @@ def command(
         ),
     ] = None,
     setup: options.Setup = None,
-    frame: Annotated[
-        str | None, typer.Option(metavar="LINK", help="The tool's link. Default: the tip.")
-    ] = None,
+    frame: options.Frame = None,
     rate: Annotated[
         float | None, typer.Option(metavar="HZ", help="The log's rows per second. Default: 250.")
     ] = None,
     seed: options.Seed = 0,
 ) -> None:
     """Follow a trajectory in closed loop, and compare controllers by the tool's error in mm."""
+    arguments = dict(locals())
     from torquefit.files import check_not_input
     from torquefit.workflows.simulate import simulate
 
     check_not_input(out / "log.csv", trajectory)
-    with console.progress() as progress:
-        result = simulate(
-            plant,
-            trajectory,
-            feedforward=feedforward or (),
-            feedback=feedback or (),
-            model=model,
-            setup=setup,
-            frame=frame,
-            rate=rate,
-            seed=seed,
-            out=out,
-            progress=progress,
-        )
-    for table in result.tables:
-        console.show(table)
+    result = console.run(simulate, arguments)
+    console.show(*result.tables)
     console.say(f"\nWrote {out / 'log.csv'} ({result.best}) and metrics.json.")
     console.name_report(out / "report.html")

@@ -20,12 +20,11 @@ def command(
     ] = None,
 ) -> None:
     """Run `learn` or `fit` over a grid of seeds and settings. Run it again to resume."""
+    arguments = dict(locals())
     from torquefit.workflows.sweep import sweep
 
-    with console.progress() as progress:
-        result = sweep(study, out=out, scheduler=scheduler, workers=workers, progress=progress)
-    for table in result.tables:
-        console.show(table)
+    result = console.run(sweep, arguments)
+    console.show(*result.tables)
     console.say(f"\nWrote {out / 'results.csv'}.")
     console.name_report(out / "report.html")
     if result.failed:

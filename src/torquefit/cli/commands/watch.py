@@ -26,6 +26,7 @@ def command(
     ] = None,
 ) -> None:
     """Follow the friction of a running robot, until stopped. The same `--out` resumes."""
+    arguments = dict(locals())
     from torquefit.workflows.watch import WatchResult, watch
 
     def show(state: WatchResult) -> None:
@@ -39,17 +40,7 @@ def command(
     if batches is None and idle is None:
         console.say("Watching until Ctrl-C; --idle or --batches stop it by themselves.")
     try:
-        result = watch(
-            model,
-            source=source,
-            out=out,
-            setup=setup,
-            batch=batch,
-            closed_loop=closed_loop,
-            batches=batches,
-            idle=idle,
-            on_batch=show,
-        )
+        result = watch(**arguments, on_batch=show)
     except KeyboardInterrupt:
         console.say(f"Stopped. The same command resumes from {out}.")
         return

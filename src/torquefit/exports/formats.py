@@ -1,0 +1,84 @@
+"""The formats of `export`.
+
+A format is a function `(stored, out, *, options)` that returns what it cannot hold. It gets those
+options of `export` that it names. Each imports its writer itself, as the command line lists the
+formats before it has loaded JAX.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from torquefit.errors import InputError
+from torquefit.files import PathLike
+
+if TYPE_CHECKING:
+    from torquefit.storage.model_file import ModelFile
+
+
+def _c(stored: "ModelFile", out: PathLike, *, prefix: str, real: str) -> list[str]:
+    from torquefit.exports import c_model, c_system
+
+    write = c_model.write_c if stored.gives_torque else c_system.write_system_c
+    write(stored.model, out, prefix=prefix, real=real)
+    return []
+
+
+def _controller(
+    stored: "ModelFile",
+    out: PathLike,
+    *,
+    prefix: str,
+    real: str,
+    feedforward: str | None,
+    feedback: str | None,
+    trajectory: Any,
+) -> list[str]:
+    from torquefit.exports.controller import write_controller
+
+    choices = {"feedforward": feedforward, "feedback": feedback, "trajectory": trajectory}
+    write_controller(stored, out, prefix=prefix, real=real, **choices)
+    return []
+
+
+def _urdf(stored: "ModelFile", out: PathLike) -> list[str]:
+    from torquefit.exports.urdf import write_urdf
+
+    return _description(write_urdf, stored, out)
+
+
+def _mjcf(stored: "ModelFile", out: PathLike) -> list[str]:
+    from torquefit.exports.mjcf import write_mjcf
+
+    return _description(write_mjcf, stored, out)
+
+
+def _description(write: Callable[..., list[str]], stored: "ModelFile", out: PathLike) -> list[str]:
+    physical = stored.model.physical
+    if physical is None or stored.robot is None:
+        raise InputError(f"--to: the {stored.family} model has no physical part. Export it --to c.")
+    lost = write(physical, stored.robot, out)
+    return lost if physical is stored.model else ["the learned part of the model", *lost]
+
+
+def _table(
+    stored: "ModelFile",
+    out: PathLike,
+    *,
+    trajectory: Any,
+    feedforward: str | None,
+    rate: float | None,
+) -> list[str]:
+    from torquefit.exports.table import write_feedforward_table
+
+    write_feedforward_table(stored, trajectory, out, feedforward=feedforward, rate=rate)
+    return []
+
+
+FORMATS: dict[str, Callable[..., list[str]]] = {
+    "c": _c,
+    "controller": _controller,
+    "urdf": _urdf,
+    "mjcf": _mjcf,
+    "table": _table,
+}
+FOR_LEARNED_SYSTEMS = ("c",)
