@@ -12,6 +12,7 @@ import pinocchio as pin
 import polars as pl
 import pytest
 
+from tests.compatibility.metrics import assert_keys_kept
 from tests.robots import TWO_LINK
 from tests.simulated import simulated_log, true_model
 from torquefit.cli.app import main
@@ -68,6 +69,7 @@ def test_fit_writes_every_file_and_they_work(folder):
         "c",
         "robot.urdf",
     }
+    assert_keys_kept("fit", out / "metrics.json")
     subprocess.run(
         f"cc -std=c99 *.c -lm -o {folder}/t && {folder}/t", shell=True, cwd=out / "c", check=True
     )

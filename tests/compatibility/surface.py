@@ -23,6 +23,12 @@ from torquefit.statespace.training.settings import Settings
 RECORD = Path(__file__).with_name("surface.txt")
 
 
+def _default(place, value):
+    """None and an empty tuple both mean that nothing is given."""
+    text = "None" if value == () else getattr(value, "__name__", str(value))
+    return f"default {place} = {text}"
+
+
 def _python():
     for module in (torquefit, parts):
         for name in module.__all__:
@@ -35,16 +41,22 @@ def _python():
                 by_name = parameter.kind in (parameter.KEYWORD_ONLY, parameter.VAR_KEYWORD)
                 optional = "=" * (parameter.default is not parameter.empty)
                 yield f"{title}({'*' if by_name else place}, {parameter.name}{optional})"
+                if optional:
+                    yield _default(f"{title}({parameter.name})", parameter.default)
             result = signature.return_annotation
             if getattr(result, "__name__", "").endswith("Result"):
                 names = {*(field.name for field in dataclasses.fields(result)), *vars(result)}
                 yield from (f"{title}().{key}" for key in names if not key.startswith("_"))
-    yield from (f"python torquefit.learn(*, {f.name}=)" for f in dataclasses.fields(Settings))
+    for field in dataclasses.fields(Settings):
+        yield f"python torquefit.learn(*, {field.name}=)"
+        yield _default(f"python torquefit.learn({field.name})", field.default)
 
 
 def _commands():
     for name, command in typer.main.get_command(app).commands.items():
         for place, parameter in enumerate(command.params):
+            if not parameter.required and parameter.default is not None:
+                yield _default(f"command {name} {parameter.opts[0]}", parameter.default)
             if parameter.param_type_name == "argument":
                 yield f"command {name} {place}:{parameter.name}"
             else:
@@ -64,6 +76,8 @@ def _setup_keys(kind, path):
     if isinstance(kind, type) and issubclass(kind, BaseModel):
         for name, field in kind.model_fields.items():
             yield f"{path}{name}"
+            if isinstance(field.default, bool | int | float | str | tuple) and field.default != ():
+                yield _default(f"{path}{name}", field.default)
             yield from _setup_keys(field.annotation, f"{path}{name}.")
     for argument in typing.get_args(kind):
         yield from _setup_keys(argument, path)

@@ -4,6 +4,7 @@ import importlib
 import re
 import zipfile
 
+import jax
 import numpy as np
 import polars as pl
 import pytest
@@ -32,3 +33,13 @@ def test_the_files_cover_every_family_and_every_stored_class():
     for module in model_modules():
         importlib.import_module(module)
     assert set(STORED_CLASSES) - tags == set()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_released_file_is_saved_again_without_loss(name, tmp_path):
+    old = torquefit.load(FOLDER / f"{name}.tqf")
+    torquefit.save(old, tmp_path / "model.tqf")
+    new = torquefit.load(tmp_path / "model.tqf")
+    assert (new.family, new.setup, new.about) == (old.family, old.setup, old.about)
+    for a, b in zip(*(jax.tree.leaves(each.model) for each in (new, old)), strict=True):
+        np.testing.assert_array_equal(a, b)

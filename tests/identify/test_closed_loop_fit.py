@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from tests.compatibility.metrics import assert_keys_kept
 from tests.robots import TWO_LINK, two_link
 from tests.warming import JOINTS, SETUP, friction_error, record, warming_arm
 from torquefit.errors import InputError
@@ -158,6 +159,7 @@ def test_fit_finds_the_gains_of_the_simulator_and_a_warm_start_follows(tmp_path)
     for joint in JOINTS:  # K_V (s + K_P)(s + 1 / T) / s is symmetric in K_P and 1 / T.
         pair = sorted([found.position_gain[joint], 1 / found.integral_time[joint]])
         assert pair == pytest.approx([4.0, 8.0], rel=0.15)
+    assert_keys_kept("closed-loop", first / "metrics.json")
     scores = json.loads((first / "metrics.json").read_text())["closed_loop_validation"]
     assert max(scores["motor_torque_rmse"].values()) < 0.15
 

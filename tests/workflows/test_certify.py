@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from tests import systems
+from tests.compatibility.metrics import assert_keys_kept
 from torquefit.numerics.network import ACTIVATIONS, MLP
 from torquefit.numerics.precision import float64
 from torquefit.statespace.models.certificate import examine, proves
@@ -38,6 +39,7 @@ def test_the_thesis_oscillator_is_refused_at_the_step_where_rk4_diverges():
 def test_the_stored_matrix_is_a_lyapunov_function_up_to_the_stated_step(tmp_path):
     system = systems.oscillator(gain=0.3)
     certify(systems.stored(system), step=0.05, out=tmp_path / "c.json")
+    assert_keys_kept("certify", tmp_path / "c.json")
     verdict = json.loads((tmp_path / "c.json").read_text())["members"][0]["conditions"]["sector"]
     lyapunov, rng = np.array(verdict["lyapunov"]), np.random.default_rng(0)
     a, u = 2 * rng.normal(size=(5000, 2)), 2 * rng.normal(size=(5000, 1))

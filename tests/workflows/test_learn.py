@@ -8,6 +8,7 @@ import pytest
 import scipy.signal
 
 from tests import systems
+from tests.compatibility.metrics import assert_keys_kept
 from torquefit.cli.app import main
 from torquefit.errors import InputError
 from torquefit.exports.c_check import self_test
@@ -56,6 +57,7 @@ def test_the_command_writes_a_model_that_beats_the_linear_one(tmp_path, plain, c
     assert "Linear NRMSE" in capsys.readouterr().out
     folder = tmp_path / "o"
     assert {p.name for p in folder.iterdir()} == {"model.tqf", "metrics.json", "report.html", "c"}
+    assert_keys_kept("learn", folder / "metrics.json")
     scores = json.loads((folder / "metrics.json").read_text())["validation"]
     assert scores["nrmse"] < 0.1 * scores["linear_nrmse"]
     # The same seed gives the same model, so the validation log chose nothing.

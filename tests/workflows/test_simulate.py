@@ -8,6 +8,7 @@ import pytest
 import tomlkit
 
 from tests.arms_in_motion import GEARBOX, JOINTS, arm, arm_setup, swing
+from tests.compatibility.metrics import assert_keys_kept
 from tests.robots import TWO_LINK, two_link
 from torquefit.cli.app import main
 from torquefit.errors import InputError, JobError
@@ -52,6 +53,7 @@ def test_the_command_writes_logs_metrics_and_a_report(tmp_path, capsys):
     choices = ("--feedforward", "flat", "--feedforward", tmp_path / "frictionless.tqf")
     assert run("simulate", *files, *choices, "--out", out) == 0
     assert "simulated" in capsys.readouterr().out
+    assert_keys_kept("simulate", out / "metrics.json")
     metrics = json.loads((out / "metrics.json").read_text())
     assert list(metrics["controllers"]) == ["none", "flat", "frictionless"]
     assert (out / "log.csv").read_bytes() == (out / "flat" / "log.csv").read_bytes()

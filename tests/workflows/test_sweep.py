@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from tests import systems
+from tests.compatibility.metrics import assert_keys_kept
 from tests.robots import TWO_LINK
 from tests.simulated import simulated_log, true_model
 from torquefit.errors import InputError
@@ -51,6 +52,7 @@ def test_a_killed_process_and_a_failing_run_lose_nothing_and_a_rerun_skips(tmp_p
     assert ",'=absent," in (tmp_path / "out" / "results.csv").read_text()
     again = sweep(study(tmp_path, 'outputs = ["y"]'), out=tmp_path / "out")
     assert len(started) == 3
+    assert_keys_kept("sweep", tmp_path / "out" / "metrics.json")
     assert again.results["held_out_nrmse"][0] == result.results["held_out_nrmse"][0]
 
 
