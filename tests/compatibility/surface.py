@@ -68,7 +68,9 @@ def _commands():
 def _families():
     for name, family in FAMILIES.items():
         yield f"family {name}"
-        options = list(inspect.signature(pkgutil.resolve_name(family.fit)).parameters)[1:]
+        options = list(
+            inspect.signature(pkgutil.resolve_name(f"torquefit.identify.{family.fit}")).parameters
+        )[1:]
         yield from (f"family {name} --set {option}" for option in options)
 
 

@@ -56,8 +56,9 @@ def command(
     seed: options.Seed = 0,
 ) -> None:
     """Fit torque models to logs, score them on unseen data, and write a report and C."""
-    arguments = dict(locals()) | {"model": model or "physical"}
-    arguments["options"] = options.assignments("--set", arguments.pop("settings"))
+    arguments = dict(locals())
+    del arguments["settings"]
+    arguments |= {"model": model or "physical", "options": options.assignments("--set", settings)}
     from torquefit.workflows.fit import fit
 
     result = console.run(fit, arguments)

@@ -36,7 +36,7 @@ class RecursiveModel(eqx.Module):
         return self.system.hold
 
     @property
-    def rest(self) -> Float[Array, " states"]:
+    def rest(self) -> Float[Array, "... states"]:
         """The state to start from when no output is known."""
         return np.asarray(self.prior.mean if self.known is None else self.known)
 
