@@ -45,7 +45,7 @@ def adam_steps(
     data: Any = None,
     decay: Any = 0.0,
     admits: Callable[[Any, Any], Array | bool] = lambda parameters, shared: True,
-) -> tuple[Any, Array]:
+) -> tuple[Any, Any]:
     """The parameters and their `moments`, (2, P), after AdamW's `steps`.
 
     Each gradient is clipped to unit length. A step is skipped if it is not finite, or unless

@@ -130,11 +130,11 @@ def _overlaps(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.nda
     centre = first.mean(axis=0)
     first, second = first - centre, second - centre
     lags = np.arange(1 - len(second), len(first))
-    start, stop = np.maximum(lags, 0), np.minimum(lags + len(second), len(first))
+    start, stop = lags.clip(min=0), (lags + len(second)).clip(max=len(first))
     length = next_fast_len(len(lags), real=True)
     spectra = rfft(first, length, axis=0) * rfft(second, length, axis=0).conj()
     distance, size = -2 * irfft(spectra.sum(axis=1), length)[lags], np.zeros(len(lags))
-    for path, shift in ((first, 0), (second, lags)):
+    for path, shift in ((first, 0 * lags), (second, lags)):
         sums = np.cumsum(np.column_stack([path, np.square(path).sum(axis=1)]), axis=0)
         sums = np.vstack([np.zeros(sums.shape[1]), sums])
         within = sums[stop - shift] - sums[start - shift]

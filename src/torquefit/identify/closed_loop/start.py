@@ -12,6 +12,7 @@ from torquefit.estimation.closed_loop.drive import loop_parameters
 from torquefit.estimation.closed_loop.experiment import settled
 from torquefit.estimation.parameters import ParameterSet
 from torquefit.estimation.runs import has_motion_and_torque
+from torquefit.identify.physical.fit import fit_physical
 from torquefit.identify.prepare import check_fittable, prepare
 from torquefit.identify.problem import Problem
 from torquefit.logs.motion import Motion
@@ -72,7 +73,7 @@ def open_loop_start(
     ]
     check_fittable(recordings)
     prepared = prepare(problem.robot, setups[0], recordings, problem.seed, problem.progress)
-    fits = [replace(prepared, setup=setup).physical for setup in setups]
+    fits = [fit_physical(replace(prepared, setup=setup)) for setup in setups]
     errors = [prepared.error(fit.out_of_fold).mean() for fit in fits]
     choice = int(errors[-1] < _WORTH_MORE * errors[0])
     what = ("the payload, the rotors and friction", "all parameters")[choice]

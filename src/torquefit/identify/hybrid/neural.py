@@ -76,7 +76,8 @@ def fit_neural(
     table = jax.tree.map(jnp.asarray, cast(table, np.float32))
 
     folds = np.resize(sorted(rows.folds, key=lambda fold: fold != problem.check_fold), ensemble)
-    networks, total, count = [], np.zeros(rows.tau.shape), np.zeros((len(rows.dt), 1))
+    networks: list[JointNetwork] = []
+    total, count = np.zeros(rows.tau.shape), np.zeros((len(rows.dt), 1))
     stops: list[int] = []
     for number, fold in sorted(enumerate(folds), key=lambda pair: pair[1] == problem.check_fold):
         ranked = fold == problem.check_fold

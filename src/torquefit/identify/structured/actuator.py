@@ -70,7 +70,11 @@ def actuator(
         _loss, (inputs, rows.tau - base), rows.fold, unseen=(inputs, rows.tau - unseen)
     )
     shared = replace(model, networks=(), rigid=None)
-    options = {"steps": iterations, "seed": problem.seed, "progress": problem.progress}
+    options: dict[str, Any] = {
+        "steps": iterations,
+        "seed": problem.seed,
+        "progress": problem.progress,
+    }
     descent = descend(
         samples, model.networks, shared, problem.tuning_fold, problem.check_fold, **options
     )

@@ -67,7 +67,11 @@ class Composition:
             objective = objectives.on_torque(rows, states, optimism)
         else:
             objective = objectives.on_trajectories(rows, states, self.horizon)
-        options = {"steps": self.iterations, "seed": problem.seed, "progress": problem.progress}
+        options: dict[str, Any] = {
+            "steps": self.iterations,
+            "seed": problem.seed,
+            "progress": problem.progress,
+        }
         folds = problem.tuning_fold, problem.check_fold
         descent = descend(objective, parameters, frozen, *folds, **options)
         checked, final = (
