@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+
+from torquefit.numerics.arrays import Array, Float, JointVector, Scalar
 
 _SETTLED = 10.0
 """An integrator is taken to have run for this many seconds before a motion begins."""
@@ -14,12 +15,12 @@ _SETTLED = 10.0
 class Gains(NamedTuple):
     """(n,) each: K_P in 1/s, K_V in Nm·s/rad on the link side, and 1 / integral time in 1/s."""
 
-    position: Any
-    velocity: Any
-    integral: Any
+    position: JointVector
+    velocity: JointVector
+    integral: JointVector
 
     @classmethod
-    def of(cls, inertia: Any, bandwidth: Any) -> "Gains":
+    def of(cls, inertia: JointVector, bandwidth: JointVector | float) -> "Gains":
         """A velocity loop of `bandwidth` Hz on `inertia`, under a position loop five times slower.
 
         The pair has the damping ratio ½ √5, which leaves room for the joints' coupling.
@@ -50,10 +51,10 @@ class Notch(NamedTuple):
 class CascadeState(NamedTuple):
     """The integrator, the notch's two delays, and the last torque, which is valid once started."""
 
-    integral: Any
-    notch: Any
-    torque: Any
-    started: Any
+    integral: JointVector
+    notch: Float[Array, "2 n"] | None
+    torque: JointVector
+    started: Scalar
 
 
 class Cascade(eqx.Module):
@@ -69,12 +70,12 @@ class Cascade(eqx.Module):
     """
 
     gains: Gains
-    step: Any
+    step: Scalar
     notch: Notch | None = None
-    torque_limit: Any = None
-    rate_limit: Any = None
+    torque_limit: JointVector | None = None
+    rate_limit: JointVector | None = None
 
-    def start(self, integral: Any = 0.0) -> CascadeState:
+    def start(self, integral: JointVector | float = 0.0) -> CascadeState:
         """The state at rest, with the integrator holding the torque `integral`."""
         held, notch = np.zeros(len(self.gains.position)) + integral, None
         if self.notch:
@@ -82,13 +83,15 @@ class Cascade(eqx.Module):
             notch = np.array([b[1] - a[1] + b[2] - a[2], b[2] - a[2]]) * held
         return CascadeState(held, notch, np.zeros(len(held)), np.zeros(()))
 
-    def holding(self, torque: Any) -> tuple[CascadeState, Array]:
+    def holding(self, torque: JointVector) -> tuple[CascadeState, Array]:
         """The state in which the feedback has long given `torque`, and the speed error it takes."""
         gains = self.gains
         held = torque * -jnp.expm1(-_SETTLED * gains.integral)
         return self.start(held), (torque - held) / jnp.where(gains.velocity > 0, gains.velocity, 1)
 
-    def speed_command(self, reference: Any, reference_speed: Any, position: Any) -> Array:
+    def speed_command(
+        self, reference: JointVector, reference_speed: JointVector, position: JointVector
+    ) -> Array:
         """The position loop, (4.31), with the reference speed added."""
         return reference_speed + self.gains.position * (reference - position)
 

@@ -5,31 +5,31 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from torquefit.control.cascade import Cascade, CascadeState
-from torquefit.control.feedforward import Setpoint, filter_lag, link_encoders
+from torquefit.control.feedforward import Setpoint, filter_lag
 from torquefit.control.flexible_joints import FlexibleJointModel
 from torquefit.logs.motion import Motion
+from torquefit.numerics.arrays import Array, JointMatrix, JointVector
 from torquefit.robot.setup.control import ControlSetup
 
 
 class Reading(NamedTuple):
     """The encoders, (n,) each, by joint. The motor's are divided by the gear ratio."""
 
-    link_q: Any
-    motor_q: Any
-    motor_qd: Any
+    link_q: JointVector
+    motor_q: JointVector
+    motor_qd: JointVector
 
 
 class ControllerState(NamedTuple):
     """The cascade's state, what the last position cycle commanded, and the model's memory."""
 
     cascade: CascadeState
-    speed: Any
-    acceleration: Any
-    tau: Any
-    inertia: Any
+    speed: JointVector
+    acceleration: JointVector
+    tau: JointVector
+    inertia: JointMatrix | None
     memory: Any
 
 
@@ -46,25 +46,11 @@ class Controller(eqx.Module):
     """
 
     cascade: Cascade
-    offset: Any
-    on_link: Any
+    offset: JointVector
+    on_link: np.ndarray
     settings: ControlSetup = eqx.field(static=True)
     dynamics: FlexibleJointModel | None = None
     linearising: bool = eqx.field(static=True, default=False)
-
-    @classmethod
-    def of(
-        cls,
-        dynamics: FlexibleJointModel,
-        cascade: Cascade,
-        settings: ControlSetup,
-        offset: Any,
-        linearising: bool,
-    ) -> "Controller":
-        """The controller whose model is `dynamics`."""
-        used = dynamics if linearising or settings.measured else None
-        on_link = link_encoders(settings, dynamics.model)
-        return cls(cascade, offset, on_link, settings, used, linearising)
 
     def start(self) -> ControllerState:
         """The state before the first cycle."""
@@ -99,7 +85,7 @@ class Controller(eqx.Module):
         return state._replace(tau=setpoint.tau + setpoint.weight * change)
 
     def velocity_step(
-        self, state: ControllerState, motor_qd: Any
+        self, state: ControllerState, motor_qd: JointVector
     ) -> tuple[ControllerState, Array, Array]:
         """One velocity cycle: the new state, the torque, and the torque before its limits."""
         cascade, tau, wanted = self.cascade.torque(
@@ -109,7 +95,7 @@ class Controller(eqx.Module):
         speed = state.speed + self.settings.step * state.acceleration
         return state._replace(cascade=cascade, speed=speed), tau, wanted
 
-    def _terms(self, q: Any, qd: Any, qdd: Any) -> Any:
+    def _terms(self, q: JointVector, qd: JointVector, qdd: JointVector) -> Any:
         """The sum of the terms that section 4.3.1 takes from the measured state."""
         dynamics: Any = self.dynamics
         rest = np.zeros(dynamics.size)

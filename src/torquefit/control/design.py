@@ -7,7 +7,7 @@ import numpy as np
 
 from torquefit.control.cascade import Cascade, Gains
 from torquefit.control.controller import Controller, encoder_offset
-from torquefit.control.feedforward import Feedforward
+from torquefit.control.feedforward import Feedforward, link_encoders
 from torquefit.control.flexible_joints import FlexibleJointModel
 from torquefit.control.margins import Margins
 from torquefit.control.monitor import Monitor
@@ -25,6 +25,7 @@ from torquefit.robot.setup.root import Setup
 FEEDFORWARDS = ("none", "rigid", "flat")
 FEEDBACKS = ("conventional", "model-based", "linearising", "none")
 POSES = 200
+"""Samples of a motion at which the inertia is looked at; enough to find its extremes."""
 
 
 def flexible_joint_model(model: TorqueModel, setup: Setup) -> FlexibleJointModel:
@@ -110,7 +111,9 @@ class Designer:
         # A model without a stiffness knows no encoder offset, so the designer's own holds.
         offset = encoder_offset(dynamics if dynamics.elasticity else self.model)
         feedforward = Feedforward(dynamics, kind, feedback == "model-based", settings)
-        controller = Controller.of(dynamics, cascade, settings, offset, linearising)
+        used = dynamics if linearising or settings.measured else None
+        on_link = link_encoders(settings, dynamics.model)
+        controller = Controller(cascade, offset, on_link, settings, used, linearising)
         monitor = monitor_of(feedforward, self.model, self.setup, limits, offset)
         return Design(feedforward, controller, monitor, margins)
 

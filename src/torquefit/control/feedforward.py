@@ -11,6 +11,7 @@ from torquefit.control.flatness import Flatness, MotorReference
 from torquefit.control.flexible_joints import FlexibleJointModel
 from torquefit.logs.motion import Motion
 from torquefit.models.base import TorqueModel
+from torquefit.numerics.arrays import JointVector, Scalar
 from torquefit.robot.setup.control import ControlSetup
 
 # By default, a joint at 1 rad/s² takes ten cycles to cross the width of a friction curve.
@@ -29,14 +30,14 @@ class Setpoint(NamedTuple):
         weight: How far the feed-forward has faded in, 0 to 1; 0 without one.
     """
 
-    q: Any
-    qd: Any
-    qdd: Any
-    position: Any
-    speed: Any
-    acceleration: Any
-    tau: Any
-    weight: Any
+    q: JointVector
+    qd: JointVector
+    qdd: JointVector
+    position: JointVector
+    speed: JointVector
+    acceleration: JointVector
+    tau: JointVector
+    weight: Scalar
 
 
 class Feedforward(eqx.Module):

@@ -8,20 +8,20 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from torquefit.control.flexible_joints import FlexibleJointModel, nonzero
 from torquefit.logs.motion import Motion
 from torquefit.mechanics.stiffness import with_slope
+from torquefit.numerics.arrays import Array, JointVector, Scalar
 
 
 class MotorReference(NamedTuple):
     """The motors' position, speed and acceleration as K⁻¹ θ_R, and their link-side torque."""
 
-    q: Any
-    qd: Any
-    qdd: Any
-    tau: Any
+    q: JointVector
+    qd: JointVector
+    qdd: JointVector
+    tau: JointVector
 
 
 class FlatnessState(NamedTuple):
@@ -58,14 +58,16 @@ class Flatness(eqx.Module):
         return FlatnessState((spring,) * 3, link, link, self.dynamics.motor_memory())
 
     def step(
-        self, state: FlatnessState, motion: Motion, dt: Any
+        self, state: FlatnessState, motion: Motion, dt: Scalar
     ) -> tuple[FlatnessState, MotorReference]:
         """The new state and the motors' reference, `dt` after the last sample; 0 for the first."""
         dynamics, capped = self.dynamics, self._capped()
         elasticity: Any = dynamics.elasticity
         load_of = self._frozen_load(motion) if self.frozen else dynamics.load
 
-        def deflection_of(last: Any, memory: Any, q: Any, qd: Any, qdd: Any) -> Any:
+        def deflection_of(
+            last: Any, memory: Any, q: JointVector, qd: JointVector, qdd: JointVector
+        ) -> Any:
             load = load_of(q, qd, qdd)
             spring = capped.link(memory, Motion(q, qd, qdd), load, 0.0).torque @ dynamics.uncoupling
             if last is not None:
@@ -104,7 +106,7 @@ class Flatness(eqx.Module):
     def _frozen_load(self, at: Motion) -> Callable[[Any, Any, Any], Array]:
         """(4.35). C q̇ is quadratic in q̇, so C times a change of q̇ is half its derivative."""
 
-        def load(_: Any, qd: Any, qdd: Any) -> Array:
+        def load(_: Any, qd: JointVector, qdd: JointVector) -> Array:
             held = lambda speed: self.dynamics.load(at.q, speed, qdd)  # noqa: E731
             value, change = jax.jvp(held, (jnp.asarray(at.qd),), (qd - at.qd,))
             return value + change / 2
@@ -121,14 +123,14 @@ def _with_derivatives(function: Callable[..., Any], x: Any, rate: Any, second: A
 
 
 def _memory_with_derivatives(
-    dynamics: FlexibleJointModel, memory: Any, motion: Motion, dt: Any
+    dynamics: FlexibleJointModel, memory: Any, motion: Motion, dt: Scalar
 ) -> Any:
     """The link friction's state after `dt`, and its two time derivatives from its own equation."""
     if memory is None:
         return None, None, None
     physical: Any = dynamics.model.physical
 
-    def rate(state: Any, qd: Any) -> Array:
+    def rate(state: Any, qd: JointVector) -> Array:
         return with_slope(lambda time: physical.advance(state, qd, time), 0.0)[1]
 
     memory = physical.advance(memory, motion.qd - motion.qdd * dt / 2, dt)

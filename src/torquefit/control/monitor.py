@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from torquefit.control.controller import Reading
 from torquefit.control.feedforward import Setpoint
 from torquefit.control.flexible_joints import FlexibleJointModel
 from torquefit.logs.motion import Motion
+from torquefit.numerics.arrays import Array, Float, JointVector, Scalar
 from torquefit.robot.limits import Limits
 from torquefit.robot.setup.per_joint import per_joint
 from torquefit.robot.setup.root import Setup
@@ -31,15 +31,15 @@ CHECKS = {
 }
 """Check number k sets the bit 2ᵏ of a joint's fault word."""
 
-_ENCODERS, _FOLLOWING = 0.02, 0.1
-_UNKNOWN_SPEED, _JITTER = 10.0, 1e-3
+_ENCODERS, _FOLLOWING = 0.02, 0.1  # In rad: well above any sound gearbox's and loop's error.
+_UNKNOWN_SPEED, _JITTER = 10.0, 1e-3  # In rad/s and rad: a fast wrist, and a coarse encoder.
 
 
 class MonitorState(NamedTuple):
     """The last cycle's link encoder, motor encoder, reference and torque, valid once started."""
 
-    last: Any
-    started: Any
+    last: Float[Array, "4 n"]
+    started: Scalar
     memory: Any
 
 
@@ -52,11 +52,11 @@ class Monitor(eqx.Module):
     """
 
     limits: Limits
-    encoders: Any
-    following: Any
-    models: Any
-    jump: Any
-    offset: Any
+    encoders: JointVector
+    following: JointVector
+    models: JointVector
+    jump: JointVector
+    offset: JointVector
     cycle: float
     second: FlexibleJointModel | None = None
 
@@ -66,7 +66,7 @@ class Monitor(eqx.Module):
         setup: Setup,
         joints: Sequence[str],
         limits: Limits,
-        offset: Any,
+        offset: JointVector,
         second: FlexibleJointModel | None,
     ) -> "Monitor":
         """The monitor that `[monitor]` describes. By default a jump is twice the top speed."""
@@ -90,7 +90,7 @@ class Monitor(eqx.Module):
         return MonitorState(np.zeros((4, len(self.jump))), np.zeros(()), memory)
 
     def step(
-        self, state: MonitorState, setpoint: Setpoint, reading: Reading, tau: Any
+        self, state: MonitorState, setpoint: Setpoint, reading: Reading, tau: JointVector
     ) -> tuple[MonitorState, Array]:
         """The new state and each joint's fault word, (n,), for the unlimited torque `tau`."""
         limits, motor_q = self.limits, reading.motor_q - self.offset

@@ -18,7 +18,8 @@ from torquefit.robot.setup.per_joint import per_joint
 BANDWIDTH = 16.0
 """Of the velocity loops by default, in Hz. It gives the thesis's K_P of 20/s."""
 
-_MODULUS = 0.5
+_MODULUS = 0.5  # The customary least distance of a loop from −1.
+_BACK_OFF, _TRIES = 0.8, 16  # Gains that miss it fall by 2 dB at a time, and by 30 dB at most.
 _LAG_ANGLE = 0.5  # The phase, in rad, that the loop's delays may take at its fastest crossover.
 # In 1/s. Without it, an undamped wrist that would ring up over minutes would decide every gain.
 _DECAY = 0.25
@@ -151,13 +152,13 @@ def choose_gains(poses: Linearisation, settings: ControlSetup, linearising: bool
     if not np.isnan(velocity).any():
         return completed(wanted)
     tried = []
-    for _ in range(16):
+    for _ in range(_TRIES):
         gains = completed(wanted)
         found = poses.margins(gains, settings, linearising)
         tried.append((found.modulus.min() if found.stable else 0.0, gains))
         if tried[-1][0] >= _MODULUS:
             break
-        wanted = wanted * np.where(found.stable & (found.modulus >= _MODULUS), 1.0, 0.8)
+        wanted = wanted * np.where(found.stable & (found.modulus >= _MODULUS), 1.0, _BACK_OFF)
     return max(tried, key=lambda pair: pair[0])[1]
 
 

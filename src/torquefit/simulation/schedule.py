@@ -16,8 +16,8 @@ from torquefit.logs.motion import Motion
 from torquefit.motion.trajectory import Trajectory
 from torquefit.simulation.outcome import TRACE_POINTS
 
-MAX_CYCLES = 2 * 10**8
-_BLOCK = 2048
+MAX_CYCLES = 2 * 10**8  # Two days at the default cycle: beyond that, the time is not in seconds.
+_BLOCK = 2048  # Cycles in one compiled call: enough to hide its overhead, and small in memory.
 
 
 class Block(NamedTuple):

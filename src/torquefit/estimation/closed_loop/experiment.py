@@ -21,8 +21,8 @@ from torquefit.robot.setup.root import Setup
 
 SIGNALS = ("position", "speed", "torque")
 FEEDFORWARDS = ("none", "gravity", "rigid")
-MIN_SECONDS, MIN_ROWS = 0.5, 20
-MAX_STEPS = 5_000_000
+MIN_SECONDS, MIN_ROWS = 0.5, 20  # A shorter stretch is over before the simulation has settled.
+MAX_STEPS = 5_000_000  # Their signals fill about 1 GB for six joints.
 
 
 def feedforward_of(kind: str, robot: Robot | None, setup: Setup, joints: Sequence[str]) -> Torque:

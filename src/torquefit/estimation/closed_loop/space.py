@@ -11,7 +11,7 @@ from torquefit.models.physical import PhysicalModel
 from torquefit.robot import inertia
 
 THESIS_FRICTION = ("offset", "viscous", "coulomb", "degressive", "degressive_sharpness")
-_WEAKEST_BODY = 1e-3
+_WEAKEST_BODY = 1e-3  # Of the heaviest: the scale of a body that is described as massless.
 
 
 @dataclass(frozen=True)

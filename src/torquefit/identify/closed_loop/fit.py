@@ -33,9 +33,9 @@ from torquefit.robot.setup.per_joint import per_joint
 from torquefit.robot.setup.root import Setup, load_setup
 from torquefit.tables import Table
 
-COLD_TIE, WARM_TIE = 0.1, 5.0
-_STEPS = 8
-_STILL = 1e-3
+COLD_TIE, WARM_TIE = 0.1, 5.0  # λ₄: a description is a guess, and an earlier fit is evidence.
+_STEPS = 8  # Of the last refinement, which needs one simulation for each parameter in each.
+_STILL = 1e-3  # In rad: a reference that varies less excites nothing.
 _UNDESCRIBED = ("rotor", "payload.m*")
 """What a description lacks. With a measured torque, the open-loop start supplies it."""
 _NO_SCALE = (

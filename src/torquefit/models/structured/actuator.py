@@ -5,16 +5,16 @@ from typing import Any
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from torquefit.logs.motion import Motion
 from torquefit.models.base import TorqueModel
 from torquefit.models.physical import PhysicalModel
 from torquefit.models.structured.scales import Scales
+from torquefit.numerics.arrays import Array, Float, JointVector, Scalar, State
 from torquefit.numerics.network import MLP
 from torquefit.numerics.stored import stored
 
-SIGNALS = 3
+SIGNALS = 3  # A joint's position error, speed and direction.
 
 
 @stored("actuator")
@@ -35,9 +35,9 @@ class ActuatorModel(TorqueModel):
     names: tuple[str, ...] = eqx.field(static=True)
     scales: Scales
     networks: tuple[MLP, ...]
-    size: Any
-    lags: Any
-    error: Any = None
+    size: JointVector
+    lags: Float[Array, " lags"]
+    error: JointVector | None = None
     rigid: PhysicalModel | None = None
     additive: bool = eqx.field(static=True, default=False)
 
@@ -62,11 +62,11 @@ class ActuatorModel(TorqueModel):
         rigid = self.rigid.initial_state() if self.rigid else np.zeros(0)
         return np.concatenate([rigid, np.zeros(self._memory)])
 
-    def step(self, state: Any, motion: Motion, dt: Any) -> tuple[Array, Array]:
+    def step(self, state: State, motion: Motion, dt: Scalar) -> tuple[Array, Array]:
         state, base, history = self.observe(state, motion, dt)
         return state, base + self.learned(history)
 
-    def observe(self, state: Any, motion: Motion, dt: Any) -> tuple[Array, Array, Array]:
+    def observe(self, state: State, motion: Motion, dt: Scalar) -> tuple[Array, Array, Array]:
         """The new state, the torque that the networks add to, and their inputs, (n, inputs)."""
         count = len(self.names)
         rigid_state, past, started = state[: -self._memory], state[-self._memory : -1], state[-1]
@@ -81,15 +81,17 @@ class ActuatorModel(TorqueModel):
         history = jnp.concatenate([now[None], now - past]).reshape(-1, count).T
         return jnp.concatenate([rigid_state, past.ravel(), jnp.ones(1)]), base, history
 
-    def learned(self, history: Any) -> Array:
+    def learned(self, history: Float[Array, "n inputs"]) -> Array:
         """The networks' torque, (n,)."""
         outputs = [network(row) for network, row in zip(self.networks, history, strict=True)]
         return self.size * jnp.concatenate(outputs)
 
-    def details(self, state: Any, motion: Motion, dt: Any) -> dict[str, Array]:
+    def details(self, state: State, motion: Motion, dt: Scalar) -> dict[str, Array]:
         return {"learned": self.learned(self.observe(state, motion, dt)[2])}
 
-    def acceleration(self, state: Any, motion: Motion, tau: Any, iterations: int = 3) -> Array:
+    def acceleration(
+        self, state: State, motion: Motion, tau: JointVector, iterations: int = 3
+    ) -> Array:
         if self.rigid and not self.additive:
             return self.rigid.acceleration(state[: -self._memory], motion, tau, iterations)
         return super().acceleration(state, motion, tau, iterations)
