@@ -33,6 +33,7 @@ class Run:
         use: (rows,) the rows that may be fitted. A model's state runs through all rows.
         fold: (rows,) the cross-validation fold of each row: whole logs or long stretches.
         loaded: False for a log recorded without the model's payload.
+        weight: (rows, n) or one number, from 0 to 1: a factor on each residual.
     """
 
     time: np.ndarray
@@ -42,6 +43,7 @@ class Run:
     use: np.ndarray
     fold: np.ndarray
     loaded: bool = True
+    weight: np.ndarray | float = 1.0
 
     @cached_property
     def settled(self) -> np.ndarray:
@@ -54,6 +56,11 @@ class Run:
         measured = varies(self.tau[self.use]) | ~away[self.use].any()
         moved = np.arange(len(away))[:, None] >= away.argmax(axis=0)
         return self.use[:, None] & moved & measured
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """(rows, n) `weight` on the settled rows, and 0 elsewhere."""
+        return self.settled * self.weight
 
 
 def make_runs(

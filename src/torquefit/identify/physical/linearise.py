@@ -119,12 +119,12 @@ class Linearisation:
             starts = np.union1d(np.arange(0, len(run.dt), _CHUNK), changes)
             for start, stop in zip(starts, [*starts[1:], len(run.dt)], strict=True):
                 rows = slice(start, stop)
-                chunk = (motion.rows(rows), run.dt[rows], run.tau[rows], run.settled[rows])
+                chunk = (motion.rows(rows), run.dt[rows], run.tau[rows], run.weights[rows])
                 carry, tables = self._jacobian(values * present, carry, chunk)
                 for own, table, columns in zip(sums, tables, self.columns, strict=True):
                     kept = np.append(present[columns], True)
                     own.add(run.fold[start], table if run.loaded else table * kept)
-                counts[run.fold[start]] += run.settled[rows].sum(axis=0)
+                counts[run.fold[start]] += np.square(run.weights[rows]).sum(axis=0)
         return Normal(values, self.columns, sums, counts)
 
     def _present(self, run: Run) -> np.ndarray:
