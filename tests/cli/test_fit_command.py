@@ -217,7 +217,7 @@ def test_a_damaged_model_file_is_refused(folder, capsys, damage):
         damaged.write_bytes(raw[damage])
     else:
         old, new = {
-            "newer": (b'"version": 1', b'"version": 99'),
+            "newer": (b'"version": ', b'"version": 9'),
             "unknown class": (b'"type": "friction"', b'"type": "os.system"'),
             "lost array": (b'"array": 3', b'"array": 333'),
         }[damage]
