@@ -105,7 +105,7 @@ class Cascade(eqx.Module):
         proportional = self.gains.velocity * (command - speed)
         integral = state.integral + self.step * self.gains.integral * proportional
         feedback, notch = proportional + integral, None
-        if self.notch:
+        if self.notch and state.notch is not None:
             b, a = self.notch.coefficients(self.step)
             raw, feedback = feedback, b[0] * feedback + state.notch[0]
             pushed = b[1:] * raw - a[1:] * feedback

@@ -149,7 +149,7 @@ class ClosedLoop(eqx.Module):
         ticks = (control.step * np.arange(control.steps), noise)
         return jax.lax.scan(velocity_cycle, (before, inner), ticks)
 
-    def tool_error(self, q: JointVector, reference: JointVector) -> Scalar:
+    def tool_error(self, q: JointVector, reference: JointVector) -> Float[Array, ""]:
         """The distance of the tool from where the reference puts it, in m; NaN without a tool."""
         if self.tree is None:
             return jnp.asarray(np.nan)
