@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from jax import lax
 
-from torquefit.codegen.kernel import Kernel, row_loop
+from torquefit.codegen import kernel
+from torquefit.codegen.kernel import Kernel, Layout, row_loop
 from torquefit.codegen.toolchain import find_compiler
 
 pytestmark = pytest.mark.skipif(not find_compiler(), reason="needs a C compiler")
@@ -16,6 +17,17 @@ RNG = np.random.default_rng(0)
 W1, W2, W3 = RNG.normal(size=(3, 37, 6)), RNG.normal(size=(3, 32, 37)) / 6, RNG.normal(size=(32, 5))
 CENTRES, WEIGHTS = RNG.normal(size=(203, 6)), RNG.normal(size=(203, 2))
 GRID = np.linspace(-2, 2, 9)
+
+
+@pytest.fixture(autouse=True)
+def _no_scalar_stand_in(monkeypatch):
+    """Vector code that does not compile must fail here."""
+    monkeypatch.setattr(kernel, "_sources", lambda *given: (row_loop(*given)[0] for _ in "1"))
+
+
+def mapped(jaxpr, rows, layout, shared=()):
+    leaves = [*shared, *[x[:, None] for x in rows]]
+    return [x[:, 0] for x in Kernel(find_compiler(), jaxpr, layout)(len(rows[0]), 1, leaves, 1)]
 
 
 def arithmetic(x, a, i):
@@ -150,15 +162,16 @@ def test_agrees_with_jax(body):
     rows[0][:3, 0] = np.nan, np.inf, 0.0
     rows[0][3, 4] = np.nan
     jaxpr = jax.make_jaxpr(body)(*[x[0] for x in rows])
-    results = Kernel(find_compiler(), jaxpr, 0, 0)(19, rows)
     expected = jax.tree.leaves_with_path(jax.jit(lambda r: lax.map(lambda x: body(*x), r))(rows))
-    for result, (path, reference) in zip(results, expected, strict=True):
-        assert result.dtype == reference.dtype
-        np.testing.assert_allclose(result, reference, 1e-10, 1e-13, err_msg=str(path))
+    for lanes in (False, True):
+        results = mapped(jaxpr, rows, Layout(lanes=lanes))
+        for result, (path, reference) in zip(results, expected, strict=True):
+            assert result.dtype == reference.dtype
+            np.testing.assert_allclose(result, reference, 1e-10, 1e-13, err_msg=str(path))
 
 
 def operations(body, *arguments):
-    return row_loop(jax.make_jaxpr(body)(*arguments), 0, 0)[1]
+    return row_loop(jax.make_jaxpr(body)(*arguments), Layout())[1]
 
 
 def test_constants_fold_and_common_terms_are_shared():
@@ -174,15 +187,29 @@ def test_networks_stay_loops():
 
 
 def test_work_on_shared_values_leaves_the_loop():
-    text, _ = row_loop(jax.make_jaxpr(lambda s, x: jnp.exp(s) * jnp.log(x))(1.0, 1.0), 1, 0)
+    text, _ = row_loop(jax.make_jaxpr(lambda s, x: jnp.exp(s) * jnp.log(x))(1.0, 1.0), Layout(1))
     assert text.index("exp(") < text.index("for (") < text.index("log(")
 
 
 def test_sine_and_cosine_are_exact_to_rounding():
     x = np.concatenate([np.arange(-40, 41) * np.pi / 4, np.geomspace(1e-9, 1e6, 5000)])
     jaxpr = jax.make_jaxpr(lambda x: (jnp.sin(x), jnp.cos(x)))(0.0)
-    results = Kernel(find_compiler(), jaxpr, 0, 0)(len(x), [x])
+    results = mapped(jaxpr, [x], Layout())
     np.testing.assert_allclose(results, [np.sin(x), np.cos(x)], rtol=0, atol=5e-16)
+
+
+@pytest.mark.parametrize(("real", "dtype"), [("double", np.float64), ("float", np.float32)])
+def test_written_out_functions_are_exact_to_rounding(real, dtype):
+    x = np.concatenate(
+        [np.geomspace(1e-30, 1e3, 3000), np.linspace(0, 760, 3000), [np.inf, np.nan]]
+    )
+    x, limits = np.concatenate([x, -x]).astype(dtype), np.finfo(dtype)
+    jaxpr = jax.make_jaxpr(lambda x: (jnp.exp(x), jnp.tanh(x), jnp.sin(x), jnp.cos(x)))(0.0)
+    exp, tanh, *harmonics = mapped(jaxpr, [x], Layout(lanes=True, real=real))
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(exp, np.exp(x), 4 * limits.eps, limits.tiny, strict=True)
+        np.testing.assert_allclose(tanh, np.tanh(x), 4 * limits.eps)
+        np.testing.assert_allclose(harmonics, [np.sin(x), np.cos(x)], 0, 3 * limits.eps)
 
 
 def test_a_long_function_is_cut_into_parts():
@@ -194,6 +221,6 @@ def test_a_long_function_is_cut_into_parts():
 
     shared, rows = RNG.normal(size=6), RNG.normal(size=(3, 6))
     jaxpr = jax.make_jaxpr(lambda s, x: body(jnp, s, x))(shared, rows[0])
-    assert "PART(part" in row_loop(jaxpr, 1, 0)[0]
-    (result,) = Kernel(find_compiler(), jaxpr, 1, 0)(3, [shared, rows])
+    assert "PART(part" in row_loop(jaxpr, Layout(1))[0]
+    (result,) = mapped(jaxpr, [rows], Layout(1, lanes=True), [shared])
     np.testing.assert_allclose(result, [body(np, shared, x) for x in rows], atol=1e-12)

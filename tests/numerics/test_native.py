@@ -41,6 +41,35 @@ def test_scan_rows_follows_the_recurrence(either_path):
         assert count == rows
 
 
+def relax(shared, own, carry, row):
+    """Lanes disagree about the branch, the loop's length and the table's index."""
+    halved = jax.lax.while_loop(lambda x: abs(x) > own, lambda x: x / 2, carry + row)
+    carry = jax.lax.cond(row > 0, lambda: halved, lambda: shared[(row < -1) * 1] * carry)
+    return carry, carry
+
+
+def test_runs_are_scanned_as_if_alone(either_path, monkeypatch):
+    rng, table = np.random.default_rng(0), np.array([0.5, -0.9])
+    own, start, rows = rng.uniform(0.01, 1, 37), rng.normal(size=37), rng.normal(size=(37, 4000))
+    run = native.scan_runs(relax)
+    last, outs = run(table, own, start, rows)
+    alone = native.scan_rows(lambda own, carry, row: relax(jnp.asarray(table), own, carry, row))
+    np.testing.assert_allclose(outs, [alone(*x)[1] for x in zip(own, start, rows, strict=True)])
+    np.testing.assert_array_equal(last, outs[:, -1])
+    for threads in "15":
+        monkeypatch.setenv("TORQUEFIT_THREADS", threads)
+        np.testing.assert_array_equal(run(table, own[3:], start[3:], rows[3:])[1], outs[3:])
+    repeated = np.broadcast_to(rows[5], rows.shape)
+    np.testing.assert_array_equal(run(table, own, start, repeated)[1][5], outs[5])
+
+
+@needs_compiler
+def test_a_compiler_without_vectors_gets_scalar_code(monkeypatch, caplog):
+    monkeypatch.setenv("TORQUEFIT_CC", "cc -Dvector_size=!")
+    assert native.map_rows(lambda _, x: 2 * x)(None, np.arange(3.0)).tolist() == [0, 2, 4]
+    assert not caplog.messages
+
+
 def test_a_whole_number_may_start_a_real_carry(either_path):
     total, _ = native.scan_rows(lambda _, s, x: (s + x, None))(None, 0, np.array([0.5, 0.25]))
     assert total == 0.75

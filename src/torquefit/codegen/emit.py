@@ -4,7 +4,7 @@ import itertools
 import math
 import textwrap
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from torquefit.codegen.graph import WHOLE, Block, Graph, Unsupported
 from torquefit.codegen.operations import HELPERS, OPERATIONS
 
-_STACK_BYTES = 4 * 2**20  # Half the usual stack of a thread.
+STACK_BYTES = 4 * 2**20  # Half the usual stack of a thread.
 
 # GCC's time to allocate registers grows with the square of a function's length. Its nested
 # functions see the variables around them, so a long one can be cut at any statement.
@@ -64,7 +64,7 @@ class Unit:
 
     def body(self, g: Graph) -> str:
         """The statements that compute and store the results of `g`."""
-        return textwrap.indent("\n".join(_Body(self, g).lines(g.top)), "    ")
+        return Body(self, g, g.live()).text()
 
     def preamble(self) -> str:
         """What must precede the bodies written so far."""
@@ -87,17 +87,17 @@ class Unit:
         return OPERATIONS[op].text.format(*arguments, f=self.suffix)
 
 
-class _Body:
+class Body:
     """The live nodes of one graph, named and grouped by block."""
 
-    def __init__(self, unit: Unit, g: Graph) -> None:
+    def __init__(self, unit: Unit, g: Graph, live: list[int]) -> None:
         self.unit, self.g = unit, g
         self.names: dict[int, str] = {}
         self.members: dict[Block, list[int]] = defaultdict(list)
-        live, count = g.live(), 0
+        count = 0
         self.uses = Counter(arg for node in live for arg in g.args[node])
-        if 8 * sum(g.detail[node] for node in live if g.op[node] == "buffer") > _STACK_BYTES:
-            raise Unsupported(f"its working arrays take more than {_STACK_BYTES >> 20} MB of stack")
+        if 8 * sum(g.detail[node] for node in live if g.op[node] == "buffer") > STACK_BYTES:
+            raise Unsupported(f"its working arrays take more than {STACK_BYTES >> 20} MB of stack")
         self.written = {g.args[node][1] for node in live if g.op[node] == "store"}
         for node in live:
             if text := self._inline(node):
@@ -119,8 +119,11 @@ class _Body:
         if op == "table":
             return self.unit.table(g.kind[node], (g.value[arg] for arg in args))
         if op == "element":
-            return f"{self.names[args[0]]}[{node - args[1]}]"
+            return self.element(args[0], str(node - args[1]))
         return ""
+
+    def text(self) -> str:
+        return textwrap.indent("\n".join(self.lines(self.g.top)), "    ")
 
     def lines(self, block: Block) -> Iterator[str]:
         nodes = self.members[block]
@@ -144,44 +147,60 @@ class _Body:
         body, inside = [], Counter(arg for node in nodes for arg in self.g.args[node])
         for node, line in zip(nodes, self._statements(nodes), strict=True):
             if self.uses[node] > inside[node]:
-                declaration = f"{self.g.kind[node]} {self.names[node]}"
+                declaration = f"{self.type(node)} {self.names[node]}"
                 yield f"{declaration};"
                 line = self.names[node] + line.removeprefix(f"const {declaration}")
             body.append(line)
         yield from (f"PART(part{nodes[0]},", *body, ")")
 
     def _statements(self, nodes: list[int]) -> Iterator[str]:
+        return itertools.chain.from_iterable(map(self.statement, nodes))
+
+    def statement(self, node: int) -> Iterator[str]:
         g = self.g
-        for node in nodes:
-            op, kind, name = g.op[node], g.kind[node], self.names[node]
-            args = [self.names[arg] for arg in g.args[node]]
-            if op in OPERATIONS:
-                yield f"const {kind} {name} = {self.unit.expression(op, args)};"
-            elif op in ("load", "fetch"):
-                yield f"const {kind} {name} = {_place(args)};"
-            elif op == "store":
-                yield f"{_place(args[1:])} = {args[0]};"
-            elif op == "view":
-                yield f"{self._pointer(node)}const {name} = {args[0]} + {args[1]};"
-            elif op == "list":
-                yield f"const {kind} {name}[] = {{{', '.join(args)}}};"
-            elif op == "buffer":
-                yield f"{kind} {name}[{g.detail[node]}];"
-            elif op == "variable":
-                yield f"{kind} {name} = 0;"
-            elif op == "leave":
-                yield f"if (!{args[0]}) break;"
-            elif op != "counter":
-                yield _heading(op, args) + " {"
-                yield from ("    " + line for line in self.lines(g.detail[node]))
-                yield "}"
+        op, kind, name = g.op[node], self.type(node), self.names[node]
+        if op in OPERATIONS or op in ("load", "fetch"):
+            yield f"const {kind} {name} = {self.expression(node)};"
+            return
+        args = [self.names[arg] for arg in g.args[node]]
+        if op == "store":
+            yield f"{self.place(g.args[node][1:])} = {args[0]};"
+        elif op == "view":
+            target = kind if node in self.written else f"const {kind}"
+            yield f"{target} *const {name} = {args[0]} + {args[1]};"
+        elif op == "list":
+            yield f"const {kind} {name}[] = {{{', '.join(args)}}};"
+        elif op == "buffer":
+            yield f"{kind} {name}[{g.detail[node]}];"
+        elif op == "variable":
+            yield f"{kind} {name} = 0;"
+        elif op == "verbatim":
+            yield g.detail[node].format(*args, name=name)
+        elif op == "leave":
+            yield f"if (!{args[0]}) break;"
+        elif op != "counter":
+            yield from self.nested(node, _heading(op, args))
 
-    def _pointer(self, view: int) -> str:
-        return f"{'' if view in self.written else 'const '}{self.g.kind[view]} *"
+    def nested(self, node: int, heading: str) -> Iterator[str]:
+        yield heading + " {"
+        yield from ("    " + line for line in self.lines(self.g.detail[node]))
+        yield "}"
 
+    def type(self, node: int) -> str:
+        return self.g.kind[node]
 
-def _place(args: list[str]) -> str:
-    return args[0] if len(args) == 1 else f"{args[0]}[{args[1]}]"
+    def expression(self, node: int) -> str:
+        op, args = self.g.op[node], self.g.args[node]
+        if op in OPERATIONS:
+            return self.unit.expression(op, [self.names[arg] for arg in args])
+        return self.place(args)
+
+    def place(self, args: Sequence[int]) -> str:
+        """A variable, or an array at an index."""
+        return self.element(args[0], self.names[args[1]]) if args[1:] else self.names[args[0]]
+
+    def element(self, array: int, index: str) -> str:
+        return f"{self.names[array]}[{index}]"
 
 
 def _heading(op: str, args: list[str]) -> str:

@@ -15,7 +15,7 @@ from torquefit.codegen.lower import literal_value
 @functools.cache
 def _compiler_digest() -> str:
     """A change to the compiler itself must not meet libraries that an earlier one made."""
-    sources = sorted(Path(__file__).parent.glob("*.py"))
+    sources = sorted(Path(__file__).parent.glob("*.*"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 

@@ -62,13 +62,17 @@ class Graph:
         self.detail: dict[int, Any] = {}  # An argument's C name, a buffer's size, a block.
         self.writes: dict[int, list[int]] = defaultdict(list)
         self.results: list[int] = []
+        self.dense = False  # Whether a loop over a dense array is being built.
         self.top = Block(0)
         self._stack = [self.top]
         self._home = [self.top]
         self._known: dict[tuple[Any, ...], int] = {}
 
     def statement(self, op: str, args: tuple[int, ...], kind: str, detail: Any = None) -> int:
-        """A node that stays where it is made and is never shared."""
+        """A node that stays where it is made and is never shared.
+
+        The `detail` of a "verbatim" one is its C, with `{name}` and `{0}`, ... for its arguments.
+        """
         node = self._append(op, args, kind, self._stack[-1])
         self.detail[node] = detail
         return node
@@ -164,7 +168,8 @@ class Graph:
         """Write to a variable or an array. What is written to an argument is a result."""
         node = self.statement("store", (value, target, *index), self.kind[target])
         base = self.args[target][0] if self.op[target] == "view" else target
-        (self.results if self.op[base] == "argument" else self.writes[base]).append(node)
+        outside = self.op[base] in ("argument", "verbatim")
+        (self.results if outside else self.writes[base]).append(node)
 
     @contextmanager
     def hoisted(self, nodes: Nodes) -> Iterator[None]:

@@ -1,79 +1,210 @@
-"""A jaxpr of one row as a compiled loop over rows, callable on NumPy arrays."""
+"""A jaxpr of one row as a compiled loop over runs and their rows, callable on NumPy arrays."""
 
+import contextlib
 import ctypes
-from collections.abc import Sequence
-from typing import Any
+import functools
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from torquefit.codegen import toolchain
-from torquefit.codegen.emit import Unit
+from torquefit.codegen.elementary import InlineFunctions
+from torquefit.codegen.emit import Body, Unit
 from torquefit.codegen.fingerprint import fingerprint
-from torquefit.codegen.flow import row_of
-from torquefit.codegen.graph import REAL, WHOLE, kind_of
+from torquefit.codegen.graph import REAL, WHOLE, Nodes, Unsupported, kind_of
+from torquefit.codegen.lanes import LaneBody
 from torquefit.codegen.lower import expanded, lower
 from torquefit.codegen.storage import Variables, store_all
-from torquefit.codegen.trigonometry import InlineTrigonometry
+from torquefit.errors import InputError
 
-_STORAGE = {REAL: np.dtype(np.float64), WHOLE: np.dtype(np.int64)}
+# By the C type of reals: that of whole numbers, and both in NumPy. A lane has one width.
+_TYPES = {
+    "double": ("long long", {REAL: np.dtype(np.float64), WHOLE: np.dtype(np.int64)}),
+    "float": ("int", {REAL: np.dtype(np.float32), WHOLE: np.dtype(np.int32)}),
+}
+_USUAL_ITERATIONS = 10  # Of a loop whose length is not known; it only guides the use of threads.
 
 
-def row_loop(jaxpr: Any, shared: int, carried: int) -> tuple[str, int]:
-    """C for `run(rows, arrays)`, and its number of operations.
+class Layout(NamedTuple):
+    """How to read a jaxpr from (shared..., own..., carry..., row...) to (carry..., output...).
 
-    The jaxpr maps (shared..., carry..., row...) to (carry..., output...), and `arrays` points
-    to all of these in that order. Work on shared values alone is done once, before the loop.
+    The counts are of arrays. `own` values and the carry have a leading axis of runs, and rows and
+    outputs have two: runs and rows. With `lanes`, neighbouring runs share vector instructions.
     """
-    g, unit = InlineTrigonometry(), Unit("double", "long long", in_parts=True)
-    inputs, outputs = list(jaxpr.in_avals), list(jaxpr.out_avals)
-    kinds = [kind_of(t.dtype) for t in inputs + outputs]
-    arrays = [g.argument(f"a{i}", kind) for i, kind in enumerate(kinds)]
-    sources, targets = arrays[: len(inputs)], arrays[len(inputs) :]
-    once = [g.elements(sources[i], inputs[i].shape) for i in range(shared + carried)]
-    state = Variables(g, outputs[:carried])
-    state.write(once[shared:])
-    with g.count(g.whole(0), g.argument("rows", WHOLE)) as index:
-        row = [
-            g.elements(row_of(g, sources[i], index, inputs[i].shape), inputs[i].shape)
-            for i in range(len(once), len(inputs))
-        ]
-        results = lower(g, jaxpr, [*once[:shared], *state.read(), *row])
-        state.write(results[:carried])
-        for target, result in zip(targets[carried:], results[carried:], strict=True):
-            store_all(g, row_of(g, target, index, result.shape), result)
-    for target, result in zip(targets, state.read(), strict=False):
-        store_all(g, target, result)
-    body = unit.body(g)
-    parameters = "".join(f", {kind} *restrict a{i}" for i, kind in enumerate(kinds))
-    pointers = "".join(f", arrays[{i}]" for i in range(len(kinds)))
-    text = (
-        f"{unit.preamble()}\nstatic void loop(whole rows{parameters})\n{{\n{body}\n}}\n\n"
-        f"void run(whole rows, void **arrays) {{ loop(rows{pointers}); }}\n"
-    )
-    return text, unit.operations
+
+    shared: int = 0
+    own: int = 0
+    carried: int = 0
+    lanes: bool = False
+    real: str = "double"
+
+
+def thread_count() -> int:
+    """`TORQUEFIT_THREADS`, or else the number of cores that this process may use."""
+    if not (chosen := os.environ.get("TORQUEFIT_THREADS", "").strip()):
+        return (
+            len(os.sched_getaffinity(0))
+            if hasattr(os, "sched_getaffinity")
+            else os.cpu_count() or 1
+        )
+    if not chosen.isdecimal() or int(chosen) < 1:
+        raise InputError(f"TORQUEFIT_THREADS is {chosen!r}. Set it to 1 or more, or unset it.")
+    return int(chosen)
+
+
+class _Runs:
+    """Builds the graph's reads and writes of the present group of runs."""
+
+    def __init__(self, g: InlineFunctions, types: Sequence[Any], group: int, lanes: bool) -> None:
+        self._g, self._types, self._group, self._lanes = g, types, group, lanes
+        self.vectors: dict[int, int] = {}
+
+    def read(self, array: int, row: int) -> Nodes:
+        return self._g.elements(self._local(array, row, "gather"), self._types[array].shape)
+
+    def write(self, array: int, row: int, values: Nodes) -> None:
+        g, local = self._g, self._local(array, row, "")
+        store_all(g, local, values)
+        if self._lanes and values.size:
+            text = self._copy("scatter", "{2}", array)
+            g.results.append(g.statement("verbatim", (self._group, row, local), WHOLE, text))
+
+    def _local(self, array: int, row: int, copy: str) -> int:
+        """Vectors for one row of `array`, or without lanes a pointer to that row."""
+        kind, size = kind_of(self._types[array].dtype), self._types[array].size
+        text = f"{kind} *const {{name}} = {self._address(array)};"
+        if self._lanes:
+            text = f"{kind}s {{name}}[{size}]; " + (copy and self._copy(copy, "{name}", array))
+        node = self._g.statement("verbatim", (self._group, row), kind, text)
+        self.vectors[node] = size
+        return node
+
+    def _address(self, array: int) -> str:
+        return f"a{array} + step{array} * LANES * {{0}} + {self._types[array].size}LL * {{1}}"
+
+    def _copy(self, verb: str, vectors: str, array: int) -> str:
+        kind, size = kind_of(self._types[array].dtype), self._types[array].size
+        place = f"{self._address(array)}, step{array}"
+        return f"{verb}_{kind}({vectors}, {place}, used(runs, {{0}}), {size});"
+
+
+def row_loop(jaxpr: Any, layout: Layout) -> tuple[str, int]:
+    """C for `run(call)` of `threads.h`, and its number of operations.
+
+    Work on shared values alone is done once in each thread, and work on a run's own once per run.
+    """
+    g = InlineFunctions(layout.real, layout.lanes)
+    unit = Unit(layout.real, _TYPES[layout.real][0], in_parts=True)
+    types, first_output = [*jaxpr.in_avals, *jaxpr.out_avals], len(jaxpr.in_avals)
+    kinds, zero = [kind_of(t.dtype) for t in types], g.whole(0)
+    first_row = layout.shared + layout.own + layout.carried
+    shared = [
+        g.elements(g.argument(f"a{i}", kinds[i]), types[i].shape) for i in range(layout.shared)
+    ]
+    groups, chunk, rows = (g.argument(x, WHOLE) for x in ("job->groups", "job->chunk", "rows"))
+    with g.forever():
+        first = g.statement("verbatim", (), WHOLE, "const whole {name} = claim(job);")
+        g.leave_unless(g.compare("lt", first, groups))
+        with g.count(first, g.extreme("min", g.add(first, chunk), groups)) as group:
+            runs = _Runs(g, types, group, layout.lanes)
+            once = [runs.read(i, zero) for i in range(layout.shared, first_row)]
+            state = Variables(g, jaxpr.out_avals[: layout.carried])
+            state.write(once[layout.own :])
+            with g.count(zero, rows) as index:
+                row = [runs.read(i, index) for i in range(first_row, first_output)]
+                results = lower(g, jaxpr, [*shared, *once[: layout.own], *state.read(), *row])
+                state.write(results[: layout.carried])
+                for i in range(layout.carried, len(results)):
+                    runs.write(first_output + i, index, results[i])
+            for i, result in enumerate(state.read()):
+                runs.write(first_output + i, zero, result)
+    body = LaneBody(unit, g, runs.vectors) if layout.lanes else Body(unit, g, g.live())
+    statements = body.text()
+    header = Path(__file__).with_name
+    parameters = "".join(f", {x} *restrict a{i}, long long step{i}" for i, x in enumerate(kinds))
+    arrays = "".join(f", c->arrays[{i}].data, c->arrays[{i}].step" for i in range(len(kinds)))
+    parts = [
+        unit.preamble(),
+        f"#define REAL_BYTES {_TYPES[layout.real][1][REAL].itemsize}",
+        f"#define OPERATIONS_PER_ROW {_operations_per_row(body, g.block[group].owner)}",
+        header("lanes.h").read_text("ascii") if layout.lanes else "#define LANES 1",
+        header("threads.h").read_text("ascii"),
+        f"static void loop(Job *job, long long runs, whole rows{parameters})\n{{\n{statements}\n}}",
+        "static void *work(void *job)\n{\n    const Call *c = ((Job *)job)->call;",
+        f"    loop(job, c->runs, c->rows{arrays});\n    return 0;\n}}\n",
+    ]
+    return "\n".join(parts), unit.operations
+
+
+def _operations_per_row(body: Body, node: int) -> float:
+    """About how many statements it takes to run `node`, with one group and one row."""
+    g = body.g
+    if node < 0 or g.op[node] not in ("for", "forever", "if"):
+        return 1.0
+    bounds = [g.value.get(arg) for arg in g.args[node][:3]]
+    times = _USUAL_ITERATIONS if g.op[node] == "forever" else 1
+    if g.op[node] == "for" and None not in bounds:
+        times = len(range(*bounds))
+    return times * math.fsum(_operations_per_row(body, x) for x in body.members[g.detail[node]])
+
+
+def _sources(jaxpr: Any, layout: Layout) -> Iterator[str]:
+    """The C to try, best first: scalar code stands in where vectors do not fit or compile."""
+    if layout.lanes:
+        with contextlib.suppress(Unsupported):
+            yield row_loop(jaxpr, layout)[0]
+    yield row_loop(jaxpr, layout._replace(lanes=False))[0]
 
 
 class Kernel:
     """The loaded library of `row_loop`. Calls release the GIL and share no memory."""
 
-    def __init__(self, compiler: tuple[str, ...], jaxpr: Any, shared: int, carried: int) -> None:
-        self._inputs = [_STORAGE[kind_of(t.dtype)] for t in jaxpr.in_avals]
-        self._outputs = [
-            (t.shape, _STORAGE[kind_of(t.dtype)], i >= carried)
-            for i, t in enumerate(jaxpr.out_avals)
-        ]
-        self._types = [t.dtype for t in jaxpr.out_avals]
-        self._pointers = ctypes.c_void_p * (len(self._inputs) + len(self._outputs))
+    def __init__(self, compiler: tuple[str, ...], jaxpr: Any, layout: Layout) -> None:
+        storage = _TYPES[layout.real][1]
+        self._layout = layout
+        self._inputs = [storage[kind_of(t.dtype)] for t in jaxpr.in_avals]
+        self._outputs = [(t.shape, storage[kind_of(t.dtype)]) for t in jaxpr.out_avals]
+        self._types = [result_type(t.dtype, layout) for t in jaxpr.out_avals]
         jaxpr = expanded(jaxpr)
-        key = fingerprint(jaxpr, shared, carried)
-        self._run = toolchain.load(compiler, key, lambda: row_loop(jaxpr, shared, carried)[0]).run
-        self._run.argtypes, self._run.restype = [ctypes.c_longlong, ctypes.c_void_p], None
+        self._run = toolchain.load(
+            compiler, fingerprint(jaxpr, *layout), _sources(jaxpr, layout)
+        ).run
+        self._run.restype = None
 
-    def __call__(self, rows: int, leaves: Sequence[np.ndarray]) -> list[np.ndarray]:
-        inputs = [np.asarray(x, t, order="C") for x, t in zip(leaves, self._inputs, strict=True)]
-        outputs = [
-            np.empty((rows, *shape) if stacked else shape, storage)
-            for shape, storage, stacked in self._outputs
-        ]
-        self._run(rows, self._pointers(*[x.ctypes.data for x in inputs + outputs]))
+    def __call__(
+        self, runs: int, rows: int, leaves: Sequence[np.ndarray], threads: int
+    ) -> list[np.ndarray]:
+        call, outputs = self.bind(runs, rows, leaves, threads)
+        call()
         return [x.astype(t, copy=False) for x, t in zip(outputs, self._types, strict=True)]
+
+    def bind(
+        self, runs: int, rows: int, leaves: Sequence[np.ndarray], threads: int
+    ) -> tuple[Callable[[], None], list[np.ndarray]]:
+        """A function that fills the returned outputs, and may be called again and again.
+
+        It reads `leaves` in place where they are contiguous and of the kernel's type.
+        """
+        arrays, fields = [], [runs, rows, threads]
+        for i, (leaf, storage) in enumerate(zip(leaves, self._inputs, strict=True)):
+            per_run = i >= self._layout.shared and runs > 1 and leaf.strides[0] != 0
+            if i >= self._layout.shared and not per_run:
+                leaf = leaf[:1]  # All runs read one copy of what was broadcast.
+            arrays.append(np.asarray(leaf, storage, order="C"))
+            fields += [arrays[-1].ctypes.data, leaf.size // runs if per_run else 0]
+        for i, (shape, storage) in enumerate(self._outputs):
+            shape = shape if i < self._layout.carried else (rows, *shape)
+            arrays.append(np.empty((runs, *shape), storage))
+            fields += [arrays[-1].ctypes.data, math.prod(shape)]
+        call: Any = (ctypes.c_longlong * len(fields))(*fields)
+        call.arrays = arrays  # They must live as long as their addresses do.
+        return functools.partial(self._run, call), arrays[len(leaves) :]
+
+
+def result_type(dtype: np.dtype, layout: Layout) -> np.dtype:
+    """The type in which a traced result comes back."""
+    return np.dtype(np.float32) if layout.real == "float" and dtype.kind == "f" else dtype

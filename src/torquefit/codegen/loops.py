@@ -114,7 +114,10 @@ def loop_nest(
 ) -> Nodes:
     """Compute `value` and reduce it over `axes` by `combine`, starting from `unit`."""
     with g.hoisted(_deepest(g, value, {})):
-        return _nest(g, value, list(axes), combine, g.constant(unit, value.kind))
+        outer, g.dense = g.dense, True
+        nodes = _nest(g, value, list(axes), combine, g.constant(unit, value.kind))
+        g.dense = outer
+    return nodes
 
 
 def _nest(

@@ -4,6 +4,9 @@ Arguments and results are pytrees of arrays; results are NumPy arrays. Values th
 closes over are constants. `shared` holds the values that may change between calls. A function
 is compiled at its first call with each set of shapes (any number of rows), and cached on disk.
 What cannot be compiled runs through `jax.jit`, with a notice.
+
+The rows of a map, and the runs of `scan_runs`, are independent: they share vector instructions and
+are spread over threads. Results do not depend on the number of threads, nor on the other rows.
 """
 
 import functools
@@ -15,25 +18,31 @@ import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
 from torquefit.codegen.graph import Unsupported
-from torquefit.codegen.kernel import Kernel
+from torquefit.codegen.kernel import Kernel, Layout, result_type, thread_count
 from torquefit.codegen.toolchain import find_compiler
 from torquefit.errors import notice
 from torquefit.numerics.precision import float64
 
 Step = Callable[[Any, Any, Any], Any]
+RunStep = Callable[[Any, Any, Any, Any], Any]
 
 
 def function(body: Callable[..., Any]) -> Callable[..., Any]:
     """`body(*arguments)`, compiled at the first call for each set of shapes."""
-    run = scan_rows(lambda arguments, _carry, _row: (None, body(*arguments)))
+    run = map_rows(lambda arguments, _row: body(*arguments), lanes=False)
     one_row = np.empty((1, 0))
-    return lambda *arguments: jax.tree.map(lambda x: x[0, ...], run(arguments, None, one_row)[1])
+    return lambda *arguments: _first(run(arguments, one_row))
 
 
-def map_rows(body: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+def map_rows(body: Callable[[Any, Any], Any], *, lanes: bool = True) -> Callable[[Any, Any], Any]:
     """From `body(shared, row) -> out`, make `run(shared, rows) -> outs`."""
-    run = scan_rows(lambda shared, _carry, row: (None, body(shared, row)))
-    return lambda shared, rows: run(shared, None, rows)[1]
+    run = scan_runs(lambda shared, _own, _carry, row: (None, body(shared, row)), lanes=lanes)
+
+    def mapped(shared: Any, rows: Any) -> Any:
+        rows = jax.tree.map(lambda x: np.asarray(x)[:, None], rows)
+        return jax.tree.map(lambda x: x[:, 0], run(shared, None, None, rows)[1])
+
+    return mapped
 
 
 def scan_rows(body: Step) -> Step:
@@ -41,75 +50,105 @@ def scan_rows(body: Step) -> Step:
 
     It returns the last carry and the stacked outputs.
     """
-    compiled: dict[Any, Callable[..., Any]] = {}
+    run = scan_runs(lambda shared, _own, carry, row: body(shared, carry, row), lanes=False)
 
-    def run(shared: Any, carry: Any, rows: Any) -> Any:
-        fixed, fixed_tree = jax.tree.flatten((shared, carry))
-        varying, row_tree = jax.tree.flatten(rows)
-        fixed, varying = [np.asarray(x) for x in fixed], [np.asarray(x) for x in varying]
-        lengths = {x.shape[:1] for x in varying}
-        if len(lengths) != 1 or lengths == {()}:
-            raise ValueError(f"rows must share one length; got {[x.shape for x in varying]}")
-        types = [(x.shape, x.dtype) for x in fixed] + [(x.shape[1:], x.dtype) for x in varying]
-        key = (fixed_tree, row_tree, *types)
-        call = compiled.get(key)
-        if call is None:
-            abstract = [jax.ShapeDtypeStruct(*pair) for pair in types]
-            shared, carry = jax.tree.unflatten(fixed_tree, abstract[: len(fixed)])
-            row = jax.tree.unflatten(row_tree, abstract[len(fixed) :])
-            call = compiled[key] = _compile(body, shared, carry, row)
-        return call(len(varying[0]), fixed + varying)
+    def scanned(shared: Any, carry: Any, rows: Any) -> Any:
+        return _first(
+            run(shared, None, *jax.tree.map(lambda x: np.asarray(x)[None], (carry, rows)))
+        )
+
+    return scanned
+
+
+def scan_runs(body: RunStep, *, lanes: bool = True) -> RunStep:
+    """From `body(shared, own, carry, row) -> (carry, out)`, make `run(shared, own, carry, rows)`.
+
+    It scans several independent runs. `own` holds what is constant within a run, such as an
+    ensemble member's weights. It and `carry` are (runs, ...); `rows` and the outputs are
+    (runs, rows, ...). What `np.broadcast_to` repeats for all runs is not copied. Without `lanes`
+    only threads are used, which suits one or two runs of a dense network.
+    """
+    compiled: dict[Any, tuple[Callable[..., Any], Any]] = {}
+
+    def run(shared: Any, own: Any, carry: Any, rows: Any) -> Any:
+        groups, trees = zip(*map(jax.tree.flatten, (shared, own, carry, rows)), strict=True)
+        arrays = [[np.asarray(x) for x in leaves] for leaves in groups]
+        sizes = {x.shape[:2] for x in arrays[3]}
+        size = sizes.pop() if len(sizes) == 1 else ()
+        if len(size) != 2 or any(x.shape[:1] != size[:1] for x in arrays[1] + arrays[2]):
+            shapes = [[x.shape for x in leaves] for leaves in arrays[1:]]
+            raise ValueError(f"runs, and rows, must share one length; got {shapes}")
+        types = [
+            tuple((x.shape[axes:], x.dtype) for x in leaves)
+            for leaves, axes in zip(arrays, (0, 1, 1, 2), strict=True)
+        ]
+        if (key := (*trees, *types)) not in compiled:
+            abstract = [
+                jax.tree.unflatten(tree, [jax.ShapeDtypeStruct(*pair) for pair in pairs])
+                for tree, pairs in zip(trees, types, strict=True)
+            ]
+            compiled[key] = compile_step(body, *abstract, lanes=lanes)
+        kernel, tree = compiled[key]
+        leaves = [x for leaves in arrays for x in leaves]
+        return jax.tree.unflatten(tree, kernel(*size, leaves, thread_count()))
 
     return run
 
 
+def _first(tree: Any) -> Any:
+    return jax.tree.map(lambda x: x[0, ...], tree)
+
+
 @float64
-def _compile(body: Step, shared: Any, carry: Any, row: Any) -> Callable[..., Any]:
-    """`call(number of rows, leaves of the arguments) -> (carry, outputs)`."""
-    jaxpr, result = jax.make_jaxpr(body, return_shape=True)(shared, carry, row)
+def compile_step(
+    body: RunStep, shared: Any, own: Any, carry: Any, row: Any, lanes: bool, real: str = "double"
+) -> tuple[Callable[..., list[np.ndarray]], Any]:
+    """A `Kernel` or its stand-in for arguments of these shapes, and the form of its results."""
+    jaxpr, result = jax.make_jaxpr(body, return_shape=True)(shared, own, carry, row)
     before, after = jax.tree.leaves(carry), jax.tree.leaves(result[0])
     if _form(carry) != _form(result[0]):
         raise TypeError(f"the carry must keep its form, but {carry} became {result[0]}")
     if any(a.dtype != b.dtype for a, b in zip(before, after, strict=True)):
         carry = result[0]  # A sum that starts from the Python number 0, say.
-        jaxpr, result = jax.make_jaxpr(body, return_shape=True)(shared, carry, row)
-    tree, counts = jax.tree.structure(result), (len(jax.tree.leaves(shared)), len(before))
-    kernel: Callable[..., Any] | None = None
+        jaxpr, result = jax.make_jaxpr(body, return_shape=True)(shared, own, carry, row)
+    counts = [len(jax.tree.leaves(part)) for part in (shared, own, carry)]
+    layout, tree = Layout(counts[0], counts[1], counts[2], lanes, real), jax.tree.structure(result)
     if compiler := find_compiler():
         try:
-            kernel = Kernel(compiler, jaxpr, *counts)
+            return Kernel(compiler, jaxpr, layout), tree
         except Unsupported as reason:
             _notice_once(f"Running a function through JAX, which is slower, because {reason}.")
     else:
         _notice_once(
             "No C compiler is in use (see TORQUEFIT_CC): running through JAX, more slowly."
         )
-    call = kernel or _through_jax(jaxpr, *counts)
-    return lambda rows, leaves: jax.tree.unflatten(tree, call(rows, leaves))
+    return _through_jax(jaxpr, layout), tree
 
 
 def _form(tree: Any) -> tuple[Any, list[Any]]:
     return jax.tree.structure(tree), [leaf.shape for leaf in jax.tree.leaves(tree)]
 
 
-def _through_jax(jaxpr: Any, shared: int, carried: int) -> Callable[..., Any]:
+def _through_jax(jaxpr: Any, layout: Layout) -> Callable[..., list[np.ndarray]]:
     """The stand-in for a `Kernel`."""
-    step = jaxpr_as_fun(jaxpr)
+    step, (shared, own, carried) = jaxpr_as_fun(jaxpr), layout[:3]
 
     @jax.jit
-    def scan(leaves: list[Any]) -> list[Any]:
-        def advance(carry: list[Any], row: list[Any]) -> tuple[list[Any], list[Any]]:
-            results = step(*leaves[:shared], *carry, *row)
-            return list(results[:carried]), list(results[carried:])
+    def scan_all(leaves: list[Any]) -> list[Any]:
+        def scan(run: list[Any]) -> list[Any]:
+            def advance(carry: list[Any], row: list[Any]) -> tuple[list[Any], list[Any]]:
+                results = step(*leaves[:shared], *run[:own], *carry, *row)
+                return list(results[:carried]), list(results[carried:])
 
-        start, rows = leaves[shared : shared + carried], leaves[shared + carried :]
-        carry, outputs = jax.lax.scan(advance, start, rows)
-        return [*carry, *outputs]
+            carry, outputs = jax.lax.scan(advance, run[own : own + carried], run[own + carried :])
+            return [*carry, *outputs]
+
+        return jax.lax.map(scan, leaves[shared:])
 
     @float64
-    def call(_rows: int, leaves: list[np.ndarray]) -> list[np.ndarray]:
+    def call(_runs: int, _rows: int, leaves: list[np.ndarray], _threads: int) -> list[np.ndarray]:
         typed = [np.asarray(x, t.dtype) for x, t in zip(leaves, jaxpr.in_avals, strict=True)]
-        return [np.array(x) for x in scan(typed)]
+        return [np.array(x, result_type(x.dtype, layout)) for x in scan_all(typed)]
 
     return call
 

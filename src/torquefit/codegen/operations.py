@@ -47,6 +47,7 @@ OPERATIONS: dict[str, Operation] = {
     "fmod": Operation("fmod{f}({0}, {1})", np.fmod),
     "nextafter": Operation("nextafter{f}({0}, {1})", np.nextafter),
     "tanh": Operation("quick_tanh({0})", np.tanh),
+    "as_exponent": Operation("as_exponent({0})", NotImplemented),  # Never of a constant.
     "add": Operation("{0} + {1}", operator.add),
     "sub": Operation("{0} - {1}", operator.sub),
     "mul": Operation("{0} * {1}", operator.mul),
@@ -82,6 +83,15 @@ static real quick_tanh(real x)
     if (s < (real)2.5e-4)
         return x + x * s * ((real)(-1.0 / 3) + s * ((real)(2.0 / 15) - s * (real)(17.0 / 315)));
     return copysign{f}(2 / (1 + exp{f}(-2 * fabs{f}(x))) - 1, x);
+}}
+""",
+    "as_exponent": """\
+/* The number whose exponent is the lowest bits of x, and whose mantissa is zero. */
+static inline real as_exponent(real x)
+{{
+    union {{ real x; whole bits; }} number = {{x}};
+    number.bits <<= sizeof x == 8 ? 52 : 23;
+    return number.x;
 }}
 """,
     "to_whole": """\

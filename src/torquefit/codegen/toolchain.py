@@ -12,7 +12,7 @@ import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Iterable
 from pathlib import Path
 
 import platformdirs
@@ -23,7 +23,10 @@ CACHE_BYTES = 512 * 2**20
 _LONGEST_BUILD = 86_400  # s
 
 # No flag here may change a result beyond rounding: NaN and infinities keep their meaning.
-_FLAGS = ("-std=gnu99", "-shared", "-fPIC", "-pipe", "-w", "-fno-math-errno", "-fno-trapping-math")
+_FLAGS = (
+    *("-std=gnu99", "-shared", "-fPIC", "-pipe", "-w", "-pthread"),
+    *("-fno-math-errno", "-fno-trapping-math"),
+)
 
 # On long straight-line code GCC's -O1 with fused multiply-adds and loop vectors runs as fast as
 # its -O2 and compiles in a third of the time. Other compilers refuse this, and take the next.
@@ -31,7 +34,7 @@ _OPTIMISATIONS = (
     "-O1 -march=native -fexpensive-optimizations -ftree-loop-vectorize -fno-tree-ter "
     "-fno-ipa-modref --param=sccvn-max-alias-queries-per-access=20 "
     "--param=dse-max-alias-queries-per-store=8",
-    "-O2 -march=native",
+    "-O2 -march=native -ffp-contract=fast",
     "-O2",
 )
 
@@ -74,8 +77,8 @@ def _machine(compiler: tuple[str, ...]) -> str:
     return repr((facts, platform.system(), platform.machine(), processor))
 
 
-def load(compiler: tuple[str, ...], key: str, source: Callable[[], str]) -> ctypes.CDLL:
-    """The library known by `key`. If it is new, `source()` gives its C."""
+def load(compiler: tuple[str, ...], key: str, sources: Iterable[str]) -> ctypes.CDLL:
+    """The library known by `key`. If it is new, it is the first of `sources` that compiles."""
     name = hashlib.sha256((key + _machine(compiler)).encode()).hexdigest()[:40]
     library = cache_folder() / f"{name}.so"
     if _whole(library):
@@ -83,7 +86,7 @@ def load(compiler: tuple[str, ...], key: str, source: Callable[[], str]) -> ctyp
             os.utime(library)
             return ctypes.CDLL(str(library))
     try:
-        _build(compiler, source(), library)
+        _build(compiler, sources, library)
         loaded = ctypes.CDLL(str(library))
     except OSError as error:
         raise Unsupported(f"its library could not be built or loaded: {error}") from None
@@ -100,13 +103,13 @@ def _whole(library: Path) -> bool:
     return hashlib.sha256(content[:-32]).digest() == content[-32:]
 
 
-def _build(compiler: tuple[str, ...], text: str, library: Path) -> None:
+def _build(compiler: tuple[str, ...], sources: Iterable[str], library: Path) -> None:
     # Processes that build the same library at once each rename a whole file into place.
     with tempfile.TemporaryDirectory(prefix=".build-", dir=library.parent) as scratch:
         code, draft = Path(scratch, "code.c"), Path(scratch, "code.so")
-        code.write_text(text, encoding="ascii")
         command = [*compiler, *_FLAGS, "-o", str(draft), str(code)]
-        for tuning in _OPTIMISATIONS:
+        for text, tuning in ((text, tuning) for text in sources for tuning in _OPTIMISATIONS):
+            code.write_text(text, encoding="ascii")
             done = subprocess.run(
                 [*command, *tuning.split(), "-lm"], capture_output=True, check=False
             )
