@@ -9,7 +9,7 @@ from typing import Any
 
 _VERBS = (
     *("certify", "demo", "excite", "export", "fit", "ik", "inspect", "learn", "path", "predict"),
-    *("serve", "simulate", "sweep", "watch"),
+    *("dynamics", "serve", "simulate", "sweep", "watch"),
 )
 _HOMES = {
     **{verb: f"workflows.{verb}" for verb in _VERBS},

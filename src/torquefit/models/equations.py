@@ -1,0 +1,170 @@
+"""A model's equations over a chosen order of joints, as pure JAX functions of one sample."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from torquefit.errors import InputError, unknown
+from torquefit.logs.motion import Motion
+from torquefit.mechanics import kinematics, rigid_body
+from torquefit.mechanics.friction import REFERENCE_TEMPERATURE
+from torquefit.mechanics.tree import Tree, build_tree
+from torquefit.models.base import TorqueModel
+from torquefit.models.nominal import nominal_model
+from torquefit.models.physical import PhysicalModel
+from torquefit.numerics.arrays import Array, Float, JointMatrix, JointVector, Pose, Scalar, State
+from torquefit.robot.description import Robot
+from torquefit.robot.setup.root import Setup
+
+SIGNALS = Motion._fields[3:]
+"""What a model may read besides q, q̇ and q̈."""
+_LONG = 1e6
+"""s. After this long at one speed, every memory has settled."""
+Derivatives = tuple[JointMatrix, JointMatrix, JointMatrix]
+
+
+@dataclass(frozen=True)
+class Equations:
+    """`model` with its joints outside `joints` held at zero. `tip` is the default frame."""
+
+    model: TorqueModel
+    tree: Tree | None
+    joints: tuple[str, ...]
+    tip: str
+
+    @classmethod
+    def of(
+        cls, model: Any, robot: Robot | None, setup: Setup, joints: Sequence[str] | None
+    ) -> "Equations":
+        """For what a model file holds. One that predicts no torque stands for its robot."""
+        if not isinstance(model, TorqueModel):
+            if robot is None:
+                raise InputError(
+                    "That model has no robot. Give a description or a model from `fit`."
+                )
+            own = getattr(model, "physical", None)
+            model = own or nominal_model(robot, setup, getattr(model, "joints", None))
+        names = tuple(joints or model.joints)
+        for name in names:
+            if name not in model.joints:
+                raise unknown("joint of the model", name, model.joints)
+        if model.physical is not None:
+            return cls(model, model.physical.tree, names, model.physical.payload_link)
+        if robot is None:
+            return cls(model, None, names, "")
+        return cls(model, build_tree(robot, setup, model.joints), names, robot.tip(names))
+
+    @property
+    def rigid(self) -> PhysicalModel:
+        """The model's physical part."""
+        if self.model.physical is None:
+            raise InputError(
+                "This model has no rigid bodies of its own. Use `torque`, or a physical model."
+            )
+        return self.model.physical
+
+    @property
+    def geometry(self) -> Tree:
+        if self.tree is None:
+            raise InputError("This model was fitted without a description, so it has no links.")
+        return self.tree
+
+    @property
+    def body_order(self) -> np.ndarray:
+        """The bodies in the order of their joints; those of held joints come last."""
+        rank = {name: i for i, name in enumerate(self.joints)}
+        names = [self.geometry.joints[index] for index in self.geometry.coordinates]
+        return np.argsort([rank.get(name, len(rank)) for name in names], kind="stable")
+
+    def with_rigid(self, rigid: PhysicalModel) -> "Equations":
+        """The same with another physical part."""
+        if self.model is self.rigid:
+            return replace(self, model=rigid)
+        return replace(self, model=eqx.tree_at(lambda model: model.physical, self.model, rigid))
+
+    @property
+    def _places(self) -> np.ndarray:
+        return np.array([self.model.joints.index(name) for name in self.joints])
+
+    def _spread(self, *vectors: Array) -> list[Array]:
+        """Joint vectors in the model's own order."""
+        if self.joints == self.model.joints:
+            return list(vectors)
+        return [jnp.zeros(len(self.model.joints)).at[self._places].set(x) for x in vectors]
+
+    def inverse_dynamics(self, q: JointVector, qd: JointVector, qdd: JointVector) -> JointVector:
+        rigid, motion = self.rigid, self._spread(q, qd, qdd)
+        links = rigid_body.inverse_dynamics(
+            rigid.tree, rigid.loaded_inertia, rigid.gravity, *motion
+        )
+        return (links + rigid.rotor_matrix() @ motion[2])[self._places]
+
+    def gravity(self, q: JointVector) -> JointVector:
+        return self.inverse_dynamics(q, jnp.zeros_like(q), jnp.zeros_like(q))
+
+    def mass_matrix(self, q: JointVector) -> JointMatrix:
+        return self.rigid.mass_matrix(*self._spread(q))[self._places][:, self._places]
+
+    def forward_dynamics(self, q: JointVector, qd: JointVector, tau: JointVector) -> JointVector:
+        return self._solve(q, tau - self.inverse_dynamics(q, qd, jnp.zeros_like(q)))
+
+    def _solve(self, q: JointVector, torque: Array) -> Array:
+        """M⁻¹ τ. Eliminating from the leaves inwards keeps the zeros between branches."""
+        order = np.argsort([self.geometry.coordinates.index(i) for i in self._places])[::-1]
+        mass = self.mass_matrix(q)[order][:, order]
+        return rigid_body.solve_inertia(mass, torque[order])[np.argsort(order)]
+
+    def regressor(self, q: JointVector, qd: JointVector, qdd: JointVector) -> Float[Array, "n _"]:
+        full = rigid_body.regressor(self.rigid.tree, self.rigid.gravity, *self._spread(q, qd, qdd))
+        return full[self._places][:, (10 * self.body_order[:, None] + np.arange(10)).ravel()]
+
+    def inverse_dynamics_derivatives(
+        self, q: JointVector, qd: JointVector, qdd: JointVector
+    ) -> Derivatives:
+        by_q, by_qd = (jax.jacfwd(self.inverse_dynamics, i)(q, qd, qdd) for i in (0, 1))
+        return by_q, by_qd, self.mass_matrix(q)
+
+    def forward_dynamics_derivatives(
+        self, q: JointVector, qd: JointVector, tau: JointVector
+    ) -> Derivatives:
+        """∂q̈/∂x = −M⁻¹ ∂τ/∂x at the resulting q̈, for x = q and q̇; ∂q̈/∂τ = M⁻¹."""
+        qdd = self.forward_dynamics(q, qd, tau)
+        by_q, by_qd, _ = self.inverse_dynamics_derivatives(q, qd, qdd)
+        return self._solve(q, -by_q), self._solve(q, -by_qd), self._solve(q, jnp.eye(len(q)))
+
+    def pose(self, q: JointVector, frame: str) -> Pose:
+        rotation, origin = kinematics.frame_pose(self.geometry, *self._spread(q), frame)
+        return jnp.eye(4).at[:3, :3].set(rotation).at[:3, 3].set(origin)
+
+    def jacobian(self, q: JointVector, frame: str) -> Float[Array, "6 n"]:
+        return kinematics.frame_jacobian(self.geometry, *self._spread(q), frame)[:, self._places]
+
+    def step(
+        self,
+        state: State,
+        q: JointVector,
+        qd: JointVector,
+        qdd: JointVector,
+        dt: Scalar,
+        **signals: Array,
+    ) -> tuple[State, JointVector]:
+        """Signals that are not given are those of smooth motion at the reference temperature."""
+        rest = jnp.zeros_like(q)
+        given = {"qddd": rest, "qdddd": rest, "ref": q, "q": q, "qd": qd, "qdd": qdd, **signals}
+        motion = dict(zip(given, self._spread(*given.values()), strict=True))
+        motion.setdefault("temperature", jnp.full(len(self.model.joints), REFERENCE_TEMPERATURE))
+        state, tau = self.model.step(state, Motion(**motion).only(self.model.inputs), dt)
+        return state, tau[self._places]
+
+    def torque(
+        self, q: JointVector, qd: JointVector, qdd: JointVector, **signals: Array
+    ) -> JointVector:
+        """The torque with the memory that a long time at `qd` leaves."""
+        start, steady = jnp.asarray(self.model.initial_state(), float), jnp.zeros_like(qdd)
+        settled = self.step(start, q, qd, steady, _LONG, **signals)[0]
+        return self.step(settled, q, qd, qdd, 0.0, **signals)[1]

@@ -1,0 +1,276 @@
+"""`dynamics`: a robot's equations of motion as fast functions of NumPy arrays."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from torquefit.codegen import native
+from torquefit.codegen.batched import Batched, as_numbers, checked_rows, is_traced
+from torquefit.errors import InputError, unknown
+from torquefit.estimation.parameters import ParameterSet
+from torquefit.models.equations import SIGNALS, Equations
+from torquefit.models.nominal import nominal_model
+from torquefit.numerics.arrays import Array
+from torquefit.numerics.precision import float64
+from torquefit.robot.load import RobotSource, load_robot
+from torquefit.robot.setup.root import SetupSource
+from torquefit.storage.model_file import ModelSource
+from torquefit.workflows.sources import is_model, load_source
+
+
+@float64
+def dynamics(
+    robot: RobotSource | ModelSource,
+    joints: Sequence[str] | None = None,
+    threads: int | None = None,
+    *,
+    setup: SetupSource = None,
+    dtype: DTypeLike = np.float64,
+) -> "Dynamics":
+    """The dynamics and kinematics of a description or a fitted model.
+
+    Args:
+        robot: A description, "kr300", or a model from `fit` or `calibrate`.
+        joints: The order of every joint vector. Other joints are locked at zero.
+        threads: The most threads that one call uses; by default one per core.
+        setup: Laid over the robot's own, for another payload or gravity.
+        dtype: "float32" computes and returns single precision, at about twice the speed.
+    """
+    if threads is not None and not (isinstance(threads, int | np.integer) and threads >= 1):
+        raise InputError(f"threads is {threads!r}. Give a whole number of 1 or more, or None.")
+    precision = next((t for t in (np.float64, np.float32) if np.dtype(t) == dtype), None)
+    if precision is None:
+        raise InputError(f"dtype is {dtype!r}. Give 'float64' or 'float32'.")
+    names = (
+        None if joints is None else tuple(map(str, [joints] if isinstance(joints, str) else joints))
+    )
+    if names is not None and not 0 < len(names) == len(set(names)):
+        raise InputError(f"joints is {list(names)}. Name at least one joint, and each only once.")
+    if not is_model(robot):
+        model = nominal_model(*load_robot(robot, setup), names)  # type: ignore[arg-type]
+        return Dynamics(
+            Equations(model, model.tree, model.joints, model.payload_link), threads, precision
+        )
+    stored = load_source(robot, setup)
+    return Dynamics(
+        Equations.of(stored.model, stored.robot, stored.setup, names), threads, precision
+    )
+
+
+class Dynamics:
+    """What `torquefit.dynamics` returns. All values are in SI units, on the link side.
+
+    Every method takes one sample, (n,), or rows, (rows, n), and returns NumPy arrays with the same
+    leading axis. Inside `jax.jit`, `jax.grad` or `jax.vmap` it is a pure JAX function. A method is
+    compiled at its first call, and may be called from several threads at once.
+    """
+
+    def __init__(self, equations: Equations, threads: int | None, dtype: type) -> None:
+        self._equations, self._threads, self._dtype = equations, threads, dtype
+        self._traced = is_traced(equations.model)
+        self._functions = _Functions(self._compile)
+
+    def __repr__(self) -> str:
+        return f"Dynamics(joints={self.joints}, dtype={self._dtype.__name__!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dynamics, (self._equations, self._threads, self._dtype)
+
+    @property
+    def joints(self) -> tuple[str, ...]:
+        """The names of the n joints, in the order of every vector."""
+        return self._equations.joints
+
+    @property
+    def frames(self) -> tuple[str, ...]:
+        """The links that `pose` and `jacobian` know."""
+        return self._equations.geometry.frames
+
+    @property
+    def bodies(self) -> tuple[str, ...]:
+        """The links that name the B moving bodies, in the order of the regressor's columns."""
+        return tuple(self._equations.geometry.bodies[i] for i in self._equations.body_order)
+
+    def inverse_dynamics(self, q: ArrayLike, qd: ArrayLike, qdd: ArrayLike) -> Array:
+        """τ = M(q) q̈ + C(q, q̇) q̇ + g(q) of the rigid bodies and rotors, without friction."""
+        return self._functions["inverse_dynamics"](q, qd, qdd)
+
+    def forward_dynamics(self, q: ArrayLike, qd: ArrayLike, tau: ArrayLike) -> Array:
+        """q̈ = M⁻¹ (τ − C q̇ − g), the inverse of `inverse_dynamics`."""
+        return self._functions["forward_dynamics"](q, qd, tau)
+
+    def gravity(self, q: ArrayLike) -> Array:
+        """g(q), the torque of the bodies' weight."""
+        return self._functions["gravity"](q)
+
+    def mass_matrix(self, q: ArrayLike) -> Array:
+        """M(q), (n, n), rotors included."""
+        return self._functions["mass_matrix"](q)
+
+    def regressor(self, q: ArrayLike, qd: ArrayLike, qdd: ArrayLike) -> Array:
+        """Y, (n, 10 B): the bodies' torque, without the rotors', is Y @ `inertial_parameters`."""
+        return self._functions["regressor"](q, qd, qdd)
+
+    def inverse_dynamics_derivatives(
+        self, q: ArrayLike, qd: ArrayLike, qdd: ArrayLike
+    ) -> tuple[Array, Array, Array]:
+        """∂τ/∂q, ∂τ/∂q̇ and ∂τ/∂q̈, each (n, n)."""
+        return self._functions["inverse_dynamics_derivatives"](q, qd, qdd)
+
+    def forward_dynamics_derivatives(
+        self, q: ArrayLike, qd: ArrayLike, tau: ArrayLike
+    ) -> tuple[Array, Array, Array]:
+        """∂q̈/∂q, ∂q̈/∂q̇ and ∂q̈/∂τ, each (n, n)."""
+        return self._functions["forward_dynamics_derivatives"](q, qd, tau)
+
+    def pose(self, q: ArrayLike, frame: str | None = None) -> Array:
+        """The 4×4 pose of the link `frame` in the root link; by default of the robot's tip."""
+        return self._functions["pose", frame](q)
+
+    def jacobian(self, q: ArrayLike, frame: str | None = None) -> Array:
+        """J in [v; ω] = J q̇, (6, n): the velocity of that link's origin, in the root's axes."""
+        return self._functions["jacobian", frame](q)
+
+    def torque(
+        self,
+        q: ArrayLike,
+        qd: ArrayLike,
+        qdd: ArrayLike,
+        *,
+        time: ArrayLike | None = None,
+        **signals: ArrayLike,
+    ) -> Array:
+        """The whole model's torque: with friction, springs and whatever was learned.
+
+        Without `time`, each sample stands alone, and the model's memory is that of having moved
+        at its speed for long. With `time`, (rows,), the rows are one motion from `initial_state`.
+        `signals` are `qddd`, `qdddd`, `temperature` and `ref`, for the models that read them.
+        """
+        if time is None:
+            return self._functions[("torque", *signals)](q, qd, qdd, *signals.values())
+        return self._along(time, {"q": q, "qd": qd, "qdd": qdd, **signals})
+
+    def initial_state(self) -> np.ndarray:
+        """The model's memory before the first sample, for `step`."""
+        return np.array(self._equations.model.initial_state(), self._dtype)
+
+    def step(
+        self,
+        state: ArrayLike,
+        q: ArrayLike,
+        qd: ArrayLike,
+        qdd: ArrayLike,
+        dt: ArrayLike,
+        **signals: ArrayLike,
+    ) -> tuple[Array, Array]:
+        """The new state and the whole torque, `dt` seconds after the previous sample.
+
+        `dt` is 0 for the first sample. Rows are independent robots, each with its own state.
+        """
+        return self._functions[("step", *signals)](state, q, qd, qdd, dt, *signals.values())
+
+    @property
+    def inertial_parameters(self) -> Array:
+        """(10 B,) each body's m, m·c, Ixx, Ixy, Iyy, Ixz, Iyz and Izz, with the payload's."""
+        return self._equations.rigid.loaded_inertia[self._equations.body_order].ravel()
+
+    @property
+    def parameters(self) -> dict[str, float]:
+        """Every physical parameter by name, such as "link2.mass" or "a1.viscous"."""
+        return dict(zip(self._parameters.names, self._parameters.values.tolist(), strict=True))
+
+    def with_parameters(self, values: Mapping[str, Any]) -> "Dynamics":
+        """A copy with other values for some `parameters`. They may be traced, as by `jax.grad`."""
+        known, rigid = self._parameters, self._equations.rigid
+        for name, value in values.items():
+            if name not in known.names:
+                raise unknown("parameter", name, known.names)
+            if np.shape(value if is_traced(value) else as_numbers(name, value, float)) != ():
+                raise InputError(f"The parameter {name} is one number, not {np.shape(value)}.")
+        places = np.array([known.names.index(name) for name in values], int)
+        if is_traced(dict(values)):
+            flat = jnp.asarray(known.values).at[places].set(jnp.array(list(values.values())))
+        else:
+            flat = known.values.copy()
+            flat[places] = list(values.values())  # type: ignore[index]
+        changed = known.apply(rigid, flat)
+        thermal = rigid.thermal or bool(known.using("temperature")[places].any())
+        equations = self._equations.with_rigid(replace(changed, thermal=thermal))
+        return Dynamics(equations, self._threads, self._dtype)
+
+    @cached_property
+    def _parameters(self) -> ParameterSet:
+        if self._traced:
+            raise InputError("These parameters are traced. Set them all in one `with_parameters`.")
+        return ParameterSet.of(self._equations.rigid)
+
+    def _compile(self, name: str, *options: Any) -> Callable[..., Any]:
+        """The method `name`, for a frame or for the names of further signals."""
+        body, vector = getattr(self._equations, name), (len(self.joints),)
+        if name in ("pose", "jacobian"):
+            shapes, body = {"q": vector}, partial(body, frame=options[0] or self._equations.tip)
+        else:
+            named = inspect.signature(body).parameters.values()
+            shapes = {p.name: vector for p in named if p.kind is p.POSITIONAL_OR_KEYWORD}
+            if name == "step":
+                shapes |= {"state": self.initial_state().shape, "dt": ()}
+            body = _with_signals(body, len(shapes), options)
+            shapes |= dict.fromkeys(options, vector)
+        return Batched(body, shapes, self._dtype, self._threads, self._traced).call
+
+    def _along(self, time: ArrayLike, signals: dict[str, Any]) -> Array:
+        """The torque along one motion."""
+        _check_signals(list(signals)[3:])
+        traced = self._traced or is_traced((time, signals))
+        given = {"time": time, **signals}
+        times, *arrays = [
+            jnp.asarray(x, float) if traced else as_numbers(name, x, float)
+            for name, x in given.items()
+        ]
+        shapes = {"time": (), **dict.fromkeys(signals, (len(self.joints),))}
+        rows = checked_rows(shapes, [times, *arrays])
+        if times.ndim != 1 or not (traced or np.all(np.diff(times) >= 0)):
+            raise InputError("time must hold one value in seconds per row, and never fall.")
+        xp: Any = jnp if traced else np
+        arrays = [xp.broadcast_to(x, (rows, len(self.joints))) for x in arrays]
+        columns = (xp.diff(times, prepend=times[:1]), dict(zip(signals, arrays, strict=True)))
+        start = self._equations.model.initial_state()
+        if traced:
+            return jax.lax.scan(self._advance, jnp.asarray(start, float), columns)[1]
+        return self._scan(None, start, columns)[1].astype(self._dtype, copy=False)
+
+    def _advance(self, state: Array, row: tuple[Array, dict[str, Array]]) -> tuple[Array, Array]:
+        return self._equations.step(state, dt=row[0], **row[1])
+
+    @cached_property
+    def _scan(self) -> native.Step:
+        return native.scan_rows(lambda _, state, row: self._advance(state, row))
+
+
+class _Functions(dict):
+    """Compiled methods by name, or by a tuple of the name and options; each is made when asked for."""
+
+    def __init__(self, make: Callable[..., Any]) -> None:
+        self._make = make
+
+    def __missing__(self, key: Any) -> Callable[..., Any]:
+        return self.setdefault(key, self._make(key) if isinstance(key, str) else self._make(*key))
+
+
+def _check_signals(names: Sequence[str]) -> None:
+    for name in names:
+        if name not in SIGNALS:
+            raise unknown("signal", name, SIGNALS)
+
+
+def _with_signals(body: Callable[..., Any], count: int, names: Sequence[str]) -> Callable[..., Any]:
+    """`body` with the keyword arguments `names` after its `count` positional ones."""
+    _check_signals(names)
+    return lambda *x: body(*x[:count], **dict(zip(names, x[count:], strict=True)))
