@@ -70,6 +70,14 @@ def test_a_compiler_without_vectors_gets_scalar_code(monkeypatch, caplog):
     assert not caplog.messages
 
 
+def test_large_results_share_no_memory_while_any_part_is_held():
+    run = native.map_rows(lambda value, _: jnp.full(300, value))
+    rows = np.empty((8000, 0))
+    held = run(1.0, rows)[-1]
+    assert [run(value, rows).mean() for value in (2.0, 3.0)] == [2, 3]
+    assert (held == 1).all()
+
+
 def test_a_whole_number_may_start_a_real_carry(either_path):
     total, _ = native.scan_rows(lambda _, s, x: (s + x, None))(None, 0, np.array([0.5, 0.25]))
     assert total == 0.75

@@ -9,9 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from torquefit.codegen.kernel import Kernel, thread_count
+from torquefit.codegen.kernel import Kernel
 from torquefit.codegen.native import compile_step
 from torquefit.errors import InputError
+from torquefit.numerics.threads import thread_count
 
 Shape = tuple[int, ...]
 

@@ -4,7 +4,8 @@ import contextlib
 import ctypes
 import functools
 import math
-import os
+import weakref
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,7 +20,6 @@ from torquefit.codegen.graph import REAL, WHOLE, Nodes, Unsupported, kind_of
 from torquefit.codegen.lanes import LaneBody
 from torquefit.codegen.lower import expanded, lower
 from torquefit.codegen.storage import Variables, store_all
-from torquefit.errors import InputError
 
 # By the C type of reals: that of whole numbers, and both in NumPy. A lane has one width.
 _TYPES = {
@@ -27,6 +27,9 @@ _TYPES = {
     "float": ("int", {REAL: np.dtype(np.float32), WHOLE: np.dtype(np.int32)}),
 }
 _USUAL_ITERATIONS = 10  # Of a loop whose length is not known; it only guides the use of threads.
+# The allocator recycles smaller arrays itself, and larger ones are too large to keep idle.
+_RECYCLED_BYTES = range(16 * 2**20, 320 * 2**20)
+_SPARE: deque[np.ndarray] = deque(maxlen=1)
 
 
 class Layout(NamedTuple):
@@ -41,19 +44,6 @@ class Layout(NamedTuple):
     carried: int = 0
     lanes: bool = False
     real: str = "double"
-
-
-def thread_count() -> int:
-    """`TORQUEFIT_THREADS`, or else the number of cores that this process may use."""
-    if not (chosen := os.environ.get("TORQUEFIT_THREADS", "").strip()):
-        return (
-            len(os.sched_getaffinity(0))
-            if hasattr(os, "sched_getaffinity")
-            else os.cpu_count() or 1
-        )
-    if not chosen.isdecimal() or int(chosen) < 1:
-        raise InputError(f"TORQUEFIT_THREADS is {chosen!r}. Set it to 1 or more, or unset it.")
-    return int(chosen)
 
 
 class _Runs:
@@ -198,7 +188,7 @@ class Kernel:
             fields += [arrays[-1].ctypes.data, leaf.size // runs if per_run else 0]
         for i, (shape, storage) in enumerate(self._outputs):
             shape = shape if i < self._layout.carried else (rows, *shape)
-            arrays.append(np.empty((runs, *shape), storage))
+            arrays.append(_empty((runs, *shape), storage))
             fields += [arrays[-1].ctypes.data, math.prod(shape)]
         call: Any = (ctypes.c_longlong * len(fields))(*fields)
         call.arrays = arrays  # They must live as long as their addresses do.
@@ -208,3 +198,23 @@ class Kernel:
 def result_type(dtype: np.dtype, layout: Layout) -> np.dtype:
     """The type in which a traced result comes back."""
     return np.dtype(np.float32) if layout.real == "float" and dtype.kind == "f" else dtype
+
+
+def _empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """`np.empty`, but a large array takes over the memory of the last one that was dropped.
+
+    The system clears fresh pages, which takes longer than most kernels need to fill them.
+    """
+    size = math.prod(shape) * dtype.itemsize
+    if size not in _RECYCLED_BYTES:
+        return np.empty(shape, dtype)
+    try:
+        block = _SPARE.pop()
+    except IndexError:
+        block = None
+    if block is None or len(block) != size:
+        block = np.empty(size, np.uint8)
+    # Every view of `array` keeps it alive, since the memoryview hides `block` from NumPy.
+    array = np.frombuffer(block.data, dtype)
+    weakref.finalize(array, _SPARE.append, block)
+    return array.reshape(shape)

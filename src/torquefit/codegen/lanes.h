@@ -55,21 +55,28 @@ INLINE reals roots(reals x)
 
 /* Copies between `size` vectors and the first `used` of the runs, which lie `step` apart.
    Spare lanes repeat the last run, so they take no branch of their own. */
+#define UNROLLED _Pragma("GCC unroll 16")
 #define COPIES(type)                                                                               \
+    typedef type loose_##type __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));   \
     INLINE type##s all_##type(type x) { return EACH(type##s, x); }                                 \
     INLINE void gather_##type(type##s *to, const type *from, long long step, int used, int size)   \
     {                                                                                              \
         const type *run[LANES];                                                                    \
-        _Pragma("GCC unroll 16") for (int l = 0; l < LANES; l++)                                   \
+        UNROLLED for (int l = 0; l < LANES; l++)                                                   \
             run[l] = from + (l < used ? l : used - 1) * step;                                      \
         _Pragma("GCC unroll 8") for (int k = 0; k < size; k++)                                     \
             to[k] = EACH(type##s, run[l][k]);                                                      \
     }                                                                                              \
     INLINE void scatter_##type(const type##s *from, type *to, long long step, int used, int size)  \
     {                                                                                              \
-        for (int run = 0; run < used; run++, to += step)                                           \
-            _Pragma("GCC unroll 8") for (int k = 0; k < size; k++)                                 \
-                to[k] = from[k][run];                                                              \
+        const type *lane = (const type *)from;                                                     \
+        for (int run = 0; run < used; run++, lane++, to += step) {                                 \
+            int k = 0;                                                                             \
+            _Pragma("GCC unroll 2") for (; k + LANES <= size; k += LANES)                          \
+                *(loose_##type *)(to + k) = EACH(type##s, lane[(k + l) * LANES]);                  \
+            UNROLLED for (k = size - size % LANES; k < size; k++)                                  \
+                to[k] = lane[k * LANES];                                                           \
+        }                                                                                          \
     }
 COPIES(real)
 COPIES(whole)

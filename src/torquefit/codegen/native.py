@@ -10,6 +10,7 @@ are spread over threads. Results do not depend on the number of threads, nor on 
 """
 
 import functools
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -18,10 +19,11 @@ import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
 from torquefit.codegen.graph import Unsupported
-from torquefit.codegen.kernel import Kernel, Layout, result_type, thread_count
+from torquefit.codegen.kernel import Kernel, Layout, result_type
 from torquefit.codegen.toolchain import find_compiler
 from torquefit.errors import notice
 from torquefit.numerics.precision import float64
+from torquefit.numerics.threads import thread_count
 
 Step = Callable[[Any, Any, Any], Any]
 RunStep = Callable[[Any, Any, Any, Any], Any]
@@ -69,6 +71,7 @@ def scan_runs(body: RunStep, *, lanes: bool = True) -> RunStep:
     only threads are used, which suits one or two runs of a dense network.
     """
     compiled: dict[Any, tuple[Callable[..., Any], Any]] = {}
+    compiling = threading.Lock()
 
     def run(shared: Any, own: Any, carry: Any, rows: Any) -> Any:
         groups, trees = zip(*map(jax.tree.flatten, (shared, own, carry, rows)), strict=True)
@@ -82,12 +85,14 @@ def scan_runs(body: RunStep, *, lanes: bool = True) -> RunStep:
             tuple((x.shape[axes:], x.dtype) for x in leaves)
             for leaves, axes in zip(arrays, (0, 1, 1, 2), strict=True)
         ]
-        if (key := (*trees, *types)) not in compiled:
-            abstract = [
-                jax.tree.unflatten(tree, [jax.ShapeDtypeStruct(*pair) for pair in pairs])
-                for tree, pairs in zip(trees, types, strict=True)
-            ]
-            compiled[key] = compile_step(body, *abstract, lanes=lanes)
+        with compiling:
+            if (key := (*trees, *types)) not in compiled:
+                abstract = [
+                    jax.tree.unflatten(tree, [jax.ShapeDtypeStruct(*pair) for pair in pairs])
+                    for tree, pairs in zip(trees, types, strict=True)
+                ]
+                shared, own, carry, row = abstract
+                compiled[key] = compile_step(body, shared, own, carry, row, lanes)
         kernel, tree = compiled[key]
         leaves = [x for leaves in arrays for x in leaves]
         return jax.tree.unflatten(tree, kernel(*size, leaves, thread_count()))

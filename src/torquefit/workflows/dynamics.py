@@ -255,7 +255,7 @@ class Dynamics:
 
 
 class _Functions(dict):
-    """Compiled methods by name, or by a tuple of the name and options; each is made when asked for."""
+    """Compiled methods by name, or by name and options; each is made when first asked for."""
 
     def __init__(self, make: Callable[..., Any]) -> None:
         self._make = make
