@@ -118,7 +118,9 @@ class Batched:
         return kernel, form == jax.tree.structure((None, 0))
 
     def _bind(self, kernel: Kernel, single: bool) -> tuple[Any, ...]:
-        inputs = [np.zeros((1, 1, *shape), self._dtype) for shape in self._shapes.values()]
+        inputs: list[np.ndarray] = [
+            np.zeros((1, 1, *shape), self._dtype) for shape in self._shapes.values()
+        ]
         run, outputs = kernel.bind(1, 1, inputs, 1)
         slots, results = [(x[0, 0, ...], x.shape[2:]) for x in inputs], [x[0, 0] for x in outputs]
         return slots, run, results[0].copy if single else lambda: tuple(x.copy() for x in results)

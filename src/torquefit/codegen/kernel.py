@@ -22,7 +22,7 @@ from torquefit.codegen.lower import expanded, lower
 from torquefit.codegen.storage import Variables, store_all
 
 # By the C type of reals: that of whole numbers, and both in NumPy. A lane has one width.
-_TYPES = {
+_TYPES: dict[str, tuple[str, dict[str, np.dtype]]] = {
     "double": ("long long", {REAL: np.dtype(np.float64), WHOLE: np.dtype(np.int64)}),
     "float": ("int", {REAL: np.dtype(np.float32), WHOLE: np.dtype(np.int32)}),
 }
@@ -135,7 +135,7 @@ def _operations_per_row(body: Body, node: int) -> float:
     g = body.g
     if node < 0 or g.op[node] not in ("for", "forever", "if"):
         return 1.0
-    bounds = [g.value.get(arg) for arg in g.args[node][:3]]
+    bounds: list[Any] = [g.value.get(arg) for arg in g.args[node][:3]]
     times = _USUAL_ITERATIONS if g.op[node] == "forever" else 1
     if g.op[node] == "for" and None not in bounds:
         times = len(range(*bounds))

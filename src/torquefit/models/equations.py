@@ -138,11 +138,11 @@ class Equations:
         return self._solve(q, -by_q), self._solve(q, -by_qd), self._solve(q, jnp.eye(len(q)))
 
     def pose(self, q: JointVector, frame: str) -> Pose:
-        rotation, origin = kinematics.frame_pose(self.geometry, *self._spread(q), frame)
+        rotation, origin = kinematics.frame_pose(self.geometry, self._spread(q)[0], frame)
         return jnp.eye(4).at[:3, :3].set(rotation).at[:3, 3].set(origin)
 
     def jacobian(self, q: JointVector, frame: str) -> Float[Array, "6 n"]:
-        return kinematics.frame_jacobian(self.geometry, *self._spread(q), frame)[:, self._places]
+        return kinematics.frame_jacobian(self.geometry, self._spread(q)[0], frame)[:, self._places]
 
     def step(
         self,

@@ -196,7 +196,7 @@ class Dynamics:
                 raise InputError(f"The parameter {name} is one number, not {np.shape(value)}.")
         places = np.array([known.names.index(name) for name in values], int)
         if is_traced(dict(values)):
-            flat = jnp.asarray(known.values).at[places].set(jnp.array(list(values.values())))
+            flat: Array = jnp.asarray(known.values).at[places].set(jnp.array(list(values.values())))
         else:
             flat = known.values.copy()
             flat[places] = list(values.values())  # type: ignore[index]
