@@ -18,7 +18,7 @@ from torquefit.control.design import Designer, flexible_joint_model, poses_along
 from torquefit.control.flexible_joints import FlexibleJointModel
 from torquefit.exports.c_check import self_test
 from torquefit.exports.controller import write_controller
-from torquefit.exports.mjcf import write_mjcf
+from torquefit.exports.description import write_mjcf
 from torquefit.logs.motion import Motion
 from torquefit.mechanics.friction import Friction
 from torquefit.motion.trajectory import Trajectory

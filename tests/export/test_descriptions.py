@@ -10,8 +10,7 @@ import pytest
 
 from tests.robots import TWO_LINK, random_urdf, two_link
 from torquefit.codegen import native
-from torquefit.exports.mjcf import write_mjcf
-from torquefit.exports.urdf import write_urdf
+from torquefit.exports.description import write_mjcf, write_urdf
 from torquefit.mechanics.friction import FIELDS, Friction
 from torquefit.models.nominal import nominal_model
 from torquefit.robot import inertia

@@ -41,13 +41,13 @@ def _controller(
 
 
 def _urdf(stored: "ModelFile", out: PathLike) -> list[str]:
-    from torquefit.exports.urdf import write_urdf
+    from torquefit.exports.description import write_urdf
 
     return _description(write_urdf, stored, out)
 
 
 def _mjcf(stored: "ModelFile", out: PathLike) -> list[str]:
-    from torquefit.exports.mjcf import write_mjcf
+    from torquefit.exports.description import write_mjcf
 
     return _description(write_mjcf, stored, out)
 

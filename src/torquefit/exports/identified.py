@@ -9,29 +9,55 @@ from torquefit.exports.omissions import plain_friction
 from torquefit.mechanics.tree import body_inertias, with_geometry_of
 from torquefit.models.physical import PhysicalModel
 from torquefit.robot import inertia
-from torquefit.robot.description import Robot
+from torquefit.robot.description import Drive, Format, Robot, Tendon
 
 _WORST_CONDITION = 1e5
 """Beyond this, a stated body is too nearly a point or a rod to be stretched accurately."""
 
 
-def identified_robot(model: PhysicalModel, robot: Robot) -> Robot:
-    """`robot` with the values of `model`, whose payload becomes part of its link."""
+def identified_robot(model: PhysicalModel, robot: Robot, format: Format | None = None) -> Robot:
+    """`robot` with the values of `model`, for a file of `format` (default: its own).
+
+    The payload becomes part of its link.
+    """
     robot = with_geometry_of(model, robot)
-    viscous, dry = plain_friction(model)
-    # Of coupled drives, a joint keeps what it meets when it moves alone.
-    values = {
-        "armature": model.rotor @ model.coupling**2,
-        "damping": viscous @ model.coupling**2,
-        "friction": dry @ abs(model.coupling),
-        "stiffness": model.spring,
-        "rest": model.spring_rest,
+    coupling, tendons = np.array(model.coupling), []
+    rotor, (viscous, dry) = np.asarray(model.rotor), plain_friction(model)
+    if (format or robot.document.format) == "mjcf":
+        for i in np.flatnonzero((coupling != np.eye(len(coupling))).any(axis=1)):
+            moved = {model.joints[j]: coupling[i, j] for j in np.flatnonzero(coupling[i])}
+            tendons.append(Tendon(model.joints[i], moved, Drive(rotor[i], viscous[i], dry[i])))
+            coupling[i] = 0
+    # Without a tendon, a joint keeps what it meets when it moves alone.
+    totals = [rotor @ coupling**2, viscous @ coupling**2, dry @ abs(coupling)]
+    drives: dict[str, Drive] = {}
+    for name, *values in zip(model.joints, *totals, model.spring, model.spring_rest, strict=True):
+        drives |= drives_for(robot, name, Drive(*map(float, values)))
+    robot = robot.edited(drives=drives, inertias=_link_inertias(model, robot))
+    gravity = {"gravity": tuple(map(float, model.gravity))}
+    return replace(robot, tendons=tuple(tendons), settings=robot.settings | gravity)
+
+
+def drives_for(robot: Robot, name: str, total: Drive) -> dict[str, Drive]:
+    """The drives of a joint and of those that mimic it, which together amount to `total`.
+
+    A value that stays as stated stays where it is. One that changes is the joint's alone.
+    """
+    stated = robot.total_drive(name)
+    changed = {
+        key: getattr(total, key)
+        for key in ("armature", "damping", "friction", "stiffness", "rest")
+        if getattr(total, key) != getattr(stated, key)
     }
-    drives = {
-        name: replace(robot.joints[name].drive, **{k: float(x[i]) for k, x in values.items()})  # type: ignore[arg-type]
-        for i, name in enumerate(model.joints)
+    if changed.keys() & {"stiffness", "rest"}:
+        changed |= {"stiffness": total.stiffness, "rest": total.rest}
+    followers = {
+        joint.name: replace(joint.drive, **dict.fromkeys(changed, 0.0))  # type: ignore[arg-type]
+        for joint in robot.joints.values()
+        if joint.mimic and robot.leader(joint).joint == name
     }
-    return robot.edited(drives=drives, inertias=_link_inertias(model, robot))
+    own = robot.joints[name].drive
+    return followers | {name: replace(own, **changed, actuator=total.actuator or own.actuator)}
 
 
 def _link_inertias(model: PhysicalModel, robot: Robot) -> dict[str, np.ndarray]:
@@ -42,17 +68,23 @@ def _link_inertias(model: PhysicalModel, robot: Robot) -> dict[str, np.ndarray]:
         if np.allclose(wanted, stated, rtol=0, atol=1e-13 * abs(stated).max()):
             continue
         carried = [name for name in tree.frames if tree.frame(name)[0] == body]
+        carried = [name for name in carried if not robot.links[name].frame_only]
+        if not carried:
+            continue
         maps = {name: inertia.change_frame(tree.frame(name)[1]) for name in carried}
         parts = {
             name: maps[name] @ own
             for name in carried
             if (own := robot.links[name].inertia) is not None and own.any()
         }
-        for name, part in _shares(wanted, parts, tree.bodies[body]).items():
+        for name, part in _shares(wanted, parts, carried[0]).items():
             links[name] = np.linalg.solve(maps[name], part)
     if np.any(model.payload):
-        own = links.get(model.payload_link, robot.links[model.payload_link].inertia)
-        links[model.payload_link] = np.asarray(model.payload) + (0 if own is None else own)
+        path = [joint.child for joint in robot.chain(model.payload_link)]
+        name = next(name for name in reversed(path) if not robot.links[name].frame_only)
+        pose = np.linalg.solve(tree.frame(name)[1], tree.frame(model.payload_link)[1])
+        own = links.get(name, robot.links[name].inertia)
+        links[name] = inertia.change_frame(pose) @ model.payload + (0 if own is None else own)
     return links
 
 

@@ -6,6 +6,10 @@ import numpy as np
 
 from torquefit.mechanics.friction import FIELDS, TERMS
 from torquefit.models.physical import PhysicalModel
+from torquefit.robot.description import GRAVITY, Format, Robot
+from torquefit.robot.inertia import is_consistent
+
+_LOCAL_GRAVITY = 0.03  # m/s²: by about this much, gravity varies over the Earth.
 
 
 def plain_friction(model: PhysicalModel) -> tuple[np.ndarray, np.ndarray]:
@@ -29,7 +33,36 @@ def listed(what: str, model: PhysicalModel, values: Iterable[float], unit: str =
     return [f"{what}{f' [{unit}]' if unit else ''}: {', '.join(found)}"] if found else []
 
 
-def beyond_descriptions(model: PhysicalModel) -> list[str]:
+def omissions(model: PhysicalModel, robot: Robot, format: Format) -> list[str]:
+    """What a file of `format` does not hold of `model`, a line each."""
+    lines = _beyond_descriptions(model)
+    if format == "urdf":
+        lines[:0] = [
+            *listed("rotor inertia at the link", model, model.rotor, "kg m²"),
+            *listed("spring", model, model.spring, "Nm/rad"),
+        ]
+        lines += ["coupling between the drives"] * is_coupled(model)
+        if not np.allclose(model.gravity, GRAVITY, atol=_LOCAL_GRAVITY):
+            lines.append(f"gravity [m/s²]: {' '.join(f'{x:z.5g}' for x in model.gravity)}")
+    else:
+        lines += [
+            f"the inertia of {name}, which no body can have; the nearest is written"
+            for name, body in zip(model.tree.bodies, model.loaded_inertia, strict=True)
+            if not is_consistent(np.asarray(body))
+        ]
+    if format == "mjcf" != robot.document.format and any(x.shapes for x in robot.links.values()):
+        lines.append("meshes and collision shapes; thin rods that touch nothing show the links")
+    if format == "urdf" != robot.document.format:
+        lines.append("the MJCF's actuators, sensors and visual meshes")
+    if np.any(model.payload) and format in ("urdf", robot.document.format):
+        lines.append(
+            f"a separate payload: its {model.payload[0]:.4g} kg are now part of link "
+            f"{model.payload_link}, so do not state it again for this file"
+        )
+    return lines
+
+
+def _beyond_descriptions(model: PhysicalModel) -> list[str]:
     """The terms of `model` that neither URDF nor MJCF has a place for."""
     friction, lines = model.friction, []
     for term in reversed(TERMS):

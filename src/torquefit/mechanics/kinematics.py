@@ -16,7 +16,7 @@ def local_poses(tree: Tree, q: JointVector) -> list[Placement]:
     poses = []
     for body, coordinate in enumerate(tree.coordinates):
         position = tree.multiplier[body] * q[coordinate] + tree.offset[body]
-        motion = joint_motion(tree.axis[body], tree.sliding[body], position, jnp)
+        motion = joint_motion(tree.axis[body], tree.sliding[body], position)
         poses.append(_compose(_split(tree.placement[body]), motion))
     return poses
 

@@ -1,17 +1,17 @@
 """A robot's geometry, reduced to the bodies that move."""
 
 from collections.abc import Sequence
-from types import ModuleType
 from typing import TypeAlias
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from torquefit.errors import unknown
 from torquefit.numerics.arrays import Array, Float, Pose, Rotation, Scalar, Vector3
 from torquefit.numerics.stored import stored
-from torquefit.robot.description import Joint, Robot
+from torquefit.robot.description import Joint, Robot, moved_along
 from torquefit.robot.inertia import change_frame
 from torquefit.robot.load import active_joints
 from torquefit.robot.setup.root import Setup
@@ -74,10 +74,8 @@ class Tree(eqx.Module):
         return np.array([self.sliding[body] for body in own])
 
 
-def joint_motion(
-    axis: Vector3, sliding: bool, position: Scalar, xp: ModuleType = np
-) -> tuple[Rotation, Vector3]:
-    """The rotation and translation of a joint at `position`, computed with `xp`.
+def joint_motion(axis: Vector3, sliding: bool, position: Scalar) -> tuple[Rotation, Vector3]:
+    """The rotation and translation of a joint at `position`.
 
     R = a aᵀ + cos q · (1 − a aᵀ) + sin q · [a]ₓ. For an axis along x, y or z each entry has one
     term in this form, so the C compiler is left with no needless arithmetic.
@@ -86,7 +84,7 @@ def joint_motion(
         return np.eye(3), axis * position
     along = axis[:, None] * axis[None, :]
     skew = axis[np.array([[0, 2, 1], [2, 0, 0], [1, 0, 0]])] * _SKEW_SIGNS
-    return along + xp.cos(position) * (np.eye(3) - along) + xp.sin(position) * skew, np.zeros(3)
+    return along + jnp.cos(position) * (np.eye(3) - along) + jnp.sin(position) * skew, np.zeros(3)
 
 
 _SKEW_SIGNS = np.array([[0.0, -1, 1], [1, 0, -1], [-1, 1, 0]])
@@ -106,23 +104,16 @@ def build_tree(robot: Robot, setup: Setup, joints: Sequence[str] | None = None) 
     parents, drivers, placements = [], [], []
     for joint in robot.joints.values():
         body, pose = carried[joint.parent]
-        pose = pose @ joint.origin
-        leader, multiplier, offset = _leader(robot, joint)
-        if leader in names:
+        law = robot.leader(joint)
+        if law.joint in names:
             carried[joint.child] = (len(moving), np.eye(4))
             moving.append(joint)
             parents.append(body)
-            drivers.append((names.index(leader), multiplier, offset))
-            placements.append(pose)
-            continue
-        if joint.moves:
-            position = multiplier * (setup.joint(leader).lock or 0.0) + offset
-            held = np.eye(4)
-            held[:3, :3], held[:3, 3] = joint_motion(
-                joint.axis, joint.kind == "prismatic", position
-            )
-            pose = pose @ held
-        carried[joint.child] = (body, pose)
+            drivers.append((names.index(law.joint), law.multiplier, law.offset))
+            placements.append(pose @ joint.origin)
+        else:
+            position = law.multiplier * (setup.joint(law.joint).lock or 0.0) + law.offset
+            carried[joint.child] = (body, pose @ moved_along(joint, position).origin)
     coordinates, multipliers, offsets = zip(*drivers, strict=True)
     return Tree(
         joints=names,
@@ -166,16 +157,6 @@ def body_inertias(robot: Robot, tree: Tree) -> Inertias:
         if body != BASE and link.inertia is not None:
             inertias[body] += change_frame(pose) @ link.inertia
     return inertias
-
-
-def _leader(robot: Robot, joint: Joint) -> tuple[str, float, float]:
-    """The joint that finally drives `joint`, with the multiplier and offset of all mimics."""
-    multiplier, offset = 1.0, 0.0
-    while joint.mimic is not None:
-        offset += multiplier * joint.mimic.offset
-        multiplier *= joint.mimic.multiplier
-        joint = robot.joints[joint.mimic.joint]
-    return joint.name, multiplier, offset
 
 
 def _snapped(values: np.ndarray) -> np.ndarray:

@@ -18,7 +18,19 @@ def nominal_model(robot: Robot, setup: Setup, joints: Sequence[str] | None = Non
     tree = build_tree(robot, setup, joints)
     drives = [setup.joint(name) for name in tree.joints]
     link = setup.payload.link or robot.tip(tree.joints)
-    rotor = np.array([drive.rotor_inertia or 0.0 for drive in drives])
+    described = [robot.total_drive(name) for name in tree.joints]
+    pairs = list(zip(drives, described, strict=True))
+    rotor = [
+        own.armature
+        if drive.rotor_inertia is None
+        else drive.rotor_inertia * (drive.gear or 1) ** 2
+        for drive, own in pairs
+    ]
+    friction = Friction.of(
+        len(drives),
+        viscous=np.array([own.damping for own in described]),
+        coulomb=np.array([own.friction for own in described]),
+    )
     return PhysicalModel(
         tree=tree,
         gravity=np.array(setup.gravity),
@@ -27,10 +39,10 @@ def nominal_model(robot: Robot, setup: Setup, joints: Sequence[str] | None = Non
         payload_link=link,
         payload_map=payload_map(tree, link),
         coupling=setup.coupling_matrix(tree.joints),
-        rotor=rotor * setup.gears(tree.joints) ** 2,
-        friction=_friction(robot, setup, tree.joints),
-        spring=np.array([drive.spring.stiffness if drive.spring else 0.0 for drive in drives]),
-        spring_rest=np.array([drive.spring.rest if drive.spring else 0.0 for drive in drives]),
+        rotor=np.array(rotor),
+        friction=friction.stated(tree.joints, [drive.friction for drive in drives]),
+        spring=np.array([(drive.spring or own).stiffness for drive, own in pairs]),
+        spring_rest=np.array([(drive.spring or own).rest for drive, own in pairs]),
         ripple=np.zeros((len(drives), 4)),
         counterbalances=tuple(
             Counterbalance(index, **{key: np.array(value) for key, value in drive.counterbalance})
@@ -39,12 +51,3 @@ def nominal_model(robot: Robot, setup: Setup, joints: Sequence[str] | None = Non
         ),
         elasticity=elasticity_of(setup, tree.joints),
     )
-
-
-def _friction(robot: Robot, setup: Setup, joints: Sequence[str]) -> Friction:
-    friction = Friction.of(
-        len(joints),
-        viscous=np.array([robot.joints[name].drive.damping for name in joints]),
-        coulomb=np.array([robot.joints[name].drive.friction for name in joints]),
-    )
-    return friction.stated(joints, [setup.joint(name).friction for name in joints])

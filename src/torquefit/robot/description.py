@@ -1,10 +1,11 @@
 """A robot as data, whichever file it came from: links, joints, drives and shapes, in SI units."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from torquefit.errors import unknown
 from torquefit.numerics.arrays import Array, Float, Pose, Vector3
@@ -17,6 +18,7 @@ COORDINATES = {"fixed": 0, "ball": 3, "planar": 3, "floating": 6}
 Format = Literal["urdf", "mjcf"]
 Range = tuple[float, float]
 UNLIMITED = (-np.inf, np.inf)
+GRAVITY = (0.0, 0.0, -9.81)
 
 
 @stored("shape")
@@ -37,11 +39,15 @@ class Shape:
 @stored("link")
 @dataclass(frozen=True)
 class Link:
-    """`inertia` is as in `robot.inertia`, in the link's frame. A mere frame has None."""
+    """`inertia` is as in `robot.inertia`, in the link's frame. It is None where none is stated.
+
+    A link is `frame_only` where its file has no place for a mass, as with an MJCF's sites.
+    """
 
     name: str
     inertia: Float[Array, "10"] | None
     shapes: tuple[Shape, ...] = ()
+    frame_only: bool = False
 
 
 @stored("mimic")
@@ -59,7 +65,8 @@ class Mimic:
 class Actuator:
     """τ = clip(u, torque) for a "motor", and clip(kp (u − q) − kd q̇, torque) for a "position".
 
-    The command u is first clipped to `command`. All values are on the link side, after any gear.
+    The command u arrives `delay` seconds late, and is clipped to `command`. All values are on the
+    link side, after any gear.
     """
 
     kind: Literal["motor", "position"]
@@ -67,6 +74,7 @@ class Actuator:
     kd: float = 0.0
     torque: Range = UNLIMITED
     command: Range = UNLIMITED
+    delay: float = 0.0
 
 
 @stored("joint_drive")
@@ -84,13 +92,23 @@ class Drive:
     actuator: Actuator | None = None
 
 
+@dataclass(frozen=True)
+class Tendon:
+    """A drive whose position is Σ coefficient · q over the named joints."""
+
+    name: str
+    coefficients: dict[str, float]
+    drive: Drive
+
+
 @stored("joint")
 @dataclass(frozen=True)
 class Joint:
     """A joint between two links.
 
     `origin` is the pose of the child link in the parent's at position zero, and `axis` a unit
-    vector in the child's frame. A limit that is unknown is infinite.
+    vector in the child's frame. A limit that is unknown is infinite. `soft` is the range that the
+    robot's own controller keeps the position in.
     """
 
     name: str
@@ -105,6 +123,7 @@ class Joint:
     acceleration: float = np.inf
     jerk: float = np.inf
     effort: float = np.inf
+    soft: Range = UNLIMITED
     drive: Drive = Drive()
     mimic: Mimic | None = None
 
@@ -114,15 +133,38 @@ class Joint:
         return self.kind not in COORDINATES
 
 
+def moved_along(joint: Joint, position: float) -> Joint:
+    """The joint with its zero at what was `position`."""
+    motion = np.eye(4)
+    if joint.kind == "prismatic":
+        motion[:3, 3] = joint.axis * position
+    else:
+        motion[:3, :3] = Rotation.from_rotvec(joint.axis * position).as_matrix()
+    return replace(joint, origin=joint.origin @ motion) if position else joint
+
+
+def held_remark(joints: Iterable[Joint]) -> Iterator[str]:
+    """What to tell the user about each kind of joint with more than one coordinate."""
+    joints = list(joints)
+    for kind in ("floating", "planar", "ball"):
+        if names := ", ".join(joint.name for joint in joints if joint.kind == kind):
+            held = "held as in a fixture, in the pose that the file gives it"
+            yield f"Each {kind} joint ({names}) is {held}. Record the logs that way."
+
+
 @stored("document")
 @dataclass(frozen=True)
 class Document:
-    """The user's own file, kept only to be patched, with the files that it includes by name."""
+    """The user's own file, kept only to be patched, with the files that it includes.
+
+    These, and the meshes and textures that were found as `assets`, go by their path from its folder.
+    """
 
     format: Format
     text: str = field(repr=False)
     encoding: str = "utf-8"
     includes: dict[str, str] = field(default_factory=dict, repr=False)
+    assets: tuple[str, ...] = ()
 
 
 @stored("robot")
@@ -136,6 +178,9 @@ class Robot:
         links: By name, the root first.
         joints: By name, depth first, so that a parent comes before its children.
         undeclared: Links that joints use but the file never declares, such as `world`.
+        settings: Keys of the setup file that the description states itself, such as gravity.
+        remarks: Sentences on what the file holds, would change a result, and is not honoured.
+        tendons: Coupled drives, for an MJCF that is to be written.
         unedited: The robot that `document` describes, if this one differs from it.
     """
 
@@ -145,6 +190,9 @@ class Robot:
     links: dict[str, Link] = field(repr=False)
     joints: dict[str, Joint] = field(repr=False)
     undeclared: tuple[str, ...] = ()
+    settings: dict[str, Any] = field(default_factory=dict)
+    remarks: tuple[str, ...] = ()
+    tendons: tuple[Tendon, ...] = ()
     unedited: "Robot | None" = field(default=None, repr=False)
 
     @property
@@ -158,6 +206,11 @@ class Robot:
         return self.document.text.replace("\r\n", "\n")
 
     @property
+    def gravity(self) -> tuple[float, ...]:
+        """As the description states it, or else the usual; in the root link's frame, in m/s²."""
+        return tuple(self.settings.get("gravity", GRAVITY))
+
+    @property
     def root(self) -> str:
         """The link that is fixed to the world."""
         return next(iter(self.links))
@@ -166,6 +219,32 @@ class Robot:
     def movable(self) -> tuple[str, ...]:
         """The joints with a coordinate of their own: neither fixed nor mimic."""
         return tuple(name for name, j in self.joints.items() if j.moves and j.mimic is None)
+
+    def leader(self, joint: Joint) -> Mimic:
+        """How `joint` follows the joint that finally drives it, which may be itself."""
+        multiplier, offset = 1.0, 0.0
+        while joint.mimic is not None:
+            offset += multiplier * joint.mimic.offset
+            multiplier *= joint.mimic.multiplier
+            joint = self.joints[joint.mimic.joint]
+        return Mimic(joint.name, multiplier, offset)
+
+    def total_drive(self, name: str) -> Drive:
+        """The drive of a joint, with what the joints that mimic it add by their virtual work."""
+        total = self.joints[name].drive
+        for joint in self.joints.values():
+            if joint.mimic and (law := self.leader(joint)).joint == name:
+                ratio, added = law.multiplier, joint.drive
+                stiffness = total.stiffness + ratio**2 * added.stiffness
+                preload = total.stiffness * total.rest
+                preload += ratio * added.stiffness * (added.rest - law.offset)
+                total = Drive(
+                    total.armature + ratio**2 * added.armature,
+                    total.damping + ratio**2 * added.damping,
+                    total.friction + abs(ratio) * added.friction,
+                    *(stiffness, preload / stiffness if stiffness else 0.0, total.actuator),
+                )
+        return total
 
     def edited(
         self,

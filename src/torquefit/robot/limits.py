@@ -1,4 +1,4 @@
-"""Joint limits: the description's, replaced by the setup file's where it has them."""
+"""Joint limits: the description's, soft ones too, replaced by the setup file's where it has them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -32,6 +32,8 @@ def joint_limits(robot: Robot | None, setup: Setup, joints: Sequence[str]) -> Li
             return stated
         described = robot.joints[name] if robot else None
         unbounded = -np.inf if key == "lower" else np.inf
+        if described and key in ("lower", "upper"):
+            return float(np.clip(getattr(described, key), *described.soft))
         return getattr(described, "effort" if key == "torque" else key, unbounded)
 
     limits = Limits(*(np.array([limit(j, f.name) for j in joints]) for f in fields(Limits)))

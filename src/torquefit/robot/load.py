@@ -3,9 +3,11 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from torquefit.errors import InputError, unknown
+from torquefit.errors import InputError, notice, unknown
 from torquefit.files import PathLike, read_text
 from torquefit.robot.description import Robot
+from torquefit.robot.formats import READABLE, needs_expansion, refuse_by_content, refuse_by_ending
+from torquefit.robot.markup import parse_xml
 from torquefit.robot.setup.root import Setup, SetupSource, load_setup
 from torquefit.robot.urdf import parse_urdf
 
@@ -25,12 +27,12 @@ def load_optional_robot(
 
 
 def load_robot(source: RobotSource, setup: SetupSource = None) -> tuple[Robot, Setup]:
-    """The robot in a URDF, xacro or DH file, or the built-in "kr300", with its setup.
+    """The robot in a URDF, xacro, MJCF or DH file, or the built-in "kr300", with its setup.
 
-    A built-in robot brings a setup of its own, and `setup` is laid over it.
+    `setup` is laid over what the description states itself, or a built-in robot brings.
     """
     if source is None or source == "none":
-        raise InputError("This needs a robot description: give a URDF, xacro or DH file, or kr300.")
+        raise InputError(f"This needs a robot description: give {READABLE}, or kr300.")
     if isinstance(source, Robot):
         robot, settings = source, load_setup(setup)
     elif source == "kr300":
@@ -38,7 +40,11 @@ def load_robot(source: RobotSource, setup: SetupSource = None) -> tuple[Robot, S
         settings = load_setup(setup, load_setup(BUILTIN / "kr300.toml"))
     else:
         settings = load_setup(setup)
-        robot = parse_urdf(_urdf_text(Path(source), settings), str(source), Path(source))
+        robot = _read(Path(source), settings)
+        for remark in robot.remarks:
+            notice(f"{source}: {remark}")
+    if robot.settings:
+        settings = load_setup(settings, load_setup(robot.settings))
     check_setup(robot, settings)
     return robot, settings
 
@@ -70,17 +76,28 @@ def _check_joints(robot: Robot, names: Iterable[str], place: str) -> None:
             raise unknown("movable joint", name, robot.movable, place)
 
 
-def _urdf_text(path: Path, setup: Setup) -> str:
-    suffix = path.suffix.lower()
-    if suffix == ".xacro":
-        from torquefit.robot.xacro import expand_xacro
-
-        return expand_xacro(path, setup)
-    text = read_text(path)
+def _read(path: Path, setup: Setup) -> Robot:
+    """The format goes by the content, since endings such as .xml and .urdf say little."""
+    refuse_by_ending(path)
+    text, source = read_text(path), str(path)
     if not text.strip():
         raise InputError(f"{path}: is empty. Export or save the description again.")
-    if suffix in (".urdf", ".xml") or text.lstrip().startswith("<"):
-        return text
-    from torquefit.robot.dh import dh_to_urdf
+    suffix = path.suffix.lower()
+    if suffix not in (".urdf", ".xml", ".xacro") and not text.lstrip().startswith("<"):
+        from torquefit.robot.dh import dh_to_urdf
 
-    return dh_to_urdf(path)
+        return parse_urdf(dh_to_urdf(path), source)
+    root = parse_xml(text, source)
+    if suffix == ".xacro" or needs_expansion(root):
+        from torquefit.robot.xacro import expand_xacro
+
+        if suffix != ".xacro":
+            notice(f"{path}: holds xacro, so it is expanded first.")
+        text = expand_xacro(path, setup)
+        root = parse_xml(text, source)
+    if root.tag == "mujoco":
+        from torquefit.robot.mjcf import parse_mjcf
+
+        return parse_mjcf(text, path)
+    refuse_by_content(root, source)
+    return parse_urdf(text, source, path)

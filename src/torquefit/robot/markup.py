@@ -18,7 +18,10 @@ def parse_xml(text: str, source: str) -> Element:
     try:
         return ElementTree.fromstring(text.lstrip())
     except ParseError as error:
-        raise InputError(f"{source}: not valid XML ({error}). Mend the file there.") from None
+        remedy = "Mend the file there."
+        if "unbound prefix" in str(error) and "<xacro:" in text:
+            remedy = 'Add xmlns:xacro="http://www.ros.org/wiki/xacro" to its top element.'
+        raise InputError(f"{source}: not valid XML ({error}). {remedy}") from None
     except DefusedXmlException:
         raise InputError(
             f"{source}: declares XML entities, which are not expanded. Write their values out."
@@ -48,7 +51,7 @@ def numbers(element: Element | None, key: str, place: str, *default: float) -> n
         values = [float(word) for word in text.split()]
     except ValueError:
         values = []
-    unbounded = element.tag == "limit"
+    unbounded = element.tag in ("limit", "safety_controller")
     if len(values) == len(default) and all(
         math.isfinite(value) or (unbounded and math.isinf(value)) for value in values
     ):

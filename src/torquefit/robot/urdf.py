@@ -9,11 +9,32 @@ from scipy.spatial.transform import Rotation
 from torquefit.errors import InputError, unknown
 from torquefit.numerics.arrays import Pose
 from torquefit.robot import inertia
-from torquefit.robot.description import Document, Drive, Joint, JointKind, Link, Mimic, Robot, Shape
+from torquefit.robot.description import (
+    COORDINATES,
+    UNLIMITED,
+    Document,
+    Drive,
+    Joint,
+    JointKind,
+    Link,
+    Mimic,
+    Range,
+    Robot,
+    Shape,
+    held_remark,
+)
 from torquefit.robot.markup import as_saved, numbers, parse_xml
+from torquefit.robot.urdf_remarks import remarks_on
 
 MAX_LINKS = 2000
-KINDS: tuple[JointKind, ...] = ("revolute", "continuous", "prismatic", "fixed")
+KINDS: tuple[JointKind, ...] = (
+    "revolute",
+    "continuous",
+    "prismatic",
+    "fixed",
+    "floating",
+    "planar",
+)
 
 
 def parse_urdf(text: str, source: str, path: Path | None = None) -> Robot:
@@ -42,6 +63,7 @@ def parse_urdf(text: str, source: str, path: Path | None = None) -> Robot:
         links={name: links.get(name, Link(name, None)) for name in names},
         joints={joint.name: joint for joint in ordered},
         undeclared=undeclared,
+        remarks=(*held_remark(ordered), *remarks_on(root, joints)),
     )
 
 
@@ -49,9 +71,20 @@ def origin_of(element: Element, place: str) -> Pose:
     """The pose in the <origin> child of `element`; the identity where there is none."""
     origin = element.find("origin")
     pose = np.eye(4)
-    pose[:3, :3] = Rotation.from_euler("xyz", numbers(origin, "rpy", place, 0, 0, 0)).as_matrix()
+    if uses_quaternion(origin):
+        if not (quaternion := numbers(origin, "quat_xyzw", place, 0, 0, 0, 1)).any():
+            raise InputError(f"{place}: quat_xyzw is zero. Write 0 0 0 1 for no rotation.")
+        rotation = Rotation.from_quat(quaternion)
+    else:
+        rotation = Rotation.from_euler("xyz", numbers(origin, "rpy", place, 0, 0, 0))
+    pose[:3, :3] = rotation.as_matrix()
     pose[:3, 3] = numbers(origin, "xyz", place, 0, 0, 0)
     return pose
+
+
+def uses_quaternion(origin: Element | None) -> bool:
+    """Whether an <origin> gives its rotation as URDF 1.1 allows."""
+    return origin is not None and "quat_xyzw" in origin.attrib and "rpy" not in origin.attrib
 
 
 def _number(element: Element | None, key: str, place: str, default: float = 0.0) -> float:
@@ -112,7 +145,7 @@ def _joint(name: str, element: Element, source: str) -> Joint:
         raise unknown("joint type", element.get("type", ""), KINDS, place)
     parent, child = (_end(element, tag, place) for tag in ("parent", "child"))
     origin = origin_of(element, place)
-    if kind == "fixed":
+    if kind in COORDINATES:
         return Joint(name, kind, parent, child, origin)
 
     axis = numbers(element.find("axis"), "xyz", place, 1, 0, 0)
@@ -126,17 +159,34 @@ def _joint(name: str, element: Element, source: str) -> Joint:
     if lower > upper:
         raise InputError(f"{place}: the lower limit is above the upper. Swap them.")
     damping, friction = (_number(dynamics, key, place) for key in ("damping", "friction"))
+
+    def most(key: str) -> float:
+        """Exporters write 0 or −1 for a limit that nobody entered."""
+        value = _number(limit, key, place)
+        return np.inf if value in (0, -1) else abs(value)
+
     follows = None
     if mimic is not None:
         factor, offset = _number(mimic, "multiplier", place, 1), _number(mimic, "offset", place)
         follows = Mimic(mimic.get("joint", ""), factor, offset)
     return Joint(
         *(name, kind, parent, child, origin, axis / np.linalg.norm(axis), lower, upper),
-        velocity=abs(_number(limit, "velocity", place)) or np.inf,
-        effort=abs(_number(limit, "effort", place)) or np.inf,
+        velocity=most("velocity"),
+        acceleration=min(most("acceleration"), most("deceleration")),
+        jerk=most("jerk"),
+        effort=most("effort"),
+        soft=UNLIMITED if kind == "continuous" else _soft_range(element, lower, upper, place),
         drive=Drive(damping=damping, friction=friction),
         mimic=follows,
     )
+
+
+def _soft_range(joint: Element, lower: float, upper: float, place: str) -> Range:
+    """The range of <safety_controller>, unless it is empty or lies outside the limits."""
+    safety = joint.find("safety_controller")
+    low = _number(safety, "soft_lower_limit", place, -np.inf)
+    high = _number(safety, "soft_upper_limit", place, np.inf)
+    return (low, high) if max(low, lower) < min(high, upper) else UNLIMITED
 
 
 def _end(joint: Element, tag: str, place: str) -> str:
@@ -148,9 +198,7 @@ def _end(joint: Element, tag: str, place: str) -> str:
 
 def _depth_first(joints: list[Joint], source: str) -> list[Joint]:
     if not joints:
-        raise InputError(
-            f"{source}: has no joints. If it holds xacro macros, give it the ending .xacro."
-        )
+        raise InputError(f"{source}: has no joints. Give the file that describes the whole robot.")
     above: dict[str, Joint] = {}
     below: dict[str, list[Joint]] = {}
     for joint in joints:

@@ -45,6 +45,12 @@ def expand_xacro(path: PathLike, setup: Setup) -> str:
     declared = {first or second for text in texts for first, second in re.findall(used, text)}
     for name in arguments.keys() - declared:
         raise unknown("argument", name, sorted(declared), f"{path} (setup, at xacro.arguments)")
+    defined = re.findall(r"""<xacro:macro\s[^>]*?name=["']([^"']+)""", texts[0])
+    if defined and not document.getElementsByTagName("joint"):
+        raise InputError(
+            f"{path}: defines the macro {', '.join(map(repr, defined))} but never calls it. Give "
+            "the top-level file that includes this one and calls it."
+        )
     return document.toxml()
 
 

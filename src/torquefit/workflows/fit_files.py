@@ -11,7 +11,7 @@ from torquefit.errors import InputError
 from torquefit.exports.c_check import self_test
 from torquefit.exports.c_model import write_c
 from torquefit.exports.c_package import package_files
-from torquefit.exports.urdf import write_urdf
+from torquefit.exports.description import write_urdf
 from torquefit.files import PathLike, plain, write_json
 from torquefit.identify.comparison import Entry
 from torquefit.mechanics.tree import with_geometry_of

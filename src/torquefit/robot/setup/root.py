@@ -8,6 +8,7 @@ from pydantic import Field, PositiveFloat
 
 from torquefit.errors import InputError
 from torquefit.files import PathLike
+from torquefit.robot.description import GRAVITY
 from torquefit.robot.setup.collision import CollisionSetup
 from torquefit.robot.setup.control import ControlSetup
 from torquefit.robot.setup.drive import CouplingSetup, JointSetup, PayloadSetup
@@ -38,7 +39,7 @@ class FitSetup(Section):
 class Setup(Section):
     """What a description cannot hold. `gravity` is in the root link's frame, in m/s²."""
 
-    gravity: Vector3 = (0.0, 0.0, -9.81)
+    gravity: Vector3 = GRAVITY
     joints: dict[str, JointSetup] = Field(default_factory=dict)
     coupling: CouplingSetup | None = None
     payload: PayloadSetup = PayloadSetup()

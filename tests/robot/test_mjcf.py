@@ -1,0 +1,232 @@
+"""MJCF descriptions, read and patched, against MuJoCo itself."""
+
+import dataclasses
+import logging
+
+import jax
+import mujoco
+import numpy as np
+import pinocchio
+import pytest
+from scipy.spatial.transform import Rotation
+
+import torquefit
+from tests.mjcf_models import in_mujoco, write_random_mjcf
+from torquefit.errors import InputError
+from torquefit.exports import description
+from torquefit.exports.description import write_description
+from torquefit.mechanics.kinematics import frame_pose
+from torquefit.models.nominal import nominal_model
+from torquefit.robot import inertia
+from torquefit.robot.description import Actuator, Drive
+from torquefit.robot.load import load_robot
+
+ARM = """<mujoco>{top}<worldbody>{world}
+  <body name="base" pos="0 0 1">{base}<geom size=".1"/>
+    <body name="upper"><joint name="a" axis="0 1 0" damping="1"/><geom size=".1" pos=".3 0 0"/>
+      <body pos=".5 0 0"><joint name="b" axis="0 1 0" ref="10" armature=".2" stiffness="3"/>{hand}
+</body></body></body></worldbody>{end}</mujoco>"""
+TETRAHEDRON = "v 0 0 0\nv .2 0 0\nv 0 .1 0\nv 0 0 .3\nf 1 3 2\nf 1 2 4\nf 1 4 3\nf 2 3 4\n"
+
+
+def arm(folder, hand='<geom size=".05" pos=".2 0 0"/>', **parts):
+    text = ARM.format(**dict.fromkeys(("top", "world", "base", "end"), "") | parts, hand=hand)
+    (folder / "arm.xml").write_text(text)
+    return folder / "arm.xml"
+
+
+def torque(model, q, qd, qdd):
+    """Without dry friction, which is a constraint in MuJoCo."""
+
+    def whole(q, qd, qdd):
+        return model.link_torque(q, qd, qdd) + model.rotor * qdd + model.friction.viscous * qd
+
+    with jax.disable_jit():
+        return whole(q, qd, qdd)
+
+
+def assert_agrees(robot, setup, peer, atol=1e-9):
+    model, data = nominal_model(robot, setup), mujoco.MjData(peer)
+    assert model.joints == tuple(peer.joint(i).name for i in range(peer.njnt))
+    data.qpos, data.qvel, data.qacc = motion = np.random.default_rng(0).normal(size=(3, peer.nv))
+    mujoco.mj_inverse(peer, data)
+    np.testing.assert_allclose(torque(model, *motion), data.qfrc_inverse, rtol=0, atol=atol)
+    np.testing.assert_allclose(model.friction.coulomb, peer.dof_frictionloss, atol=1e-12)
+    for site in (data.site(i) for i in range(peer.nsite)[-2:]):
+        rotation, position = frame_pose(model.tree, motion[0], site.name)
+        np.testing.assert_allclose(position, site.xpos, rtol=0, atol=1e-9)
+        np.testing.assert_allclose(rotation.ravel(), site.xmat, rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_mechanics_are_mujocos(seed, tmp_path):
+    path = write_random_mjcf(tmp_path, seed)
+    robot, setup = load_robot(path)
+    assert_agrees(robot, setup, in_mujoco(path))
+    assert robot.joints["j0"].drive.actuator == Actuator("position", 120, 8, (-6, 8), (-1, 1))
+    assert robot.joints[robot.movable[-1]].effort == 5
+
+
+def edited_at_random(robot, seed):
+    rng, origins = np.random.default_rng(seed), {}
+    for name, joint in robot.joints.items():
+        step = np.eye(4)
+        step[:3, :3], step[:3, 3] = Rotation.random(rng=rng).as_matrix(), rng.normal(size=3) / 9
+        origins[name] = joint.origin @ step
+    bodies = [link for link in robot.links.values() if link.inertia is not None]
+    roots = rng.normal(size=(len(bodies), 4, 6)) * np.array([0.1, 0.1, 0.1, 1])[:, None]
+    inertias = inertia.from_pseudo_inertia(roots @ roots.mT)
+    servo = Actuator("position", 17.0, 0.5, (-2.0, 3.0), delay=0.013)
+    return robot.edited(
+        origins=origins,
+        inertias={link.name: values for link, values in zip(bodies, inertias, strict=True)},
+        drives={name: Drive(*rng.uniform(0.1, 1, 5), servo) for name in robot.movable},
+    )
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_every_edit_reaches_mujoco_through_the_model_file(seed, tmp_path):
+    robot, setup = load_robot(write_random_mjcf(tmp_path, seed))
+    robot = edited_at_random(robot, seed)
+    stored = torquefit.ModelFile(nominal_model(robot, setup), "physical", robot, setup)
+    torquefit.save(stored, tmp_path / "model.tqf")
+    write_description(torquefit.load(tmp_path / "model.tqf").robot, tmp_path / "robot.xml")
+    # MuJoCo finds the principal axes of a full tensor to about 1e-6.
+    assert_agrees(robot, setup, peer := in_mujoco(tmp_path / "robot.xml"), atol=1e-4)
+    assert [peer.actuator(i).name for i in range(2)] == ["servo", "motor"]
+    np.testing.assert_allclose(description.in_mujoco(robot).body_mass, peer.body_mass)
+    for name, joint in load_robot(tmp_path / "robot.xml")[0].joints.items():
+        assert joint.drive.actuator == robot.joints[name].drive.actuator
+    text = (tmp_path / "robot.xml").read_text()
+    assert '<include file="classes.xml"/>' in text and "<!-- the arm -->" in text
+
+
+def test_only_the_changed_values_differ(tmp_path):
+    original = arm(tmp_path).read_bytes().replace(b"\n", b"\r\n")
+    (tmp_path / "arm.xml").write_bytes(original)
+    torquefit.export(tmp_path / "arm.xml", to="mjcf", out=tmp_path / "same.xml")
+    assert (tmp_path / "same.xml").read_bytes() == original
+    robot = load_robot(tmp_path / "arm.xml")[0]
+    write_description(
+        robot.edited(drives={"a": Drive(damping=2, friction=3)}), tmp_path / "out.xml"
+    )
+    expected = original.replace(b'damping="1"', b'damping="2" frictionloss="3"')
+    assert (tmp_path / "out.xml").read_bytes() == expected
+
+
+@pytest.mark.parametrize("setting", ['inertiafromgeom="true"', 'settotalmass="7"'])
+def test_compiler_settings_do_not_overrule_the_patch(setting, tmp_path):
+    robot, setup = load_robot(arm(tmp_path, top=f"<compiler {setting}/>"))
+    robot = robot.edited(inertias={"upper": 2 * robot.links["upper"].inertia})
+    write_description(robot, tmp_path / "out.xml")
+    assert_agrees(robot, setup, in_mujoco(tmp_path / "out.xml"))
+
+
+def test_a_result_folder_loads_with_its_meshes_and_includes(tmp_path):
+    (tmp_path / "sub").mkdir()
+    (tmp_path / "sub/hand.obj").write_text(TETRAHEDRON)
+    (tmp_path / "sub/hand.xml").write_text(
+        '<mujoco><asset><mesh file="hand.obj" scale="2 1 1"/></asset></mujoco>'
+    )
+    hand = '<geom type="mesh" mesh="hand" pos=".1 0 0"/>'
+    path = arm(tmp_path, hand, top='<include file="sub/hand.xml"/>')
+    robot, setup = load_robot(path)
+    (shape,) = robot.links["body3"].shapes
+    assert (shape.file, *shape.size) == ("sub/hand.obj", 2, 1, 1)
+    np.testing.assert_allclose(shape.origin[:3], np.c_[np.eye(3), [0.1, 0, 0]], atol=1e-9)
+    write_description(robot, tmp_path / "out/robot.xml", out=tmp_path / "out")
+    assert (tmp_path / "out/robot.xml").read_text() == path.read_text()
+    write_description(robot, tmp_path / "alone.xml", out=tmp_path / "elsewhere")
+    for written in ("out/robot.xml", "alone.xml"):
+        assert_agrees(robot, setup, mujoco.MjModel.from_xml_path(str(tmp_path / written)))
+    (tmp_path / "sub/hand.obj").unlink()
+    with pytest.raises(InputError, match=r"body 'body3' takes its mass from meshes.*hand\.obj"):
+        load_robot(path)
+
+
+@pytest.mark.parametrize("driven", ["a", "b"])
+def test_a_joint_equality_is_a_mimic_of_the_driven_joint(driven, tmp_path):
+    end = '<equality><joint joint1="b" joint2="a" polycoef=".1 -2 0 0 0"/></equality>'
+    path = arm(tmp_path, end=f'{end}<actuator><motor joint="{driven}"/></actuator>')
+    model = nominal_model(*load_robot(path))
+    assert model.joints == (driven,)
+    data, spread = mujoco.MjData(peer := in_mujoco(path)), np.array([1, -2.0])
+    data.qpos, data.qvel, data.qacc = np.outer([0.3, -0.7, 1.1], spread)
+    data.qpos[1] += np.radians(10) + 0.1
+    mujoco.mj_inverse(peer, data)
+    own = "ab".index(driven)
+    motion = (np.array([each[own]]) for each in (data.qpos, data.qvel, data.qacc))
+    assert torque(model, *motion)[0] == pytest.approx(data.qfrc_inverse @ spread / spread[own])
+
+
+def test_what_is_held_or_left_out_is_named(tmp_path, caplog):
+    end = (
+        '<tendon><fixed name="cable" stiffness="2"><joint joint="a" coef="1"/></fixed></tendon>'
+        '<equality><connect name="loop" body1="upper" anchor="0 0 0"/></equality>'
+        '<actuator><velocity name="wheel" joint="b"/></actuator>'
+    )
+    floor = '<geom type="plane" size="1 1 1" pos="0 0 -.2"/>'
+    with caplog.at_level(logging.WARNING, "torquefit"):
+        robot, setup = load_robot(arm(tmp_path, base="<freejoint/>", world=floor, end=end))
+    assert (robot.movable, setup.collision.floor) == (("a", "b"), -0.2)
+    for words in ("(base_joint) is held as in a fixture", "(cable)", "(loop)", "(wheel)"):
+        assert words in caplog.text
+    assert description.in_mujoco(robot).nq == 2
+
+
+def test_coupled_drives_become_tendons_in_the_users_file(tmp_path):
+    robot, setup = load_robot(arm(tmp_path))
+    coupling, rotor = np.array([[1, 0], [0.5, 1]]), np.array([0.7, 0.3])
+    model = dataclasses.replace(nominal_model(robot, setup), coupling=coupling, rotor=rotor)
+    description.write_mjcf(model, robot, tmp_path / "out.xml")
+    data = mujoco.MjData(peer := in_mujoco(tmp_path / "out.xml"))
+    data.qacc = [1, 2]
+    mujoco.mj_inverse(peer, data)
+    expected = model.link_torque(data.qpos, data.qvel, data.qacc) + model.rotor_matrix() @ data.qacc
+    np.testing.assert_allclose(data.qfrc_inverse, expected, atol=1e-9)
+
+
+def test_generated_bodies_give_a_new_file_with_a_notice(tmp_path, caplog):
+    finger = '<body name="f"><joint name="k" axis="1 0 0"/><geom size=".02" pos="0 .1 0"/></body>'
+    hand = f'<geom size=".05"/><replicate count="2" offset=".1 0 0">{finger}</replicate>'
+    robot, setup = load_robot(arm(tmp_path, hand))
+    robot = robot.edited(drives={"k1": Drive(damping=4.0)})
+    write_description(robot, tmp_path / "out.xml")
+    assert "cannot be patched" in caplog.text
+    assert_agrees(robot, setup, in_mujoco(tmp_path / "out.xml"))
+
+
+def test_pinocchio_finds_an_mjcf_in_its_urdf(tmp_path):
+    path = write_random_mjcf(tmp_path, 1)
+    torquefit.export(path, to="urdf", out=tmp_path / "robot.urdf")
+    model = nominal_model(*load_robot(path))
+    peer = pinocchio.buildModelFromUrdf(str(tmp_path / "robot.urdf"))
+    places = [peer.joints[peer.getJointId(name)].idx_v for name in model.joints]
+    q = np.zeros(peer.nv)
+    q[places] = own = np.random.default_rng(0).normal(size=peer.nv)
+    mass = pinocchio.crba(
+        peer, peer.createData(), pinocchio.integrate(peer, pinocchio.neutral(peer), q)
+    )
+    np.testing.assert_allclose(mass[np.ix_(places, places)], model.link_mass_matrix(own), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("parts", "message"),
+    [
+        ({"top": '<include file="gone.xml"/>'}, "includes 'gone.xml', which is missing"),
+        ({"top": '<include file="arm.xml"/>'}, "includes arm.xml twice"),
+        ({"base": '<joint dampng="1"/>'}, "MuJoCo refuses it.*dampng"),
+    ],
+)
+def test_a_faulty_file_is_refused_with_the_cause(parts, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        load_robot(arm(tmp_path, **parts))
+
+
+@pytest.mark.parametrize(("name", "joints"), [("so101/so101.xml", 6), ("go2/go2.xml", 12)])
+def test_published_files_are_read_without_their_meshes_and_come_back_whole(
+    name, joints, data, tmp_path
+):
+    assert len(load_robot(data / name)[0].movable) == joints
+    torquefit.export(data / name, to="mjcf", out=tmp_path / "robot.xml")
+    assert (tmp_path / "robot.xml").read_bytes() == (data / name).read_bytes()
