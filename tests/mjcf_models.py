@@ -10,7 +10,7 @@ def _text(values):
 
 
 def write_random_mjcf(folder, seed, bodies=5):
-    """A tree in three files, with classes, frames, offset and doubled joints, and a missing mesh."""
+    """A tree in three files, with classes, frames, offset and doubled joints, and no mesh."""
     rng = np.random.default_rng(seed)
     unit = 1.0 if seed % 2 else 180 / np.pi
     joints = []
@@ -40,7 +40,8 @@ def write_random_mjcf(folder, seed, bodies=5):
             'class="stiff"',
         ]
         stated = " ".join(extra for extra in extras if rng.random() < 0.5)
-        return f'<joint name="{joints[-1]}" type="{kind}" axis="{_text(rng.normal(size=3))}" {stated}/>'
+        axis = _text(rng.normal(size=3))
+        return f'<joint name="{joints[-1]}" type="{kind}" axis="{axis}" {stated}/>'
 
     def body(index):
         parts = [joint() for _ in range(1 if index == 0 else rng.choice([0, 1, 1, 2]))]
@@ -75,7 +76,8 @@ def write_random_mjcf(folder, seed, bodies=5):
     )
     (folder / "scene.xml").write_text(
         f"""<mujoco model="random">
-  <compiler angle="{"radian" if unit == 1 else "degree"}" eulerseq="{"zyx" if seed % 3 else "XYZ"}"/>
+  <compiler angle="{"radian" if unit == 1 else "degree"}"
+    eulerseq="{"zyx" if seed % 3 else "XYZ"}"/>
   <option gravity="{_text(rng.normal(size=3) * 5)}"/>
   <include file="classes.xml"/>
   <include file="parts/arm.xml"/>

@@ -136,12 +136,13 @@ def test_a_result_folder_loads_with_its_meshes_and_includes(tmp_path):
     np.testing.assert_allclose(shape.origin[:3], np.c_[np.eye(3), [0.1, 0, 0]], atol=1e-9)
     write_description(robot, tmp_path / "out/robot.xml", out=tmp_path / "out")
     assert (tmp_path / "out/robot.xml").read_text() == path.read_text()
-    write_description(robot, tmp_path / "alone.xml", out=tmp_path / "elsewhere")
+    (tmp_path / "sub/hand.xml").unlink()
+    write_description(robot, tmp_path / "alone.xml")
     for written in ("out/robot.xml", "alone.xml"):
         assert_agrees(robot, setup, mujoco.MjModel.from_xml_path(str(tmp_path / written)))
     (tmp_path / "sub/hand.obj").unlink()
     with pytest.raises(InputError, match=r"body 'body3' takes its mass from meshes.*hand\.obj"):
-        load_robot(path)
+        load_robot(tmp_path / "alone.xml")
 
 
 @pytest.mark.parametrize("driven", ["a", "b"])

@@ -14,7 +14,7 @@ from torquefit.robot.urdf import parse_urdf
     ("old", "new", "message"),
     [
         ("</robot>", "", "not valid XML.*line"),
-        ('type="revolute"', 'type="floating"', "joint 'shoulder'.*unknown joint type"),
+        ('type="revolute"', 'type="screw"', "joint 'shoulder'.*unknown joint type"),
         ('<mass value="4"/>', '<mass value="4,5"/>', "link 'upper'.*decimal points"),
         ('<mass value="4"/>', '<mass value="nan"/>', "link 'upper'.*finite"),
         ('<mass value="4"/>', '<mass value="${m}"/>', r"\*\.xacro"),

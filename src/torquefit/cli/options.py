@@ -7,7 +7,7 @@ import typer
 
 from torquefit.errors import InputError
 
-_DESCRIPTION = "A URDF, xacro or DH file, or `kr300`"
+_DESCRIPTION = "A URDF, xacro, MJCF or DH file, or `kr300`"
 
 Robot = Annotated[str, typer.Argument(metavar="ROBOT", help=f"{_DESCRIPTION}.")]
 RobotOrNone = Annotated[

@@ -62,8 +62,8 @@ def write_description(
     if (format or own) == "urdf":
         content = patched_urdf(robot) if own == "urdf" else new_urdf(robot)
     else:
-        content = _own_mjcf(robot, Path(path), out) if own == "mjcf" else None
-        content = content or new_mjcf(robot, tree or _whole_tree(robot))
+        patched = _own_mjcf(robot, Path(path), out) if own == "mjcf" else None
+        content = patched or new_mjcf(robot, tree or _whole_tree(robot))
     with atomic_file(path) as draft:
         draft.write_bytes(content)
 

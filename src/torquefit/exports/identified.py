@@ -11,6 +11,7 @@ from torquefit.models.physical import PhysicalModel
 from torquefit.robot import inertia
 from torquefit.robot.description import Drive, Format, Robot, Tendon
 
+_VALUES = ("armature", "damping", "friction", "stiffness", "rest")
 _WORST_CONDITION = 1e5
 """Beyond this, a stated body is too nearly a point or a rod to be stretched accurately."""
 
@@ -32,7 +33,8 @@ def identified_robot(model: PhysicalModel, robot: Robot, format: Format | None =
     totals = [rotor @ coupling**2, viscous @ coupling**2, dry @ abs(coupling)]
     drives: dict[str, Drive] = {}
     for name, *values in zip(model.joints, *totals, model.spring, model.spring_rest, strict=True):
-        drives |= drives_for(robot, name, Drive(*map(float, values)))
+        armature, damping, friction, stiffness, rest = map(float, values)
+        drives |= drives_for(robot, name, Drive(armature, damping, friction, stiffness, rest))
     robot = robot.edited(drives=drives, inertias=_link_inertias(model, robot))
     gravity = {"gravity": tuple(map(float, model.gravity))}
     return replace(robot, tendons=tuple(tendons), settings=robot.settings | gravity)
@@ -45,9 +47,7 @@ def drives_for(robot: Robot, name: str, total: Drive) -> dict[str, Drive]:
     """
     stated = robot.total_drive(name)
     changed = {
-        key: getattr(total, key)
-        for key in ("armature", "damping", "friction", "stiffness", "rest")
-        if getattr(total, key) != getattr(stated, key)
+        key: getattr(total, key) for key in _VALUES if getattr(total, key) != getattr(stated, key)
     }
     if changed.keys() & {"stiffness", "rest"}:
         changed |= {"stiffness": total.stiffness, "rest": total.rest}

@@ -78,8 +78,8 @@ class Problem:
         """The robot, for a family that cannot do without one."""
         if self.robot is None:
             raise InputError(
-                "This model needs a robot description. Give a URDF, xacro or DH file as ROBOT, "
-                "or choose one that needs none, such as --model neural."
+                "This model needs a robot description. Give a URDF, xacro, MJCF or DH file as "
+                "ROBOT, or choose one that needs none, such as --model neural."
             )
         return self.robot
 

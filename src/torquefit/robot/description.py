@@ -157,7 +157,7 @@ def held_remark(joints: Iterable[Joint]) -> Iterator[str]:
 class Document:
     """The user's own file, kept only to be patched, with the files that it includes.
 
-    These, and the meshes and textures that were found as `assets`, go by their path from its folder.
+    These, and the `assets` (meshes and textures) that were found, go by their path from there.
     """
 
     format: Format

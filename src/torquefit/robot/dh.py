@@ -109,8 +109,8 @@ def _read_csv(text: str, source: str) -> dict[str, Any]:
             break
     else:
         raise InputError(
-            f"{source}: is not a URDF, xacro or MJCF file, or a DH table with the columns a, alpha and d. "
-            "The robot comes first, then its logs."
+            f"{source}: is not a URDF, xacro or MJCF file, or a DH table with the columns a, "
+            "alpha and d. The robot comes first, then its logs."
         )
     for key, cell in zip(keys, header, strict=True):
         if key and keys.count(key) > 1:

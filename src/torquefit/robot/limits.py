@@ -1,4 +1,4 @@
-"""Joint limits: the description's, soft ones too, replaced by the setup file's where it has them."""
+"""Joint limits: the description's, soft ones included, unless the setup file has its own."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields

@@ -7,7 +7,16 @@ from typing import Any
 import numpy as np
 
 from torquefit.numerics.arrays import Pose
-from torquefit.robot.description import UNLIMITED, Actuator, Drive, Joint, Mimic, Range, held_remark
+from torquefit.robot.description import (
+    UNLIMITED,
+    Actuator,
+    Drive,
+    Joint,
+    JointKind,
+    Mimic,
+    Range,
+    held_remark,
+)
 
 _FREE, _BALL, _SLIDE, _HINGE = range(4)
 """MuJoCo's `mjtJoint`."""
@@ -35,9 +44,10 @@ def joint_of(model: Any, index: int, parent: str, child: str, origin: Pose) -> J
     ranges = [_range(model.jnt_actfrclimited[index], model.jnt_actfrcrange[index])]
     if actuator := drive.actuator:
         ranges += [actuator.torque, actuator.command if actuator.kind == "motor" else UNLIMITED]
-    turning = "revolute" if joint.limited[0] else "continuous"
+    turning: JointKind = "revolute" if joint.limited[0] else "continuous"
+    kind: JointKind = "prismatic" if joint.type[0] == _SLIDE else turning
     return Joint(
-        *(joint.name, "prismatic" if joint.type[0] == _SLIDE else turning, parent, child, origin),
+        *(joint.name, kind, parent, child, origin),
         axis=joint.axis.copy(),
         lower=lower,
         upper=upper,
@@ -153,7 +163,7 @@ def remarks_on(model: Any, joints: dict[str, Joint]) -> Iterator[str]:
     """A sentence on each kind of thing that acts in MuJoCo but not here."""
     yield from held_remark(joints.values())
 
-    def left_out(what: str, kind: str, indices: Iterable[int]) -> Iterator[str]:
+    def left_out(what: str, kind: str, indices: Iterable[Any]) -> Iterator[str]:
         names = [getattr(model, kind)(int(i)).name or f"number {i + 1}" for i in indices]
         if names:
             yield f"Left out: {what} ({', '.join(dict.fromkeys(names))})."
@@ -170,7 +180,11 @@ def remarks_on(model: Any, joints: dict[str, Joint]) -> Iterator[str]:
     yield from left_out("gravity compensation", "body", nonzero("body_gravcomp"))
     curved = [*nonzero("jnt_stiffnesspoly"), *model.dof_jntid[nonzero("dof_dampingpoly")]]
     yield from left_out("nonlinear stiffness and damping", "joint", curved)
-    used = {main_actuator(model, joint) for joint in np.flatnonzero(model.jnt_type >= _SLIDE)}
+    used = {
+        main_actuator(model, joint)
+        for joint in range(model.njnt)
+        if model.jnt_type[joint] >= _SLIDE
+    }
     unused = [i for i in range(len(model.actuator_trntype)) if i not in used]
     yield from left_out("actuators beyond one motor or position servo a joint", "actuator", unused)
     lagging = [i for i in nonzero("actuator_dyntype") if i in used]

@@ -12,6 +12,7 @@ import equinox as eqx
 from torquefit.diagnosis.run import diagnose
 from torquefit.errors import InputError, notice
 from torquefit.estimation.runs import has_motion_and_torque
+from torquefit.exports.description import file_name
 from torquefit.files import PathLike, atomic_folder, check_not_input
 from torquefit.identify.comparison import Comparison, fit_all, scored
 from torquefit.identify.families import ModelChoice, Recipe, recipes
@@ -77,7 +78,7 @@ def fit(
     """Fit torque models to logs, and score them on data that they have not seen.
 
     Args:
-        robot: A URDF, xacro or DH file, "kr300", or None for a model that needs no description.
+        robot: A URDF, xacro, MJCF or DH file, "kr300", or None for a model that needs none.
         logs: Files, data frames or mappings of arrays.
         validate: Logs that are only scored. Without any, part of `logs` is held out for the
             score, and the models are then fitted again on everything.
@@ -89,7 +90,7 @@ def fit(
         loaded: Logs with a payload that `logs` lack. They give its mass or, if the setup states
             that, the drive gains.
         note: A remark for the top of the report.
-        out: The folder for model.tqf, metrics.json, report.html, c/ and robot.urdf.
+        out: The folder for model.tqf, metrics.json, report.html, c/ and robot.urdf or robot.xml.
     """
     chosen = recipes(listed(model), options or {})
     earlier = None if start is None else load_torque_model(start)
@@ -98,7 +99,7 @@ def fit(
     settings = load_setup({"fit": narrowed}, settings) if narrowed else settings
     if out is not None and description is not None:
         for place in ("", *(recipe.name for recipe in chosen if len(chosen) > 1)):
-            check_not_input(Path(out, place, "robot.urdf"), robot)
+            check_not_input(Path(out, place, file_name(description)), robot)
 
     progress("Reading the logs", 0.0)
     need = tuple(dict.fromkeys(name for recipe in chosen for name in recipe.needs))
@@ -125,7 +126,7 @@ def fit(
         comparison, tested_on = _compare(problem_of, chosen, training, validation, open_loop)
         outcome = Outcome(comparison, tested_on, bool(validation), findings, calibration, note)
         if folder is not None:
-            outcome = write_results(outcome, folder, progress)
+            outcome = write_results(outcome, folder, out or folder, progress)
     best = outcome.comparison.recommended
     models = {entry.name: model_file_of(outcome, entry) for entry in outcome.comparison.entries}
     headline, detail, _ = fit_tables.verdict(outcome, best)

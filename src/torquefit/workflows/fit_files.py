@@ -11,7 +11,9 @@ from torquefit.errors import InputError
 from torquefit.exports.c_check import self_test
 from torquefit.exports.c_model import write_c
 from torquefit.exports.c_package import package_files
-from torquefit.exports.description import write_urdf
+from torquefit.exports.description import file_name, write_description
+from torquefit.exports.identified import identified_robot
+from torquefit.exports.omissions import omissions
 from torquefit.files import PathLike, plain, write_json
 from torquefit.identify.comparison import Entry
 from torquefit.mechanics.tree import with_geometry_of
@@ -41,10 +43,10 @@ def earlier_results(out: PathLike) -> list[str]:
     return names
 
 
-def write_results(outcome: Outcome, folder: Path, progress: Progress) -> Outcome:
+def write_results(outcome: Outcome, folder: Path, out: PathLike, progress: Progress) -> Outcome:
     """Write every model's files; with several, each to a subfolder and the best to the top.
 
-    Returns the outcome with the time per call that the C self-tests measured.
+    `folder` is the draft of `out`. Returns the outcome with the C self-tests' time per call.
     """
     comparison = outcome.comparison
     several, count = len(comparison.entries) > 1, len(comparison.entries)
@@ -63,9 +65,11 @@ def write_results(outcome: Outcome, folder: Path, progress: Progress) -> Outcome
     for done, entry in enumerate(entries):
         progress("Writing the report", done / count)
         place, physical = places[entry.name], entry.fitted.model.physical
-        not_in_urdf = (
-            write_urdf(physical, robot, place / "robot.urdf") if physical and robot else []
-        )
+        not_in_urdf = []
+        if physical and robot:
+            described = identified_robot(physical, robot)
+            write_description(described, place / file_name(robot), tree=physical.tree, out=out)
+            not_in_urdf = omissions(physical, robot, robot.document.format)
         save(model_file_of(outcome, entry), place / "model.tqf")
         write_json(place / "metrics.json", metrics_of(outcome, entry))
         write_fit_report(outcome, entry, not_in_urdf, place / "report.html")

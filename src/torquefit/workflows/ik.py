@@ -84,7 +84,7 @@ def ik(
     """Solve the inverse kinematics for each target. An unreachable one gets the nearest pose.
 
     Args:
-        robot: A URDF, xacro or DH file, "kr300", or a model with its own geometry.
+        robot: A URDF, xacro, MJCF or DH file, "kr300", or a model with its own geometry.
         targets: A file, data frame or array of x, y, z and optionally qx, qy, qz, qw.
         frame: The link to place; by default the tip.
         setup: A setup file or mapping, for limits and locked joints.

@@ -48,7 +48,7 @@ def inspect(
     """Read a description and its logs, and run the checks that `fit` runs.
 
     Args:
-        robot: A URDF, xacro or DH file, "kr300", or "none".
+        robot: A URDF, xacro, MJCF or DH file, "kr300", or "none".
         logs: One log or a list of them: paths, data frames, or mappings of names to arrays.
         validate: Logs meant for validation, which should not repeat a motion of `logs`.
         write_setup: Where to write a commented setup file. A log whose columns cannot be bound

@@ -53,7 +53,7 @@ def path(
     """Plan a path as a joint trajectory with four continuous derivatives, within the limits.
 
     Args:
-        robot: A URDF, xacro or DH file, or "kr300".
+        robot: A URDF, xacro, MJCF or DH file, or "kr300".
         path: A path file, or its content as a mapping.
         model: A model file. With it, the torque limits hold too, and its setup applies.
         setup: A setup file or mapping, for limits, locked joints and the model's payload.
