@@ -49,11 +49,10 @@ class Cycle(NamedTuple):
     wanted: Float[Array, "steps n"]
 
 
-def delayed(queue: Float[Array, "_ n"], steps: float) -> JointVector:
+def delayed(queue: Float[Array, "_ n"], steps: JointVector | float) -> JointVector:
     """The mean over one step of a held signal that is `steps` late; its newest value is first."""
-    whole, part = divmod(round(steps, 9), 1)
-    newer, older = queue[int(whole)], queue[int(whole) + 1]
-    return newer + part * (older - newer) if part else newer
+    distance = abs(steps - np.arange(len(queue))[:, None])
+    return ((1 - distance).clip(min=0) * queue).sum(axis=0)
 
 
 class ClosedLoop(eqx.Module):
@@ -111,7 +110,7 @@ class ClosedLoop(eqx.Module):
         """One velocity cycle from `time` on. `noise`, (2, n), is standard normal."""
         control = self.setup.control
         queue = jnp.concatenate([command[None], state.queue[:-1]])
-        tau = delayed(queue, control.delay / control.step)
+        tau = delayed(queue, round(control.delay / control.step, 9))
         steps = 1 if self.ideal else math.ceil(control.step / self.setup.simulation.step - 1e-9)
         dt = control.step / steps
 

@@ -13,6 +13,7 @@ from torquefit.logs.motion import Motion
 from torquefit.mechanics.rigid_body import solve_inertia
 from torquefit.numerics.arrays import Array, JointMatrix, JointVector, Scalar
 from torquefit.numerics.integrators import rk_step
+from torquefit.simulation.sticking import DryFriction
 
 # Speeds are taken at 9/16 of the new, 6/16 of the present and 1/16 of the last one. That is the
 # middle of the step to second order, and of all such blends it damps a stiff pole the fastest.
@@ -31,17 +32,21 @@ class Inputs(NamedTuple):
         tau: The motors' torque, on the link side.
         external: From q to the joint torques that the world applies.
         ref: The commanded position in mid-step, for a model that reads the position error.
+        damping: By how much `tau` falls for each rad/s that a joint gains within the step.
+        dry: Friction that sticks. It and `damping` are for rigid joints and an implicit step.
     """
 
     tau: JointVector
     external: Callable[[JointVector], Any] = lambda _: 0.0
     ref: JointVector | None = None
+    damping: JointVector | None = None
+    dry: DryFriction | None = None
 
 
 class PlantState(NamedTuple):
     """The links' motion by joint, and each gearbox's deflection θ − K q.
 
-    The accelerations and `spring`, a torque, are those of the last step.
+    The accelerations and the torques `spring` and `load` are those of the last step.
     """
 
     q: JointVector
@@ -51,6 +56,7 @@ class PlantState(NamedTuple):
     deflection_rate: JointVector
     deflection_acceleration: JointVector
     spring: JointVector
+    load: JointVector
     link_memory: Any
     motor_memory: Any
 
@@ -75,7 +81,7 @@ class Plant(eqx.Module):
         deflection = rest if deflection is None else deflection
         spring = rest if elasticity is None or deflection is rest else elasticity.torque(deflection)
         memory = self.dynamics.link_memory(), self.dynamics.motor_memory()
-        return PlantState(q, qd, rest, deflection, rest, rest, spring, *memory)
+        return PlantState(q, qd, rest, deflection, rest, rest, spring, rest, *memory)
 
     def motor_position(self, state: PlantState) -> JointVector:
         """K⁻¹ θ: where the motors would put rigid joints."""
@@ -132,7 +138,7 @@ class Plant(eqx.Module):
         motion = Motion((before[0] + after[0]) / 2, mean[0], mean[1], ref=inputs.ref)
         load, drives = dynamics.load(*motion[:3]), mean[:2] @ dynamics.coupling.T + mean[2:]
         return PlantState(
-            *(after[0], after[1], mean[1], after[2], after[3], mean[3], state.spring),
+            *(after[0], after[1], mean[1], after[2], after[3], mean[3], state.spring, load),
             dynamics.link(state.link_memory, motion, load, dt).memory,
             dynamics.motor(state.motor_memory, motion, drives[0], drives[1], load, dt).memory,
         )
@@ -181,7 +187,14 @@ class Plant(eqx.Module):
             passed -= jnp.where(elastic, (1 - weight) * surplus, 0.0)
         drives = weight * inertia + damping(link.slope)
         matrix = mass + coupling.T @ (drives[:, None] * coupling)
-        link_change = coupling @ solve_inertia(matrix, passed @ coupling + external - link.torque)
+        unbalanced = passed @ coupling + external - link.torque
+        if inputs.damping is not None:
+            matrix += jnp.diag(gain * inputs.damping)
+            unbalanced -= inputs.damping * (motion.qd - old.qd)
+        if inputs.dry is None:
+            link_change = coupling @ solve_inertia(matrix, unbalanced)
+        else:
+            link_change = coupling @ inputs.dry.solve(matrix, unbalanced, old.qd, guess.qdd, dt)
         motor_change, spring_after = link_change, guess.spring
         if gears:
             motor_change = (surplus + gearbox * link_change) / (inertia + gearbox)
@@ -205,6 +218,7 @@ class Plant(eqx.Module):
             qdd=guess.qdd + dynamics.uncoupling @ link_change,
             deflection_acceleration=jnp.where(elastic, deflecting + motor_change - link_change, 0),
             spring=spring_after,
+            load=load,
             link_memory=link.memory,
             motor_memory=motor.memory,
         )

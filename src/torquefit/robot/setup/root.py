@@ -16,6 +16,7 @@ from torquefit.robot.setup.live import LiveSetup
 from torquefit.robot.setup.log import LogSetup
 from torquefit.robot.setup.monitor import MonitorSetup
 from torquefit.robot.setup.section import Section, Vector3, read_toml, validate
+from torquefit.robot.setup.servo import ServoSetup
 from torquefit.robot.setup.simulation import SimulationSetup
 from torquefit.robot.setup.xacro import XacroSetup
 
@@ -47,6 +48,7 @@ class Setup(Section):
     log: LogSetup = LogSetup()
     fit: FitSetup = FitSetup()
     control: ControlSetup = ControlSetup()
+    servo: ServoSetup = ServoSetup()
     simulation: SimulationSetup = SimulationSetup()
     monitor: MonitorSetup = MonitorSetup()
     collision: CollisionSetup = CollisionSetup()
