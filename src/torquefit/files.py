@@ -14,15 +14,16 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from torquefit.errors import InputError
+from torquefit.guard import SCRATCH, check_write, is_replaceable, note_input
 
 PathLike = str | os.PathLike[str]
 
 MAX_TEXT_BYTES = 32 * 2**20
-_SCRATCH = ".torquefit-"
 
 
 def read_text(path: PathLike) -> str:
     """A description or settings file as text, however an editor encoded it, with LF endings."""
+    note_input(path)
     try:
         with open(path, "rb") as file:
             raw = file.read(MAX_TEXT_BYTES + 1)
@@ -41,18 +42,6 @@ def read_text(path: PathLike) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def check_not_input(output: PathLike | None, *inputs: object) -> None:
-    """Refuse an `output` that is the same file as one of the `inputs` that are paths."""
-    for source in inputs:
-        if output is not None and isinstance(source, str | os.PathLike):
-            with suppress(OSError):
-                if os.path.isfile(output) and os.path.samefile(output, source):
-                    raise InputError(
-                        f"{source}: is an input, and the result would replace it. "
-                        "Choose another --out."
-                    )
-
-
 def _unwritable(target: PathLike, error: OSError) -> InputError:
     return InputError(f"{target}: cannot be written ({error.strerror}). Choose another --out.")
 
@@ -62,7 +51,7 @@ def _scratch(folder: Path, target: PathLike) -> Iterator[Path]:
     """A hidden folder inside `folder`, so that renaming out of it stays on one file system."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(prefix=_SCRATCH, dir=folder))
+        scratch = Path(tempfile.mkdtemp(prefix=SCRATCH, dir=folder))
     except OSError as error:
         raise _unwritable(target, error) from None
     try:
@@ -76,7 +65,7 @@ def _scratch(folder: Path, target: PathLike) -> Iterator[Path]:
 
 def _remove_abandoned(folder: Path) -> None:
     """Delete what killed runs left. A run holds its lock from before it has drafts to its end."""
-    for drafts in folder.glob(f"{_SCRATCH}*/drafts"):
+    for drafts in folder.glob(f"{SCRATCH}*/drafts"):
         with suppress(OSError):
             with FileLock(drafts.parent / "lock", timeout=0):
                 shutil.rmtree(drafts)
@@ -101,6 +90,7 @@ def atomic_file(path: PathLike) -> Iterator[Path]:
         yield draft
         with open(draft, "rb+") as file:
             os.fsync(file.fileno())
+        check_write(target)
         os.replace(draft, final)
 
 
@@ -109,19 +99,22 @@ def atomic_folder(path: PathLike, stale: Iterable[str] = ()) -> Iterator[Path]:
     """Yield an empty folder whose files move into `path` only if the block succeeds.
 
     Each file is replaced by a rename. Files of other names in `path` are left alone, except
-    those in `stale`: results of an earlier run that would now mislead. A subfolder goes with
-    the last of its files.
+    those in `stale`: results of an earlier run that would now mislead, as far as the guard finds
+    them to be that. A subfolder goes with the last of its files.
     """
     target = Path(path)
     existed = target.exists()
     try:
         with _scratch(target, target) as scratch:
             yield scratch
+            drafts = sorted(p.relative_to(scratch) for p in scratch.rglob("*") if p.is_file())
             outdated = [Path(name) for name in stale if not (scratch / name).exists()]
-            for draft in sorted(entry for entry in scratch.rglob("*") if entry.is_file()):
-                final = target / draft.relative_to(scratch)
-                final.parent.mkdir(parents=True, exist_ok=True)
-                os.replace(draft, final)
+            outdated = [entry for entry in outdated if is_replaceable(target / entry, target)]
+            for entry in drafts:
+                check_write(target / entry, target)
+            for entry in drafts:
+                (target / entry).parent.mkdir(parents=True, exist_ok=True)
+                os.replace(scratch / entry, target / entry)
             for entry in outdated:
                 with suppress(OSError):
                     (target / entry).unlink()

@@ -168,19 +168,15 @@ def test_no_input_is_replaced_by_a_result(folder, tmp_path, capsys):
 def test_a_fit_clears_the_subfolders_of_an_earlier_comparison(folder, tmp_path, monkeypatch):
     for name in ("", "physical", "neural", "mine"):
         shutil.copytree(folder / "out", tmp_path / name, dirs_exist_ok=True)
-    (tmp_path / "metrics.json").write_text('{"models": {"physical": {}, "neural": {}}}')
+    metrics = json.loads((tmp_path / "metrics.json").read_text())
+    metrics["models"]["neural"] = {}
+    (tmp_path / "metrics.json").write_text(json.dumps(metrics))
     (tmp_path / "neural/notes.txt").write_text("mine")
     monkeypatch.setattr(fit_files, "write_fit_report", lambda *_: None)
     assert run(*fit_arguments(folder)[:-1], tmp_path) == 0
     assert not (tmp_path / "physical").exists()
     assert [path.name for path in (tmp_path / "neural").iterdir()] == ["notes.txt"]
     assert (tmp_path / "mine/model.tqf").exists()
-
-
-def test_only_a_urdf_that_fit_wrote_counts_as_an_earlier_result(folder, tmp_path):
-    (tmp_path / "robot.urdf").write_text(TWO_LINK)
-    assert fit_files.earlier_results(tmp_path) == []
-    assert fit_files.earlier_results(folder / "out") == ["robot.urdf"]
 
 
 def test_a_compiler_that_builds_nothing_fails_no_self_test(folder, monkeypatch, caplog):
@@ -207,7 +203,8 @@ def test_an_interrupted_fit_leaves_earlier_results_whole(folder, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "damage", ["cut", "flipped", "text", "newer", "unknown class", "lost array"]
+    "damage",
+    ["cut", "flipped", "text", "newer", "unknown class", "lost array", "no filter", "wrong array"],
 )
 def test_a_damaged_model_file_is_refused(folder, capsys, damage):
     source, damaged = folder / "out/model.tqf", folder / "damaged.tqf"
@@ -219,6 +216,8 @@ def test_a_damaged_model_file_is_refused(folder, capsys, damage):
         old, new = {
             "newer": (b'"version": ', b'"version": 9'),
             "unknown class": (b'"type": "friction"', b'"type": "os.system"'),
+            "no filter": (b'"conditioning": {', b'"conditioning": null, "was": {'),
+            "wrong array": (b'"array": 3\n', b'"array": 2\n'),
             "lost array": (b'"array": 3', b'"array": 333'),
         }[damage]
         with zipfile.ZipFile(source) as good, zipfile.ZipFile(damaged, "w") as bad:

@@ -25,6 +25,7 @@ def opened(tmp_path, monkeypatch):
     monkeypatch.setattr(upgrades, "_STEPS", {})
     monkeypatch.setattr(upgrades, "_versions_with_steps", lambda: [1, 2])
     monkeypatch.setattr(model_file, "FORMAT_VERSION", 3)
+    monkeypatch.setattr(model_file, "_try_out", lambda _: None)
     monkeypatch.setitem(STORED_CLASSES, "gear", Gear)
 
     @upgrades.upgrade("wheel", version=1)

@@ -82,3 +82,5 @@ FORMATS: dict[str, Callable[..., list[str]]] = {
     "table": _table,
 }
 FOR_LEARNED_SYSTEMS = ("c",)
+C_PACKAGES = ("c", "controller")
+"""The formats whose `out` is a folder."""

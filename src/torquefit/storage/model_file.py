@@ -8,16 +8,20 @@ import math
 import pkgutil
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
 from torquefit.errors import InputError
 from torquefit.files import PathLike, atomic_file, plain
+from torquefit.guard import note_input
 from torquefit.logs.conditioning import Conditioning
+from torquefit.logs.motion import Motion
 from torquefit.mechanics.tree import with_geometry_of
 from torquefit.models.base import TorqueModel
+from torquefit.numerics.precision import float64
 from torquefit.numerics.stored import STORED_CLASSES
 from torquefit.robot.description import Robot
 from torquefit.robot.setup.root import Setup, load_setup
@@ -69,11 +73,13 @@ def save(stored: ModelFile, path: PathLike) -> None:
         "setup": stored.setup.stated(),
         "about": plain(stored.about),
     }
-    entries = {"model.json": json.dumps(document, indent=1, allow_nan=False).encode()}
+    entries = {}
     for index, array in enumerate(arrays):
         buffer = io.BytesIO()
         np.save(buffer, array, allow_pickle=False)
         entries[f"arrays/{index}.npy"] = buffer.getvalue()
+    document["checksum"] = _checksum(document, map(zlib.crc32, entries.values()))
+    entries = {"model.json": json.dumps(document, indent=1, allow_nan=False).encode(), **entries}
     with atomic_file(path) as draft, zipfile.ZipFile(draft, "w") as archive:
         for name, content in entries.items():
             archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
@@ -83,6 +89,7 @@ def load(source: ModelSource) -> ModelFile:
     """Read a model file. A `ModelFile` is returned as it is."""
     if isinstance(source, ModelFile):
         return source
+    note_input(source)
     try:
         with open(source, "rb") as file:
             return _read(file, str(source))
@@ -122,14 +129,45 @@ def _read(file: io.BufferedReader, name: str) -> ModelFile:
         robot = _decode(document.get("robot"), archive, version)
         if document.get("urdf") is not None:  # Version 1 kept only the description's text.
             robot = with_geometry_of(model, parse_urdf(document["urdf"], name))
-        return ModelFile(
+        stored = ModelFile(
             model=model,
             family=document["family"],
             robot=robot and _read_from(name, robot),
             setup=load_setup(document["setup"]),
             conditioning=_decode(document["conditioning"], archive, version),
-            about=document["about"],
+            about=dict(document["about"]),
         )
+        if document.get("checksum") != _checksum(document, (e.CRC for e in archive.infolist()[1:])):
+            _try_out(stored)
+        return stored
+
+
+def _checksum(document: Mapping[str, Any], arrays: Iterable[int]) -> int:
+    """Over all but `about`, with the CRC of each array. It spares an unedited file `_try_out`."""
+    content = {key: value for key, value in document.items() if key not in ("about", "checksum")}
+    return zlib.crc32(json.dumps([content, *arrays]).encode())
+
+
+@float64
+def _try_out(stored: ModelFile) -> None:
+    """Fail on an edited file now, and not with a traceback where the part is first used."""
+    model, cutoff = stored.model, np.array(stored.conditioning.cutoff, float)
+    if not isinstance(stored.family, str) or not isinstance(stored.robot, Robot | None):
+        raise ValueError("its family or its robot is of the wrong kind")
+    if not dataclasses.is_dataclass(model) or (cutoff <= 0).any():
+        raise ValueError("it holds no model, or a cutoff of 0 or less")
+    if isinstance(stored.model, TorqueModel):
+        rest = np.zeros(len(stored.model.joints))
+        still = Motion(*[rest] * len(Motion._fields))
+        tau = jax.eval_shape(
+            lambda now: stored.model.step(stored.model.initial_state(), now, 0.0), still
+        )[1]
+        if tau.shape != rest.shape or cutoff.shape not in ((), rest.shape):
+            raise ValueError("its parts have different numbers of joints")
+    elif hasattr(stored.model, "members"):
+        system = stored.model
+        if not (system.size and system.step > 0 and system.inputs.names and system.outputs.names):
+            raise ValueError("its system lacks a part")
 
 
 def _read_from(source: str, robot: Robot) -> Robot:

@@ -1,14 +1,14 @@
 """`demo`: the three kinds of model on simulated logs."""
 
-from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
-from torquefit.files import PathLike
+from torquefit.files import PathLike, atomic_folder
+from torquefit.guard import claim_folder, guarded
 from torquefit.logs.conditioning import steps
-from torquefit.logs.read import LogSource
+from torquefit.logs.read import read_recording
 from torquefit.logs.write import joint_columns, write_table
 from torquefit.mechanics.friction import Friction
 from torquefit.models.base import Predictor
@@ -19,36 +19,41 @@ from torquefit.progress import Progress, silent
 from torquefit.robot.limits import Limits, joint_limits
 from torquefit.robot.load import load_robot
 from torquefit.workflows.fit import FitResult, fit
+from torquefit.workflows.fit_files import result_names
 
 _RATE, _SECONDS, _LOGS = 50, 40, 6
+_MODELS = ("physical", "neural", "hybrid")
 _PAYLOAD = {"mass": 150.0, "centre": (0.02, 0.0, 0.1), "inertia": (3.0, 0, 0, 3.0, 0, 2.0)}
 _DRY_FRICTION = np.array([350.0, 400, 300, 110, 100, 90])
 
 
+@guarded
 @float64
 def demo(*, out: PathLike | None = None, seed: int = 0, progress: Progress = silent) -> FitResult:
     """Simulate a KR300, and fit physical, neural and hybrid models to its logs.
 
     The fit is not told of the payload or the friction. The logs go to `out`/logs.
     """
+    names = [*(f"logs/train_{index}.csv" for index in range(1, _LOGS)), "logs/validate.csv"]
+    robot, setup = load_robot("kr300")
+    claim_folder(out, [*result_names(_MODELS, robot), *names])
     progress("Simulating the logs", 0.0)
-    logs = simulated_logs(seed)
-    sources: Sequence[LogSource] = logs
-    if out is not None:
-        names = [*(f"train_{index}" for index in range(1, _LOGS)), "validate"]
-        sources = paths = [Path(out, "logs", f"{name}.csv") for name in names]
-        for path, log in zip(paths, logs, strict=True):
-            write_table(path, log)
-    return fit(
-        "kr300",
-        sources[:-1],
-        validate=sources[-1],
-        model=("physical", "neural", "hybrid"),
-        note="All data is simulated.",
-        seed=seed,
-        out=out,
-        progress=progress,
-    )
+    with nullcontext() if out is None else atomic_folder(out) as draft:
+        logs = []
+        for name, log in zip(names, simulated_logs(seed), strict=True):
+            logs.append(replace(read_recording(log, robot, setup), source=name))
+            if draft:
+                write_table(draft / name, log)
+        return fit(
+            "kr300",
+            logs[:-1],
+            validate=logs[-1],
+            model=_MODELS,
+            note="All data is simulated.",
+            seed=seed,
+            out=draft,
+            progress=progress,
+        )
 
 
 def simulated_logs(

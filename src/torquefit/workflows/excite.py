@@ -11,6 +11,7 @@ from torquefit.excitation.design import CRITERIA, Design, design
 from torquefit.excitation.envelope import Envelope, with_reserve
 from torquefit.exports.joint_trajectory import write_joint_trajectory
 from torquefit.files import PathLike, atomic_folder
+from torquefit.guard import claim_beside, claim_file, guarded
 from torquefit.models.nominal import nominal_model
 from torquefit.motion.fourier import MIN_HARMONICS
 from torquefit.motion.limits import limited_values, planning_limits
@@ -58,6 +59,7 @@ class ExciteResult:
     files: tuple[Path, ...] = ()
 
 
+@guarded
 @float64
 def excite(
     robot: ModelSource | RobotSource,
@@ -104,8 +106,7 @@ def excite(
             f"The slowed copy would exceed the limit of {MAX_ROWS:,} rows. Lower --duration, "
             "--rate or --slowdown."
         )
-    if out is not None and (Path(out).is_dir() or Path(out).suffix.lower() in (".yaml", ".html")):
-        raise InputError(f"{out}: give --out the name of a CSV file; the others go beside it.")
+    files = [] if out is None else _claimed(Path(out))
     stored = None if model is None else load_torque_model(model, setup)
     description, settings = load_geometry(robot, stored.setup if stored else setup, stored)
     nominal = nominal_model(description, settings, stored.model.joints if stored else None)
@@ -146,15 +147,12 @@ def excite(
         unchecked.append("The real torque: it was computed from the description; give a --model.")
     values = limited_values(trajectory, envelope.predictor)
     tables = (_usage(limits, trajectory, values, reserve), *_approaches(envelope, trajectory))
-    summary, files = _summary(found, criterion, bool(earlier)), []
-    if out is not None:
+    summary = _summary(found, criterion, bool(earlier))
+    if files:
         from torquefit.report.excitation import write_excitation_page
 
         progress("Writing the files", 0.0)
-        target = Path(out)
-        endings = (".yaml", ".slow.csv", ".slow.yaml", ".html")
-        files = [target, *(target.with_name(target.stem + ending) for ending in endings)]
-        with atomic_folder(target.parent) as folder:
+        with atomic_folder(files[0].parent) as folder:
             table, ros, slow_table, slow_ros, page = (folder / file.name for file in files)
             write_trajectory(trajectory, table)
             write_joint_trajectory(trajectory, ros)
@@ -166,6 +164,17 @@ def excite(
             )
     gain = found.typical / found.value
     return ExciteResult(trajectory, slowed, gain, summary, tables, tuple(unchecked), tuple(files))
+
+
+def _claimed(table: Path) -> list[Path]:
+    """The CSV file, and the others that go beside it."""
+    if table.is_dir() or table.suffix.lower() in (".yaml", ".html"):
+        raise InputError(f"{table}: give --out the name of a CSV file; the others go beside it.")
+    endings = (".yaml", ".slow.csv", ".slow.yaml", ".html")
+    others = [table.with_name(table.stem + ending) for ending in endings]
+    claim_file(table)
+    claim_beside(others)
+    return [table, *others]
 
 
 def _pose(start: Sequence[float] | None, joints: tuple[str, ...]) -> np.ndarray | None:

@@ -1,17 +1,23 @@
 """`export`: a model in a form that other programs take."""
 
 import inspect
+import os
+from pathlib import Path
 from typing import Any, Literal
 
+from torquefit.authorship import author
 from torquefit.errors import InputError, unknown
-from torquefit.exports.formats import FOR_LEARNED_SYSTEMS, FORMATS
-from torquefit.files import PathLike, check_not_input
+from torquefit.exports.c_package import package_files
+from torquefit.exports.formats import C_PACKAGES, FOR_LEARNED_SYSTEMS, FORMATS
+from torquefit.files import PathLike
+from torquefit.guard import claim_file, claim_folder, grant, guarded
 from torquefit.numerics.precision import float64
 from torquefit.robot.setup.root import SetupSource
 from torquefit.storage.model_file import ModelSource
 from torquefit.workflows.sources import load_source
 
 
+@guarded
 @float64
 def export(
     model: ModelSource,
@@ -43,7 +49,7 @@ def export(
     """
     if to not in FORMATS:
         raise unknown("format", to, FORMATS, "--to")
-    check_not_input(out, model, trajectory, setup)
+    _claim(model, to, Path(out), prefix)
     stored = load_source(model, setup)
     if not stored.gives_torque and to not in FOR_LEARNED_SYSTEMS:
         others = " or ".join(FOR_LEARNED_SYSTEMS)
@@ -52,3 +58,16 @@ def export(
     options |= {"feedforward": feedforward, "feedback": feedback}
     named = inspect.signature(FORMATS[to]).parameters
     return FORMATS[to](stored, out, **{key: options[key] for key in options if key in named})
+
+
+def _claim(model: ModelSource, to: str, out: Path, prefix: str) -> None:
+    """What `fit` or `learn` exported beside a model may be exported from that model again."""
+    names = package_files(prefix) if to in C_PACKAGES else ()
+    if isinstance(model, str | os.PathLike) and Path(model).name == "model.tqf":
+        again = {"c": "c", "urdf": "robot.urdf", "mjcf": "robot.xml"}.get(to)
+        if again and out.resolve() == Path(model).resolve().with_name(again):
+            grant(*(file for file in [out / name for name in names] or [out] if author(file)))
+    if names:
+        claim_folder(out, names)
+    else:
+        claim_file(out)

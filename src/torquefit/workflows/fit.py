@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import equinox as eqx
@@ -12,8 +11,8 @@ import equinox as eqx
 from torquefit.diagnosis.run import diagnose
 from torquefit.errors import InputError, notice
 from torquefit.estimation.runs import has_motion_and_torque
-from torquefit.exports.description import file_name
-from torquefit.files import PathLike, atomic_folder, check_not_input
+from torquefit.files import PathLike, atomic_folder
+from torquefit.guard import claim_folder, guarded
 from torquefit.identify.comparison import Comparison, fit_all, scored
 from torquefit.identify.families import ModelChoice, Recipe, recipes
 from torquefit.identify.physical.calibration import Calibration, calibrate
@@ -34,7 +33,13 @@ from torquefit.robot.setup.root import Setup, SetupSource, load_setup
 from torquefit.storage.model_file import ModelFile, ModelSource
 from torquefit.tables import Table
 from torquefit.workflows.arguments import Logs, listed
-from torquefit.workflows.fit_files import earlier_results, metrics_of, model_file_of, write_results
+from torquefit.workflows.fit_files import (
+    earlier_results,
+    metrics_of,
+    model_file_of,
+    result_names,
+    write_results,
+)
 from torquefit.workflows.sources import load_torque_model, restated, with_origins_of
 
 
@@ -57,6 +62,7 @@ class FitResult:
     tables: tuple[Table, ...] = field(repr=False)
 
 
+@guarded
 @float64
 def fit(
     robot: RobotSource,
@@ -97,9 +103,7 @@ def fit(
     description, settings, begin = _starting_point(robot, setup, earlier)
     narrowed = {key: listed(names) for key, names in (("only", only), ("fixed", fixed)) if names}
     settings = load_setup({"fit": narrowed}, settings) if narrowed else settings
-    if out is not None and description is not None:
-        for place in ("", *(recipe.name for recipe in chosen if len(chosen) > 1)):
-            check_not_input(Path(out, place, file_name(description)), robot)
+    claim_folder(out, result_names([recipe.name for recipe in chosen], description))
 
     progress("Reading the logs", 0.0)
     need = tuple(dict.fromkeys(name for recipe in chosen for name in recipe.needs))
@@ -116,7 +120,6 @@ def fit(
         problem = prepare(description, settings, recordings, seed, progress, begin)
         return replace(problem, earlier=earlier.about) if earlier else problem
 
-    # Opening the folder first shows a bad --out before the work instead of after it.
     with atomic_folder(out, earlier_results(out)) if out is not None else nullcontext() as folder:
         calibration: Calibration | None = None
         if carrying:

@@ -2,12 +2,13 @@
 
 import json
 import shutil
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Any
 
-from torquefit.errors import InputError
+from torquefit.authorship import DESCRIPTIONS
 from torquefit.exports.c_check import self_test
 from torquefit.exports.c_model import write_c
 from torquefit.exports.c_package import package_files
@@ -20,26 +21,30 @@ from torquefit.mechanics.tree import with_geometry_of
 from torquefit.progress import Progress
 from torquefit.report.fit import write_fit_report
 from torquefit.report.fit_tables import Outcome
+from torquefit.robot.description import Robot
 from torquefit.robot.setup.root import load_setup
-from torquefit.storage.model_file import ModelFile, load, save
+from torquefit.storage.model_file import ModelFile, save
 
 _MATRICES = ("information", "covariance")
 C_FILES = tuple(f"c/{name}" for name in package_files())
-_ALWAYS = ("model.tqf", "metrics.json", "report.html", *C_FILES)
+RESULTS = ("model.tqf", "metrics.json", "report.html", *C_FILES)
+
+
+def result_names(models: Sequence[str], robot: Robot | None) -> list[str]:
+    """The files that a fit of `models` writes."""
+    names = [*RESULTS, *([file_name(robot)] if robot else [])]
+    places = models if len(models) > 1 else ()
+    return [*names, *(f"{place}/{name}" for place in places for name in names)]
 
 
 def earlier_results(out: PathLike) -> list[str]:
-    """What an earlier run wrote to `out` and this one may not replace. Never the user's files."""
-    folder, names = Path(out), []
-    with suppress(InputError):
-        stored = load(folder / "model.tqf")
-        has_urdf = stored.robot is not None and getattr(stored.model, "physical", None) is not None
-        names.append("robot.urdf" if has_urdf else "certificate.json")
+    """What an earlier fit may have written to `out`, and this one may not replace."""
+    names = list(DESCRIPTIONS)
     with suppress(OSError, ValueError, LookupError, TypeError):
-        models = json.loads((folder / "metrics.json").read_bytes())["models"]
-        places = [entry.name for entry in folder.iterdir() if entry.name in models]
+        models = json.loads(Path(out, "metrics.json").read_bytes())["models"]
+        places = [entry.name for entry in Path(out).iterdir() if entry.name in models]
         if len(models) > 1:
-            names += [f"{place}/{name}" for place in places for name in (*_ALWAYS, "robot.urdf")]
+            names += [f"{place}/{name}" for place in places for name in (*RESULTS, *DESCRIPTIONS)]
     return names
 
 

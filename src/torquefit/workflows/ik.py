@@ -9,6 +9,7 @@ import numpy as np
 
 from torquefit.errors import InputError, notice, unknown
 from torquefit.files import PathLike
+from torquefit.guard import claim_file, guarded
 from torquefit.logs.write import joint_columns, write_table
 from torquefit.motion import recurrent, solver
 from torquefit.motion.chain import Chain, Posture, Target, build_chain
@@ -61,6 +62,7 @@ class IkResult:
         return angles | {name: getattr(self, name) for name in others}
 
 
+@guarded
 @float64
 def ik(
     robot: ModelSource | RobotSource,
@@ -102,6 +104,8 @@ def ik(
         progress: Called with the stage and the fraction of it that is done.
     """
     _check_options(method, tolerance, restarts, follow, bool(network) or sweep or finish)
+    claim_file(out)
+    claim_file(report, "--report")
     description, settings = load_geometry(robot, setup)
     chain = build_chain(description, settings, frame)
     wanted, source = read_targets(targets, settings)

@@ -11,6 +11,7 @@ from torquefit.diagnosis.summary import log_tables, robot_table
 from torquefit.diagnosis.template import setup_template
 from torquefit.errors import InputError, notice
 from torquefit.files import PathLike, write_text
+from torquefit.guard import claim_file, grant, guarded
 from torquefit.logs.contents import Contents, find_contents
 from torquefit.logs.formats.detect import open_tables
 from torquefit.logs.guess import guess_columns
@@ -35,6 +36,7 @@ class InspectResult:
     tables: tuple[Table, ...]
 
 
+@guarded
 @float64
 def inspect(
     robot: RobotSource,
@@ -54,6 +56,9 @@ def inspect(
         write_setup: Where to write a commented setup file. A log whose columns cannot be bound
             is then a finding and not an error, and the file suggests a mapping for it.
     """
+    if write_setup and isinstance(setup, str | os.PathLike) and Path(setup) == Path(write_setup):
+        grant(setup)  # Its keys carry over, and a copy of it is kept.
+    claim_file(write_setup, "--write-setup")
     description, settings = load_optional_robot(robot, setup)
     known = Joints.of(description, settings, None)
     tables = [robot_table(description, settings)] if description else []

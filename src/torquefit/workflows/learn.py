@@ -11,6 +11,7 @@ import numpy as np
 from torquefit.errors import InputError, JobError, notice
 from torquefit.exports.c_system import exportable, write_system_c
 from torquefit.files import PathLike, atomic_folder, plain, write_json
+from torquefit.guard import claim_folder, guarded
 from torquefit.numerics.precision import float64
 from torquefit.progress import Progress, silent
 from torquefit.report.learn import error_table, write_report
@@ -26,7 +27,7 @@ from torquefit.storage.model_file import ModelFile, save
 from torquefit.tables import Table
 from torquefit.workflows.arguments import Logs, listed
 from torquefit.workflows.certify import certify
-from torquefit.workflows.fit_files import C_FILES, earlier_results
+from torquefit.workflows.fit_files import C_FILES, RESULTS
 from torquefit.workflows.system_logs import read_log, with_rate
 
 CHECKPOINT = "checkpoint.npz"
@@ -44,6 +45,7 @@ class LearnResult:
     interrupted: bool
 
 
+@guarded
 @float64
 def learn(
     logs: Logs,
@@ -78,6 +80,9 @@ def learn(
         raise InputError(f"--seed: {seed!r} is not a whole number of 0 or more.")
     if resume and out is None:
         raise InputError("`resume` needs `out`, the folder that holds the checkpoint.")
+    claim_folder(
+        out, [*RESULTS, CHECKPOINT, *["certificate.json"] * (settings.stability != "none")]
+    )
     chosen = load_setup(setup) if rate is None else with_rate(load_setup(setup), rate)
     training, validation = (
         [read_log(source, names, chosen) for source in listed(each)] for each in (logs, validate)
@@ -89,9 +94,6 @@ def learn(
         check_scorable(log, task, settings.model in LAGGED)
     checkpoint = None if out is None else Path(out) / CHECKPOINT
     journal = Journal(checkpoint, resume)
-    if out is not None:
-        with atomic_folder(out):  # Fail now, not after training, if it cannot be written.
-            pass
     journal.deadline = began + (settings.time_limit or np.inf)
 
     search = Search(task, settings, seed, journal, progress)
@@ -129,7 +131,7 @@ def learn(
         stability, metrics["certified"] = certified.tables[0], certified.certified
     if out is not None:
         progress("Writing", 0.0)
-        with atomic_folder(out, [*_OPTIONAL, *earlier_results(out)]) as draft:
+        with atomic_folder(out, _OPTIONAL) as draft:
             save(stored, draft / "model.tqf")
             write_json(draft / "metrics.json", metrics)
             histories = [trial.scores for trial in search.members()]

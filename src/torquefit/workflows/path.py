@@ -8,6 +8,7 @@ import numpy as np
 
 from torquefit.errors import InputError, notice
 from torquefit.files import PathLike
+from torquefit.guard import claim_file, guarded
 from torquefit.logs.motion import Motion
 from torquefit.models.base import Predictor, TorqueModel
 from torquefit.motion.chain import build_chain
@@ -37,6 +38,7 @@ class PathResult:
     tables: tuple[Table, ...]
 
 
+@guarded
 @float64
 def path(
     robot: ModelSource | RobotSource,
@@ -68,6 +70,8 @@ def path(
     """
     if not 0 < rate < np.inf:
         raise InputError(f"--rate is {rate:g}. Give the rows per second, such as 1000.")
+    claim_file(out)
+    claim_file(report, "--report")
     content, source = read_path(path)
     stored = None if model is None else load_torque_model(model, setup)
     description, settings = load_geometry(robot, stored.setup if stored else setup, stored)

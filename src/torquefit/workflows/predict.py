@@ -4,7 +4,8 @@ import numpy as np
 import polars as pl
 
 from torquefit.errors import InputError, notice
-from torquefit.files import PathLike, check_not_input
+from torquefit.files import PathLike
+from torquefit.guard import claim_file, guarded
 from torquefit.logs.conditioning import Conditioning, condition, steps
 from torquefit.logs.read import LogSource, read_recording
 from torquefit.logs.write import joint_columns, write_table
@@ -16,6 +17,7 @@ from torquefit.storage.model_file import ModelFile, ModelSource, load
 from torquefit.workflows.sources import restated
 
 
+@guarded
 @float64
 def predict(
     model: ModelSource,
@@ -42,7 +44,7 @@ def predict(
         details: Add what else the model gives: intervals, spread, the learned share.
         out: A CSV file to write as well.
     """
-    check_not_input(out, model, log, setup)
+    claim_file(out)
     stored = load(model)
     if stored.gives_torque:
         frame = _torques(stored, log, setup, one_step, external, details)

@@ -8,15 +8,17 @@ from pathlib import Path
 
 from torquefit.errors import InputError, notice
 from torquefit.files import PathLike
+from torquefit.guard import claim_folder, guarded
 from torquefit.numerics.precision import float64
 from torquefit.robot.load import RobotSource
 from torquefit.robot.setup.root import SetupSource
-from torquefit.storage.model_file import ModelFile, load, save
+from torquefit.storage.model_file import ModelFile, save
 from torquefit.workflows.arguments import check_ranges
 from torquefit.workflows.live.simulated_robot import SimulatedRobot
 from torquefit.workflows.sources import load_source
 
 
+@guarded
 @float64
 def serve(
     robot: RobotSource | ModelFile = "kr300",
@@ -65,6 +67,7 @@ def serve(
         raise InputError("--certificate must be given with --private-key.")
     if username is not None and PASSWORD not in os.environ:
         raise InputError(f"--username must be given with the variable {PASSWORD}.")
+    claim_folder(out, ["model.tqf"])
     stored = load_source(robot, setup)
     model = getattr(stored.model, "physical", None)
     if model is None:
@@ -73,10 +76,7 @@ def serve(
         stored.robot, stored.setup, model, drift=drift, drift_time=drift_time, time=since, seed=seed
     )
     if out is not None:
-        target = Path(out, "model.tqf")
-        if target.exists() and not load(target).about.get("simulated"):
-            raise InputError(f"{target}: is a fitted model, which stays. Choose another --out.")
-        save(simulated.stored, target)
+        save(simulated.stored, Path(out, "model.tqf"))
     if host not in ("127.0.0.1", "::1", "localhost") and username is None:
         notice(f"Anyone who can reach {host} may read the simulated robot; see --username.")
     access = Access(username, os.environ.get(PASSWORD, ""), certificate, private_key)

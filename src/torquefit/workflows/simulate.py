@@ -19,6 +19,7 @@ from torquefit.control.design import (
 )
 from torquefit.errors import InputError, JobError, notice
 from torquefit.files import PathLike, atomic_folder, plain, write_json
+from torquefit.guard import claim_folder, guarded
 from torquefit.logs.write import table_appender
 from torquefit.mechanics.tree import BASE, build_tree
 from torquefit.motion.trajectory import read_trajectory
@@ -54,6 +55,7 @@ class SimulateResult:
     tables: tuple[Table, ...]
 
 
+@guarded
 @float64
 def simulate(
     plant: RobotSource | ModelSource,
@@ -90,6 +92,7 @@ def simulate(
     Raises:
         JobError: No controller that was asked for reached the end. The files are still written.
     """
+    claim_folder(out, ("metrics.json", "report.html", "log.csv"))
     stored = load_plant(plant, setup)
     robot, settings, joints = stored.robot, stored.setup, stored.model.joints
     check_settings(settings, robot, stored.model)
@@ -102,6 +105,8 @@ def simulate(
         else flexible_joint_model(load_like(model, stored, "--model"), settings)
     )
     wanted = choices(feedforward, feedback, stored, known)
+    if len(asked := [choice for choice in wanted if choice.asked]) > 1:
+        claim_folder(out, [f"{choice.folder}/log.csv" for choice in asked])
     loop = _closed_loop(Plant(dynamics, settings.simulation.integrator), stored, frame)
     simulator = Simulator(loop, reference)
 
@@ -115,7 +120,6 @@ def simulate(
         run, outcomes, logs = _Run(simulator, stride, seed, folder, progress), {}, {}
         for choice in wanted:
             outcomes[choice.name], logs[choice.name] = run(choice, designs[choice.name])
-        asked = [choice for choice in wanted if choice.asked]
         best = min(asked, key=lambda choice: _rank(outcomes[choice.name]))
         metrics = plain(metrics_of(joints, loop.tool, designs, outcomes, best.name))
         tables = tables_of(joints, loop, designs, outcomes)

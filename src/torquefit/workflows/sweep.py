@@ -11,7 +11,8 @@ from typing import Any
 import polars as pl
 
 from torquefit.errors import notice
-from torquefit.files import PathLike, atomic_file, locked_folder, write_json
+from torquefit.files import PathLike, atomic_folder, locked_folder, write_json
+from torquefit.guard import claim_folder, grant, guarded
 from torquefit.progress import Progress, silent
 from torquefit.report.sweep import summary, write_report
 from torquefit.tables import Table
@@ -32,6 +33,7 @@ class SweepResult:
     failed: int
 
 
+@guarded
 def sweep(
     study: StudySource,
     *,
@@ -49,17 +51,18 @@ def sweep(
     """
     jobs, runs = read_study(study), Path(out).resolve() / "runs"
     check_ranges(workers=(workers, 1, math.inf))
+    claim_folder(out, ("metrics.json", "report.html", "results.csv"))
+    grant(runs)  # Each run's folder is named after all that its result depends on.
     with locked_folder(runs, "sweep"):
         errors = _run(jobs, runs, scheduler, workers or _cores(), progress)
     rows = [_row(job, runs / job.name, errors.get(job.name)) for job in jobs]
     results, keys = pl.DataFrame(rows, infer_schema_length=None), list(jobs[0].point)
-    with atomic_file(Path(out) / "results.csv") as draft:
+    with atomic_folder(out) as draft:
         # A spreadsheet would take text that begins with one of these for a formula.
-        results.with_columns(pl.col(pl.String).str.replace(r"^([=+\-@\t\r])", "'$1")).write_csv(
-            draft
-        )
-    write_json(Path(out) / "metrics.json", {"command": jobs[0].command, "runs": rows})
-    write_report(Path(out) / "report.html", jobs[0].command, rows, keys)
+        harmless = pl.col(pl.String).str.replace(r"^([=+\-@\t\r])", "'$1")
+        results.with_columns(harmless).write_csv(draft / "results.csv")
+        write_json(draft / "metrics.json", {"command": jobs[0].command, "runs": rows})
+        write_report(draft / "report.html", jobs[0].command, rows, keys)
     return SweepResult(results, (summary(rows, keys),), len(errors))
 
 

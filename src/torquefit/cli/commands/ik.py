@@ -56,10 +56,8 @@ def command(
 ) -> None:
     """Find the joint angles that put a link at each target pose."""
     arguments = dict(locals())
-    from torquefit.files import check_not_input
     from torquefit.workflows.ik import ik
 
-    check_not_input(out, robot, targets, setup)
     swept = {k: v.split(",") for k, v in options.assignments("--network", network).items()}
     result = console.run(ik, arguments | {"start": options.posture(start), "network": swept})
     for table in result.tables:

@@ -26,10 +26,8 @@ def command(
 ) -> None:
     """Turn lines, arcs, splines and joint moves into a joint trajectory within the limits."""
     arguments = dict(locals())
-    from torquefit.files import check_not_input
     from torquefit.workflows.path import path as plan
 
-    check_not_input(out, robot, path, model, setup)
     result = console.run(plan, arguments)
     console.show(*result.tables)
     trajectory = result.trajectory

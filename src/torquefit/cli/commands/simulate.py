@@ -40,10 +40,8 @@ def command(
 ) -> None:
     """Follow a trajectory in closed loop, and compare controllers by the tool's error in mm."""
     arguments = dict(locals())
-    from torquefit.files import check_not_input
     from torquefit.workflows.simulate import simulate
 
-    check_not_input(out / "log.csv", trajectory)
     result = console.run(simulate, arguments)
     console.show(*result.tables)
     console.say(f"\nWrote {out / 'log.csv'} ({result.best}) and metrics.json.")

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from torquefit.errors import InputError
+from torquefit.guard import note_input
 from torquefit.logs.formats.arrays import memory_table
 from torquefit.logs.formats.stream import LogFile
 from torquefit.logs.table import Cells, Table
@@ -42,6 +43,7 @@ def open_tables(source: object, settings: LogSetup, words: Sequence[str] = ()) -
     """A path or data in memory as one table, or one per ROS topic."""
     if not isinstance(source, str | os.PathLike):
         return [memory_table(source)]
+    note_input(source, *Path(source).glob("*") if Path(source).is_dir() else ())
     file = LogFile(Path(source), settings, words)
 
     def guarded(table: Table) -> Table:

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.spatial import ConvexHull
 
 from torquefit.errors import InputError, unknown
+from torquefit.guard import note_input
 from torquefit.robot.description import Robot, Shape
 from torquefit.robot.packages import package_folders
 from torquefit.robot.setup.collision import CollisionSetup
@@ -98,6 +99,7 @@ def _mesh_file(name: str, description: Path, settings: CollisionSetup) -> Path:
         candidates = [folder / inside for folder in (*folders, *description.parents[:3])]
     for candidate in candidates:
         if os.path.isfile(candidate):
+            note_input(candidate)
             return candidate
     raise _Unreadable("the mesh file was not found; name its folder in collision.packages")
 
