@@ -169,7 +169,9 @@ def _objection(run: _Run, path: Path, named: bool, folder: Path | None) -> str:
 
 def _refusal(path: PathLike, reason: str, option: str) -> InputError:
     remedy = "" if reason == "is an input" else ", or move that file away"
-    return InputError(f"{path}: {reason}, and would be replaced. Choose another {option}{remedy}.")
+    return InputError(
+        f"{path}: {reason}, and the result would replace it. Choose another {option}{remedy}."
+    )
 
 
 def _is_granted(run: _Run, final: Path) -> bool:

@@ -21,7 +21,7 @@ COLUMNS = {"inputs": "u", "outputs": "y"}
 
 @pytest.fixture
 def here(tmp_path, monkeypatch):
-    """A description, logs, and the folders of a fit and of `learn` as the first release left them."""
+    """A description, logs, and the folders of a fit and of `learn` from the first release."""
     monkeypatch.chdir(tmp_path)
     (tmp_path / "arm.urdf").write_text(TWO_LINK)
     (tmp_path / "targets.csv").write_text("x,y,z\n0.7,0,1.2\n")
