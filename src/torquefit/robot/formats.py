@@ -8,8 +8,9 @@ from torquefit.errors import InputError
 READABLE = "a URDF, xacro, MJCF or DH file"
 _ORIGINAL = "Give the URDF, xacro or MJCF that it was made from"
 _SDF = (
-    f"is an SDF, Gazebo's format, which is not read. {_ORIGINAL}, or convert it with "
-    "`sdf2mjcf FILE robot.xml` from conda-forge's package sdformat-mjcf"
+    f"is an SDF, Gazebo's format, but ROBOT must be {READABLE}. Give the one that it was made "
+    "from. If there is none, state every link's <inertia> and convert it: `pip install rod`, then "
+    "`rod -f FILE.sdf -o robot.urdf`"
 )
 _CAD = "holds only shapes, and no joints. Export a URDF or an MJCF from the CAD assembly"
 _BY_ENDING = {

@@ -27,6 +27,7 @@ from torquefit.robot.markup import as_saved, numbers, parse_xml
 from torquefit.robot.urdf_remarks import remarks_on
 
 MAX_LINKS = 2000
+_BOUNDLESS = 1e15  # SDF says "no limit" as 1e16, and its converters pass that on.
 KINDS: tuple[JointKind, ...] = (
     "revolute",
     "continuous",
@@ -154,16 +155,16 @@ def _joint(name: str, element: Element, source: str) -> Joint:
     limit, dynamics, mimic = (element.find(tag) for tag in ("limit", "dynamics", "mimic"))
     lower, upper = _number(limit, "lower", place), _number(limit, "upper", place)
     # Exporters write 0 for a limit that nobody entered.
-    if kind == "continuous" or lower == upper == 0:
+    if kind == "continuous" or lower == upper == 0 or min(-lower, upper) >= _BOUNDLESS:
         lower, upper = -np.inf, np.inf
     if lower > upper:
         raise InputError(f"{place}: the lower limit is above the upper. Swap them.")
     damping, friction = (_number(dynamics, key, place) for key in ("damping", "friction"))
 
     def most(key: str) -> float:
-        """Exporters write 0 or −1 for a limit that nobody entered."""
+        """Exporters write 0, −1 or a huge number for a limit that nobody entered."""
         value = _number(limit, key, place)
-        return np.inf if value in (0, -1) else abs(value)
+        return np.inf if value in (0, -1) or value >= _BOUNDLESS else abs(value)
 
     follows = None
     if mimic is not None:

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +18,7 @@ from torquefit.robot.setup.collision import CollisionSetup
 
 _SIDES = 24
 """Of the prism around a cylinder, whose corners then stand out by under 1% of the radius."""
+_HEADER = 2**16  # Bytes. A Collada file's <asset> comes first.
 _CORNERS = np.array(list(itertools.product((-0.5, 0.5), repeat=3)))
 
 
@@ -104,6 +106,16 @@ def _mesh_file(name: str, description: Path, settings: CollisionSetup) -> Path:
     raise _Unreadable("the mesh file was not found; name its folder in collision.packages")
 
 
+def _metres(path: Path) -> float:
+    """A mesh's unit of length. The library leaves out the one that a Collada file states."""
+    if path.suffix.lower() != ".dae":
+        return 1.0
+    with path.open("rb") as file:
+        header = re.sub(rb"<!--.*?-->", b"", file.read(_HEADER), flags=re.DOTALL)
+    unit = re.search(rb"""<(?:\w+:)?unit\s[^>]*?meter\s*=\s*["']([^"']+)""", header)
+    return float(unit[1].replace(b",", b".")) if unit else 1.0
+
+
 def _mesh_hull(path: Path) -> np.ndarray:
     try:
         import coal
@@ -111,7 +123,7 @@ def _mesh_hull(path: Path) -> np.ndarray:
         raise _Unreadable("meshes need the extra `torquefit[collision]`") from None
     try:
         vertices = np.array(coal.MeshLoader().load(str(path)).vertices())
-        return vertices[ConvexHull(vertices, qhull_options="QJ").vertices]
+        return vertices[ConvexHull(vertices, qhull_options="QJ").vertices] * _metres(path)
     except (ValueError, RuntimeError) as error:
         reason = str(error).strip().splitlines()[-1]
         raise InputError(
