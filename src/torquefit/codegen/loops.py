@@ -46,11 +46,15 @@ def elementwise(
     ]
     if _worth_a_loop(g, operands, math.prod(shape)):
         return Deferred(rule, operands, shape, kind)
+    if math.prod(shape) >= _SMALLEST_START:  # Large Jacobians are mostly the same few nodes.
+        rule = functools.cache(rule)
     return shaped(map(rule, *[nodes_of(g, x).ravel().tolist() for x in operands]), shape)
 
 
 def _worth_a_loop(g: Algebra, operands: Sequence[Value], size: int) -> bool:
-    if size < _SMALLEST_FOLLOWER:
+    if size < _SMALLEST_FOLLOWER or (
+        size >= _SMALLEST_START and any(_sparse(g, x) for x in operands)
+    ):
         return False
     if any(isinstance(x, Deferred) or computed_in_loop(g, x) for x in operands):
         return True
@@ -65,6 +69,11 @@ def _worth_a_loop(g: Algebra, operands: Sequence[Value], size: int) -> bool:
         len(np.unique(x)) >= _SMALLEST_START // 4 and (fixed or g.location(x) is not None)
         for x, fixed in zip(arrays, constant, strict=True)
     )
+
+
+def _sparse(g: Algebra, x: Value) -> bool:
+    """Whether `x` is mostly, but not all, zeros, which a loop would compute with."""
+    return not isinstance(x, Deferred) and 0.75 < np.mean(x == g.constant(0)) < 1
 
 
 def computed_in_loop(g: Algebra, nodes: Nodes) -> bool:

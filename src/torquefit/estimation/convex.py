@@ -11,9 +11,11 @@ differ little, which Newton's method does in milliseconds each from a warm start
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
+from torquefit.estimation.arrowhead import Arrowhead, Elimination
 from torquefit.estimation.linear import bounded_step
 from torquefit.robot.inertia import TO_PSEUDO, pseudo_inertia
 
@@ -49,29 +51,43 @@ class Prior:
         """The prior's terms; infinite where a body is not consistent."""
         pseudo = pseudo_inertia(values[self.bodies] + self.slack)
         try:
-            diagonal = np.einsum("kii->ki", np.linalg.cholesky(pseudo))
+            diagonal = np.linalg.cholesky(pseudo).diagonal(0, 1, 2)
         except np.linalg.LinAlgError:
             return np.inf
-        trace = np.einsum("kij,kij->k", np.linalg.inv(pseudo_inertia(self.reference)), pseudo)
+        trace = (self._inverse_reference * pseudo).sum(axis=(1, 2))
         divergence = trace - 2 * np.log(diagonal).sum(axis=1)
         distance = ((values - self.centre) / self.spread)[self.free]
         return float(self.strength @ divergence + distance @ distance / 2)
 
     def derivatives(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The gradient, (P,), and the Hessian, (P, P), of `cost`."""
-        gradient = (values - self.centre) / self.spread**2
+        gradient, curvature, _ = self.expansion(values)
         hessian = np.diag(self.spread**-2.0)
-        inverse = np.linalg.inv(pseudo_inertia(values[self.bodies] + self.slack))
-        pull = np.linalg.inv(pseudo_inertia(self.reference)) - inverse
-        gradient[self.bodies] += self.strength[:, None] * (pull.reshape(-1, 16) @ TO_PSEUDO.T)
-        turned = inverse[:, None] @ _BASIS
-        curvature = np.einsum("kaij,kbji->kab", turned, turned) * self.strength[:, None, None]
         hessian[self.bodies[:, :, None], self.bodies[:, None, :]] += curvature
         return gradient, hessian
 
+    def expansion(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The gradient of `cost`, (P,); the Hessian of each body's term, (K, 10, 10); and
+        W E Wᵀ, (K, 10, 16), for the change E of J by each parameter, where W J Wᵀ = 1.
+        """
+        whiten = np.linalg.inv(np.linalg.cholesky(pseudo_inertia(values[self.bodies] + self.slack)))
+        pull = self._inverse_reference - whiten.mT @ whiten
+        gradient = (values - self.centre) / self.spread**2
+        gradient[self.bodies] += self.strength[:, None] * (pull.reshape(-1, 16) @ TO_PSEUDO.T)
+        changes = (whiten[:, None] @ _BASIS @ whiten.mT[:, None]).reshape(-1, 10, 16)
+        return gradient, self.strength[:, None, None] * (changes @ changes.mT), changes
+
+    @cached_property
+    def _inverse_reference(self) -> np.ndarray:
+        return np.linalg.inv(pseudo_inertia(self.reference))
+
 
 def solve(
-    gram: np.ndarray, slope: np.ndarray, about: np.ndarray, prior: Prior, start: np.ndarray
+    gram: Arrowhead | np.ndarray,
+    slope: np.ndarray,
+    about: np.ndarray,
+    prior: Prior,
+    start: np.ndarray,
 ) -> np.ndarray:
     """The minimiser, (P,), from a feasible `start`. Fixed values stay.
 
@@ -80,6 +96,7 @@ def solve(
     """
     if not prior.free.any():
         return start
+    gram = gram if isinstance(gram, Arrowhead) else Arrowhead.of(gram)
     values, settled = _newton(gram, slope, about, prior, start, patience=2)
     if settled:
         return values
@@ -91,7 +108,7 @@ def solve(
 
 
 def _newton(
-    gram: np.ndarray,
+    gram: Arrowhead,
     slope: np.ndarray,
     about: np.ndarray,
     prior: Prior,
@@ -99,20 +116,23 @@ def _newton(
     patience: int,
 ) -> tuple[np.ndarray, bool]:
     """The last iterate, and whether it settled before `patience` steps were cut very short."""
-    free, belief = np.flatnonzero(prior.free), prior.cost(values)
+    quadratic, belief = gram.plus_diagonal(prior.spread**-2.0), prior.cost(values)
+    elimination, bodies = Elimination(quadratic), np.searchsorted(gram.shared, prior.bodies)
     for _ in range(_MAX_STEPS):
-        gradient, hessian = prior.derivatives(values)
         pull = gram @ (values - about) - slope
-        step = np.zeros_like(values)
-        step[free] = bounded_step(
-            (hessian + gram)[free][:, free],
-            (gradient + pull)[free],
-            (prior.lower - values)[free],
-            (prior.upper - values)[free],
-        )
+        room = (np.where(prior.free, bound - values, 0.0) for bound in (prior.lower, prior.upper))
+        try:
+            gradient, bending, changes = prior.expansion(values)
+            hessian = elimination.matrix = replace(quadratic, corner=quadratic.corner.copy())
+            hessian.corner[bodies[:, :, None], bodies[:, None, :]] += bending
+            step = bounded_step(hessian, gradient + pull, next(room), next(room), elimination.solve)
+            # A body stays consistent until an eigenvalue of its whitened change reaches −1.
+            change = (step[prior.bodies][:, None] @ changes).reshape(-1, 4, 4)
+            length = min(1.0, -0.7 / np.linalg.eigvalsh(change).min(initial=-0.7))
+        except np.linalg.LinAlgError:  # A body has shrunk to nothing, to within rounding.
+            return values, True
         # Differences of the quadratic are formed directly: its value is too large to subtract.
-        descent, linear, curvature = (gradient + pull) @ step, pull @ step, step @ gram @ step
-        length = min(1.0, 0.7 * _room(prior, values, step))
+        descent, linear, curvature = (gradient + pull) @ step, pull @ step, step @ (gram @ step)
         while length > 1e-9:
             trial = np.clip(values + length * step, prior.lower, prior.upper)
             trial = np.where(prior.free, trial, values)
@@ -127,10 +147,3 @@ def _newton(
         if patience <= 0:
             break
     return values, False
-
-
-def _room(prior: Prior, values: np.ndarray, step: np.ndarray) -> float:
-    """How many times `step` can be taken before a body stops being consistent."""
-    whiten = np.linalg.inv(np.linalg.cholesky(pseudo_inertia(values[prior.bodies] + prior.slack)))
-    change = whiten @ pseudo_inertia(step[prior.bodies]) @ whiten.transpose(0, 2, 1)
-    return -1 / np.linalg.eigvalsh(change).min(initial=-1e-9)

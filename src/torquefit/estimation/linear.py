@@ -1,6 +1,6 @@
 """Linear least squares: the sums of each fold, and solving them within bounds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,7 @@ from scipy.linalg import lapack
 from torquefit.numerics.arrays import Array, Float
 
 _RIDGES = (1e-14, 1e-11, 1e-8, 1e-5, 1e-2)
-"""Added in turn to a unit diagonal, until rounding no longer spoils the factorisation."""
+"""Shares of the diagonal, added in turn until rounding no longer spoils the factorisation."""
 _LEAST_PULL = 1e-6
 """A bound lets go of a parameter that is pulled inward by more than so many deviations."""
 
@@ -50,42 +50,54 @@ def in_pieces(fold: np.ndarray, most: int) -> Iterator[tuple[int, np.ndarray]]:
             yield each, rows[first : first + most]
 
 
+def cholesky(matrix: Float[Array, "p p"], sizes: Float[Array, " p"]) -> Float[Array, "p p"]:
+    """The lower factor of a positive definite matrix whose diagonal is rounded as `sizes` are."""
+    for ridge in _RIDGES:
+        trial = np.array(matrix.T, order="F")
+        trial.ravel("K")[:: len(trial) + 1] += ridge * sizes
+        factor, failed = lapack.dpotrf(trial, lower=True, overwrite_a=True)
+        if not failed:
+            return factor
+    raise np.linalg.LinAlgError("the normal equations are not positive definite")
+
+
 def solve_positive(matrix: Float[Array, "p p"], right: np.ndarray) -> np.ndarray:
     """matrix⁻¹ right for a positive definite matrix whose entries span many magnitudes."""
     if not len(matrix):
         return right
-    scale = matrix.diagonal() ** -0.5
-    rows = scale if right.ndim == 1 else scale[:, None]
-    scaled = matrix * scale * scale[:, None]
-    for ridge in _RIDGES:
-        _, solution, failed = lapack.dposv(scaled + ridge * np.eye(len(scale)), right * rows)
-        if not failed:
-            return solution * rows
-    raise np.linalg.LinAlgError("the normal equations are not positive definite")
+    return lapack.dpotrs(cholesky(matrix, matrix.diagonal()), right, lower=True)[0]
 
 
 def bounded_step(
-    hessian: Float[Array, "p p"],
+    hessian: Array,
     gradient: Float[Array, " p"],
     lowest: Float[Array, " p"],
     highest: Float[Array, " p"],
+    solve: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
 ) -> Float[Array, " p"]:
-    """argmin ½ sᵀ H s + gᵀ s over lowest ≤ s ≤ highest, by active sets from s = 0."""
-    step = np.zeros_like(gradient)
+    """argmin ½ sᵀ H s + gᵀ s over lowest ≤ s ≤ highest, by active sets from s = 0.
+
+    An H that is not a plain matrix comes with `solve(mask, right)`, as `arrowhead.Elimination`'s.
+    """
+    step, slope, deviation = np.zeros_like(gradient), gradient, np.sqrt(hessian.diagonal())
     held = (lowest >= 0) | (highest <= 0)
     for _ in range(4 * len(step)):
         loose = np.flatnonzero(~held)
-        move = -solve_positive(hessian[loose][:, loose], (gradient + hessian @ step)[loose])
+        if solve is None:
+            move = -solve_positive(hessian[loose][:, loose], slope[loose])
+        else:
+            move = -solve(~held, slope)[loose]
         edge = np.where(move < 0, lowest[loose], highest[loose])
         with np.errstate(divide="ignore", invalid="ignore"):
             room = np.where(move == 0, np.inf, (edge - step[loose]) / move)
         length = room.min(initial=1.0)
         step[loose] += length * move
+        blocked = (room <= length) & (length < 1)
+        step[loose[blocked]], held[loose[blocked]] = edge[blocked], True
+        slope = gradient + hessian @ step
         if length < 1:
-            blocked = room <= length
-            step[loose[blocked]], held[loose[blocked]] = edge[blocked], True
             continue
-        force = (gradient + hessian @ step) / np.sqrt(hessian.diagonal())
+        force = slope / deviation
         inward = held & np.where(force < 0, step < highest, step > lowest)
         inward &= np.abs(force) > _LEAST_PULL
         if not inward.any():

@@ -116,10 +116,13 @@ class PhysicalModel(TorqueModel):
 
     def step(self, state: State, motion: Motion, dt: Scalar) -> tuple[State, JointVector]:
         load = self.link_torque(motion.q, motion.qd, motion.qdd)
-        # The mean speed over the past step, which matters in slow logs.
-        state = self.advance(state, motion.qd - motion.qdd * dt / 2, dt)
+        state = self.next_state(state, motion, dt)
         friction = self.friction_torque(state, motion.qd, load, motion.temperature)
         return state, load + self.rotor_matrix() @ motion.qdd + friction
+
+    def next_state(self, state: State, motion: Motion, dt: Scalar) -> State:
+        """The state of `step`, from the mean speed over the past step, as slow logs need."""
+        return self.advance(state, motion.qd - motion.qdd * dt / 2, dt)
 
     def advance(self, state: State, qd: JointVector, dt: Scalar) -> Array:
         """The friction's state after moving at `qd` for `dt` seconds."""

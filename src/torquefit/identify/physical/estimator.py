@@ -30,7 +30,7 @@ class Estimate:
 
     def solved(self, without: int | None = None, **changes: np.ndarray) -> "Estimate":
         """The solution of the linearised problem, with `changes` to the prior for this solve."""
-        gram, slope = self.normal.system(self.weights, without)
+        gram, slope = self.normal.arrowhead(self.weights, without)
         prior = replace(self.prior, **changes)
         return replace(self, values=solve(gram, slope, self.normal.values, prior, self.values))
 

@@ -1,7 +1,8 @@
 """The model's sensitivity to its parameters, summed over the logs into normal equations."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -10,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from torquefit.codegen import native
+from torquefit.estimation.arrowhead import Arrowhead
 from torquefit.estimation.linear import FoldSums
 from torquefit.estimation.parameters import Parameter, ParameterSet
 from torquefit.estimation.runs import Run
@@ -17,12 +19,14 @@ from torquefit.logs.motion import Motion
 from torquefit.mechanics.friction import FIELDS, STATES
 from torquefit.mechanics.terms import Declaration
 from torquefit.models.physical import PhysicalModel
+from torquefit.numerics.threads import in_parallel
 
-_CHUNK = 2048
+# A chunk's tables should stay in the processor's cache, yet be long enough to repay a call.
+_CHUNK_CELLS, _SHORTEST_CHUNK, _LONGEST_CHUNK = 600_000, 400, 4096
 _GAIN = Declaration("", 0.5)
 _STATE_SHAPES = [key for key, each in FIELDS.items() if each.is_shape and "state" in each.uses]
 # Tracing takes longer than a pass over most logs, and one fit meets the same structure many times.
-_KERNELS: dict[Any, tuple[Any, Any]] = {}
+_KERNELS: dict[Any, tuple[Any, Any, Any]] = {}
 _KEPT_KERNELS = 4
 
 
@@ -32,12 +36,15 @@ class Normal:
 
     `sums[j]` is for the Jacobian of joint j's torque over its own `columns[j]`, and its residual.
     So any weighting, folds and parameters can be solved and scored without another pass.
+    `drives` are groups of parameters that share no joint's torque with another group.
     """
 
     values: np.ndarray
     columns: Sequence[np.ndarray]
     sums: Sequence[FoldSums]
     counts: np.ndarray
+    drives: Sequence[np.ndarray] = ()
+    _systems: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def system(self, weights: np.ndarray, without: int | None = None) -> tuple[Any, Any]:
         """Σ w JᵀJ, (P, P), and Σ w Jᵀr, (P,), over all folds but `without`."""
@@ -48,6 +55,16 @@ class Normal:
             gram[np.ix_(columns, columns)] += total[:-1, :-1]
             slope[columns] += total[:-1, -1]
         return gram, slope
+
+    def arrowhead(self, weights: np.ndarray, without: int | None = None) -> tuple[Arrowhead, Any]:
+        """`system` with its zeros known. It is kept, as cross-validation asks for it many times."""
+        if self._systems.get("weights") != weights.tobytes():
+            self._systems.clear()
+            self._systems["weights"] = weights.tobytes()
+        if without not in self._systems:
+            gram, slope = self.system(weights, without)
+            self._systems[without] = Arrowhead.of(gram, self.drives), slope
+        return self._systems[without]
 
     def squares(self, values: np.ndarray | None = None) -> np.ndarray:
         """(folds, n) the sum of squared residuals at `values`, by the linearised model."""
@@ -82,14 +99,18 @@ class Linearisation:
             (*own.entries, *gains), np.append(own.values, np.ones(len(gains)))
         )
         self.columns = _columns(model, self.parameters)
+        of_bodies = np.flatnonzero(self.parameters.having("inertia", "payload"))
+        drives = {tuple(np.setdiff1d(columns, of_bodies)) for columns in self.columns}
+        self._drives = [np.array(group) for group in sorted(drives)]
         self._not_payload = ~self.parameters.having("payload")
         self._state_shapes = np.array([self.parameters.having(key) for key in _STATE_SHAPES])
         structure = self.model_at(np.zeros(len(self.parameters.values)))
         leaves, shape = jax.tree.flatten(structure)
-        self._jacobian, self._torque = _KERNELS.setdefault(
+        self._memory, self._jacobian, self._torque = _KERNELS.setdefault(
             (shape, *(np.asarray(leaf).tobytes() for leaf in leaves)),
             (
-                native.scan_rows(self._sensitivities),
+                native.scan_rows(self._remember),
+                native.map_rows(self._sensitivities),
                 native.scan_rows(lambda values, state, row: self._step(values, state, *row)),
             ),
         )
@@ -110,22 +131,43 @@ class Linearisation:
         folds = 1 + max(int(run.fold.max()) for run in runs)
         sums = [FoldSums.empty(folds, len(columns)) for columns in self.columns]
         counts = np.zeros((folds, len(self.columns)))
+
+        def squared(chunk: tuple[int, np.ndarray, Any]) -> tuple[int, list[np.ndarray], Any]:
+            fold, present, rows = chunk
+            products = [table.T @ table for table in self._jacobian(values * present, rows)]
+            for product, columns in zip(products, self.columns, strict=True):
+                absent = np.flatnonzero(~present[columns])
+                product[absent] = product[:, absent] = 0
+            return fold, products, np.square(rows[-1]).sum(axis=0)
+
+        for fold, products, count in in_parallel(squared, self._chunks(values, runs)):
+            counts[fold] += count
+            for own, product in zip(sums, products, strict=True):
+                own.blocks[fold] += product
+        return Normal(values, self.columns, sums, counts, self._drives)
+
+    def _chunks(self, values: np.ndarray, runs: Sequence[Run]) -> Iterator[tuple[int, Any, Any]]:
+        """Stretches of one fold each, with the memory before every row.
+
+        Only the memory must be computed in order. With it, the rows are independent.
+        """
+        state = self.model.initial_state()
+        length = _CHUNK_CELLS // sum(map(len, self.columns))
+        length = min(max(length, _SHORTEST_CHUNK), _LONGEST_CHUNK)
         for run in runs:
-            state = self.model.initial_state()
-            carry = (state, np.zeros((len(_STATE_SHAPES), len(state))))
-            motion = run.motion.only(self.model.inputs)
-            present = self._present(run)
-            changes = np.flatnonzero(np.diff(run.fold)) + 1
-            starts = np.union1d(np.arange(0, len(run.dt), _CHUNK), changes)
-            for start, stop in zip(starts, [*starts[1:], len(run.dt)], strict=True):
-                rows = slice(start, stop)
-                chunk = (motion.rows(rows), run.dt[rows], run.tau[rows], run.weights[rows])
-                carry, tables = self._jacobian(values * present, carry, chunk)
-                for own, table, columns in zip(sums, tables, self.columns, strict=True):
-                    kept = np.append(present[columns], True)
-                    own.add(run.fold[start], table if run.loaded else table * kept)
-                counts[run.fold[start]] += np.square(run.weights[rows]).sum(axis=0)
-        return Normal(values, self.columns, sums, counts)
+            carry = (state, (np.zeros_like(state),) * len(_STATE_SHAPES))
+            motion, present = run.motion.only(self.model.inputs), self._present(run)
+            changes = [0, *np.flatnonzero(np.diff(run.fold)) + 1, len(run.dt)]
+            for first, last in itertools.pairwise(changes):
+                for start in range(first, last, length):
+                    rows = slice(start, min(start + length, last))
+                    given = (motion.rows(rows), run.dt[rows])
+                    carry, memory = self._memory(values, carry, given)
+                    yield (
+                        run.fold[start],
+                        present,
+                        (memory, *given, run.tau[rows], run.weights[rows]),
+                    )
 
     def _present(self, run: Run) -> np.ndarray:
         """(P,) False for the payload's parameters in a log without it."""
@@ -135,26 +177,32 @@ class Linearisation:
         state, tau = self.model_at(values).step(state, motion, dt)
         return state, tau / values[-len(tau) :]
 
-    def _sensitivities(self, values: Any, carry: Any, row: Any) -> tuple[Any, list[Array]]:
-        """Each joint's [J r] of one row.
+    def _remember(self, values: Any, memory: Any, row: tuple[Motion, Any]) -> tuple[Any, Any]:
+        """The memory after and before one row.
 
-        The carry is the state and its derivative by each kind of shape that it depends on. A
-        joint's state depends on its own shapes alone, so one derivative serves all joints.
+        It is the state and its derivative by each kind of shape that it depends on. A joint's
+        state depends on its own shapes alone, so one derivative serves all joints.
         """
-        (state, drift), (motion, dt, measured, use) = carry, row
+        state, drifts = memory
+        after, along = jax.linearize(
+            lambda v, x: self.model_at(v).next_state(x, *row), values, state
+        )
+        return (after, tuple(map(along, self._state_shapes.astype(float), drifts))), memory
 
-        def step(trial: Any) -> tuple[Array, Array]:
-            changes = jnp.stack([(trial - values)[kind] for kind in self._state_shapes])
-            moved = state + (drift * jnp.tile(changes, STATES)).sum(axis=0)
-            return self._step(trial, moved, motion, dt)
-
-        state_after, along = jax.linearize(lambda trial: step(trial)[0], values)
-        drift_after = jax.vmap(along)(self._state_shapes.astype(float))
-        jacobian, tau = jax.jacrev(lambda trial: (step(trial)[1],) * 2, has_aux=True)(values)
-        table = jnp.column_stack([jacobian, measured - tau]) * use[:, None]
-        return (state_after, drift_after), [
-            table[joint, np.append(columns, -1)] for joint, columns in enumerate(self.columns)
+    def _sensitivities(self, values: Any, row: Any) -> list[Array]:
+        """Each joint's [J r] of one row."""
+        (state, drifts), motion, dt, measured, weight = row
+        torque = lambda v, x: (self._step(v, x, motion, dt)[1],) * 2  # noqa: E731
+        (jacobian, by_state), tau = jax.jacrev(torque, (0, 1), has_aux=True)(values, state)
+        for kind, drift in zip(self._state_shapes, drifts, strict=True):
+            carried = (by_state * drift).reshape(len(tau), STATES, -1).sum(axis=1)
+            jacobian = jacobian.at[:, np.flatnonzero(kind)].add(carried)
+        table = jnp.column_stack([jacobian, measured - tau]) * weight[:, None]
+        places = [
+            row * table.shape[1] + np.append(x, len(values)) for row, x in enumerate(self.columns)
         ]
+        ends = np.cumsum(list(map(len, places)))
+        return jnp.split(table.ravel()[np.concatenate(places)], ends[:-1])
 
 
 def _columns(model: PhysicalModel, parameters: ParameterSet) -> list[np.ndarray]:
