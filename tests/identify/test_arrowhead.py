@@ -14,7 +14,7 @@ def test_elimination_solves_bounded_least_squares_as_scipy_does(shared):
     for rows, group in zip(table, groups, strict=True):
         rows[:, [*common, *group]] = rng.normal(size=(20, shared + len(group)))
     table, target = table.reshape(60, -1), rng.normal(size=60)
-    lowest, highest = np.array([[-0.1], [0.1]]) * rng.uniform(size=(2, shared + 14))
+    lowest, highest = np.array([[-0.4], [0.4]]) * rng.uniform(size=(2, shared + 14))
     lowest[::3] = 0
     matrix = Arrowhead.of(table.T @ table, groups)
     step = bounded_step(matrix, -target @ table, lowest, highest, Elimination(matrix).solve)
