@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from torquefit.control.cascade import Cascade, CascadeState
+from torquefit.control.elastic_linearisation import ElasticLinearisation
 from torquefit.control.feedforward import Setpoint, filter_lag
 from torquefit.control.flexible_joints import FlexibleJointModel
 from torquefit.logs.motion import Motion
@@ -23,7 +24,10 @@ class Reading(NamedTuple):
 
 
 class ControllerState(NamedTuple):
-    """The cascade's state, what the last position cycle commanded, and the model's memory."""
+    """The cascade's state, what the last position cycle commanded, and the model's memory.
+
+    `deflection` is the slow part of what the gearboxes deflect beyond what was expected.
+    """
 
     cascade: CascadeState
     speed: JointVector
@@ -31,6 +35,7 @@ class ControllerState(NamedTuple):
     tau: JointVector
     inertia: JointMatrix | None
     memory: Any
+    deflection: JointVector | None = None
 
 
 class Controller(eqx.Module):
@@ -38,11 +43,18 @@ class Controller(eqx.Module):
 
     Exact linearisation (Fig. 4.11) is τ = model(q, q̇, q̈_R + q̈_C) at the measured state. The model
     is affine in q̈, so it is evaluated at q̈_R once per position cycle, and the velocity loop adds
-    M(q) q̈_C; the cascade's gains are then per unit of inertia. As in the thesis it is rigid.
+    M(q) q̈_C; the cascade's gains are then per unit of inertia. With `elastic`, that
+    law of the fourth order gives the whole torque.
+
+    A link encoder closes the loop around the backlash, where the motor does not move the link, and
+    the joint hunts. With a `link_filter` ω the loop reads the motor at high frequencies:
+
+        position = link + s / (s + ω) · (motor − link − expected deflection)
 
     Attributes:
         dynamics: The model for linearisation and for the measured terms; None if neither is used.
         offset: (n,) what the motor encoders read above the link's without deflection.
+        link_filter: (n,) ω in rad/s, infinite for a loop that reads the link alone.
     """
 
     cascade: Cascade
@@ -51,13 +63,17 @@ class Controller(eqx.Module):
     settings: ControlSetup = eqx.field(static=True)
     dynamics: FlexibleJointModel | None = None
     linearising: bool = eqx.field(static=True, default=False)
+    link_filter: np.ndarray | None = None
+    elastic: ElasticLinearisation | None = None
 
     def start(self) -> ControllerState:
         """The state before the first cycle."""
         rest, inertia, memory = np.zeros(len(self.offset)), None, None
         if self.dynamics and self.linearising:
-            inertia, memory = np.zeros((len(rest),) * 2), self.dynamics.model.initial_state()
-        return ControllerState(self.cascade.start(), rest, rest, rest, inertia, memory)
+            inertia = np.zeros((len(rest),) * 2)
+            memory = self.elastic.start() if self.elastic else self.dynamics.model.initial_state()
+        deflection = None if self.link_filter is None else rest
+        return ControllerState(self.cascade.start(), rest, rest, rest, inertia, memory, deflection)
 
     def position(self, reading: Reading) -> Array:
         """The position that each loop controls."""
@@ -67,7 +83,19 @@ class Controller(eqx.Module):
         self, state: ControllerState, setpoint: Setpoint, reading: Reading
     ) -> ControllerState:
         """One position cycle."""
-        q = self.position(reading)
+        q, started = self.position(reading), state.cascade.started > 0
+        if self.elastic:
+            motor = (reading.motor_q - self.offset, reading.motor_qd)
+            dt = jnp.where(started, self.settings.position_cycle, 0.0)
+            memory, tau = self.elastic.step(
+                state.memory, self.cascade.gains, setpoint, q, motor, dt
+            )
+            return state._replace(speed=setpoint.speed, tau=tau, memory=memory)
+        if self.link_filter is not None:
+            surplus = reading.motor_q - self.offset - reading.link_q - setpoint.deflection
+            kept = np.exp(-self.link_filter * self.settings.position_cycle)
+            fast = jnp.where(started, kept * (surplus - state.deflection), 0.0)
+            q, state = q + fast, state._replace(deflection=surplus - fast)
         speed = self.cascade.speed_command(setpoint.position, setpoint.speed, q)
         state = state._replace(speed=speed, acceleration=setpoint.acceleration, tau=setpoint.tau)
         if self.dynamics is None:

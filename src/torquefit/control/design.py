@@ -2,16 +2,18 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from torquefit.control.cascade import Cascade, Gains
 from torquefit.control.controller import Controller, encoder_offset
+from torquefit.control.elastic_linearisation import ElasticLinearisation
 from torquefit.control.feedforward import Feedforward, link_encoders
 from torquefit.control.flexible_joints import FlexibleJointModel
 from torquefit.control.margins import Margins
 from torquefit.control.monitor import Monitor
-from torquefit.control.tuning import Linearisation, choose_gains, notch_of
+from torquefit.control.tuning import Linearisation, choose_gains, choose_link_filter, notch_of
 from torquefit.errors import InputError, notice, unknown
 from torquefit.logs.motion import Motion
 from torquefit.mechanics.friction import REFERENCE_TEMPERATURE
@@ -60,12 +62,18 @@ def check_settings(setup: Setup, robot: Robot | None, model: TorqueModel) -> Non
 
 @dataclass(frozen=True)
 class Design:
-    """A whole controller. `margins` is None without feedback, or without a mass matrix."""
+    """A whole controller. Only a cascade on a model with a mass matrix has `margins`."""
 
     feedforward: Feedforward
     controller: Controller
     monitor: Monitor
     margins: Margins | None
+
+
+class _Tuning(NamedTuple):
+    gains: Gains
+    margins: Margins | None = None
+    link_filter: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -93,39 +101,49 @@ class Designer:
             raise unknown("feedback", feedback, FEEDBACKS, "--feedback")
         dynamics, settings = other or self.model, self.setup.control
         linearising, joints = feedback == "linearising", dynamics.model.joints
-        if linearising and (kind != "rigid" or not dynamics.model.has_forward_dynamics):
+        if linearising and (kind == "none" or not dynamics.model.has_forward_dynamics):
             raise InputError(
-                "--feedback linearising inverts a rigid model with a mass matrix. Use it with "
-                "--feedforward rigid, or with a physical, hybrid or structured model."
+                "--feedback linearising inverts a model with a mass matrix. Use it with "
+                "--feedforward rigid or flat, or with a physical, hybrid or structured model."
             )
         if "coriolis" in settings.measured and dynamics.model.physical is None:
             raise InputError(
                 'setup, at control.measured: "coriolis" needs a model with a physical part. '
                 "Take it out of the list."
             )
-        gains, margins = self._linearising if linearising else self._cascade
+        feedforward, elastic = (
+            Feedforward(dynamics, kind, feedback == "model-based", settings),
+            None,
+        )
         if feedback == "none":
-            gains, margins = Gains(*np.zeros((3, len(joints)))), None
+            tuning = _Tuning(Gains(*np.zeros((3, len(joints)))))
+        elif linearising and feedforward.flatness:
+            known = self._linearisations[0]
+            elastic = ElasticLinearisation.of(feedforward, known.resonance)
+            tuning = _Tuning(choose_gains(known, settings, linearising))
+        else:
+            tuning = self._linearising if linearising else self._cascade
+        gains, margins, link_filter = tuning
         notch, limits = notch_of(settings, joints), self.limits
         cascade = Cascade(gains, settings.step, notch, limits.torque, limits.torque_rate)
         # A model without a stiffness knows no encoder offset, so the designer's own holds.
         offset = encoder_offset(dynamics if dynamics.elasticity else self.model)
-        feedforward = Feedforward(dynamics, kind, feedback == "model-based", settings)
         used = dynamics if linearising or settings.measured else None
         on_link = link_encoders(settings, dynamics.model)
-        controller = Controller(cascade, offset, on_link, settings, used, linearising)
+        controller = Controller(
+            cascade, offset, on_link, settings, used, linearising, link_filter, elastic
+        )
         monitor = monitor_of(feedforward, self.model, self.setup, limits, offset)
         return Design(feedforward, controller, monitor, margins)
 
     @cached_property
     def _linearisations(self) -> tuple[Linearisation, Linearisation]:
         plant = Linearisation.of(self.plant, self.poses)
-        return plant if self.model is self.plant else Linearisation.of(
-            self.model, self.poses
-        ), plant
+        model = plant if self.model is self.plant else Linearisation.of(self.model, self.poses)
+        return model, plant
 
     @cached_property
-    def _cascade(self) -> tuple[Gains, Margins | None]:
+    def _cascade(self) -> _Tuning:
         if self.model.model.has_forward_dynamics:
             return self._tuned(False)
         notice(
@@ -135,26 +153,28 @@ class Designer:
         stated, joints = self.setup.control, self.model.model.joints
         position = per_joint(stated.position_gain, joints, 0.0)
         velocity = per_joint(stated.velocity_gain, joints, 0.0)
-        return Gains(position, velocity, 1 / per_joint(stated.integral_time, joints, np.inf)), None
+        integral = 1 / per_joint(stated.integral_time, joints, np.inf)
+        return _Tuning(Gains(position, velocity, integral))
 
     @cached_property
-    def _linearising(self) -> tuple[Gains, Margins]:
+    def _linearising(self) -> _Tuning:
         return self._tuned(True)
 
-    def _tuned(self, linearising: bool) -> tuple[Gains, Margins]:
+    def _tuned(self, linearising: bool) -> _Tuning:
         (model, plant), settings = self._linearisations, self.setup.control
         gains = choose_gains(model, settings, linearising)
-        margins = plant.margins(gains, settings, linearising)
+        link_filter = choose_link_filter(model, gains, settings, linearising)
+        margins = plant.margins(gains, settings, linearising, link_filter=link_filter)
         if not margins.stable:
             notice("The feedback is unstable on the linearised robot. Lower the gains or delay.")
         elif settings.link_encoders:
-            slack = plant.margins(gains, settings, linearising, slack=True)
+            slack = plant.margins(gains, settings, linearising, slack=True, link_filter=link_filter)
             if not slack.stable:
                 notice(
                     "Within the backlash the loops on link encoders are unstable, so an unloaded "
-                    "joint may hunt. Lower the gains, or use the motor encoders."
+                    "joint may hunt. Lower control.link_filter, or use the motor encoders."
                 )
-        return gains, margins
+        return _Tuning(gains, margins, link_filter)
 
 
 def monitor_of(

@@ -28,6 +28,8 @@ class Setpoint(NamedTuple):
         acceleration: The rate at which it moves on in the others.
         tau: The feed-forward torque.
         weight: How far the feed-forward has faded in, 0 to 1; 0 without one.
+        qddd, qdddd: The reference's further derivatives, moved ahead too.
+        deflection: The one that model-based feedback expects of each gearbox; else zero.
     """
 
     q: JointVector
@@ -38,6 +40,9 @@ class Setpoint(NamedTuple):
     acceleration: JointVector
     tau: JointVector
     weight: Scalar
+    qddd: JointVector | None = None
+    qdddd: JointVector | None = None
+    deflection: JointVector | None = None
 
 
 class Feedforward(eqx.Module):
@@ -80,7 +85,8 @@ class Feedforward(eqx.Module):
 
     def blank(self) -> Setpoint:
         """A setpoint of zeros."""
-        return Setpoint(*np.zeros((8, self.dynamics.size)))._replace(weight=np.zeros(()))
+        zeros = np.zeros((len(Setpoint._fields), self.dynamics.size))
+        return Setpoint(*zeros)._replace(weight=np.zeros(()))
 
     def step(self, state: Any, reference: Motion) -> tuple[Any, Setpoint]:
         """The new state and the setpoint, from the present reference with four derivatives."""
@@ -98,6 +104,7 @@ class Feedforward(eqx.Module):
         position, speed = shifted(jets, -lag), shifted(jets[1:], speed_time)
         acceleration = reference.qdd
         tau: Any = np.zeros(self.dynamics.size)
+        expected = tau
         if flatness := self.flatness:
             # The fourth derivative has no Taylor series, so it goes on as it came, for one cycle.
             inner, last = flat_state
@@ -108,7 +115,8 @@ class Feedforward(eqx.Module):
             if self.model_based:
                 deflection = _deflection(motor, ahead)
                 on_motor = ~link_encoders(settings, self.dynamics.model)
-                position += on_motor * shifted(deflection, -lag - self.lead)
+                expected = shifted(deflection, -lag - self.lead)
+                position += on_motor * expected
                 speed += shifted(deflection[1:], speed_time - self.lead)
                 acceleration += deflection[2]
         if rigid_state is not None:
@@ -119,7 +127,8 @@ class Feedforward(eqx.Module):
             done = jnp.minimum(cycles * cycle / settings.ramp, 1.0)
             weight = weight * done * done * (3 - 2 * done)
         cycles = jnp.minimum(cycles + 1, settings.ramp / cycle + 1)
-        setpoint = Setpoint(*ahead[:3], position, speed, acceleration, weight * tau, weight)
+        targets = (position, speed, acceleration, weight * tau, weight)
+        setpoint = Setpoint(*ahead[:3], *targets, ahead.qddd, ahead.qdddd, expected)
         return (cycles, flat_state, rigid_state), setpoint
 
 

@@ -61,7 +61,7 @@ class Flatness(eqx.Module):
         self, state: FlatnessState, motion: Motion, dt: Scalar
     ) -> tuple[FlatnessState, MotorReference]:
         """The new state and the motors' reference, `dt` after the last sample; 0 for the first."""
-        dynamics, capped = self.dynamics, self._capped()
+        dynamics, capped = self.dynamics, self.capped()
         elasticity: Any = dynamics.elasticity
         load_of = self._frozen_load(motion) if self.frozen else dynamics.load
 
@@ -92,7 +92,8 @@ class Flatness(eqx.Module):
         state = FlatnessState(springs, memories[0], link.memory, motor.memory)
         return state, MotorReference(q, qd, qdd, tau)
 
-    def _capped(self) -> FlexibleJointModel:
+    def capped(self) -> FlexibleJointModel:
+        """The model with the friction slopes that are differentiated."""
         physical: Any = self.dynamics.model.physical
         friction, cap = physical.friction, self.max_sharpness
         gentler = replace(

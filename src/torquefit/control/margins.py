@@ -17,7 +17,8 @@ class LinearPlant(NamedTuple):
     """mass ẍ + damping ẋ + stiffness x = motorᵀ τ, with x the joints and the elastic deflections.
 
     `motor` and `sensed`, (n, len(x)), give the motors' positions and those that the position
-    loops read. `mixing`, (n, n), turns the cascade's output into τ.
+    loops read. `mixing`, (n, n), turns the cascade's output into τ. Above `link_filter`, (n,) in
+    rad/s, a position loop reads the motor in place of what it senses.
     """
 
     mass: np.ndarray
@@ -26,6 +27,7 @@ class LinearPlant(NamedTuple):
     motor: np.ndarray
     sensed: np.ndarray
     mixing: np.ndarray
+    link_filter: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -55,17 +57,18 @@ def margins(
     plant: LinearPlant, gains: Gains, notch: Notch | None, settings: ControlSetup
 ) -> Margins:
     """Holds and differences count as delays. Gravity's stiffness and dry friction are left out."""
-    paths = _paths(gains, notch, settings)
+    paths = _paths(plant, gains, notch, settings)
     poles = np.linalg.eigvals(_closed_loop(plant, paths, settings.step))
     nyquist = np.pi / settings.step
     ringing = poles.imag[(poles.imag > 0.1) & (poles.imag < nyquist)]
     s = 1j * np.sort(np.concatenate([np.geomspace(0.1, nyquist, 300), ringing]))[:, None, None]
-    position, speed = (
+    position, speed, *deflection = (
         np.stack([np.polyval(b, s * settings.step) / np.polyval(a, s * settings.step)
                   for b, a in path], axis=1)[..., 0]
         for path in paths
     )  # fmt: skip
     feedback = position * plant.sensed + speed * s * plant.motor
+    feedback += sum(path * (plant.motor - plant.sensed) for path in deflection)
     push = plant.motor.T @ plant.mixing
     closed = plant.mass * s**2 + plant.damping * s + plant.stiffness + push @ feedback
     sensitivity = 1 - np.einsum("fix,fxi->fi", feedback, np.linalg.solve(closed, push))
@@ -78,8 +81,10 @@ Fraction = tuple[np.ndarray, np.ndarray]
 """Numerator and denominator in powers of s · velocity cycle, which keeps them well scaled."""
 
 
-def _paths(gains: Gains, notch: Notch | None, settings: ControlSetup) -> list[list[Fraction]]:
-    """For each joint, the torque per position error, and per speed error."""
+def _paths(
+    plant: LinearPlant, gains: Gains, notch: Notch | None, settings: ControlSetup
+) -> list[list[Fraction]]:
+    """For each joint, the torque per position error, per speed error, and per deflection."""
     step = settings.step
     delays = (settings.delay + settings.position_cycle / 2, settings.delay + step)
     paths: list[list[Fraction]] = [[], []]
@@ -97,19 +102,30 @@ def _paths(gains: Gains, notch: Notch | None, settings: ControlSetup) -> list[li
             for above, below in factors:
                 b, a = b * np.poly1d(above), a * np.poly1d(below)
             path.append((b.coeffs * gain * velocity, a.coeffs))
+    if plant.link_filter is not None:
+        corners = zip(paths[0], plant.link_filter * step, strict=True)
+        paths.append([_high_passed(path, corner) for path, corner in corners])
     return paths
+
+
+def _high_passed(path: Fraction, corner: float) -> Fraction:
+    if np.isinf(corner):
+        return np.zeros(1), np.ones(2)
+    return np.polymul(path[0], [1.0, 0.0]), np.polymul(path[1], [1.0, corner])
 
 
 def _closed_loop(plant: LinearPlant, paths: list[list[Fraction]], step: float) -> np.ndarray:
     """The system matrix over (x, ẋ, the paths' states)."""
     parts = []
-    for b, a in (*paths[0], *paths[1]):
+    for b, a in (fraction for path in paths for fraction in path):
         scale = np.abs(b).max()  # SciPy takes small coefficients for zeros.
         dynamics, feed, out, direct = signal.tf2ss(b / scale if scale else 1.0, a)
         parts.append((dynamics / step, feed / step, out * scale, direct * scale))
     dynamics, feed, out, direct = (linalg.block_diag(*each) for each in zip(*parts, strict=True))
     sensors, size = linalg.block_diag(plant.sensed, plant.motor), len(plant.mass)
-    push = np.tile(plant.motor.T @ plant.mixing, 2)
+    if len(paths) > 2:
+        sensors = np.vstack([sensors, np.pad(plant.motor - plant.sensed, ((0, 0), (0, size)))])
+    push = np.tile(plant.motor.T @ plant.mixing, len(paths))
     passive = np.hstack([plant.stiffness, plant.damping])
     force = -np.hstack([passive + push @ direct @ sensors, push @ out])
     return np.vstack(

@@ -12,6 +12,7 @@ from torquefit.control.flexible_joints import FlexibleJointModel
 from torquefit.control.margins import LinearPlant, Margins, margins
 from torquefit.errors import InputError
 from torquefit.logs.motion import Motion
+from torquefit.numerics.arrays import Array
 from torquefit.robot.setup.control import ControlSetup
 from torquefit.robot.setup.per_joint import per_joint
 
@@ -23,6 +24,7 @@ _BACK_OFF, _TRIES = 0.8, 16  # Gains that miss it fall by 2 dB at a time, and by
 _LAG_ANGLE = 0.5  # The phase, in rad, that the loop's delays may take at its fastest crossover.
 # In 1/s. Without it, an undamped wrist that would ring up over minutes would decide every gain.
 _DECAY = 0.25
+_UNLOADED = 0.1  # A joint whose load falls to this share of its largest may enter its backlash.
 _SAG = 0.01  # The error, in rad, at which feedback alone should carry a joint's load.
 
 
@@ -33,19 +35,23 @@ class Linearisation:
     Attributes:
         link_mass: (rows, n, n) the inertia without the rotors.
         torque: (rows, n) from the model's initial state.
+        load: (rows, n) the part of it that passes through the gearboxes, without friction.
     """
 
     dynamics: FlexibleJointModel
     link_mass: np.ndarray
     torque: np.ndarray
+    load: np.ndarray
 
     @classmethod
     def of(cls, dynamics: FlexibleJointModel, motion: Motion) -> "Linearisation":
         """Refuses a model in which some motion has no inertia."""
-        look = native.map_rows(
-            lambda _, row: (dynamics.link_mass(row.q, row.qd), dynamics.first_torque(row))
-        )
-        poses = cls(dynamics, *look(None, motion))
+
+        def look(_: None, row: Motion) -> tuple[Array, Array, Array]:
+            mass, load = dynamics.link_mass(row.q, row.qd), dynamics.load(*row[:3])
+            return mass, dynamics.first_torque(row), load @ dynamics.uncoupling
+
+        poses = cls(dynamics, *native.map_rows(look)(None, motion))
         if not np.isfinite(poses.mass).all() or not np.isfinite(poses.torque).all():
             raise InputError("The model is not finite on this motion. Check its units and range.")
         sizes, directions = np.linalg.eigh(poses.mass)
@@ -80,8 +86,21 @@ class Linearisation:
         sizes = np.linalg.eigvalsh(self.mass / scale)
         return sorted({0, int(sizes[:, 0].argmin()), int(sizes[:, -1].argmax())})
 
+    @property
+    def unloaded(self) -> np.ndarray:
+        """(n,) the joints whose load reverses on this motion, or nearly does."""
+        least = np.maximum(self.load.min(axis=0), -self.load.max(axis=0))
+        return least <= _UNLOADED * np.abs(self.load).max(axis=0)
+
+    @property
+    def resonance(self) -> float:
+        """The fastest natural frequency of the free robot, in rad/s."""
+        plants = (self.linear(row, np.zeros(self.dynamics.size, bool)) for row in self.extremes())
+        squares = (np.linalg.eigvals(np.linalg.solve(p.mass, p.stiffness)) for p in plants)
+        return float(np.sqrt(max(each.real.max() for each in squares)))
+
     def linear(self, row: int, on_link: np.ndarray, slack: bool = False) -> LinearPlant:
-        """The plant at one row, with the gears in full contact, or at zero torque if `slack`."""
+        """The plant at one row. The gears are in full contact, but for the unloaded if `slack`."""
         dynamics, size, physical = self.dynamics, self.dynamics.size, self.dynamics.model.physical
         deflections = np.eye(size)[:, dynamics.elastic]
         link = np.eye(size, size + deflections.shape[1])
@@ -96,20 +115,27 @@ class Linearisation:
         damping += 2 * _DECAY * mass
         stiffness = np.zeros_like(mass)
         if gears := dynamics.elasticity:
-            compliance = 1 / gears.stiffness + slack * gears.play * gears.inverse_sharpness / 2
+            loose = slack * self.unloaded * gears.play * gears.inverse_sharpness / 2
+            compliance = 1 / gears.stiffness + loose
             stiffness = deflection.T @ (deflection / compliance[:, None])
             damping += deflection.T @ (deflection * gears.damping[:, None])
         sensed = np.where(on_link[:, None], link, motor)
         return LinearPlant(mass, damping, stiffness, motor, sensed, np.eye(size))
 
     def margins(
-        self, gains: Gains, settings: ControlSetup, linearising: bool = False, slack: bool = False
+        self,
+        gains: Gains,
+        settings: ControlSetup,
+        linearising: bool = False,
+        slack: bool = False,
+        link_filter: np.ndarray | None = None,
     ) -> Margins:
         """The worst margins over the extreme poses."""
         model = self.dynamics.model
         notch, each = notch_of(settings, model.joints), []
         for row in self.extremes():
             plant = self.linear(row, link_encoders(settings, model), slack)
+            plant = plant._replace(link_filter=link_filter)
             plant = plant._replace(mixing=self.mass[row]) if linearising else plant
             each.append(margins(plant, gains, notch, settings))
         return Margins.worst(each)
@@ -154,12 +180,46 @@ def choose_gains(poses: Linearisation, settings: ControlSetup, linearising: bool
     tried = []
     for _ in range(_TRIES):
         gains = completed(wanted)
-        found = poses.margins(gains, settings, linearising)
+        found = poses.margins(gains, settings, linearising, link_filter=_stated(settings, poses))
         tried.append((found.modulus.min() if found.stable else 0.0, gains))
         if tried[-1][0] >= _MODULUS:
             break
         wanted = wanted * np.where(found.stable & (found.modulus >= _MODULUS), 1.0, _BACK_OFF)
     return max(tried, key=lambda pair: pair[0])[1]
+
+
+def choose_link_filter(
+    poses: Linearisation, gains: Gains, settings: ControlSetup, linearising: bool = False
+) -> np.ndarray | None:
+    """(n,) in rad/s, the frequency up to which each position loop reads the link; None for all.
+
+    Within its backlash a gearbox has the small stiffness c₀, and a loop on the link alone is stable
+    only for K_P K_V < c₀. Where that fails on a joint that may be unloaded, the corner starts at
+    twice K_P and is halved until the loop is stable there, and once more as a margin.
+    """
+    dynamics, stated = poses.dynamics, _stated(settings, poses)
+    loose = link_encoders(settings, dynamics.model) & dynamics.elastic & poses.unloaded
+    corners = np.full(dynamics.size, np.inf) if stated is None else stated
+    free = loose & np.isinf(corners)
+
+    def stable(link_filter: np.ndarray | None) -> bool:
+        return poses.margins(gains, settings, linearising, True, link_filter).stable
+
+    if not free.any() or stable(stated):
+        return stated
+    for halvings in range(_TRIES):
+        corner = 2 * gains.position / 2**halvings
+        if stable(np.where(free, corner, corners)):
+            return np.where(free, corner / 2, corners)
+    return stated
+
+
+def _stated(settings: ControlSetup, poses: Linearisation) -> np.ndarray | None:
+    if settings.link_filter is None:
+        return None
+    model = poses.dynamics.model
+    corners = 2 * np.pi * per_joint(settings.link_filter, model.joints, np.inf)
+    return np.where(link_encoders(settings, model), corners, np.inf)
 
 
 def notch_of(settings: ControlSetup, joints: Sequence[str]) -> Notch | None:

@@ -124,6 +124,8 @@ class Simulator:
             )
         if self.loop.plant.integrator == "rk4":
             return "the step is too long for RK4 on this friction; use the implicit integrator"
+        if design.controller.elastic:
+            return "exact linearisation needs a shorter cycle, or a better model of the gearboxes"
         if design.margins is None:
             return "there is no feedback, so every error of the feed-forward adds up"
         return (

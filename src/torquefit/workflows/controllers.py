@@ -6,7 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from torquefit.control.design import FEEDBACKS, FEEDFORWARDS, default_feedback, flexible_joint_model
+from torquefit.control.design import (
+    FEEDBACKS,
+    FEEDFORWARDS,
+    default_feedback,
+    flexible_joint_model,
+    natural_kind,
+)
 from torquefit.control.flexible_joints import FlexibleJointModel
 from torquefit.errors import InputError, notice, unknown
 from torquefit.models.base import TorqueModel
@@ -105,7 +111,8 @@ def _choice(
         name, kind, dynamics = source, source, None
     elif isinstance(source, ModelFile) or os.path.exists(source) or Path(source).suffix:
         dynamics = flexible_joint_model(load_like(source, plant, "--feedforward"), plant.setup)
-        name, kind = _name(source), "rigid"
+        as_rigid = feedback in ("conventional", "linearising")
+        name, kind = _name(source), "rigid" if as_rigid else natural_kind(dynamics, None)
     else:
         raise unknown("feed-forward", str(source), (*FEEDFORWARDS, "a model file"), "--feedforward")
     usual = default_feedback(kind)

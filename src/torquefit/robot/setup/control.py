@@ -20,6 +20,8 @@ class ControlSetup(Section):
         delay: From the controller's output to the motor's torque.
         filter: The first-order low-pass on the encoders.
         link_encoders: The joints whose position loop reads the link, not the motor.
+        link_filter: Above this frequency such a loop reads the motor; by default one is chosen
+            for the joints that would hunt in their backlash.
         bandwidth: Of the velocity loop; by default the margins choose it.
         position_gain: K_P in 1/s.
         velocity_gain: K_V on the link side, in Nm·s/rad.
@@ -39,6 +41,7 @@ class ControlSetup(Section):
     delay: NonNegativeFloat = 0.0
     filter: PositiveFloat | None = None
     link_encoders: tuple[str, ...] = ()
+    link_filter: Positive | None = None
     bandwidth: Positive | None = None
     position_gain: NonNegative | None = None
     velocity_gain: NonNegative | None = None
