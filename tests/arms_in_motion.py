@@ -18,7 +18,7 @@ def arm_setup(elastic=GEARBOX, friction=FRICTION, only=JOINTS, **sections):
     joints = {name: {"gear": 100.0, "rotor_inertia": 5e-5, "friction": friction} for name in JOINTS}
     for name in only if elastic else ():
         joints[name]["elastic"] = elastic
-    return load_setup(sections, load_setup({"joints": joints}))
+    return load_setup(sections, load_setup({"joints": joints, "simulation": {"plants": 0}}))
 
 
 def arm(**options):

@@ -6,6 +6,7 @@ import pinocchio
 import polars as pl
 import pytest
 import tomlkit
+from scipy import signal
 
 from tests.arms_in_motion import GEARBOX, JOINTS, arm, arm_setup, swing
 from tests.compatibility.metrics import assert_keys_kept
@@ -40,6 +41,54 @@ def test_on_the_kr300_flat_beats_rigid_and_rigid_beats_none():
     found = errors(result)
     assert result.best == "flat"
     assert 20 * found["flat"] < found["rigid"] < 0.7 * found["none"]
+    others = result.metrics["mismatch"]["controllers"]["flat"]
+    assert len(set(others["tool_error_mm"])) == 8
+    assert 1 < min(others["gain"]) < max(others["gain"]) < 0.5 * found["none"] / found["flat"]
+    assert result.verdict.startswith("With flat, expect a tool error of")
+    assert "differ from the model" in result.tables[0].title
+
+
+def test_a_fitted_plant_differs_by_its_covariance_and_its_held_out_error():
+    control, plants = {"position_gain": 30, "velocity_gain": 2000}, {"plants": 24}
+    plant = arm(elastic=None, friction={}, control=control, simulation=plants)
+
+    def rms_mm(**about):
+        result = simulate(replace(plant, about=about), swing(size=0.0), feedforward="rigid")
+        found = result.metrics["mismatch"]["controllers"]["rigid"]["tool_error_mm"]
+        return np.sqrt(np.mean(np.square(found)))
+
+    # A stiff P loop yields by the missing torque over K_P K_V, whichever way that is stated.
+    peer, q = pinocchio.buildModelFromXML(TWO_LINK), swing(size=0.0).motion.q[0]
+    lever = pinocchio.computeFrameJacobian(peer, peer.createData(), q, peer.getFrameId("tool"))
+    expected = 1e3 * np.linalg.norm(lever[:3, 1]) * 0.5 / (30 * 2000)
+    assert rms_mm(rmse={"elbow": 0.5}) == pytest.approx(expected, rel=0.15)
+    offset = {"names": ["elbow.offset"], "matrix": [[0.5**2]]}
+    assert rms_mm(rmse={"elbow": 1e-9}, covariance=offset) == pytest.approx(expected, rel=0.3)
+
+
+def test_a_loop_on_the_link_does_not_hunt_in_the_backlash():
+    def ringing(**control):
+        control |= {"link_encoders": JOINTS, "position_gain": 30, "velocity_gain": 200}
+        plant = arm(elastic=GEARBOX | {"inverse_sharpness": 5.0}, friction={}, control=control)
+        log = simulate(plant, swing(4.0, size=0.05), feedforward="rigid").log
+        return np.diff(columns(log, "q") - columns(log, "ref"), axis=0)[-250:].std()
+
+    assert ringing() < 0.2 * ringing(link_filter=1e5)
+
+
+def test_the_fourth_order_linearisation_gives_the_error_its_four_poles():
+    control = {"link_encoders": JOINTS, "position_cycle": 1e-4, "velocity_cycle": 1e-4}
+    plant = arm(elastic={"stiffness": 500.0}, control=control | {"bandwidth": 8.0})
+    time, jump = swing().time, 1e-3
+    motion = swing().motion._replace(q=swing().motion.q + jump * (time >= 1.0)[:, None])
+    options = {"feedforward": "flat", "feedback": "linearising", "rate": 500}
+    log = simulate(plant, replace(swing(), motion=motion), **options).log
+    speed = 2 * np.pi * 8.0
+    poles = np.polymul(*[[1, speed, speed**2 / 5]] * 2)
+    response = signal.step(([poles[-1]], poles), T=time[:250])[1]
+    moved = (columns(log, "q") - swing().motion.q) / jump
+    assert np.abs(moved[:490]).max() < 0.02
+    assert moved[500:750] == pytest.approx(np.outer(response, [1, 1]), abs=0.04)
 
 
 def test_the_command_writes_logs_metrics_and_a_report(tmp_path, capsys):
@@ -120,6 +169,8 @@ def test_each_refinement_of_the_controller_helps_where_it_should():
     )
     assert with_lead < 0.05 * without
     assert tool_error(arm(elastic=None), feedback="linearising") < 0.01 * without
+    as_file = (tool_error(arm(), feedforward=arm(), feedback=x) for x in ((), "conventional"))
+    assert 20 * next(as_file) < next(as_file)
     heavier = arm(elastic=GEARBOX, payload={"mass": 1.0})
     assert tool_error(heavier, model=arm(), feedforward="flat") > 50 * tool_error(heavier)
 
@@ -162,7 +213,8 @@ def test_the_monitor_can_stop_the_run(tmp_path, upper, when):
     [
         ({"feedforward": "flatt"}, "Did you mean 'flat'"),
         ({"feedforward": "missing.tqf"}, "cannot be read"),
-        ({"feedforward": "flat", "feedback": "linearising"}, "inverts a rigid model"),
+        ({"feedforward": "flat", "feedback": "linearising"}, "not so for shoulder, elbow"),
+        ({"feedforward": "none", "feedback": "linearising"}, "inverts a model"),
         ({"feedforward": ["none", "rigid", "flat"], "feedback": ["none"] * 2}, "2 times for 3"),
         ({"frame": "base"}, "does not move"),
         ({"rate": 0}, "--rate"),

@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from torquefit.control.feedforward import link_encoders
 from torquefit.report.page import COLOURS, MEASURED, Page
 from torquefit.simulation.loop import ClosedLoop
 from torquefit.simulation.outcome import Outcome
+from torquefit.simulation.spread import Spread
 from torquefit.tables import Table, format_cell
 
 
@@ -15,20 +18,26 @@ def simulation_page(
     outcomes: Mapping[str, Outcome],
     best: str,
     tables: Sequence[Table],
+    spread: Spread | None,
     *,
     ideal: bool,
 ) -> Page:
-    """`tables` are those of `control.summary`. With `ideal`, `best`'s model is the plant."""
+    """`tables` are those of `simulation.summary`. With `ideal`, `best`'s model is the plant."""
     joints = loop.plant.dynamics.model.joints
     page = Page(f"Closed-loop simulation of {robot}", "Every figure on this page is simulated.")
-    _verdict(page, outcomes, best, ideal)
+    _verdict(page, outcomes, best, spread, ideal)
     others = iter(COLOURS[1:] * len(outcomes))
     colours = {
         name: COLOURS[0] if name == best else MEASURED if name == "none" else next(others)
         for name in outcomes
     }
 
-    page.section("Tool error")
+    if spread:
+        page.section("What to expect of the real robot")
+        _spread_figure(page, spread, outcomes, colours)
+        page.table(spread.table())
+
+    page.section("Tool error on the model itself" if spread else "Tool error")
     page.table(tables[0])
     if endings := [f"{name}: {each.ending}" for name, each in outcomes.items() if each.ending]:
         page.bullets(endings)
@@ -69,32 +78,50 @@ def simulation_page(
     return page
 
 
-def _verdict(page: Page, outcomes: Mapping[str, Outcome], best: str, ideal: bool) -> None:
+def _spread_figure(
+    page: Page, spread: Spread, outcomes: Mapping[str, Outcome], colours: Mapping[str, str]
+) -> None:
+    caption = "Each dot is the RMS error on one plant that differs from the model."
+    with page.panels(caption, [""], xlabel=f"error [{spread.unit}]") as (axes,):
+        for place, (name, errors) in enumerate(spread.errors.items()):
+            axes.plot(errors, np.full(len(errors), place), "o", color=colours[name], alpha=0.6)
+        own = [outcomes[name].error for name in spread.errors]
+        axes.plot(own, range(len(own)), "k|", markersize=14, label="on the model itself")
+        axes.set_yticks(range(len(own)), list(spread.errors))
+        axes.set(xlim=(0, None), ylim=(len(own) - 0.5, -0.5))
+
+
+def _verdict(
+    page: Page, outcomes: Mapping[str, Outcome], best: str, spread: Spread | None, ideal: bool
+) -> None:
     outcome, baseline = outcomes[best], outcomes.get("none")
     if outcome.ending:
         page.verdict(f"{best} did not reach the end.", str(outcome.ending), "poor")
         return
     has_tool = outcome.tool.rms > 0
+    tripped = f" The monitor trips, first for {outcome.faults[0]}." if outcome.faults else ""
     what, unit = ("tool", "mm") if has_tool else ("joint", "mrad")
-
-    def error(each: Outcome) -> float:
-        return 1e3 * float(each.tool.rms if has_tool else each.joint.rms.mean())
-
+    if spread and best in spread.errors:
+        detail = (
+            f"That is the range over {spread.plants} simulated plants that differ from the model. "
+            f"On the model itself, the best case, the error is {format_cell(outcome.error)} {unit}."
+        )
+        good = not outcome.faults and bool((spread.gain(best) > 1).all())
+        page.verdict(spread.verdict(best), detail + tripped, "good" if good else "fair")
+        return
     detail = "A real robot has effects that this plant lacks."
     if ideal:
         detail = f"The controller knows the plant exactly, so this is the best case. {detail}"
     good = not outcome.faults
     if baseline and baseline is not outcome and not baseline.ending:
-        saved = error(baseline) - error(outcome)
+        saved = baseline.error - outcome.error
         good &= saved > 0
         detail = (
-            f"Feedback alone leaves {format_cell(error(baseline))} {unit}, so this "
+            f"Feedback alone leaves {format_cell(baseline.error)} {unit}, so this "
             f"{'saves' if saved > 0 else 'costs'} {format_cell(abs(saved))} {unit}. {detail}"
         )
-    if outcome.faults:
-        detail += f" The monitor trips, first for {outcome.faults[0]}."
-    headline = f"With {best}, the {what} error is {format_cell(error(outcome))} {unit} RMS."
-    page.verdict(headline, detail, "good" if good else "fair")
+    headline = f"With {best}, the {what} error is {format_cell(outcome.error)} {unit} RMS."
+    page.verdict(headline, detail + tripped, "good" if good else "fair")
 
 
 def _conditions(loop: ClosedLoop) -> list[str]:

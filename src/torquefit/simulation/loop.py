@@ -16,6 +16,7 @@ from torquefit.mechanics.tree import Tree
 from torquefit.numerics.arrays import Array, Float, JointVector, Scalar
 from torquefit.robot.setup.per_joint import per_joint
 from torquefit.robot.setup.root import Setup
+from torquefit.simulation.disturbance import Disturbance
 from torquefit.simulation.plant import Inputs, Plant, PlantState
 
 _MAX_SAG = 0.5
@@ -59,6 +60,7 @@ class ClosedLoop(eqx.Module):
     """The simulated robot as a controller meets it. Without a `tree` there is no tool.
 
     An `ideal` loop reads the true position and speed, and integrates a velocity cycle in one step.
+    A `disturbance` acts on the links.
     """
 
     plant: Plant
@@ -66,6 +68,7 @@ class ClosedLoop(eqx.Module):
     tree: Tree | None = None
     tool: str = eqx.field(static=True, default="")
     ideal: bool = eqx.field(static=True, default=False)
+    disturbance: Disturbance | None = None
 
     def sensor(self, quantity: str) -> np.ndarray:
         """The "noise" or "resolution" of the link's and the motor's encoders, (2, n)."""
@@ -164,10 +167,11 @@ class ClosedLoop(eqx.Module):
         return jnp.where(count > 0, count * jnp.round(angles / (count + (count == 0))), angles)
 
     def _external(self, q: JointVector, time: Scalar) -> Any:
-        """Jᵀ [force; moment] of the loads that act at `time`."""
+        """Jᵀ [force; moment] of the loads that act at `time`, and the disturbance."""
         loads = self.setup.simulation.forces
+        random = self.disturbance.torque(time) if self.disturbance else 0.0
         if not loads or self.tree is None:
-            return 0.0
+            return random
         wrench = sum(
             jnp.where(
                 (time >= load.start) & (time < (np.inf if load.stop is None else load.stop)),
@@ -176,7 +180,7 @@ class ClosedLoop(eqx.Module):
             )
             for load in loads
         )
-        return wrench @ frame_jacobian(self.tree, q, self.tool)
+        return random + wrench @ frame_jacobian(self.tree, q, self.tool)
 
     def _deflection(self, motion: Motion) -> Any:
         """The deflection at which each gearbox's own curve carries the link side's torque."""

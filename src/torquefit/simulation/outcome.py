@@ -66,6 +66,11 @@ class Outcome:
     traces: Traces
     foreseen: tuple[Fault, ...] = ()
 
+    @property
+    def error(self) -> float:
+        """The tool's RMS error in mm; without a geometry, the joints' mean one in mrad."""
+        return 1e3 * float(self.tool.rms if self.tool.rms > 0 else self.joint.rms.mean())
+
 
 class Tally:
     """Sums and thinned traces of consecutive blocks, each a multiple of `stride` rows long."""

@@ -79,13 +79,14 @@ class Schedule:
     def scan(self, key: Any, body: native.Step) -> native.Step:
         """`native.scan_rows(body)`, made once for all pytrees that equal `key`."""
         for known, made in self._compiled:
-            if _same(known, key):
+            if same(known, key):
                 return made
         self._compiled.append((key, native.scan_rows(body)))
         return self._compiled[-1][1]
 
 
-def _same(left: Any, right: Any) -> bool:
+def same(left: Any, right: Any) -> bool:
+    """Whether two pytrees have one structure and equal leaves."""
     shape: Any = jax.tree.structure(left)
     pairs = zip(jax.tree.leaves(left), jax.tree.leaves(right), strict=True)
     return shape == jax.tree.structure(right) and all(

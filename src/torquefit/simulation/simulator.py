@@ -45,29 +45,52 @@ Sink = Callable[[Block, Sample], None]
 
 
 class Simulator:
-    """One robot on one trajectory. Controllers of one structure share their compiled loop."""
+    """One robot on one trajectory. Controllers of one structure share their compiled loop.
 
-    def __init__(self, loop: ClosedLoop, trajectory: Trajectory) -> None:
+    So do the `others`, which are variants of the loop: what differs among them is an argument of
+    the compiled code, and all else a constant.
+    """
+
+    def __init__(
+        self, loop: ClosedLoop, trajectory: Trajectory, others: Sequence[ClosedLoop] = ()
+    ) -> None:
         self.loop, self.schedule = loop, Schedule(trajectory, loop.setup.control.position_cycle)
+        self._varies = jax.tree.map(
+            lambda first, *rest: any(not np.array_equal(first, x) for x in rest), loop, *others
+        )
 
-    def run(self, design: Design, seed: int = 0, sinks: Sequence[Sink] = ()) -> Outcome:
+    def run(
+        self,
+        design: Design,
+        seed: int = 0,
+        sinks: Sequence[Sink] = (),
+        variant: ClosedLoop | None = None,
+    ) -> Outcome:
         """Simulate until the trajectory ends, a joint diverges or the monitor stops the run."""
         loop, schedule, controller = self.loop, self.schedule, design.controller
-        rng, gains = np.random.default_rng(seed), controller.cascade.gains
+        rng = np.random.default_rng(seed)
+        shared = (eqx.filter(variant or loop, self._varies), controller.cascade.gains)
         tuned = lambda gains: eqx.tree_at(lambda each: each.cascade.gains, controller, gains)  # noqa: E731
         structure = tuned(Gains(0, 0, 0))
-        start = schedule.scan((0, structure), lambda k, _, row: (None, loop.start(tuned(k), *row)))
-        cycles = schedule.scan((1, structure), lambda k, *both: self._sample(tuned(k), *both))
+
+        def first_state(shared: Any, _: None, row: Any) -> Any:
+            return None, eqx.combine(shared[0], loop).start(tuned(shared[1]), *row)
+
+        def advance(shared: Any, state: Any, row: Any) -> Any:
+            return _sample(eqx.combine(shared[0], loop), tuned(shared[1]), state, row)
+
+        start = schedule.scan((0, structure), first_state)
+        cycles = schedule.scan((1, structure), advance)
         watch, watched = schedule.watcher(design.monitor), design.monitor.start()
         tally, log = Tally(schedule.stride), FaultLog(schedule.trajectory.joints, schedule.cycle)
         state, noise, ending = None, None, None
         for block in schedule.blocks(design.feedforward):
             first, time, reference, setpoint = block
             if state is None:
-                state = _rows(start(gains, None, _rows((setpoint, reference), slice(1)))[1], 0)
+                state = _rows(start(shared, None, _rows((setpoint, reference), slice(1)))[1], 0)
             if (sizes := loop.sensor("noise")).any():
                 noise = rng.standard_normal((len(time), loop.setup.control.steps, *sizes.shape))
-            state, sample = cycles(gains, state, (time, reference.q, setpoint, noise))
+            state, sample = cycles(shared, state, (time, reference.q, setpoint, noise))
             watched, words = watch(None, watched, (setpoint, sample.reading, sample.wanted))
             rows, ending = self._ending(design, block, sample, words, tally)
             log.add(time[: rows + 1], words[: rows + 1])
@@ -82,13 +105,6 @@ class Simulator:
         joint, tool, effort = map(tally.errors, ("error", "tool_error", "feedback"))
         limited = tally.errors("limited").mean
         return Outcome(joint, tool, effort, limited, log.faults(), ending, tally.traces())
-
-    def _sample(self, controller: Controller, state: Any, row: Any) -> tuple[Any, Sample]:
-        (after, inner), cycle = self.loop.cycle(controller, state, row)
-        before, after = state[0], after._replace(tau=cycle.tau.mean(axis=0))
-        q, limited = before.plant.q, (cycle.command != cycle.wanted).any(axis=0)
-        tau, error = (before.tau + after.tau) / 2, self.loop.tool_error(q, row[1])
-        return (after, inner), Sample(q, before.reading, tau, cycle.wanted[0], limited, error)
 
     def _ending(
         self, design: Design, block: Block, sample: Sample, words: np.ndarray, tally: Tally
@@ -132,6 +148,14 @@ class Simulator:
             "the feedback is too weak for the load or for a jump of the reference; raise the "
             "gains, add integral_time or use a better feed-forward"
         )
+
+
+def _sample(loop: ClosedLoop, controller: Controller, state: Any, row: Any) -> tuple[Any, Sample]:
+    (after, inner), cycle = loop.cycle(controller, state, row)
+    before, after = state[0], after._replace(tau=cycle.tau.mean(axis=0))
+    q, limited = before.plant.q, (cycle.command != cycle.wanted).any(axis=0)
+    tau, error = (before.tau + after.tau) / 2, loop.tool_error(q, row[1])
+    return (after, inner), Sample(q, before.reading, tau, cycle.wanted[0], limited, error)
 
 
 def _rows(tree: Any, index: Any) -> Any:

@@ -30,6 +30,7 @@ def metrics_of(
             "feedback_torque": asdict(outcome.feedback),
             "share_at_limit": outcome.limited,
             "gains": design.controller.cascade.gains._asdict(),
+            "link_filter": _link_filter(design),
             "margins": design.margins and asdict(design.margins),
             "foreseen_faults": [asdict(fault) for fault in outcome.foreseen],
             "faults": [asdict(fault) for fault in outcome.faults],
@@ -73,6 +74,9 @@ def gains_table(joints: Sequence[str], design: Design) -> Table:
         if margins.stable
         else "The loop is unstable on the linearised robot, so it has no margins."
     )
+    corners = zip(joints, _link_filter(design), strict=True)
+    if slow := [f"{joint} {hertz:.2g} Hz" for joint, hertz in corners if np.isfinite(hertz)]:
+        note += f" Against hunting, link encoders are read only up to: {', '.join(slow)}."
     unit = "1/s" if linearising else "Nm s/rad"
     return Table(
         "Gains and margins" + (" of exact linearisation" if linearising else ""),
@@ -80,6 +84,12 @@ def gains_table(joints: Sequence[str], design: Design) -> Table:
         list(zip(joints, *columns, strict=True)),
         note,
     )
+
+
+def _link_filter(design: Design) -> np.ndarray:
+    """(n,) in Hz, infinite where there is none."""
+    corners, joints = design.controller.link_filter, len(design.controller.offset)
+    return np.full(joints, np.inf) if corners is None else corners / (2 * np.pi)
 
 
 def _comparison(loop: ClosedLoop, outcomes: Mapping[str, Outcome]) -> Table:

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from torquefit.control.design import (
     flexible_joint_model,
     poses_along,
 )
+from torquefit.control.flexible_joints import FlexibleJointModel
 from torquefit.errors import InputError, JobError, notice
 from torquefit.files import PathLike, atomic_folder, plain, write_json
 from torquefit.guard import claim_folder, guarded
@@ -32,11 +34,14 @@ from torquefit.simulation.log import log_sink, log_stride
 from torquefit.simulation.loop import ClosedLoop
 from torquefit.simulation.outcome import Outcome
 from torquefit.simulation.plant import Plant
+from torquefit.simulation.schedule import same
 from torquefit.simulation.simulator import Simulator
+from torquefit.simulation.spread import Spread
 from torquefit.simulation.summary import metrics_of, tables_of
 from torquefit.storage.model_file import ModelFile, ModelSource
 from torquefit.tables import Table
 from torquefit.workflows.controllers import Choice, choices, load_like, load_plant
+from torquefit.workflows.mismatch import Mismatch, mismatched
 
 
 @dataclass(frozen=True)
@@ -47,12 +52,14 @@ class SimulateResult:
         best: The controller with the smallest error among those asked for.
         log: That controller's log by column, if there was no `out` to stream it to.
         metrics: The content of metrics.json.
+        verdict: The error to expect of `best`, where plants that differ from its model were run.
     """
 
     best: str
     log: Mapping[str, np.ndarray] | None
     metrics: Mapping[str, Any]
     tables: tuple[Table, ...]
+    verdict: str = ""
 
 
 @guarded
@@ -73,6 +80,9 @@ def simulate(
 ) -> SimulateResult:
     """Follow a trajectory in closed loop, and compare controllers by joint and tool error.
 
+    A controller that knows the plant exactly flatters itself. Where one does, all are also run on
+    plants that differ from the model, and `metrics["mismatch"]` has their errors.
+
     Args:
         plant: The robot: a description, "kr300", or a model file with forward dynamics.
         trajectory: A file, a data frame or a `Trajectory`.
@@ -84,7 +94,7 @@ def simulate(
         setup: A setup file or mapping, with `[control]`, `[simulation]` and `[monitor]`.
         frame: The tool's link; by default the one that holds the payload.
         rate: Rows per second of the log; by default 250.
-        seed: Of the sensors' noise.
+        seed: Of the sensors' noise, and of the plants that differ from the model.
         out: The folder for log.csv, metrics.json and report.html. With several controllers each
             has its log in a subfolder, and the best one's is also at the top.
         progress: Called with the stage and the fraction of it that is done.
@@ -108,7 +118,9 @@ def simulate(
     if len(asked := [choice for choice in wanted if choice.asked]) > 1:
         claim_folder(out, [f"{choice.folder}/log.csv" for choice in asked])
     loop = _closed_loop(Plant(dynamics, settings.simulation.integrator), stored, frame)
-    simulator = Simulator(loop, reference)
+    ideal = any(_knows_plant(choice, known, dynamics) for choice in asked)
+    plants = mismatched(loop, stored, seed) if ideal else Mismatch(loop)
+    simulator = Simulator(plants.nominal, reference, plants.others)
 
     progress("Choosing the gains", 0.0)
     limits = joint_limits(robot, settings, joints)
@@ -121,7 +133,9 @@ def simulate(
         for choice in wanted:
             outcomes[choice.name], logs[choice.name] = run(choice, designs[choice.name])
         best = min(asked, key=lambda choice: _rank(outcomes[choice.name]))
-        metrics = plain(metrics_of(joints, loop.tool, designs, outcomes, best.name))
+        spread = None if outcomes[best.name].ending else run.spread(designs, plants)
+        facts = metrics_of(joints, loop.tool, designs, outcomes, best.name)
+        metrics = plain(facts | {"mismatch": spread and spread.facts()})
         tables = tables_of(joints, loop, designs, outcomes)
         if folder:
             from torquefit.report.simulation import simulation_page
@@ -129,11 +143,13 @@ def simulate(
             _place_log(folder, best, alone=len(asked) == 1)
             write_json(folder / "metrics.json", metrics)
             title = robot.name if robot else "the robot"
-            ideal = model is None and best.dynamics is None and best.kind != "none"
-            page = simulation_page(title, loop, outcomes, best.name, tables, ideal=ideal)
+            page = simulation_page(title, loop, outcomes, best.name, tables, spread, ideal=ideal)
             page.write(folder / "report.html")
     _announce(asked, outcomes, best, out)
-    return SimulateResult(best.name, logs[best.name], metrics, tables)
+    if spread is None:
+        return SimulateResult(best.name, logs[best.name], metrics, tables)
+    tables = (spread.table(), *tables)
+    return SimulateResult(best.name, logs[best.name], metrics, tables, spread.verdict(best.name))
 
 
 @dataclass(frozen=True)
@@ -165,6 +181,25 @@ class _Run:
         log = kept and {name: np.concatenate([part[name] for part in kept]) for name in kept[0]}
         return replace(outcome, foreseen=foreseen), log or None
 
+    def spread(self, designs: Mapping[str, Design], plants: Mismatch) -> Spread | None:
+        """Every controller with feedback on each of the other plants, if there are any."""
+        if not plants.others:
+            return None
+        runs: dict[str, list[Outcome]] = {
+            name: []
+            for name, each in designs.items()
+            if each.controller.cascade.gains.velocity.any()
+        }
+        for done, (name, plant) in enumerate(pairs := list(product(runs, plants.others))):
+            self.progress("Simulating plants that differ from the model", done / len(pairs))
+            runs[name].append(self.simulator.run(designs[name], self.seed, variant=plant))
+        return Spread.of(runs, bool(plants.nominal.tool), plants.differ) if runs else None
+
+
+def _knows_plant(choice: Choice, known: FlexibleJointModel, plant: FlexibleJointModel) -> bool:
+    closed = choice.kind != "none" and choice.feedback != "none"
+    return closed and same((choice.dynamics or known).model, plant.model)
+
 
 def _closed_loop(plant: Plant, stored: ModelFile, frame: str | None) -> ClosedLoop:
     robot, setup, physical = stored.robot, stored.setup, stored.model.physical
@@ -188,8 +223,7 @@ def _closed_loop(plant: Plant, stored: ModelFile, frame: str | None) -> ClosedLo
 
 def _rank(outcome: Outcome) -> tuple[float, float]:
     """Those that came furthest first, then by the tool's error where there is one."""
-    error = outcome.tool.rms if outcome.tool.rms > 0 else outcome.joint.rms.mean()
-    return -outcome.ending.time if outcome.ending else -np.inf, float(error)
+    return -outcome.ending.time if outcome.ending else -np.inf, outcome.error
 
 
 def _place_log(folder: Path, best: Choice, alone: bool) -> None:

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from torquefit.codegen import native
+from torquefit.control.design import flexible_joint_model
+from torquefit.control.feedforward import Feedforward
 from torquefit.errors import InputError, unknown
 from torquefit.estimation.closed_loop.drive import cycle
 from torquefit.estimation.closed_loop.replay import Command, Replay
@@ -20,7 +23,7 @@ from torquefit.robot.setup.control import ControlSetup
 from torquefit.robot.setup.root import Setup
 
 SIGNALS = ("position", "speed", "torque")
-FEEDFORWARDS = ("none", "gravity", "rigid")
+FEEDFORWARDS = ("none", "gravity", "rigid", "flat")
 MIN_SECONDS, MIN_ROWS = 0.5, 20  # A shorter stretch is over before the simulation has settled.
 MAX_STEPS = 5_000_000  # Their signals fill about 1 GB for six joints.
 
@@ -32,7 +35,11 @@ def feedforward_of(kind: str, robot: Robot | None, setup: Setup, joints: Sequenc
     if kind == "none" or robot is None:
         return lambda motion, _: np.zeros_like(motion.q)
     model = nominal_model(robot, setup, joints)
-    if kind == "rigid":
+    if kind == "flat" and model.elasticity:
+        inverse: Any = Feedforward(flexible_joint_model(model, setup), kind, False, setup.control)
+        scan = native.scan_rows(lambda _, state, row: inverse.flatness.step(state, *row))
+        return lambda motion, dt: scan(None, inverse.flatness.start(), (motion, dt))[1].tau
+    if kind != "gravity":
         return Predictor(model)
     weigh = native.map_rows(lambda _, q: model.gravity_torque(q))
     return lambda motion, _: weigh(None, motion.q)

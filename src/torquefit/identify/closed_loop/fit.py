@@ -69,7 +69,8 @@ def fit_closed_loop(
     Args:
         position_weight: λ₁ of (4.21); with `speed_weight` and `torque_weight`. 0 ignores a signal.
         tie: λ₄, which holds the parameters near their starting values.
-        feedforward: What the real controller adds: "none", or the "gravity" or "rigid" torque
+        feedforward: What the real controller adds: "none", or the "gravity", "rigid" or "flat"
+            torque
             of the description. By default as in the starting model's fit, or none.
         skip: The seconds at the start of each log in which the simulation settles.
         seconds: Longer logs are cut to their liveliest parts of this total length.

@@ -34,6 +34,9 @@ class SimulationSetup(Section):
         link_noise: That of the link encoder.
         torque_noise: That of the logged torque; the loop does not see it.
         temperature: Of the gearboxes, in degrees Celsius.
+        plants: How many plants that differ from the model are simulated, where the controller
+            knows that model.
+        mismatch: The relative standard deviation of their values that no fit has checked.
     """
 
     integrator: Literal["implicit", "rk4"] = "implicit"
@@ -44,4 +47,6 @@ class SimulationSetup(Section):
     link_noise: NonNegative = 0.0
     torque_noise: NonNegative = 0.0
     temperature: float | None = None
+    plants: int = Field(default=8, ge=0, le=1000)
+    mismatch: float | None = Field(default=None, ge=0, le=1)
     forces: tuple[ForceSetup, ...] = ()
