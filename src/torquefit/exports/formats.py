@@ -8,7 +8,6 @@ formats before it has loaded JAX.
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from torquefit.errors import InputError
 from torquefit.files import PathLike
 
 if TYPE_CHECKING:
@@ -41,23 +40,15 @@ def _controller(
 
 
 def _urdf(stored: "ModelFile", out: PathLike) -> list[str]:
-    from torquefit.exports.description import write_urdf
+    from torquefit.exports.fitted import write_export
 
-    return _description(write_urdf, stored, out)
+    return write_export(stored, "urdf", out)
 
 
 def _mjcf(stored: "ModelFile", out: PathLike) -> list[str]:
-    from torquefit.exports.description import write_mjcf
+    from torquefit.exports.fitted import write_export
 
-    return _description(write_mjcf, stored, out)
-
-
-def _description(write: Callable[..., list[str]], stored: "ModelFile", out: PathLike) -> list[str]:
-    physical = stored.model.physical
-    if physical is None or stored.robot is None:
-        raise InputError(f"--to: the {stored.family} model has no physical part. Export it --to c.")
-    lost = write(physical, stored.robot, out)
-    return lost if physical is stored.model else ["the learned part of the model", *lost]
+    return write_export(stored, "mjcf", out)
 
 
 def _table(

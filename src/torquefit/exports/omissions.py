@@ -33,8 +33,10 @@ def listed(what: str, model: PhysicalModel, values: Iterable[float], unit: str =
     return [f"{what}{f' [{unit}]' if unit else ''}: {', '.join(found)}"] if found else []
 
 
-def omissions(model: PhysicalModel, robot: Robot, format: Format) -> list[str]:
-    """What a file of `format` does not hold of `model`, a line each."""
+def omissions(
+    model: PhysicalModel, robot: Robot, format: Format, written: PhysicalModel | None = None
+) -> list[str]:
+    """What a file of `format` does not hold of `model`, a line each, if `written` goes into it."""
     lines = _beyond_descriptions(model)
     if format == "urdf":
         lines[:0] = [
@@ -50,6 +52,8 @@ def omissions(model: PhysicalModel, robot: Robot, format: Format) -> list[str]:
             for name, body in zip(model.tree.bodies, model.loaded_inertia, strict=True)
             if not is_consistent(np.asarray(body))
         ]
+    if written is not None and not np.array_equal(written.inertia, model.inertia) and lines:
+        lines.append("(the links' inertias stand in for these, so add none of them to the file)")
     if format == "mjcf" != robot.document.format and any(x.shapes for x in robot.links.values()):
         lines.append("meshes and collision shapes; thin rods that touch nothing show the links")
     if format == "urdf" != robot.document.format:

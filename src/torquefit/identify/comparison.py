@@ -1,7 +1,7 @@
 """Fitting several families on one split, and recommending one."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,13 +13,24 @@ from torquefit.identify.families import Recipe
 from torquefit.identify.problem import Fitted, Problem
 from torquefit.identify.scoring import HeldOut, Score, joint_mean
 from torquefit.models.nominal import nominal_model
+from torquefit.models.physical import PhysicalModel
 from torquefit.numerics.metrics import varies
+from torquefit.robot.description import Format
 from torquefit.tables import Table
 
 _TIE = 0.02
 """Errors within this share of each other tie, as another fold would order them otherwise."""
 _BLACK_BOX_HANDICAP = 1.25
 """Folds resemble each other more than a new motion will, which flatters a model without physics."""
+
+
+@dataclass(frozen=True)
+class Export:
+    """What goes into a file of one format, that file's held-out score, and the description's."""
+
+    model: PhysicalModel
+    score: Score | None = None
+    stated: Score | None = None
 
 
 @dataclass(frozen=True)
@@ -30,6 +41,7 @@ class Entry:
         fold_error: The mean NRMSE on the training logs' check fold, which alone decides.
         score: On the held-out rows, which decide nothing.
         seconds_per_call: Of the exported C, once it is known.
+        exports: By format, for a model with a physical part.
     """
 
     name: str
@@ -40,6 +52,12 @@ class Entry:
     score: Score | None = None
     own_test: tuple[Table, Any] | None = None
     seconds_per_call: float | None = None
+    exports: Mapping[Format, Export] = field(default_factory=dict)
+
+    def scored_as(self, trial: "Entry") -> "Entry":
+        """With the scores of the same family's fit to fewer rows."""
+        exports = {k: replace(trial.exports[k], model=x.model) for k, x in self.exports.items()}
+        return replace(self, score=trial.score, exports=exports)
 
     @property
     def size(self) -> int:

@@ -98,7 +98,7 @@ class HeldOut:
             )
             for key in outputs[0].keys() & {"tau", "lower", "upper"}
         }
-        score = self._of(joined["tau"])
+        score = self.of(joined["tau"])
         if "lower" in joined:
             inside = (joined["lower"] <= self.measured) & (self.measured <= joined["upper"])
             score = replace(score, coverage=inside.mean(axis=0))
@@ -108,7 +108,7 @@ class HeldOut:
                     run.motion, run.dt, np.where(run.use[:, None], run.tau, np.nan)
                 )
             )
-            score = replace(score, one_step=self._of(told).nrmse)
+            score = replace(score, one_step=self.of(told).nrmse)
         return score
 
     def score_physical(self, models: Mapping[str, PhysicalModel]) -> dict[str, Score]:
@@ -116,10 +116,11 @@ class HeldOut:
         scores = {}
         for name, model in models.items():
             passes = Linearisation(model)
-            scores[name] = self._of(self.stack(partial(passes.predict, passes.parameters.values)))
+            scores[name] = self.of(self.stack(partial(passes.predict, passes.parameters.values)))
         return scores
 
-    def _of(self, predicted: np.ndarray) -> Score:
+    def of(self, predicted: np.ndarray) -> Score:
+        """The errors of a prediction for the scored rows."""
         error, scale = rmse(predicted, self.measured), spread(self.measured)
         moving, resting = (
             rmse(predicted[rows], self.measured[rows]) / scale

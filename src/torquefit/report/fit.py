@@ -1,6 +1,5 @@
 """The report of one fitted model."""
 
-from collections.abc import Sequence
 from pathlib import PurePath
 
 import numpy as np
@@ -9,12 +8,11 @@ from torquefit.files import PathLike
 from torquefit.identify.comparison import Entry
 from torquefit.identify.problem import Problem
 from torquefit.report import fit_figures, fit_tables
+from torquefit.report.files import file_section
 from torquefit.report.page import Page
 
 
-def write_fit_report(
-    outcome: fit_tables.Outcome, entry: Entry, not_in_urdf: Sequence[str], path: PathLike
-) -> None:
+def write_fit_report(outcome: fit_tables.Outcome, entry: Entry, path: PathLike) -> None:
     """The verdict and findings first, then the evidence, then the parameters."""
     comparison, problem = outcome.comparison, outcome.comparison.problem
     name = problem.robot.name if problem.robot else "Robot"
@@ -47,10 +45,7 @@ def write_fit_report(
     for table in entry.fitted.tables:
         if table not in shown:
             page.table(table)
-    if not_in_urdf:
-        page.section("Not in robot.urdf")
-        page.text("A URDF cannot hold these. The model file and the C code do.")
-        page.bullets(not_in_urdf)
+    file_section(page, comparison, entry)
     page.write(path)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Literal
 
 import numpy as np
@@ -10,6 +11,7 @@ from torquefit.identify.comparison import Comparison, Entry
 from torquefit.identify.physical.calibration import Calibration
 from torquefit.identify.scoring import joint_mean
 from torquefit.logs.recording import Finding
+from torquefit.report.files import file_sentences, file_tables
 from torquefit.tables import Table
 
 _GOOD, _FAIR = 0.25, 0.6
@@ -67,6 +69,7 @@ def verdict(outcome: Outcome, entry: Entry) -> tuple[str, str, Literal["good", "
             f"Within the training logs the error is only {entry.fold_error:.3f}, so the scored "
             "data holds motion or conditions that they lack."
         )
+    sentences += chain(*file_sentences(comparison, entry))
     warnings = sum(finding.level == "warning" for finding in outcome.findings)
     if warnings:
         sentences.append(f"The input has {warnings} warning{'s' * (warnings > 1)} to read first.")
@@ -83,6 +86,7 @@ def summary(outcome: Outcome, entry: Entry) -> Iterator[Table]:
     """The tables that matter most."""
     if entry.score is not None:
         yield _by_joint(outcome.comparison, entry)
+        yield from file_tables(outcome.comparison, entry)
     if entry.own_test:
         yield entry.own_test[0]
     elif entry.fitted.score:  # Without a validation log, the same figures on the training logs.

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from torquefit.errors import InputError
+from torquefit.guard import note_input
 from torquefit.numerics.arrays import Pose
 from torquefit.robot import inertia
 from torquefit.robot.description import GRAVITY, Document, Joint, Link, Robot, Shape, moved_along
@@ -33,6 +34,8 @@ def parse_mjcf(text: str, path: Path) -> Robot:
     merged = Merged({MAIN: root} | {key: parse_xml(x, key) for key, x in includes.items()})
     if sum(1 for _ in merged.placed("body")) > MAX_LINKS:
         raise InputError(f"{source}: more than the limit of {MAX_LINKS} bodies. Remove some.")
+    assets = _found_assets(merged, path)
+    note_input(*(path.parent / name for name in assets))
     model, guessed = _compiled(merged, path)
     shapes = _shapes(model, merged, path, guessed)
     links, joints = {WORLD: Link(WORLD, None, shapes[0])}, {}
@@ -42,7 +45,7 @@ def parse_mjcf(text: str, path: Path) -> Robot:
     return Robot(
         name=root.get("model") or path.stem,
         source=source,
-        document=Document("mjcf", *as_saved(text, path), includes, _found_assets(merged, path)),
+        document=Document("mjcf", *as_saved(text, path), includes, assets),
         links=links,
         joints=joints,
         settings=_settings(model, locks),

@@ -11,6 +11,7 @@ import equinox as eqx
 from torquefit.diagnosis.run import diagnose
 from torquefit.errors import InputError, notice
 from torquefit.estimation.runs import has_motion_and_torque
+from torquefit.exports.fitted import with_exports
 from torquefit.files import PathLike, atomic_folder
 from torquefit.guard import claim_folder, guarded
 from torquefit.identify.comparison import Comparison, fit_all, scored
@@ -155,15 +156,15 @@ def _compare(
             for e in final.entries
         ]
         names = ", ".join(os.path.basename(recording.source) for recording in validation)
-        return replace(final, entries=entries), names
+        return with_exports(replace(final, entries=entries)), names
     rest, held, words = hold_out(training)
     notice(f"No --validate log was given, so {words} is held out for the score.")
     trial = fit_all(problem_of(rest), chosen)
-    trial = scored(trial, HeldOut(held, trial.problem.conditioning))
-    scores, held_out, baselines = [e.score for e in trial.entries], trial.held, trial.baselines
+    trial = with_exports(scored(trial, HeldOut(held, trial.problem.conditioning)))
+    tried, held_out, baselines = trial.entries, trial.held, trial.baselines
     del trial  # Its conditioned logs can be large.
-    final = fit_all(problem_of(training), chosen)
-    entries = [replace(e, score=score) for e, score in zip(final.entries, scores, strict=True)]
+    final = with_exports(fit_all(problem_of(training), chosen))
+    entries = [each.scored_as(twin) for each, twin in zip(final.entries, tried, strict=True)]
     return Comparison(final.problem, entries, held_out, baselines), words
 
 

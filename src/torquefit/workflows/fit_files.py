@@ -13,8 +13,8 @@ from torquefit.exports.c_check import self_test
 from torquefit.exports.c_model import write_c
 from torquefit.exports.c_package import package_files
 from torquefit.exports.description import file_name, write_description
+from torquefit.exports.fitted import export_facts, kept_exports
 from torquefit.exports.identified import identified_robot
-from torquefit.exports.omissions import omissions
 from torquefit.files import PathLike, plain, write_json
 from torquefit.identify.comparison import Entry
 from torquefit.mechanics.tree import with_geometry_of
@@ -70,14 +70,13 @@ def write_results(outcome: Outcome, folder: Path, out: PathLike, progress: Progr
     for done, entry in enumerate(entries):
         progress("Writing the report", done / count)
         place, physical = places[entry.name], entry.fitted.model.physical
-        not_in_urdf = []
         if physical and robot:
-            described = identified_robot(physical, robot)
+            export = entry.exports.get(robot.document.format)
+            described = identified_robot(export.model if export else physical, robot)
             write_description(described, place / file_name(robot), tree=physical.tree, out=out)
-            not_in_urdf = omissions(physical, robot, robot.document.format)
         save(model_file_of(outcome, entry), place / "model.tqf")
         write_json(place / "metrics.json", metrics_of(outcome, entry))
-        write_fit_report(outcome, entry, not_in_urdf, place / "report.html")
+        write_fit_report(outcome, entry, place / "report.html")
     if several:
         shutil.copytree(places[outcome.comparison.recommended.name], folder, dirs_exist_ok=True)
     return outcome
@@ -90,6 +89,7 @@ def model_file_of(outcome: Outcome, entry: Entry) -> ModelFile:
     if setup.fit.only or setup.fit.fixed:  # These belong to one run, not to the robot.
         setup = load_setup({"fit": {"only": (), "fixed": ()}}, setup)
     about = plain({**entry.fitted.details, **_facts(outcome, entry)})
+    about |= {"export_values": plain(kept_exports(entry))} if entry.exports else {}
     model = entry.fitted.model
     robot = problem.robot and with_geometry_of(model, problem.robot)
     return ModelFile(model, entry.name, robot, setup, problem.conditioning, about)
@@ -125,6 +125,7 @@ def _facts(outcome: Outcome, entry: Entry) -> dict[str, Any]:
         "joints": problem.joints,
         **(entry.score.facts(problem.joints) if entry.score else {}),
         **({"closed_loop_validation": entry.own_test[1]} if entry.own_test else {}),
+        "exports": export_facts(entry, problem.joints),
         "scored_on": outcome.tested_on,
         "scored_on_validation_logs": outcome.validated,
         "training_logs": [PurePath(recording.source).name for recording in problem.recordings],

@@ -102,6 +102,7 @@ def _mesh_file(name: str, description: Path, settings: CollisionSetup) -> Path:
     for candidate in candidates:
         if os.path.isfile(candidate):
             note_input(candidate)
+            note_input(candidate)
             return candidate
     raise _Unreadable("the mesh file was not found; name its folder in collision.packages")
 

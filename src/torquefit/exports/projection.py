@@ -1,0 +1,119 @@
+"""The model nearest to a given one among those that a format can hold, found without the logs.
+
+A physical fit keeps its information matrix H = Σ Jᵀ W J. The torque is linear in all that a format
+holds or drops, so the θ that minimises (θ − θ̂)ᵀ H (θ − θ̂) is the least-squares fit to the model's
+own torques on the training motion. Where H is not known, a made-up motion gives one.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from torquefit.estimation.convex import Prior, solve
+from torquefit.estimation.parameters import ParameterSet
+from torquefit.estimation.runs import Run
+from torquefit.identify.physical.linearise import Linearisation
+from torquefit.logs.conditioning import steps
+from torquefit.logs.motion import Motion
+from torquefit.mechanics.friction import REFERENCE_TEMPERATURE
+from torquefit.models.physical import PhysicalModel
+from torquefit.robot.description import Format
+from torquefit.robot.inertia import pseudo_inertia
+from torquefit.robot.limits import Limits
+
+_INDEPENDENT = 2.0
+"""Per second and joint: about how often the error of a missing term is a new one."""
+_THICKNESS = 1e-9
+"""A body whose pseudo-inertia is flatter than this, relative to its largest extent, stays."""
+_SWINGS, _ROWS = 12, 6000  # Of the made-up motion.
+
+
+def lacking(parameters: ParameterSet, format: Format) -> np.ndarray:
+    """(P,) the coefficients that `format` has no place for."""
+    return parameters.linear & ~parameters.held_by(format)
+
+
+def further_friction(parameters: ParameterSet) -> np.ndarray:
+    """(P,) the friction beyond viscous and Coulomb. A torque offset is none."""
+    friction = parameters.having("friction") & ~parameters.having("offset")
+    return friction & lacking(parameters, "mjcf")
+
+
+def projected(
+    model: PhysicalModel, format: Format, information: Mapping[str, Any]
+) -> PhysicalModel:
+    """The nearest model, given `information` as in a model file.
+
+    Damping and dry friction stand in for the other friction. Then the links that `information`
+    names take up what they can of the rest, but keep their masses.
+    """
+    parameters = ParameterSet.of(model)
+    fitted, dropped = parameters.values, lacking(parameters, format)
+    place = {name: index for index, name in enumerate(parameters.names)}
+    known = [i for i, name in enumerate(information["names"]) if name in place]
+    own = [place[information["names"][i]] for i in known]
+    gram = np.zeros((len(fitted), len(fitted)))
+    gram[np.ix_(own, own)] = np.array(information["matrix"], float)[np.ix_(known, known)]
+    seen = gram.diagonal() > 0
+
+    def nearest(start: np.ndarray, about: np.ndarray, free: np.ndarray, scale: float) -> np.ndarray:
+        bodies = np.flatnonzero(parameters.having("inertia")).reshape(-1, 10)
+        bodies = bodies[free[bodies].any(axis=1)]
+        # The start decides only what the motion leaves open, as on a joint that never reverses.
+        spread = np.where(free & seen, 1e3 / np.sqrt(scale * gram.diagonal() + ~seen), np.inf)
+        limits = np.minimum(parameters.lower, start), parameters.upper
+        held = (bodies, start[bodies], np.zeros(bodies.shape), np.ones(len(bodies)))
+        prior = Prior(free, start, spread, *limits, *held)
+        return solve(scale * gram, np.zeros(len(start)), about, prior, start)
+
+    values = fitted
+    if fitted[further := further_friction(parameters)].any():
+        sliding = ParameterSet.of(replace(model, friction=model.friction.sliding())).values
+        drives = parameters.having("viscous", "coulomb") & seen
+        values = nearest(np.where(further, 0.0, sliding), fitted, drives, 1.0)
+    plain, values = values, np.where(dropped, 0.0, values)
+    if plain[dropped].any() and (links := _movable_links(model, parameters, seen)).any():
+        count = _INDEPENDENT * information["seconds"] * len(model.joints)
+        for _ in range(2):  # The weight of the torques follows the error that remains.
+            misfit = (values - plain) @ gram @ (values - plain)
+            scale = count / (count + misfit)
+            values = nearest(np.where(dropped, 0.0, plain), plain, links, scale)
+    return replace(parameters.apply(model, values), counterbalances=())
+
+
+def _movable_links(model: PhysicalModel, parameters: ParameterSet, seen: np.ndarray) -> np.ndarray:
+    extents = np.linalg.eigvalsh(pseudo_inertia(np.asarray(model.inertia)))
+    solid = extents[:, 0] > _THICKNESS * extents[:, -1]
+    links = parameters.having("inertia") & ~parameters.having("mass")
+    informed = np.isin(np.arange(len(solid)), parameters.index[links & seen])
+    return links & np.isin(parameters.index, np.flatnonzero(solid & informed))
+
+
+def information_of(model: PhysicalModel, runs: Sequence[Run], links: bool) -> dict[str, Any]:
+    """H for the motion of `runs`, with every joint's torque counting alike; with `links` or not."""
+    passes = Linearisation(model)
+    parameters = passes.parameters
+    torque = np.concatenate([passes.predict(parameters.values, run)[run.use] for run in runs])
+    seconds = sum(float(run.dt[run.use].sum()) for run in runs)
+    # As if the model were right to a tenth of each torque's spread.
+    variance = np.maximum(torque.var(axis=0), 1e-12) / 100 * len(torque) / (_INDEPENDENT * seconds)
+    gram = passes.normal(parameters.values, runs).system(1 / variance)[0]
+    kept = links | ~parameters.having("inertia")
+    names = [name for name, keep in zip(parameters.names, kept, strict=True) if keep]
+    return {"names": names, "matrix": gram[np.ix_(kept, kept)], "seconds": seconds}
+
+
+def made_up_run(limits: Limits, centre: np.ndarray | None) -> Run:
+    """Every joint swings through up to two radians, at up to a third of its top speed or 1 rad/s."""
+    lower, upper = np.maximum(limits.lower, -np.pi), np.minimum(limits.upper, np.pi)
+    amplitude = np.clip((upper - lower) / 2, 1e-3, 1.0)
+    middle = np.clip(0.0 if centre is None else centre, lower + amplitude, upper - amplitude)
+    # Unequal rates let the joints meet in all postures.
+    rate = np.minimum(limits.velocity / 3, 1.0) / amplitude * np.linspace(0.7, 1, len(middle))
+    time = np.linspace(0, 2 * np.pi * _SWINGS / np.median(rate), _ROWS)
+    sine, cosine = np.sin(time[:, None] * rate), np.cos(time[:, None] * rate)
+    swing = (middle + amplitude * sine, amplitude * rate * cosine, -amplitude * rate**2 * sine)
+    motion = Motion(*swing, temperature=np.full_like(sine, REFERENCE_TEMPERATURE))
+    return Run(time, steps(time), motion, sine, np.ones(_ROWS, bool), np.zeros(_ROWS, int))

@@ -1,0 +1,89 @@
+"""What a fit says about the descriptions that it writes."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from torquefit.exports.description import FILE_NAMES
+from torquefit.exports.fitted import concerns
+from torquefit.exports.identified import identified_robot
+from torquefit.exports.omissions import omissions
+from torquefit.identify.comparison import Comparison, Entry
+from torquefit.identify.scoring import Score, joint_mean
+from torquefit.report.page import Page
+from torquefit.tables import Table
+
+_WORTH_IT = 0.9
+"""The other format is suggested where its NRMSE is below this share of the written file's."""
+
+
+def _means(entry: Entry) -> dict[str, tuple[float, float]]:
+    """The mean NRMSE of each format's file, and of the description in that format."""
+    return {
+        format: (joint_mean(export.score.nrmse), joint_mean(export.stated.nrmse))
+        for format, export in entry.exports.items()
+        if export.score and export.stated
+    }
+
+
+def file_sentences(comparison: Comparison, entry: Entry) -> tuple[list[str], list[str]]:
+    """For the verdict: the written file's score, and the warnings about it."""
+    robot, means = comparison.problem.robot, _means(entry)
+    if robot is None or entry.score is None or not means:
+        return [], []
+    own = robot.document.format
+    name, (file, stated) = FILE_NAMES[own], means[own]
+    warnings = concerns(name, file, joint_mean(entry.score.nrmse), stated)
+    if not warnings:
+        return [f"{name} on its own has {file:.3f}."], []
+    best = min(means, key=lambda format: means[format])
+    advice = "For the whole model, use the C code."
+    if means[best][0] < _WORTH_IT * file:
+        advice = f"`export --to {best}` holds more, and has {means[best][0]:.3f}."
+    return [], [f"{warnings[0]} {advice}"]
+
+
+def file_tables(comparison: Comparison, entry: Entry) -> Iterator[Table]:
+    """The held-out error of each thing that a user can take away."""
+    robot = comparison.problem.robot
+    if robot is None or entry.score is None or not _means(entry):
+        return
+    own = robot.document.format
+    rows = [["model.tqf and c/", joint_mean(entry.score.nrmse), *_worst(comparison, entry.score)]]
+    for format in sorted(entry.exports, key=lambda format: format != own):
+        score = entry.exports[format].score
+        name = FILE_NAMES[own] if format == own else f"export --to {format}"
+        rows.append([name, joint_mean(score.nrmse), *_worst(comparison, score)])
+    yield Table(
+        "Held-out error of each file",
+        ("File", "Mean NRMSE", "Worst joint", "Its NRMSE"),
+        rows,
+        "A URDF or an MJCF is fitted as the best model that its format can hold, and is scored on "
+        "the torque that Pinocchio or MuJoCo computes from that file alone.",
+    )
+
+
+def _worst(comparison: Comparison, score: Score) -> tuple[str, float]:
+    index = int(np.argmax(np.nan_to_num(score.nrmse)))
+    return comparison.problem.joints[index], score.nrmse[index]
+
+
+def file_section(page: Page, comparison: Comparison, entry: Entry) -> None:
+    """The drives as the written file has them, and what it cannot hold."""
+    robot, physical = comparison.problem.robot, entry.fitted.model.physical
+    if robot is None or physical is None:
+        return
+    own = robot.document.format
+    written = entry.exports[own].model if own in entry.exports else physical
+    page.section(f"What {FILE_NAMES[own]} holds")
+    before, after = robot.stated, identified_robot(written, robot)
+    keys = ("damping", "friction", "armature")[: 2 + (own == "mjcf")]
+    rows = [
+        [joint, *(getattr(x.total_drive(joint), key) for key in keys for x in (after, before))]
+        for joint in physical.joints
+    ]
+    header = [name for key in keys for name in (key.capitalize(), "Was")]
+    page.table(Table("Drives", ("Joint", *header), rows, "SI units, on the link side."))
+    if lost := omissions(physical, robot, own, written):
+        page.text("The format has no place for these. The model file and the C code do.")
+        page.bullets(lost)
