@@ -2,12 +2,14 @@
 
 python -m benchmarks.exports [SET...]
 
-The outside library gets the file and the conditioned held-out motion, and nothing else but the
-direction of gravity. "Without logs" is `export` of the same model with the fit's own exports
+The outside library gets the file and the held-out motion, with the logged speed if there is one,
+and nothing else but gravity.
+ "Without logs" is `export` of the same model with the fit's own exports
 removed from the file, as in one of format version 1. "Terms dropped" writes the model's values as
 they are.
 """
 
+import logging
 import sys
 import tempfile
 from dataclasses import replace
@@ -18,8 +20,10 @@ import numpy as np
 import pinocchio
 
 import torquefit
+from benchmarks.common import print_table
 from benchmarks.datasets import splits
 from torquefit.exports.description import write_mjcf, write_urdf
+from torquefit.exports.file_score import runs_for_files
 from torquefit.identify.scoring import HeldOut, joint_mean
 from torquefit.numerics.precision import float64
 
@@ -59,36 +63,31 @@ LIBRARIES = {"urdf": (pinocchio_torque, write_urdf), "mjcf": (mujoco_torque, wri
 def outside_score(path, format, stored, test):
     """The mean NRMSE that the format's library gets from the file at `path`."""
     held = HeldOut(test, stored.conditioning)
-    motion = [held.stack(lambda run, k=k: run.motion[k]) for k in range(3)]
+    motion = [np.vstack([run.motion[k][run.use] for run in runs_for_files(held)]) for k in range(3)]
     torque = LIBRARIES[format][0](path, stored.model.joints, stored.setup.gravity, motion)
     return joint_mean(held.of(torque).nrmse)
 
 
-def main(names):
-    print("set, format, model, stated, outside library, without logs, terms dropped, description")
-    for name, split in splits().items():
-        if names and name not in names:
-            continue
-        robot, setup, train, test = split.read()
-        result = torquefit.fit(robot, train, validate=test, setup=setup)
-        stored, about = result.model, result.model.about
-        older = replace(stored, about={k: x for k, x in about.items() if "export" not in k})
-        for format, (_, write) in LIBRARIES.items():
-            with tempfile.TemporaryDirectory() as folder:
-                paths = [Path(folder, f"{index}.{format}.xml") for index in range(3)]
-                torquefit.export(stored, to=format, out=paths[0])
-                torquefit.export(older, to=format, out=paths[1])
-                write(stored.model, robot, paths[2])
-                found = [outside_score(path, format, stored, test) for path in paths]
-            facts = result.metrics["exports"][format]
-            figures = [
-                about["mean_nrmse"],
-                facts["mean_nrmse"],
-                *found,
-                facts["unfitted_mean_nrmse"],
-            ]
-            print(name, format, *(f"{figure:.4f}" for figure in figures), sep=", ", flush=True)
+def rows_of(name, split):
+    robot, setup, train, test = split.read()
+    result = torquefit.fit(robot, train, validate=test, setup=setup)
+    stored, about = result.model, result.model.about
+    older = replace(stored, about={key: x for key, x in about.items() if "export" not in key})
+    for format, (_, write) in LIBRARIES.items():
+        with tempfile.TemporaryDirectory() as folder:
+            paths = [Path(folder, f"{index}.{format}.xml") for index in range(3)]
+            torquefit.export(stored, to=format, out=paths[0])
+            torquefit.export(older, to=format, out=paths[1])
+            write(stored.model, robot, paths[2])
+            found = [outside_score(path, format, stored, test) for path in paths]
+        facts = result.metrics["exports"][format]
+        scores = about["mean_nrmse"], facts["mean_nrmse"], *found, facts["unfitted_mean_nrmse"]
+        yield name, format.upper(), *(f"{score:.4f}" for score in scores)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    logging.disable(logging.WARNING)
+    chosen = {name: x for name, x in splits().items() if name in sys.argv[1:] or not sys.argv[1:]}
+    header = ("Set", "Format", "Model", "Stated", "Outside library", "Without logs")
+    rows = [row for name, split in chosen.items() for row in rows_of(name, split)]
+    print_table((*header, "Terms dropped", "Description"), rows)

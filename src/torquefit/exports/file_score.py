@@ -8,13 +8,19 @@ from torquefit.estimation.runs import Run
 from torquefit.exports.identified import identified_robot
 from torquefit.identify.physical.linearise import Linearisation
 from torquefit.identify.scoring import HeldOut, Score
+from torquefit.logs.conditioning import filled
 from torquefit.logs.motion import Motion
 from torquefit.mechanics.friction import Friction
 from torquefit.mechanics.tree import body_inertias
 from torquefit.models.physical import PhysicalModel
 from torquefit.numerics.arrays import JointRows
+from torquefit.numerics.metrics import rmse
 from torquefit.robot.description import Format, Robot
 
+_STILL = 0.01
+"""Below this share of its root-mean-square value, a speed from positions is the filter's noise."""
+_AGREEMENT = 0.3
+"""A logged speed that is further off than this share is in another unit, late, or not logged."""
 _IMPEDANCE, _RATE = 0.9 / (1 - 0.9), 2 / (0.95 * 0.02)
 """d / (1 − d), and b = 2 / (d_max · time constant) in 1/s, at MuJoCo's default solver settings."""
 
@@ -22,7 +28,25 @@ _IMPEDANCE, _RATE = 0.9 / (1 - 0.9), 2 / (0.95 * 0.02)
 def file_score(model: PhysicalModel, robot: Robot, format: Format, held: HeldOut) -> Score:
     """The held-out error of the file of `format` that `model` is written as."""
     file = _File(model, robot, format)
-    return held.of(held.stack(file.torque))
+    return held.of(np.concatenate([file.torque(run)[run.use] for run in runs_for_files(held)]))
+
+
+def runs_for_files(held: HeldOut) -> list[Run]:
+    """The held-out runs, with a speed that is zero at rest, as friction · sign q̇ needs.
+
+    That is the log's own speed, where it has one that agrees with its positions.
+    """
+    typical = np.sqrt(np.square(held.speed).mean(axis=0))
+    typical = np.maximum(typical, _STILL * typical.max())
+    runs = []
+    for run, recording in zip(held.runs, held.recordings, strict=True):
+        speed = np.where(np.abs(run.motion.qd) > _STILL * typical, run.motion.qd, 0.0)
+        if "qd" in recording.channels and run.use.any():
+            logged = filled(recording.time, recording.channels["qd"])
+            agrees = rmse(logged[run.use], run.motion.qd[run.use]) < _AGREEMENT * typical
+            speed = np.where(agrees, logged, speed)
+        runs.append(replace(run, motion=run.motion._replace(qd=speed)))
+    return runs
 
 
 class _File:

@@ -27,6 +27,7 @@ _INDEPENDENT = 2.0
 """Per second and joint: about how often the error of a missing term is a new one."""
 _THICKNESS = 1e-9
 """A body whose pseudo-inertia is flatter than this, relative to its largest extent, stays."""
+_LOOSE = 1e3  # In standard errors.
 _SWINGS, _ROWS = 12, 6000  # Of the made-up motion.
 
 
@@ -62,7 +63,7 @@ def projected(
         bodies = np.flatnonzero(parameters.having("inertia")).reshape(-1, 10)
         bodies = bodies[free[bodies].any(axis=1)]
         # The start decides only what the motion leaves open, as on a joint that never reverses.
-        spread = np.where(free & seen, 1e3 / np.sqrt(scale * gram.diagonal() + ~seen), np.inf)
+        spread = _LOOSE / np.sqrt(np.where(seen, scale * gram.diagonal(), 1.0))
         limits = np.minimum(parameters.lower, start), parameters.upper
         held = (bodies, start[bodies], np.zeros(bodies.shape), np.ones(len(bodies)))
         prior = Prior(free, start, spread, *limits, *held)
@@ -106,7 +107,7 @@ def information_of(model: PhysicalModel, runs: Sequence[Run], links: bool) -> di
 
 
 def made_up_run(limits: Limits, centre: np.ndarray | None) -> Run:
-    """Every joint swings through up to two radians, at up to a third of its top speed or 1 rad/s."""
+    """Each joint swings through up to 2 rad, at up to 1 rad/s and a third of its top speed."""
     lower, upper = np.maximum(limits.lower, -np.pi), np.minimum(limits.upper, np.pi)
     amplitude = np.clip((upper - lower) / 2, 1e-3, 1.0)
     middle = np.clip(0.0 if centre is None else centre, lower + amplitude, upper - amplitude)

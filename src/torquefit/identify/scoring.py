@@ -71,6 +71,7 @@ class HeldOut:
     """Logs to score on, conditioned as the model's training logs were, and never thinned."""
 
     def __init__(self, recordings: Sequence[Recording], conditioning: Conditioning) -> None:
+        self.recordings = recordings
         self.runs = make_runs(recordings, conditioning, thin=False)
         self.measured = self.stack(lambda run: run.tau)
         if len(self.measured) < 2:
