@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from hypothesis import HealthCheck, settings
 from tests import shapes
 
 shapes.install("torquefit")
+gc.set_threshold(200_000, 10, 100)  # As the command line does, for speed.
 
 settings.register_profile(
     "seeded",

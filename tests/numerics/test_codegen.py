@@ -9,6 +9,7 @@ from jax import lax
 
 from torquefit.codegen import kernel
 from torquefit.codegen.kernel import Kernel, Layout, row_loop
+from torquefit.codegen.reference import interpreter
 from torquefit.codegen.toolchain import find_compiler
 
 pytestmark = pytest.mark.skipif(not find_compiler(), reason="needs a C compiler")
@@ -168,6 +169,10 @@ def test_agrees_with_jax(body):
         for result, (path, reference) in zip(results, expected, strict=True):
             assert result.dtype == reference.dtype
             np.testing.assert_allclose(result, reference, 1e-10, 1e-13, err_msg=str(path))
+    for result, (path, reference) in zip(
+        interpreter(jaxpr)(*[x[5] for x in rows]), expected, strict=True
+    ):
+        np.testing.assert_allclose(result, reference[5], 1e-10, 1e-13, err_msg=str(path))
 
 
 def operations(body, *arguments):

@@ -16,7 +16,7 @@ from torquefit.codegen.indexing import INDEXING
 from torquefit.codegen.linalg import LINEAR_ALGEBRA
 from torquefit.codegen.movement import MOVES
 
-_CALLS = {
+CALLS = {
     *("jit", "pjit", "closed_call", "core_call", "eval_jaxpr", "remat", "remat2", "checkpoint"),
     *("custom_jvp_call", "custom_vjp_call"),
 }
@@ -51,7 +51,7 @@ def _evaluate(g: Algebra, closed: Any, arguments: Sequence[loops.Value]) -> list
             return g.constants(literal_value(atom))
         return known[atom]
 
-    for eqn in _needed(jaxpr):
+    for eqn in needed(jaxpr):
         results = _apply(g, eqn, [read(atom) for atom in eqn.invars])
         results = results if isinstance(results, list) else [results]
         for var, result in zip(eqn.outvars, results, strict=True):
@@ -59,7 +59,7 @@ def _evaluate(g: Algebra, closed: Any, arguments: Sequence[loops.Value]) -> list
     return [read(atom) for atom in jaxpr.outvars]
 
 
-def _needed(jaxpr: Any) -> list[Any]:
+def needed(jaxpr: Any) -> list[Any]:
     """The equations on which the results depend."""
     wanted, equations = set(map(id, jaxpr.outvars)), []
     for eqn in reversed(jaxpr.eqns):
@@ -71,7 +71,7 @@ def _needed(jaxpr: Any) -> list[Any]:
 
 def _apply(g: Algebra, eqn: Any, values: list[loops.Value]) -> Any:
     name, params, result = eqn.primitive.name, eqn.params, eqn.outvars[0].aval
-    if name in _CALLS:
+    if name in CALLS:
         return _evaluate(g, params.get("jaxpr") or params["call_jaxpr"], values)
     if rule := scalar_rule(g, name, params, result.dtype):
         return loops.elementwise(g, rule, values, result.shape, kind_of(result.dtype))

@@ -1,7 +1,5 @@
 """The functions of a C package: their description, their C body and their reference values."""
 
-import contextlib
-import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -9,12 +7,12 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import jaxpr_as_fun
 
 from torquefit.codegen.algebra import Algebra
 from torquefit.codegen.emit import Unit
 from torquefit.codegen.graph import REAL, Unsupported, kind_of
 from torquefit.codegen.lower import expanded, lower
+from torquefit.codegen.reference import interpreter
 from torquefit.codegen.storage import store_all
 from torquefit.errors import JobError
 from torquefit.exports.c_text import identifier
@@ -171,25 +169,13 @@ def _statements(
 def _references(
     jaxpr: Any, settings: list[Slot], memory: list[Slot], inputs: list[Slot]
 ) -> list[np.ndarray]:
-    """The outputs over the sequence, from JAX. Halfway, the settings take their trial values."""
+    """The outputs over the sequence, in Python. Halfway, the settings take their trial values."""
     steps = min((len(x.values) for x in inputs), default=1)
-    step = jax.jit(jaxpr_as_fun(jaxpr), compiler_options=_quick_build())
+    step = interpreter(expanded(jaxpr))
     state, rows = [x.values[0] for x in memory], []
     for i in range(steps):
         chosen = [x.values[int(i > steps // 2)] for x in settings]
-        results = [np.asarray(x) for x in step(*chosen, *state, *[x.values[i] for x in inputs])]
+        results = step(*chosen, *state, *[x.values[i] for x in inputs])
         state = results[: len(memory)]
         rows.append(results[len(memory) :])
     return [np.stack(column) for column in zip(*rows, strict=True)]
-
-
-@functools.cache
-def _quick_build() -> dict[str, Any]:
-    """XLA's options for a function that runs too few times to repay the optimiser."""
-    options = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
-    known = {}
-    for name, value in options.items():
-        with contextlib.suppress(jax.errors.JaxRuntimeError):  # Releases differ in their options.
-            jax.jit(lambda x: -x, compiler_options={name: value})(0.0)
-            known[name] = value
-    return known

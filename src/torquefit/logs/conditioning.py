@@ -6,13 +6,14 @@ from itertools import pairwise
 
 import numpy as np
 from numpy.polynomial.polynomial import polyfit
-from scipy import ndimage, signal
+from scipy import ndimage
 from scipy.interpolate import BSpline, make_interp_spline
 
 from torquefit.errors import InputError
 from torquefit.logs.motion import Motion
 from torquefit.logs.recording import DERIVATIVES, Recording
 from torquefit.numerics.arrays import JointRows, RowValues
+from torquefit.numerics.filters import zero_phase_low_pass
 from torquefit.numerics.stored import stored
 
 MIN_ROWS = 8  # A quintic spline needs six, and the cubic that continues its ends two more.
@@ -173,8 +174,7 @@ def _smooth(time: RowValues, values: np.ndarray, cutoff: float | None) -> BSplin
         values = make_interp_spline(time, values, 1 if cutoff * step < 0.1 else 3)(grid)
     period = int(np.ceil(1 / (cutoff * step)))
     before, after = _continued(values, period)[::-1], _continued(values[::-1], period)
-    sections = signal.butter(_ORDER, cutoff * step * 2, output="sos")
-    smooth = signal.sosfiltfilt(sections, np.concatenate([before, values, after]), 0, padlen=0)
+    smooth = zero_phase_low_pass(np.concatenate([before, values, after]), cutoff * step, _ORDER)
     # Knots far denser than the cutoff needs would only amplify rounding in high derivatives.
     stride = max(1, min(period // 20, len(time) // MIN_ROWS))
     knots = (np.arange(len(smooth)) - len(before)) * step

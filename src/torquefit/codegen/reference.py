@@ -1,0 +1,87 @@
+"""Evaluate a jaxpr array by array, for the few samples that exported C is tested against.
+
+XLA takes a second to compile a robot's equations, and NumPy a millisecond to evaluate them. What
+has no NumPy form here is left to JAX, one primitive at a time. None of the compiler's folding,
+loops or C is involved.
+"""
+
+import functools
+import operator
+import string
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from jax.extend.core import Literal
+
+from torquefit.codegen.lower import CALLS, literal_value, needed
+from torquefit.codegen.movement import MOVES
+
+_ON_REALS: dict[str, Callable[..., Any]] = {
+    name: getattr(np, name)
+    for name in ("add", "sin", "cos", "tanh", "exp", "log1p", "sqrt", "square", "abs", "sign")
+}
+_ON_REALS |= {"add_any": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
+_ON_REALS |= {"neg": np.negative, "max": np.maximum, "min": np.minimum}
+
+
+def interpreter(closed: Any) -> Callable[..., list[np.ndarray]]:
+    """The function of `closed`, on NumPy arrays."""
+    jaxpr = getattr(closed, "jaxpr", closed)
+    fixed = dict(zip(jaxpr.constvars, map(np.asarray, getattr(closed, "consts", ())), strict=True))
+
+    def key(atom: Any) -> Any:
+        if not isinstance(atom, Literal):
+            return atom
+        fixed[id(atom)] = literal_value(atom)
+        return id(atom)
+
+    steps = [(_rule(eqn), list(map(key, eqn.invars)), eqn.outvars) for eqn in needed(jaxpr)]
+    results = list(map(key, jaxpr.outvars))
+
+    def evaluate(*arguments: Any) -> list[np.ndarray]:
+        known = fixed | dict(zip(jaxpr.invars, map(np.asarray, arguments), strict=True))
+        with np.errstate(all="ignore"):
+            for rule, sources, targets in steps:
+                values = rule(*[known[source] for source in sources])
+                values = values if isinstance(values, list | tuple) else [values]
+                for target, value in zip(targets, values, strict=True):
+                    known[target] = np.asarray(value, target.aval.dtype)
+        return [known[result] for result in results]
+
+    return evaluate
+
+
+def _rule(eqn: Any) -> Callable[..., Any]:
+    name, params, real = eqn.primitive.name, eqn.params, eqn.outvars[0].aval.dtype.kind == "f"
+    if name in CALLS:
+        return interpreter(params.get("jaxpr") or params["call_jaxpr"])
+    if name in MOVES:
+        return functools.partial(MOVES[name], **params)
+    if name in ("lt", "le", "gt", "ge", "eq", "ne"):
+        return getattr(operator, name)
+    if name == "iota":
+        return lambda: np.indices(params["shape"])[params["dimension"]]
+    if name == "select_n":
+        return lambda which, *cases: np.choose(which.astype(int), cases)
+    if real and name in _ON_REALS:
+        return _ON_REALS[name]
+    if real and name == "convert_element_type":
+        return lambda x: x
+    if real and name == "integer_pow":
+        return lambda x: x ** float(params["y"])
+    if real and name == "reduce_sum":
+        return functools.partial(np.sum, axis=tuple(params["axes"]))
+    if real and name == "dot_general":
+        ranks = [atom.aval.ndim for atom in eqn.invars]
+        return functools.partial(np.einsum, _subscripts(ranks, *params["dimension_numbers"]))
+    return functools.partial(eqn.primitive.bind, **params)
+
+
+def _subscripts(ranks: list[int], summed: Any, batched: Any) -> str:
+    """`dot_general` in Einstein's notation: batch axes first, then each side's free axes."""
+    left, right = list(string.ascii_lowercase[: ranks[0]]), list(string.ascii_uppercase[: ranks[1]])
+    for a, b in (*zip(*summed, strict=True), *zip(*batched, strict=True)):
+        right[b] = left[a]
+    free = [letter for letter in left + right if (letter in left) != (letter in right)]
+    return f"{''.join(left)},{''.join(right)}->{''.join([left[a] for a in batched[0]] + free)}"
