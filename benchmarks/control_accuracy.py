@@ -1,5 +1,6 @@
 """The thesis's control experiments on the simulated KR300, and its stiffness from real logs."""
 
+import functools
 import logging
 import sys
 from dataclasses import replace
@@ -21,6 +22,7 @@ from torquefit.workflows.sources import load_source
 JOINTS = tuple(f"a{i}" for i in range(1, 7))
 PAYLOAD = {"payload": {"mass": 150.0, "centre": (0.0, 0.0, 0.1)}}
 LINK_ENCODERS = {"link_encoders": JOINTS[:3], "filter": 1000.0, "delay": 0.0002}
+FAMILIES, BLACK_BOXES = ("physical", "hybrid", "neural"), ("neural",)
 SENSORS = {  # Table 4.
     "motor_resolution": dict(
         zip(JOINTS, np.radians([85.5, 82.2, 87.1, 99.4, 91.7, 240]) / 1e6, strict=True)
@@ -67,34 +69,39 @@ def exactness():
 
 
 def defaults():
-    """The built-in robot as it comes."""
-    runs = simulate("kr300", lemniscate()).metrics["controllers"]
+    """The built-in robot as it comes: on the model itself, and on plants that differ from it."""
+    result = simulate("kr300", lemniscate())
+    runs, others = result.metrics["controllers"], result.metrics["mismatch"]["controllers"]
     rows = [
-        (name, *(run["tool_error_mm"][key] for key in ("rms", "max"))) for name, run in runs.items()
+        (
+            *(name, run["tool_error_mm"]["rms"]),
+            *np.percentile(others[name]["tool_error_mm"], (0, 50, 100)),
+            *np.percentile(others[name]["gain"], (0, 100)),
+        )
+        for name, run in runs.items()
     ]
-    print_table(("Feed-forward", "Tool RMS, mm", "Tool max, mm"), rows)
+    header = ("On the model, mm", "Least", "Median", "Most", "Least gain", "Most")
+    print_table(("Feed-forward", *header), rows)
 
 
-def table_6():
-    """The four controllers, with link encoders on a1 to a3 and Table 4's resolutions."""
-    measured = {
-        "C-FB": "0.087, 0.020, 0.106",
-        "MB-FB": "0.081, 0.019, 0.101",
-        "R-FF + C-FB": "0.052, 0.018, 0.034",
-        "FB-FF + MB-FB": "0.044, 0.023, 0.024",
-    }
-    runs = simulate(
+def linearisation():
+    """(4.29) and (4.30) beside the flatness controller, on the three main axes at 0.2 ms."""
+    wrist = {"joints": {name: {"lock": 0.0} for name in JOINTS[3:]}}
+    control = {"link_encoders": JOINTS[:3], "position_cycle": 0.0002, "velocity_cycle": 0.0002}
+    whole = lemniscate()
+    main = type(whole.motion)(*(x[:, :3] for x in whole.motion[:5]))
+    result = simulate(
         "kr300",
-        lemniscate(),
-        feedforward=("none", "none", "rigid", "flat"),
-        feedback=("conventional", "model-based") * 2,
-        setup=PAYLOAD | {"control": LINK_ENCODERS, "simulation": SENSORS},
-    ).metrics["controllers"]
-    rows = [
-        (name, *np.degrees(run["joint_error"]["mean"][:3]), run["tool_error_mm"]["rms"], thesis)
-        for (name, thesis), run in zip(measured.items(), runs.values(), strict=True)
-    ]
-    print_table(("Controller", "a1, deg", "a2", "a3", "Tool RMS, mm", "Table 6, real robot"), rows)
+        replace(whole, joints=JOINTS[:3], motion=main),
+        feedforward=("rigid", "flat", "flat"),
+        feedback=("linearising", "linearising", "model-based"),
+        setup=PAYLOAD | wrist | {"control": control},
+    ).metrics
+    rows = []
+    for name, run in result["controllers"].items():
+        found = np.array(result["mismatch"]["controllers"][name]["tool_error_mm"], float)
+        rows.append((name, run["tool_error_mm"]["rms"], *np.percentile(found, (0, 50, 100))))
+    print_table(("Controller", "On the model, mm", "Least", "Median", "Most"), rows)
 
 
 class Unmodelled(TorqueModel):
@@ -120,12 +127,18 @@ class Unmodelled(TorqueModel):
         return state, tau + size * (0.4 * jnp.sin(3 * q) + 0.4 * jnp.cos(2 * q) * direction)
 
 
-def fitted_models():
-    """Section 6.3.2. The fit is told neither the payload nor the two extra effects."""
+@functools.cache
+def identified():
+    """A plant, a motion that no fit saw, and the models fitted to its noisy logs.
+
+    The plant has Table 5's backlash and half of its friction on the links. The fit is told neither
+    that share, nor the payload, nor the two extra effects, and starts from 70% of the stiffness.
+    """
     noise = {"torque_noise": 20.0, "motor_noise": 1e-6, "link_noise": 2e-7}
     setup = PAYLOAD | {"control": LINK_ENCODERS, "simulation": SENSORS | noise}
-    # With Table 5's backlash the link loops hunt, which would hide every difference of the models.
-    plant = load_source("kr300", setup | every_joint(elastic={"backlash": 0, "lost_motion": 0}))
+    plant = load_source("kr300", setup | every_joint(elastic={"link_friction": 0.5}))
+    softer = 0.7 * plant.model.elasticity.stiffness
+    stated = {name: {"elastic": {"stiffness": c}} for name, c in zip(JOINTS, softer, strict=True)}
     plant = replace(plant, model=Unmodelled(plant.model))
     motions = [
         excite("kr300", duration=30, criterion="random", rate=250, seed=seed).trajectory
@@ -135,26 +148,50 @@ def fitted_models():
         simulate(plant, motion, feedforward="none", rate=50, seed=seed).log
         for seed, motion in enumerate(motions)
     ]
-    names = ("physical", "neural", "hybrid")
-    result = fit("kr300", logs[1:], validate=logs[0], model=names)
-    models = [*(result.models[name] for name in names), "rigid"]
-    print(result.verdict, *result.models["hybrid"].about["notes"], "", sep="\n")
-    scores = {name: result.metrics["models"][name]["mean_nrmse"] for name in names}
-    columns = [
-        simulate(plant, motion, feedforward=models, seed=99).metrics["controllers"]
-        for motion in (motions[0], lemniscate())
-    ]
+    result = fit("kr300", logs[1:], validate=logs[0], model=FAMILIES, setup={"joints": stated})
+    return plant, motions[0], result
+
+
+def table_6():
+    """The four controllers from the fitted physical model, with link encoders on a1 to a3."""
+    measured = {
+        "C-FB": "0.087, 0.020, 0.106",
+        "MB-FB": "0.081, 0.019, 0.101",
+        "R-FF + C-FB": "0.052, 0.018, 0.034",
+        "FB-FF + MB-FB": "0.044, 0.023, 0.024",
+    }
+    plant, _, result = identified()
+    runs = simulate(
+        plant,
+        lemniscate(),
+        model=result.models["physical"],
+        feedforward=("none", "none", "rigid", "flat"),
+        feedback=("conventional", "model-based") * 2,
+        seed=99,
+    ).metrics["controllers"]
     rows = [
-        (
-            "the plant itself, as rigid" if name == "rigid" else name,
-            scores.get(name),
-            1e3 * np.mean(columns[0][name]["joint_error"]["rms"][:3]),
-            *(runs[name]["tool_error_mm"]["rms"] for runs in columns),
-        )
-        for name in columns[0]
+        (name, *np.degrees(run["joint_error"]["mean"][:3]), run["tool_error_mm"]["rms"], thesis)
+        for (name, thesis), run in zip(measured.items(), runs.values(), strict=True)
     ]
-    header = ("Torque NRMSE", "a1 to a3 RMS, mrad", "Tool RMS, mm", "Lemniscate, mm")
-    print_table(("Feed-forward", *header), rows)
+    print_table(("Controller", "a1, deg", "a2", "a3", "Tool RMS, mm", "Table 6, real robot"), rows)
+
+
+def fitted_models():
+    """Section 6.3.2. Models with a stiffness run through the flatness controller, and as rigid."""
+    plant, unseen, result = identified()
+    models = [result.models[name] for name in (*FAMILIES, "physical")]
+    feedback = ["conventional" if name in BLACK_BOXES else "model-based" for name in FAMILIES]
+    options = {"feedforward": models, "feedback": [*feedback, "conventional"], "seed": 99}
+    columns = [
+        simulate(plant, motion, model=models[0], **options).metrics["controllers"].values()
+        for motion in (unseen, lemniscate())
+    ]
+    scores = {name: result.metrics["models"][name]["mean_nrmse"] for name in FAMILIES}
+    rows = [
+        (name, scores.get(name), *(run["tool_error_mm"]["rms"] for run in runs))
+        for name, *runs in zip(("none", *FAMILIES, "physical, as rigid"), *columns, strict=True)
+    ]
+    print_table(("Feed-forward", "Torque NRMSE", "Random motion, mm", "Lemniscate, mm"), rows)
 
 
 def stiffness():
@@ -185,7 +222,7 @@ def stiffness():
     print_table(("Logs", "Joint", *header), rows)
 
 
-PARTS = (exactness, defaults, table_6, fitted_models, stiffness)
+PARTS = (exactness, defaults, linearisation, table_6, fitted_models, stiffness)
 
 if __name__ == "__main__":
     logging.getLogger("torquefit").setLevel(logging.ERROR)

@@ -67,10 +67,13 @@ def test_a_fitted_plant_differs_by_its_covariance_and_its_held_out_error():
 
 
 def test_a_loop_on_the_link_does_not_hunt_in_the_backlash():
+    small = swing(4.0, size=0.05)
+    hanging = replace(small, motion=small.motion._replace(q=small.motion.q + np.array([0.2, -0.3])))
+
     def ringing(**control):
         control |= {"link_encoders": JOINTS, "position_gain": 30, "velocity_gain": 200}
         plant = arm(elastic=GEARBOX | {"inverse_sharpness": 5.0}, friction={}, control=control)
-        log = simulate(plant, swing(4.0, size=0.05), feedforward="rigid").log
+        log = simulate(plant, hanging, feedforward="rigid").log
         return np.diff(columns(log, "q") - columns(log, "ref"), axis=0)[-250:].std()
 
     assert ringing() < 0.2 * ringing(link_filter=1e5)

@@ -185,11 +185,8 @@ class _Run:
         """Every controller with feedback on each of the other plants, if there are any."""
         if not plants.others:
             return None
-        runs: dict[str, list[Outcome]] = {
-            name: []
-            for name, each in designs.items()
-            if each.controller.cascade.gains.velocity.any()
-        }
+        closed = (name for name, x in designs.items() if x.controller.cascade.gains.velocity.any())
+        runs: dict[str, list[Outcome]] = {name: [] for name in closed}
         for done, (name, plant) in enumerate(pairs := list(product(runs, plants.others))):
             self.progress("Simulating plants that differ from the model", done / len(pairs))
             runs[name].append(self.simulator.run(designs[name], self.seed, variant=plant))
