@@ -196,6 +196,20 @@ def test_the_network_leaves_the_saddle_of_its_zero_start():
     assert result.position_error.max() < 1e-3
 
 
+def test_the_literal_network_knows_no_jacobian_and_the_layers_can_be_left_out():
+    targets = Reference(ARM, "tool").reachable(40)[:, :3]
+
+    def run(**network):
+        return ik(ARM, targets, method="recurrent", network=network, restarts=0)
+
+    # An error along x goes to the first joint, which cannot move the stretched arm's tool.
+    for mode, left in (("literal", 0.3), ("jacobian", np.hypot(0.3, 0.7) - 0.7)):
+        result = ik(ARM, [[0.3, 0, 1.05]], method="recurrent", restarts=0, network={"mode": mode})
+        assert result.position_error[0] == pytest.approx(left, abs=2e-3)
+    assert 0 < run(mode="literal").solved.mean() < 0.5 < run(mode="no-layers").solved.mean()
+    np.testing.assert_array_equal(run(mode="no-layers").q, run(mode="no-layers", teaching_gain=9).q)
+
+
 def test_the_sweep_uses_its_best_network():
     targets = Reference(ARM, "tool").reachable(20)[:, :3]
     grid = {"error_gain": [0.01, 1.5], "delay": [1, 3], "neurons": [2, 8], "teaching_gain": 0.3}

@@ -9,11 +9,16 @@ it iterates. With f(n) = (1 − e⁻ⁿ)/(1 + e⁻ⁿ), teaching gains g and a d
     a₃ = f((W₃ += g δ xᵀ) x + (b₃ += δ))       x = q − start
     ε₁ = t₁ − a₁,  ε₂ = t₂ − a₂,  ε_f = t₂ − a₃
 
-δ is the pose error, propagated back through the forward kinematics. The paper leaves the layers'
-targets open; here t₂ = a₃ − δ and t₁ = a₁ + B ε₂. docs/inverse-kinematics.md gives the reasons.
+The paper leaves the layers' targets open; here t₂ = a₃ − δ and t₁ = a₁ + B ε₂. δ depends on the
+mode, and docs/inverse-kinematics.md gives the reasons:
+
+    literal     the pose error itself, as printed: the layers are told nothing of the kinematics
+    jacobian    that error, propagated back through the forward kinematics
+    no-layers   the same δ without the network, q += k δ, to show what the layers add
 """
 
-from typing import NamedTuple, TypeAlias
+from functools import partial
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
 import jax
 import jax.numpy as jnp
@@ -33,6 +38,7 @@ _OF_REACH, _OF_DISTANCE = 0.005, 0.02
 _DAMPING = 0.02  # Keeps the step of a joint finite where the tool lies on its axis.
 _NUDGE = 0.1  # Of the error. A stretched arm is a saddle for targets beside or below it.
 
+Mode = Literal["jacobian", "literal", "no-layers"]
 _Settings: TypeAlias = dict[str, Array]
 
 
@@ -46,6 +52,7 @@ class Network(Section):
             alone would come nearest to the target.
         delay: d, in iterations.
         iterations: The most per start.
+        mode: What δ is, and whether there are layers.
     """
 
     neurons: int = Field(default=8, ge=1, le=64)
@@ -53,6 +60,7 @@ class Network(Section):
     error_gain: float = Field(default=1.5, gt=0, le=100)
     delay: int = Field(default=1, ge=1, le=MAX_DELAY)
     iterations: int = Field(default=1000, ge=1, le=100_000)
+    mode: Mode = "jacobian"
 
 
 class _Layer(NamedTuple):
@@ -73,6 +81,7 @@ class _State(NamedTuple):
     past_2: Float[Array, "delay n"]
     error_2: JointVector
     error_f: JointVector
+    q: JointVector
     error: PoseError
     best: JointVector
     best_error: PoseError
@@ -80,20 +89,22 @@ class _State(NamedTuple):
 
 
 class Recurrent:
-    """Runs the network on many targets of one chain. Only `neurons` is compiled in."""
+    """Runs the network on many targets of one chain. `neurons` and `mode` are compiled in."""
 
     def __init__(
         self, chain: Chain, tolerance: float = TOLERANCE, restarts: int = RESTARTS, seed: int = 0
     ) -> None:
         self._chain, self._tolerance = chain, tolerance
         self._postures = chain.random(restarts, seed)
-        self._run = native.map_rows(self._run_row)
-        self._trace = native.map_rows(self._trace_row)
+        self._run, self._trace = (
+            {mode: native.map_rows(partial(body, mode)) for mode in get_args(Mode)}
+            for body in (self._run_row, self._trace_row)
+        )
 
     def solve(self, network: Network, targets: Target, starts: np.ndarray) -> Answers:
         """Each target's best iterate from `starts`, (rows, n), and then from other postures."""
-        chain, settings = self._chain, self._settings(network)
-        q, error, iterations = self._run(settings, (targets, starts))
+        chain, settings, run = self._chain, self._settings(network), self._run[network.mode]
+        q, error, iterations = run(settings, (targets, starts))
         allowed = _OF_DISTANCE * np.linalg.norm(targets.position, axis=1) + self._tolerance
         for posture in self._postures:
             rough = np.linalg.norm(error, axis=1) > _OF_REACH
@@ -101,7 +112,7 @@ class Recurrent:
             if not len(rows):
                 break
             elsewhere = np.where(chain.moves, posture, starts[rows])
-            new_q, new_error, spent = self._run(settings, (targets.rows(rows), elsewhere))
+            new_q, new_error, spent = run(settings, (targets.rows(rows), elsewhere))
             better = np.linalg.norm(new_error, axis=1) < np.linalg.norm(error[rows], axis=1)
             q[rows[better]], error[rows[better]] = new_q[better], new_error[better]
             iterations[rows] += spent
@@ -110,39 +121,43 @@ class Recurrent:
     def history(self, network: Network, targets: Target, starts: np.ndarray) -> np.ndarray:
         """The misses at each iteration from `starts`, (rows, iterations, 2); NaN after the last."""
         slots = np.zeros((len(starts), min(network.iterations, 2000)))
-        return self._trace(self._settings(network), (targets, starts, slots))
+        return self._trace[network.mode](self._settings(network), (targets, starts, slots))
 
     def _settings(self, network: Network) -> _Settings:
         # W₂ᵀ is zero at the start and would pass no error back, so a fixed matrix B does.
         shape = (network.neurons, len(self._chain.joints))
         feedback = np.random.default_rng(0).normal(size=shape) / np.sqrt(shape[1])
-        return {**network.model_dump(exclude={"neurons"}), "feedback": feedback}
+        return {**network.model_dump(exclude={"neurons", "mode"}), "feedback": feedback}
 
     def _running(self, settings: _Settings, state: _State) -> Bool[Array, ""]:
         missing = jnp.max(self._chain.misses(state.best_error)) > self._tolerance
         return (state.iteration == 0) | (missing & (state.iteration < settings["iterations"]))
 
-    def _run_row(self, settings: _Settings, row: tuple) -> tuple[JointVector, PoseError, Array]:
+    def _run_row(
+        self, mode: Mode, settings: _Settings, row: tuple
+    ) -> tuple[JointVector, PoseError, Array]:
         target, start = row
         end = jax.lax.while_loop(
             lambda state: self._running(settings, state),
-            lambda state: self._advance(settings, target, start, state),
+            lambda state: self._advance(mode, settings, target, start, state),
             _zero_start(settings, target, start),
         )
         return end.best, end.best_error, end.iteration
 
-    def _trace_row(self, settings: _Settings, row: tuple) -> Float[Array, "iterations 2"]:
+    def _trace_row(
+        self, mode: Mode, settings: _Settings, row: tuple
+    ) -> Float[Array, "iterations 2"]:
         target, start, slots = row
 
         def record(state: _State, _: Scalar) -> tuple[_State, Array]:
-            after = self._advance(settings, target, start, state)
+            after = self._advance(mode, settings, target, start, state)
             running = self._running(settings, state)
             return after, jnp.where(running, self._chain.misses(after.error), jnp.nan)
 
         return jax.lax.scan(record, _zero_start(settings, target, start), slots)[1]
 
     def _advance(
-        self, settings: _Settings, target: Target, start: JointVector, old: _State
+        self, mode: Mode, settings: _Settings, target: Target, start: JointVector, old: _State
     ) -> _State:
         """One pass through equation (4)."""
         chain, gain, t = self._chain, settings["teaching_gain"], old.iteration
@@ -156,13 +171,18 @@ class Recurrent:
         inputs = _padded(wanted, width) - _padded(old.past_2[then], width)
         first, a1 = old.layers[0].taught(settings["feedback"] @ old.error_2, inputs, gain)
         second, a2 = old.layers[1].taught(old.error_2, old.past_1[then], gain)
-        q = chain.project(start + chain.moves * magnifier * (a2 - old.error_f), start)
+        origin, command = (old.q, 0.0) if mode == "no-layers" else (start, a2)
+        q = chain.project(origin + chain.moves * magnifier * (command - old.error_f), start)
 
         error, jacobian = chain.linearise(q, target)
-        descent = error @ jacobian
-        step = chain.free(q, descent) * descent / (jnp.sum(jacobian**2, axis=0) + _DAMPING)
-        nudge = jnp.where(t == 0, _NUDGE * jnp.sqrt(error @ error), 0.0) * chain.moves
-        delta = settings["error_gain"] * (step + nudge) / (np.pi * chain.moves.sum())
+        if mode == "literal":
+            # The error's first entry goes to the first joint that moves the frame, and so on.
+            step = (np.cumsum(chain.moves)[:, None] - 1 == np.arange(len(error))) @ error
+        else:
+            descent = error @ jacobian
+            step = chain.free(q, descent) * descent / (jnp.sum(jacobian**2, axis=0) + _DAMPING)
+            step += jnp.where(t == 0, _NUDGE * jnp.sqrt(error @ error), 0.0)
+        delta = settings["error_gain"] * chain.moves * step / (np.pi * chain.moves.sum())
         third, a3 = old.layers[2].taught(delta, (q - start) / chain.unit, gain)
         target_2 = a3 - delta
 
@@ -172,7 +192,8 @@ class Recurrent:
             past_1=old.past_1.at[now].set(a1),
             past_2=old.past_2.at[now].set(a2),
             error_2=target_2 - a2,
-            error_f=target_2 - a3,
+            error_f=-delta,  # t₂ − a₃, written so that it reads no layer.
+            q=q,
             error=error,
             best=jnp.where(record, q, old.best),
             best_error=jnp.where(record, error, old.best_error),
@@ -190,6 +211,7 @@ def _zero_start(settings: _Settings, target: Target, start: JointVector) -> _Sta
         past_2=np.zeros((MAX_DELAY, joints)),
         error_2=np.zeros(joints),
         error_f=np.zeros(joints),
+        q=start,
         error=error,
         best=start,
         best_error=error,
