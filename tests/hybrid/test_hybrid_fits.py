@@ -16,6 +16,7 @@ from torquefit.robot.setup.root import load_setup
 from torquefit.storage import model_file
 
 SMALL = {"hidden": (12, 12), "shared_hidden": 16, "iterations": 600}
+PLAIN = {"ensemble": 3, "mechanics": False}
 
 
 def fit(name, problem, **options):
@@ -48,13 +49,18 @@ def hybrid(bench):
 
 @pytest.fixture(scope="module")
 def neural(bench):
-    return Trial(bench, fit("neural", replace(bench.problem, robot=None), ensemble=3))
+    return Trial(bench, fit("neural", replace(bench.problem, robot=None), **PLAIN))
+
+
+@pytest.fixture(scope="module")
+def continuous(bench):
+    return Trial(bench, fit("continuous", replace(bench.problem, robot=None), ensemble=2))
 
 
 @pytest.fixture(scope="module")
 def blend(bench):
     loose = {"torque_bound": 1e3, "rate_bound": 1e9, "fallback": False}
-    return Trial(bench, fit("blend", bench.problem, gamma=(0.5, 0.2), ensemble=3, **loose))
+    return Trial(bench, fit("blend", bench.problem, gamma=(0.5, 0.2), **PLAIN, **loose))
 
 
 def test_hybrid_learns_what_physics_lacks_and_reports_its_share(hybrid, physical):
@@ -147,7 +153,17 @@ def test_blend_is_the_weighted_mean_of_its_two_models(blend, neural, physical):
     np.testing.assert_allclose(outputs["tau"][1:][inside], mean[1:][inside], atol=1e-8)
 
 
-def test_neural_needs_no_description_and_one_step_mode_follows_the_measurement(bench, neural):
+def test_on_a_short_log_the_networks_add_to_a_learned_lagrangian(bench, continuous, neural):
+    alone = Trial(bench, replace(continuous.fitted, model=continuous.model.mechanics))
+    assert continuous.run()["error"] < 0.8 * alone.run()["error"]
+    assert continuous.run(speed=2)["error"] < neural.run(speed=2)["error"]
+
+
+@pytest.mark.parametrize("name", ["neural", "continuous"])
+def test_a_network_needs_no_description_and_one_step_mode_follows_the_measurement(
+    bench, name, request
+):
+    neural = request.getfixturevalue(name)
     outputs = neural.run()
     assert outputs["error"] < 0.15
     motion, dt = bench.plant.motion(10, bench.time), steps(bench.time)
@@ -160,7 +176,7 @@ def test_neural_needs_no_description_and_one_step_mode_follows_the_measurement(b
     assert 0.1 < change[101:].mean() < 2.0
 
 
-@pytest.mark.parametrize("name", ["hybrid", "blend"])
+@pytest.mark.parametrize("name", ["hybrid", "blend", "continuous"])
 def test_models_survive_the_file_and_pass_their_c_self_test(name, request, tmp_path):
     trial = request.getfixturevalue(name)
     model_file.save(model_file.ModelFile(trial.model, name), tmp_path / "model.tqf")

@@ -1,11 +1,14 @@
 import jax
 import numpy as np
+import pytest
 from scipy.integrate import solve_ivp
 
 from torquefit.codegen import native
+from torquefit.models.hybrid.continuous import PACE, ContinuousNetwork, Sample
 from torquefit.models.hybrid.guarded import Guard
 from torquefit.models.hybrid.history import History
 from torquefit.models.hybrid.interval import Interval
+from torquefit.models.hybrid.network import Features
 from torquefit.models.hybrid.neural import relax
 from torquefit.models.hybrid.region import Region
 
@@ -59,3 +62,42 @@ def test_interval_covers_nine_tenths_at_rest_and_in_motion():
     error = RNG.normal(size=qd.shape) * np.where(qd == 0, 5.0, 1.0)
     interval = Interval.calibrated(error, qd, np.ones(1))
     np.testing.assert_allclose([interval.resting, interval.moving], [[8.22], [1.645]], rtol=0.03)
+
+
+def shaken_network(size):
+    rng, like = np.random.default_rng(0), Features(np.zeros((2, 3)), np.zeros(2))
+    network = ContinuousNetwork.random(rng, like, 4, 0.05, ((4,), (4,)))
+    return jax.tree.map(lambda x: x + size * rng.normal(size=x.shape), network)
+
+
+def held_input(network, dt):
+    features, ones = Features(np.ones((2, 3)), np.ones(2)), np.ones(2)
+    return network.drive(Sample(features, ones, 0.3 * ones, 1e-5 * dt * ones, np.asarray(dt)))
+
+
+def test_the_continuous_network_solves_its_differential_equation_at_second_order():
+    network, start = shaken_network(1.0), np.full((2, 5), -0.5)
+    relaxation = jax.jit(lambda z: network.relaxation(z, held_input(network, 1.0)))
+
+    def slope(_, z):
+        target, rate = relaxation(z.reshape(2, 5))
+        return (rate * target).ravel() - rate.ravel() * z
+
+    exact = solve_ivp(slope, (0, 0.2), start.ravel(), rtol=1e-10, atol=1e-12).y[:, -1]
+
+    def error(count):
+        drive = held_input(network, 0.2 / count)
+        end = jax.lax.fori_loop(0, count, lambda _, z: network.advance(z, drive), start)
+        return np.abs(end.ravel() - exact).max()
+
+    assert error(16) / error(32) == pytest.approx(4, rel=0.15)
+
+
+def test_the_continuous_networks_states_feed_back_and_stay_bounded_at_any_step():
+    network, start = shaken_network(3.0), np.zeros((2, 5))
+    coupling = jax.jacfwd(network.advance)(start, held_input(network, 0.05))[0, :, 0]
+    assert np.abs(coupling[0, 1:]).min() > 0 and np.abs(coupling[1:3, 0]).min() > 0
+    bound = 1 + PACE * (np.abs(network.output).sum(axis=2) + np.abs(network.bias))[:, :5]
+    drive = held_input(network, 1e4)
+    end = jax.lax.fori_loop(0, 50, lambda _, z: network.advance(z, drive), start)
+    assert (np.abs(end) <= bound).all()

@@ -45,6 +45,7 @@ def train(
     decay: float = 0.0,
     stop: int | None = None,
     patience: int = 8,
+    refresh: Callable[[Any, Any], Any] = lambda parameters, shared: shared,
     seed: int = 0,
     progress: Progress = silent,
     stage: str = "Training",
@@ -64,6 +65,7 @@ def train(
             the initial ones included, and training ends after `patience` checks without a gain.
         decay: Decoupled weight decay, per unit of learning rate.
         stop: End after this many steps of the schedule, to repeat an earlier `Trained.steps`.
+        refresh: Brings `shared` up to date with the parameters, before each check.
     """
     data, rng = jax.tree.map(jnp.asarray, data), np.random.default_rng(seed)
     rows = np.arange(len(jax.tree.leaves(data)[0])) if rows is None else rows
@@ -91,6 +93,7 @@ def train(
         )
         progress(stage, chunk / last)
         if chunk == last or chunk % math.ceil(chunks / CHECKS) == 0:
+            shared = refresh(parameters, shared)
             value = score(parameters)
             if not checked or value < best.loss or math.isnan(best.loss):
                 best, stale = Trained(parameters, chunk * CHUNK, value), 0

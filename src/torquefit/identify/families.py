@@ -56,7 +56,11 @@ FAMILIES: dict[str, Family] = {
     "physical": Family("physical.fit:physical", "rigid bodies, rotors, friction and springs"),
     "neural": Family(
         "hybrid.neural:fit_neural",
-        "a continuous-time network ensemble with torque as a state; needs no description",
+        "networks on the motion and a fixed memory of it; needs no description",
+    ),
+    "continuous": Family(
+        "hybrid.continuous:fit_continuous",
+        "continuous-time networks with the torque and learned states; needs no description",
     ),
     **{
         name: Family(f"hybrid.families:fit_{name.replace('-', '_')}", summary)

@@ -69,6 +69,19 @@ def rk_step(
     return advance(scheme.b)
 
 
+def exponential_step(relaxation: Callable[[Array], tuple[Array, Array]], state: Array) -> Array:
+    """One step h of dx/dt = λ(x) ⊙ (g(x) − x), by the exponential Runge-Kutta midpoint rule.
+
+    `relaxation(x)` gives g and λ h ≥ 0. Each stage solves the equation exactly with both held. The
+    rule is of second order, and for a step of any length x stays between its start and g.
+    """
+    stage = state
+    for fraction in (0.5, 1.0):
+        target, elapsed = relaxation(stage)
+        stage = target + (state - target) * jnp.exp(-fraction * elapsed)
+    return stage
+
+
 def adaptive_step(
     slope: Callable[[Scalar, Array, Any], Array],
     state: Array,

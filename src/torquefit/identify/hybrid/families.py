@@ -1,18 +1,20 @@
 """The hybrid families and their options."""
 
 from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 
 from torquefit.codegen import native
 from torquefit.estimation.options import Amounts, Ensemble, Hidden, Iterations, Shares, per_joint
 from torquefit.identify.hybrid import schedule
+from torquefit.identify.hybrid.continuous import fit_continuous
 from torquefit.identify.hybrid.correction import train_correction
 from torquefit.identify.hybrid.guard import Candidate, GuardSettings, guarded
 from torquefit.identify.hybrid.neural import fit_neural
 from torquefit.identify.problem import Fitted, Problem
 from torquefit.identify.rows import Rows
-from torquefit.models.hybrid.neural import NeuralModel
+from torquefit.models.hybrid.ensemble import EnsembleModel
 from torquefit.models.hybrid.structures import SurrogateCorrection
 
 
@@ -58,30 +60,33 @@ fit_network_first = _family("network-first")
 def fit_blend(
     problem: Problem,
     *,
+    network: Literal["neural", "continuous"] = "neural",
     gamma: Shares | None = None,
     ensemble: Ensemble = 5,
     hidden: Hidden = (24, 24),
     shared_hidden: Hidden = (64, 64),
     iterations: Iterations | None = None,
+    mechanics: bool | None = None,
     torque_bound: Amounts | None = None,
     rate_bound: Amounts | None = None,
     fallback: bool = True,
 ) -> Fitted:
-    """τ = γ · physical + (1 − γ) · neural, from two independent fits: the thesis's surrogate mode.
+    """τ = γ · physical + (1 − γ) · network, from two independent fits: the thesis's surrogate mode.
 
-    `gamma` is chosen for each joint on the folds unless it is given. The other options are those
-    of `fit_neural` and `fit_hybrid`.
+    `network` names the family. `gamma` is chosen for each joint on the folds unless it is given.
+    The other options are those of `fit_neural` and `fit_hybrid`.
     """
     limits, rows = _limits(problem, gamma, torque_bound, rate_bound, fallback), Rows.of(problem)
     physical, unseen = rows.physical()
-    neural = fit_neural(
+    neural = (fit_neural if network == "neural" else fit_continuous)(
         problem,
         ensemble=ensemble,
         hidden=hidden,
         shared_hidden=shared_hidden,
         iterations=iterations,
+        mechanics=mechanics,
     )
-    assert isinstance(neural.model, NeuralModel)
+    assert isinstance(neural.model, EnsembleModel)
     proposal = problem.stack(neural.out_of_fold) - unseen
     load = native.map_rows(lambda _, row: physical.link_torque(*row))(None, rows.motion[:3])
     correction = SurrogateCorrection(neural.model)

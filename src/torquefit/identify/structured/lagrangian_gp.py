@@ -117,9 +117,11 @@ def lagrangian_gp(
 
     tuning = problem.tuning_fold
     best = min(REDUNDANCIES[:5], key=lambda each: sums.squares(posterior(tuning, each)[0])[tuning])
-    predicted, weights = np.full(target.shape, np.nan), posterior(problem.check_fold, best)[0]
-    for part, features in pieces(np.flatnonzero(rows.held)):
-        predicted[part] = rows.tau[part] + (features @ weights - target[part]) * scales.torque
+    predicted = np.full(target.shape, np.nan)
+    for fold in rows.folds:
+        weights = posterior(fold, best)[0]
+        for part, features in pieces(rows.inside(fold)):
+            predicted[part] = rows.tau[part] + (features @ weights - target[part]) * scales.torque
 
     model = _model(rows, inertia, prior, layout, *posterior(None, best))
     notes = () if model.has_forward_dynamics else (_INDEFINITE,)

@@ -53,6 +53,10 @@ class History(eqx.Module):
             rest_times=np.array([1.0, 5.0]),
         )
 
+    def without_filters(self) -> "History":
+        """The same typical sizes, for features of the present alone."""
+        return History(self.speed, self.acceleration, *np.zeros((3, 0)))
+
     def initial_state(self) -> Float[Array, "n filters"]:
         """Zeros: nothing is known of the past."""
         filters = len(self.travels) + len(self.direction_times) + len(self.rest_times)

@@ -82,9 +82,18 @@ class JointNetwork(eqx.Module):
         return cls(own, shared, np.zeros((joints, inputs)))
 
     def __call__(self, features: Features) -> Float[Array, "n outputs"]:
-        apply = jax.vmap(MLP.__call__)
         if self.shared is None:
-            return apply(self.own, features.own)
-        across = (self.shared(features.shared) + self.linear @ features.shared)[:, None]
-        outputs = apply(self.own, jnp.hstack([features.own, across]))
+            return jax.vmap(MLP.__call__)(self.own, features.own)
+        return self.per_joint(features.own, self.across(features.shared))
+
+    def across(self, shared: Float[Array, " shared"]) -> Float[Array, "n 1"]:
+        """c."""
+        assert self.shared is not None
+        return (self.shared(shared) + self.linear @ shared)[:, None]
+
+    def per_joint(
+        self, own: Float[Array, "n own"], across: Float[Array, "n 1"]
+    ) -> Float[Array, "n outputs"]:
+        """y."""
+        outputs = jax.vmap(MLP.__call__)(self.own, jnp.hstack([own, across]))
         return jnp.hstack([outputs[:, :1] + across, outputs[:, 1:]])

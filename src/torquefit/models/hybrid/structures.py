@@ -10,9 +10,9 @@ import equinox as eqx
 import jax.numpy as jnp
 
 from torquefit.logs.motion import Motion
+from torquefit.models.hybrid.ensemble import EnsembleModel
 from torquefit.models.hybrid.history import History
 from torquefit.models.hybrid.network import Features, JointNetwork, Scaling
-from torquefit.models.hybrid.neural import NeuralModel
 from torquefit.models.physical import PhysicalModel
 from torquefit.numerics.arrays import Array, Float, JointBatch, JointVector, Scalar, State
 from torquefit.numerics.stored import stored
@@ -167,7 +167,7 @@ def correction_features(
 class SurrogateCorrection(eqx.Module):
     """A neural model of the whole torque. With the gain 1 − γ, this is the thesis's blend."""
 
-    neural: NeuralModel
+    neural: EnsembleModel
 
     @property
     def inputs(self) -> tuple[str, ...]:
