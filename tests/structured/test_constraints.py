@@ -9,6 +9,7 @@ import pytest
 from torquefit import parts
 from torquefit.codegen import native
 from torquefit.errors import InputError
+from torquefit.estimation.parameters import ParameterSet
 from torquefit.mechanics import constraints
 from torquefit.mechanics.constraints import Constraint
 
@@ -157,3 +158,27 @@ def test_the_case_study_carries_over_to_another_wall():
         assert violation < 1e-9
     learned, _, true = (v for k, v in figures.items() if k.startswith("friction"))
     assert learned == pytest.approx(true, rel=0.03)
+
+
+def test_the_inertia_and_the_wall_are_trained_with_the_gp():
+    study = runpy.run_path(str(EXAMPLES / "sliding_arm.py"))
+    arm, wall = study["arm"], study["wall"]
+    log = study["record"](wall(1.35, lean=0.1), 1.1, np.random.default_rng(0))
+    physical = ParameterSet.of(arm._model)
+    name = "link2.mass"
+    mass = physical.values[physical.names.index(name)]
+
+    def on_wall(values):
+        def distance(q, t):
+            x, _, z = arm.position(q, "tip")
+            return x * jnp.cos(values["lean"]) + z * jnp.sin(values["lean"]) - 1.35
+
+        return arm.constrained(distance)
+
+    force = parts.fit_force_gp(on_wall, *log, points=60, parameters={"lean": 0.0, name: 1.3 * mass})
+    assert force.parameters["lean"] == pytest.approx(0.1, abs=0.005)
+    assert force.parameters[name] == pytest.approx(mass, rel=0.05)
+    q, qd, qdd, tau = log
+    assert np.std(force.acceleration(force.mechanism, q, qd, tau)[0] - qdd) < 3 * study["NOISE"]
+    with pytest.raises(InputError, match="lean"):
+        parts.fit_force_gp(arm, *log, parameters={"lean": 0.0})

@@ -13,6 +13,8 @@ from torquefit.exports.c_check import self_test
 from torquefit.exports.c_model import write_c
 from torquefit.identify.families import STRUCTURED, recipes
 from torquefit.identify.physical.fit import physical as physical_fit
+from torquefit.identify.rows import Rows
+from torquefit.identify.structured.decoupled import described_model
 from torquefit.logs.conditioning import steps
 from torquefit.logs.motion import Motion
 from torquefit.models.base import Predictor
@@ -32,7 +34,6 @@ OPTIONS = {
 SHARE_OF_PHYSICAL_ERROR = {
     **dict.fromkeys(("gp", "gp-kernel"), 0.3),
     **dict.fromkeys(("gp-recursive", "lwpr", "lagrangian-gp"), 0.95),
-    **dict.fromkeys(("parametric", "actuator"), 1.05),
 }
 
 
@@ -114,6 +115,31 @@ def test_the_actuator_network_learns_a_controller_from_its_history(arm):
     assert nrmse(Predictor(model)(motion, steps(time))[10:], tau[10:]).max() < 0.1
     with pytest.raises(InputError, match="ref_<joint>"):
         recipes(["actuator"], {"prior": False})[0].fit(arm.problem)
+
+
+def test_gradients_alone_take_the_description_to_the_true_arm(arm):
+    options = {"start": "description", "iterations": 400}
+    model = recipes(["parametric"], options)[0].fit(arm.problem).model
+    time, motion, tau = arm.log(3)
+    untrained = described_model(Rows.of(arm.problem))
+    before, after = (
+        nrmse(Predictor(m)(motion, steps(time)), tau).mean() for m in (untrained, model)
+    )
+    assert after < 0.5 * before
+    assert after < 1.1 * outputs(arm, "physical")[2]
+
+
+def test_the_actuator_network_adds_what_the_physical_model_lacks(arm):
+    def log(seed):
+        time, motion, tau = arm.log(seed)
+        error = 0.01 * arm.log(seed + 10)[1].q
+        return time, motion._replace(ref=motion.q + error), tau + 400 * error
+
+    problem = arm.problem_of([arm.columns(each, ref=each[1].ref) for each in map(log, range(3))])
+    model = recipes(["actuator"], {"iterations": 300})[0].fit(problem).model
+    time, motion, tau = log(3)
+    before, after = (nrmse(Predictor(m)(motion, steps(time)), tau) for m in (model.rigid, model))
+    assert after.mean() < 0.5 * before.mean()
 
 
 def test_trajectories_alone_train_analytical_and_learned_terms_together(arm):

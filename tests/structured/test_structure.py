@@ -12,7 +12,7 @@ from torquefit.identify.adjustable import Adjustable
 from torquefit.identify.rows import Rows
 from torquefit.identify.structured import objectives
 from torquefit.identify.structured.objectives import roll_out
-from torquefit.identify.structured.terms import Terms, untrained
+from torquefit.identify.structured.terms import LEAST_MOBILITY, Terms, untrained
 from torquefit.logs.motion import Motion
 from torquefit.numerics.integrators import rk_step
 from torquefit.robot.inertia import is_consistent
@@ -72,6 +72,17 @@ def test_the_hamiltonian_model_follows_hamiltons_equations(arm, rows):
         return model.step(np.zeros(0), Motion(q, qd, qdd), 0.0)[1]
 
     np.testing.assert_allclose(native.map_rows(probe)(None, SAMPLES[:3]), SAMPLES.qdd, atol=1e-8)
+
+
+def test_the_hamiltonians_inertia_is_bounded_whatever_its_network_gives(arm, rows):
+    model = shaken(arm, rows, 30.0, inertia="hamiltonian", potential="none", friction="none")
+    (term,) = model.conservative
+
+    def largest(term):
+        masses = jax.vmap(lambda q: term.mass(model.scales, q, q))(SAMPLES.q)
+        return np.linalg.eigvalsh(term.inverse.root.T @ masses @ term.inverse.root).max()
+
+    assert largest(term) <= 1 / LEAST_MOBILITY < 0.1 * largest(replace(term, floor=0.0))
 
 
 @pytest.mark.parametrize(

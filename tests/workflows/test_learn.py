@@ -12,7 +12,10 @@ from tests.compatibility.metrics import assert_keys_kept
 from torquefit.cli.app import main
 from torquefit.errors import InputError
 from torquefit.exports.c_check import self_test
+from torquefit.numerics.precision import float64
 from torquefit.robot.setup.root import load_setup
+from torquefit.statespace.models.rollout import rollout
+from torquefit.statespace.models.system import as_series
 from torquefit.workflows.learn import learn
 from torquefit.workflows.predict import predict
 from torquefit.workflows.system_logs import read_log
@@ -152,8 +155,25 @@ def test_an_interrupted_run_keeps_its_best_model_and_resumes_to_the_same_end(tmp
     assert not (tmp_path / "checkpoint.npz").exists()
 
 
-def test_training_keeps_the_sector_condition_and_trains_the_time_scale():
-    result = learn(TRAIN, **ADAM, stability="sector", normalization="trained", constraint=1e-3)
+def test_a_trained_time_scale_moves_towards_the_systems_own():
+    options = ADAM | {"start": "random", "per_state": False, "time_scale": 30.0}
+    trained = learn(TRAIN, **options, normalization="trained").model.model.members[0].system
+    assert np.exp(trained.log_time_scale) < 10.0
+
+
+def test_training_holds_the_states_to_the_algebraic_constraint():
+    def violation(weight):
+        model = learn(TRAIN, **ADAM | {"states": 3}, constraint=weight).model.model
+        record = (TEST["time"], TEST["u"][:, None], TEST["y"][:, None])
+        series, (member,) = as_series([record], model.inputs, model.outputs), model.members
+        states = rollout(member.system, series, series.records, member.rest[None])[0]
+        return np.abs(float64(member.system.violation)(states, series.inputs)).mean()
+
+    assert violation(1.0) < 0.5 * violation(1e-12)
+
+
+def test_training_keeps_the_sector_condition():
+    result = learn(TRAIN, **ADAM, stability="sector")
     assert result.metrics["certified"]
     assert result.metrics["training"]["nrmse"] < result.metrics["training"]["linear_nrmse"]
 

@@ -25,6 +25,7 @@ class TrainingSet:
     Attributes:
         unseen: Stands in for `data` in the fold that stops the training, if the model builds on
             a fit that has seen that fold.
+        rate: The largest learning rate.
     """
 
     loss: Loss
@@ -32,6 +33,7 @@ class TrainingSet:
     fold: np.ndarray
     batch: int = 128
     unseen: Any = None
+    rate: float = RATE
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ def descend(
 
     `options` go to `train`.
     """
-    options |= {"rate": RATE, "decay": DECAY, "patience": PATIENCE, "batch": samples.batch}
+    options |= {"rate": samples.rate, "decay": DECAY, "patience": PATIENCE, "batch": samples.batch}
     count = len(samples.fold)
     padded = np.arange(next((size for size in _SIZES if size >= count), count)) % count
 

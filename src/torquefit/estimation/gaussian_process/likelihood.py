@@ -15,6 +15,8 @@ from torquefit.models.structured.gp import Kernel
 
 Covariance = Callable[[Any, Any], Array]
 """`covariance(values, data)`: of all the measurements, noise included."""
+Mean = Callable[[Any, Any], Array]
+"""`mean(values, data)`: their prior mean."""
 
 RANGE = 8.0
 """A hyperparameter stays within a factor of exp(RANGE) of its start."""
@@ -26,10 +28,11 @@ def maximise_likelihood(
     data: Any,
     y: np.ndarray,
     *,
+    mean: Mean = lambda values, data: jnp.zeros(()),
     prior_spread: float = np.inf,
     iterations: int = 30,
 ) -> Any:
-    """The values that minimise ½ yᵀ K⁻¹ y + ½ ln |K|, by L-BFGS on their logarithms.
+    """The minimiser of ½ rᵀ K⁻¹ r + ½ ln |K|, r = y − mean, by L-BFGS on their logarithms.
 
     Args:
         covariance: Compiled once for each function object and shape.
@@ -43,15 +46,18 @@ def maximise_likelihood(
     def objective(logs: np.ndarray) -> tuple[float, np.ndarray]:
         values = initial * np.exp(logs)
         tree = unravel(values)
-        root, failed = lapack.dpotrf(np.asarray(_matrix(covariance, tree, data)), lower=True)
-        if failed:
+        centre, matrix = map(np.asarray, _moments(mean, covariance, tree, data))
+        residual, (root, failed) = y - centre, lapack.dpotrf(matrix, lower=True)
+        if failed or not np.isfinite(residual).all():
             return 1e12, np.zeros(len(logs))
-        alpha = lapack.dpotrs(root, y, lower=True)[0]
+        alpha = lapack.dpotrs(root, residual, lower=True)[0]
         lower = lapack.dpotri(root, lower=True)[0]
-        # ∂/∂θ = ½ tr((K⁻¹ − α αᵀ) ∂K/∂θ) spares differentiating the factorisation.
+        # ∂/∂θ = ½ tr((K⁻¹ − α αᵀ) ∂K/∂θ) − αᵀ ∂mean/∂θ spares differentiating the factorisation.
         weights = lower + np.tril(lower, -1).T - np.outer(alpha, alpha)
-        slope = values * np.asarray(_pull_back(covariance, tree, data, weights)) / 2
-        value = y @ alpha / 2 + np.log(np.diag(root)).sum() + logs @ logs / prior_spread**2 / 2
+        slope = values * np.asarray(_pull_back(mean, covariance, tree, data, -alpha, weights / 2))
+        value = (
+            residual @ alpha / 2 + np.log(np.diag(root)).sum() + logs @ logs / prior_spread**2 / 2
+        )
         return value / len(y), (slope + logs / prior_spread**2) / len(y)
 
     best = minimize(
@@ -71,11 +77,14 @@ def noisy_kernel(values: tuple[Kernel, Any], x: Any) -> Array:
     return kernel(x, x) + noise * jnp.eye(len(x))
 
 
-@jax.jit(static_argnums=0)
-def _matrix(covariance: Covariance, values: Any, data: Any) -> Array:
-    return covariance(values, data)
+@jax.jit(static_argnums=(0, 1))
+def _moments(mean: Mean, covariance: Covariance, values: Any, data: Any) -> tuple[Array, Array]:
+    return mean(values, data), covariance(values, data)
 
 
-@jax.jit(static_argnums=0)
-def _pull_back(covariance: Covariance, values: Any, data: Any, weights: Any) -> Array:
-    return ravel_pytree(jax.grad(lambda v: jnp.sum(covariance(v, data) * weights))(values))[0]
+@jax.jit(static_argnums=(0, 1))
+def _pull_back(mean: Mean, covariance: Covariance, values: Any, data: Any, *weights: Any) -> Array:
+    def weighted(v: Any) -> Array:
+        return jnp.sum(mean(v, data) * weights[0]) + jnp.sum(covariance(v, data) * weights[1])
+
+    return ravel_pytree(jax.grad(weighted)(values))[0]

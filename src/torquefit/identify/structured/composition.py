@@ -1,6 +1,6 @@
 """Joint training of a composed model's analytical and learned terms, survey section 4."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import jax
@@ -26,6 +26,9 @@ Target = Literal["torque", "trajectory"]
 
 HIDDEN, ITERATIONS = (48, 48), 2000
 _PACE = {"physical": 0.05, "description": 1.0}
+"""How far a step moves analytical parameters: a fitted start needs only fine changes."""
+_RATE_THROUGH_INERTIA = 3e-3
+"""A trajectory divides by the inertia, so a network for it must learn more slowly there."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,8 @@ class Composition:
             objective = objectives.on_torque(rows, states, optimism)
         else:
             objective = objectives.on_trajectories(rows, states, self.horizon)
+            if "inertia" not in self.terms.analytical:
+                objective = replace(objective, rate=_RATE_THROUGH_INERTIA)
         options: dict[str, Any] = {
             "steps": self.iterations,
             "seed": problem.seed,

@@ -28,6 +28,8 @@ CHOICES = {
 }
 ERROR_SIZE = 0.2
 """A learned error starts out able to reach this share of what a wholly learned term can."""
+LEAST_MOBILITY = 0.05
+"""A Hamiltonian's inertia stays below 20 times what each joint's own signals suggest."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ def untrained(
         conservative.append(energy.CholeskyInertia(network(2, entries), root))
     elif terms.inertia == "hamiltonian":
         inverse = energy.CholeskyInertia(network(2, entries), np.linalg.inv(root))
-        conservative.append(energy.Hamiltonian(inverse))
+        conservative.append(energy.Hamiltonian(inverse, LEAST_MOBILITY))
     elif terms.inertia == "lagrangian":
         slopes = np.column_stack([np.tile(np.eye(count), (2, 1)), np.zeros(2 * count)])
         units = network(2, slopes.size, np.sqrt(2) * slopes.ravel(), last_scale=0.05)

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from torquefit.mechanics.rigid_body import solve_inertia
 from torquefit.models.structured.scales import Scales
 from torquefit.numerics.arrays import Array, Float, JointMatrix, JointVector, Scalar
 from torquefit.numerics.network import MLP
@@ -133,21 +134,30 @@ class ConvexLagrangian(Conservative):
 
 @stored("hamiltonian")
 class Hamiltonian(Conservative):
-    """H = ½ pᵀ W(q) p with W = M⁻¹ = root · L(q) L(q)ᵀ · rootᵀ, and a network for L.
+    """H = ½ pᵀ W(q) p with W = M⁻¹ = root · (L(q) L(q)ᵀ + floor · 1) · rootᵀ.
+
+    A network gives L. Its entries below the diagonal could make L Lᵀ all but singular. With the
+    floor, M never exceeds its starting value by more than the factor 1 / floor.
 
     Logs hold no momentum, so it comes from the first of Hamilton's equations (67), q̇ = ∇_p H,
     and the torque from the second: τ = ṗ + ∇_q H. The potential is a term of its own.
     """
 
     inverse: CholeskyInertia
+    floor: float = eqx.field(static=True, default=0.0)
+
+    def mobility(self, scales: Scales, q: JointVector) -> JointMatrix:
+        """W."""
+        factor, root = self.inverse.factor(scales, q), self.inverse.root
+        return factor @ factor.T + self.floor * root @ root.T
 
     def hamiltonian(self, scales: Scales, q: JointVector, momentum: JointVector) -> Scalar:
         """H, in J."""
-        return self.inverse.lagrangian(scales, q, momentum)
+        return momentum @ self.mobility(scales, q) @ momentum / 2
 
     def momentum(self, scales: Scales, q: JointVector, qd: JointVector) -> JointVector:
         """p = W⁻¹ q̇."""
-        return jax.scipy.linalg.cho_solve((self.inverse.factor(scales, q), True), qd)
+        return solve_inertia(self.mobility(scales, q), qd)
 
     def lagrangian(self, scales: Scales, q: JointVector, qd: JointVector) -> Scalar:
         return self.momentum(scales, q, qd) @ qd / 2
@@ -159,4 +169,4 @@ class Hamiltonian(Conservative):
         return rate + jax.grad(self.hamiltonian, 1)(scales, q, momentum)
 
     def mass(self, scales: Scales, q: JointVector, qd: JointVector) -> JointMatrix:
-        return jax.scipy.linalg.cho_solve((self.inverse.factor(scales, q), True), jnp.eye(len(q)))
+        return jax.vmap(self.momentum, (None, None, 0))(scales, q, jnp.eye(len(q)))

@@ -21,7 +21,8 @@ class ForceGP:
 
     With K = diag(kernels[j](x, points[j])), (n, P), the mean is K · weights and the covariance is
     diag(kernels[j](x, x)) − K · reduction · Kᵀ, both in typical torques. The joints' forces are
-    independent in the prior and correlated in the posterior.
+    independent in the prior and correlated in the posterior. `mechanism` is that of the training,
+    with its trained `parameters`.
     """
 
     _scales: Scales
@@ -29,6 +30,8 @@ class ForceGP:
     _points: tuple[Float[Array, "_points inputs"], ...]
     _weights: Float[Array, " weights"]
     _reduction: Float[Array, "weights weights"]
+    parameters: dict[str, float]
+    mechanism: Mechanism
 
     def force(self, q: ArrayLike, qd: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """The mean and standard deviation of the force, for (n,) or (rows, n) arguments.

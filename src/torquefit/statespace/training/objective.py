@@ -71,14 +71,14 @@ class Simulation(eqx.Module):
 
         def advance(
             state: Float[Array, "windows states"], drive: tuple[Array, Array, Array]
-        ) -> tuple:
+        ) -> tuple[Array, Array]:
             return (system.advance(state, *drive, self.adjoint),) * 2
 
         network = system.dynamics.network
         if network is not None and len(network.weights) > 2:
             advance = jax.checkpoint(advance)  # Recomputing deep layers beats storing them.
         first = trainable.encoder(features)
-        _, later = jax.lax.scan(advance, first, (inputs[:-1], inputs[1:], steps[:-1]))
+        later: Array = jax.lax.scan(advance, first, (inputs[:-1], inputs[1:], steps[:-1]))[1]
         states = jnp.concatenate([first[None], later])
         loss = self.fit(system.output(states, inputs), measured)
         if system.constraint is not None:
