@@ -1,13 +1,15 @@
 """Small changes to where each joint sits, as parameters."""
 
 from dataclasses import replace
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from torquefit.mechanics.kinematics import cross
 from torquefit.mechanics.terms import FORMATS, Declaration
-from torquefit.mechanics.tree import Tree
+from torquefit.mechanics.tree import Tree, skew
 from torquefit.numerics.arrays import Array, Float, Pose
 
 _SHIFT = Declaration("m", 0.02, signed=True, linear=False, formats=FORMATS)
@@ -22,11 +24,13 @@ def displaced(tree: Tree, changes: Float[Array, "bodies 6"]) -> Tree:
 
 
 def small_motion(change: Float[Array, "6"]) -> Pose:
-    """The pose with the shift change[:3] and the rotation R = (1 − S)⁻¹ (1 + S).
+    """The pose with the shift change[:3] and the rotation `cayley(change[3:])`."""
+    return jnp.eye(4).at[:3, :3].set(cayley(change[3:])).at[:3, 3].set(change[:3])
 
-    S = [change[3:] / 2]ₓ. This is Cayley's map: an exact rotation, with no singularity at zero.
-    """
-    half = change[3:] / 2
-    skew = jax.vmap(cross, (None, 0), 1)(half, jnp.eye(3))
-    rotation = jnp.eye(3) + 2 * (skew + skew @ skew) / (1 + half @ half)
-    return jnp.eye(4).at[:3, :3].set(rotation).at[:3, 3].set(change[:3])
+
+def cayley(turn: Float[Array, "*rows 3"], xp: ModuleType = jnp) -> Float[Array, "*rows 3 3"]:
+    """R = (1 − S)⁻¹ (1 + S) with S = [turn / 2]ₓ: an exact rotation, with no singularity at 0."""
+    half = skew(turn / 2)
+    return (
+        np.eye(3) + 2 * (half + half @ half) / (1 + xp.sum(turn**2, axis=-1) / 4)[..., None, None]
+    )

@@ -1,6 +1,7 @@
 """A robot's geometry, reduced to the bodies that move."""
 
 from collections.abc import Sequence
+from types import ModuleType
 from typing import TypeAlias
 
 import equinox as eqx
@@ -74,17 +75,24 @@ class Tree(eqx.Module):
         return np.array([self.sliding[body] for body in own])
 
 
-def joint_motion(axis: Vector3, sliding: bool, position: Scalar) -> tuple[Rotation, Vector3]:
-    """The rotation and translation of a joint at `position`.
+def joint_motion(
+    axis: Vector3, sliding: bool, position: Float[Array, "*rows"] | float, xp: ModuleType = jnp
+) -> tuple[Float[Array, "... 3 3"], Float[Array, "... 3"]]:
+    """The rotation and translation of a joint at one `position` or many, computed with `xp`.
 
     R = a aᵀ + cos q · (1 − a aᵀ) + sin q · [a]ₓ. For an axis along x, y or z each entry has one
     term in this form, so the C compiler is left with no needless arithmetic.
     """
+    amount = xp.asarray(position)[..., None]
     if sliding:
-        return np.eye(3), axis * position
-    along = axis[:, None] * axis[None, :]
-    skew = axis[np.array([[0, 2, 1], [2, 0, 0], [1, 0, 0]])] * _SKEW_SIGNS
-    return along + jnp.cos(position) * (np.eye(3) - along) + jnp.sin(position) * skew, np.zeros(3)
+        return np.eye(3), axis * amount
+    along, angle = axis[:, None] * axis[None, :], amount[..., None]
+    return along + xp.cos(angle) * (np.eye(3) - along) + xp.sin(angle) * skew(axis), np.zeros(3)
+
+
+def skew(vector: Float[Array, "*rows 3"]) -> Float[Array, "*rows 3 3"]:
+    """[v]ₓ, for which [v]ₓ w = v × w."""
+    return vector[..., np.array([[0, 2, 1], [2, 0, 0], [1, 0, 0]])] * _SKEW_SIGNS
 
 
 _SKEW_SIGNS = np.array([[0.0, -1, 1], [1, 0, -1], [-1, 1, 0]])

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from pydantic import Field, PositiveFloat
 
+from torquefit.robot.setup.poses import PosesSetup
 from torquefit.errors import InputError
 from torquefit.files import PathLike
 from torquefit.robot.description import GRAVITY
@@ -46,6 +47,7 @@ class Setup(Section):
     payload: PayloadSetup = PayloadSetup()
     xacro: XacroSetup = XacroSetup()
     log: LogSetup = LogSetup()
+    poses: PosesSetup = PosesSetup()
     fit: FitSetup = FitSetup()
     control: ControlSetup = ControlSetup()
     servo: ServoSetup = ServoSetup()
