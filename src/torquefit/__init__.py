@@ -8,6 +8,7 @@ import importlib
 from typing import Any
 
 _VERBS = (
+    "calibrate",
     *("certify", "demo", "excite", "export", "fit", "ik", "inspect", "learn", "path", "predict"),
     *("dynamics", "serve", "simulate", "sweep", "watch"),
 )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
 from pathlib import PurePath
 
 import numpy as np
@@ -13,10 +14,13 @@ from torquefit.logs.binding import Binding, bind
 from torquefit.logs.formats.detect import open_tables
 from torquefit.logs.joints import Joints
 from torquefit.logs.part import unit_of
-from torquefit.logs.read import LogSource, announce, read_labels
+from torquefit.logs.read import LogSource, announce
+from torquefit.logs.recording import Recording
 from torquefit.logs.selectors import find, lookup
-from torquefit.logs.table import Table
+from torquefit.logs.table import Cells, Table
+from torquefit.logs.timebase import find_timebase
 from torquefit.logs.units import to_si
+from torquefit.logs.write import joint_columns
 from torquefit.models.calibrated import Conditions, Frame
 from torquefit.numerics.arrays import Array, Float, JointRows, RowValues
 from torquefit.robot.description import Robot
@@ -73,6 +77,23 @@ class Poses:
         """All rows of the `parts`."""
         return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
 
+    @classmethod
+    def unmeasured(cls, q: JointRows) -> "Poses":
+        """Poses whose position an instrument is yet to measure."""
+        rows, blank = len(q), np.full(len(q), "")
+        unknown = [np.full((rows, *shape), np.nan) for shape in ((), (), (3, 3), (4,))]
+        return cls(
+            q,
+            0 * q,
+            *unknown[:2],
+            np.zeros((rows, 3)),
+            *unknown[2:],
+            blank,
+            blank,
+            blank,
+            np.arange(rows),
+        )
+
     @property
     def located(self) -> np.ndarray:
         """(rows,) whether an instrument measured the position."""
@@ -113,6 +134,8 @@ def read_poses(
 
     Of the `joints`, the file must have the `needed` ones. Others that it lacks stand at zero.
     """
+    if isinstance(source, Recording):
+        source = joint_columns({"q": source.q}, source.joints)
     known = Joints.of(robot, setup, None)
     tables = [(t, bind(t, known, setup.log, strict=False)) for t in open_tables(source, setup.log)]
     table, binding = max(tables, key=lambda pair: len(pair[1].columns))
@@ -127,11 +150,6 @@ def read_poses(
     def stacked(names: Sequence[str], absent: float = np.nan) -> np.ndarray:
         return np.column_stack([values.get(name, np.full(len(lines), absent)) for name in names])
 
-    def labels(name: str) -> np.ndarray:
-        if lookup(table, name) is None:
-            return np.full(len(lines), "")
-        return np.char.strip(np.array(read_labels(source, name, setup), str))
-
     log = binding.settings
     sign = np.array([log.sign.get(joint, 1) for joint in joints])
     q = stacked([f"q {j}" for j in joints], 0.0) * sign + [log.offset.get(j, 0.0) for j in joints]
@@ -144,11 +162,11 @@ def read_poses(
         "payload": stacked(["payload"])[:, 0],
         "rotation": rotations(angles, convention),
         "angles": angles,
-        "point": labels("point"),
-        "source": np.full(len(q), f"{PurePath(table.source).name}, {columns.noun}"),
+        "point": columns.labels("point"),
+        "source": np.full(len(q), f"{PurePath(table.source).name}, {columns.cells.places.noun}"),
         "line": lines,
     }
-    own = labels("marker")
+    own = columns.labels("marker")
     parts = [
         Poses(
             position=stacked([f"{axis} {name}" for axis in "xyz"]),
@@ -161,6 +179,14 @@ def read_poses(
         return parts[0]
     _check_markers(table, parts, settings)
     return _complete(table, Poses.joined(parts), settings)
+
+
+def is_motion(tables: Sequence[Table], setup: Setup) -> bool:
+    """Whether a file is a log in time, and not a list of measured poses."""
+    table = tables[0]
+    mapped = setup.poses.position and lookup(table, setup.poses.position[0]) is not None
+    timed = find_timebase(table, setup.log, set()) is not None
+    return bool(timed and not mapped and lookup(table, "point") is None)
 
 
 def rotations(angles: Float[Array, "rows 4"], convention: str) -> Float[Array, "rows 3 3"]:
@@ -188,7 +214,7 @@ class _Columns:
     """The columns to load from one table, by our own names, each with its way to SI."""
 
     def __init__(self, table: Table) -> None:
-        self.table, self.noun = table, "row"
+        self.table = table
         self._wanted: dict[str, tuple[int, float, float]] = {}
 
     def add(self, name: str, column: str | int | None, kind: str = "", unit: str = "") -> None:
@@ -214,20 +240,29 @@ class _Columns:
                 f"lock under [joints.{joint}]."
             )
 
+    @cached_property
+    def cells(self) -> Cells:
+        """The columns that were asked for."""
+        return self.table.load([index for index, _, _ in self._wanted.values()])
+
     def load(self) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """The values by name, and each row's number in its file."""
-        cells = self.table.load([index for index, _, _ in self._wanted.values()])
-        announce(cells.findings)
-        loaded = np.where(np.abs(cells.values) < _FARTHEST, cells.values, np.nan)
-        values = {
-            name: factor * column + zero
-            for (name, (_, factor, zero)), column in zip(
-                self._wanted.items(), loaded.T, strict=True
-            )
-        }
-        rows, places = np.arange(len(loaded)), cells.places
-        self.noun = places.noun
-        return values, places.first + rows + np.searchsorted(places.skipped, rows, "right")
+        announce(self.cells.findings)
+        loaded = np.where(np.abs(self.cells.values) < _FARTHEST, self.cells.values, np.nan)
+        scales = (scale for _, *scale in self._wanted.values())
+        values = [
+            factor * column + zero for (factor, zero), column in zip(scales, loaded.T, strict=True)
+        ]
+        rows, places = np.arange(len(loaded)), self.cells.places
+        lines = places.first + rows + np.searchsorted(places.skipped, rows, "right")
+        return dict(zip(self._wanted, values, strict=True)), lines
+
+    def labels(self, name: str) -> np.ndarray:
+        """The text in the column `name`; empty without one."""
+        index = lookup(self.table, name)
+        if index is None or self.table.text is None:
+            return np.full(len(self.cells.values), "")
+        return np.char.strip(np.array(self.table.text(index, self.cells), str))
 
 
 def _applying(table: Table, settings: PosesSetup) -> PosesSetup:

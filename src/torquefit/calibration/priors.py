@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from torquefit.mechanics.friction import REFERENCE_TEMPERATURE
 from torquefit.calibration.poses import Poses
 from torquefit.calibration.space import Block, Space, independent, motions, zero_of
 from torquefit.estimation.folds import evenly
+from torquefit.mechanics.friction import REFERENCE_TEMPERATURE
 from torquefit.mechanics.tree import BASE, Tree
 from torquefit.models.calibrated import CalibratedKinematics
 from torquefit.models.physical import PhysicalModel

@@ -44,7 +44,10 @@ EFFECTS = {
 """In the order in which they are tried. Every robot sags, and the loads say how it does so in any
 other pose. Free functions of the angles can imitate anything where the robot was measured and be
 wrong elsewhere, so they pay more."""
+BEFORE, GEOMETRY = "base and markers", "geometry"
 FOLDS = 10
+_HIDING = 0.1
+"""An effect that removes this share of the error may have hidden others."""
 _CHOOSING_ROWS = 3000
 """Effects are chosen on this many rows at most. The final fit uses all."""
 
@@ -98,7 +101,7 @@ def calibrate_poses(
     inliers = np.flatnonzero(~_outliers(geometry, poses))
     sample = poses.rows(evenly(inliers, _CHOOSING_ROWS))
     estimate = geometry.within(with_terms(geometry.space, sample))
-    folds, trials, steps = folds_of(sample), dict[str, Trial](), {"geometry": geometry}
+    folds, trials, steps = folds_of(sample), dict[str, Trial](), {GEOMETRY: geometry}
     waiting, errors = list(effects), _cross_validate(estimate, sample, folds)[1]
     # A large effect can hide a smaller one that was tried before it, so those get another turn.
     while waiting:
@@ -121,15 +124,11 @@ def calibrate_poses(
     progress("Fitting all poses", 0.0)
     outliers = _outliers(estimate, poses)
     kept, last = poses.rows(~outliers), list(steps)[-1]
-    steps |= {name: solve(steps[name], kept) for name in dict.fromkeys(["geometry", last])}
+    steps |= {name: solve(steps[name], kept) for name in dict.fromkeys([GEOMETRY, last])}
     described = solve(Estimate.start(geometry.space, kept), kept)
-    rungs = {"base and markers": described.model}
+    rungs = {BEFORE: described.model}
     rungs |= {name: _bounded(step.model, sample) for name, step in steps.items()}
     return Calibration(steps[last], rungs, trials, outliers, _deviations(steps[last], kept))
-
-
-_HIDING = 0.1
-"""An effect that removes this share of the error may have hidden others."""
 
 
 def folds_of(poses: Poses) -> np.ndarray:

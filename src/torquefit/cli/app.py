@@ -16,7 +16,7 @@ from torquefit.cli import console
 from torquefit.errors import InputError, JobError
 
 COMMANDS = (
-    *("demo", "inspect", "fit", "learn", "predict", "certify", "export"),
+    *("demo", "inspect", "fit", "calibrate", "learn", "predict", "certify", "export"),
     *("path", "ik", "excite", "simulate", "watch", "serve", "sweep"),
 )
 

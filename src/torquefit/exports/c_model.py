@@ -7,9 +7,11 @@ import numpy as np
 
 from torquefit.exports.c_functions import SAMPLES
 from torquefit.exports.c_package import CArray, CFunction, CSetting, write_package
+from torquefit.exports.c_pose import pose_function
 from torquefit.files import PathLike
 from torquefit.logs.motion import Motion
 from torquefit.models.base import TorqueModel
+from torquefit.models.calibrated import CalibratedKinematics
 from torquefit.numerics.precision import float64
 from torquefit.robot import inertia
 
@@ -26,9 +28,17 @@ _FIELDS = {
 
 @float64
 def write_c(
-    model: TorqueModel, folder: PathLike, *, prefix: str = "torquefit", real: str = "double"
+    model: TorqueModel,
+    folder: PathLike,
+    *,
+    prefix: str = "torquefit",
+    real: str = "double",
+    kinematics: CalibratedKinematics | None = None,
 ) -> None:
-    """Write the model's torque, gravity torque and mass matrix as C, with a self-test."""
+    """Write the model's torque, gravity torque and mass matrix as C, with a self-test.
+
+    With `kinematics`, the calibrated pose is written too.
+    """
     motion, dt = _test_motion(model)
     arrays = {name: CArray(_FIELDS[name], getattr(motion, name)) for name in _FIELDS}
     physical = model.physical
@@ -69,6 +79,8 @@ def write_c(
                 {"mass": "[kg m^2]"},
             )
         )
+    if kinematics is not None:
+        functions.append(pose_function(kinematics, physical))
     notes = ["All values are SI, on the link side of the gears, with one entry for each joint."]
     settings = {}
     if physical is not None:

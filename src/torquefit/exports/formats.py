@@ -17,8 +17,10 @@ if TYPE_CHECKING:
 def _c(stored: "ModelFile", out: PathLike, *, prefix: str, real: str) -> list[str]:
     from torquefit.exports import c_model, c_system
 
-    write = c_model.write_c if stored.gives_torque else c_system.write_system_c
-    write(stored.model, out, prefix=prefix, real=real)
+    if stored.gives_torque:
+        c_model.write_c(stored.model, out, prefix=prefix, real=real, kinematics=stored.kinematics)
+    else:
+        c_system.write_system_c(stored.model, out, prefix=prefix, real=real)
     return []
 
 

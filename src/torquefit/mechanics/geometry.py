@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from torquefit.mechanics.kinematics import cross
 from torquefit.mechanics.terms import FORMATS, Declaration
 from torquefit.mechanics.tree import Tree, skew
 from torquefit.numerics.arrays import Array, Float, Pose

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from torquefit.errors import unknown
-from torquefit.numerics.arrays import Array, Float, Pose, Rotation, Scalar, Vector3
+from torquefit.numerics.arrays import Array, Float, Pose, Vector3
 from torquefit.numerics.stored import stored
 from torquefit.robot.description import Joint, Robot, moved_along
 from torquefit.robot.inertia import change_frame

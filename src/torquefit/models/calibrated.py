@@ -20,6 +20,7 @@ from torquefit.mechanics.tree import BASE, Tree, joint_motion
 from torquefit.models.physical import PhysicalModel
 from torquefit.numerics.arrays import Array, Float, Pose
 from torquefit.numerics.stored import stored
+from torquefit.robot.setup.root import Setup
 
 Positions: TypeAlias = Float[Array, "*rows n"]
 
@@ -174,10 +175,13 @@ class CalibratedKinematics(eqx.Module):
         """The pose of a marker in the root link's frame."""
         return self.link(bodies, self.links[index]).then(Frame.of(self.marker_poses[index]))
 
-    def link_pose(self, joints: tuple[str, ...], link: str, q: Float[Array, " m"]) -> Frame:
-        """The pose of `link` for one sample of `joints`, in JAX. Other joints stand at zero."""
+    def link_pose(
+        self, joints: tuple[str, ...], setup: Setup, link: str, q: Float[Array, " m"]
+    ) -> Frame:
+        """The pose of `link` for one sample of `joints`, in JAX. The others are locked."""
         chosen = np.array([[float(own == name) for name in joints] for own in self.joints])
-        return self.link(self.bodies(chosen @ q, None, jnp), link)
+        locked = [(setup.joint(own).lock or 0.0) * (own not in joints) for own in self.joints]
+        return self.link(self.bodies(chosen @ q + np.array(locked), None, jnp), link)
 
     def twists(self, strain: Strain, xp: ModuleType = np) -> Float[Array, "*rows bodies 6"]:
         """Each body's small motion: a shift in m and a rotation in rad."""

@@ -60,6 +60,8 @@ class Chain:
         moves: (n,) whether a joint moves the frame. The others stay where they start.
         periodic: (n,) whether a full turn of a joint leaves the frame where it was.
         reach: The summed length of the links, in m. It makes errors dimensionless.
+        calibrated: From q to the frame's rotation and position, if the robot is not rigid. Its
+            deflections are so small that the tree's Jacobian still serves.
     """
 
     tree: Tree
@@ -69,6 +71,7 @@ class Chain:
     moves: np.ndarray
     periodic: np.ndarray
     reach: float
+    calibrated: Callable[[JointVector], tuple[Rotation, Vector3]] | None = None
 
     @property
     def joints(self) -> tuple[str, ...]:
@@ -146,7 +149,7 @@ class Chain:
 
         e = [(p* − p) / reach; LEVER · log(R* Rᵀ)]. Its length is what "nearest" means.
         """
-        rotation, position = frame_pose(self.tree, q, self.frame)
+        rotation, position = self._pose(q)
         error, jacobian = (target.position - position) / self.reach, self._jacobian(q)
         if target.rotation is None:
             return error, jacobian[:3]
@@ -170,6 +173,9 @@ class Chain:
         jacobians = self.kinematics(self.random(8, 0)).jacobian[:, :rows]
         return int(np.linalg.matrix_rank(jacobians, tol=_RANK_TOLERANCE).max())
 
+    def _pose(self, q: JointVector) -> tuple[Rotation, Vector3]:
+        return self.calibrated(q) if self.calibrated else frame_pose(self.tree, q, self.frame)
+
     def _jacobian(self, q: JointVector) -> Float[Array, "6 n"]:
         weights = np.repeat([1 / self.reach, LEVER], 3)[:, None] * self.unit
         return weights * frame_jacobian(self.tree, q, self.frame)
@@ -177,7 +183,7 @@ class Chain:
     @cached_property
     def _kinematics(self) -> Callable[..., Kinematics]:
         def kinematics(_: None, q: JointVector) -> Kinematics:
-            rotation, position = frame_pose(self.tree, q, self.frame)
+            rotation, position = self._pose(q)
             poses = body_poses(self.tree, q)
             origins = [poses[body][1] for body in self.tree.support(self.tree.frame(self.frame)[0])]
             skeleton = jnp.stack([jnp.zeros(3), *origins, position])

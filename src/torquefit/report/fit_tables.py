@@ -11,6 +11,7 @@ from torquefit.identify.comparison import Comparison, Entry
 from torquefit.identify.physical.calibration import Calibration
 from torquefit.identify.scoring import joint_mean
 from torquefit.logs.recording import Finding
+from torquefit.models.calibrated import CalibratedKinematics
 from torquefit.report.files import file_sentences, file_tables
 from torquefit.tables import Table
 
@@ -28,6 +29,7 @@ class Outcome:
     Attributes:
         tested_on: Words for the held-out data.
         validated: Whether that came from `--validate`, not from the training logs.
+        kinematics: From the calibrated model that the fit started from.
     """
 
     comparison: Comparison
@@ -36,6 +38,7 @@ class Outcome:
     findings: tuple[Finding, ...]
     calibration: Calibration | None
     note: str
+    kinematics: CalibratedKinematics | None = None
 
 
 def verdict(outcome: Outcome, entry: Entry) -> tuple[str, str, Literal["good", "fair", "poor"]]:

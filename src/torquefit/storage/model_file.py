@@ -21,6 +21,7 @@ from torquefit.logs.conditioning import Conditioning
 from torquefit.logs.motion import Motion
 from torquefit.mechanics.tree import with_geometry_of
 from torquefit.models.base import TorqueModel
+from torquefit.models.calibrated import CalibratedKinematics
 from torquefit.numerics.precision import float64
 from torquefit.numerics.stored import STORED_CLASSES
 from torquefit.robot.description import Robot
@@ -30,6 +31,8 @@ from torquefit.storage.upgrades import upgraded
 
 FORMAT_VERSION = 2
 MAX_UNPACKED_BYTES = 2**30
+CALIBRATION = "calibration"
+"""The family of a description that was calibrated, and whose dynamics were not fitted."""
 _MODEL_PACKAGES = ("torquefit.models", "torquefit.statespace.models")
 
 
@@ -42,6 +45,7 @@ class ModelFile:
         family: The name that `fit --model` knows it by.
         robot: The description, with the model's own geometry.
         about: Plain JSON facts about the fit: scores, notes, names of the logs.
+        kinematics: What `calibrate` found, where it has been run.
     """
 
     model: Any
@@ -50,6 +54,7 @@ class ModelFile:
     setup: Setup = dataclasses.field(default_factory=Setup)
     conditioning: Conditioning = dataclasses.field(default_factory=Conditioning)
     about: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    kinematics: CalibratedKinematics | None = None
 
     @property
     def gives_torque(self) -> bool:
@@ -73,6 +78,8 @@ def save(stored: ModelFile, path: PathLike) -> None:
         "setup": stored.setup.stated(),
         "about": plain(stored.about),
     }
+    if stored.kinematics is not None:
+        document["kinematics"] = _encode(stored.kinematics, arrays)
     entries = {}
     for index, array in enumerate(arrays):
         buffer = io.BytesIO()
@@ -136,6 +143,7 @@ def _read(file: io.BufferedReader, name: str) -> ModelFile:
             setup=load_setup(document["setup"]),
             conditioning=_decode(document["conditioning"], archive, version),
             about=dict(document["about"]),
+            kinematics=_decode(document.get("kinematics"), archive, version),
         )
         if document.get("checksum") != _checksum(document, (e.CRC for e in archive.infolist()[1:])):
             _try_out(stored)
@@ -156,6 +164,8 @@ def _try_out(stored: ModelFile) -> None:
         raise ValueError("its family or its robot is of the wrong kind")
     if not dataclasses.is_dataclass(model) or (cutoff <= 0).any():
         raise ValueError("it holds no model, or a cutoff of 0 or less")
+    if (kinematics := stored.kinematics) is not None:
+        kinematics.marker(kinematics.bodies(np.zeros(len(kinematics.joints))), 0)
     if isinstance(stored.model, TorqueModel):
         rest = np.zeros(len(stored.model.joints))
         still = Motion(*[rest] * len(Motion._fields))

@@ -24,6 +24,7 @@ from torquefit.robot.setup.root import SetupSource
 from torquefit.storage.model_file import ModelSource
 from torquefit.tables import Table, thinned
 from torquefit.workflows.arguments import check_ranges
+from torquefit.workflows.excite_poses import MAX_POSES, PosesResult, excite_poses
 from torquefit.workflows.sources import load_geometry, load_torque_model
 
 MAX_ROWS = 4_000_000
@@ -73,10 +74,12 @@ def excite(
     harmonics: int | None = None,
     slowdown: float = 4.0,
     reserve: float = 0.05,
+    poses: int | None = None,
+    frame: str | None = None,
     seed: int = 0,
     out: PathLike | None = None,
     progress: Progress = silent,
-) -> ExciteResult:
+) -> ExciteResult | PosesResult:
     """Design a Fourier motion of `duration` seconds within the robot's limits.
 
     Args:
@@ -90,6 +93,8 @@ def excite(
         slowdown: How many times longer the copy for a first trial takes.
         reserve: The share of the description's limits that stays free for tracking errors.
             Limits that the setup file states are used in full.
+        poses: Propose so many poses to measure for `calibrate`, in place of a motion.
+        frame: The link that carries the marker in those poses; by default the tip.
         out: FILE.csv. FILE.yaml, FILE.slow.csv, FILE.slow.yaml and FILE.html go beside it.
     """
     if criterion not in CRITERIA:
@@ -100,7 +105,12 @@ def excite(
         slowdown=(slowdown, 1, 100),
         reserve=(reserve, 0, 0.9),
         harmonics=(harmonics, MIN_HARMONICS, MAX_HARMONICS),
+        poses=(poses, 1, MAX_POSES),
     )
+    if poses is not None:
+        return excite_poses(robot, model, setup, int(poses), frame, reserve, seed, out, progress)
+    if frame is not None:
+        raise InputError("--frame is for the poses of a calibration. Add --poses, or leave it out.")
     if duration * rate * slowdown > MAX_ROWS:
         raise InputError(
             f"The slowed copy would exceed the limit of {MAX_ROWS:,} rows. Lower --duration, "

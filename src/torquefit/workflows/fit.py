@@ -31,7 +31,7 @@ from torquefit.report.fit_tables import Outcome
 from torquefit.robot.description import Robot
 from torquefit.robot.load import RobotSource, active_joints, load_optional_robot
 from torquefit.robot.setup.root import Setup, SetupSource, load_setup
-from torquefit.storage.model_file import ModelFile, ModelSource
+from torquefit.storage.model_file import CALIBRATION, ModelFile, ModelSource, load
 from torquefit.tables import Table
 from torquefit.workflows.arguments import Logs, listed
 from torquefit.workflows.fit_files import (
@@ -41,7 +41,14 @@ from torquefit.workflows.fit_files import (
     result_names,
     write_results,
 )
-from torquefit.workflows.sources import load_torque_model, restated, with_origins_of
+from torquefit.workflows.sources import (
+    is_model,
+    load_geometry,
+    load_torque_model,
+    loaded_kinematics,
+    restated,
+    with_origins_of,
+)
 
 
 @dataclass(frozen=True)
@@ -66,7 +73,7 @@ class FitResult:
 @guarded
 @float64
 def fit(
-    robot: RobotSource,
+    robot: ModelSource | RobotSource,
     logs: Logs,
     *,
     validate: Logs = (),
@@ -86,6 +93,7 @@ def fit(
 
     Args:
         robot: A URDF, xacro, MJCF or DH file, "kr300", or None for a model that needs none.
+            A model from `calibrate` gives its geometry, and stays part of the result.
         logs: Files, data frames or mappings of arrays.
         validate: Logs that are only scored. Without any, part of `logs` is held out for the
             score, and the models are then fitted again on everything.
@@ -101,7 +109,14 @@ def fit(
     """
     chosen = recipes(listed(model), options or {})
     earlier = None if start is None else load_torque_model(start)
+    placed = load(robot) if is_model(robot) else earlier  # type: ignore[arg-type]
+    if placed and (placed is not earlier or placed.family == CALIBRATION):
+        setup = load_setup(setup, placed.setup)
+        own = placed is not earlier or robot in (None, "none")
+        robot = placed.robot if own else load_geometry(robot, setup, placed)[0]
+    earlier = None if earlier and earlier.family == CALIBRATION else earlier
     description, settings, begin = _starting_point(robot, setup, earlier)
+    kinematics = placed and loaded_kinematics(placed, settings)
     narrowed = {key: listed(names) for key, names in (("only", only), ("fixed", fixed)) if names}
     settings = load_setup({"fit": narrowed}, settings) if narrowed else settings
     claim_folder(out, result_names([recipe.name for recipe in chosen], description))
@@ -128,7 +143,9 @@ def fit(
             settings = calibration.setup
             training, validation = map(calibration.corrected, (training, validation))
         comparison, tested_on = _compare(problem_of, chosen, training, validation, open_loop)
-        outcome = Outcome(comparison, tested_on, bool(validation), findings, calibration, note)
+        outcome = Outcome(
+            comparison, tested_on, bool(validation), findings, calibration, note, kinematics
+        )
         if folder is not None:
             outcome = write_results(outcome, folder, out or folder, progress)
     best = outcome.comparison.recommended

@@ -61,7 +61,7 @@ def write_results(outcome: Outcome, folder: Path, out: PathLike, progress: Progr
     entries = []
     for done, entry in enumerate(comparison.entries):
         progress("Writing and testing the C code", done / count)
-        write_c(entry.fitted.model, places[entry.name] / "c")
+        write_c(entry.fitted.model, places[entry.name] / "c", kinematics=outcome.kinematics)
         times = self_test(places[entry.name] / "c")
         entries.append(replace(entry, seconds_per_call=times["torque"] if times else None))
     outcome = replace(outcome, comparison=replace(comparison, entries=entries))
@@ -92,7 +92,9 @@ def model_file_of(outcome: Outcome, entry: Entry) -> ModelFile:
     about |= {"export_values": plain(kept_exports(entry))} if entry.exports else {}
     model = entry.fitted.model
     robot = problem.robot and with_geometry_of(model, problem.robot)
-    return ModelFile(model, entry.name, robot, setup, problem.conditioning, about)
+    return ModelFile(
+        model, entry.name, robot, setup, problem.conditioning, about, outcome.kinematics
+    )
 
 
 def metrics_of(outcome: Outcome, entry: Entry) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from torquefit.robot.setup.root import SetupSource
 from torquefit.storage.model_file import ModelSource
 from torquefit.tables import Table
 from torquefit.workflows.arguments import check_ranges
-from torquefit.workflows.sources import load_geometry
+from torquefit.workflows.sources import load_geometry, with_calibration
 
 METHODS = ("numerical", "recurrent")
 MAX_RESTARTS = 10_000
@@ -86,7 +86,7 @@ def ik(
     """Solve the inverse kinematics for each target. An unreachable one gets the nearest pose.
 
     Args:
-        robot: A URDF, xacro, MJCF or DH file, "kr300", or a model with its own geometry.
+        robot: A URDF, xacro, MJCF or DH file, "kr300", or a model with its own geometry and sag.
         targets: A file, data frame or array of x, y, z and optionally qx, qy, qz, qw.
         frame: The link to place; by default the tip.
         setup: A setup file or mapping, for limits and locked joints.
@@ -107,7 +107,9 @@ def ik(
     claim_file(out)
     claim_file(report, "--report")
     description, settings = load_geometry(robot, setup)
-    chain = build_chain(description, settings, frame)
+    chain = with_calibration(
+        build_chain(description, settings, frame), description, settings, robot
+    )
     wanted, source = read_targets(targets, settings)
     first = chain.middle if start is None else chain.posture(start, chain.middle, "--start")
     starts = np.tile(first, (len(wanted.position), 1))

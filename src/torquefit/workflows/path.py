@@ -24,7 +24,7 @@ from torquefit.robot.load import RobotSource
 from torquefit.robot.setup.root import SetupSource
 from torquefit.storage.model_file import ModelSource
 from torquefit.tables import Table
-from torquefit.workflows.sources import load_geometry, load_torque_model
+from torquefit.workflows.sources import load_geometry, load_torque_model, with_calibration
 
 COLD = 20.0
 """The temperature, in degrees Celsius, for a model that reads one: friction is highest cold."""
@@ -76,6 +76,7 @@ def path(
     stored = None if model is None else load_torque_model(model, setup)
     description, settings = load_geometry(robot, stored.setup if stored else setup, stored)
     chain = build_chain(description, settings, frame or content.frame, "" if frame else source)
+    chain = with_calibration(chain, description, settings, robot, model)
     limits = planning_limits(description, settings, chain.joints)
     torque = _torque(stored.model, chain.joints, limits) if stored else None
     planned = plan(chain, content, source, limits, rate, torque, progress)

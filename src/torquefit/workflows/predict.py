@@ -33,7 +33,7 @@ def predict(
     """`time` and one column per output, with one row per row of `log`.
 
     A robot's outputs are `tau_<joint>`, in SI units on the link side. No measured output is read
-    unless an option below says so.
+    unless an option below says so. A calibrated model adds x, y and z, and needs no time for them.
 
     Args:
         setup: Laid over the setup that the model file remembers, for another column layout,
@@ -46,7 +46,14 @@ def predict(
     """
     claim_file(out)
     stored = load(model)
-    if stored.gives_torque:
+    if stored.kinematics is not None:
+        from torquefit.workflows.predict_pose import gives_pose_alone, predict_pose
+
+        current = restated(stored, setup)
+        frame = pl.DataFrame(predict_pose(current, log, details))
+        if one_step or external or not gives_pose_alone(current, log):
+            frame = _torques(stored, log, setup, one_step, external, details).hstack(frame)
+    elif stored.gives_torque:
         frame = _torques(stored, log, setup, one_step, external, details)
     else:
         from torquefit.workflows.predict_system import predict_system

@@ -3,6 +3,9 @@
 import os
 import zipfile
 from dataclasses import replace
+from functools import partial
+from itertools import compress
+from typing import Any, TypeVar
 
 import equinox as eqx
 import numpy as np
@@ -10,12 +13,17 @@ import numpy as np
 from torquefit.errors import InputError, notice
 from torquefit.mechanics.stiffness import Elasticity
 from torquefit.models.base import TorqueModel
+from torquefit.models.calibrated import CalibratedKinematics
 from torquefit.models.nominal import nominal_model
+from torquefit.motion.chain import Chain
 from torquefit.robot.description import Robot
 from torquefit.robot.load import RobotSource, check_setup, load_robot
 from torquefit.robot.setup.root import Setup, SetupSource, load_setup
 from torquefit.storage.model_file import ModelFile, ModelSource, load
 
+Loaded = TypeVar("Loaded", TorqueModel, CalibratedKinematics)
+_ROUNDING = 1e-6
+"""What writing a description as text may change in a pose."""
 _BUILT_IN = ("lock", "rotor_inertia", "friction", "spring", "counterbalance")
 """A joint's keys that a fitted model holds values of its own for."""
 
@@ -83,8 +91,34 @@ def restated(stored: ModelFile, setup: SetupSource) -> ModelFile:
     if idle := _without_effect(stored.model, stored.setup, settings):
         notice(f"The {stored.family} model stays as fitted, whatever the setup's {idle}.")
     model = _with_stated_loads(stored.model, stored.setup, settings)
+    model = _with_stated_stiffness(model, stored.setup, settings)
+    kinematics = loaded_kinematics(stored, settings)
+    return replace(stored, model=model, setup=settings, kinematics=kinematics)
+
+
+def loaded_kinematics(stored: ModelFile, setup: Setup) -> CalibratedKinematics | None:
+    """The model's calibrated kinematics, if any, under the payload and the gravity of `setup`."""
+    return stored.kinematics and _with_stated_loads(stored.kinematics, stored.setup, setup)
+
+
+def with_calibration(chain: Chain, robot: Robot, setup: Setup, *sources: Any) -> Chain:
+    """`chain` of `robot`, with the sag and all else of the first calibrated model in `sources`."""
+    stored = next((s for s in map(load, filter(is_model, sources)) if s.kinematics), None)
+    kinematics = stored and loaded_kinematics(stored, setup)
+    if not (stored and stored.robot and kinematics and kinematics.terms):
+        return chain
+    known = stored.robot.joints
+    alike = all(
+        joint.name in known and np.allclose(joint.origin, known[joint.name].origin, 0, _ROUNDING)
+        for joint in robot.chain(chain.frame)
+    )
+    if not (alike and set(compress(chain.joints, chain.moves)) <= set(kinematics.joints)):
+        notice(
+            f"The chain to {chain.frame} is not the one that was calibrated, so it does not sag."
+        )
+        return chain
     return replace(
-        stored, model=_with_stated_stiffness(model, stored.setup, settings), setup=settings
+        chain, calibrated=partial(kinematics.link_pose, chain.joints, setup, chain.frame)
     )
 
 
@@ -110,7 +144,7 @@ def _without_effect(model: TorqueModel, before: Setup, after: Setup) -> str:
     return ", ".join(keys)
 
 
-def _with_stated_loads(model: TorqueModel, before: Setup, after: Setup) -> TorqueModel:
+def _with_stated_loads(model: Loaded, before: Setup, after: Setup) -> Loaded:
     """The model with the payload and the gravity that `after` changes in `before`."""
     if model.physical is None:
         return model

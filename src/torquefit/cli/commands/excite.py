@@ -45,9 +45,14 @@ def command(
     reserve: Annotated[
         float, typer.Option(metavar="SHARE", help="Of the description's limits, kept free.")
     ] = 0.05,
+    poses: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Propose N poses to measure for `calibrate`, not a motion."),
+    ] = None,
+    frame: options.Frame = None,
     seed: options.Seed = 0,
 ) -> None:
-    """Design the motion to record, within the robot's limits and clear of collisions."""
+    """Design the motion to record, or poses to measure, within limits and clear of collisions."""
     arguments = dict(locals())
     from torquefit.workflows.excite import excite
 
@@ -57,4 +62,5 @@ def command(
     console.say("\nNot checked:")
     for line in result.unchecked:
         console.say(f"- {line}")
-    console.say(f"\nWrote {', '.join(map(str, result.files))}. Run the slowed copy first.")
+    advice = " Run the slowed copy first." if poses is None else ""
+    console.say(f"\nWrote {', '.join(map(str, result.files))}.{advice}")

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from pydantic import Field, PositiveFloat
 
-from torquefit.robot.setup.poses import PosesSetup
 from torquefit.errors import InputError
 from torquefit.files import PathLike
 from torquefit.robot.description import GRAVITY
@@ -16,6 +15,7 @@ from torquefit.robot.setup.drive import CouplingSetup, JointSetup, PayloadSetup
 from torquefit.robot.setup.live import LiveSetup
 from torquefit.robot.setup.log import LogSetup
 from torquefit.robot.setup.monitor import MonitorSetup
+from torquefit.robot.setup.poses import PosesSetup
 from torquefit.robot.setup.section import Section, Vector3, read_toml, validate
 from torquefit.robot.setup.servo import ServoSetup
 from torquefit.robot.setup.simulation import SimulationSetup

@@ -1,0 +1,153 @@
+"""A calibration with its errors on poses that it has not seen."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from torquefit.calibration.poses import Poses
+from torquefit.calibration.scores import centres, errors, marker_frames, summary
+from torquefit.calibration.selection import BEFORE, GEOMETRY, Calibration
+from torquefit.estimation.folds import FOLDS
+from torquefit.models.calibrated import CalibratedKinematics
+
+AFTER = "calibrated"
+_ENOUGH_TO_SCORE = 100
+"""Folds are held out in turn until so many rows have a score."""
+_DETERMINED = (0.3, 0.85)
+"""Below the first share of the prior's deviation a value is the data's; above the second, not."""
+
+
+@dataclass(frozen=True)
+class Scored:
+    """`errors`, (rows, 6), of each rung of the calibration and of the whole, `AFTER`."""
+
+    name: str
+    poses: Poses
+    errors: dict[str, np.ndarray]
+
+    def distances(self, rung: str = AFTER) -> np.ndarray:
+        """(rows,) in m."""
+        return np.linalg.norm(self.errors[rung][:, :3], axis=1)
+
+    def facts(self) -> dict[str, Any]:
+        """For metrics.json."""
+        rungs = {name: summary(found) for name, found in self.errors.items()}
+        return {"poses": len(self.poses), **rungs.pop(AFTER), "rungs": rungs}
+
+
+def scored_on(calibration: Calibration, poses: Poses) -> Scored:
+    """The errors on a validation file."""
+    rungs = {name: errors(model, poses) for name, model in calibration.rungs.items()}
+    return Scored(poses.files, poses, rungs | {AFTER: list(rungs.values())[-1]})
+
+
+def cross_validated(calibrate: Callable[[Poses], Calibration], poses: Poses) -> Scored:
+    """The errors of calibrations that were made, choices and all, without a fifth of the poses."""
+    fold = np.unique(poses.q, axis=0, return_inverse=True)[1].ravel() % FOLDS
+    held: list[np.ndarray] = []
+    found: dict[str, list[np.ndarray]] = {BEFORE: [], GEOMETRY: [], AFTER: []}
+    while len(held) < FOLDS and sum(map(len, held)) < _ENOUGH_TO_SCORE:
+        seen = fold != len(held)
+        held.append(np.flatnonzero(~seen))
+        trial = calibrate(poses.rows(seen))
+        for name, parts in found.items():
+            parts.append(errors(trial.rungs.get(name, trial.model), poses, seen)[~seen])
+    rungs = {name: np.concatenate(parts) for name, parts in found.items()}
+    return Scored("poses held out in turn", poses.rows(np.concatenate(held)), rungs)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """All that `calibrate` reports.
+
+    Attributes:
+        model: The calibrated kinematics; `rigid` is the geometry alone, as a description holds it.
+        held_out: One for each validation file, or else the cross-validation.
+    """
+
+    name: str
+    training: Poses
+    calibration: Calibration
+    model: CalibratedKinematics
+    rigid: CalibratedKinematics
+    held_out: Sequence[Scored]
+    validated: bool
+    notes: tuple[str, ...]
+
+    @property
+    def overall(self) -> Scored:
+        """All held-out rows together."""
+        parts = self.held_out
+        rungs = {key: np.concatenate([p.errors[key] for p in parts]) for key in parts[0].errors}
+        return Scored(
+            ", ".join(p.name for p in parts), Poses.joined([p.poses for p in parts]), rungs
+        )
+
+    def changes(self) -> dict[str, dict[str, Any]]:
+        """Each fitted change to the robot, with its standard error and where it is from."""
+        estimate, deviations = self.calibration.estimate, self.calibration.deviations
+        space = estimate.space
+        own = estimate.free & ~space.fitted(("base", "markers", "points", "learned"))
+        share = deviations / np.where(own, estimate.spread, 1)
+        sources = np.array(["data", "both", "prior"])[np.searchsorted(_DETERMINED, share)]
+        columns = (space.flat("names"), estimate.x, deviations, space.flat("units"), sources)
+        return {
+            str(name): {
+                "value": value,
+                "standard_error": error,
+                "unit": str(unit),
+                "from": str(source),
+            }
+            for name, value, error, unit, source in zip(*(c[own] for c in columns), strict=True)
+        }
+
+    def outliers(self) -> dict[str, float]:
+        """The distance in m of each training row that was kept out, by its place."""
+        rows = self.calibration.outliers
+        found = np.linalg.norm(errors(self.model, self.training, ~rows)[:, :3], axis=1)
+        return {self.training.place(row): found[row] for row in np.flatnonzero(rows).tolist()}
+
+    def points(self) -> dict[str, np.ndarray]:
+        """The place of each labelled point, in training and validation files."""
+        found: dict[str, np.ndarray] = {}
+        for poses in (self.overall.poses, self.training.rows(~self.calibration.outliers)):
+            if not poses.located.all():
+                found |= centres(marker_frames(self.model, poses).position, poses.point)
+        return found
+
+    def facts(self, description: str) -> dict[str, Any]:
+        """The contents of metrics.json, where `description` is the patched file's name."""
+        overall, trials = self.overall, self.calibration.trials
+        return {
+            "command": "calibrate",
+            "frame": self.model.frame,
+            "joints": self.model.moving,
+            **overall.facts(),
+            "scored_on": overall.name,
+            "scored_on_validation_files": self.validated,
+            "validation": {each.name: each.facts() for each in self.held_out if self.validated},
+            "training_files": self.training.files,
+            "training_poses": len(self.training),
+            **_placements(self.model),
+            "description": {
+                "file": description,
+                **summary(overall.errors[GEOMETRY]),
+                **_placements(self.rigid),
+            },
+            "effects": {name: trial._asdict() for name, trial in trials.items()},
+            "parameters": self.changes(),
+            "points": self.points(),
+            "outliers": self.outliers(),
+            "notes": self.notes,
+        }
+
+
+def _placements(model: CalibratedKinematics) -> dict[str, Any]:
+    """The root link's 4×4 pose in the instrument's frame, and each marker's in its link."""
+    markers = zip(model.markers, model.links, model.marker_poses, strict=True)
+    return {
+        "base": model.base,
+        "markers": [{"name": name, "link": link, "pose": pose} for name, link, pose in markers],
+    }

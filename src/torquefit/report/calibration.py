@@ -1,0 +1,105 @@
+"""The page of `calibrate`: the errors before and after, where they lie, and what changed."""
+
+import numpy as np
+
+from torquefit.calibration.outcome import AFTER, Outcome, Scored
+from torquefit.calibration.scores import marker_frames
+from torquefit.calibration.selection import BEFORE, GEOMETRY
+from torquefit.calibration.solve import Distances
+from torquefit.estimation.folds import evenly
+from torquefit.models.calibrated import Frame
+from torquefit.report import calibration_tables
+from torquefit.report.page import COLOURS, MEASURED, Page
+
+_DRAWN = 3000
+_VIEWS = {"From above": (0, 1), "From the side": (0, 2), "From the front": (1, 2)}
+
+
+def calibration_page(outcome: Outcome, description: str, known: Distances) -> Page:
+    """`description` is the name of the patched file."""
+    training, overall = outcome.training, outcome.overall
+    subtitle = f"Link {outcome.model.frame}, from {len(training)} rows of {training.files}"
+    page = Page(f"Calibration of {outcome.name}", subtitle)
+    page.verdict(*calibration_tables.verdict(outcome, description))
+    if outcome.notes:
+        page.bullets(outcome.notes)
+    errors, *others = calibration_tables.summary(outcome, known)
+    page.section("Before and after")
+    _distributions(page, outcome)
+    page.table(errors)
+    page.section("Over the workspace")
+    rows = evenly(np.arange(len(overall.poses)), _DRAWN)
+    _workspace(page, outcome, overall, rows)
+    _joints(page, outcome, overall, rows)
+    page.section("What was fitted")
+    for table in (*others, *calibration_tables.changes(outcome)):
+        page.table(table)
+    page.table(calibration_tables.placements(outcome))
+    return page
+
+
+def _distributions(page: Page, outcome: Outcome) -> None:
+    caption = "The share of the unseen poses that lie within each distance. Further left is better."
+    curves = {BEFORE: ("before", MEASURED), GEOMETRY: ("geometry alone", COLOURS[1])}
+    curves = {BEFORE: curves[BEFORE]} if not outcome.model.terms else curves
+    shares = np.linspace(0.005, 1, 200)
+    with page.panels(
+        caption, [each.name for each in outcome.held_out], xlabel="distance [mm]"
+    ) as panels:
+        for panel, each in zip(panels, outcome.held_out, strict=True):
+            for rung, (label, colour) in (curves | {AFTER: (AFTER, COLOURS[0])}).items():
+                distances = np.maximum(1e3 * np.quantile(each.distances(rung), shares), 1e-6)
+                panel.semilogx(distances, 100 * shares, label=label, color=colour)
+            panel.set_ylabel("poses [%]")
+
+
+def _workspace(page: Page, outcome: Outcome, overall: Scored, rows: np.ndarray) -> None:
+    back, training = Frame.of(outcome.model.base).inverse(), outcome.training
+    seen = training.rows(evenly(np.arange(len(training)), _DRAWN))
+    distances = 1e3 * overall.distances()[rows]
+    order = np.argsort(distances)
+    trained, scored = (
+        back.then(marker_frames(outcome.model, poses)).position
+        for poses in (seen, overall.poses.rows(rows[order]))
+    )
+    caption = (
+        "The distance left at each unseen pose, in the root link's frame. Grey crosses are the "
+        "training poses; away from them, expect larger errors."
+    )
+    with page.figure(caption, 3.4) as figure:
+        panels = figure.subplots(1, len(_VIEWS))
+        for panel, (title, (across, up)) in zip(panels, _VIEWS.items(), strict=True):
+            panel.plot(trained[:, across], trained[:, up], "+", color=MEASURED, ms=4, zorder=1)
+            dots = panel.scatter(
+                scored[:, across],
+                scored[:, up],
+                s=9 if len(rows) > 300 else 20,
+                c=distances[order],
+                vmin=0,
+                vmax=np.quantile(distances, 0.98),
+                zorder=2,
+            )
+            panel.set(title=title, xlabel=f"{'xyz'[across]} [m]", ylabel=f"{'xyz'[up]} [m]")
+            panel.set_aspect("equal", "datalim")
+            panel.locator_params(nbins=5)
+        figure.colorbar(dots, ax=panels, label="distance [mm]", extend="max")
+
+
+def _joints(page: Page, outcome: Outcome, overall: Scored, rows: np.ndarray) -> None:
+    model = outcome.model
+    columns, sliding = [model.joints.index(name) for name in model.moving], model.tree.prismatic
+    titles = [f"{model.joints[i]} [{'m' if sliding[i] else 'deg'}]" for i in columns]
+    caption = (
+        "The same distances against each joint's position. The grey band is the range in training. "
+        "A pattern along one joint points to an effect that the model lacks."
+    )
+    with page.panels(caption, titles) as panels:
+        for panel, index in zip(panels, columns, strict=True):
+            factor = 1 if sliding[index] else 180 / np.pi
+            trained = factor * outcome.training.q[:, index]
+            panel.axvspan(trained.min(), trained.max(), color=MEASURED, alpha=0.2, linewidth=0)
+            position = factor * overall.poses.q[rows, index]
+            panel.plot(
+                position, 1e3 * overall.distances()[rows], ".", ms=2 if len(rows) > 300 else 5
+            )
+            panel.set(ylim=0, ylabel="distance [mm]")

@@ -1,0 +1,257 @@
+"""`calibrate`: a description and measured poses in; the robot as it really is out."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import compress
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from torquefit.calibration import checks
+from torquefit.calibration.outcome import Outcome, cross_validated, scored_on
+from torquefit.calibration.poses import Poses, read_poses
+from torquefit.calibration.priors import described, reach_of
+from torquefit.calibration.selection import EFFECTS, GEOMETRY, calibrate_poses
+from torquefit.calibration.solve import Distances
+from torquefit.errors import InputError, notice, unknown
+from torquefit.exports.description import file_name, write_description
+from torquefit.exports.formats import FORMATS
+from torquefit.files import PathLike, atomic_folder, plain, write_json
+from torquefit.guard import claim_folder, guarded
+from torquefit.mechanics.tree import Tree, build_tree, with_geometry_of
+from torquefit.models.calibrated import CalibratedKinematics
+from torquefit.models.nominal import nominal_model
+from torquefit.models.physical import PhysicalModel
+from torquefit.motion.chain import build_chain
+from torquefit.numerics.precision import float64
+from torquefit.progress import Progress, silent
+from torquefit.report import calibration_tables
+from torquefit.robot.description import Robot
+from torquefit.robot.limits import joint_limits
+from torquefit.robot.load import RobotSource
+from torquefit.robot.setup.root import Setup, SetupSource
+from torquefit.storage.model_file import CALIBRATION, ModelFile, ModelSource, save
+from torquefit.tables import Table
+from torquefit.workflows.arguments import Logs, listed
+from torquefit.workflows.sources import is_model, label, load_source
+
+_AT_THE_FRAME = {True: 0.005, False: 0.03}
+"""A marker within this share of the reach is the frame's own point, with an instrument and without.
+An instrument's reflector often sits on an adapter; a point is where the tool itself rests."""
+
+
+@dataclass(frozen=True)
+class CalibrateResult:
+    """What `calibrate` found.
+
+    Attributes:
+        model: For `predict`, `ik`, `path`, `simulate`, `export` and `fit`.
+        metrics: The contents of metrics.json.
+        verdict: The conclusion in words.
+    """
+
+    model: ModelFile = field(repr=False)
+    metrics: Mapping[str, Any] = field(repr=False)
+    verdict: str
+    tables: tuple[Table, ...] = field(repr=False)
+
+
+@guarded
+@float64
+def calibrate(
+    robot: ModelSource | RobotSource,
+    poses: Logs,
+    *,
+    frame: str | None = None,
+    validate: Logs = (),
+    setup: SetupSource = None,
+    out: PathLike | None = None,
+    progress: Progress = silent,
+) -> CalibrateResult:
+    """Fit the robot's geometry, and what bends it, to measured poses.
+
+    Args:
+        robot: A URDF, xacro, MJCF or DH file, or "kr300"; or a model, whose fitted masses then
+            load the joints, and which the result holds too.
+        poses: Files, data frames or mappings with `q_<joint>` and either x, y, z or a `point`.
+        frame: The link that carries the marker, anywhere on it; by default the tip.
+        validate: Poses that are only scored. Without any, parts of `poses` are held out in turn.
+        out: The folder for model.tqf, metrics.json, report.html and robot.urdf or robot.xml.
+    """
+    stored = load_source(robot, setup)
+    description, settings = stored.robot, stored.setup
+    if description is None:
+        raise InputError(f"{label(robot)}: has no description. Give a URDF or MJCF as ROBOT.")
+    name = file_name(description)
+    claim_folder(out, ("model.tqf", "metrics.json", "report.html", name))
+    if not listed(poses):
+        raise InputError("calibrate needs at least one file of poses.")
+    effects = _effects(settings)
+    frame = build_chain(description, settings, frame, "--frame" if frame else "").frame
+    links = [
+        frame,
+        *(
+            build_chain(description, settings, link, "setup, at poses.markers").frame
+            for link in settings.poses.markers.values()
+        ),
+    ]
+    physical, needed = _loads(stored, description, links)
+
+    progress("Reading the poses", 0.0)
+    read = partial(
+        read_poses, robot=description, setup=settings, joints=physical.joints, needed=needed
+    )
+    training = _with_company(Poses.joined([read(source) for source in listed(poses)]))
+    validation = [_with_company(read(source)) for source in listed(validate)]
+    for each in (training, *validation):
+        checks.check_size(each)
+    start = described(physical, frame, training, settings.poses.markers)
+    start = replace(start, inverse=settings.poses.inverse)
+    limits = joint_limits(description, settings, start.joints)
+    for each in (training, *validation):
+        checks.check_angles(start, each, np.maximum(-limits.lower, limits.upper))
+    checks.check_poses(
+        start, training, {*needed, *compress(start.joints, np.ptp(training.q, axis=0))}
+    )
+    distances = _distances(settings, training, validation)
+
+    def calibrated(rows: Poses, progress: Progress = silent) -> Any:
+        known = [each for each in distances if np.isin(each[:2], rows.point).all()]
+        return calibrate_poses(start, rows, known, effects, progress)
+
+    found = calibrated(training, progress)
+    checks.check_fit(found.model, training)
+    progress("Scoring", 0.0)
+    held_out = [scored_on(found, each) for each in validation]
+    held_out = held_out or [cross_validated(calibrated, training.rows(~found.outliers))]
+    moved = _is_the_frame(found.model, description, training)
+    (model, _), (rigid, patched) = (
+        _with_robot(each, description, settings, moved)
+        for each in (found.model, found.rungs[GEOMETRY])
+    )
+    notes = calibration_tables.notes(model, training, physical, distances, moved)
+    outcome = Outcome(
+        description.name, training, found, model, rigid, held_out, bool(validation), notes
+    )
+    metrics = plain(outcome.facts(name))
+    result = _model_file(stored, is_model(robot), patched, model, metrics)
+    if out is not None:
+        progress("Writing the report", 0.0)
+        _write(result, outcome, metrics, out)
+    headline, detail, _ = calibration_tables.verdict(outcome, name)
+    tables = tuple(calibration_tables.summary(outcome, distances))
+    return CalibrateResult(result, metrics, f"{headline} {detail}", tables)
+
+
+def _effects(setup: Setup) -> list[str]:
+    allowed = setup.poses.terms
+    for name in set(allowed or ()) - EFFECTS.keys():
+        raise unknown("term", name, EFFECTS, "setup, at poses.terms")
+    return [name for name in EFFECTS if allowed is None or name in allowed]
+
+
+def _loads(
+    stored: ModelFile, robot: Robot, links: Sequence[str]
+) -> tuple[PhysicalModel, list[str]]:
+    """The masses, and the joints that move `links`. Fitted masses must cover those joints."""
+    nominal = nominal_model(robot, stored.setup)
+    needed = list(dict.fromkeys(j for link in links for j in described(nominal, link).moving))
+    fitted = getattr(stored.model, "physical", None)
+    if fitted is None or not set(needed) <= set(fitted.joints):
+        if fitted is not None:
+            notice(
+                "The model lacks some joints of this chain, so the description's masses are used."
+            )
+        return nominal, needed
+    return replace(fitted, ripple=0 * fitted.ripple), needed
+
+
+def _with_company(poses: Poses) -> Poses:
+    """Without the labels that have one row, which is always at its own centre."""
+    labels, counts = np.unique(poses.point, return_counts=True)
+    alone = np.isin(poses.point, labels[counts == 1]) & ~poses.located
+    if alone.all():
+        raise InputError(
+            f"{poses.files}: no two rows share a point. Give the postures at one place one label."
+        )
+    if alone.any():
+        notice(f"{poses.files}: left out, as one row is no point: {', '.join(poses.point[alone])}.")
+    return poses.rows(~alone)
+
+
+def _distances(setup: Setup, training: Poses, validation: Sequence[Poses]) -> Distances:
+    labels = {label for poses in (training, *validation) for label in poses.point.tolist() if label}
+    for first, second, _ in setup.poses.distances if labels else ():
+        for name in {first, second} - labels:
+            raise unknown("point", name, sorted(labels), "setup, at poses.distances")
+        if first == second:
+            raise InputError(f"setup, at poses.distances: names {first} twice. Name two points.")
+    return setup.poses.distances if labels else ()
+
+
+def _is_the_frame(model: CalibratedKinematics, robot: Robot, poses: Poses) -> bool:
+    """Whether the only marker is the frame itself, a little off, and a fixed joint can say so."""
+    near = _AT_THE_FRAME[bool(poses.located.any())] * reach_of(model, poses)
+    fixed = robot.chain(model.frame)[-1].kind == "fixed"
+    return (
+        model.links == (model.frame,)
+        and fixed
+        and np.linalg.norm(model.marker_poses[0, :3, 3]) < near
+    )
+
+
+def _with_robot(
+    model: CalibratedKinematics, robot: Robot, setup: Setup, move_frame: bool
+) -> tuple[CalibratedKinematics, Robot]:
+    """The description with the model's geometry; and both with the frame moved to the marker."""
+    robot = with_geometry_of(model, robot)
+    if not move_frame:
+        return model, robot
+    joint, shift, markers = robot.chain(model.frame)[-1], np.eye(4), model.marker_poses.copy()
+    shift[:3, 3], markers[0, :3, 3] = markers[0, :3, 3], 0
+    robot = robot.edited(origins={joint.name: joint.origin @ shift})
+    return replace(_on(robot, setup, model), marker_poses=markers), robot
+
+
+def _on(robot: Robot, setup: Setup, model: Any) -> Any:
+    """`model` with the geometry of `robot` in each of its trees."""
+
+    def rebuilt(part: Any) -> Any:
+        return build_tree(robot, setup, part.joints) if isinstance(part, Tree) else part
+
+    return jax.tree.map(rebuilt, model, is_leaf=lambda part: isinstance(part, Tree))
+
+
+def _model_file(
+    stored: ModelFile, given: bool, robot: Robot, model: CalibratedKinematics, metrics: Any
+) -> ModelFile:
+    """The model that was `given`, or the description's, on the calibrated geometry."""
+    facts = {key: value for key, value in metrics.items() if key != "command"}
+    return replace(
+        stored,
+        model=_on(robot, stored.setup, stored.model),
+        family=stored.family if given else CALIBRATION,
+        robot=robot,
+        about={**stored.about, "command": "calibrate", "kinematics": facts},
+        kinematics=model,
+    )
+
+
+def _write(stored: ModelFile, outcome: Outcome, metrics: Any, out: PathLike) -> None:
+    from torquefit.report.calibration import calibration_page
+
+    robot = stored.robot
+    assert robot is not None
+    with atomic_folder(out) as folder:
+        target = Path(folder, file_name(robot))
+        if stored.family == CALIBRATION or getattr(stored.model, "physical", None) is None:
+            write_description(robot, target, out=out)
+        else:
+            FORMATS[robot.document.format](stored, target)
+        save(stored, folder / "model.tqf")
+        write_json(folder / "metrics.json", metrics)
+        page = calibration_page(outcome, target.name, stored.setup.poses.distances)
+        page.write(folder / "report.html")
