@@ -79,7 +79,8 @@ def bounded_step(
 
     An H that is not a plain matrix comes with `solve(mask, right)`, as `arrowhead.Elimination`'s.
     """
-    step, slope, deviation = np.zeros_like(gradient), gradient, np.sqrt(hessian.diagonal())
+    step, slope = np.zeros_like(gradient), gradient
+    deviation = np.sqrt(np.maximum(hessian.diagonal(), np.finfo(float).tiny))
     held = (lowest >= 0) | (highest <= 0)
     for _ in range(4 * len(step)):
         loose = np.flatnonzero(~held)

@@ -36,6 +36,14 @@ class Parameter:
         """Such as "a1.viscous", "link2.mass" or "payload.mx"."""
         return f"{self.owner}.{self.key}"
 
+    def answers_to(self, pattern: str, terms: bool = False) -> bool:
+        """Whether a name of the user's means this parameter, or with `terms` a term of it."""
+        keys = (self.key, *(self.declaration.terms if terms else ()))
+        return pattern in (self.owner, self.group, f"{self.owner}.{self.group}", *keys) or any(
+            pattern == f"{self.owner}.{key}" or fnmatchcase(f"{self.owner}.{key}", pattern)
+            for key in keys
+        )
+
 
 @dataclass(frozen=True)
 class ParameterSet:
@@ -153,16 +161,16 @@ class ParameterSet:
         """(P,) which parameters have one of `labels` as their key or group."""
         return np.array([entry.key in labels or entry.group in labels for entry in self.entries])
 
-    def select(self, patterns: Iterable[str]) -> np.ndarray:
-        """(P,) which parameters the user's names, keys, groups or wildcards mean."""
+    def select(self, patterns: Iterable[str], terms: bool = False) -> np.ndarray:
+        """(P,) which parameters the user's names, keys, groups or wildcards mean.
+
+        With `terms`, a name such as "adhesion" or "a2.adhesion" means all parts of that term.
+        """
         chosen = np.zeros(len(self.entries), bool)
         for pattern in patterns:
-            found = [
-                pattern in (entry.name, entry.owner, entry.key, entry.group)
-                or pattern == f"{entry.owner}.{entry.group}"
-                or fnmatchcase(entry.name, pattern)
-                for entry in self.entries
-            ]
+            found = [entry.answers_to(pattern) for entry in self.entries]
+            if terms or not any(found):
+                found = [entry.answers_to(pattern, terms=True) for entry in self.entries]
             if not any(found):
                 groups = dict.fromkeys(entry.group for entry in self.entries)
                 raise unknown("parameter or group", pattern, [*groups, *self.names])
@@ -175,7 +183,7 @@ class ParameterSet:
         for pattern, (lowest, highest) in bounds.items():
             if lowest > highest:
                 raise InputError(f"setup, at fit.bounds.{pattern}: write [lowest, highest].")
-            chosen = self.select([pattern])
+            chosen = self.select([pattern], terms=lowest == highest == 0)
             if highest <= 0:  # That switches terms off, but the torque still divides by shapes.
                 chosen &= ~self.shapes
                 if not chosen.any():

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,18 @@ from torquefit.errors import InputError
 from torquefit.estimation.convex import Prior
 from torquefit.estimation.parameters import Parameter, ParameterSet
 from torquefit.estimation.runs import Run
+from torquefit.estimation.uncertainty import inverse
 from torquefit.models.physical import PhysicalModel
 from torquefit.robot import inertia
 
 START_STRENGTH = 0.1
 """The prior's strength until one is chosen: so weak that a wrong description does no harm."""
+
+DESCRIBED_TO = 0.3
+"""The relative standard error of a described mass. Drawings omit cables, motors and covers."""
+_SEEN = 4
+"""About so many of a body's ten parameters show in the torques."""
+_THINNEST = 0.3
 
 _UNDESCRIBED = 1e-2
 """The strength, relative to a described body's, that holds a body of which nothing is known."""
@@ -126,6 +133,34 @@ def make_prior(
             )
     spread = spreads(parameters, sizes)
     return Prior(free, values, spread, lower, upper, bodies, reference, slack, strength), start
+
+
+def known_covariance(prior: Prior, values: np.ndarray) -> np.ndarray:
+    """(P, P) how wrong the prior's centre may really be, whatever strength predicts best.
+
+    A body's share is the inverse Hessian of the log-determinant divergence, for a body halfway
+    to its fitted `values` and not too thin. It is wider where the fit shows a larger error.
+    """
+    fitted = values[prior.bodies] + prior.slack
+    halfway = [_thickened(body) for body in (fitted + prior.reference) / 2]
+    at = values.copy()
+    at[prior.bodies] = np.reshape(halfway, prior.slack.shape) - prior.slack
+    precision = replace(prior, strength=np.ones(len(fitted))).derivatives(at)[1]
+    covariance = np.diag(np.where(np.isfinite(prior.spread), prior.spread**2, 0.0))
+    for body, change in zip(prior.bodies, fitted - prior.reference, strict=True):
+        own = prior.free[body]
+        block = np.ix_(body[own], body[own])
+        seen = change[own] @ precision[block] @ change[own]
+        covariance[block] = inverse(precision[block]) * max(DESCRIBED_TO**2, seen / _SEEN)
+    return covariance
+
+
+def _thickened(parameters: np.ndarray) -> np.ndarray:
+    """The body with no extent under `_THINNEST` of its largest: a rod's centre may be off too."""
+    mass, centre, tensor = inertia.to_central(parameters)
+    extents, axes = np.linalg.eigh(np.trace(tensor) / 2 * np.eye(3) - tensor)
+    second_moment = axes * np.maximum(extents, _THINNEST**2 * extents.max()) @ axes.T
+    return inertia.from_central(mass, centre, np.trace(second_moment) * np.eye(3) - second_moment)
 
 
 def _typical_body(model: PhysicalModel, sizes: Sizes) -> tuple[float, float]:

@@ -45,7 +45,9 @@ class Adjustable(eqx.Module):
     def of(cls, start: PhysicalModel, problem: Problem, pace: float) -> "Adjustable":
         """Around `start`, within what the setup file's `[fit]` section allows."""
         parameters, fit = ParameterSet.of(start), problem.setup.fit
-        free = ~parameters.select(fit.fixed) & (parameters.select(fit.only) | (not fit.only))
+        free = ~parameters.select(fit.fixed, terms=True) & (
+            parameters.select(fit.only) | (not fit.only)
+        )
         lower, upper = parameters.bounded(fit.bounds)
         # A body's ten parameters are consistent only together, so a limit on one holds them all.
         limited = ~free | parameters.select(fit.bounds)

@@ -10,6 +10,7 @@ import numpy as np
 
 from torquefit.errors import JobError
 from torquefit.identify.families import Recipe
+from torquefit.identify.physical.fit import fit_physical
 from torquefit.identify.problem import Fitted, Problem
 from torquefit.identify.scoring import HeldOut, Score, joint_mean
 from torquefit.models.nominal import nominal_model
@@ -108,12 +109,24 @@ def fit_all(problem: Problem, recipes: Sequence[Recipe]) -> Comparison:
             shared_seconds = seconds
         elif fitted.model.physical is not None:
             seconds += shared_seconds
+            fitted = _inheriting(fitted, problem.shared_fits.get(fit_physical))
         error = np.nan
         if len(fitted.out_of_fold):
             errors = problem.error(fitted.out_of_fold, problem.check_fold)
             error = joint_mean(errors[varies(problem.stack([run.tau for run in problem.runs]))])
         entries.append(Entry(recipe.name, recipe.summary, fitted, seconds, error))
     return Comparison(problem, entries)
+
+
+def _inheriting(fitted: Fitted, physical: Fitted | None) -> Fitted:
+    """`fitted` with the assumptions and warnings of the physical fit that it builds on."""
+    if physical is None:
+        return fitted
+    return replace(
+        fitted,
+        assumptions=tuple(dict.fromkeys(fitted.assumptions + physical.assumptions)),
+        warnings=tuple(dict.fromkeys(fitted.warnings + physical.warnings)),
+    )
 
 
 def scored(comparison: Comparison, held: HeldOut) -> Comparison:
@@ -125,6 +138,6 @@ def scored(comparison: Comparison, held: HeldOut) -> Comparison:
     baselines = {}
     if problem.robot is not None:
         baselines["unfitted"] = nominal_model(problem.robot, problem.setup, problem.joints)
-    for shared in problem.shared_fits.values():
+    if shared := problem.shared_fits.get(fit_physical):
         baselines |= shared.ladder
     return Comparison(problem, entries, held, held.score_physical(baselines))

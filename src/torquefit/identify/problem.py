@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from torquefit.progress import Progress, silent
 from torquefit.robot.description import Robot
 from torquefit.robot.setup.root import Setup
 from torquefit.tables import Table
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class Fitted:
         ladder: The same physical model with fewer terms, simplest first, to show what each buys.
         setup: The setup to keep with the model, if the fit changed it.
         score: A family's own test on the validation logs, beside the torque error.
+        assumptions: Sentences on what the result rests on, and the logs cannot confirm.
+        warnings: Sentences on what speaks against the result. They go into the verdict.
     """
 
     model: TorqueModel
@@ -44,6 +48,8 @@ class Fitted:
     ladder: Mapping[str, PhysicalModel] = field(default_factory=dict)
     setup: Setup | None = None
     score: Callable[[Sequence[Recording]], tuple[Table, Mapping[str, Any]]] | None = None
+    assumptions: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -105,11 +111,11 @@ class Problem:
         return np.where(varies(tau), tau.std(axis=0), 1.0)
 
     @cached_property
-    def shared_fits(self) -> dict[Callable[["Problem"], Fitted], Fitted]:
+    def shared_fits(self) -> dict[Callable[["Problem"], Any], Any]:
         """What `once` has fitted so far."""
         return {}
 
-    def once(self, fit: Callable[["Problem"], Fitted]) -> Fitted:
+    def once(self, fit: Callable[["Problem"], T]) -> T:
         """`fit(self)`, computed once for all the families that build on it."""
         if fit not in self.shared_fits:
             self.shared_fits[fit] = fit(self)

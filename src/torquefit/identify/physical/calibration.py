@@ -8,7 +8,7 @@ import numpy as np
 
 from torquefit.errors import InputError
 from torquefit.identify.physical.evidence import Uncertainty
-from torquefit.identify.physical.fit import estimate_physical
+from torquefit.identify.physical.fit import solved
 from torquefit.identify.problem import Problem
 from torquefit.logs.recording import Recording
 from torquefit.robot.inertia import to_central
@@ -51,9 +51,9 @@ def calibrate(problem: Problem, bare_logs: int) -> Calibration:
         setup=load_setup({"fit": {"fixed": fixed, "only": ()}}, setup),
         runs=tuple(replace(run, loaded=i >= bare_logs) for i, run in enumerate(problem.runs)),
     )
-    linearisation, estimate, _ = estimate_physical(both, "payload", *(["gains"] if weighed else []))
-    parameters = linearisation.parameters
-    errors = np.sqrt(Uncertainty(linearisation, estimate).after.diagonal())
+    solution = solved(both, "payload", *(["gains"] if weighed else []))
+    linearisation, estimate = solution.linearisation, solution.estimate
+    parameters, errors = linearisation.parameters, Uncertainty(solution).errors
     gains, gain_errors = (each[parameters.having("gains")] for each in (estimate.values, errors))
     factors = np.where(gain_errors < _DETERMINED, gains, 1.0)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from torquefit.estimation.convex import Prior, solve
 from torquefit.estimation.runs import Run
+from torquefit.estimation.uncertainty import redundancy
 from torquefit.identify.physical.linearise import Linearisation, Normal
 
 
@@ -34,9 +35,14 @@ class Estimate:
         prior = replace(self.prior, **changes)
         return replace(self, values=solve(gram, slope, self.normal.values, prior, self.values))
 
+    @property
+    def floor(self) -> np.ndarray:
+        """(n,) the least residual variance that counts."""
+        return (_FINEST * self.scale) ** 2
+
     def reweighted(self) -> "Estimate":
         """With each joint weighted by the residual that the present values leave."""
-        variance = np.maximum(self.normal.variance(self.values), (_FINEST * self.scale) ** 2)
+        variance = np.maximum(self.normal.variance(self.values), self.floor)
         return replace(self, weights=1 / (variance * self.redundancy))
 
     def restricted(self, dropped: np.ndarray) -> "Estimate":
@@ -123,27 +129,17 @@ def refine(
         normal = linearisation.normal(values, runs)
         estimate = replace(estimate, values=values, normal=normal).reweighted()
         change = np.abs(normal.variance() - variance)
-        if np.all(change < 2e-3 * variance + (_FINEST * estimate.scale) ** 2):
+        if np.all(change < 2e-3 * variance + estimate.floor):
             break
     return estimate.solved(free=linear_only(linearisation, estimate))
 
 
-def redundancy(linearisation: Linearisation, runs: Sequence[Run], values: np.ndarray) -> np.ndarray:
-    """(n,) the residual's integrated autocorrelation time, in rows.
-
-    Residuals of real robots are mostly slow model error, not white noise. Counting each row as
-    independent would understate the standard errors tenfold or more.
-    """
-    sums = [
-        np.cumsum(((run.tau - linearisation.predict(values, run)) * run.settled)[run.use], axis=0)
+def with_redundancy(
+    linearisation: Linearisation, runs: Sequence[Run], estimate: Estimate
+) -> Estimate:
+    """The estimate with weights that allow for how long its residuals stay alike."""
+    residuals = [
+        ((run.tau - linearisation.predict(estimate.values, run)) * run.weights)[run.use]
         for run in runs
     ]
-    longest = max(map(len, sums))
-    # The variance of a mean over b rows is redundancy · σ² / b, once b exceeds the correlation.
-    spreads = np.array(
-        [
-            np.concatenate([np.diff(total[::block], axis=0) for total in sums]).var(axis=0) / block
-            for block in 2 ** np.arange(max(1, int(np.log2(longest / 12)) + 1))
-        ]
-    )
-    return np.maximum(spreads.max(axis=0) / np.maximum(spreads[0], 1e-300), 1.0)
+    return replace(estimate, redundancy=redundancy(residuals)).reweighted()

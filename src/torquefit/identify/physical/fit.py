@@ -1,17 +1,31 @@
 """The physical fit from start to finish."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from torquefit.estimation.prior import START_STRENGTH
 from torquefit.estimation.runs import Run
-from torquefit.identify.physical import evidence
+from torquefit.estimation.sliding import sliding_and_resting
 from torquefit.identify.physical.coupling import coupling_notes
-from torquefit.identify.physical.estimator import Estimate, linear_only, redundancy, refine
+from torquefit.identify.physical.estimator import refine, with_redundancy
+from torquefit.identify.physical.evidence import Uncertainty, describe
 from torquefit.identify.physical.linearise import Linearisation
-from torquefit.identify.physical.selection import choose_strength, choose_terms, terms_in_use
+from torquefit.identify.physical.plain import (
+    explains_sliding,
+    shows_state,
+    with_turnover,
+    without_state,
+)
+from torquefit.identify.physical.plausibility import (
+    assumptions,
+    warnings,
+    with_own_drives,
+    without_bad_joints,
+)
+from torquefit.identify.physical.selection import choose_strength, choose_terms
+from torquefit.identify.physical.solution import Solution
 from torquefit.identify.physical.start import first_estimate
 from torquefit.identify.physical.stiffness import fit_elasticity
 from torquefit.identify.problem import Fitted, Problem
@@ -25,58 +39,78 @@ def physical(problem: Problem) -> Fitted:
     return problem.once(fit_physical)
 
 
-def estimate_physical(problem: Problem, *also_free: str) -> tuple[Linearisation, Estimate, str]:
-    """Least squares, refinement, choice of prior and terms, and refinement again.
-
-    Returns the estimate and a sentence on the prior that was chosen.
-    """
-    runs = problem.runs
+def solved(problem: Problem, *also_free: str) -> Solution:
+    """Least squares, refinement, choice of rows, prior and terms, and refinement again."""
 
     def between(start: float, stop: float) -> Callable[[float], None]:
         return lambda part: problem.progress(_STAGE, start + part * (stop - start))
 
     problem.progress(_STAGE, 0.0)
-    linearisation, estimate = first_estimate(problem, *also_free)
-    base = estimate.prior.strength / START_STRENGTH
+    linearisation, first = first_estimate(problem, *also_free)
+    parameters, base = linearisation.parameters, first.prior.strength / START_STRENGTH
+    full, whole, ignored = without_bad_joints(linearisation, first, problem.runs)
+    full = with_redundancy(linearisation, whole, full)
+    full = refine(linearisation, whole, full, 12, between(0.1, 0.5))
+    full = with_redundancy(linearisation, whole, full)
 
-    def reweighted(current: Estimate) -> Estimate:
-        rows = redundancy(linearisation, runs, current.values)
-        return replace(current, redundancy=rows).reweighted()
+    keep = parameters.select(problem.setup.fit.bounds) & (full.prior.upper > 0)
+    keep |= parameters.having("spring") & (parameters.values != 0)
+    stated = (keep | (~full.prior.free & (full.values != 0))) & parameters.using("state")
+    slides, rests = sliding_and_resting(
+        whole, problem.conditioning.cutoff, linearisation.model.coupling
+    )
+    stateless = without_state(linearisation, full, slides)
+    estimate, runs, sliding = full, whole, False
+    if not stated.any() and not shows_state(linearisation, full, stateless, slides, rests):
+        stateless = with_redundancy(linearisation, slides, stateless)
+        if explains_sliding(stateless, float(np.median(whole[0].dt[1:]))):
+            estimate, runs, sliding = stateless, slides, True
 
-    estimate = reweighted(refine(linearisation, runs, reweighted(estimate), 12, between(0.1, 0.5)))
-    parameters = linearisation.parameters
-    stated_spring = parameters.having("spring") & (parameters.values != 0)
-    keep = parameters.select(problem.setup.fit.bounds) | stated_spring
-    estimate, strength, tool = choose_strength(linearisation, estimate, base)
-    estimate = choose_terms(linearisation, estimate, keep)
+    estimate, strength, tool = choose_strength(linearisation, estimate, base, plain=sliding)
+    estimate = choose_terms(linearisation, estimate, keep, strict=sliding)
     estimate = refine(linearisation, runs, estimate, 10, between(0.55, 0.85))
-    source = "the description" if problem.start is None else "the starting model"
-    sentence = f"Inertias are held near {source} with strength {strength:g}"
-    sentence += "; the last link more loosely, as it seems to carry a tool." if tool else "."
-    return linearisation, estimate, sentence if len(base) else "All inertias were fixed."
+    size = len(parameters.values)
+    solution = Solution(
+        *(linearisation, estimate, runs, strength if len(base) else None, tool, sliding, ignored),
+        later=np.full(size, np.nan),
+        order=np.arange(size),
+    )
+    if sliding:
+        solution = with_turnover(solution, full, first.values, whole, rests)
+    return with_own_drives(solution, full, problem.runs) if ignored.any() else solution
 
 
 def fit_physical(problem: Problem) -> Fitted:
     """The physical model, its out-of-fold predictions, and what the data says of each value."""
-    linearisation, estimate, prior_note = estimate_physical(problem)
-    by_fold = estimate.by_fold(free=linear_only(linearisation, estimate))
-    terms = terms_in_use(linearisation, estimate.values)
-    tables, details = evidence.describe(problem, linearisation, estimate, terms)
+    solution = problem.once(solved)
+    linearisation, uncertainty = solution.linearisation, Uncertainty(solution)
+    by_fold = [solution.finished(values) for values in solution.by_fold]
+    tables, details = describe(problem, solution, uncertainty)
     fitted = Fitted(
-        model=_model(linearisation, estimate.values),
+        model=solution.model(solution.values),
         out_of_fold=[_out_of_fold(linearisation, run, by_fold) for run in problem.runs],
-        notes=(*coupling_notes(problem), prior_note),
+        notes=(*coupling_notes(problem), *_choices(problem, solution)),
         tables=tables,
         details=details,
-        ladder=_ladder(problem, linearisation, estimate),
+        ladder=_ladder(problem, solution),
+        assumptions=tuple(assumptions(problem, solution)),
+        warnings=tuple(warnings(problem, solution, uncertainty.errors[solution.order])),
     )
     return fit_elasticity(problem, fitted)
 
 
-def _model(linearisation: Linearisation, values: np.ndarray) -> PhysicalModel:
-    """The model at `values`; it asks for a temperature only if it uses one."""
-    thermal = linearisation.parameters.using("temperature")
-    return replace(linearisation.model_at(values), thermal=bool(values[thermal].any()))
+def _choices(problem: Problem, solution: Solution) -> Iterator[str]:
+    source = "the description" if problem.start is None else "the starting model"
+    if solution.strength is None:
+        yield "All inertias were fixed."
+    else:
+        last = "; the last link more loosely, as it seems to carry a tool" * solution.tool
+        yield f"Inertias are held near {source} with strength {solution.strength:g}{last}."
+    if solution.sliding:
+        yield (
+            "Friction shows no state of its own, so the values come from the rows in which each "
+            "joint clearly slides. Reversals, which the positions blur, set only its sharpness."
+        )
 
 
 def _out_of_fold(
@@ -89,12 +123,11 @@ def _out_of_fold(
     return torque
 
 
-def _ladder(
-    problem: Problem, linearisation: Linearisation, estimate: Estimate
-) -> dict[str, PhysicalModel]:
+def _ladder(problem: Problem, solution: Solution) -> dict[str, PhysicalModel]:
     """The model refitted with ever fewer terms. A rung that would add nothing is left out."""
     if problem.setup.fit.only:
         return {}
+    linearisation, estimate = solution.linearisation, solution.estimate
     parameters, rungs = linearisation.parameters, {}
     losses = parameters.having("friction") & parameters.linear & ~parameters.having("offset")
     lacking = {
@@ -111,8 +144,8 @@ def _ladder(
             free = estimate.prior.free | parameters.having("coulomb")
             free &= parameters.linear | parameters.having("sharpness")
             estimate = replace(estimate, prior=replace(estimate.prior, free=free))
-            estimate = refine(linearisation, problem.runs, estimate.restricted(dropped), 2)
+            estimate = refine(linearisation, solution.runs, estimate.restricted(dropped), 2)
         elif above is not None:
             del rungs[above]
-        rungs[name], above = _model(linearisation, estimate.values), name
+        rungs[name], above = solution.model(solution.finished(estimate.values)), name
     return dict(reversed(rungs.items()))

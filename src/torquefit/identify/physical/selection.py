@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from torquefit.estimation.prior import DESCRIBED_TO
 from torquefit.identify.physical.estimator import Estimate, linear_only, mean_nrmse
 from torquefit.identify.physical.linearise import Linearisation
 from torquefit.models.physical import TERMS
@@ -11,16 +12,21 @@ from torquefit.models.physical import TERMS
 STRENGTHS = 10.0 ** np.arange(5, -4, -1)
 _TOOL_RELIEFS = (1.0, 1e-3)
 _TIE = 0.003
+_ERRORS, _CLEAR_ERRORS = 0.5, 2.0
+"""A term must remove its price and so many standard errors between the folds; strictly, more."""
+_CLEAR_PRICE = 0.03
+_ROUNDING = 1e-10
 
 
 def choose_strength(
-    linearisation: Linearisation, estimate: Estimate, base: np.ndarray
+    linearisation: Linearisation, estimate: Estimate, base: np.ndarray, plain: bool
 ) -> tuple[Estimate, float, bool]:
     """The estimate at the chosen multiple of the strengths `base`; that multiple; and whether the
     last body is held more loosely than the others, as it must be if it carries an unstated tool.
 
     Of all candidates within one standard error of the best, the firmest wins: new motions
-    differ from the logs by more than the folds differ from each other.
+    differ from the logs by more than the folds differ from each other. But if the model is `plain`,
+    it explains the logs, and the strength nearest to what is known of a description wins.
     """
     prior = estimate.prior
     if not len(base):
@@ -48,13 +54,18 @@ def choose_strength(
     noise = np.minimum(excess.std(axis=1, ddof=1) * np.sqrt(len(best)), 0.05 * scores.min())
     close = scores - scores.min() <= np.maximum(noise, _TIE * scores.min())
     kept = [candidate for candidate, near in zip(candidates, close, strict=True) if near]
+    if plain:
+        return min(kept, key=lambda each: (abs(np.log(each[1] * DESCRIBED_TO**2)), each[2]))
     return max(kept, key=lambda candidate: (candidate[1], not candidate[2]))
 
 
-def choose_terms(linearisation: Linearisation, estimate: Estimate, keep: np.ndarray) -> Estimate:
+def choose_terms(
+    linearisation: Linearisation, estimate: Estimate, keep: np.ndarray, strict: bool
+) -> Estimate:
     """The estimate without the terms that do not earn their place, joint by joint.
 
-    `keep`, (P,), marks parameters that the user stated or bounded.
+    `keep`, (P,), marks parameters that the user stated or bounded. Among the many terms that a
+    robot with plain friction lacks, some would win by luck, so it is judged by `strict` rules.
     """
     parameters = linearisation.parameters
     shapes = estimate.prior.free & ~linear_only(linearisation, estimate)
@@ -69,15 +80,18 @@ def choose_terms(linearisation: Linearisation, estimate: Estimate, keep: np.ndar
 
     estimate, error = without(estimate, np.zeros_like(keep))
     for each in TERMS:
-        price = each.price
+        price, errors = (
+            (max(each.price, _CLEAR_PRICE), _CLEAR_ERRORS) if strict else (each.price, _ERRORS)
+        )
         term = parameters.of_term(each.name) & estimate.prior.free & ~keep
         if term.any():
             excess = without(estimate, term)[1] - error
-            noise = 0.5 * excess.std(axis=0, ddof=1) * np.sqrt(len(excess))
-            needless = (
-                excess.sum(axis=0)
-                < np.maximum(((1 + price) ** 2 - 1) * error.sum(axis=0), noise) + 1e-10
-            )
+            whole = error.sum(axis=0)
+            # A spring shows mostly in the fold that reaches furthest, so halving the squared
+            # error is always enough.
+            noise = np.minimum(errors * excess.std(axis=0, ddof=1) * np.sqrt(len(excess)), whole)
+            least = np.maximum(((1 + price) ** 2 - 1) * whole, noise)
+            needless = excess.sum(axis=0) < least + _ROUNDING
             estimate, error = without(
                 estimate, term & np.isin(parameters.index, np.flatnonzero(needless))
             )

@@ -49,7 +49,7 @@ def first_estimate(problem: Problem, *also_free: str) -> tuple[Linearisation, Es
             "Drive gains need a known payload. State [payload] mass in the setup file, and give "
             "a log recorded with it as --loaded LOG."
         )
-    free = (free | parameters.select(also_free)) & ~parameters.select(settings.fixed)
+    free = (free | parameters.select(also_free)) & ~parameters.select(settings.fixed, terms=True)
     free &= ~parameters.using("temperature") | np.isin(parameters.index, np.flatnonzero(warming))
 
     ripple = parameters.having("ripple")
@@ -59,10 +59,8 @@ def first_estimate(problem: Problem, *also_free: str) -> tuple[Linearisation, Es
     if problem.start is None:
         values = np.where(free, starting_shapes(parameters, sizes), parameters.values)
         parameters = replace(parameters, values=values)
-    stated, (lowest, highest) = (
-        parameters.select(settings.bounds),
-        parameters.bounded(settings.bounds),
-    )
+    lowest, highest = parameters.bounded(settings.bounds)
+    stated = parameters.select(settings.bounds) | (highest == 0)
     lower, upper = shape_limits(parameters, sizes)
     limits = np.where(stated, lowest, lower), np.where(stated, highest, upper)
     prior, start = make_prior(model, parameters, sizes, free, limits)
