@@ -98,9 +98,8 @@ def bounded_step(
         slope = gradient + hessian @ step
         if length < 1:
             continue
-        force = slope / deviation
-        inward = held & np.where(force < 0, step < highest, step > lowest)
-        inward &= np.abs(force) > _LEAST_PULL
+        inward = held & np.where(slope < 0, step < highest, step > lowest)
+        inward &= np.abs(slope) > _LEAST_PULL * deviation
         if not inward.any():
             break
         held &= ~inward

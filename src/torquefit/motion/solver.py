@@ -67,32 +67,35 @@ class Solver:
         self._chain = chain
         # Every target sees the same postures, so its answer does not depend on the other rows.
         self._settings = (np.float64(tolerance), np.int32(restarts), chain.random(1024, seed))
-        self._scan = native.scan_rows(self._solve_row)
-        self._trace = native.scan_rows(self._trace_row)
+        self._each = native.map_rows(lambda settings, row: self._search(settings, *row))
+        self._following = native.scan_rows(self._follow)
+        self._trace = native.map_rows(self._trace_row)
 
     def solve(self, targets: Target, starts: np.ndarray, follow: bool = False) -> Answers:
         """The answers from `starts`, (rows, n); with `follow`, from the last solved row."""
-        return self._scan((self._settings, np.bool_(follow)), starts[0], (targets, starts))[1]
+        if follow:
+            return self._following(self._settings, starts[0], targets)[1]
+        return self._each(self._settings, (targets, starts))
 
     def history(self, targets: Target, starts: np.ndarray, length: int = 120) -> np.ndarray:
         """The misses at each of the first iterations, (rows, length, 2); NaN after the last."""
-        return self._trace(
-            self._settings, None, (targets, starts, np.zeros((len(starts), length)))
-        )[1]
+        return self._trace(self._settings, (targets, starts, np.zeros((len(starts), length))))
 
-    def _solve_row(self, shared: tuple, previous: JointVector, row: tuple) -> tuple[Array, Answers]:
-        (settings, follow), (target, start) = shared, row
-        start = jnp.where(follow, previous, start)
+    def _follow(
+        self, settings: _Settings, start: JointVector, target: Target
+    ) -> tuple[Array, Answers]:
+        answers = self._search(settings, target, start)
+        return jnp.where(jnp.max(answers.misses) <= settings[0], answers.q, start), answers
+
+    def _search(self, settings: _Settings, target: Target, start: JointVector) -> Answers:
         end = jax.lax.while_loop(
             lambda search: ~search.done,
             lambda search: self._advance(settings, target, start, search),
             _begin(target, start),
         )
-        misses = self._chain.misses(end.best_error)
-        previous = jnp.where(jnp.max(misses) <= settings[0], end.best, start)
-        return previous, Answers(end.best, misses, end.iterations, start)
+        return Answers(end.best, self._chain.misses(end.best_error), end.iterations, start)
 
-    def _trace_row(self, settings: _Settings, _: None, row: tuple) -> tuple[None, Array]:
+    def _trace_row(self, settings: _Settings, row: tuple) -> Array:
         target, start, slots = row
 
         def record(search: _Search, _: Scalar) -> tuple[_Search, Float[Array, "2"]]:
@@ -100,7 +103,7 @@ class Solver:
             misses = jnp.where(search.done, jnp.nan, self._chain.misses(after.error))
             return after._replace(done=after.done | search.done), misses
 
-        return None, jax.lax.scan(record, _begin(target, start), slots)[1]
+        return jax.lax.scan(record, _begin(target, start), slots)[1]
 
     def _advance(
         self, settings: _Settings, target: Target, start: JointVector, old: _Search

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from torquefit.errors import unknown
 from torquefit.numerics.arrays import Array, Float, Pose, Vector3
+from torquefit.numerics.rotations import about_axis
 from torquefit.numerics.stored import stored
 
 JointKind = Literal["revolute", "continuous", "prismatic", "fixed", "ball", "planar", "floating"]
@@ -139,7 +139,7 @@ def moved_along(joint: Joint, position: float) -> Joint:
     if joint.kind == "prismatic":
         motion[:3, 3] = joint.axis * position
     else:
-        motion[:3, :3] = Rotation.from_rotvec(joint.axis * position).as_matrix()
+        motion[:3, :3] = about_axis(joint.axis, position)
     return replace(joint, origin=joint.origin @ motion) if position else joint
 
 

@@ -10,11 +10,11 @@ from typing import Any
 from xml.etree.ElementTree import Element
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from torquefit.errors import InputError
 from torquefit.guard import note_input
 from torquefit.numerics.arrays import Pose
+from torquefit.numerics.rotations import from_quaternion
 from torquefit.robot import inertia
 from torquefit.robot.description import GRAVITY, Document, Joint, Link, Robot, Shape, moved_along
 from torquefit.robot.markup import as_saved, parse_xml
@@ -56,7 +56,7 @@ def parse_mjcf(text: str, path: Path) -> Robot:
 def pose_of(position: np.ndarray, quaternion: np.ndarray) -> Pose:
     """The pose with MuJoCo's position and quaternion, (w, x, y, z)."""
     pose = np.eye(4)
-    pose[:3, :3] = Rotation.from_quat(quaternion, scalar_first=True).as_matrix()
+    pose[:3, :3] = from_quaternion(quaternion)
     pose[:3, 3] = position
     return pose
 

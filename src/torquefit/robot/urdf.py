@@ -4,10 +4,10 @@ from pathlib import Path
 from xml.etree.ElementTree import Element
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from torquefit.errors import InputError, unknown
 from torquefit.numerics.arrays import Pose
+from torquefit.numerics.rotations import from_quaternion, from_roll_pitch_yaw
 from torquefit.robot import inertia
 from torquefit.robot.description import (
     COORDINATES,
@@ -75,10 +75,9 @@ def origin_of(element: Element, place: str) -> Pose:
     if uses_quaternion(origin):
         if not (quaternion := numbers(origin, "quat_xyzw", place, 0, 0, 0, 1)).any():
             raise InputError(f"{place}: quat_xyzw is zero. Write 0 0 0 1 for no rotation.")
-        rotation = Rotation.from_quat(quaternion)
+        pose[:3, :3] = from_quaternion(np.roll(quaternion, 1))
     else:
-        rotation = Rotation.from_euler("xyz", numbers(origin, "rpy", place, 0, 0, 0))
-    pose[:3, :3] = rotation.as_matrix()
+        pose[:3, :3] = from_roll_pitch_yaw(numbers(origin, "rpy", place, 0, 0, 0))
     pose[:3, 3] = numbers(origin, "xyz", place, 0, 0, 0)
     return pose
 
