@@ -1,11 +1,16 @@
 """One small log of the two-link arm, and the check that a reader gave it back."""
 
+import tomllib
+
 import numpy as np
+from rosbags import rosbag1, rosbag2
+from rosbags.typesys import Stores, get_typestore
 
 from tests.robots import two_link
 from torquefit.logs.read import read_recording
 from torquefit.robot.setup.root import load_setup
 
+JOINT_STATE = "sensor_msgs/msg/JointState"
 ROBOT = two_link()
 NAMES = ["time", "q_shoulder", "q_elbow", "tau_shoulder", "tau_elbow"]
 TIME = np.round(np.arange(120) * 0.01, 2)
@@ -38,3 +43,33 @@ def assert_clean(recording, tolerance=1e-12):
 
 def kinds(recording):
     return [(finding.kind, *finding.joints) for finding in recording.findings]
+
+
+def cure_in(refusal):
+    """The keys under [log] that an error prints after an empty line."""
+    return tomllib.loads(str(refusal.value).partition("\n\n")[2])["log"]
+
+
+def write_bag(path, kind, messages, compression=None):
+    """`messages` are (topic, time, names, positions, efforts)."""
+    store = get_typestore(Stores.ROS1_NOETIC if kind == "ros1" else Stores.LATEST)
+    if kind == "ros1":
+        writer, serialize, extra = rosbag1.Writer(path), store.serialize_ros1, {"seq": 0}
+    else:
+        plugin = rosbag2.StoragePlugin.MCAP if kind == "mcap" else rosbag2.StoragePlugin.SQLITE3
+        writer = rosbag2.Writer(path, version=9, storage_plugin=plugin)
+        serialize, extra = store.serialize_cdr, {}
+    if compression and kind == "ros1":
+        writer.set_compression(writer.CompressionFormat[compression])
+    elif compression:
+        writer.set_compression(rosbag2.CompressionMode[compression], rosbag2.CompressionFormat.ZSTD)
+    with writer:
+        topics = {m[0] for m in messages}
+        links = {t: writer.add_connection(t, JOINT_STATE, typestore=store) for t in sorted(topics)}
+        for topic, time, names, position, effort in messages:
+            ticks = 1_700_000_000 * 10**9 + round(time * 1e9)
+            stamp = store.types["builtin_interfaces/msg/Time"](*divmod(ticks, 10**9))
+            header = store.types["std_msgs/msg/Header"](stamp=stamp, frame_id="", **extra)
+            arrays = [np.array(each, float) for each in (position, [], effort)]
+            message = store.types[JOINT_STATE](header, names, *arrays)
+            writer.write(links[topic], ticks + 12345, serialize(message, JOINT_STATE))

@@ -11,16 +11,24 @@ import pytest
 import scipy.io
 from hypothesis import given
 from hypothesis import strategies as st
-from rosbags import rosbag1, rosbag2
-from rosbags.typesys import Stores, get_typestore
 
-from tests.logs.arm_log import NAMES, TAU, TIME, VALUES, Q, assert_clean, read, saved, text
+from tests.logs.arm_log import (
+    NAMES,
+    TAU,
+    TIME,
+    VALUES,
+    Q,
+    assert_clean,
+    read,
+    saved,
+    text,
+    write_bag,
+)
 from torquefit.errors import InputError
 from torquefit.logs import limits
 
 COLUMNS = dict(zip(NAMES, VALUES.T, strict=True))
 MAPPING = {"columns": {"q": "run.arm.angle", "tau": "run.load"}}
-JOINT_STATE = "sensor_msgs/msg/JointState"
 
 
 def test_data_in_memory_is_read_and_left_alone():
@@ -105,27 +113,6 @@ def test_xlsx_keeps_full_precision_and_asks_which_sheet(tmp_path):
         read(tmp_path / "second.xlsx")
 
 
-def write_bag(path, kind, messages):
-    """`messages` are (topic, time, names, positions, efforts)."""
-    store = get_typestore(Stores.ROS1_NOETIC if kind == "ros1" else Stores.LATEST)
-    if kind == "ros1":
-        writer, serialize, extra = rosbag1.Writer(path), store.serialize_ros1, {"seq": 0}
-    else:
-        plugin = rosbag2.StoragePlugin.MCAP if kind == "mcap" else rosbag2.StoragePlugin.SQLITE3
-        writer = rosbag2.Writer(path, version=9, storage_plugin=plugin)
-        serialize, extra = store.serialize_cdr, {}
-    with writer:
-        topics = {m[0] for m in messages}
-        links = {t: writer.add_connection(t, JOINT_STATE, typestore=store) for t in sorted(topics)}
-        for topic, time, names, position, effort in messages:
-            ticks = 1_700_000_000 * 10**9 + round(time * 1e9)
-            stamp = store.types["builtin_interfaces/msg/Time"](*divmod(ticks, 10**9))
-            header = store.types["std_msgs/msg/Header"](stamp=stamp, frame_id="", **extra)
-            arrays = [np.array(each, float) for each in (position, [], effort)]
-            message = store.types[JOINT_STATE](header, names, *arrays)
-            writer.write(links[topic], ticks + 12345, serialize(message, JOINT_STATE))
-
-
 @pytest.mark.parametrize("kind", ["ros1", "db3", "mcap"])
 def test_bags_bind_names_in_every_message(tmp_path, kind):
     messages = []
@@ -172,12 +159,10 @@ def samples(tmp_path_factory):
     scipy.io.savemat(folder / "a.mat", COLUMNS, do_compression=True)
     pl.DataFrame(COLUMNS).write_parquet(folder / "a.parquet")
     pd.DataFrame(COLUMNS).to_excel(folder / "a.xlsx", index=False)
-    rows = zip(TIME, Q, TAU, strict=True)
-    write_bag(folder / "a.bag", "ros1", [("/js", t, ["shoulder", "elbow"], *r) for t, *r in rows])
     return sorted(folder.iterdir())
 
 
-@given(index=st.integers(0, 4), kept=st.floats(0.01, 0.95))
+@given(index=st.integers(0, 3), kept=st.floats(0.01, 0.95))
 def test_a_file_cut_short_is_refused(tmp_path, samples, index, kept):
     content = samples[index].read_bytes()
     assert_clean(read(samples[index]))

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from torquefit.diagnosis.lines import line
 from torquefit.diagnosis.sample import windows
 from torquefit.logs.clock import usual_step
 from torquefit.logs.conditioning import derivatives
+from torquefit.logs.lines import line
 from torquefit.logs.recording import Finding, Recording
 from torquefit.logs.repairs import resolution
 

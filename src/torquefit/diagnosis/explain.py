@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from torquefit.diagnosis.lines import key, line
 from torquefit.diagnosis.sample import LAGS
 from torquefit.diagnosis.search import Fault
+from torquefit.logs.lines import key, line
 from torquefit.logs.recording import Finding
 from torquefit.robot.setup.root import Setup
 

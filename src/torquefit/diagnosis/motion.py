@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 from scipy.spatial import KDTree
 
-from torquefit.diagnosis.lines import key, line
 from torquefit.diagnosis.sample import windows
 from torquefit.logs.clock import usual_step
 from torquefit.logs.conditioning import filled
+from torquefit.logs.lines import key, line
 from torquefit.logs.recording import Finding, Recording
 from torquefit.robot.description import Robot
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from torquefit.diagnosis.lines import key
 from torquefit.diagnosis.probe import Hypothesis, Probe, ProbeFit
 from torquefit.diagnosis.sample import Sample
+from torquefit.logs.lines import key
 from torquefit.logs.recording import Finding, Recording
 from torquefit.robot.description import Robot
 from torquefit.robot.setup.root import Setup

@@ -1,10 +1,11 @@
 """What was understood of a description and of a log, as tables."""
 
+import os
+
 import numpy as np
 
 from torquefit.diagnosis.motion import speeds
 from torquefit.logs.contents import Contents
-from torquefit.logs.part import unit_of
 from torquefit.logs.recording import Recording
 from torquefit.logs.vocabulary import POSITIONS, TORQUES
 from torquefit.mechanics.tree import body_inertias, build_tree
@@ -34,10 +35,14 @@ def _origin(found: Contents, quantities: tuple[str, ...], joint: str) -> str | N
         for table, binding in found.tables:
             if joint in binding.columns.get(quantity, {}):
                 name = table.names[binding.columns[quantity][joint]]
-                unit = unit_of(table, binding, quantity, joint)
+                unit = binding.unit(quantity, joint)
                 label = f"column {name}" if name.isdigit() else name
-                role = {"motor_tau": " × gear", "current": " × gain"}.get(quantity, "")
-                return label + f" [{unit}]" * bool(unit) + role
+                scale = binding.stated("scale", quantity, joint)
+                role = {"motor_tau": " × gear", "current": " × gain", "shaft_q": " / gear"}
+                label += f" × {scale:.4g}" if scale else ""
+                label += f" [{unit}]" * bool(unit) + role.get(quantity, "")
+                apart = table is not found.tables[0][0] and not table.topic
+                return label + f" in {os.path.basename(table.source)}" * apart
     return None
 
 

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from torquefit.diagnosis.lines import key, line, toml
+from torquefit.logs.lines import key, line, toml
 from torquefit.logs.recording import Finding
 
 Entry = tuple[str, object, str]

@@ -1,25 +1,25 @@
 """Which column holds which quantity of which joint."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from torquefit.errors import InputError
 from torquefit.logs.joints import Joints
 from torquefit.logs.limits import check_limit
-from torquefit.logs.selectors import by_number, lookup, select, single
+from torquefit.logs.names import Columns, by_name, labelled, logged_joints
+from torquefit.logs.selectors import by_number, lookup, select
 from torquefit.logs.table import Table, fold
-from torquefit.logs.vocabulary import (
-    MEANINGS,
-    POSITIONS,
-    QUANTITIES,
-    TORQUES,
-    spellings,
-    without_suffix,
-)
+from torquefit.logs.units import dimension
+from torquefit.logs.vocabulary import MEANINGS, POSITIONS, TORQUES, without_suffix
 from torquefit.robot.setup.log import LogSetup
 
-Columns = dict[str, dict[str, int]]
-"""A column's index, by quantity and then by joint."""
+_FOR_ANY_FILE = ("rate", "clock", "repair", "keep", "leave_out")
+_NOT_MEASURED = (
+    r"(^|_)(ref(erence)?|des(ired)?|cmd|command(ed)?|target|goal|err(or)?|output)s?($|_)"
+)
+"""A struct of this name, as in `desired.positions`, holds what a controller made of the motion."""
 
 
 @dataclass(frozen=True)
@@ -29,86 +29,174 @@ class Binding:
     Attributes:
         settings: Those that apply to it. A native file needs none of a mapping that was written
             for a logger's own files, nor of the corrections that go with that mapping.
-        units: The units found at the end of column names, by index.
+        headed: The unit in each column's header, by index.
+        suffixed: The unit at the end of a column's name, by index.
         assumed: The joints that numbered columns were taken to be, where nothing said so.
+        mapped: The quantities whose columns the setup file chose.
+        former: The quantity that a column was found as, by index, if it is read as another.
     """
 
     columns: Columns
     settings: LogSetup
-    units: dict[int, str] = field(default_factory=dict)
+    headed: dict[int, str] = field(default_factory=dict)
+    suffixed: dict[int, str] = field(default_factory=dict)
     assumed: tuple[str, ...] = ()
+    mapped: frozenset[str] = frozenset()
+    former: dict[int, str] = field(default_factory=dict)
+
+    @property
+    def used(self) -> set[int]:
+        """The indices of all bound columns."""
+        return {index for each in self.columns.values() for index in each.values()}
+
+    def stated(self, key: str, quantity: str, joint: str) -> Any:
+        """What a table by quantity under `[log]`, such as `scale`, gives for a column, or None."""
+        table = getattr(self.settings, key)
+        for name in (quantity, self.former.get(self.columns[quantity][joint])):
+            given = table.get(name)
+            if (given := given.get(joint) if isinstance(given, dict) else given) is not None:
+                return given
+        return None
+
+    def unit(self, quantity: str, joint: str) -> str:
+        """A column's unit: from its header, the setup file, or the end of its name."""
+        index = self.columns[quantity][joint]
+        stated = self.stated("units", quantity, joint)
+        return self.headed.get(index) or stated or self.suffixed.get(index, "")
+
+    def only(self, quantities: Sequence[str], joints: Sequence[str] | None = None) -> "Binding":
+        """The columns of these quantities and joints, in that order."""
+        columns = {
+            quantity: {joint: each[joint] for joint in joints or each if joint in each}
+            for quantity in quantities
+            if (each := self.columns.get(quantity))
+        }
+        return replace(self, columns={name: each for name, each in columns.items() if each})
+
+    def read_as(self, changes: dict[tuple[str, str], str]) -> "Binding":
+        """The columns at each (quantity, joint) as another quantity, in place of its own."""
+        columns: Columns = {}
+        former = dict(self.former)
+        cells = [(name, joint) for name, each in self.columns.items() for joint in each]
+        for name, joint in sorted(cells, key=changes.__contains__):
+            index = self.columns[name][joint]
+            columns.setdefault(changes.get((name, joint), name), {})[joint] = index
+            if (name, joint) in changes:
+                former.setdefault(index, name)
+        mapped = self.mapped | {new for (old, _), new in changes.items() if old in self.mapped}
+        return replace(self, columns=columns, former=former, mapped=mapped)
 
 
 def bind(
-    table: Table, joints: Joints, settings: LogSetup, *, strict: bool, bare: str = "q"
+    table: Table,
+    joints: Joints,
+    settings: LogSetup,
+    required: Collection[str],
+    *,
+    bare: str = "q",
 ) -> Binding:
     """Bind by the setup file's mapping, then by joint name, then by column number.
 
-    `bare` is the quantity of a column that has only a joint's name. Unless `strict`, mapped
-    columns other than the positions may be absent.
+    The mapping of a quantity that is not `required` need not fit. `bare` is the quantity of
+    columns that have only a joint's name, or no name.
     """
-    known = (
-        joints.names
-        or tuple(filter(None, settings.joints or ()))
-        or _logged_joints(table, POSITIONS)
-    )
-    if not known and not settings.columns:
-        known = _logged_joints(table, ("ref",))
-    columns, units = _by_name(table, [*known, *settings.names.values()], bare)
+    listed = tuple(filter(None, settings.joints or ()))
+    known = joints.names or listed or logged_joints(table, mapped=bool(settings.columns))
+    names = [*known, *settings.names.values()]
+    columns, headed, suffixed = by_name(table, names, bare, listed or known)
     if _is_native(table, columns) and _mapped_otherwise(table, known, settings, columns):
-        kept = ("rate", "clock", "repair", "keep", "leave_out")
-        settings = LogSetup(**{key: getattr(settings, key) for key in kept})
-    if not strict:  # A motion to predict for need not have the column that marks the brakes.
+        settings = LogSetup(**{key: getattr(settings, key) for key in _FOR_ANY_FILE})
+    if "tau" not in required:  # A motion to predict for need not have a column for the brakes.
         spans = {
-            key: [
-                s
-                for s in getattr(settings, key)
-                if s.column is None or lookup(table, s.column) is not None
-            ]
+            key: [s for s in getattr(settings, key) if lookup(table, s.column or 1) is not None]
             for key in ("keep", "leave_out")
         }
         settings = settings.model_copy(update=spans)
-    order = settings.joints or joints.names or known
+
+    def in_order(quantity: str, indices: Sequence[int | None]) -> dict[str, int]:
+        return _in_order(table, quantity, indices, joints, settings, known)
+
+    mapped: Columns = {}
     for quantity, selector in settings.columns.items():
         try:
-            indices = select(table, selector, order)
-            columns[quantity] = _in_order(table, quantity, indices, joints, settings, known)
+            mapped[quantity] = in_order(quantity, select(table, selector, settings.joints or known))
         except InputError:
-            elsewhere = settings.torque_file and (quantity in TORQUES) != (bare == "tau")
-            if not (elsewhere or table.topic) and (strict or quantity in POSITIONS):
+            if quantity in required and not table.topic:
                 raise
+    taken = {index for each in mapped.values() for index in each.values()}
+    columns = {
+        name: {j: i for j, i in each.items() if i not in taken} for name, each in columns.items()
+    }
+    columns = {name: each for name, each in columns.items() if each} | mapped
+    if set(TORQUES) & set(mapped):
+        columns = {q: each for q, each in columns.items() if q not in TORQUES or q in mapped}
+    taken |= {index for each in columns.values() for index in each.values()}
+
     assumed: tuple[str, ...] = ()
-    by_name = any(quantity in columns for quantity in POSITIONS) and not settings.columns
-    for stem, group in table.groups.items():
-        word, unit = without_suffix(fold(stem))
-        if unit:
-            units |= dict.fromkeys(group, unit)
-        meaning = MEANINGS.get(word) or MEANINGS.get(word.split("_", 1)[-1] * ("." in stem))
+    placed = any(quantity in columns for quantity in POSITIONS) and not settings.columns
+    for meaning, group in _groups(table, settings, bare):
         rivals = next((kind for kind in (POSITIONS, TORQUES) if meaning in kind), (meaning,))
-        if meaning is None or meaning in columns or set(rivals) & set(settings.columns):
+        if meaning in columns or set(rivals) & set(mapped) or taken & set(group):
             continue
         try:
-            columns[meaning] = _in_order(table, meaning, group, joints, settings, known)
+            columns[meaning] = in_order(meaning, group)
         except InputError:
-            if meaning in POSITIONS and not by_name:
+            if meaning in POSITIONS and meaning in required and not (placed or table.unnamed):
                 raise
             continue
-        if joints.names and not settings.joints and table.form != "arrays in memory":
+        plain = table.form != "arrays in memory" or group[0] in table.labels
+        if joints.names and not listed and plain and not labelled(table, group, names):
             assumed = tuple(columns[meaning])
-    if mapped := set(TORQUES) & set(settings.columns):
-        columns = {q: each for q, each in columns.items() if q not in TORQUES or q in mapped}
+    binding = Binding(
+        _renamed(columns, settings), settings, headed, suffixed, assumed, frozenset(mapped)
+    )
+    return _as_stated(binding)
+
+
+def _groups(table: Table, settings: LogSetup, bare: str) -> list[tuple[str, list[int]]]:
+    """Numbered columns whose stem names a quantity, or all of a file that holds only one."""
+    apart = settings.width or settings.torque_file or settings.command_file or settings.time_file
+    if table.unnamed and apart:
+        return [(bare, [index for index in range(len(table.names)) if index + 1 != settings.time])]
+    groups = []
+    for stem, group in table.groups.items():
+        home, _, last = stem.rpartition(".")
+        words = (without_suffix(fold(each))[0] for each in (stem, last))
+        meaning = next(filter(None, map(MEANINGS.get, words)), None)
+        if home and re.search(_NOT_MEASURED, home.rpartition(".")[2]):
+            meaning = (
+                "ref"
+                if meaning in ("q", "ref") and "err" not in home and "output" not in home
+                else None
+            )
+        if meaning:
+            groups.append((meaning, group))
+    return groups
+
+
+def _renamed(columns: Columns, settings: LogSetup) -> Columns:
+    """The joints under the description's names. A joint with another name in the log has that."""
     meant = {logged: joint for joint, logged in settings.names.items()}
-    renamed = {
+    return {
         quantity: {
             meant.get(label, label): index
             for label, index in each.items()
-            if label in meant
-            or settings.names.get(label, label) not in each
-            or label not in settings.names
+            if label in meant or settings.names.get(label) not in each
         }
         for quantity, each in columns.items()
     }
-    return Binding({q: each for q, each in renamed.items() if each}, settings, units, assumed)
+
+
+def _as_stated(binding: Binding) -> Binding:
+    """Follow `read_as`. A torque column in A is a current, whatever it is called."""
+    changes: dict[tuple[str, str], str] = {}
+    for quantity, each in binding.columns.items():
+        for joint in each:
+            if stated := binding.settings.read_as.get(quantity):  # type: ignore[call-overload]
+                changes[quantity, joint] = stated
+            elif quantity in TORQUES and dimension(binding.unit(quantity, joint)) == "current":
+                changes[quantity, joint] = "current"
+    return binding.read_as(changes)
 
 
 def _is_native(table: Table, columns: Columns) -> bool:
@@ -131,54 +219,7 @@ def _mapped_otherwise(
             except InputError:
                 return True
             return by_number(selector)
-    return False
-
-
-def _logged_joints(table: Table, quantities: Sequence[str]) -> tuple[str, ...]:
-    """Without a description, the joints are whatever follows `q_`."""
-    found: dict[str, str] = {}
-    for name in table.names:
-        for quantity in quantities:
-            if name.casefold().startswith(quantity + "_") and name[len(quantity) + 1 :]:
-                found.setdefault(name[len(quantity) + 1 :].casefold(), name[len(quantity) + 1 :])
-    check_limit(table.source, len(found), "joints")
-    return tuple(found.values())
-
-
-def _by_name(table: Table, joints: Sequence[str], bare: str) -> tuple[Columns, dict[int, str]]:
-    """Columns such as `q_a1`, `A1 Position` and `a1`. The most native spelling wins."""
-    exact: dict[str, list[int]] = {}
-    folded: dict[str, list[int]] = {}
-    units = {}
-    for index, (name, key) in enumerate(zip(table.names, table.keys, strict=True)):
-        exact.setdefault(name, []).append(index)
-        folded.setdefault(key, []).append(index)
-    for index, key in enumerate(table.keys):
-        stem, unit = without_suffix(key)
-        if stem not in folded and not any(key.endswith(fold(joint)) for joint in joints):
-            folded[stem], units[index] = [index], unit
-    columns: Columns = {}
-    taken: set[int] = set()
-
-    def take(quantity: str, joint: str, matches: list[int] | None) -> None:
-        if matches and matches[0] not in taken and joint not in columns.get(quantity, {}):
-            columns.setdefault(quantity, {})[joint] = single(table, matches)
-            taken.add(matches[0])
-
-    for joint in joints:
-        for quantity in QUANTITIES:
-            take(quantity, joint, exact.get(f"{quantity}_{joint}"))
-    for word, quantity in MEANINGS.items():
-        for joint in joints:
-            for key in spellings(joint):
-                take(quantity, joint, folded.get(f"{word}_{key}") or folded.get(f"{key}_{word}"))
-    if not any(quantity in columns for quantity in (*POSITIONS, bare)):
-        for joint in joints:
-            take(bare, joint, None if joint.isdigit() else folded.get(fold(joint)))
-    if len(joints) == 1:
-        for word, quantity in MEANINGS.items():
-            take(quantity, joints[0], folded.get(word))
-    return columns, units
+    return bool(settings.width)
 
 
 def _in_order(
@@ -189,14 +230,16 @@ def _in_order(
     settings: LogSetup,
     known: Sequence[str],
 ) -> dict[str, int]:
-    """Pair columns that carry no joint names with the joints, in order."""
+    """Pair columns with the joints that their labels name, or else with the joints in order."""
     count = len(indices)
     check_limit(table.source, count, "joints")
+    if found := labelled(table, indices, [*known, *settings.names.values()]):
+        return found
     numbered = [str(number + 1) for number in range(count)]
     choices = [settings.joints] if settings.joints else [*joints.orders(), known or numbered]
     order = next((each for each in choices if len(each) == count), None)
     if order is None:
-        first = next(table.names[index] for index in indices if index is not None)
+        first = next((table.names[index] for index in indices if index is not None), "")
         raise InputError(
             f"{table.source}: has {count} columns of {quantity} (from {first!r}) for the "
             f"{len(choices[0])} joints {', '.join(choices[0])}. List the log's joints in its own "

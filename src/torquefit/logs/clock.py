@@ -65,7 +65,7 @@ def forward_clock(stamps: RowValues, signals: Array, journal: Journal) -> tuple[
             f"{journal.source}: the time column does not advance. Choose another with time = "
             '"name" under [log] in the setup file, or remove it and set rate there.'
         )
-    time = _through(index[known], time[known], len(time))
+    time = times_through(index[known], time[known], len(time))
     rises = np.diff(time)
     step = usual_step(time)
     if step <= 0:
@@ -76,10 +76,10 @@ def forward_clock(stamps: RowValues, signals: Array, journal: Journal) -> tuple[
     stray = np.abs(drift - median_filter(drift, 9, mode="mirror")) > GAP_STEPS * step
     stray = ~known | (stray & _near(rises < 0) & ~coarse)
     stray[[0, -1]] |= np.abs(rises[[0, -1]]) > _STRAY_STEPS * step
-    time = _restarts(_through(index[~stray], time[~stray], len(time)), step, journal)
+    time = _restarts(times_through(index[~stray], time[~stray], len(time)), step, journal)
     late = np.append(False, time[1:] <= np.maximum.accumulate(time)[:-1]) & ~repeated
     bad = stray | late | repeated
-    time = _through(index[~bad], time[~bad], len(time))
+    time = times_through(index[~bad], time[~bad], len(time))
     same = np.append(False, (signals[1:] == signals[:-1]).all(1)) & repeated
     # Where most stamps repeat over rows that differ, the clock is coarse and the rows are good.
     spread = coarse and same.sum() < _NEARLY_ALL * repeated.sum()
@@ -99,7 +99,7 @@ def _near(backward: np.ndarray) -> np.ndarray:
     return np.convolve(np.append(False, backward), np.ones(9))[4:-4] > 0
 
 
-def _through(index: np.ndarray, time: RowValues, rows: int) -> np.ndarray:
+def times_through(index: np.ndarray, time: np.ndarray, rows: int) -> np.ndarray:
     """Times for all rows from those of some, continued at the usual pace past both ends."""
     every = np.arange(rows)
     pace = np.median(np.diff(time) / np.diff(index)) if len(index) > 1 else 1.0
@@ -123,8 +123,10 @@ def _restarts(time: RowValues, step: float, journal: Journal) -> np.ndarray:
     return time + np.cumsum(shifts)
 
 
-def report_gaps(time: RowValues, stamps: RowValues, journal: Journal) -> np.ndarray:
-    """The rows that follow a gap."""
+def report_gaps(
+    time: RowValues, stamps: RowValues, journal: Journal, starts: tuple[int, ...] = ()
+) -> np.ndarray:
+    """The rows that follow a gap. Nothing is missing before one of `starts`, the first of a run."""
     if len(time) < 3:
         return np.zeros(0, int)
     steps, step = np.diff(time), usual_step(time)
@@ -132,7 +134,7 @@ def report_gaps(time: RowValues, stamps: RowValues, journal: Journal) -> np.ndar
     # A late stamp, made up for by the next few, is jitter: no sample was lost.
     ahead = np.minimum(after + 4 * GAP_STEPS, len(time) - 1)
     after = after[time[ahead] - time[after - 1] - (ahead - after) * step > steps[after - 1] / 2]
-    if len(logged := after[stamps[after] > stamps[after - 1]]):
+    if len(logged := after[(stamps[after] > stamps[after - 1]) & ~np.isin(after, starts)]):
         journal.repaired(
             "gap",
             f"samples are missing before {journal.places(logged)}; the longest gap is "

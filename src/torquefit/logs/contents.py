@@ -1,22 +1,25 @@
-"""Which joints a log holds and in which columns, from its headers alone."""
+"""Which joints a log holds and in which columns of which files, from their headers alone."""
 
 import os
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass
 
 from torquefit.errors import InputError
-from torquefit.logs.binding import Binding, bind
-from torquefit.logs.formats.detect import open_tables
-from torquefit.logs.guess import guess_by_name
+from torquefit.guard import note_input
+from torquefit.logs.binding import Binding
+from torquefit.logs.companions import Bound, bound_tables
+from torquefit.logs.files import log_files
+from torquefit.logs.guess import HINTS, guess_by_name
 from torquefit.logs.joints import Joints
+from torquefit.logs.lines import Lacking
 from torquefit.logs.link_side import missing_constant, torque_source
-from torquefit.logs.part import amperes_as_current
+from torquefit.logs.recording import Finding
 from torquefit.logs.table import Table
-from torquefit.logs.vocabulary import POSITIONS, QUANTITIES, TORQUES
-from torquefit.robot.setup.log import LogSetup
+from torquefit.logs.vocabulary import POSITIONS, QUANTITIES, SERVO_SETTINGS, TORQUES
 from torquefit.robot.setup.root import Setup
+
+_FILES = {"tau": ("torques", "torque_file"), "ref": ("commands", "command_file")}
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Contents:
 
     source: str
     joints: tuple[str, ...]
-    tables: list[tuple[Table, Binding]]
+    tables: list[Bound]
 
     @property
     def logged(self) -> dict[str, set[str]]:
@@ -36,57 +39,76 @@ class Contents:
                 logged.setdefault(quantity, set()).update(each)
         return logged
 
+    @property
+    def assumptions(self) -> list[Finding]:
+        """Notes on what was chosen where the log leaves a choice."""
+        (table, binding), notes = self.tables[0], []
+        if binding.assumed:
+            first = table.names[min(binding.used)]
+            evidence = (
+                f"its numbered columns, from {first}, are taken as {', '.join(binding.assumed)}"
+            )
+            fix = "If that is not their order, give it with joints = [...] under [log]."
+            notes.append(Finding("joint-order", "note", table.source, evidence, fix))
+        return notes + _torque_choice(self)
 
-def find_contents(source: Any, joints: Joints, setup: Setup, need: tuple[str, ...]) -> Contents:
-    """Open `source`, and its torque file if it has one, and check that `need` is there."""
-    on_disk = isinstance(source, str | os.PathLike)
-    name, strict = os.fspath(source) if on_disk else "data", "tau" in need
 
-    def opened(path: object, bare: str) -> list[tuple[Table, Binding]]:
-        tables = open_tables(path, setup.log, joints.names)
-        bindings = (bind(table, joints, setup.log, strict=strict, bare=bare) for table in tables)
-        return [(t, amperes_as_current(t, b)) for t, b in zip(tables, bindings, strict=True)]
-
-    tables = opened(source, "q")
-    logged = Contents(name, (), tables).logged
-    if on_disk and strict and setup.log.torque_file and not set(TORQUES) & set(logged):
-        companion = _torque_path(Path(source), setup.log)
-        tables += [(t, _only(b, TORQUES, None)) for t, b in opened(companion, "tau")]
-    whole = Contents(name, (), tables)
-    chosen = _choose_joints(whole, joints, need)
-    logged = whole.logged
-    sources = {joint: torque_source(logged, joint) for joint in chosen}
-    quantities = [each for each in QUANTITIES if each not in TORQUES or each in sources.values()]
-    if problem := missing_constant(logged, chosen, setup):
-        if strict:
-            raise InputError(f"{name}: {problem}")
-        quantities = [each for each in quantities if each not in TORQUES]
-    cut = [(table, _only(binding, quantities, chosen)) for table, binding in tables]
+def find_contents(source: object, joints: Joints, setup: Setup, need: tuple[str, ...]) -> Contents:
+    """Open `source` and the files beside it, and check that `need` is there."""
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else "data"
+    note_input(*log_files(source, setup))
+    whole = Contents(name, (), _without_rivals(bound_tables(source, joints, setup.log, need)))
+    chosen, logged = _choose_joints(whole, joints, need), whole.logged
+    unused = {*TORQUES} - {torque_source(logged, joint) for joint in chosen}
+    unused |= set() if "ref" in need else {*SERVO_SETTINGS}
+    for channel, quantities in (("q", ("shaft_q", "shaft_qd")), ("tau", TORQUES)):
+        if problem := missing_constant(logged, chosen, setup, channel):
+            spare = all(any(j in logged.get(q, ()) for q in POSITIONS[:-1]) for j in chosen)
+            if ("tau" in need) if channel == "tau" else not spare:
+                raise InputError(f"{name}: {problem}")
+            unused |= {*quantities}
+    quantities = tuple(each for each in QUANTITIES if each not in unused)
+    cut = [(table, binding.only(quantities, chosen)) for table, binding in whole.tables]
     cut = [pair for pair in cut if pair[1].columns]
     cut.sort(key=lambda pair: -sum(len(pair[1].columns.get(each, ())) for each in POSITIONS))
     _check_overlap(name, cut)
     return Contents(name, chosen, cut)
 
 
-def _torque_path(path: Path, settings: LogSetup) -> Path:
-    rule = settings.torque_file
-    if rule is None or isinstance(rule, str):
-        return path.parent / str(rule).replace("{stem}", path.stem)
-    if rule.replace not in path.name:
-        raise InputError(
-            f"{path}: its name lacks {rule.replace!r}, which torque_file under [log] replaces. "
-            "Give the file of positions."
-        )
-    return path.with_name(path.name.replace(rule.replace, rule.by))
+def _without_rivals(tables: list[Bound]) -> list[Bound]:
+    """Where a mapping found positions or torques in one topic, those of the others give way."""
+    mapped = {name for _, binding in tables for name in binding.mapped & binding.columns.keys()}
+    mapped |= {*TORQUES} if mapped & {*TORQUES} else set()
+    return [
+        (table, binding.only([q for q in QUANTITIES if q not in mapped or q in binding.mapped]))
+        for table, binding in tables
+    ]
 
 
-def _only(binding: Binding, quantities: Sequence[str], joints: tuple[str, ...] | None) -> Binding:
-    columns = {
-        quantity: {joint: each[joint] for joint in joints or each if joint in each}
-        for quantity in quantities
-        if (each := binding.columns.get(quantity))
-    }
-    return replace(binding, columns={q: each for q, each in columns.items() if each})
+def _torque_choice(found: Contents) -> list[Finding]:
+    """Which columns are the torque, if others could have been and no mapping says."""
+    taken, others = "", []
+    for table, binding in found.tables:
+        torques = binding.only(TORQUES)
+        if torques.mapped & torques.columns.keys():
+            return []
+        if torques.columns and not taken:
+            taken = table.names[min(torques.used)]
+            taken += f" in {table.source}" * (table is not found.tables[0][0])
+        sets: dict[str, list[str]] = {}
+        for index, name in enumerate(table.names):
+            hinted = re.search(f"{HINTS['tau']}|{HINTS['current']}", table.keys[index])
+            if hinted and index not in binding.used:
+                stem = name.casefold()
+                for joint in sorted(found.joints, key=len, reverse=True):
+                    stem = stem.replace(joint.casefold(), "")
+                sets.setdefault(re.sub(r"\d+", "", stem), []).append(name)
+        others += [names[0] for names in sets.values() if len(names) >= len(found.joints)]
+    if not (taken and others):
+        return []
+    evidence = f"the torque is taken from {taken} and its like, not from {', '.join(others[:6])}"
+    fix = "To take another set, map it as tau, motor_tau or current under [log.columns]."
+    return [Finding("torque-choice", "note", found.source, evidence, fix)]
 
 
 def _choose_joints(whole: Contents, joints: Joints, need: tuple[str, ...]) -> tuple[str, ...]:
@@ -96,7 +118,7 @@ def _choose_joints(whole: Contents, joints: Joints, need: tuple[str, ...]) -> tu
     placed = set(seen)
     driven = {joint for quantity in TORQUES for joint in logged.get(quantity, ())}
     if not placed:
-        raise _no_positions(whole, joints, bool(driven))
+        raise _no_positions(whole, joints, logged)
     # In a CSV file, a torque without its position is a column that went missing.
     topics = any(table.topic for table, _ in whole.tables)
     present = placed if topics or "tau" not in need else placed | driven
@@ -112,16 +134,23 @@ def _choose_joints(whole: Contents, joints: Joints, need: tuple[str, ...]) -> tu
             remedy = f"Add it, or map {channel} under [log.columns] in a setup file (--setup)"
             if len(lacking) < len(chosen) and not joints.wanted:
                 remedy += f", or hold the joint with lock = 0 under [joints.{lacking[0]}]"
-            elif channel == "tau":
-                remedy += '; for torques in another file, set torque_file = "name" under [log]'
-            raise InputError(
+            elif channel in _FILES:
+                remedy += '; for {} in another file, set {} = "name" under [log]'.format(
+                    *_FILES[channel]
+                )
+            raise Lacking(
                 f"{whole.source}: has no column {', '.join(f'{channel}_{j}' for j in lacking)}. "
-                f"It has {whole.tables[0][0].summary()}. {remedy}."
+                f"It has {_summary(whole.tables)}. {remedy}.",
+                channel if len(lacking) == len(chosen) else "",
             )
     return chosen
 
 
-def _no_positions(whole: Contents, joints: Joints, torques: bool) -> InputError:
+def _summary(tables: Sequence[Bound]) -> str:
+    return "; ".join(table.summary() for table, _ in tables[:3])
+
+
+def _no_positions(whole: Contents, joints: Joints, logged: dict[str, set[str]]) -> InputError:
     table = whole.tables[0][0]
     expected = ", ".join(f"q_{name}" for name in joints.names[:8]) or "q_<joint>"
     guessed = guess_by_name(table, joints.usual_count)
@@ -133,21 +162,35 @@ def _no_positions(whole: Contents, joints: Joints, torques: bool) -> InputError:
         f"Rename its columns, or map them under [log.columns] in a setup file (--setup), as in "
         f"{example}; if only the joints' names differ, list them under [log.names]"
     )
-    if torques:
-        remedy = "If positions are in another file, give that one, and set torque_file under [log]"
-    elif table.topic:
+    if other := "tau" if logged.keys() & TORQUES else "ref" if "ref" in logged else None:
+        key = _FILES[other][1]
+        remedy = f"If positions are in another file, give that one, and set {key} under [log]"
+    elif len(table.names) == 1:
+        remedy = (
+            "A log needs one row per sample: if this one has one number a line, set width under "
+            "[log] in a setup file (--setup) to the numbers in a sample"
+        )
+    elif (
+        table.topic
+        and any(key.startswith("q_") for key in table.keys)
+        and not table.groups.get("q")
+    ):
         remedy = "Give the log's name of each joint under [log.names] in a setup file (--setup)"
     elif not joints.names:
         remedy += "; for a system that is not a robot, use `torquefit learn` with --inputs"
-    return InputError(
-        f"{whole.source}: has no joint positions ({expected}). It has {table.summary()}. {remedy}. "
-        "`torquefit inspect ROBOT LOG --write-setup FILE` writes a setup file to start from."
+    return Lacking(
+        f"{whole.source}: has no joint positions ({expected}). It has {_summary(whole.tables)}. "
+        f"{remedy}. `torquefit inspect ROBOT LOG --write-setup FILE` writes a setup file to start "
+        "from.",
+        "q",
     )
 
 
-def _check_overlap(source: str, tables: list[tuple[Table, Binding]]) -> None:
+def _check_overlap(source: str, tables: list[Bound]) -> None:
+    """No signal may have two columns, and no column two meanings."""
     owners: dict[tuple[str, str], Table] = {}
     for table, binding in tables:
+        _check_meanings(table, binding)
         for quantity, each in binding.columns.items():
             for joint in each:
                 if owners.setdefault((quantity, joint), table) is not table:
@@ -157,3 +200,19 @@ def _check_overlap(source: str, tables: list[tuple[Table, Binding]]) -> None:
                         f'{joint}. Choose with topics = ["{topics[0]}"] under [log] in a setup '
                         "file (--setup)."
                     )
+
+
+def _check_meanings(table: Table, binding: Binding) -> None:
+    meanings: dict[int, tuple[str, str]] = {}
+    for quantity, each in binding.columns.items():
+        for joint, index in each.items():
+            first, other = meanings.setdefault(index, (quantity, joint))
+            # One encoder may stand for link and motor, and one sensor for all temperatures.
+            shared = {first, quantity} <= {*POSITIONS, "ref"} and other == joint
+            shared |= first == quantity and quantity in ("temperature", *SERVO_SETTINGS)
+            if (first, other) != (quantity, joint) and not shared:
+                raise InputError(
+                    f"{table.source}: column {table.names[index]!r} is mapped to both {first} of "
+                    f"{other} and {quantity} of {joint}. Correct [log.columns] in the setup file; "
+                    "for torques in another file, set torque_file under [log]."
+                )

@@ -6,25 +6,32 @@ import numpy as np
 
 from torquefit.logs.table import Table
 
-_HINTS = {
+HINTS = {
     "q": r"pos|angle|theta|phi|enc|(^|[._])q($|[._])",
     "qd": r"vel|speed|omega|(^|[._])(qd|dq)($|[._])",
-    "tau": r"tor|tau|trq|effort|moment|force",
-    "current": r"cur|amp",
+    "tau": r"torq|(?<![a-z])tor|tau|trq|effort|moment|force",
+    "current": r"cur|(?<![a-z])amp",
+    "ref": r"ref|cmd|command|control|goal|target|action|setpoint|des",
+    "time": r"time|zeit|stamp|^t$",
 }
+"""Patterns in the names of columns and files that suggest each quantity."""
 _MEASURED = r"meas|act|real|rec"
+
+
+def _unlikeliness(name: str, quantity: str) -> tuple[bool, int, int]:
+    """A command is no measurement, and a longer name is likelier a derived signal."""
+    commanded = quantity != "ref" and bool(re.search(HINTS["ref"], name))
+    return commanded, -len(re.findall(_MEASURED, name)), len(name)
 
 
 def guess_by_name(table: Table, count: int) -> dict[str, list[str | int]]:
     """Candidates for `time` and for each quantity of `count` joints, the likeliest first."""
     groups = {stem: each for stem, each in table.groups.items() if len(each) == count}
-    stems = sorted(groups, key=lambda stem: -len(re.findall(_MEASURED, stem)))
-    guesses: dict[str, list[str | int]] = {
-        quantity: [stem for stem in stems if re.search(hint, stem)]
-        for quantity, hint in _HINTS.items()
-    }
-    guesses["time"] = [name for name in table.names if re.search(r"time|zeit", name.lower())]
-    guesses["time"].sort(key=lambda name: -len(re.findall(_MEASURED, str(name))))
+    guesses: dict[str, list[str | int]] = {}
+    for quantity, hint in HINTS.items():
+        pool = table.names if quantity == "time" else groups
+        names = [name for name in pool if re.search(hint, name.lower())]
+        guesses[quantity] = [*sorted(names, key=lambda name: _unlikeliness(name, quantity))]
     return {key: each for key, each in guesses.items() if each}
 
 

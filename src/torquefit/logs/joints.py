@@ -1,6 +1,7 @@
 """What the reader knows of the joints before it opens a log."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
@@ -31,12 +32,16 @@ class Joints:
         listed = [name for name in log.joints or () if name]
         if len(set(listed)) < len(listed):
             raise InputError("setup, at log.joints: a joint is listed twice. Name each once.")
-        per_joint = [unit for unit in log.units.values() if isinstance(unit, dict)]
-        sections = {
+        sections: dict[str, Iterable[str]] = {
             "joints": listed, "names": log.names, "sign": log.sign, "offset": log.offset,
-            "torque_sign": log.torque_sign, "units": [name for each in per_joint for name in each],
+            "torque_sign": log.torque_sign,
             "torque_delay": log.torque_delay if isinstance(log.torque_delay, dict) else (),
         }  # fmt: skip
+        for key in ("units", "scale", "wrap", "sign_bit", "mix"):
+            tables = [each for each in getattr(log, key).values() if isinstance(each, dict)]
+            sections[key] = [
+                name for each in (*tables, log.mix if key == "mix" else ()) for name in each
+            ]
         for key, names in sections.items():
             for name in names:
                 if name not in robot.movable:

@@ -8,6 +8,7 @@ LIMITS = {
     "rows": 200_000_000,
     "levels of nesting": 32,
     "bytes in a line": 2**20,
+    "bytes of JSON": 2**30,
     "bytes when unpacked": 8 * 2**30,
     "bytes in the columns in use": 32 * 2**30,
 }

@@ -9,10 +9,11 @@ from torquefit.logs.clock import GAP_STEPS, origin_of, usual_step
 from torquefit.logs.part import Part
 from torquefit.numerics.arrays import Array, Float, RowValues
 
+_ROUNDING = 2e-6  # s. Stamps from 1970 are rounded to the microsecond.
+
 
 def _same(time: np.ndarray, other: np.ndarray) -> bool:
-    """Equal to the microsecond, to which stamps from 1970 are rounded."""
-    return len(time) == len(other) and np.allclose(time, other, 0, 2e-6, equal_nan=True)
+    return len(time) == len(other) and np.allclose(time, other, 0, _ROUNDING, equal_nan=True)
 
 
 def resample(time: RowValues, values: RowValues, at: Float[Array, " m"]) -> Float[Array, " m"]:
@@ -29,6 +30,12 @@ def resample(time: RowValues, values: RowValues, at: Float[Array, " m"]) -> Floa
     return np.where(bridged | (nearest <= step / 2), np.interp(at, time, values), np.nan)
 
 
+def _held(time: RowValues, values: RowValues, at: Float[Array, " m"]) -> Float[Array, " m"]:
+    """The last value at or before each time; NaN before the first."""
+    last = np.searchsorted(time, at + _ROUNDING) - 1
+    return np.where(last >= 0, values[last], np.nan)
+
+
 def merge(
     source: str, base: Part, parts: Sequence[Part], joints: tuple[str, ...]
 ) -> dict[str, np.ndarray]:
@@ -37,7 +44,7 @@ def merge(
     for part in parts:
         twin = part is base or _same(part.stamps, base.stamps)
         time = base.time if twin else part.time + (origin_of(part.stamps) - origin_of(base.stamps))
-        if time[0] > base.time[-1] or time[-1] < base.time[0]:
+        if time[0] > base.time[-1] or (time[-1] < base.time[0] and len(time) > 1):
             raise InputError(
                 f"{source}: its parts do not overlap in time: one runs from {base.stamps[0]:.3f} "
                 f"to {base.stamps[-1]:.3f} s, another from {part.stamps[0]:.3f} to "
@@ -49,7 +56,8 @@ def merge(
                 continue
             if quantity not in merged:
                 merged[quantity] = np.full((len(base.time), len(joints)), np.nan, order="F")
+            align = _held if part.held or quantity in ("gain", "enabled") else resample
             for name, column in zip(names, values.T, strict=True):
-                aligned = column if twin else resample(time, column, base.time)
+                aligned = column if twin else align(time, column, base.time)
                 merged[quantity][:, joints.index(name)] = aligned
     return merged

@@ -5,21 +5,30 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from torquefit.errors import InputError
 from torquefit.logs import repairs
 from torquefit.logs.binding import Binding
-from torquefit.logs.clock import forward_clock, report_gaps, row_order
+from torquefit.logs.clock import forward_clock, report_gaps, row_order, times_through
+from torquefit.logs.encodings import decoded, find_encoding
+from torquefit.logs.foreign import blank_rows, foreign_rows
 from torquefit.logs.jitter import steady_clock
 from torquefit.logs.joints import Joints
 from torquefit.logs.journal import Journal
+from torquefit.logs.lines import cured
 from torquefit.logs.recording import DERIVATIVES, Finding
 from torquefit.logs.stretches import flag_columns, usable_rows
 from torquefit.logs.table import Table
 from torquefit.logs.timebase import Timebase, seconds
 from torquefit.logs.units import dimension, to_si
-from torquefit.logs.vocabulary import POSITIONS, TORQUES
+from torquefit.logs.vocabulary import POSITIONS, SPEEDS, TORQUES
+from torquefit.numerics.arrays import JointRows, RowMask, RowValues
 from torquefit.robot.setup.log import LogSetup
 
-_MEASURED = (*POSITIONS, *TORQUES, "qd", "motor_qd")
+_MEASURED = (*POSITIONS, *TORQUES, *SPEEDS)
+_ENCODINGS = {
+    "wrap": "jumps by {:g} where it changes sign: a signed number was read as unsigned",
+    "sign_bit": "has {:g} added where it is negative: it is a magnitude with a sign bit",
+}
 
 
 @dataclass(frozen=True)
@@ -27,18 +36,21 @@ class Part:
     """Channels that share a clock.
 
     `channels` holds each quantity's joints and its (rows, len(joints)) values. `time` is repaired
-    and counts from `origin_of(stamps)`; `stamps` is as logged, in s.
+    and counts from `origin_of(stamps)`; `stamps` is as logged, in s. Values that are `held` stay
+    in force until the next row. `starts` are the rows that begin a later run.
     """
 
-    time: np.ndarray
-    stamps: np.ndarray
+    time: RowValues
+    stamps: RowValues
     channels: dict[str, tuple[tuple[str, ...], np.ndarray]]
-    usable: np.ndarray
+    usable: RowMask
     findings: tuple[Finding, ...]
+    held: bool = False
+    starts: tuple[int, ...] = ()
 
 
 def _dimensions(quantity: str, sliding: bool | None) -> tuple[str, ...]:
-    if quantity in ("current", "temperature"):
+    if quantity in ("current", "temperature", "voltage"):
         return (quantity,)
     if quantity in TORQUES:
         pair = ("torque", "force")
@@ -47,27 +59,8 @@ def _dimensions(quantity: str, sliding: bool | None) -> tuple[str, ...]:
         name = quantity.rpartition("_")[2]
         order = DERIVATIVES.index(name) if name in DERIVATIVES else 0
         pair = (f"angle{order}", f"length{order}")
+        sliding = False if quantity.startswith("shaft") else sliding
     return pair if sliding is None else (pair[sliding],)
-
-
-def unit_of(table: Table, binding: Binding, quantity: str, joint: str) -> str:
-    """A column's unit: from its header, the setup file, or the end of its name."""
-    index = binding.columns[quantity][joint]
-    given = binding.settings.units.get(quantity, "")  # type: ignore[call-overload]
-    given = given.get(joint, "") if isinstance(given, dict) else given
-    return table.unit(index) or given or binding.units.get(index, "")
-
-
-def amperes_as_current(table: Table, binding: Binding) -> Binding:
-    """A torque column in A is a current, whatever it is called."""
-    columns = {quantity: dict(each) for quantity, each in binding.columns.items()}
-    units = dict(binding.units)
-    for quantity in ("tau", "motor_tau"):
-        for joint, index in binding.columns.get(quantity, {}).items():
-            if dimension(unit := unit_of(table, binding, quantity, joint)) == "current":
-                columns.setdefault("current", {})[joint] = columns[quantity].pop(joint)
-                units[index] = unit
-    return replace(binding, columns={q: c for q, c in columns.items() if c}, units=units)
 
 
 def load_part(
@@ -75,53 +68,127 @@ def load_part(
 ) -> Part:
     """Load the bound columns. Faults are reported for the quantities in `reported`."""
     settings = binding.settings
-    flags = flag_columns(table, settings)
     bound = [index for each in binding.columns.values() for index in each.values()]
-    cells = table.load([*base.columns, *bound, *flags])
-    journal = Journal(table.source, cells.places, list(cells.findings))
+    cells = table.load([*base.columns, *bound, *flag_columns(table, settings)])
+    journal = Journal(table.source, cells.places, [*table.findings, *cells.findings])
     stamps = seconds(table, base, cells, settings, robot=True)
     values = cells.values[:, len(base.columns) :]
-    spans, start = {}, 0
-    for quantity, each in binding.columns.items():
-        spans[quantity] = slice(start, start + len(each))
-        for joint, index in each.items():
-            place = f"{table.source}, column {table.headers[index]!r}"
-            dimensions = _dimensions(quantity, joints.sliding(joint))
-            factor, zero = to_si(unit_of(table, binding, quantity, joint), dimensions, place)
-            if (factor, zero) != (1, 0):
-                values[:, start] *= factor
-                values[:, start] += zero
-            start += 1
-        start = spans[quantity].stop
-    position = next((spans[each] for each in POSITIONS if each in spans), slice(0, start))
-    order = row_order(stamps, values[:, position], journal)
-    if order is not None:
-        stamps, values = stamps[order], np.asfortranarray(values[order])
-    for quantity, each in binding.columns.items():
-        faults = journal if quantity in reported else Journal(table.source, cells.places)
-        _repair(quantity, values[:, spans[quantity]], tuple(each), joints, settings, faults)
-    time, masked = forward_clock(stamps, values[:, position], journal)
-    values[masked, :start] = np.nan
-    if base.column is not None and len(time) > 2:
-        gaps = report_gaps(time, stamps, journal)
-        moves = any(quantity in spans for quantity in POSITIONS)
-        if settings.clock == "steady" or (settings.clock == "auto" and settings.repair and moves):
-            force = settings.clock == "steady"
-            time = steady_clock(time, values[:, position], gaps, journal, force=force)
-    usable = usable_rows(table.source, settings, time, values[:, start:])
-    channels = {q: (tuple(each), values[:, spans[q]]) for q, each in binding.columns.items()}
-    return Part(time, stamps, channels, usable, tuple(journal.findings))
+    edges = np.cumsum([0, *map(len, binding.columns.values())]).tolist()
+    blocks = {
+        name: values[:, a:b] for name, a, b in zip(binding.columns, edges, edges[1:], strict=False)
+    }
+    signals = values[:, : len(bound)]
+    journals = {
+        name: journal if name in reported else replace(journal, findings=[]) for name in blocks
+    }
+    garbled = [
+        name
+        for name in blocks
+        if not _to_si(table, binding, name, blocks[name], joints, journals[name])
+    ]
+
+    measured = next((blocks[each] for each in POSITIONS if each in blocks), None)
+    position = signals if measured is None else measured
+    own: np.ndarray | slice = slice(None)
+    foreign = foreign_rows(measured) if settings.repair and measured is not None else None
+    if foreign is not None and foreign.any():
+        evidence = (
+            f"{foreign.sum()} rows leap to other positions and back, as if a second publisher "
+            "wrote them"
+        )
+        where = journal.places(np.flatnonzero(foreign))
+        journal.repaired("foreign-rows", f"{evidence}, on {where}", "These rows are masked.")
+        signals[foreign], own = np.nan, np.flatnonzero(~foreign)
+        journal = journal.of_rows(own)
+        journals = {name: each.of_rows(own) for name, each in journals.items()}
+    if (order := row_order(stamps[own], position[own], journal)) is not None:
+        stamps[own], values[own] = stamps[own][order], values[own][order]
+    for name, block in blocks.items():
+        kept = block[own]
+        careful = settings.repair and name not in garbled
+        # A log to predict from gives the first positions alone, and they are no hole.
+        start_only = (
+            name in POSITIONS and "ref" in blocks and np.isnan(kept[len(kept) // 2 :]).all()
+        )
+        faults = replace(journal, findings=[]) if start_only else journals[name]
+        _repair(name, kept, tuple(binding.columns[name]), joints, careful, faults)
+        if not isinstance(own, slice):
+            block[own] = kept
+
+    time, masked = forward_clock(stamps[own], position[own], journal)
+    if len(masked):
+        signals[np.arange(len(stamps))[own][masked]] = np.nan
+    if base.column is not None:
+        gaps = report_gaps(time, stamps[own], journal, cells.starts)
+        if _may_steady(settings) and (measured is not None or settings.clock == "steady"):
+            time = steady_clock(
+                time, position[own], gaps, journal, force=settings.clock == "steady"
+            )
+    if not isinstance(own, slice):  # Another publisher's stamps mean nothing on this clock.
+        time = times_through(own, time, len(stamps))
+    usable = usable_rows(table.source, settings, time, values[:, len(bound) :])
+    channels = {name: (tuple(each), blocks[name]) for name, each in binding.columns.items()}
+    return Part(time, stamps, channels, usable, tuple(journal.findings), table.held, cells.starts)
+
+
+def _may_steady(settings: LogSetup) -> bool:
+    return settings.clock == "steady" or (settings.clock == "auto" and settings.repair)
+
+
+def _to_si(
+    table: Table,
+    binding: Binding,
+    quantity: str,
+    block: JointRows,
+    joints: Joints,
+    journal: Journal,
+) -> bool:
+    """Decode, scale and convert in place. False if the sign's encoding is not stated."""
+    names, sound = tuple(binding.columns[quantity]), True
+    stated = [
+        (how, binding.stated(how, quantity, j), i)
+        for how in _ENCODINGS
+        for i, j in enumerate(names)
+    ]
+    for how, level, index in stated:
+        if level:
+            block[:, index] = decoded(block[:, index], how, level)
+    signed = quantity in (*TORQUES, *SPEEDS) and not any(level for _, level, _ in stated)
+    if signed and (found := find_encoding(block)):
+        (how, level, hit), sound = found, False
+        which = np.compress(hit, names).tolist()
+        evidence = f"{quantity} of {', '.join(which)} {_ENCODINGS[how].format(level)}"
+        keys = {"log": {how: {quantity: level if level % 1 else int(level)}}}
+        journal.findings.append(cured(keys, "unsigned", table.source, evidence, *which))
+    for (joint, index), column in zip(binding.columns[quantity].items(), block.T, strict=True):
+        scale, unit = binding.stated("scale", quantity, joint), binding.unit(quantity, joint)
+        if quantity in ("gain", "enabled") or (scale and not dimension(unit)):
+            unit = ""  # Counts and the like, which only the scale explains.
+        place = f"{table.source}, column {table.headers[index]!r}"
+        try:
+            factor, zero = to_si(unit, _dimensions(quantity, joints.sliding(joint)), place)
+        except InputError as error:
+            remedy = f"For counts, give the SI value of one as {quantity} under [log.scale]."
+            raise InputError(f"{error} {remedy * (not dimension(unit))}".strip()) from None
+        if (factor := factor * (scale or 1.0), zero) != (1, 0):
+            with np.errstate(over="ignore"):
+                column *= factor
+            column += zero
+    return sound
 
 
 def _repair(
     quantity: str,
-    block: np.ndarray,
+    block: JointRows,
     names: tuple[str, ...],
     joints: Joints,
-    settings: LogSetup,
+    careful: bool,
     journal: Journal,
 ) -> None:
-    """Mask and unwrap in place. Joints that share a fault on the same rows share a finding."""
+    """Mask and unwrap in place. Joints that share a fault on the same rows share a finding.
+
+    Unless `careful`, only cells that hold no usable number are masked.
+    """
     faults: dict[tuple[str, str, str], list[str]] = {}
 
     def found(kind: str, what: str, rows: np.ndarray, fix: str, joint: str) -> None:
@@ -129,20 +196,27 @@ def _repair(
             faults.setdefault((kind, f"{what} on {journal.places(rows)}", fix), []).append(joint)
 
     masked = "The value is masked."
+    blank = (
+        np.flatnonzero(blank_rows(block)) if careful and quantity in TORQUES else np.zeros(0, int)
+    )
     with ThreadPoolExecutor(4) as pool:
         screened = list((pool.map if len(block) > 2**18 else map)(repairs.screen, block.T))
     for joint, values, (suspects, plain) in zip(names, block.T, screened, strict=True):
-        if not plain:
+        if not plain or len(blank):
             empty = np.flatnonzero(np.isnan(values))
             found("missing-value", "is empty or NaN", empty, masked, joint)
+            found(
+                "foreign-rows", "is zero, as if a second publisher wrote it,", blank, masked, joint
+            )
             absurd = np.flatnonzero(np.abs(values) >= repairs.ABSURD)
             found("spike", f"jumps to {values[absurd[:1]].sum():.3g}", absurd, masked, joint)
-            values[absurd] = np.nan
+            values[absurd], values[blank] = np.nan, np.nan
             suspects, _ = repairs.screen(values)
-        if not settings.repair:
+        if not careful:
             continue
-        if quantity in (*POSITIONS, "ref") and not joints.sliding(joint):
-            jumps = repairs.unwrap(values, suspects, *joints.limits(joint))
+        if quantity == "shaft_q" or (quantity in (*POSITIONS, "ref") and not joints.sliding(joint)):
+            limits = (-np.inf, np.inf) if quantity == "shaft_q" else joints.limits(joint)
+            jumps = repairs.unwrap(values, suspects, *limits)
             found("wrapped", "jumps by a full turn", jumps, "The angle is unwrapped.", joint)
             suspects = repairs.screen(values)[0] if len(jumps) else suspects
         if quantity in _MEASURED:

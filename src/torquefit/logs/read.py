@@ -2,27 +2,33 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from torquefit.errors import InputError, notice
 from torquefit.files import PathLike
+from torquefit.guard import note_input
 from torquefit.logs.clock import forward_clock, report_gaps, row_order
+from torquefit.logs.companions import bound_tables
 from torquefit.logs.contents import Contents, find_contents
+from torquefit.logs.files import log_files
 from torquefit.logs.formats.detect import open_tables
 from torquefit.logs.joints import Joints
 from torquefit.logs.journal import Journal
-from torquefit.logs.link_side import link_side
+from torquefit.logs.lines import Lacking, block
+from torquefit.logs.link_side import link_side, origins
 from torquefit.logs.merge import merge
 from torquefit.logs.part import Part, load_part
 from torquefit.logs.recording import Finding, Recording, Signals
+from torquefit.logs.remedies import working_keys
 from torquefit.logs.repairs import ABSURD
 from torquefit.logs.selectors import find, lookup
 from torquefit.logs.table import Table
 from torquefit.logs.timebase import Timebase, find_timebase, no_time, seconds
 from torquefit.logs.units import FACTORS, dimension, to_si
-from torquefit.logs.vocabulary import QUANTITIES, TORQUES
+from torquefit.logs.vocabulary import POSITIONS, QUANTITIES, TORQUES
 from torquefit.robot.description import Robot
 from torquefit.robot.setup.log import LogSetup
 from torquefit.robot.setup.root import Setup
@@ -63,31 +69,86 @@ def read_recording(
     if isinstance(source, Recording):
         return _subset(source, need, joints or source.joints)
     known = Joints.of(robot, setup, joints)
-    recording = load_recording(find_contents(source, known, setup, need), known, setup, need)
+    recording = read_with_contents(source, known, setup, need)[0]
     announce(recording.findings)
     return recording
+
+
+def read_runs(
+    source: LogSource,
+    robot: Robot | None,
+    setup: Setup,
+    *,
+    need: tuple[str, ...] = ("q", "ref"),
+    joints: tuple[str, ...] | None = None,
+) -> list[Recording]:
+    """Like `read_recording`, with one recording for each episode of a data set."""
+    return read_recording(source, robot, setup, need=need, joints=joints).runs()
+
+
+def logged_channels(source: LogSource, robot: Robot | None, setup: Setup) -> set[str]:
+    """Which of "q", "tau" and "ref" a log holds or has in a file beside it, by its headers."""
+    if isinstance(source, Recording):
+        return {"q", "tau", "ref"} & source.channels.keys()
+    try:
+        tables = bound_tables(source, Joints.of(robot, setup, None), setup.log, ())
+    except Lacking:
+        read_recording(source, robot, setup, need=("q",))  # It fails, and names a remedy.
+        raise
+    logged = {quantity for _, binding in tables for quantity in binding.columns}
+    logged |= {"tau"} if tables[0][1].settings.torque_file else set()
+    kinds = {"q": POSITIONS, "tau": TORQUES, "ref": ("ref",)}
+    return {channel for channel, quantities in kinds.items() if logged & {*quantities}}
+
+
+def read_with_contents(
+    source: LogSource, known: Joints, setup: Setup, need: tuple[str, ...]
+) -> tuple[Recording, Contents]:
+    """A log and its columns, with nothing announced. An error ends with the keys that cure it."""
+    reread = partial(_reread, source, known, need)
+    try:
+        found = find_contents(source, known, setup, need)
+        return replace(load_recording(found, known, setup, need), reread=reread), found
+    except Lacking as error:
+        keys = working_keys(source, known, setup, error, reread)
+        if keys is None:
+            raise Lacking(str(error), error.what) from None
+        tried = (
+            "These lines in a setup file (--setup) were tried, and read it; check that they are "
+            "true of it:"
+        )
+        message = str(error).partition(" `torquefit inspect")[0]
+        raise Lacking(f"{message}\n{tried}\n\n{block(keys)}", error.what, keys["log"]) from None
+
+
+def _reread(source: LogSource, known: Joints, need: tuple[str, ...], setup: Setup) -> Recording:
+    return load_recording(find_contents(source, known, setup, need), known, setup, need)
 
 
 def load_recording(
     found: Contents, known: Joints, setup: Setup, need: tuple[str, ...]
 ) -> Recording:
-    """The second half of `read_recording`, which announces nothing."""
+    """Load, repair and merge the columns that were `found`."""
     reported = tuple(each for each in QUANTITIES if "tau" in need or each not in TORQUES)
     parts: list[Part] = []
     for table, binding in found.tables:
-        used = {index for each in binding.columns.values() for index in each.values()}
-        base = find_timebase(table, binding.settings, used)
+        base = find_timebase(table, binding.settings, binding.used)
         if base is None and not parts:
             raise no_time(table)
         part = load_part(table, binding, base or Timebase(None), known, reported)
-        if base is None:
+        if parts and (base is None or (base.column is None and not table.rate)):
             if len(part.time) != len(parts[0].time):
-                raise no_time(table)
+                raise InputError(
+                    f"{table.source}: has {len(part.time)} rows and no time column, but "
+                    f"{found.source} has {len(parts[0].time)} rows. Give both the same rows, or "
+                    "a time column each."
+                )
             part = replace(part, stamps=parts[0].stamps)  # Row for row beside the positions.
         parts.append(part)
-    first, settings = parts[0], found.tables[0][1].settings
+    first, (table, binding) = parts[0], found.tables[0]
     raw = merge(found.source, first, parts, found.joints)
-    channels = link_side(first.time, raw, found.logged, found.joints, setup, settings)
+    with np.errstate(all="ignore"):
+        channels = link_side(first.time, raw, found.logged, found.joints, setup, binding.settings)
     for channel in need:
         for joint, column in zip(found.joints, channels[channel].T, strict=True):
             if np.isnan(column[0]) and np.isnan(column).all():
@@ -95,21 +156,17 @@ def load_recording(
                     f"{found.source}: {channel}_{joint} is empty in every row. Fill it, or hold "
                     f"the joint with lock = 0 under [joints.{joint}] in a setup file (--setup)."
                 )
-    findings = (*_assumptions(found), *(finding for part in parts for finding in part.findings))
-    return Recording(
-        found.source, first.time, found.joints, channels, first.usable, findings, first.stamps
+    findings = tuple(
+        dict.fromkeys(
+            (*found.assumptions, *(finding for part in parts for finding in part.findings))
+        )
     )
-
-
-def _assumptions(found: Contents) -> list[Finding]:
-    table, binding = found.tables[0]
-    if not binding.assumed:
-        return []
-    columns = next(iter(binding.columns.values()))
-    first = table.names[next(iter(columns.values()))]
-    evidence = f"its numbered columns, from {first}, are taken as {', '.join(binding.assumed)}"
-    fix = "If that is not their order, give it with joints = [...] under [log]."
-    return [Finding("joint-order", "note", table.source, evidence, fix)]
+    return Recording(
+        *(found.source, first.time, found.joints, channels, first.usable, findings, first.stamps),
+        facts=table.facts,
+        starts=first.starts,
+        origins=origins(found.logged, found.joints),
+    )
 
 
 def _subset(recording: Recording, need: tuple[str, ...], joints: tuple[str, ...]) -> Recording:
@@ -121,7 +178,7 @@ def _subset(recording: Recording, need: tuple[str, ...], joints: tuple[str, ...]
         return recording
     index = [recording.joints.index(name) for name in joints]
     channels = {name: values[:, index] for name, values in recording.channels.items()}
-    return replace(recording, joints=joints, channels=channels)
+    return replace(recording, joints=joints, channels=channels, reread=None)
 
 
 def _locate(
@@ -137,8 +194,15 @@ def _locate(
         source = {"time": source.time, **named}
     elif isinstance(source, Signals):
         source = {"time": source.time, **dict(zip(source.names, source.values.T, strict=True))}
+    note_input(*log_files(source, Setup(log=settings)))
     tables = open_tables(source, settings, [*columns, *optional])
     table = max(tables, key=lambda each: sum(lookup(each, name) is not None for name in columns))
+    for name in columns:
+        if lookup(table, name) is None and any(lookup(t, name) is not None for t in tables):
+            raise InputError(
+                f"{table.source}: {name!r} is on another clock than the other columns. Record "
+                "them together, or resample them into one table."
+            )
     indices = {name: find(table, name) for name in columns}
     indices |= {name: index for name in optional if (index := lookup(table, name)) is not None}
     return table, indices
@@ -162,7 +226,7 @@ def read_signals(
     if base is None:
         raise no_time(table)
     cells = table.load([*base.columns, *indices.values()])
-    journal = Journal(table.source, cells.places, list(cells.findings))
+    journal = Journal(table.source, cells.places, [*table.findings, *cells.findings])
     stamps = seconds(table, base, cells, settings, robot=False)
     loaded = dict(zip(indices, cells.values[:, len(base.columns) :].T, strict=True))
     names = (*columns, *optional)
@@ -179,7 +243,7 @@ def read_signals(
         stamps, values, required = stamps[order], values[order], required[order]
     time, masked = forward_clock(stamps, required, journal)
     values[masked] = np.nan
-    report_gaps(time, stamps, journal)
+    report_gaps(time, stamps, journal, cells.starts)
     announce(journal.findings)
     return Signals(table.source, time, names, values, tuple(journal.findings), stamps)
 
@@ -189,15 +253,22 @@ def read_columns(
     columns: Sequence[str],
     optional: Sequence[str] = (),
     setup: Setup | None = None,
+    *,
+    text: Sequence[str] = (),
 ) -> dict[str, np.ndarray]:
     """Columns of a table that needs no time, in SI where a header has a unit.
 
-    Optional columns that are absent are left out. `setup` settles doubts about the layout.
+    Optional columns that are absent are left out, and so are those of `text`, which are read as
+    strings. `setup` settles what the layout leaves open.
     """
     table, indices = _locate(source, setup.log if setup else LogSetup(), columns, optional)
     cells = table.load(list(indices.values()))
     announce(cells.findings)
-    converted = {}
+    converted = {
+        name: np.array([cell.strip() for cell in table.text(index, cells)], str)
+        for name in text
+        if table.text and (index := lookup(table, name)) is not None
+    }
     for (name, index), column in zip(indices.items(), cells.values.T, strict=True):
         unit = table.unit(index)
         kinds = [kind] if (kind := dimension(unit)) else list(FACTORS)

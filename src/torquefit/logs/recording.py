@@ -1,15 +1,19 @@
 """One log in memory: SI units, link side, joints bound by name."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Literal
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Any, Literal
 
 import numpy as np
 
 from torquefit.numerics.arrays import JointRows, RowMask, RowValues
 
 DERIVATIVES = ("q", "qd", "qdd", "qddd", "qdddd")
-CHANNELS = (*DERIVATIVES, "tau", "ref", "link_q", "motor_q", "motor_qd", "temperature")
+CHANNELS = (
+    *DERIVATIVES, "tau", "ref", "link_q", "motor_q", "motor_qd", "temperature", "gain", "enabled",
+    "voltage",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -17,7 +21,8 @@ class Finding:
     """Something wrong with a log or a description, with its evidence and its fix.
 
     `kind` is a short stable name such as "sign-flipped". A "repaired" finding needs no action,
-    a "warning" is left to the user, and a "note" states an assumption.
+    a "warning" is left to the user, and a "note" states an assumption. `setup` holds the keys of
+    a setup file that cure it, if there are any.
     """
 
     kind: str
@@ -26,6 +31,7 @@ class Finding:
     evidence: str
     fix: str
     joints: tuple[str, ...] = ()
+    setup: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
 
 @dataclass(frozen=True)
@@ -39,10 +45,16 @@ class Recording:
         channels: (rows, n) arrays by the names in `CHANNELS`. `q` is always there: the link
             encoder where a joint has one, otherwise the motor encoder over the gear ratio.
             `link_q` and `motor_q` keep the two apart when a log has both. A cell is NaN where
-            it was not logged or was masked as bad. Temperature is in degrees Celsius.
+            it was not logged or was masked as bad. Temperature is in degrees Celsius. All of
+            them are in joint coordinates: a coupling has been taken out. A servo's `gain` is in
+            its own unit, `enabled` is 0 while its torque is off, and `voltage` is in V.
         usable: (rows,) False where the user left a stretch out of fitting and scoring.
         findings: What the reader repaired or assumed.
         stamps: (rows,) the time as it was logged, in s, where `time` is a repaired clock.
+        facts: What the file states of the whole recording, such as a pendulum's mass, in SI.
+        starts: The rows at which the file says that a later run, such as an episode, begins.
+        origins: The logged quantity behind "q", "qd" and "tau", by (channel, joint).
+        reread: From another `Setup` to the same log as it is read with that.
     """
 
     source: str
@@ -52,6 +64,10 @@ class Recording:
     usable: RowMask
     findings: tuple[Finding, ...] = ()
     stamps: np.ndarray | None = None
+    facts: Mapping[str, float] = field(default_factory=dict)
+    starts: tuple[int, ...] = ()
+    origins: Mapping[tuple[str, str], str] = field(default_factory=dict, repr=False)
+    reread: Callable[[Any], "Recording"] | None = field(default=None, repr=False, compare=False)
 
     def __len__(self) -> int:
         return len(self.time)
@@ -64,9 +80,22 @@ class Recording:
         """A stretch of the recording."""
         channels = {name: values[part] for name, values in self.channels.items()}
         stamps = None if self.stamps is None else self.stamps[part]
-        return replace(
-            self, time=self.time[part], channels=channels, usable=self.usable[part], stamps=stamps
-        )
+        cut = replace(self, time=self.time[part], usable=self.usable[part], starts=(), reread=None)
+        return replace(cut, channels=channels, stamps=stamps)
+
+    def runs(self) -> list["Recording"]:
+        """One recording for each run that the file marks. The first keeps the findings."""
+        if not self.starts:
+            return [self]
+        spans = enumerate(pairwise([0, *self.starts, len(self)]))
+        return [
+            replace(
+                self.rows(slice(*span)),
+                source=f"{self.source} episode {number}",
+                findings=() if number else self.findings,
+            )
+            for number, span in spans
+        ]
 
     @property
     def q(self) -> JointRows:

@@ -77,10 +77,11 @@ def select(table: Table, selector: Selector, joints: Sequence[str]) -> list[int 
         return list(pool[first - 1 : last])
     pattern = selector.casefold().replace("[", "[[]")
     matches = [i for i, n in enumerate(table.names) if fnmatch.fnmatchcase(n.casefold(), pattern)]
-    return [*(sorted(matches, key=lambda i: _natural(table.keys[i])) or _group(table, selector))]
+    return [*(sorted(matches, key=lambda i: natural(table.keys[i])) or _group(table, selector))]
 
 
-def _natural(name: str) -> str:
+def natural(name: str) -> str:
+    """A key that sorts `x2` before `x10`."""
     return re.sub(r"\d+", lambda number: number[0].zfill(9), name)
 
 

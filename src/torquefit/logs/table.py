@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -34,9 +34,13 @@ class Places:
     first: int = 1
     skipped: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
 
+    def numbers(self, rows: Sequence[int] | np.ndarray) -> np.ndarray:
+        """The numbers in the source of rows that are counted from 0."""
+        return self.first + np.asarray(rows) + np.searchsorted(self.skipped, rows, "right")
+
     def __call__(self, rows: Sequence[int] | np.ndarray) -> str:
         """Name ascending rows, counted from 0: `line 7`, or `lines 7, 20-25 and 3 more`."""
-        numbers = self.first + np.asarray(rows) + np.searchsorted(self.skipped, rows, "right")
+        numbers = self.numbers(rows)
         starts = np.flatnonzero(np.diff(numbers, prepend=-9) != 1)
         ends = np.append(starts[1:], len(numbers)) - 1
         spans = [
@@ -55,12 +59,14 @@ class Cells:
         values: (rows, k) float64, each column contiguous, NaN where a cell holds no number. The
             caller owns the array.
         dated: The table's indices of the columns that held dates; they are now in s.
+        starts: The rows at which the file says that a new run begins, the first run apart.
     """
 
     values: np.ndarray
     places: Places = field(default_factory=Places)
     dated: frozenset[int] = frozenset()
     findings: tuple[Finding, ...] = ()
+    starts: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -71,8 +77,14 @@ class Table:
         headers: As in the file, with their units. A file without a header has "1", "2", ...
         load: From indices into `headers` to their cells, in that order.
         form: The format in words, for `inspect`.
-        topic: The ROS topic, if any. Of several topics, some may hold nothing that is needed.
+        topic: The ROS topic, or the group of channels on one clock, if a file may have several.
+            Some of these may hold nothing that is needed.
         rate: In Hz, where the file states it in place of a time column.
+        labels: By index, the names that a data frame or a message gives to numbered columns.
+        facts: What the file states of the whole recording, in SI units.
+        findings: What was repaired or assumed in opening the file.
+        held: Whether a row stays in force until the next one, as a command does.
+        text: From a column's index and loaded cells to its text in the same rows.
     """
 
     source: str
@@ -81,6 +93,11 @@ class Table:
     form: str
     topic: str = ""
     rate: float | None = None
+    labels: Mapping[int, str] = field(default_factory=dict)
+    facts: Mapping[str, float] = field(default_factory=dict)
+    findings: tuple[Finding, ...] = ()
+    held: bool = False
+    text: Callable[[int, Cells], list[str]] | None = None
 
     def __post_init__(self) -> None:
         check_limit(self.source, len(self.headers), "columns")
@@ -94,6 +111,11 @@ class Table:
     def keys(self) -> tuple[str, ...]:
         """The names, folded."""
         return tuple(fold(name) for name in self.names)
+
+    @property
+    def unnamed(self) -> bool:
+        """Whether the file has no header."""
+        return all(name.isdigit() for name in self.names)
 
     def unit(self, index: int) -> str:
         """The unit in a column's header, or an empty string."""
@@ -118,6 +140,6 @@ class Table:
             for i, name in enumerate(self.names)
             if i not in hidden
         ]
-        if all(name.isdigit() for name in self.names):
-            return f"{len(self.names)} columns without names"
+        if self.unnamed:
+            return f"{len(self.names)} columns without names" if self.names[1:] else "one column"
         return ", ".join(entry[:80] for entry in entries[:70]) + (", ..." * (len(entries) > 70))

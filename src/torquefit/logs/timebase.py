@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from torquefit.errors import InputError
+from torquefit.logs.lines import Lacking
 from torquefit.logs.selectors import find, single
 from torquefit.logs.table import STEP_NAMES, Cells, Table, fold
 from torquefit.logs.units import SECONDS, to_si
@@ -34,13 +35,15 @@ class Timebase:
 
 def find_timebase(table: Table, settings: LogSetup, used: set[int]) -> Timebase | None:
     """The named time column, one with a usual name, the given rate, or a stated step."""
-    if settings.time is not None and not table.topic:
+    if settings.time is not None and not (table.topic and isinstance(settings.time, int)):
         try:
             index = find(table, settings.time)
         except InputError:
-            if "time" not in table.keys:
+            if "time" not in table.keys and not table.topic:
                 raise
         else:
+            if index in used:  # The number of another file's time column.
+                return Timebase(None, rate=settings.rate) if settings.rate else None
             return Timebase(index, table.unit(index) or without_suffix(table.keys[index])[1])
     # In a MAT file the time sits in the same struct as the signals: rec.time beside rec.q.
     homes = {""} | {table.names[index].rpartition(".")[0] for index in used}
@@ -67,10 +70,11 @@ def find_timebase(table: Table, settings: LogSetup, used: set[int]) -> Timebase 
 
 def no_time(table: Table) -> InputError:
     """The error for a table that has no time base."""
-    return InputError(
+    return Lacking(
         f"{table.source}: has no time column among {table.summary()}. Name one `time`, or write a "
-        'setup file (--setup) with, under [log], time = "name" (or its column number) or the '
-        "sampling rate in Hz, as in rate = 100."
+        'setup file (--setup) with, under [log], time = "name" (or its column number), time_file '
+        '= "name", or the sampling rate in Hz, as in rate = 100.',
+        "time",
     )
 
 
@@ -102,10 +106,13 @@ def seconds(
             'or [s] in the header, or set time_unit = "d" or "s" under [log] in the setup file.'
         )
     if not unit and robot and step >= 0.999:
-        raise InputError(
+        likely = next((each for each in _EPOCHS if step * SECONDS[each] <= _SLOWEST), None)
+        raise Lacking(
             f"{place}: advances by {step:g} per row, which is too slow for a robot if it is in s. "
             "Put the unit in the header, as in `time [ms]`, or set time_unit under [log] in the "
-            "setup file."
+            "setup file.",
+            # Steps of exactly 1 may as well count the rows.
+            keys={"time_unit": likely} if likely and step != 1 else None,
         )
     factor = to_si(unit or "s", ("time",), place)[0]
     if factor == 1:

@@ -29,6 +29,7 @@ FACTORS: dict[str, dict[str, float]] = {
     },
     "force": {"n": 1.0, "kn": 1e3, "mn": 1e-3, "lbf": 4.4482216152605},
     "current": {"a": 1.0, "ma": 1e-3, "%": 1.0},
+    "voltage": {"v": 1.0, "mv": 1e-3},
     "temperature": {"degc": 1.0, "k": 1.0, "degf": 5 / 9},
 }  # fmt: skip
 FACTORS["angle1"]["rpm"] = math.pi / 30
@@ -39,7 +40,8 @@ _SPELLINGS = [
     (r"μ|micro", "u"), (r"milli", "m"), (r"nano", "n"), (r"kilo", "k"),
     (r"(?<!arc)(seconds?|secs?|sek)", "s"), (r"minutes?", "min"), (r"hours?", "h"),
     (r"days?", "d"), (r"newtons?", "n"), (r"met(er|re)s?", "m"), (r"amp(ere)?s?", "a"),
-    (r"^(deg)?c(elsius)?$", "degc"), (r"kelvin", "k"), (r"s-([1-4])$", r"/s\1"), (r"/s1$", "/s"),
+    (r"^(deg)?c(elsius)?$", "degc"), (r"kelvin", "k"), (r"volts?", "v"),
+    (r"s-([1-4])$", r"/s\1"), (r"/s1$", "/s"),
     (r"/s/s$", "/s2"), (r"(?<=[a-z])-(?=[a-z])", ""), (r"^(rev|1|u)/min$", "rpm"),
 ]  # fmt: skip
 _BRACKETED = re.compile(r"(.*?)[\s_]*[\[({]\s*(?:in\s+)?([^\[\](){}]*?)\s*[\])}]", re.DOTALL)

@@ -6,8 +6,10 @@ from torquefit.logs.table import fold
 from torquefit.robot.setup.log import Quantity
 
 QUANTITIES: tuple[str, ...] = get_args(Quantity)
-POSITIONS = ("q", "link_q", "motor_q")
-TORQUES = ("tau", "motor_tau", "current")
+POSITIONS = ("q", "link_q", "motor_q", "shaft_q")
+SPEEDS = ("qd", "motor_qd", "shaft_qd")
+TORQUES = ("tau", "motor_tau", "current", "drive_tau")
+SERVO_SETTINGS = ("gain", "enabled", "voltage")
 
 TIME_NAMES = (
     "time", "t", "times", "timestamp", "timestamps", "time_stamp", "stamp", "x_value", "datetime",
@@ -21,7 +23,7 @@ _SYNONYMS = {
     "qdd": "ddq",
     "tau": "torque torques effort efforts joint_torque joint_torques actual_current_as_torque",
     "current": "currents actual_current",
-    "ref": "target_q target_positions",
+    "ref": "target_q target_positions target_position goal_position",
     "temperature": "temp temperatures joint_temperatures",
 }
 MEANINGS = {quantity: quantity for quantity in QUANTITIES} | {

@@ -12,11 +12,12 @@ from torquefit.diagnosis.template import setup_template
 from torquefit.errors import InputError, notice
 from torquefit.files import PathLike, write_text
 from torquefit.guard import claim_file, grant, guarded
-from torquefit.logs.contents import Contents, find_contents
+from torquefit.logs.contents import Contents
 from torquefit.logs.formats.detect import open_tables
 from torquefit.logs.guess import guess_columns
 from torquefit.logs.joints import Joints
-from torquefit.logs.read import LogSource, load_recording, read_recording
+from torquefit.logs.lines import Lacking, cured
+from torquefit.logs.read import LogSource, read_recording, read_with_contents
 from torquefit.logs.recording import Finding, Recording
 from torquefit.numerics.precision import float64
 from torquefit.progress import Progress, silent
@@ -77,9 +78,13 @@ def inspect(
         except InputError as error:
             if write_setup is None:
                 raise
-            table = open_tables(source, settings.log, known.names)[0]
-            guesses = guesses or guess_columns(table, known.usual_count)
-            findings.append(_as_finding("unmapped", table.source, error))
+            name = os.fspath(source) if isinstance(source, str | os.PathLike) else "data"
+            try:
+                table = open_tables(source, settings.log, known.names)[0]
+                guesses = guesses or guess_columns(table, known.usual_count)
+            except Lacking:
+                pass  # Its own message has the keys that open it.
+            findings.append(_as_finding("unmapped", name, error))
             continue
         group.append(recording)
         # Logs with the same columns need them listed only once.
@@ -105,28 +110,26 @@ def _read(
     if isinstance(source, Recording):
         return read_recording(source, robot, setup, need=("q",)), None
 
-    def attempt(*need: str) -> tuple[Recording, Contents]:
-        found = find_contents(source, known, setup, need)
-        return load_recording(found, known, setup, need), found
-
     try:
-        return attempt("q", "tau")
+        return read_with_contents(source, known, setup, ("q", "tau"))
     except InputError as error:
-        recording, found = attempt("q")
-        findings.append(_as_finding("no-torque", recording.source, error))
+        try:
+            recording, found = read_with_contents(source, known, setup, ("q",))
+        except Lacking as second:
+            raise (error if getattr(error, "keys", None) else second) from None
+        # A servo's log has commands in place of torques, and lacks nothing.
+        if "ref" not in recording.channels or getattr(error, "what", "") != "tau":
+            findings.append(_as_finding("no-torque", recording.source, error))
         return recording, found
 
 
 def _as_finding(kind: str, source: str, error: InputError) -> Finding:
-    message = str(error).removeprefix(source).lstrip(":, ").partition(" `torquefit inspect")[0]
-    evidence, _, fix = message.rpartition(". ")
-    return Finding(
-        kind,
-        "warning",
-        source,
-        f"it {evidence}" if evidence[:3] in ("has", "hol") else evidence,
-        fix,
-    )
+    message = str(error).partition("\n")[0].partition(" `torquefit inspect")[0]
+    evidence, _, fix = message.removeprefix(source).lstrip(":, ").rpartition(". ")
+    evidence = f"it {evidence}" if evidence.startswith(("has", "holds", "does")) else evidence
+    if keys := getattr(error, "keys", None):
+        return cured({"log": keys}, kind, source, evidence)
+    return Finding(kind, "warning", source, evidence, fix)
 
 
 def _absent_joints(robot: Robot | None, setup: Setup, recording: Recording) -> list[Finding]:

@@ -1,17 +1,19 @@
-"""Named arrays as a table: mappings, data frames, and what npz, MAT and Parquet files hold."""
+"""Named arrays as a table: what npz, MAT, TDMS and Parquet files hold."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from torquefit.errors import InputError
+from torquefit.errors import InputError, unknown
 from torquefit.logs.formats.block import word_findings
 from torquefit.logs.formats.cells import decimal_mark, parse_numbers
 from torquefit.logs.formats.dates import looks_like_date, parse_dates
+from torquefit.logs.formats.stream import LogFile
 from torquefit.logs.limits import check_limit
+from torquefit.logs.recording import Finding
 from torquefit.logs.table import STEP_NAMES, Cells, Places, Table
 from torquefit.logs.units import split_header
 
@@ -49,18 +51,26 @@ def array_table(
     if not headers:
         raise InputError(f"{source}: holds no rows of numbers. Check that it is the right file.")
 
-    def load(columns: Sequence[int]) -> Cells:
+    def vectors(columns: Sequence[int]) -> Iterator[np.ndarray]:
         held: dict[str, np.ndarray] = {}
-        vectors = []
-        for column in columns:
-            name, index, turned = origins[column]
+        for name, index, turned in (origins[column] for column in columns):
             if name not in held:
                 held[name] = np.squeeze(np.asarray(variables[name].read()))
             array = held[name].T if turned else held[name]
-            vectors.append(array.reshape(-1) if index is None else np.atleast_2d(array)[:, index])
-        return _cells(source, [headers[column] for column in columns], columns, vectors)
+            yield array.reshape(-1) if index is None else np.atleast_2d(array)[:, index]
 
-    return Table(source, tuple(headers), load, form)
+    def load(columns: Sequence[int]) -> Cells:
+        return _cells(source, [headers[column] for column in columns], columns, [*vectors(columns)])
+
+    def text(column: int, _: Cells) -> list[str]:
+        return [_text(cell) for cell in next(vectors([column])).tolist()]
+
+    return Table(source, tuple(headers), load, form, text=text)
+
+
+def _text(cell: object) -> str:
+    empty = cell is None or (isinstance(cell, float) and np.isnan(cell))
+    return cell.decode(errors="replace") if isinstance(cell, bytes) else "" if empty else str(cell)
 
 
 def _cells(
@@ -83,7 +93,7 @@ def _cells(
             values[:, position] = (vector - origin) / np.timedelta64(1, "s")
             dated.add(columns[position])
         else:
-            cells = [cell.decode() if isinstance(cell, bytes) else str(cell) for cell in vector]
+            cells = [_text(cell) for cell in vector]
             if any(map(looks_like_date, cells[:5])):
                 values[:, position] = parse_dates(pl.Series(cells))
                 dated.add(columns[position])
@@ -95,34 +105,27 @@ def _cells(
     return Cells(values, dated=frozenset(dated), findings=tuple(findings))
 
 
-def memory_table(data: Any) -> Table:
-    """A mapping of names to arrays, a pandas or polars frame, or one (rows, k) array."""
-    if isinstance(data, pl.LazyFrame):
-        data = data.collect()
-    if isinstance(data, np.ndarray):
-        names = data.dtype.names
-        numbered = enumerate(np.atleast_2d(data.T), 1)
-        data = {name: data[name] for name in names} if names else dict(numbered)
-    if isinstance(data, pl.DataFrame):
-        pairs = [(series.name, series.to_numpy()) for series in data]
-    elif hasattr(data, "items"):
-        pairs = list(data.items())
-        index = getattr(data, "index", None)  # pandas users keep the time there.
-        if index is not None and (index.name or index.dtype.kind in "mMf"):
-            known = index.name in dict(pairs) or (not index.name and "time" in dict(pairs))
-            pairs += [] if known else [(index.name or "time", index)]
-    else:
-        raise InputError(
-            f"A log cannot be a {type(data).__name__}. Pass a path, a data frame, or a mapping of "
-            "column names to arrays."
-        )
-    variables = {}
-    for name, value in pairs:
-        try:
-            array = np.asarray(value)
-        except ValueError:
-            raise InputError(f"data: the rows of {name!r} differ in length. Pad them.") from None
-        if str(name) in variables:
-            raise InputError(f"data: two columns are named {name!r}. Rename or drop one.")
-        variables[str(name)] = Variable(array.shape, array.view)
-    return array_table("data", variables, "arrays in memory", rows_first=True)
+def chosen_topics(source: str, present: Sequence[str], wanted: Sequence[str] | None) -> list[str]:
+    """The topics that the setup file asks for, with or without their first slash, or all."""
+    by_name = {topic.strip("/"): topic for topic in present}
+    for topic in wanted or ():
+        if topic.strip("/") not in by_name:
+            raise unknown("topic", topic, by_name.values(), f"{source} ([log] topics)")
+    return [by_name[topic.strip("/")] for topic in wanted or by_name]
+
+
+def clock_tables(
+    file: LogFile,
+    clocks: Sequence[Mapping[str, Variable]],
+    form: str,
+    findings: Sequence[Finding] = (),
+) -> list[Table]:
+    """One table for each set of channels on one clock. Several are topics, named by a channel."""
+    source = str(file.path)
+    tables = [array_table(source, each, form, rows_first=True) for each in clocks or [{}]]
+    tables = [replace(table, findings=tuple(findings)) for table in tables]
+    if len(tables) == 1:
+        return tables
+    named = {next((n for n in table.names if n != "time"), "time"): table for table in tables}
+    topics = chosen_topics(source, list(named), file.settings.topics)
+    return [replace(named[topic], topic=topic) for topic in topics]

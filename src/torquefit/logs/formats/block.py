@@ -4,6 +4,7 @@ import mmap
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -11,10 +12,10 @@ import polars as pl
 from torquefit.errors import InputError
 from torquefit.logs.formats.cells import is_label, is_value, parse_numbers
 from torquefit.logs.formats.dates import parse_dates
-from torquefit.logs.formats.layout import COMMENT, SUMMARY, Layout
+from torquefit.logs.formats.layout import COMMENT, SUMMARY, Layout, find_layout
 from torquefit.logs.limits import check_limit
 from torquefit.logs.recording import Finding
-from torquefit.logs.table import Cells, Places
+from torquefit.logs.table import Cells, Places, Table
 
 DATE_LIKE = r"\d[:/. -]\w"
 _STATISTIC = re.compile(rf"(?i)\b({SUMMARY}|min|max|std|stdev|median|rms|count|var)")
@@ -129,6 +130,25 @@ def gather(
         evidence = f"more cells than the header has names on {places(overlong)}"
         findings.append(Finding("bad-row", "repaired", source, evidence, "The values are masked."))
     return Cells(values[:rows], places, layout.dated, tuple(findings))
+
+
+def rows_table(
+    source: str, rows: Sequence[Sequence[str]], delimiter: str, decimal: str | None, noun: str
+) -> Table:
+    """Rows of cells that are all in memory as a table."""
+    layout = find_layout(source, rows[:600], delimiter, decimal)
+
+    def load(columns: Sequence[int]) -> Cells:
+        block = parse_rows(layout, columns, rows[layout.start :])
+        return gather(source, layout, columns, [block], len(rows), noun)
+
+    return Table(source, layout.headers, load, "text", text=partial(text_of, rows))
+
+
+def text_of(rows: Sequence[Sequence[str]], column: int, cells: Cells) -> list[str]:
+    """A column of a file's `rows`, in those that `cells` came from."""
+    kept = (rows[number - 1] for number in cells.places.numbers(np.arange(len(cells.values))))
+    return [row[column] if column < len(row) else "" for row in kept]
 
 
 def _reserved(rows: int, columns: int) -> np.ndarray:

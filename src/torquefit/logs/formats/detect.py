@@ -8,13 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from torquefit.errors import InputError
-from torquefit.guard import note_input
-from torquefit.logs.formats.arrays import memory_table
+from torquefit.logs.formats.memory import memory_table
 from torquefit.logs.formats.stream import LogFile
 from torquefit.logs.table import Cells, Table
 from torquefit.robot.setup.log import LogSetup
 
-FORMATS = ("bags", "matlab", "numpy_files", "sheets", "labview", "ros_text", "text")
+FORMATS = (
+    "lerobot", "bags", "matlab", "numpy_files", "sheets", "tdms", "unread", "json_files",
+    "labview", "twincat", "ros_echo", "plotjuggler", "list_cells", "text",
+)  # fmt: skip
 """The modules of this package that are asked in turn; the binary formats come first.
 
 Each has `open_tables(file: LogFile)`, which gives a list of tables, empty for another format.
@@ -43,7 +45,6 @@ def open_tables(source: object, settings: LogSetup, words: Sequence[str] = ()) -
     """A path or data in memory as one table, or one per ROS topic."""
     if not isinstance(source, str | os.PathLike):
         return [memory_table(source)]
-    note_input(source, *Path(source).glob("*") if Path(source).is_dir() else ())
     file = LogFile(Path(source), settings, words)
 
     def guarded(table: Table) -> Table:

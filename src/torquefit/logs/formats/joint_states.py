@@ -1,17 +1,19 @@
 """ROS `JointState` messages as tables, with joints bound by name in every message."""
 
+import itertools
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from torquefit.errors import InputError, unknown
 from torquefit.logs.formats.arrays import Variable, array_table
 from torquefit.logs.limits import check_limit
 from torquefit.logs.table import Places, Table
+from torquefit.numerics.arrays import RowValues
 
-_FIELDS = ("q", "qd", "tau")
+FIELDS = {"position": "q", "velocity": "qd", "effort": "tau"}
+"""The arrays of a message, in its order, and the quantity that each holds."""
 
 
 @dataclass
@@ -22,6 +24,7 @@ class _Publisher:
     width: int
     stamps: array = field(default_factory=lambda: array("d"))
     received: array = field(default_factory=lambda: array("d"))
+    numbers: array = field(default_factory=lambda: array("q"))
     values: array = field(default_factory=lambda: array("d"))
 
 
@@ -31,6 +34,7 @@ class JointStates:
     def __init__(self, source: str, form: str, topics: Sequence[str] | None = None) -> None:
         self._source, self._form, self._topics = source, form, topics
         self._publishers: dict[tuple, _Publisher] = {}
+        self._count = itertools.count()
 
     def add(
         self,
@@ -58,6 +62,7 @@ class JointStates:
             row = row[:, [names.index(name) for name in publisher.names]]
         publisher.stamps.append(stamp)
         publisher.received.append(received)
+        publisher.numbers.append(next(self._count))
         publisher.values.frombytes(row.tobytes())
 
     def tables(self) -> list[Table]:
@@ -65,11 +70,6 @@ class JointStates:
 
         Named joints get native column names; joints without names are numbered.
         """
-        if not any(each.width for each in self._publishers.values()):
-            raise InputError(
-                f"{self._source}: holds no sensor_msgs/JointState messages. Record the topic "
-                "/joint_states."
-            )
         named = self._topics is None and any(each.names for each in self._publishers.values())
         carriers: dict[tuple[str, str], dict[tuple, np.ndarray]] = {}
         for key, publisher in self._publishers.items():
@@ -78,7 +78,7 @@ class JointStates:
             values = np.asarray(publisher.values).reshape(-1, 3, publisher.width)
             for index, joint in np.argwhere(~np.isnan(values).all(0)):
                 label = f"_{publisher.names[joint]}" if publisher.names else f"[{joint + 1}]"
-                column = carriers.setdefault((key[0], _FIELDS[index] + label), {})
+                column = carriers.setdefault((key[0], [*FIELDS.values()][index] + label), {})
                 column[key] = values[:, index, joint]
         groups: dict[tuple, dict[str, np.ndarray]] = {}
         for (_, name), parts in carriers.items():
@@ -88,15 +88,26 @@ class JointStates:
     def _table(self, keys: tuple, columns: dict[str, np.ndarray]) -> Table:
         stamps = np.concatenate([self._publishers[key].stamps for key in keys])
         received = np.concatenate([self._publishers[key].received for key in keys])
-        order = np.argsort(received, kind="stable")
-        # Drivers that never fill the header leave only the time of arrival.
-        columns = {"time [s]": stamps if np.ptp(stamps) > 0 else received, **columns}
+        order = np.argsort(np.concatenate([self._publishers[key].numbers for key in keys]))
         ordered = {name: values[order] for name, values in columns.items()}
-        return topic_table(self._source, keys[0][0], ordered, self._form)
+        topic, form = keys[0][0], self._form
+        return topic_table(self._source, topic, stamps[order], received[order], ordered, form)
 
 
-def topic_table(source: str, topic: str, columns: dict[str, np.ndarray], form: str) -> Table:
-    """One topic's columns as a table."""
+def topic_table(
+    source: str,
+    topic: str,
+    stamps: RowValues,
+    received: RowValues,
+    columns: dict[str, np.ndarray],
+    form: str,
+) -> Table:
+    """One topic's columns as a table, with its messages' stamps in s."""
+    # Drivers that never fill the header leave only the time of arrival, or none at all.
+    for time in (stamps, received):
+        if np.nanmax(time, initial=-np.inf) > np.nanmin(time, initial=np.inf) or len(time) == 1:
+            columns = {"time [s]": time, **columns}
+            break
     variables = {name: Variable(values.shape, values.view) for name, values in columns.items()}
     table = array_table(f"{source} {topic}".strip(), variables, form, rows_first=True)
     return replace(
@@ -104,12 +115,3 @@ def topic_table(source: str, topic: str, columns: dict[str, np.ndarray], form: s
         load=lambda used: replace(table.load(used), places=Places("message")),
         topic=topic or "/",
     )
-
-
-def chosen_topics(source: str, present: Sequence[str], wanted: Sequence[str] | None) -> list[str]:
-    """The topics that the setup file asks for, with or without their first slash, or all."""
-    by_name = {topic.strip("/"): topic for topic in present}
-    for topic in wanted or ():
-        if topic.strip("/") not in by_name:
-            raise unknown("topic", topic, by_name.values(), f"{source} ([log] topics)")
-    return [by_name[topic.strip("/")] for topic in wanted or by_name]

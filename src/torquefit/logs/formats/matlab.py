@@ -4,7 +4,8 @@ import math
 import struct
 import zlib
 from collections.abc import Iterator
-from functools import partial
+from functools import partial, reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from torquefit.logs.formats.arrays import Variable, array_table
 from torquefit.logs.formats.stream import LogFile
 from torquefit.logs.limits import check_limit
 from torquefit.logs.table import Table
+from torquefit.logs.units import dimension
 
 _COMPRESSED = 15  # The tag of a zlib-packed variable in a MAT file.
 _MOST_ELEMENTS = 64  # A longer array of structs or cells holds samples, not one entry per joint.
@@ -92,9 +94,21 @@ def _open_hdf5(path: Path) -> Table:
     """A MAT file of v7.3, or any HDF5 file. Links to other files are not followed."""
     import h5py
 
-    def read(place: str) -> np.ndarray:
+    def read(place: str, fields: tuple[str, ...]) -> np.ndarray:
         with h5py.File(path, "r") as file:
-            return file[place][()]
+            dataset = file[place]
+            return reduce(getitem, fields[1:], dataset[fields[0]] if fields else dataset[()])
+
+    def add(name: str, node: h5py.Dataset, dtype: np.dtype, fields: tuple[str, ...]) -> None:
+        """A compound type is a struct: each of its fields is a column or a matrix."""
+        check_limit(str(path), len(fields), "levels of nesting")
+        for field in dtype.names or ():
+            add(f"{name}.{field}", node, dtype[field], (*fields, field))
+        if dtype.base.kind in ("biufS" if fields else "biuf"):
+            unit = node.attrs.get("units", node.attrs.get("unit", "")) if not fields else ""
+            unit = unit.decode(errors="replace") if isinstance(unit, bytes) else unit
+            header = f"{name} [{unit}]" if isinstance(unit, str) and dimension(unit) else name
+            variables[header] = Variable(node.shape + dtype.shape, partial(read, node.name, fields))
 
     variables: dict[str, Variable] = {}
     seen: set[object] = set()
@@ -117,9 +131,10 @@ def _open_hdf5(path: Path) -> Table:
                 visit(f"{name}({number})", node.file[reference], depth + 1)
         elif node.attrs.get("MATLAB_class") == b"char" or "MATLAB_empty" in node.attrs:
             return
-        elif node.dtype.kind in "biuf" and node.shape:
-            check_limit(str(path), 8 * math.prod(node.shape), "bytes when unpacked")
-            variables[name] = Variable(node.shape, partial(read, node.name))
+        elif node.shape and (node.dtype.names or node.dtype.base.kind in "biuf"):
+            size = max(8, node.dtype.itemsize) * math.prod(node.shape)
+            check_limit(str(path), size, "bytes when unpacked")
+            add(name, node, node.dtype, ())
 
     with h5py.File(path, "r") as file:
         visit("", file, 0)

@@ -2,6 +2,7 @@
 
 import math
 import zipfile
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -9,7 +10,8 @@ from typing import IO
 import numpy as np
 
 from torquefit.errors import InputError
-from torquefit.logs.formats.arrays import Variable, array_table, memory_table
+from torquefit.logs.formats.arrays import Variable, array_table
+from torquefit.logs.formats.memory import memory_table
 from torquefit.logs.formats.stream import LogFile
 from torquefit.logs.limits import check_limit
 from torquefit.logs.table import Table
@@ -72,4 +74,4 @@ def _open_npy(path: Path) -> Table:
         raise _refuse(path, "the array")
     array = np.load(path, mmap_mode="r", allow_pickle=False)
     table = memory_table(array.T if len(shape) == 2 and shape[0] < shape[1] else array)
-    return Table(str(path), table.headers, table.load, "NumPy array")
+    return replace(table, source=str(path), form="NumPy array")

@@ -12,8 +12,9 @@ import polars as pl
 
 from torquefit.errors import InputError, unknown
 from torquefit.logs.formats.arrays import Variable, array_table
-from torquefit.logs.formats.block import gather, parse_rows
+from torquefit.logs.formats.block import gather, parse_rows, text_of
 from torquefit.logs.formats.layout import find_layout
+from torquefit.logs.formats.plotjuggler import by_topic
 from torquefit.logs.formats.stream import LogFile
 from torquefit.logs.limits import check_limit
 from torquefit.logs.table import Cells, Table
@@ -25,7 +26,10 @@ def open_tables(file: LogFile) -> list[Table]:
     zipped = any(name.startswith("xl/") or name == "content.xml" for name in file.members)
     if zipped or file.magic.startswith(b"\xd0\xcf\x11\xe0"):
         return [_open_workbook(file.path, file.settings)]
-    return [_open_parquet(file.path)] if file.magic.startswith(b"PAR1") else []
+    if not file.magic.startswith(b"PAR1"):
+        return []
+    table = _open_parquet(file.path)
+    return by_topic(table, file) or [table]
 
 
 def _open_parquet(path: Path) -> Table:
@@ -99,4 +103,10 @@ def _open_workbook(path: Path, settings: LogSetup) -> Table:
                 block.columns[position] = stored.zip_with(close & rounded.is_not_nan(), rounded)
         return gather(str(path), layout, columns, [block], len(rows), "row")
 
-    return Table(str(path), layout.headers, load, f"spreadsheet, sheet {full[0]}")
+    return Table(
+        str(path),
+        layout.headers,
+        load,
+        f"spreadsheet, sheet {full[0]}",
+        text=partial(text_of, rows),
+    )

@@ -4,6 +4,7 @@ import bz2
 import codecs
 import gzip
 import lzma
+import sys
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -18,7 +19,13 @@ from torquefit.errors import InputError
 from torquefit.logs.limits import LIMITS, check_limit
 from torquefit.robot.setup.log import LogSetup
 
-_PACKERS: dict[bytes, ModuleType] = {b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zXZ": lzma}
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+ZSTD = b"\x28\xb5\x2f\xfd"
+_PACKERS: dict[bytes, ModuleType] = {b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zXZ": lzma, ZSTD: zstd}
 _CODE_PAGES = (
     "cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp932", "gbk", "cp949", "cp950", "cp850",
     "mac_roman",
@@ -55,9 +62,19 @@ class LogFile:
         return [name for name in sizes if not name.startswith("__MAC") and name[-1] != "/"]
 
     @cached_property
+    def content(self) -> bytes:
+        """Like `magic`, once the file is unpacked."""
+        with unpacked(self) as (file, _):
+            return file.read(520)
+
+    def lines(self) -> Iterator[str]:
+        """All lines, without their endings."""
+        return (line for piece in blocks(self, 2**20) for line in block_lines(piece))
+
+    @cached_property
     def encoding(self) -> str:
         """Among Windows code pages, it is the one that shows most of `words`."""
-        with _unpacked(self) as (file, _):
+        with unpacked(self) as (file, _):
             head = file.read(2**16)
         if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
             return "utf-32"
@@ -69,7 +86,7 @@ class LogFile:
         if sum(head[:1024].rstrip(b"\0").count(code) for code in range(9)) > 8:
             raise InputError(
                 f"{self.path}: is neither text nor a format that torquefit reads. Save it as CSV, "
-                "xlsx, Parquet, npz, MAT or a ROS bag."
+                "xlsx, Parquet, npz, MAT, HDF5, TDMS or a ROS bag."
             )
         with suppress(UnicodeDecodeError):
             codecs.getincrementaldecoder("utf-8")().decode(head)
@@ -92,7 +109,8 @@ class LogFile:
 
 
 @contextmanager
-def _unpacked(log: LogFile) -> Iterator[tuple[IO[bytes], bool]]:
+def unpacked(log: LogFile) -> Iterator[tuple[IO[bytes], bool]]:
+    """The file's content as a stream, and whether it was packed."""
     packer = next((each for start, each in _PACKERS.items() if log.magic.startswith(start)), None)
     if len(log.members) > 1:
         raise InputError(f"{log.path}: is an archive of {len(log.members)} files. Unpack it first.")
@@ -122,7 +140,7 @@ def blocks(log: LogFile, size: int) -> Iterator[bytes]:
     """UTF-8 blocks of about `size` bytes that end where a line does, with LF or CRLF endings."""
     path, encoding, rest, total = log.path, log.encoding, b"", 0
     decoder = None if encoding == "utf-8" else codecs.getincrementaldecoder(encoding)("replace")
-    with _unpacked(log) as (file, packed):
+    with unpacked(log) as (file, packed):
         while raw := file.read(size if packed or decoder else _to_line_end(file, size)):
             start, total = total, total + len(raw)
             if packed:

@@ -14,8 +14,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from torquefit.errors import InputError
-from torquefit.logs.formats.block import DATE_LIKE, Block, gather, parse_rows
+from torquefit.logs.formats.block import DATE_LIKE, Block, gather, parse_rows, text_of
 from torquefit.logs.formats.layout import (
     DELIMITERS,
     SUMMARY,
@@ -34,8 +33,6 @@ _ASIDE = rf"(?i)^\s*(#|%|//|{SUMMARY})"
 
 def open_tables(file: LogFile) -> list[Table]:
     """Any text that no other reader knows is a delimited table."""
-    if file.magic.lstrip(b"\xef\xbb\xbf \r\n").startswith((b"<?xml", b"<robot")):
-        raise InputError(f"{file.path}: is XML, not a log. The robot comes first, then its logs.")
     return [text_table(file, *text_layout(file))]
 
 
@@ -60,7 +57,10 @@ def text_table(file: LogFile, layout: Layout, delimiter: str) -> Table:
         expected = int(1.2 * size / np.mean([len(line) + 1 for line in file.head]))
         return gather(str(path), layout, columns, _in_order(parse, pieces), expected, "line")
 
-    return Table(str(path), layout.headers, load, form)
+    def text(column: int, cells: Cells) -> list[str]:
+        return text_of([split_line(line, delimiter) for line in file.lines()], column, cells)
+
+    return Table(str(path), layout.headers, load, form, text=text)
 
 
 def _after(pieces: Iterable[bytes], lines: int) -> Iterator[bytes]:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from torquefit.errors import unknown
 from torquefit.robot.setup.section import Section
@@ -14,9 +14,12 @@ Selector = Column | list[Column]
 """One column per joint: a list, a range, a stem, a pattern or a template (see docs/logs.md)."""
 
 Quantity = Literal[
-    "q", "qd", "qdd", "qddd", "qdddd", "ref", "link_q", "motor_q", "motor_qd",
-    "tau", "motor_tau", "current", "temperature",
+    "q", "qd", "qdd", "qddd", "qdddd", "ref", "link_q", "motor_q", "motor_qd", "shaft_q",
+    "shaft_qd", "tau", "motor_tau", "current", "drive_tau", "temperature", "gain", "enabled",
+    "voltage",
 ]  # fmt: skip
+
+_Level = PositiveFloat | dict[str, PositiveFloat]
 
 
 class Stretch(Section):
@@ -44,7 +47,7 @@ class Stretch(Section):
 class Renaming(Section):
     """The file whose name is the log's, with `replace` changed to `by`."""
 
-    replace: str
+    replace: str = Field(min_length=1)
     by: str
 
 
@@ -55,6 +58,14 @@ class LogSetup(Section):
     names: dict[str, str] = Field(default_factory=dict)
     columns: dict[Quantity, Selector] = Field(default_factory=dict)
     units: dict[Quantity, str | dict[str, str]] = Field(default_factory=dict)
+    read_as: dict[Quantity, Quantity] = Field(default_factory=dict)
+
+    wrap: dict[Quantity, _Level] = Field(default_factory=dict)
+    sign_bit: dict[Quantity, _Level] = Field(default_factory=dict)
+    scale: dict[Quantity, float | dict[str, float]] = Field(default_factory=dict)
+    mix: dict[str, dict[str, float]] = Field(default_factory=dict)
+    calibration: str | None = None
+    range: dict[str, tuple[float, float]] = Field(default_factory=dict)
 
     time: Column | None = None
     time_unit: Literal["s", "ms", "us", "ns", "min", "h", "d"] | None = None
@@ -65,7 +76,10 @@ class LogSetup(Section):
     decimal: Literal[".", ","] | None = None
     sheet: str | None = None
     topics: list[str] | None = None
+    width: PositiveInt | None = None
     torque_file: str | Renaming | None = None
+    command_file: str | Renaming | None = None
+    time_file: str | Renaming | None = None
 
     sign: dict[str, Literal[1, -1]] = Field(default_factory=dict)
     torque_sign: dict[str, Literal[1, -1]] = Field(default_factory=dict)
@@ -81,7 +95,15 @@ class LogSetup(Section):
         given = self.torque_delay
         return given.get(joint, 0.0) if isinstance(given, dict) else given
 
-    @field_validator("columns", "units", mode="before")
+    @field_validator("scale")
+    @classmethod
+    def _check_not_zero(cls, scales: dict[str, Any]) -> dict[str, Any]:
+        for name, given in scales.items():
+            if 0 in (given.values() if isinstance(given, dict) else [given]):
+                raise ValueError(f"the scale of {name} must not be zero")
+        return scales
+
+    @field_validator("columns", "units", "read_as", "wrap", "sign_bit", "scale", mode="before")
     @classmethod
     def _suggest_nearest_quantity(cls, values: Any) -> Any:
         for key in values if isinstance(values, dict) else ():

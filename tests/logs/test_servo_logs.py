@@ -1,0 +1,170 @@
+"""Logs of commands and positions: LeRobot data sets, BAM's JSON, two files, lists in cells."""
+
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+
+from tests.logs.arm_log import ROBOT, TAU, TIME, Q, assert_clean, cure_in, kinds, read, saved, text
+from torquefit.errors import InputError
+from torquefit.logs.files import log_files
+from torquefit.logs.read import logged_channels, read_runs
+from torquefit.robot.setup.root import Setup, load_setup
+
+SERVO = {"need": ("q", "ref")}
+COUNT = 2 * np.pi / 4096
+RANGES = {"shoulder": (700, 3300), "elbow": (900, 3101), "gripper": (2000, 3400)}
+COUNTS = np.round(np.c_[2000 + 300 * Q[:, 0], 2000 + 400 * Q[:, 1], 2500 + 200 * Q[:, 1]])
+ANGLES = (COUNTS - [2000, 2000.5, 2000]) * COUNT
+
+
+def data_set(root, degrees=False, files=1):
+    """Three episodes, normalised by the formulas of LeRobot's motor bus."""
+    low, high = np.transpose(list(RANGES.values()))
+    state = (COUNTS - low) / (high - low) * [200, 200, 100] - [100, 100, 0]
+    if degrees:
+        state[:, :2] = ((COUNTS - (low + high) / 2) * 360 / 4095)[:, :2]
+    frame = pl.DataFrame(
+        {
+            "action": np.roll(state, -1, 0).astype("f4"),
+            "observation.state": state.astype("f4"),
+            "timestamp": (np.arange(120) % 40 / 30).astype("f4"),
+            "episode_index": np.arange(120) // 40,
+        }
+    )
+    (root / "data/chunk-000").mkdir(parents=True)
+    (root / "meta").mkdir()
+    for number, part in enumerate(frame.iter_slices(120 // files)):
+        part.write_parquet(root / f"data/chunk-000/file-00{number}.parquet")
+    feature = {"names": [f"{joint}.pos" for joint in RANGES]}
+    info = {"fps": 30, "features": {"action": feature, "observation.state": feature}}
+    saved(root, json.dumps(info), "meta/info.json")
+    motors = {j: {"id": 1, "range_min": a, "range_max": b} for j, (a, b) in RANGES.items()}
+    saved(root.parent, json.dumps(motors), "follower.json")
+    return root
+
+
+@pytest.mark.parametrize(("degrees", "files"), [(False, 1), (True, 3)])
+def test_episodes_are_runs_in_radians_by_the_calibration(tmp_path, degrees, files):
+    root = data_set(tmp_path / "set", degrees, files)
+    setup = load_setup({"log": {"calibration": "follower.json"}})
+    runs = read_runs(root, None, setup)
+    assert [len(run) for run in runs] == [40] * 3 and not runs[0].findings
+    np.testing.assert_allclose(np.vstack([run.q for run in runs]), ANGLES, atol=1e-6)
+    np.testing.assert_allclose(runs[1].channels["ref"], ANGLES[41:81], atol=1e-6)
+    np.testing.assert_allclose(np.diff(runs[2].time), 1 / 30)
+    assert len(log_files(root, setup)) == files + 2
+    assert len(read_runs(root / "data/chunk-000/file-000.parquet", ROBOT, setup)) == 3 // files
+
+
+@pytest.mark.parametrize("degrees", [False, True])
+def test_a_data_set_without_units_is_refused_with_lines_that_read_it(tmp_path, degrees):
+    root = data_set(tmp_path / "set", degrees)
+    with pytest.raises(InputError, match="does not state the unit") as refusal:
+        read(root, **SERVO)
+    recording = read(root, cure_in(refusal), **SERVO)
+    np.testing.assert_allclose(recording.q, ANGLES[:, :2], atol=3e-4)
+
+
+def test_the_calibration_of_another_arm_is_noticed(tmp_path):
+    root = data_set(tmp_path / "set")
+    other = {
+        joint: {"range_min": 0, "range_max": high - low + 90}
+        for joint, (low, high) in RANGES.items()
+    }
+    saved(root, json.dumps(other), "meta/calibration.json")
+    assert kinds(read(root, **SERVO)) == [("calibration",)]
+
+
+def test_bam_logs_keep_their_settings_and_their_pendulum(tmp_path):
+    entries = [
+        {
+            "timestamp": t,
+            "position": q,
+            "goal_position": ref,
+            "torque_enable": t < 1,
+            "load": 3,
+            "input_volts": 0,
+        }
+        for t, q, ref in np.c_[TIME, Q].tolist()
+    ]
+    log = {"mass": 0.5, "length": 0.1, "arm-mass": 0.02, "kp": 400, "vin": 7.4, "entries": entries}
+    path = saved(tmp_path, json.dumps(log, indent=1), "a.json")
+    recording = read(path, robot=None, **SERVO)
+    assert (recording.joints, recording.findings) == (("joint",), ())
+    assert recording.facts == {"mass": 0.5, "length": 0.1, "arm_mass": 0.02}
+    expected = {"q": Q[:, 0], "ref": Q[:, 1], "enabled": TIME < 1, "gain": 400, "voltage": 7.4}
+    for name, values in expected.items():
+        np.testing.assert_array_equal(recording.channels[name][:, 0], values)
+    assert read(path, {"joints": ["elbow"]}, **SERVO).joints == ("elbow",)
+    assert logged_channels(path, None, Setup()) == {"q", "ref"}
+
+
+def test_json_as_samples_lines_or_arrays(tmp_path):
+    samples = [
+        {"t": t, "q": q, "tau": tau}
+        for t, q, tau in zip(*(x.tolist() for x in (TIME, Q, TAU)), strict=True)
+    ]
+    arrays = {
+        "t": TIME.tolist(),
+        "names": ["elbow", "shoulder"],
+        "q": Q[:, ::-1].tolist(),
+        "tau": TAU[:, ::-1].tolist(),
+    }
+    for content in (json.dumps(samples), "\n".join(map(json.dumps, samples)), json.dumps(arrays)):
+        assert_clean(read(saved(tmp_path, content)))
+    with pytest.raises(InputError, match="not valid JSON at line 1"):
+        read(saved(tmp_path, json.dumps(samples)[:-40]))
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "cell"),
+    [
+        (",", lambda x: f'"{x.tolist()}"'),
+        (",", lambda x: f"{x.tolist()}"),
+        (";", lambda x: f"{tuple(x.tolist())}"),
+        (",", lambda x: f'"{list(x)}"'),
+        (",", lambda x: f'"[{x[0]}\n {x[1]}]"'),
+        (",", lambda x: f"\"array('d', {x.tolist()})\""),
+        (" ", lambda x: f"{x.tolist()}"),
+    ],
+)
+def test_lists_in_cells(tmp_path, delimiter, cell):
+    rows = [["STATE", str(t), cell(q), cell(tau)] for t, q, tau in zip(TIME, Q, TAU, strict=True)]
+    lines = map(delimiter.join, [["type", "time", "positions", "torques"], *rows])
+    assert_clean(read(saved(tmp_path, "\n".join(lines) + "\n")))
+
+
+def test_a_list_of_names_binds_the_lists_beside_it(tmp_path):
+    lines = ["time,name,position,effort"]
+    for row, time in enumerate(TIME):
+        lists = (["elbow", "shoulder"], Q[row, ::-1].tolist(), TAU[row, ::-1].tolist())
+        lines.append(",".join([str(time), *(f'"{x[:: 1 if row % 5 else -1]}"' for x in lists)]))
+    recording = read(saved(tmp_path, "\n".join(lines)))
+    assert_clean(recording)
+    assert not recording.findings
+
+
+def test_commands_in_a_file_of_their_own_are_held(tmp_path):
+    def lines(time, q):
+        rows = (
+            f'{round(1e6 * t)},"{x}"' for t, x in zip(time, np.degrees(q).tolist(), strict=True)
+        )
+        return "\n".join(["timestamp,positions", *rows, ""])
+
+    state = saved(tmp_path, lines(TIME, Q), "state.csv")
+    saved(tmp_path, lines(TIME[::8], Q[::8]), "control.csv")
+    with pytest.raises(InputError) as refusal:
+        read(state, **SERVO)
+    assert cure_in(refusal) == {"command_file": "control.csv", "time_unit": "us"}
+    recording = read(state, {**cure_in(refusal), "units": {"q": "deg"}}, **SERVO)
+    np.testing.assert_allclose(recording.channels["ref"], Q[np.arange(120) // 8 * 8], atol=1e-12)
+
+
+def test_a_log_to_predict_from_needs_only_its_first_positions(tmp_path):
+    values = np.c_[TIME, Q, np.where(TIME[:, None] > 0, np.nan, Q)]
+    names = ["time", "ref_shoulder", "ref_elbow", "q_shoulder", "q_elbow"]
+    recording = read(saved(tmp_path, text(",", names, values).replace("nan", "")), **SERVO)
+    np.testing.assert_array_equal(np.c_[recording.channels["ref"], recording.q], values[:, 1:])
+    assert not recording.findings
