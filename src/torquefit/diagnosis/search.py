@@ -54,7 +54,7 @@ def convincing(probe: Probe, sample: Sample, fault: Fault) -> bool:
     if suspect.kind in ("torque-scale", "spring"):
         return True
     if suspect.kind == "torque-delay":
-        return _is_delay(probe, sample, fault, trusted)
+        return _is_delay(probe, sample, fault, float(trusted))
     loose, confirmed = _loosely(probe, sample, fault, presliding=False)
     return confirmed > _ENOUGH or (
         confirmed > -0.05 and saved.sum() > _OWN_SHARE * (before.cost - loose)

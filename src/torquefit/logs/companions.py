@@ -117,7 +117,7 @@ def _timed(path: Path, table: Table, binding: Binding) -> Bound:
         return table, binding
     times = open_tables(_existing(path, settings, "time"), settings)[0]
     base = find_timebase(times, settings, set())
-    column = 0 if len(times.headers) == 1 else base and base.column
+    column = 0 if len(times.headers) == 1 else base.column if base else None
     if column is None:
         raise no_time(times)
     own = settings.model_copy(update={"time": len(table.headers) + 1})

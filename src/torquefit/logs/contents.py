@@ -67,8 +67,8 @@ def find_contents(source: object, joints: Joints, setup: Setup, need: tuple[str,
             if ("tau" in need) if channel == "tau" else not spare:
                 raise InputError(f"{name}: {problem}")
             unused |= {*quantities}
-    quantities = tuple(each for each in QUANTITIES if each not in unused)
-    cut = [(table, binding.only(quantities, chosen)) for table, binding in whole.tables]
+    kept = tuple(each for each in QUANTITIES if each not in unused)
+    cut = [(table, binding.only(kept, chosen)) for table, binding in whole.tables]
     cut = [pair for pair in cut if pair[1].columns]
     cut.sort(key=lambda pair: -sum(len(pair[1].columns.get(each, ())) for each in POSITIONS))
     _check_overlap(name, cut)

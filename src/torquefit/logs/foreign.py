@@ -44,10 +44,10 @@ def foreign_rows(q: JointRows) -> RowMask:
         track = int(np.argmin([np.abs(known[start] - last).max() for last in lasts]))
         second[start:end], lasts[track] = track, known[end - 1]
     other = second if 2 * second.sum() <= len(second) else ~second
-    for track in (other, ~other):
+    for side in (other, ~other):
         # A constant pose is known by its value, also where the robot passes close to it.
-        constant = (known == np.median(known[track], axis=0)).all(1)
-        if constant[track].mean() > 0.5 and not constant.all():
+        constant = (known == np.median(known[side], axis=0)).all(1)
+        if constant[side].mean() > 0.5 and not constant.all():
             other = constant
             break
     own = np.abs(np.diff(known[~other], axis=0)).max(1)

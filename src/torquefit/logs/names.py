@@ -125,7 +125,7 @@ def _stems(table: Table, joints: Sequence[str]) -> tuple[list[str], dict[int, st
 def labelled(table: Table, indices: Sequence[int | None], joints: Sequence[str]) -> dict[str, int]:
     """Those of the columns whose label, as a data frame or a message gives it, names a joint."""
     found: dict[str, list[int]] = {}
-    labels = {index: table.labels[index] for index in indices if index in table.labels}
+    labels = {index: label for index, label in table.labels.items() if index in indices}
     if not joints and len(set(labels.values())) == len(indices):
         return {label.removeprefix("q_").removeprefix("tau_"): i for i, label in labels.items()}
     for index, label in labels.items():

@@ -42,7 +42,8 @@ def log_sink(
         link_q, motor_q, motor_qd = (values[rows] for values in sample.reading)
         channels = {"ref": block.reference.q[rows]}
         if both:
-            channels |= {"q": link_q, "motor_q": motor_q, "motor_qd": motor_qd}
+            drives = loop.setup.coupling_matrix(joints).T  # A motor's encoder reads K q.
+            channels |= {"q": link_q, "motor_q": motor_q @ drives, "motor_qd": motor_qd @ drives}
         else:
             channels |= {"q": motor_q, "qd": motor_qd}
         channels["tau"] = sample.tau[rows] + noise * rng.standard_normal(link_q.shape)

@@ -20,7 +20,7 @@ from torquefit.logs.selectors import natural
 from torquefit.logs.table import Table
 
 if TYPE_CHECKING:
-    from torquefit.logs.formats.bag_storage import Topic
+    from torquefit.logs.formats.bag_storage import Stored, Topic
 
 _JOINT_STATE = "sensor_msgs/msg/JointState"
 _ENDINGS = {b"#ROSBAG": ".bag", b"SQLite format 3": ".db3", b"\x89MCAP": ".mcap"}
@@ -47,7 +47,8 @@ def open_tables(file: LogFile) -> list[Table]:
         return topic.name.strip("/") in [name.strip("/") for name in stated]
 
     for part in parts:
-        stored, whole = [], False
+        stored: list[Stored] = []
+        whole = False
         if ending := _ending(part):
             with _plain_file(part, ending) as plain:
                 stored, whole = stored_messages(plain, wanted)

@@ -61,12 +61,14 @@ def open_tables(file: LogFile) -> list[Table]:
 
 def _segments(file: LogFile, delimiter: str) -> list[tuple[int, dict[str, str]]]:
     """The last line of each header, and the timing that holds from there on."""
-    found, timing = [], {}
+    found, timing, last = [], {}, 0
     for number, line in enumerate(file.lines(), 1):
         if line.startswith(_TIMING) and len(cells := split_line(line, delimiter)) > 1:
             timing[cells[0]] = cells[1]
-        elif "End_of_Header" in line and "Delta_X" in timing:
+            last = number
+        elif last and "Delta_X" in timing and line.startswith(("***End", "X_Value")):
             found.append((number, dict(timing)))
+            last = 0
     return found
 
 
@@ -83,7 +85,7 @@ def _place_segments(
     edges = [0, *np.searchsorted(lines, [line for line, _ in segments[1:]]), len(time)]
     for (_, timing), first, end, started in zip(segments, edges, edges[1:], clock, strict=False):
         start, step = (
-            parse_number(timing.get(key, ""), decimal) or 0.0 for key in ("X0", "Delta_X")
+            parse_number(timing.get(key) or "0", decimal) or 0.0 for key in ("X0", "Delta_X")
         )
         if counted:
             time[first:end] = start + step * np.arange(end - first)

@@ -40,7 +40,7 @@ def open_tables(file: LogFile) -> list[Table]:
 
 def _documents(file: LogFile) -> Iterator[tuple[int, str]]:
     """Each message with the number of its first line. The last has no end if it was cut off."""
-    start, lines = 1, []
+    start, lines = 1, list[str]()
     for number, line in enumerate(file.lines(), 1):
         if line.strip() == "---":
             yield start, "\n".join(lines)
