@@ -13,7 +13,6 @@ from torquefit.errors import InputError, notice
 from torquefit.logs.binding import Binding, bind
 from torquefit.logs.formats.detect import open_tables
 from torquefit.logs.joints import Joints
-from torquefit.logs.part import unit_of
 from torquefit.logs.read import LogSource, announce
 from torquefit.logs.recording import Recording
 from torquefit.logs.selectors import find, lookup
@@ -137,7 +136,7 @@ def read_poses(
     if isinstance(source, Recording):
         source = joint_columns({"q": source.q}, source.joints)
     known = Joints.of(robot, setup, None)
-    tables = [(t, bind(t, known, setup.log, strict=False)) for t in open_tables(source, setup.log)]
+    tables = [(t, bind(t, known, setup.log, ("q",))) for t in open_tables(source, setup.log)]
     table, binding = max(tables, key=lambda pair: len(pair[1].columns))
     columns, settings = _Columns(table), _applying(table, setup.poses)
     for joint in joints:
@@ -229,7 +228,7 @@ class _Columns:
         """Ask for a joint's position. The motor's is what a controller sets, so it comes first."""
         found = [q for q in ("q", "motor_q", "link_q") if joint in binding.columns.get(q, {})]
         if found:
-            unit = unit_of(self.table, binding, found[0], joint)
+            unit = binding.unit(found[0], joint)
             kind = "length0" if sliding else "angle0"
             self.add(f"q {joint}", binding.columns[found[0]][joint] + 1, kind, unit)
             self.add(f"direction_{joint}", None)

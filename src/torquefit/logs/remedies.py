@@ -11,7 +11,7 @@ import numpy as np
 from torquefit.errors import InputError
 from torquefit.logs.files import COMPANIONS
 from torquefit.logs.formats.detect import open_tables
-from torquefit.logs.guess import HINTS, guess_columns
+from torquefit.logs.guess import HINTS, guess_by_name, guess_columns
 from torquefit.logs.joints import Joints
 from torquefit.logs.lines import Keys, Lacking, merged, with_keys
 from torquefit.logs.reshape import as_rows
@@ -70,7 +70,7 @@ def _proposals(source: object, known: Joints, setup: Setup, error: Lacking) -> I
         return
     if error.what in COMPANIONS:
         yield from ({COMPANIONS[error.what]: rule} for rule in _siblings(source, error.what))
-    guesses = guess_columns(table, count)
+    guesses = guess_columns(table, count) if table.unnamed else guess_by_name(table, count)
     if error.what == "time":
         yield from ({"time": name} for name in guesses.get("time", ())[:1])
     elif error.what == "q" or not table.unnamed:  # Nothing tells which numbers are the torque.
