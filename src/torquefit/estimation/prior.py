@@ -150,8 +150,9 @@ def known_covariance(prior: Prior, values: np.ndarray) -> np.ndarray:
     for body, change in zip(prior.bodies, fitted - prior.reference, strict=True):
         own = prior.free[body]
         block = np.ix_(body[own], body[own])
+        error = DESCRIBED_TO if prior.centre[body[0]] > 0 else 1.0
         seen = change[own] @ precision[block] @ change[own]
-        covariance[block] = inverse(precision[block]) * max(DESCRIBED_TO**2, seen / _SEEN)
+        covariance[block] = inverse(precision[block]) * max(error**2, seen / _SEEN)
     return covariance
 
 

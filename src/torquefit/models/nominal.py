@@ -10,6 +10,7 @@ from torquefit.mechanics.stiffness import elasticity_of
 from torquefit.mechanics.tree import body_inertias, build_tree
 from torquefit.models.physical import PhysicalModel, payload_map
 from torquefit.robot.description import Robot
+from torquefit.robot.flange import flange
 from torquefit.robot.setup.root import Setup
 
 
@@ -17,7 +18,7 @@ def nominal_model(robot: Robot, setup: Setup, joints: Sequence[str] | None = Non
     """The unfitted model over `joints` (default: all that are not locked)."""
     tree = build_tree(robot, setup, joints)
     drives = [setup.joint(name) for name in tree.joints]
-    link = setup.payload.link or robot.tip(tree.joints)
+    link = setup.payload.link or flange(robot, tree.joints)
     described = [robot.total_drive(name) for name in tree.joints]
     pairs = list(zip(drives, described, strict=True))
     rotor = [

@@ -10,6 +10,7 @@ from torquefit.identify.problem import Problem
 from torquefit.report import fit_figures, fit_tables
 from torquefit.report.files import file_section
 from torquefit.report.page import Page
+from torquefit.report.verdict import verdict
 
 
 def write_fit_report(outcome: fit_tables.Outcome, entry: Entry, path: PathLike) -> None:
@@ -20,7 +21,7 @@ def write_fit_report(outcome: fit_tables.Outcome, entry: Entry, path: PathLike) 
         f"{name}: {entry.name} model",
         f"{entry.summary[:1].upper()}{entry.summary[1:].rstrip('.')}.",
     )
-    page.verdict(*fit_tables.verdict(outcome, entry))
+    page.verdict(*verdict(outcome, entry))
     if outcome.findings:
         page.section("Findings")
         page.findings(outcome.findings)

@@ -1,9 +1,7 @@
-"""A fit's verdict and tables, for the terminal and the report alike."""
+"""A fit's tables, for the terminal and the report alike."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
-from typing import Literal
 
 import numpy as np
 
@@ -12,10 +10,9 @@ from torquefit.identify.physical.calibration import Calibration
 from torquefit.identify.scoring import joint_mean
 from torquefit.logs.recording import Finding
 from torquefit.models.calibrated import CalibratedKinematics
-from torquefit.report.files import file_sentences, file_tables
+from torquefit.report.files import file_tables
 from torquefit.tables import Table
 
-_GOOD, _FAIR = 0.25, 0.6
 _NRMSE = (
     "NRMSE is the RMSE over the standard deviation of the measured torque: 0 is perfect, and a "
     "constant scores 1."
@@ -41,44 +38,6 @@ class Outcome:
     kinematics: CalibratedKinematics | None = None
 
 
-def verdict(outcome: Outcome, entry: Entry) -> tuple[str, str, Literal["good", "fair", "poor"]]:
-    """A headline, its explanation, and how the result rates."""
-    if entry.score is None or np.isnan(joint_mean(entry.score.nrmse)):
-        reason = "No held-out log has both positions and torques that vary."
-        return f"The {entry.name} model is fitted, but its torque error is unknown.", reason, "fair"
-    comparison, errors = outcome.comparison, entry.score.nrmse
-    mean, worst = joint_mean(errors), int(np.nanargmax(errors))
-    tone: Literal["good", "fair", "poor"] = (
-        "good" if mean < _GOOD else "fair" if mean < _FAIR else "poor"
-    )
-    headline = f"{tone.capitalize()} fit: the {entry.name} model has a mean NRMSE of {mean:.3f}"
-    headline += " on unseen data."
-    sentences = [outcome.note]
-    if "unfitted" in comparison.baselines:
-        unfitted = joint_mean(comparison.baselines["unfitted"].nrmse)
-        sentences.append(f"The unfitted description has {unfitted:.3f}.")
-    sentences.append(
-        f"The worst joint is {comparison.problem.joints[worst]}, at {errors[worst]:.3f}."
-    )
-    if outcome.validated:
-        sentences.append(f"Scored on {outcome.tested_on}, which chose nothing.")
-    else:
-        sentences.append(
-            f"No validation log was given, so {outcome.tested_on} was held out and scored; the "
-            "saved model was then fitted to everything. Another motion is a harder test."
-        )
-    if mean > 2 * entry.fold_error + 0.02:
-        sentences.append(
-            f"Within the training logs the error is only {entry.fold_error:.3f}, so the scored "
-            "data holds motion or conditions that they lack."
-        )
-    sentences += chain(*file_sentences(comparison, entry))
-    warnings = sum(finding.level == "warning" for finding in outcome.findings)
-    if warnings:
-        sentences.append(f"The input has {warnings} warning{'s' * (warnings > 1)} to read first.")
-    return headline, " ".join(filter(None, sentences)), tone
-
-
 def torque_units(comparison: Comparison) -> list[str]:
     """For each joint, Nm or N."""
     robot, joints = comparison.problem.robot, comparison.problem.joints
@@ -100,6 +59,9 @@ def summary(outcome: Outcome, entry: Entry) -> Iterator[Table]:
         yield from outcome.calibration.tables
     if outcome.comparison.problem.setup.fit.only:
         yield from (table for table in entry.fitted.tables if table.title == "Payload")
+    if entry.fitted.assumptions:
+        rows = [[sentence] for sentence in entry.fitted.assumptions]
+        yield Table("What the result rests on", ("Assumption",), rows)
 
 
 def _by_joint(comparison: Comparison, entry: Entry) -> Table:

@@ -28,6 +28,7 @@ from torquefit.numerics.precision import float64
 from torquefit.progress import Progress, silent
 from torquefit.report import fit_tables
 from torquefit.report.fit_tables import Outcome
+from torquefit.report.verdict import verdict
 from torquefit.robot.description import Robot
 from torquefit.robot.load import RobotSource, active_joints, load_optional_robot
 from torquefit.robot.setup.root import Setup, SetupSource, load_setup
@@ -150,7 +151,7 @@ def fit(
             outcome = write_results(outcome, folder, out or folder, progress)
     best = outcome.comparison.recommended
     models = {entry.name: model_file_of(outcome, entry) for entry in outcome.comparison.entries}
-    headline, detail, _ = fit_tables.verdict(outcome, best)
+    headline, detail, _ = verdict(outcome, best)
     tables = tuple(fit_tables.summary(outcome, best))
     metrics = metrics_of(outcome, best)
     return FitResult(models[best.name], models, metrics, f"{headline} {detail}", findings, tables)

@@ -21,6 +21,7 @@ from torquefit.mechanics.tree import with_geometry_of
 from torquefit.progress import Progress
 from torquefit.report.fit import write_fit_report
 from torquefit.report.fit_tables import Outcome
+from torquefit.report.verdict import warnings_of
 from torquefit.robot.description import Robot
 from torquefit.robot.setup.root import load_setup
 from torquefit.storage.model_file import ModelFile, save
@@ -134,5 +135,7 @@ def _facts(outcome: Outcome, entry: Entry) -> dict[str, Any]:
         "cutoff": problem.conditioning.cutoff,
         "seed": problem.seed,
         "notes": [*filter(None, [outcome.note]), *entry.fitted.notes],
+        "assumptions": entry.fitted.assumptions,
+        "warnings": warnings_of(outcome, entry),
         **({"calibration": outcome.calibration.facts} if outcome.calibration else {}),
     }

@@ -8,9 +8,11 @@ from torquefit.files import PathLike
 from torquefit.guard import claim_file, guarded
 from torquefit.logs.conditioning import Conditioning, condition, steps
 from torquefit.logs.read import LogSource, read_recording
+from torquefit.logs.recording import Recording
 from torquefit.logs.write import joint_columns, write_table
 from torquefit.mechanics.friction import REFERENCE_TEMPERATURE
 from torquefit.models.base import Predictor
+from torquefit.models.hybrid.interval import coverage_warning
 from torquefit.numerics.precision import float64
 from torquefit.robot.setup.root import SetupSource
 from torquefit.storage.model_file import ModelFile, ModelSource, load
@@ -68,6 +70,20 @@ def predict(
     return frame
 
 
+def _check_interval(
+    stored: ModelFile, current: ModelFile, recording: Recording, outputs: dict[str, np.ndarray]
+) -> None:
+    """Say where the interval does not hold. It knows only the conditions of the training logs."""
+    tau = recording.channels.get("tau", np.full_like(recording.q, np.nan))
+    if np.isfinite(tau).any():
+        inside = (outputs["lower"] <= tau) & (tau <= outputs["upper"])
+        coverage = float(inside[np.isfinite(tau)].mean())
+        if warning := coverage_warning(coverage, f"the torques in {recording.source}"):
+            notice(warning)
+    elif any(getattr(current.setup, k) != getattr(stored.setup, k) for k in ("payload", "gravity")):
+        notice("The interval was measured with another payload or gravity, and may be too narrow.")
+
+
 def _torques(
     stored: ModelFile,
     log: LogSource,
@@ -100,6 +116,8 @@ def _torques(
     predictor = Predictor(model, details=details)
     outputs = predictor.outputs(motion, dt)
     outputs = {"tau": outputs["tau"], **outputs}
+    if "lower" in outputs:
+        _check_interval(stored, current, recording, outputs)
     if one_step:
         notice("These are one-step predictions from measured torque, not a feed-forward.")
         outputs["tau"] = predictor.one_step(motion, dt, recording.tau)

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from torquefit.errors import InputError
-from torquefit.identify.physical.evidence import Uncertainty
+from torquefit.identify.physical.errors import Uncertainty
 from torquefit.identify.physical.fit import solved
+from torquefit.identify.physical.payload import payload_of
 from torquefit.identify.problem import Problem
 from torquefit.logs.recording import Recording
-from torquefit.robot.inertia import to_central
 from torquefit.robot.setup.root import Setup, load_setup
 from torquefit.tables import Table
 
@@ -53,24 +53,14 @@ def calibrate(problem: Problem, bare_logs: int) -> Calibration:
     )
     solution = solved(both, "payload", *(["gains"] if weighed else []))
     linearisation, estimate = solution.linearisation, solution.estimate
-    parameters, errors = linearisation.parameters, Uncertainty(solution).errors
+    parameters, uncertainty = linearisation.parameters, Uncertainty(solution)
+    errors = uncertainty.errors
     gains, gain_errors = (each[parameters.having("gains")] for each in (estimate.values, errors))
     factors = np.where(gain_errors < _DETERMINED, gains, 1.0)
 
-    mass, centre, _ = to_central(estimate.values[parameters.having("payload")])
-    mass_error = errors[parameters.names.index("payload.mass")]
-    link = linearisation.model.payload_link
-    facts: dict[str, Any] = {
-        "payload": {"mass": mass, "standard_error": mass_error, "centre": centre, "link": link}
-    }
-    tables = [
-        Table(
-            "Payload of the loaded logs",
-            ("Mass, kg", "Standard error", "x, m", "y, m", "z, m"),
-            [[mass, None if weighed else mass_error, *centre]],
-            f"The centre of mass is in the frame of {link}. The model is the robot without it.",
-        )
-    ]
+    note = "The model is the robot without it."
+    table, payload = payload_of(solution, uncertainty, "Payload of the loaded logs", note)
+    tables, facts = [table], {"payload": payload}
     drives = [setup.joint(name) for name in problem.joints]
     if weighed:
         facts["gains"] = dict(zip(problem.joints, factors, strict=True))

@@ -9,8 +9,9 @@ from torquefit.estimation.prior import START_STRENGTH
 from torquefit.estimation.runs import Run
 from torquefit.estimation.sliding import sliding_and_resting
 from torquefit.identify.physical.coupling import coupling_notes
+from torquefit.identify.physical.errors import Uncertainty
 from torquefit.identify.physical.estimator import refine, with_redundancy
-from torquefit.identify.physical.evidence import Uncertainty, describe
+from torquefit.identify.physical.evidence import describe
 from torquefit.identify.physical.linearise import Linearisation
 from torquefit.identify.physical.plain import (
     explains_sliding,

@@ -11,6 +11,16 @@ RESTING = 0.03
 """The fraction of a joint's typical speed below which it counts as resting."""
 FEWEST_ROWS = 50
 """Fewer errors, at rest or in motion, give no quantile of their own."""
+_TOO_FEW = 0.75
+"""An interval that covers less than this has failed; the shortfall is no longer luck."""
+
+
+def coverage_warning(coverage: float, what: str) -> str:
+    """A sentence if the interval covers too small a share of `what`, else nothing."""
+    return (coverage < _TOO_FEW) * (
+        f"The {LEVEL:.0%} interval covers only {coverage:.0%} of {what}, so the conditions differ "
+        "from the training logs', as with another payload or temperature. Do not rely on it there."
+    )
 
 
 @stored("torque_interval")

@@ -1,0 +1,55 @@
+"""A fitted payload as a teach pendant asks for it: mass, centre, and inertia about that centre."""
+
+from typing import Any
+
+import numpy as np
+
+from torquefit.identify.physical.errors import SOURCES, Uncertainty
+from torquefit.identify.physical.solution import Solution
+from torquefit.robot.inertia import to_central
+from torquefit.tables import Table
+
+_TENSOR = ("xx", "xy", "xz", "yy", "yz", "zz")
+_ROWS = (
+    ("Mass", "kg"),
+    *((f"Centre {axis}", "m") for axis in "xyz"),
+    *((f"Inertia {axes}", "kg m²") for axes in _TENSOR),
+)
+_NUDGE = 1e-6
+"""Of the mass. The values are nearly linear in the parameters over so small a step."""
+
+
+def _central(parameters: np.ndarray) -> np.ndarray:
+    mass, centre, tensor = to_central(parameters)
+    return np.array([mass, *centre, *tensor[np.triu_indices(3)]])
+
+
+def payload_of(
+    solution: Solution, uncertainty: Uncertainty, title: str, note: str = ""
+) -> tuple[Table, dict[str, Any]]:
+    """The payload's table, and its facts under the keys of the setup file's `[payload]`."""
+    parameters, link = solution.linearisation.parameters, solution.linearisation.model.payload_link
+    chosen = parameters.having("payload")
+    found, step = solution.values[chosen], _NUDGE * solution.values[chosen][0]
+    values, slopes = _central(found), np.zeros((len(_ROWS), len(chosen)))
+    slopes[:, chosen] = (
+        np.transpose([_central(found + d) - values for d in step * np.eye(10)]) / step
+    )
+    judged = [uncertainty.of(slope) for slope in slopes]
+    weighed = judged[0][1] == "fixed"
+    scale = (
+        "Its mass is only as good as the drive gains: torques that are 10% off make it 10% off, "
+        "and the standard error leaves that out."
+    )
+    words = f"In the frame of {link}, with the inertia about the centre of mass."
+    table = Table(
+        title,
+        ("Quantity", "Value", "Standard error", "Unit", "From"),
+        [
+            (name, value, error, unit, source)
+            for (name, unit), value, (error, source) in zip(_ROWS, values, judged, strict=True)
+        ],
+        " ".join(filter(None, (words, scale * (not weighed), note, SOURCES))),
+    )
+    facts = {"mass": values[0], "standard_error": judged[0][0], "centre": values[1:4]}
+    return table, facts | {"inertia": values[4:], "link": link}

@@ -1,0 +1,81 @@
+"""A fit's conclusion in words: its score, and all that speaks against trusting it."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import numpy as np
+
+from torquefit.identify.comparison import Entry
+from torquefit.identify.scoring import joint_mean
+from torquefit.models.hybrid.interval import coverage_warning
+from torquefit.report.files import file_sentences
+from torquefit.report.fit_tables import Outcome
+
+Tone = Literal["good", "fair", "poor"]
+
+_GOOD, _FAIR = 0.25, 0.6
+"""Mean NRMSE. Textbook least squares reaches about the first on an industrial arm."""
+_UNEXPLAINED = 0.9
+"""With this NRMSE, a joint's torque is hardly better predicted than by its mean."""
+_NEW_CONDITIONS, _NEGLIGIBLE = 2.0, 0.02
+"""Held-out data is unlike the training logs if the error grows by this factor, and this NRMSE."""
+
+
+def warnings_of(outcome: Outcome, entry: Entry) -> list[str]:
+    """What speaks against the model's values, whatever its mean score."""
+    found = list(entry.fitted.warnings)
+    if entry.score is not None:
+        joints = np.array(outcome.comparison.problem.joints)[entry.score.nrmse > _UNEXPLAINED]
+        if len(joints) and not found:
+            found.append(
+                f"The model cannot explain the held-out torque of {', '.join(joints)}. That may be "
+                "mere noise, or the joint may be logged wrongly or rest throughout."
+            )
+    return found
+
+
+def verdict(outcome: Outcome, entry: Entry) -> tuple[str, str, Tone]:
+    """A headline, its explanation, and how the result rates."""
+    warnings = warnings_of(outcome, entry)
+    if entry.score is None or np.isnan(mean := joint_mean(entry.score.nrmse)):
+        reason = "No held-out log has both positions and torques that vary."
+        headline = f"The {entry.name} model is fitted, but its torque error is unknown."
+        return headline, " ".join([*warnings, reason]), "fair"
+    tone: Tone = "good" if mean < _GOOD else "fair" if mean < _FAIR else "poor"
+    rating = tone.capitalize()
+    if warnings and tone != "poor":
+        tone, rating = "fair", "Doubtful"
+    headline = (
+        f"{rating} fit: the {entry.name} model has a mean NRMSE of {mean:.3f} on unseen data."
+    )
+    sentences = [outcome.note, *warnings, *_about_score(outcome, entry)]
+    for group in file_sentences(outcome.comparison, entry):
+        sentences += group
+    if count := sum(finding.level == "warning" for finding in outcome.findings):
+        sentences.append(f"The input has {count} warning{'s' * (count > 1)} to read first.")
+    return headline, " ".join(filter(None, sentences)), tone
+
+
+def _about_score(outcome: Outcome, entry: Entry) -> Iterator[str]:
+    comparison, score = outcome.comparison, entry.score
+    assert score is not None
+    if "unfitted" in comparison.baselines:
+        unfitted = joint_mean(comparison.baselines["unfitted"].nrmse)
+        yield f"The unfitted description has {unfitted:.3f}."
+    worst = int(np.nanargmax(score.nrmse))
+    yield f"The worst joint is {comparison.problem.joints[worst]}, at {score.nrmse[worst]:.3f}."
+    if outcome.validated:
+        yield f"Scored on {outcome.tested_on}, which chose nothing."
+    else:
+        yield (
+            f"No validation log was given, so {outcome.tested_on} was held out and scored; the "
+            "saved model was then fitted to everything. Another motion is a harder test."
+        )
+    # On the training logs' scale, as gentler motion has a larger NRMSE for the same error.
+    if joint_mean(score.rmse / comparison.problem.scale) > _NEW_CONDITIONS * entry.fold_error + _NEGLIGIBLE:
+        yield (
+            f"Within the training logs the error is only {entry.fold_error:.3f}, so the scored "
+            "data holds motion or conditions that they lack."
+        )
+    if score.coverage is not None:
+        yield coverage_warning(joint_mean(score.coverage), "the held-out torques")
