@@ -9,6 +9,7 @@ from torquefit.diagnosis.sample import Sample
 from torquefit.diagnosis.suspects import PER_PARAMETER, Suspect, suspects
 from torquefit.numerics.arrays import JointVector
 
+_LEAD = 0.2  # What an early torque must save for each joint. False ones reach 0.06.
 _ROUNDS = 5  # More faults than this in one log are better mended a few at a time.
 _ENOUGH = 0.25  # The least saving in cost: one joint's residual falls by more than a fifth.
 _PLAIN = 2.5  # A saving so large that the fit need not be good afterwards.
@@ -71,7 +72,14 @@ def _loosely(probe: Probe, sample: Sample, fault: Fault, presliding: bool) -> tu
 
 
 def _is_delay(probe: Probe, sample: Sample, fault: Fault, saved: float) -> bool:
-    """Presliding passes for a short delay, so a delay must explain more, or very much."""
+    """Presliding passes for a short delay, so a delay must explain more, or very much.
+
+    Sticking and coarse encoders pass for an early torque: it allows lighter rotors, which amplify
+    less noise. That saves a little at every joint, so a lead must save much at each.
+    """
+    early = fault.suspect.reading.lag.sum() < fault.earlier.lag.sum()
+    if early and saved < _LEAD * len(fault.suspect.joints):
+        return False
     beyond = _loosely(probe, sample, fault, presliding=True)[1]
     if beyond < -0.15 * np.sqrt(len(fault.suspect.joints)):
         return False  # Presliding alone fits clearly better.
