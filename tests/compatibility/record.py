@@ -4,6 +4,7 @@
 """
 
 import os
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -65,6 +66,17 @@ LEARNED = {
     },
 }
 
+MJCF = """<mujoco><compiler angle="radian"/><worldbody><body name="upper" pos="0 0 1">
+  <joint name="shoulder" axis="0 1 0" armature=".5"/><geom size=".05" pos=".25 0 0" mass="4"/>
+  <body name="lower" pos=".5 0 0"><site name="tool" pos=".4 0 0"/>
+    <joint name="elbow" axis="0 1 0" range="-2.5 2.5"/><geom size=".04" pos=".2 0 0" mass="2"/>
+    <body name="flap"><joint name="hinge"/><geom size=".01"/></body></body></body></worldbody>
+  <equality><joint joint1="hinge" joint2="elbow"/></equality>
+  <actuator><position joint="elbow" kp="20" forcerange="-80 80"/></actuator>
+</mujoco>
+"""
+"""With each class of a description's data: shapes, a mimic, drives and an actuator."""
+
 
 def predictions(name):
     if name.startswith("learn-"):
@@ -90,6 +102,11 @@ def takes(family, option):
 
 
 def fitted(name):
+    if name == "physical-mjcf":
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "arm.xml").write_text(MJCF)
+            train, other = (robot_log(seed, seconds=20) for seed in range(2))
+            return torquefit.fit(Path(folder, "arm.xml"), train, validate=other).model
     if name in LEARNED:
         options = {"effort": 0.05, **LEARNED[name]}
         return torquefit.learn(duffing(), inputs="u", outputs="y", **options).model
@@ -111,7 +128,7 @@ def main():
             pl.DataFrame(log).write_csv(f"{name}.log.csv")
     Path("arm.urdf").write_text(TWO_LINK)
     try:
-        for name in (*FAMILIES, *COMPOSED, *LEARNED):
+        for name in (*FAMILIES, "physical-mjcf", *COMPOSED, *LEARNED):
             if not Path(f"{name}.csv").exists():
                 print(name, flush=True)
                 torquefit.save(fitted(name), f"{name}.tqf")

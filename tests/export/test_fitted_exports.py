@@ -10,8 +10,9 @@ import pytest
 
 import torquefit
 from benchmarks.exports import outside_score
+from tests.compatibility.record import FOLDER
 from tests.robots import two_link
-from tests.simulated import simulated_log
+from tests.simulated import simulated_log, true_model
 from torquefit.exports.fitted import concerns
 from torquefit.logs.read import read_recording
 from torquefit.mechanics.friction import Friction
@@ -75,6 +76,14 @@ def test_a_file_without_the_fits_exports_gives_nearly_as_good_a_one(fitted, form
     stated = result.metrics["exports"][format]["mean_nrmse"]
     assert outside_score(path, format, result.model, test) < 1.1 * stated
     assert "no score of its own" in caplog.text
+
+
+@pytest.mark.parametrize(("name", "tolerance"), [("physical", 0.1), ("hybrid", 0.15)])
+def test_a_released_model_file_exports_the_friction_of_its_plant(name, tolerance, tmp_path):
+    torquefit.export(FOLDER / f"{name}.tqf", to="mjcf", out=tmp_path / "robot.xml")
+    peer, truth = mujoco.MjModel.from_xml_path(str(tmp_path / "robot.xml")), true_model().friction
+    found = [peer.dof_frictionloss, peer.dof_damping]
+    np.testing.assert_allclose(found, [truth.coulomb, truth.viscous], rtol=tolerance)
 
 
 def test_without_any_record_of_the_motion_friction_still_keeps_its_level(tmp_path):

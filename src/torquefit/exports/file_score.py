@@ -1,5 +1,6 @@
 """The torque that another program computes from a written URDF or MJCF, and its error."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -7,13 +8,14 @@ import numpy as np
 from torquefit.estimation.runs import Run
 from torquefit.exports.identified import identified_robot
 from torquefit.identify.physical.linearise import Linearisation
+from torquefit.identify.problem import Problem
 from torquefit.identify.scoring import HeldOut, Score
 from torquefit.logs.conditioning import filled
 from torquefit.logs.motion import Motion
 from torquefit.mechanics.friction import Friction
 from torquefit.mechanics.tree import body_inertias
 from torquefit.models.physical import PhysicalModel
-from torquefit.numerics.arrays import JointRows
+from torquefit.numerics.arrays import JointRows, JointVector
 from torquefit.numerics.metrics import rmse
 from torquefit.robot.description import Format, Robot
 
@@ -31,16 +33,33 @@ def file_score(model: PhysicalModel, robot: Robot, format: Format, held: HeldOut
     return held.of(np.concatenate([file.torque(run)[run.use] for run in runs_for_files(held)]))
 
 
+def training_error(model: PhysicalModel, format: Format, problem: Problem) -> float:
+    """The same file's mean NRMSE on the training logs that have its payload."""
+    file, runs = _File(model, problem.description, format), [x for x in problem.runs if x.loaded]
+    pairs = [(file.torque(x)[x.use], x.tau[x.use]) for x in _without_noise_at_rest(runs)]
+    return float(np.mean(rmse(*map(np.concatenate, zip(*pairs, strict=True))) / problem.scale))
+
+
+def _without_noise_at_rest(runs: Sequence[Run]) -> list[Run]:
+    still = _STILL * _typical_speed(runs)
+    speeds = (np.where(np.abs(run.motion.qd) > still, run.motion.qd, 0.0) for run in runs)
+    return [replace(x, motion=x.motion._replace(qd=qd)) for x, qd in zip(runs, speeds, strict=True)]
+
+
+def _typical_speed(runs: Sequence[Run]) -> JointVector:
+    """The root-mean-square speed; for a joint that never moves, a share of the liveliest one's."""
+    typical = np.sqrt(np.square(np.concatenate([x.motion.qd[x.use] for x in runs])).mean(axis=0))
+    return np.maximum(typical, _STILL * typical.max())
+
+
 def runs_for_files(held: HeldOut) -> list[Run]:
     """The held-out runs, with a speed that is zero at rest, as friction · sign q̇ needs.
 
     That is the log's own speed, where it has one that agrees with its positions.
     """
-    typical = np.sqrt(np.square(held.speed).mean(axis=0))
-    typical = np.maximum(typical, _STILL * typical.max())
-    runs = []
-    for run, recording in zip(held.runs, held.recordings, strict=True):
-        speed = np.where(np.abs(run.motion.qd) > _STILL * typical, run.motion.qd, 0.0)
+    runs, typical = [], _typical_speed(held.runs)
+    for run, recording in zip(_without_noise_at_rest(held.runs), held.recordings, strict=True):
+        speed = run.motion.qd
         if "qd" in recording.channels and run.use.any():
             logged = filled(recording.time, recording.channels["qd"])
             agrees = rmse(logged[run.use], run.motion.qd[run.use]) < _AGREEMENT * typical

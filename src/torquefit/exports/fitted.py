@@ -1,19 +1,23 @@
 """The model that goes into a URDF or an MJCF: fitted as such, scored, and kept for `export`."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
+
+import equinox as eqx
 
 from torquefit.errors import InputError, notice
 from torquefit.estimation.parameters import ParameterSet
 from torquefit.exports import projection
 from torquefit.exports.description import FILE_NAMES, write_description
-from torquefit.exports.file_score import file_score
+from torquefit.exports.file_score import file_score, training_error
 from torquefit.exports.identified import identified_robot
 from torquefit.exports.omissions import omissions
 from torquefit.files import PathLike
 from torquefit.identify.comparison import Comparison, Entry, Export
+from torquefit.identify.physical.fit import fit_physical
+from torquefit.identify.physical.restricted import restricted_fit
 from torquefit.identify.problem import Problem
 from torquefit.identify.scoring import joint_mean
 from torquefit.models.nominal import nominal_model
@@ -24,6 +28,8 @@ from torquefit.storage.model_file import ModelFile
 
 _MUCH_WORSE, _NOTICEABLE = 1.3, 0.03
 """A file is much worse than its model at this multiple of its NRMSE, and by at least this much."""
+_CLEARLY = 0.9
+"""The fit to the sliding rows has the truer friction, so another must be this far ahead to win."""
 _BETTER = 0.98
 """A file is better than the description below this share of its NRMSE."""
 
@@ -31,24 +37,37 @@ _BETTER = 0.98
 def with_exports(comparison: Comparison) -> Comparison:
     """The comparison with the best URDF and MJCF of each model, scored if the models are."""
     problem, held, robot = comparison.problem, comparison.held, comparison.problem.robot
-    entries = []
-    for entry in comparison.entries:
-        exports = {}
-        for format in FILE_NAMES if robot and entry.fitted.model.physical and problem.runs else ():
-            export = Export(_best(problem, entry, format))
-            if held is not None and robot is not None:
-                stated = nominal_model(robot, problem.setup, problem.joints)
-                scores = (file_score(each, robot, format, held) for each in (export.model, stated))
-                export = Export(export.model, *scores)
-            exports[format] = export
-        entries.append(replace(entry, exports=exports))
+    if robot is None or not problem.runs:
+        return comparison
+    described = nominal_model(robot, problem.setup, problem.joints)
+    stated = {format: held and file_score(described, robot, format, held) for format in FILE_NAMES}
+
+    links = not (problem.setup.fit.only or problem.setup.fit.fixed or problem.setup.fit.bounds)
+
+    def exports(entry: Entry) -> Iterator[tuple[Format, Export]]:
+        if (physical := entry.fitted.model.physical) is not None:
+            information = projection.information_of(physical, problem.runs, links)
+            for format in FILE_NAMES:
+                nearest = projection.projected(physical, format, information)
+                model = _best(problem, entry, format, nearest)
+                score = held and file_score(model, robot, format, held)
+                yield format, Export(model, score, stated[format])
+
+    entries = [replace(entry, exports=dict(exports(entry))) for entry in comparison.entries]
     return replace(comparison, entries=entries)
 
 
-def _best(problem: Problem, entry: Entry, format: Format) -> PhysicalModel:
-    own = entry.fitted.model.physical
-    assert own is not None
-    return projection.projected(own, format, projection.information_of(own, problem.runs, True))
+def _best(problem: Problem, entry: Entry, format: Format, nearest: PhysicalModel) -> PhysicalModel:
+    """The fit of the format's own terms to the logs, or else the `nearest` to the whole model."""
+    own, shared = entry.fitted.model.physical, problem.shared_fits.get(fit_physical)
+    # A family with a test of its own was fitted to something other than the torques.
+    if not shared or entry.fitted.score or not eqx.tree_equal(own.tree, shared.model.physical.tree):
+        return nearest
+    fitted, limits = restricted_fit(problem, format), problem.setup.fit
+    if limits.fixed or limits.bounds:  # Only that fit keeps to these.
+        return fitted
+    errors = [training_error(each, format, problem) for each in (nearest, fitted)]
+    return nearest if errors[0] < _CLEARLY * errors[1] else fitted
 
 
 def concerns(name: str, file: float, model: float, stated: float) -> list[str]:
@@ -125,8 +144,10 @@ def _score_in_words(about: Mapping[str, Any], format: Format) -> str:
     if None in scores:
         return ""
     name = f"This {format.upper()}"
-    words = f"{name} has a mean NRMSE of {scores[0]:.3f} on {about['scored_on']}, as it was fitted;"
-    return " ".join([f"{words} the model has {scores[1]:.3f}.", *concerns("It", *scores)])
+    if warnings := concerns(name, *scores):
+        return f"{warnings[0]} These are mean NRMSEs on {about['scored_on']}."
+    own = f"{name} has a mean NRMSE of {scores[0]:.3f} on {about['scored_on']}"
+    return f"{own}; the model has {scores[1]:.3f}."
 
 
 def _refitted(stored: ModelFile, robot: Robot, format: Format) -> tuple[PhysicalModel, str]:

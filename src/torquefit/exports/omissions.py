@@ -9,6 +9,7 @@ from torquefit.models.physical import PhysicalModel
 from torquefit.robot.description import GRAVITY, Format, Robot
 from torquefit.robot.inertia import is_consistent
 
+_DISTORTED = 0.1  # Of the robot's summed length: no real centre of mass is that far off.
 _LOCAL_GRAVITY = 0.03  # m/s²: by about this much, gravity varies over the Earth.
 
 
@@ -52,8 +53,8 @@ def omissions(
             for name, body in zip(model.tree.bodies, model.loaded_inertia, strict=True)
             if not is_consistent(np.asarray(body))
         ]
-    if written is not None and not np.array_equal(written.inertia, model.inertia) and lines:
-        lines.append("(the links' inertias stand in for these, so add none of them to the file)")
+    if written is not None and written is not model and lines:
+        lines.append(_made_up_for(model, written))
     if format == "mjcf" != robot.document.format and any(x.shapes for x in robot.links.values()):
         lines.append("meshes and collision shapes; thin rods that touch nothing show the links")
     if format == "urdf" != robot.document.format:
@@ -64,6 +65,20 @@ def omissions(
             f"{model.payload_link}, so do not state it again for this file"
         )
     return lines
+
+
+def _made_up_for(model: PhysicalModel, written: PhysicalModel) -> str:
+    """That the file's values stand in for the rest, and the link that this distorts the most."""
+    line = "(the written values make up for these as far as they can, so add none of them"
+    moments = np.linalg.norm((written.inertia - model.inertia)[:, 1:4], axis=1)
+    shifts = moments / np.maximum(written.inertia[:, 0], np.finfo(float).tiny)
+    worst, size = (
+        int(np.argmax(shifts)),
+        np.linalg.norm(model.tree.placement[:, :3, 3], axis=1).sum(),
+    )
+    if shifts[worst] > _DISTORTED * size:
+        line += f"; the centre of {model.tree.bodies[worst]} has moved by {shifts[worst]:.2g} m"
+    return f"{line})"
 
 
 def _beyond_descriptions(model: PhysicalModel) -> list[str]:

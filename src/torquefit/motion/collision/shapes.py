@@ -104,7 +104,9 @@ def _mesh_file(name: str, description: Path, settings: CollisionSetup) -> Path:
             note_input(candidate)
             note_input(candidate)
             return candidate
-    raise _Unreadable("the mesh file was not found; name its folder in collision.packages")
+    remedy = "put it where the description says"
+    remedy = "name its folder in collision.packages" if name.startswith("package://") else remedy
+    raise _Unreadable(f"the mesh file was not found; {remedy}")
 
 
 def _metres(path: Path) -> float:
