@@ -12,7 +12,7 @@ are spread over threads. Results do not depend on the number of threads, nor on 
 import functools
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -27,6 +27,11 @@ from torquefit.numerics.threads import thread_count
 
 Step = Callable[[Any, Any, Any], Any]
 RunStep = Callable[[Any, Any, Any, Any], Any]
+T = TypeVar("T")
+
+_KEPT: dict[Any, Any] = {}  # The least recently used first.
+_MOST_KEPT = 12
+_KEEPING = threading.Lock()
 
 
 def function(body: Callable[..., Any]) -> Callable[..., Any]:
@@ -98,6 +103,21 @@ def scan_runs(body: RunStep, *, lanes: bool = True) -> RunStep:
         return jax.tree.unflatten(tree, kernel(*size, leaves, thread_count()))
 
     return run
+
+
+def kept(owner: Any, make: Callable[[], T]) -> T:
+    """`make()`, or what it gave lately for a pytree with the same form and values as `owner`.
+
+    Tracing a function takes longer than running it over most logs.
+    """
+    leaves, form = jax.tree.flatten(owner)
+    arrays = [np.asarray(leaf) for leaf in leaves]
+    key = (form, *[(x.shape, x.dtype, x.tobytes()) for x in arrays])
+    with _KEEPING:
+        _KEPT[key] = made = _KEPT.pop(key, None) or make()
+        if len(_KEPT) > _MOST_KEPT:
+            del _KEPT[next(iter(_KEPT))]
+    return made
 
 
 def _first(tree: Any) -> Any:

@@ -12,6 +12,9 @@ from torquefit.codegen import native
 from torquefit.logs.motion import Motion
 from torquefit.numerics.arrays import Array, Float, JointMatrix, JointVector, Scalar, State
 
+_LONG_LOG = 50_000  # Rows from which a second kernel repays its tracing.
+_STATE_CELLS = 400_000  # So many values of past states stay in the processor's cache.
+
 
 class TorqueModel(eqx.Module):
     """Joint torque from motion, one sample at a time, with an explicit state.
@@ -19,6 +22,9 @@ class TorqueModel(eqx.Module):
     A family implements `joints` and `step`, and overrides the rest where it knows better. Methods
     are pure JAX functions, so the same code is differentiated, compiled and exported.
     """
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(joints={self.joints})"
 
     @property
     @abstractmethod
@@ -113,12 +119,29 @@ class Predictor:
             return state, {"tau": tau, **extra}
 
         self._model = model
-        self._scan = native.scan_rows(advance)
+        self._scan, self._states, self._each = native.kept(
+            ("predictor", details, model),
+            lambda: (
+                native.scan_rows(advance),
+                native.scan_rows(lambda _, state, row: (model.step(state, *row)[0], state)),
+                native.map_rows(lambda _, row: advance(None, *row)[1]),
+            ),
+        )
 
     def outputs(self, motion: Motion, dt: np.ndarray) -> dict[str, np.ndarray]:
-        """The torque as "tau", and any details, each (rows, n), from the initial state on."""
-        rows = (motion.only(self._model.inputs), dt)
-        return self._scan(None, self._model.initial_state(), rows)[1]
+        """The torque as "tau", and any details, each (rows, n), from the initial state on.
+
+        In a long log only the state is computed in order; the rest runs on lanes and threads.
+        """
+        motion, state = motion.only(self._model.inputs), self._model.initial_state()
+        if len(dt) < _LONG_LOG:
+            return self._scan(None, state, (motion, dt))[1]
+        pieces, length = [], 1 + _STATE_CELLS // (1 + len(state))
+        for start in range(0, len(dt), length):
+            rows = (motion.rows(slice(start, start + length)), dt[start : start + length])
+            state, before = self._states(None, state, rows)
+            pieces.append(self._each(None, (before, rows)))
+        return {key: np.concatenate([piece[key] for piece in pieces]) for key in pieces[0]}
 
     def one_step(self, motion: Motion, dt: np.ndarray, measured: np.ndarray) -> np.ndarray:
         """The torque, (rows, n), of a model that is told each previous row's `measured` torque."""

@@ -56,6 +56,11 @@ class ModelFile:
     about: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     kinematics: CalibratedKinematics | None = None
 
+    def __repr__(self) -> str:
+        joints = getattr(self.model, "joints", None)
+        held = f"joints={joints}" if joints else f"model={self.model!r}"
+        return f"ModelFile(family={self.family!r}, {held})"
+
     @property
     def gives_torque(self) -> bool:
         """Whether `model` is a robot's `TorqueModel`."""

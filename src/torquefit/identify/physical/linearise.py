@@ -25,9 +25,6 @@ from torquefit.numerics.threads import in_parallel
 _CHUNK_CELLS, _SHORTEST_CHUNK, _LONGEST_CHUNK = 600_000, 400, 4096
 _GAIN = Declaration("", 0.5)
 _STATE_SHAPES = [key for key, each in FIELDS.items() if each.is_shape and "state" in each.uses]
-# Tracing takes longer than a pass over most logs, and one fit meets the same structure many times.
-_KERNELS: dict[Any, tuple[Any, Any, Any]] = {}
-_KEPT_KERNELS = 4
 
 
 @dataclass(frozen=True)
@@ -105,17 +102,14 @@ class Linearisation:
         self._not_payload = ~self.parameters.having("payload")
         self._state_shapes = np.array([self.parameters.having(key) for key in _STATE_SHAPES])
         structure = self.model_at(np.zeros(len(self.parameters.values)))
-        leaves, shape = jax.tree.flatten(structure)
-        self._memory, self._jacobian, self._torque = _KERNELS.setdefault(
-            (shape, *(np.asarray(leaf).tobytes() for leaf in leaves)),
-            (
+        self._memory, self._jacobian, self._torque = native.kept(
+            ("linearisation", structure),
+            lambda: (
                 native.scan_rows(self._remember),
                 native.map_rows(self._sensitivities),
                 native.scan_rows(lambda values, state, row: self._step(values, state, *row)),
             ),
         )
-        if len(_KERNELS) > _KEPT_KERNELS:
-            del _KERNELS[next(iter(_KERNELS))]
 
     def model_at(self, values: np.ndarray) -> PhysicalModel:
         """The model with these values."""

@@ -62,6 +62,10 @@ class LearnedSystem(eqx.Module):
     warmup: int = eqx.field(static=True)
     aggregate: str = eqx.field(static=True, default="median")
 
+    def __repr__(self) -> str:
+        names = f"inputs={self.inputs.names}, outputs={self.outputs.names}"
+        return f"LearnedSystem({names}, members={len(self.members)})"
+
     @property
     def size(self) -> int:
         """The number of parameters in all members."""
