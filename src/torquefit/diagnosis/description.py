@@ -1,4 +1,4 @@
-"""What is wrong with a description, before any log is looked at."""
+"""A description as a table, and what is wrong with it, before any log is looked at."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -8,8 +8,29 @@ import numpy as np
 from torquefit.logs.recording import Finding
 from torquefit.robot.description import Robot
 from torquefit.robot.inertia import is_consistent, to_central
+from torquefit.robot.setup.root import Setup
+from torquefit.tables import Table
 
 _REFIT = "Put in the values from CAD: the fit keeps near them where the data says little."
+
+
+def robot_table(robot: Robot, setup: Setup) -> Table:
+    """One row per movable joint, with the mass of the body that it carries."""
+    masses = dict.fromkeys(robot.joints, 0.0)
+    carriers: dict[str, str | None] = {}
+    for name, joint in robot.joints.items():
+        carrier = carriers[joint.child] = name if joint.moves else carriers.get(joint.parent)
+        if carrier and (inertia := robot.links[joint.child].inertia) is not None:
+            masses[carrier] += inertia[0]
+    rows = []
+    for name in robot.movable:
+        joint, drive = robot.joints[name], setup.joint(name)
+        kind = joint.kind if drive.lock is None else f"locked at {drive.lock:g}"
+        limits = (joint.lower, joint.upper, joint.velocity, joint.effort)
+        rows.append((name, kind, *limits, masses[name], drive.gear))
+    header = ("joint", "type", "lower", "upper", "speed", "torque", "mass", "gear")
+    note = f"SI units; – is unknown. Root link {robot.root}, tip {robot.tip(robot.movable)}."
+    return Table(f"Robot {robot.name} ({robot.source})", header, rows, note)
 
 
 def _moving_links(robot: Robot) -> dict[str, str]:

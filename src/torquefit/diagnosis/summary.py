@@ -1,4 +1,4 @@
-"""What was understood of a description and of a log, as tables."""
+"""What was understood of a log, as tables."""
 
 import os
 
@@ -8,25 +8,7 @@ from torquefit.diagnosis.motion import speeds
 from torquefit.logs.contents import Contents
 from torquefit.logs.recording import Recording
 from torquefit.logs.vocabulary import POSITIONS, TORQUES
-from torquefit.mechanics.tree import body_inertias, build_tree
-from torquefit.robot.description import Robot
-from torquefit.robot.setup.root import Setup
 from torquefit.tables import Table
-
-
-def robot_table(robot: Robot, setup: Setup) -> Table:
-    """One row per movable joint, with the mass of the body that it carries."""
-    tree = build_tree(robot, setup, robot.movable)
-    masses = dict(zip(tree.bodies, body_inertias(robot, tree)[:, 0], strict=True))
-    rows = []
-    for name in robot.movable:
-        joint, drive = robot.joints[name], setup.joint(name)
-        kind = joint.kind if drive.lock is None else f"locked at {drive.lock:g}"
-        limits = (joint.lower, joint.upper, joint.velocity, joint.effort)
-        rows.append((name, kind, *limits, masses[joint.child], drive.gear))
-    header = ("joint", "type", "lower", "upper", "speed", "torque", "mass", "gear")
-    note = f"SI units; – is unknown. Root link {robot.root}, tip {robot.tip(robot.movable)}."
-    return Table(f"Robot {robot.name} ({robot.source})", header, rows, note)
 
 
 def _origin(found: Contents, quantities: tuple[str, ...], joint: str) -> str | None:
