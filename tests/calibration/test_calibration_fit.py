@@ -10,7 +10,7 @@ import torquefit
 from tests.measured_poses import KR300, TrueRobot, positions
 from tests.robots import random_urdf
 from torquefit.calibration.poses import read_poses
-from torquefit.calibration.priors import described, geometric_space, with_terms
+from torquefit.calibration.priors import described, geometric_space, with_ripple, with_terms
 from torquefit.calibration.scores import errors
 from torquefit.mechanics.geometry import GEOMETRY
 from torquefit.models.nominal import nominal_model
@@ -38,14 +38,16 @@ def test_the_jacobian_of_every_term_matches_finite_differences():
     truth = TrueRobot(urdf, "l6")
     model, poses = started(urdf, "l6", truth.measure(120, oriented=True, warming=np.arange(120.0)))
     model = replace(model, base=truth.base.homogeneous, marker_poses=truth.marker.homogeneous[None])
-    space = with_terms(geometric_space(model, poses), poses)
+    space = with_ripple(
+        with_terms(geometric_space(model, poses), poses), np.full(len(model.joints), 8)
+    )
     spread, poses = space.flat("spread").clip(max=1e-3), poses.rows(slice(20))
     x = 1e-2 * spread * np.random.default_rng(0).uniform(0.5, 1, len(spread))
     for name in space.blocks.keys() - {"points"}:
         free = space.fitted([name])
         step = free * x
         ahead, behind = (errors(space.model(x + side * step / 2), poses) for side in (1, -1))
-        change = space.jacobian(x, poses, free) @ step[free]
+        change = space.jacobian(space.model(x), poses, free) @ step[free]
         assert free.any()
         assert_allclose(change, ahead - behind, atol=0.02 * np.abs(change).max(), err_msg=name)
 

@@ -15,7 +15,7 @@ from torquefit.estimation.folds import evenly
 from torquefit.mechanics.tree import BASE
 from torquefit.models.calibrated import CalibratedKinematics, Frame
 
-MAX_POSES, MAX_MARKERS, MAX_POINTS = 1_000_000, 32, 200
+MAX_POSES, MAX_MARKERS, MAX_POINTS = 500_000, 32, 200
 _SPARE = 1.3
 """Measured values for each unknown. With fewer, too little is left to tell noise from geometry."""
 _THIN = 0.01

@@ -89,7 +89,7 @@ class Outcome:
         """Each fitted change to the robot, with its standard error and where it is from."""
         estimate, deviations = self.calibration.estimate, self.calibration.deviations
         space = estimate.space
-        own = estimate.free & ~space.fitted(("base", "markers", "points", "learned"))
+        own = estimate.free & ~space.fitted(("base", "markers", "points", "ripple", "learned"))
         share = deviations / np.where(own, estimate.spread, 1)
         sources = np.array(["data", "both", "prior"])[np.searchsorted(_DETERMINED, share)]
         columns = (space.flat("names"), estimate.x, deviations, space.flat("units"), sources)

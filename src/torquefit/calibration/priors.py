@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from torquefit.calibration.poses import Poses
+from torquefit.calibration.scores import carried_by
 from torquefit.calibration.space import Block, Space, independent, motions, zero_of
 from torquefit.estimation.folds import evenly
 from torquefit.mechanics.friction import REFERENCE_TEMPERATURE
@@ -13,6 +14,8 @@ from torquefit.mechanics.tree import BASE, Tree
 from torquefit.models.calibrated import CalibratedKinematics
 from torquefit.models.physical import PhysicalModel
 
+FIRST_ORDER = 3
+"""Of the ripple. The two harmonics below it look much like geometry, and are tried on their own."""
 _TOLERANCE = 1e-3
 """What a machined robot is off by, in rad and in shares of its reach. The data revises it."""
 _GEAR_ERROR = 2e-4
@@ -95,9 +98,7 @@ def with_terms(space: Space, poses: Poses) -> Space:
     model, reach = _with_centres(space.start, sample), reach_of(space.start, poses)
     tree, strain = model.tree, model.strain(sample.q, sample.conditions(model.temperature))
     sliding, names = np.array(tree.sliding), joint_names(tree)
-    carrying = np.zeros(len(names), bool)
-    for link in model.links:
-        carrying[tree.support(tree.frame(link)[0])] = True
+    carrying = carried_by(model).any(axis=0)
     moved, unit = carrying & (np.ptp(strain.position, axis=0) > 0), np.where(sliding, reach, 1.0)
     load = np.sqrt(np.mean((strain.torque * unit) ** 2 + (strain.moment**2).sum(axis=2), axis=0))
     load += _TOOL_SHARE * load.max()
@@ -119,7 +120,7 @@ def with_terms(space: Space, poses: Poses) -> Space:
         "bending": block("bending", "rad/Nm", give / 2, positive=True),
         # Without an instrument, a shorter stroke would only shrink the errors with the robot.
         "ratio": block("ratio", "", _GEAR_ERROR * (moved & (~sliding | poses.located.any()))),
-        "harmonics": block("sin1 cos1 sin2 cos2", "rad", gear * ~sliding),
+        "harmonics": block("sin1 sin2 cos1 cos2", "rad", gear * ~sliding),
         "backlash": block("backlash", "rad,m", gear * (np.ptp(strain.direction, axis=0) > 1), True),
         "expansion": block("expansion", "1/K", _EXPANSION * warm * carrying, positive=True),
         "drift": block("drift", "rad/K,m/K", _EXPANSION * warm * unit * carrying),
@@ -128,6 +129,25 @@ def with_terms(space: Space, poses: Poses) -> Space:
         keys = " ".join(f"learned{index}" for index in range(len(model.centres)))
         blocks["learned"] = block(keys, "rad,m", gear / 2)
     return Space(model, space.blocks | blocks, space.points)
+
+
+def with_ripple(space: Space, highest: np.ndarray) -> Space:
+    """`space` with each joint's harmonics from the third to its `highest`, (bodies,).
+
+    Each joint's ripple has a size of its own, and together they are as large as a gear's error.
+    """
+    orders, names = (
+        np.arange(FIRST_ORDER, highest.max() + 1.0),
+        np.array(joint_names(space.start.tree)),
+    )
+    used = np.tile(orders <= highest[:, None], 2)
+    spread = used * _GEAR_ERROR * np.sqrt(2 / np.maximum(used.sum(axis=1, keepdims=True), 1))
+    block = Block(
+        np.array("ripple"), np.array("rad"), spread, np.char.add("ripple ", names)[:, None]
+    )
+    return Space(
+        replace(space.start, orders=orders), space.blocks | {"ripple": block}, space.points
+    )
 
 
 def _with_centres(model: CalibratedKinematics, poses: Poses) -> CalibratedKinematics:
@@ -169,6 +189,7 @@ def described(
         terms={},
         tool_mass=0.0,
         temperature=float(np.median(known)) if len(known) else REFERENCE_TEMPERATURE,
+        orders=np.zeros(0),
         centres=np.zeros((0, len(physical.joints))),
         widths=np.ones(len(physical.joints)),
         bound=np.full(len(physical.tree.bodies), np.inf),

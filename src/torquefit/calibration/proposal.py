@@ -97,7 +97,7 @@ def _sensitivity(model: CalibratedKinematics, q: np.ndarray) -> Callable[[np.nda
     space = with_terms(geometric_space(model, poses), poses)
     free = space.fitted(("base", "markers", "geometry", "compliance"))
     units = space.flat("spread")[free] / (_NOISE * reach)
-    return lambda q: space.jacobian(0.0 * free, Poses.unmeasured(q), free)[:, :3] * units
+    return lambda q: space.jacobian(space.start, Poses.unmeasured(q), free)[:, :3] * units
 
 
 def _covariance(jacobian: np.ndarray) -> np.ndarray:

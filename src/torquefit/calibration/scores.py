@@ -20,15 +20,27 @@ def chunks(poses: Poses) -> list[slice]:
 
 def numbered(names: Sequence[str], labels: np.ndarray, kind: str = "marker") -> np.ndarray:
     """The index of each label in `names`. An empty label stands for the first."""
-    found, inverse = np.unique(labels, return_inverse=True)
+    if not len(labels) or (labels == labels[0]).all():
+        found, inverse = labels[:1], np.zeros(len(labels), int)
+    else:
+        found, inverse = np.unique(labels, return_inverse=True)
     for label in set(found.tolist()) - {*names, ""}:
         raise unknown(kind, label, names)
     return np.array([names.index(label) if label else 0 for label in found], int)[inverse]
 
 
+def carried_by(model: CalibratedKinematics) -> np.ndarray:
+    """(markers, bodies) whether each body's joint moves each marker."""
+    tree = model.tree
+    chains = [tree.support(tree.frame(link)[0]) for link in model.links]
+    return np.array([np.isin(range(len(tree.bodies)), chain) for chain in chains])
+
+
 def markers_among(model: CalibratedKinematics, bodies: list[Frame], index: np.ndarray) -> Frame:
     """The pose of each row's own marker, in the root link's frame."""
     frames = [model.marker(bodies, each) for each in range(len(model.markers))]
+    if len(frames) == 1:
+        return frames[0]
     return Frame(
         *(np.array(part)[index, np.arange(len(index))] for part in zip(*frames, strict=True))
     )

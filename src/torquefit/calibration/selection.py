@@ -2,16 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from scipy.cluster.vq import vq
 
+from torquefit.calibration.noise import OUTLIER, joint_effects
 from torquefit.calibration.poses import Poses
-from torquefit.calibration.priors import geometric_space, spread_out, with_terms
+from torquefit.calibration.priors import (
+    FIRST_ORDER,
+    geometric_space,
+    spread_out,
+    with_ripple,
+    with_terms,
+)
 from torquefit.calibration.registration import register
 from torquefit.calibration.scores import chunks
-from torquefit.calibration.solve import OUTLIER, Distances, Estimate, solve, weights_of
+from torquefit.calibration.solve import Distances, Estimate, solve, whitened
 from torquefit.estimation.folds import evenly
 from torquefit.estimation.linear import FoldSums, in_pieces
 from torquefit.models.calibrated import TERMS, CalibratedKinematics
@@ -37,6 +45,7 @@ EFFECTS = {
     "bending": Effect(("bending",), 0.0, 1.0),
     "backlash": Effect(("backlash",), 0.01, 2.0),
     "temperature": Effect(("expansion", "drift"), 0.01, 2.0),
+    "ripple": Effect(("ripple",), 0.02, 2.0),
     "gear ratio": Effect(("ratio",), 0.05, 2.0),
     "gear error": Effect(("harmonics",), 0.05, 2.0),
     "learned": Effect(("learned",), 0.1, 2.0),
@@ -48,6 +57,8 @@ BEFORE, GEOMETRY = "base and markers", "geometry"
 FOLDS = 10
 _HIDING = 0.1
 """An effect that removes this share of the error may have hidden others."""
+_BANDS, _CLEARLY = (8, 16, 24, 32, 48, 64), 3.0
+"""The last orders of the bands in which ripple is looked for, and the deviations that show it."""
 _CHOOSING_ROWS = 3000
 """Effects are chosen on this many rows at most. The final fit uses all."""
 
@@ -100,18 +111,24 @@ def calibrate_poses(
     geometry = fit_geometry(model, poses, distances)
     inliers = np.flatnonzero(~_outliers(geometry, poses))
     sample = poses.rows(evenly(inliers, _CHOOSING_ROWS))
-    estimate = geometry.within(with_terms(geometry.space, sample))
-    folds, trials, steps = folds_of(sample), dict[str, Trial](), {GEOMETRY: geometry}
+    noise = geometry.noise.with_joints(geometry.model, sample)
+    refined = solve(replace(geometry, noise=noise), sample)
+    estimate = refined.within(with_terms(refined.space, sample))
+    folds, trials, steps = folds_of(sample), dict[str, Trial](), {GEOMETRY: refined}
     waiting, errors = list(effects), _cross_validate(estimate, sample, folds)[1]
     # A large effect can hide a smaller one that was tried before it, so those get another turn.
     while waiting:
         name = waiting.pop(0)
         progress("Choosing the effects", len(trials) / len(effects))
-        trial = estimate.freeing(*EFFECTS[name].blocks)
+        trial = estimate
+        if name == "ripple":
+            trial = trial.within(with_ripple(trial.space, _highest_orders(trial, sample)))
+        trial = trial.freeing(*EFFECTS[name].blocks)
         sagging = estimate.model.terms.keys() & {"compliance", "bending"}
         if trial.free.sum() == estimate.free.sum() or (name == "tool mass" and not sagging):
             continue
         trial, after, _ = _cross_validate(trial, sample, folds)
+        trials.pop(name, None)
         trials[name] = Trial(
             errors.mean(), after.mean(), _pays(EFFECTS[name], errors, after, folds)
         )
@@ -124,7 +141,9 @@ def calibrate_poses(
     progress("Fitting all poses", 0.0)
     outliers = _outliers(estimate, poses)
     kept, last = poses.rows(~outliers), list(steps)[-1]
-    steps |= {name: solve(steps[name], kept) for name in dict.fromkeys([GEOMETRY, last])}
+    # A description holds no more than the geometry, so that is fitted to the distances as they are.
+    steps[GEOMETRY] = solve(geometry, kept) if outliers.any() else geometry
+    steps[last] = solve(estimate, kept)
     described = solve(Estimate.start(geometry.space, kept), kept)
     rungs = {BEFORE: described.model}
     rungs |= {name: _bounded(step.model, sample) for name, step in steps.items()}
@@ -148,7 +167,10 @@ def folds_of(poses: Poses) -> np.ndarray:
 
 
 def _outliers(estimate: Estimate, poses: Poses) -> np.ndarray:
-    return np.linalg.norm(estimate.residual(estimate.errors(poses)), axis=1) > OUTLIER
+    return (
+        np.linalg.norm(whitened(estimate.whitening(poses), estimate.errors(poses))[0], axis=1)
+        > OUTLIER
+    )
 
 
 def _cross_validate(
@@ -159,21 +181,40 @@ def _cross_validate(
     Returns the estimate with the sizes that it learned, each row's distance in m under the fit
     that did not see it, and the free values of those fits, (folds, free).
     """
-    errors = estimate.errors(poses)
-    residual, jacobian = estimate.residual(errors), estimate.jacobian(poses)
-    table = np.dstack([jacobian, residual]) * np.sqrt(weights_of(residual))[:, None, None]
+    errors, whitening = estimate.errors(poses), estimate.whitening(poses)
+    (residual, weights), jacobian = whitened(whitening, errors), estimate.jacobian(poses)
     sums = FoldSums.empty(folds.max() + 1, jacobian.shape[2])
     for fold, rows in in_pieces(folds, len(folds)):
-        sums.add(fold, table[rows].reshape(-1, table.shape[2]))
+        table = np.dstack([whitening[rows] @ jacobian[rows], residual[rows]])
+        sums.add(fold, (table * np.sqrt(weights[rows, None, None])).reshape(-1, table.shape[2]))
     whole, *parts = (
         estimate.equations(total[:-1, :-1], total[:-1, -1], poses)
         for total in map(sums.total, [None, *range(len(sums.blocks))])
     )
-    estimate = estimate.learning_sizes(whole, iterations=12)
+    estimate = estimate.learning_sizes(whole, iterations=8)
     values = np.array([part.solution(estimate.spread[estimate.free]) for part in parts])
-    moved = residual[:, :3] + (jacobian[:, :3] @ (values - whole.x)[folds, :, None])[..., 0]
-    distances = np.linalg.norm(moved @ np.linalg.inv(estimate.whitening[:3, :3]).T, axis=1)
-    return estimate, distances, values
+    moved = errors[:, :3] + (jacobian[:, :3] @ (values - whole.x)[folds, :, None])[..., 0]
+    return estimate, np.linalg.norm(moved, axis=1), values
+
+
+def _highest_orders(estimate: Estimate, poses: Poses) -> np.ndarray:
+    """(bodies,) the end of the highest band in which each joint's errors have more than noise.
+
+    With a the joint's share of each whitened error and h its variance, |Σ a exp(i k q)|² / Σ h has
+    a mean and a deviation of 1 under noise. A band's mean has one such value for each order that
+    the joint's range can tell apart.
+    """
+    model, whitening = estimate.model, estimate.whitening(poses)
+    effects = whitening @ joint_effects(model, poses)[:, : estimate.noise.size]
+    shares = np.einsum("rij,ri->rj", effects, whitened(whitening, estimate.errors(poses))[0])
+    angles, variances = model.strain(poses.q).position, np.square(effects).sum(axis=(0, 1))
+    highest, turns = np.zeros(len(variances)), np.minimum(np.ptp(angles, axis=0) / (2 * np.pi), 1)
+    for below, last in pairwise((FIRST_ORDER - 1, *_BANDS)):
+        waves = np.exp(1j * np.arange(below + 1, last + 1)[:, None, None] * angles)
+        power = np.mean(np.abs((waves * shares).sum(axis=1)) ** 2, axis=0)
+        chance = 1 + _CLEARLY / np.sqrt(np.maximum((last - below) * turns, 1))
+        highest[power > chance * variances] = last
+    return highest * ~np.array(model.tree.sliding)
 
 
 def _pays(effect: Effect, before: np.ndarray, after: np.ndarray, folds: np.ndarray) -> bool:
@@ -192,7 +233,8 @@ def _deviations(estimate: Estimate, poses: Poses) -> np.ndarray:
     size = int(estimate.free.sum())
     gram = np.zeros((size, size))
     for rows in chunks(poses):
-        flat = estimate.jacobian(poses.rows(rows)).reshape(-1, size)
+        part = poses.rows(rows)
+        flat = (estimate.whitening(part) @ estimate.jacobian(part)).reshape(-1, size)
         gram += flat.T @ flat
     equations = estimate.equations(gram, np.zeros(size), poses)
     variance = equations.covariance(estimate.spread[estimate.free]).diagonal()

@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
-from scipy.special import chdtri
 
+from torquefit.calibration.noise import Noise
 from torquefit.calibration.poses import Poses
 from torquefit.calibration.priors import reach_of
 from torquefit.calibration.scores import centres, chunks, marker_frames, numbered, turns_between
 from torquefit.calibration.space import Space
+from torquefit.estimation.folds import evenly
 from torquefit.estimation.levenberg_marquardt import (
     LeastSquares,
     levenberg_marquardt,
@@ -21,22 +22,17 @@ from torquefit.models.calibrated import CalibratedKinematics
 
 Distances = Sequence[tuple[str, str, float]]
 
-OUTLIER = 7.0
-"""A row is an outlier if its error is longer than so many deviations of one coordinate. Noise
-reaches 5 once in 65,000 positions, and real errors have longer tails."""
 _HALF_WEIGHT = 5.0
-"""The same length at which a row counts half. It costs 2% of the efficiency under normal noise."""
-_FINEST = 1e-7
-"""No instrument is finer than this, in m and rad; simulated poses may be."""
-_ISOTROPY = 30
-"""The belief that noise is alike in all directions counts as so many rows."""
+"""A row whose error is so many deviations long counts half. It costs 2% of the efficiency under normal noise."""
 _TAILS, _TRUST = 4.0, 1.0
 """A parameter counts its pool's size as so many examples, and a pool the expected size as so many.
 So one wrong length neither loosens all others nor is held back by them."""
 _GAUGE = 1e-5
 """A known distance, and a size that nothing measures, hold to this share of the reach."""
-_ROUNDS, _SETTLED = 30, 0.5
-"""The most linearisations, and the fall of the squared errors in deviations that ends them."""
+_NOISE_ROWS = 1500
+"""The noise is learned from this many rows at most."""
+_ROUNDS, _SETTLED = 30, 0.02
+"""The most steps. The last moves the parameters by less than this, as a mean square in errors."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +59,6 @@ class Estimate:
     """The values `x`, (P,), of which those in `free` are fitted under a prior of `spread`.
 
     Attributes:
-        whitening: (k, k) from an error, of position or of the full pose, to deviations of noise.
         freedom: How many parameters the data determines.
     """
 
@@ -72,7 +67,7 @@ class Estimate:
     x: np.ndarray
     free: np.ndarray
     spread: np.ndarray
-    whitening: np.ndarray
+    noise: Noise
     freedom: float = 0.0
 
     @classmethod
@@ -82,7 +77,8 @@ class Estimate:
         x, places = 0 * spread, centres(marker_frames(space.start, poses).position, poses.point)
         x[space.slices["points"]] = np.ravel([places[label] for label in space.points])
         free = space.fitted(("base", "markers", "points"))
-        return cls(space, distances, x, free, spread, np.eye(6 if poses.oriented.any() else 3))
+        size = 6 if poses.oriented.any() else 3
+        return cls(space, distances, x, free, spread, Noise(size, np.ones(size)))
 
     @cached_property
     def model(self) -> CalibratedKinematics:
@@ -106,19 +102,17 @@ class Estimate:
         labelled = poses.point != ""
         index = numbered(self.space.points, poses.point[labelled], "point")
         wanted[labelled] = self.space.part("points", self.x)[index]
-        if len(self.whitening) == 3:
+        if self.noise.size == 3:
             return frames.position - wanted
         return np.hstack([frames.position - wanted, turns_between(frames.rotation, poses.rotation)])
 
-    def residual(self, errors: np.ndarray) -> np.ndarray:
-        """The `errors` in deviations of the noise."""
-        return np.nan_to_num(errors) @ self.whitening.T
+    def whitening(self, poses: Poses) -> np.ndarray:
+        """(rows, k, k) from `errors` to deviations of the noise."""
+        return self.noise.whitening(self.noise.sources(self.model, poses))
 
     def jacobian(self, poses: Poses) -> np.ndarray:
-        """(rows, k, free) of `residual`."""
-        jacobian = self.space.jacobian(self.x, poses, self.free)[:, : len(self.whitening)]
-        jacobian[~poses.oriented, 3:] = 0
-        return self.whitening @ jacobian
+        """(rows, k, free) of `errors`."""
+        return self.space.jacobian(self.model, poses, self.free)[:, : self.noise.size]
 
     def gauge(self, poses: Poses) -> tuple[np.ndarray, np.ndarray]:
         """The residuals, (c,), and the Jacobian, (c, free), of what sets the size of the robot.
@@ -131,9 +125,7 @@ class Estimate:
         for first, second, length in self.distances:
             row, ends = 0 * self.x, [space.points.index(label) for label in (first, second)]
             gap = places[ends[0]] - places[ends[1]]
-            space.part("points", row)[ends] = np.outer(
-                [1, -1], gap / (np.linalg.norm(gap) + _FINEST)
-            )
+            space.part("points", row)[ends] = np.outer([1, -1], gap / (np.linalg.norm(gap) + 1e-12))
             rows.append(row)
             values.append(np.linalg.norm(gap) - length)
         if not self.distances and not poses.located.any():
@@ -151,7 +143,7 @@ class Estimate:
         lower = np.where(self.space.flat("positive"), 0.0, -np.inf)[self.free]
         return Equations(gram + rows.T @ rows, gradient + values @ rows, self.x[self.free], lower)
 
-    def learning_sizes(self, equations: Equations, iterations: int = 6) -> "Estimate":
+    def learning_sizes(self, equations: Equations, iterations: int = 4) -> "Estimate":
         """With the spreads that make the data most probable, by MacKay's fixed point.
 
         A pool's size s² is the mean of θ² over its parameters, each counted by the share γ of it
@@ -161,8 +153,10 @@ class Estimate:
         names, pool = np.unique(self.space.flat("pool")[self.free], return_inverse=True)
         size = np.exp(np.bincount(pool, 2 * np.log(spread / expected)) / np.bincount(pool))
         for _ in range(iterations):
-            own, squares = (spread / expected) ** 2, (equations.solution(spread) / expected) ** 2
-            shares = (1 - equations.covariance(spread).diagonal() / spread**2).clip(0, 1)
+            covariance = equations.covariance(spread)
+            values = covariance @ (equations.gram @ equations.x - equations.gradient)
+            own, squares = (spread / expected) ** 2, (values.clip(equations.lower) / expected) ** 2
+            shares = (1 - covariance.diagonal() / spread**2).clip(0, 1)
             size = _TRUST + np.bincount(pool, squares / own) * size
             size /= _TRUST + np.bincount(pool, shares)
             own = (_TAILS * size[pool] + squares) / (_TAILS + shares)
@@ -172,45 +166,51 @@ class Estimate:
         return replace(self, spread=spreads, freedom=float(shares.sum()))
 
 
-def weights_of(residual: np.ndarray) -> np.ndarray:
-    """(rows,) how much each row counts, by Cauchy's loss."""
-    return 1 / (1 + np.square(residual).sum(axis=1) / _HALF_WEIGHT**2)
+def whitened(whitening: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The errors in deviations of the noise, and how much each row counts by Cauchy's loss."""
+    residual = np.einsum("rij,rj->ri", whitening, np.nan_to_num(errors))
+    return residual, 1 / (1 + np.square(residual).sum(axis=1) / _HALF_WEIGHT**2)
 
 
 def solve(estimate: Estimate, poses: Poses) -> Estimate:
     """Fit the free parameters. The noise and the sizes are learned anew before each step."""
-    errors = estimate.errors(poses)
+    errors, sources = estimate.errors(poses), estimate.noise.sources(estimate.model, poses)
+    sample = evenly(np.arange(len(poses)), _NOISE_ROWS)
     for _ in range(_ROUNDS):
-        estimate = replace(estimate, whitening=_whitening(errors, estimate.freedom))
-        estimate, errors, gain = _step(estimate, poses, errors)
-        if gain < _SETTLED:
+        noise, fitted = estimate.noise, min(estimate.freedom / np.isfinite(errors).sum(), 0.9)
+        # Sources that overlap take a few steps to part; the instrument's axes need one.
+        for _ in range(1 if len(noise.variances) == noise.size else 4):
+            noise = noise.refitted(errors[sample], sources[sample], fitted)
+        estimate, errors, gain = _step(
+            replace(estimate, noise=noise), poses, errors, noise.whitening(sources)
+        )
+        if gain < _SETTLED * max(estimate.freedom, 1):
             break
     return estimate
 
 
 def _step(
-    estimate: Estimate, poses: Poses, errors: np.ndarray
+    estimate: Estimate, poses: Poses, errors: np.ndarray, whitening: np.ndarray
 ) -> tuple[Estimate, np.ndarray, float]:
     """One step of Levenberg-Marquardt, with the errors after it and the fall of the cost."""
-    residual = estimate.residual(errors)
-    weights = weights_of(residual)
-    sums = [
-        normal_equations(estimate.jacobian(poses.rows(rows)), residual[rows], weights[rows])
-        for rows in chunks(poses)
-    ]
-    equations = estimate.equations(*map(sum, zip(*sums, strict=True)), poses)
-    estimate, found = estimate.learning_sizes(equations), {equations.x.tobytes(): errors}
-
-    def at(values: np.ndarray) -> Estimate:
-        x = estimate.x.copy()
-        x[estimate.free] = values
-        return replace(estimate, x=x)
+    residual, weights = whitened(whitening, errors)
+    gram, gradient = np.zeros((estimate.free.sum(),) * 2), np.zeros(estimate.free.sum())
+    for rows in chunks(poses):
+        jacobian = whitening[rows] @ estimate.jacobian(poses.rows(rows))
+        more = normal_equations(jacobian, residual[rows], weights[rows])
+        gram, gradient = gram + more[0], gradient + more[1]
+    equations = estimate.equations(gram, gradient, poses)
+    estimate = estimate.learning_sizes(equations)
+    tried = {equations.x.tobytes(): (estimate, errors)}
 
     def weighted(values: np.ndarray) -> np.ndarray:
-        trial = at(values)
-        if values.tobytes() not in found:
-            found[values.tobytes()] = trial.errors(poses)
-        rows = trial.residual(found[values.tobytes()]) * np.sqrt(weights)[:, None]
+        if values.tobytes() not in tried:
+            x = estimate.x.copy()
+            x[estimate.free] = values
+            trial = replace(estimate, x=x)
+            tried[values.tobytes()] = trial, trial.errors(poses)
+        trial, found = tried[values.tobytes()]
+        rows = whitened(whitening, found)[0] * np.sqrt(weights)[:, None]
         return np.append(rows, trial.gauge(poses)[0])[:, None]
 
     problem = LeastSquares(
@@ -220,32 +220,4 @@ def _step(
         lower=equations.lower,
     )
     step = levenberg_marquardt(problem, equations.x, 1, damping=1e-9, factors=(1.0, 100.0), tries=8)
-    return at(step.x), found[step.x.tobytes()], float(step.costs[0, 0] - step.costs[0, 1])
-
-
-def _whitening(errors: np.ndarray, freedom: float) -> np.ndarray:
-    """The inverse root of the noise's covariance, for positions and orientations apart.
-
-    A quantile of the errors tells which rows are outliers, and the others give the covariance.
-    With few rows a fit could pass through half of them, so the quantile rises from the median.
-    """
-    fitted = min(freedom / np.isfinite(errors).sum(), 0.9)
-    whitening, level = np.zeros((errors.shape[1],) * 2), (1 + fitted) / 2
-    for first in range(0, len(whitening), 3):
-        part = errors[np.isfinite(errors[:, first]), first : first + 3]
-        squares = np.square(part).sum(axis=1)
-        variance = np.quantile(squares, level) / _quantile(round(level, 2)) / (1 - fitted)
-        part = part[squares <= OUTLIER**2 * variance]
-        scatter = part.T @ part / (1 - fitted)
-        scatter += _ISOTROPY * np.trace(scatter) / (3 * len(part)) * np.eye(3)
-        covariance = scatter / (len(part) + _ISOTROPY) + _FINEST**2 * np.eye(3)
-        whitening[first : first + 3, first : first + 3] = np.linalg.inv(
-            np.linalg.cholesky(covariance)
-        )
-    return whitening
-
-
-@lru_cache
-def _quantile(level: float) -> float:
-    """Of the squared length of three standard normal numbers."""
-    return float(chdtri(3, 1 - level))
+    return *tried[step.x.tobytes()], float(step.costs[0, 0] - step.costs[0, 1])

@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from torquefit.calibration.poses import Poses
-from torquefit.calibration.scores import markers_among, numbered
+from torquefit.calibration.scores import carried_by, markers_among, numbered
 from torquefit.mechanics.geometry import GEOMETRY, cayley
-from torquefit.mechanics.tree import BASE
+from torquefit.mechanics.tree import BASE, skew
 from torquefit.models.calibrated import TERMS, CalibratedKinematics, Frame
 from torquefit.numerics.arrays import Array, Float
 
@@ -60,7 +60,7 @@ class Space:
 
     def flat(self, field: str) -> np.ndarray:
         """(P,) a field of all blocks."""
-        parts = (np.broadcast_to(getattr(b, field), b.spread.shape) for b in self.blocks.values())
+        parts = (np.full(b.spread.shape, getattr(b, field)) for b in self.blocks.values())
         return np.concatenate([part.ravel() for part in parts])
 
     def fitted(self, names: Sequence[str]) -> np.ndarray:
@@ -88,18 +88,18 @@ class Space:
             tool_mass=float(self.part("tool_mass", x)[0]) if "tool_mass" in self.blocks else 0.0,
         )
 
-    def jacobian(self, x: np.ndarray, poses: Poses, free: np.ndarray) -> Float[Array, "rows 6 _"]:
+    def jacobian(
+        self, model: CalibratedKinematics, poses: Poses, free: np.ndarray
+    ) -> Float[Array, "rows 6 _"]:
         """How each row's error in position and orientation changes with the `free` parameters.
 
         Each parameter moves one frame a little, and with it all that the frame carries.
         """
-        model, rows = self.model(x), len(poses)
+        rows = len(poses)
         tree, conditions = model.tree, poses.conditions(model.temperature)
         bodies, index = model.bodies(poses.q, conditions), numbered(model.markers, poses.marker)
         marker, base = markers_among(model, bodies, index), Frame.of(model.base)
-        carries = np.zeros((len(model.links), len(bodies)))
-        for each, link in enumerate(model.links):
-            carries[each, tree.support(tree.frame(link)[0])] = 1
+        carries = carried_by(model)
 
         def effect(frame: Frame, carried: np.ndarray) -> np.ndarray:
             """(rows, 6, 6) of a small motion of `frame`."""
@@ -107,7 +107,7 @@ class Space:
             lever = (marker.position - frame.position) @ base.rotation.T
             matrix = np.zeros((rows, 6, 6))
             matrix[:, :3, :3] = matrix[:, 3:, 3:] = axes
-            matrix[:, :3, 3:] = np.cross(axes, lever[:, :, None], axis=1)
+            matrix[:, :3, 3:] = skew(-lever) @ axes
             return matrix
 
         def mount(body: int) -> Frame:
@@ -190,7 +190,7 @@ def independent(space: Space, poses: Poses, reach: float) -> np.ndarray:
     joints, zeros = space.part("geometry", index), zero_of(model)
     order = np.concatenate([ends, joints[zeros], joints[~zeros]])
     candidates[order] = True
-    jacobian = space.jacobian(0.0 * index, anywhere, candidates) / np.repeat([reach, 1], 3)[:, None]
+    jacobian = space.jacobian(model, anywhere, candidates) / np.repeat([reach, 1], 3)[:, None]
     left = np.zeros((len(index), 6 * count))
     left[candidates] = jacobian.reshape(6 * count, -1).T
     left /= np.linalg.norm(left, axis=1, keepdims=True) + 1e-300

@@ -7,11 +7,12 @@ Every function takes one sample or many, with NumPy or with JAX as `xp`.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import NamedTuple, TypeAlias
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -38,11 +39,17 @@ class Frame(NamedTuple):
 
     def turn(self, vector: Array) -> Array:
         """R v."""
+        if np.ndim(vector) == 1:  # As one product, which is several times faster for many rows.
+            return (self.rotation.reshape(-1, 3) @ vector).reshape(self.rotation.shape[:-1])
         return (self.rotation @ vector[..., None])[..., 0]
 
     def then(self, inner: "Frame") -> "Frame":
         """The pose that `inner`, given in this frame, has outside it."""
-        return Frame(self.rotation @ inner.rotation, self.position + self.turn(inner.position))
+        if np.ndim(inner.rotation) == 2:
+            rotation = (self.rotation.reshape(-1, 3) @ inner.rotation).reshape(self.rotation.shape)
+        else:
+            rotation = self.rotation @ inner.rotation
+        return Frame(rotation, self.position + self.turn(inner.position))
 
     def inverse(self) -> "Frame":
         """The outer frame, seen from this one."""
@@ -83,22 +90,24 @@ class Strain(NamedTuple):
     link: Float[Array, "*rows bodies 3"]
     warming: Float[Array, "*rows bodies"]
     nearness: Float[Array, "*rows centres"]
+    orders: Float[Array, " orders"]
 
 
 Feature: TypeAlias = tuple[Float[Array, "... k"], Float[Array, "... 6"]]
 """For each body, the amplitudes of a term's k coefficients, and the direction that they move."""
 
 
-def _harmonics(s: Strain, xp: ModuleType) -> Feature:
-    waves = [wave(order * s.position) for order in (1, 2) for wave in (xp.sin, xp.cos)]
-    return xp.stack(waves, axis=-1), s.axis
+def _harmonics(s: Strain, orders: np.ndarray, xp: ModuleType) -> Feature:
+    angles = s.position[..., None] * orders
+    return xp.concatenate([xp.sin(angles), xp.cos(angles)], axis=-1), s.axis
 
 
 TERMS: dict[str, Callable[[Strain, ModuleType], Feature]] = {
     "compliance": lambda s, xp: (-s.torque[..., None], s.axis),
     "bending": lambda s, xp: (np.ones(1), xp.concatenate([0 * s.moment, s.moment], axis=-1)),
     "ratio": lambda s, xp: (s.position[..., None], s.axis),
-    "harmonics": _harmonics,
+    "harmonics": lambda s, xp: _harmonics(s, np.array([1.0, 2.0]), xp),
+    "ripple": lambda s, xp: _harmonics(s, s.orders, xp),
     "backlash": lambda s, xp: (-s.direction[..., None], s.axis),
     "expansion": lambda s, xp: (s.warming[..., None], xp.concatenate([s.link, 0 * s.link], -1)),
     "drift": lambda s, xp: (s.warming[..., None], s.axis),
@@ -106,8 +115,11 @@ TERMS: dict[str, Callable[[Strain, ModuleType], Feature]] = {
 }
 
 
+# Not an Equinox module, whose every method call costs as much as a joint of a thousand poses.
 @stored("calibrated_kinematics")
-class CalibratedKinematics(eqx.Module):
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class CalibratedKinematics:
     """Where a robot's links and markers really are.
 
     Attributes:
@@ -118,6 +130,7 @@ class CalibratedKinematics(eqx.Module):
         terms: The coefficients, (bodies, k), of each of the `TERMS` that is in use.
         tool_mass: In kg, at the first marker: what the sag shows and the masses lack.
         temperature: In degrees Celsius, at which the geometry holds.
+        orders: The cycles per turn of the ripple's harmonics.
         centres, widths: Of the learned term's Gaussian bumps in joint space.
         bound: The most that the learned term adds to each joint, in rad or m.
         inverse: Whether the instrument is a camera on the robot, which sees a fixed target.
@@ -132,6 +145,7 @@ class CalibratedKinematics(eqx.Module):
     terms: dict[str, Float[Array, "bodies _"]]
     tool_mass: float
     temperature: float
+    orders: Float[Array, " orders"]
     centres: Float[Array, "centres n"]
     widths: Float[Array, " n"]
     bound: Float[Array, " bodies"]
@@ -163,8 +177,12 @@ class CalibratedKinematics(eqx.Module):
     ) -> list[Frame]:
         """The pose of each body in the root link's frame."""
         if not self.terms:
-            return self._placed(q, None, xp)
+            return self.rigid_bodies(q, xp)
         return self._placed(q, self.twists(self.strain(q, conditions, xp), xp), xp)
+
+    def rigid_bodies(self, q: Positions, xp: ModuleType = np) -> list[Frame]:
+        """The same by the geometry alone."""
+        return self._placed(q, None, xp)
 
     def link(self, bodies: list[Frame], link: str) -> Frame:
         """The pose of `link`, given those of the `bodies`."""
@@ -198,7 +216,7 @@ class CalibratedKinematics(eqx.Module):
     ) -> Strain:
         """The loads and all else that the terms read, on the undeflected robot."""
         tree, given = self.tree, conditions or Conditions()
-        frames, drivers = self._placed(q, None, xp), np.array(tree.coordinates)
+        frames, drivers = self.rigid_bodies(q, xp), np.array(tree.coordinates)
         sliding = np.array(tree.sliding)[:, None]
         axis = np.hstack([tree.axis * sliding, tree.axis * ~sliding])
         extra = self.tool_mass + (0.0 if given.payload is None else given.payload[..., None])
@@ -225,6 +243,7 @@ class CalibratedKinematics(eqx.Module):
             moment=wrench[..., 3:] - along[..., None] * axis[:, 3:],
             link=xp.stack(links, axis=-2),
             warming=warming + 0 * position,
+            orders=self.orders,
             nearness=xp.exp(-squares / 2),
         )
 
