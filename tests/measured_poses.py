@@ -5,7 +5,11 @@ import pinocchio as pin
 from scipy.optimize import least_squares
 from scipy.spatial.transform import Rotation
 
+from torquefit.calibration.pose_files import read_poses
+from torquefit.calibration.priors import described
+from torquefit.models.nominal import nominal_model
 from torquefit.robot.load import load_robot
+from torquefit.robot.urdf import parse_urdf
 
 KR300 = load_robot("kr300")[0].urdf
 
@@ -90,6 +94,14 @@ class TrueRobot:
         return {f"q_{joint}": column for joint, column in zip(self.joints, q.T, strict=True)}
 
 
+def started(urdf, frame, columns):
+    """The described model and the poses, as the solver takes them."""
+    robot, setup = load_robot(parse_urdf(urdf, "robot"))
+    physical = nominal_model(robot, setup)
+    poses = read_poses(columns, robot, setup, physical.joints, physical.joints)
+    return described(physical, frame, poses), poses
+
+
 def positions(columns):
     return np.column_stack([columns[axis] for axis in "xyz"])
 
@@ -102,5 +114,5 @@ def pinocchio_error(urdf, stated, columns):
     for q in np.column_stack([columns[f"q_{joint}"] for joint in list(model.names)[1:]]):
         pin.framesForwardKinematics(model, data, q)
         link = data.oMf[model.getFrameId(marker["link"])].homogeneous
-        found.append((stated["base"] @ link @ marker["pose"])[:3, 3])
+        found.append((np.array(stated["base"]) @ link @ marker["pose"])[:3, 3])
     return np.linalg.norm(found - positions(columns), axis=1).mean()

@@ -7,14 +7,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 import torquefit
-from tests.measured_poses import KR300, TrueRobot, positions
+from tests.measured_poses import KR300, TrueRobot, positions, started
 from tests.robots import random_urdf
-from torquefit.calibration.poses import read_poses
-from torquefit.calibration.priors import described, geometric_space, with_ripple, with_terms
+from torquefit.calibration.priors import geometric_space, with_ripple, with_terms
 from torquefit.calibration.scores import errors
 from torquefit.mechanics.geometry import GEOMETRY
-from torquefit.models.nominal import nominal_model
-from torquefit.robot.load import load_robot
 from torquefit.robot.urdf import parse_urdf
 
 KINDS = ("revolute", "revolute", "prismatic", "fixed")
@@ -24,13 +21,6 @@ def calibrated(truth, train, test=None, urdf=KR300, frame="flange", **settings):
     test = truth.measure(200, 0.0) if test is None else test
     robot = parse_urdf(urdf, "robot")
     return torquefit.calibrate(robot, train, frame=frame, validate=test, setup={"poses": settings})
-
-
-def started(urdf, frame, columns):
-    robot, setup = load_robot(parse_urdf(urdf, "robot"))
-    physical = nominal_model(robot, setup)
-    poses = read_poses(columns, robot, setup, physical.joints, physical.joints)
-    return described(physical, frame, poses), poses
 
 
 def test_the_jacobian_of_every_term_matches_finite_differences():
@@ -86,6 +76,7 @@ EFFECTS = {
     "temperature": lambda q, direction, warming: 3e-5 * warming * np.array([1, -1, 1, 0, 1, 0]),
     "gear ratio": lambda q, direction, warming: 2e-4 * q,
     "gear error": lambda q, direction, warming: 2e-4 * np.sin(2 * q + 1),
+    "ripple": lambda q, direction, warming: 2e-4 * np.sin(14 * q + 1),
     None: None,
 }
 
@@ -100,7 +91,8 @@ def test_an_effect_is_used_if_the_robot_has_it_and_no_other_is(name):
     metrics = calibrated(truth, train, test).metrics
     used = {key for key, trial in metrics["effects"].items() if trial["used"]}
     assert used - {"tool mass", "bending"} == {"compliance", name} - {None}
-    assert metrics["mean_distance"] < 5e-5 < metrics["description"]["mean_distance"] / 5
+    assert metrics["mean_distance"] < (1.2e-4 if name == "ripple" else 5e-5)
+    assert metrics["description"]["mean_distance"] > 2.5e-4
     assert metrics["parameters"]["a2.compliance"]["value"] == pytest.approx(
         truth.compliance[1], 0.05
     )

@@ -56,7 +56,6 @@ def test_predict_and_pinocchio_give_the_stated_scores(folder):
     assert distance == pytest.approx(metrics["mean_distance"], 1e-6)
     assert distance < 5e-5
     stated = metrics["description"]
-    stated["base"] = np.array(stated["base"])
     error = pinocchio_error(folder / "out/robot.urdf", stated, test)
     assert error == pytest.approx(stated["mean_distance"], 1e-4)
     assert (folder / "out/report.html").read_text().count("<img") == 3
@@ -204,14 +203,15 @@ def test_the_real_tracker_file_is_read_as_it_came_and_the_sag_carries_far(data):
     folder, raw = data / "ur10_tracker", data / "formats/ur10_tracker_raw.csv"
     metrics = torquefit.calibrate(
         folder / "ur10.urdf",
-        folder / "train.csv",
+        pl.read_csv(folder / "train.csv")[:100],
         frame="wrist_3_link",
-        validate=[folder / "far.csv", raw],
+        validate=[folder / "far.csv", raw, folder / "test.csv"],
         setup={"poses": RAW},
     ).metrics["validation"]
     for key in ("mean_distance", "mean_angle"):
         assert metrics[raw.name][key] == pytest.approx(metrics["far.csv"][key], 1e-3)
     assert metrics["far.csv"]["mean_distance"] < 0.8e-3
+    assert metrics["test.csv"]["mean_distance"] < 0.3e-3
 
 
 def test_real_sockets_calibrate_the_iiwa_and_keep_their_distance(data):

@@ -10,13 +10,12 @@ from torquefit.calibration.poses import Poses
 from torquefit.calibration.scores import centres, errors, marker_frames, summary
 from torquefit.calibration.selection import BEFORE, GEOMETRY, Calibration
 from torquefit.estimation.folds import FOLDS
+from torquefit.estimation.uncertainty import judged
 from torquefit.models.calibrated import CalibratedKinematics
 
 AFTER = "calibrated"
 _ENOUGH_TO_SCORE = 100
 """Folds are held out in turn until so many rows have a score."""
-_DETERMINED = (0.3, 0.85)
-"""Below the first share of the prior's deviation a value is the data's; above the second, not."""
 
 
 @dataclass(frozen=True)
@@ -90,8 +89,9 @@ class Outcome:
         estimate, deviations = self.calibration.estimate, self.calibration.deviations
         space = estimate.space
         own = estimate.free & ~space.fitted(("base", "markers", "points", "ripple", "learned"))
-        share = deviations / np.where(own, estimate.spread, 1)
-        sources = np.array(["data", "both", "prior"])[np.searchsorted(_DETERMINED, share)]
+        sources = np.array(
+            [judged(a**2, b**2)[1] for a, b in zip(estimate.spread + ~own, deviations, strict=True)]
+        )
         columns = (space.flat("names"), estimate.x, deviations, space.flat("units"), sources)
         return {
             str(name): {

@@ -22,6 +22,7 @@ from torquefit.calibration.scores import chunks
 from torquefit.calibration.solve import Distances, Estimate, solve, whitened
 from torquefit.estimation.folds import evenly
 from torquefit.estimation.linear import FoldSums, in_pieces
+from torquefit.estimation.uncertainty import jackknife
 from torquefit.models.calibrated import TERMS, CalibratedKinematics
 from torquefit.progress import Progress, silent
 
@@ -45,14 +46,14 @@ EFFECTS = {
     "bending": Effect(("bending",), 0.0, 1.0),
     "backlash": Effect(("backlash",), 0.01, 2.0),
     "temperature": Effect(("expansion", "drift"), 0.01, 2.0),
-    "ripple": Effect(("ripple",), 0.02, 2.0),
     "gear ratio": Effect(("ratio",), 0.05, 2.0),
     "gear error": Effect(("harmonics",), 0.05, 2.0),
+    "ripple": Effect(("ripple",), 0.02, 2.0),
     "learned": Effect(("learned",), 0.1, 2.0),
 }
 """In the order in which they are tried. Every robot sags, and the loads say how it does so in any
 other pose. Free functions of the angles can imitate anything where the robot was measured and be
-wrong elsewhere, so they pay more."""
+wrong elsewhere, so they pay more. Fast ripple fades within a few degrees of the poses."""
 BEFORE, GEOMETRY = "base and markers", "geometry"
 FOLDS = 10
 _HIDING = 0.1
@@ -127,7 +128,7 @@ def calibrate_poses(
         sagging = estimate.model.terms.keys() & {"compliance", "bending"}
         if trial.free.sum() == estimate.free.sum() or (name == "tool mass" and not sagging):
             continue
-        trial, after, _ = _cross_validate(trial, sample, folds)
+        trial, after, _ = _cross_validate(trial, sample, folds, learning=6)
         trials.pop(name, None)
         trials[name] = Trial(
             errors.mean(), after.mean(), _pays(EFFECTS[name], errors, after, folds)
@@ -174,9 +175,9 @@ def _outliers(estimate: Estimate, poses: Poses) -> np.ndarray:
 
 
 def _cross_validate(
-    estimate: Estimate, poses: Poses, folds: np.ndarray
+    estimate: Estimate, poses: Poses, folds: np.ndarray, learning: int = 0
 ) -> tuple[Estimate, np.ndarray, np.ndarray]:
-    """Solve the linearised problem without each fold.
+    """Solve the linearised problem without each fold, after `learning` updates of the sizes.
 
     Returns the estimate with the sizes that it learned, each row's distance in m under the fit
     that did not see it, and the free values of those fits, (folds, free).
@@ -191,8 +192,10 @@ def _cross_validate(
         estimate.equations(total[:-1, :-1], total[:-1, -1], poses)
         for total in map(sums.total, [None, *range(len(sums.blocks))])
     )
-    estimate = estimate.learning_sizes(whole, iterations=8)
-    values = np.array([part.solution(estimate.spread[estimate.free]) for part in parts])
+    estimate = estimate.learning_sizes(whole, learning) if learning else estimate
+    spread = estimate.spread[estimate.free]
+    start = whole.solution(spread)
+    values = np.array([part.about(start).solution(spread) for part in parts])
     moved = errors[:, :3] + (jacobian[:, :3] @ (values - whole.x)[folds, :, None])[..., 0]
     return estimate, np.linalg.norm(moved, axis=1), values
 
@@ -241,9 +244,7 @@ def _deviations(estimate: Estimate, poses: Poses) -> np.ndarray:
     sample = poses.rows(evenly(np.arange(len(poses)), _CHOOSING_ROWS))
     values = _cross_validate(estimate, sample, folds_of(sample))[2]
     deviations = np.zeros(len(estimate.x))
-    deviations[estimate.free] = np.sqrt(
-        np.maximum(variance, (len(values) - 1) * values.var(axis=0))
-    )
+    deviations[estimate.free] = np.sqrt(np.maximum(variance, jackknife(values).diagonal()))
     return deviations
 
 

@@ -23,8 +23,8 @@ from torquefit.models.calibrated import CalibratedKinematics
 Distances = Sequence[tuple[str, str, float]]
 
 _HALF_WEIGHT = 5.0
-"""A row whose error is so many deviations long counts half. It costs 2% of the efficiency under normal noise."""
-_TAILS, _TRUST = 4.0, 1.0
+"""A row whose error is so many deviations long counts half. Normal noise hardly feels it."""
+_TAILS, _TRUST = 2.0, 1.0
 """A parameter counts its pool's size as so many examples, and a pool the expected size as so many.
 So one wrong length neither loosens all others nor is held back by them."""
 _GAUGE = 1e-5
@@ -43,6 +43,10 @@ class Equations:
     gradient: np.ndarray
     x: np.ndarray
     lower: np.ndarray
+
+    def about(self, x: np.ndarray) -> "Equations":
+        """The same equations from `x`. A solution is found sooner from one that lies near it."""
+        return replace(self, gradient=self.gradient + self.gram @ (x - self.x), x=x)
 
     def solution(self, spread: np.ndarray) -> np.ndarray:
         """The most probable values under a prior of this `spread` about zero."""

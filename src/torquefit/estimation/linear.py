@@ -34,7 +34,8 @@ class FoldSums:
 
     def total(self, without: int | Sequence[int] | None = None) -> Float[Array, "size size"]:
         """The sum over all folds but `without`: XᵀX in [:-1, :-1], and Xᵀy in [:-1, -1]."""
-        return np.delete(self.blocks, [] if without is None else without, axis=0).sum(axis=0)
+        kept = np.isin(range(len(self.blocks)), [] if without is None else without, invert=True)
+        return np.tensordot(kept.astype(float), self.blocks, 1)
 
     def squares(self, weights: Float[Array, " columns"]) -> Float[Array, " folds"]:
         """‖y − X w‖² in each fold."""

@@ -84,7 +84,7 @@ def load_part(
     garbled = [
         name
         for name in blocks
-        if not _to_si(table, binding, name, blocks[name], joints, journals[name])
+        if not convert(table, binding, name, blocks[name], joints, journals[name])
     ]
 
     measured = next((blocks[each] for each in POSITIONS if each in blocks), None)
@@ -135,7 +135,7 @@ def _may_steady(settings: LogSetup) -> bool:
     return settings.clock == "steady" or (settings.clock == "auto" and settings.repair)
 
 
-def _to_si(
+def convert(
     table: Table,
     binding: Binding,
     quantity: str,

@@ -1,8 +1,11 @@
 """The page of `calibrate`: the errors before and after, where they lie, and what changed."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from torquefit.calibration.outcome import AFTER, Outcome, Scored
+from torquefit.calibration.priors import joint_names
 from torquefit.calibration.scores import marker_frames
 from torquefit.calibration.selection import BEFORE, GEOMETRY
 from torquefit.calibration.solve import Distances
@@ -32,6 +35,7 @@ def calibration_page(outcome: Outcome, description: str, known: Distances) -> Pa
     _workspace(page, outcome, overall, rows)
     _joints(page, outcome, overall, rows)
     page.section("What was fitted")
+    _along_the_turn(page, outcome)
     for table in (*others, *calibration_tables.changes(outcome)):
         page.table(table)
     page.table(calibration_tables.placements(outcome))
@@ -103,3 +107,18 @@ def _joints(page: Page, outcome: Outcome, overall: Scored, rows: np.ndarray) -> 
                 position, 1e3 * overall.distances()[rows], ".", ms=2 if len(rows) > 300 else 5
             )
             panel.set(ylim=0, ylabel="distance [mm]")
+
+
+def _along_the_turn(page: Page, outcome: Outcome) -> None:
+    model, q = outcome.model, outcome.training.q
+    terms = {name: model.terms[name] for name in ("harmonics", "ripple") if name in model.terms}
+    if not terms:
+        return
+    strain = model.strain(np.linspace(q.min(axis=0), q.max(axis=0), _DRAWN))
+    errors = (replace(model, terms=terms).twists(strain) * strain.axis).sum(axis=2)
+    bodies, names = np.flatnonzero(errors.any(axis=0)), joint_names(model.tree)
+    caption = "The true angle less the logged one, by the gear error and the ripple."
+    with page.panels(caption, [f"{names[body]} [deg]" for body in bodies]) as panels:
+        for panel, body in zip(panels, bodies, strict=True):
+            panel.plot(np.degrees(strain.position[:, body]), 1e3 * errors[:, body], linewidth=0.7)
+            panel.set_ylabel("error [mrad]")

@@ -12,7 +12,8 @@ import numpy as np
 
 from torquefit.calibration import checks
 from torquefit.calibration.outcome import Outcome, cross_validated, scored_on
-from torquefit.calibration.poses import Poses, read_poses
+from torquefit.calibration.pose_files import read_poses
+from torquefit.calibration.poses import Poses
 from torquefit.calibration.priors import described, reach_of
 from torquefit.calibration.selection import EFFECTS, GEOMETRY, calibrate_poses
 from torquefit.calibration.solve import Distances

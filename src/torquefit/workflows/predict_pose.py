@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from torquefit.calibration.poses import is_motion, read_poses
+from torquefit.calibration.pose_files import is_motion, read_poses
 from torquefit.calibration.scores import marker_frames
 from torquefit.errors import notice
 from torquefit.logs.formats.detect import open_tables

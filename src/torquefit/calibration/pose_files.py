@@ -1,0 +1,307 @@
+"""Measured poses, from any table that the log reader opens."""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import PurePath
+
+import numpy as np
+
+from torquefit.calibration.poses import Poses, rotations
+from torquefit.errors import InputError, notice
+from torquefit.logs.binding import Binding, bind
+from torquefit.logs.formats.cells import is_missing
+from torquefit.logs.formats.detect import open_tables
+from torquefit.logs.joints import Joints
+from torquefit.logs.journal import Journal
+from torquefit.logs.link_side import link_side, missing_constant
+from torquefit.logs.part import convert
+from torquefit.logs.read import LogSource, announce
+from torquefit.logs.recording import Recording
+from torquefit.logs.selectors import find, lookup
+from torquefit.logs.table import Cells, Table
+from torquefit.logs.timebase import find_timebase
+from torquefit.logs.units import to_si
+from torquefit.logs.vocabulary import POSITIONS
+from torquefit.logs.write import joint_columns
+from torquefit.models.calibrated import Frame
+from torquefit.numerics.arrays import JointRows
+from torquefit.robot.description import Robot
+from torquefit.robot.setup.poses import PosesSetup
+from torquefit.robot.setup.root import Setup
+
+_NAMED_ANGLES = {
+    ("qx", "qy", "qz", "qw"): "xyzw",
+    ("roll", "pitch", "yaw"): "extrinsic xyz",
+    ("rx", "ry", "rz"): None,
+    ("a", "b", "c"): None,
+}
+"""Columns that are an orientation, with the convention that their names imply, if any."""
+_STILL = 1e-5
+"""A joint that changes by less than this, in rad or m, keeps the direction that it had."""
+_RIGID = 0.05
+"""Markers on one link keep their distance to within this share of it."""
+_FARTHEST = 1e9
+"""Instruments write numbers beyond this for a marker that they have lost."""
+
+
+def read_poses(
+    source: LogSource,
+    robot: Robot,
+    setup: Setup,
+    joints: Sequence[str],
+    needed: Sequence[str],
+    *,
+    measured: bool = True,
+) -> Poses:
+    """The complete rows of a pose file; or, unless `measured`, the joints of all its rows.
+
+    Of the `joints`, the file must have the `needed` ones. Others that it lacks stand at zero.
+    """
+    if isinstance(source, Recording):
+        source = joint_columns({"q": source.q}, source.joints)
+    known = Joints.of(robot, setup, None)
+    tables = [(t, bind(t, known, setup.log, ("q",))) for t in open_tables(source, setup.log)]
+    table, binding = max(tables, key=lambda pair: len(pair[1].columns))
+    columns, settings = _Columns(table), _applying(table, setup.poses)
+    logged = _add_joints(columns, binding, joints, needed, setup)
+    columns.add("temperature", settings.temperature, "temperature")
+    columns.add("payload", None)
+    markers, convention = _add_measurements(columns, settings) if measured else ([], "")
+    values, lines = columns.load()
+
+    def stacked(names: Sequence[str], absent: float = np.nan) -> np.ndarray:
+        return np.column_stack([values.get(name, np.full(len(lines), absent)) for name in names])
+
+    q = _joint_positions(columns, values, binding, logged, known, tuple(joints), setup)
+    sign = np.array([binding.settings.sign.get(joint, 1) for joint in joints])
+    stated = np.sign(stacked([f"direction_{j}" for j in joints])) * sign
+    angles = stacked([f"angle {i}" for i in range(4)])
+    common = {
+        "q": q,
+        "direction": np.where(np.isnan(stated), _directions(q), stated),
+        "temperature": stacked(["temperature"])[:, 0],
+        "payload": stacked(["payload"])[:, 0],
+        "rotation": rotations(angles, convention),
+        "angles": angles,
+        "point": columns.labels("point"),
+        "source": np.full(len(q), f"{PurePath(table.source).name}, {columns.cells.places.noun}"),
+        "line": lines,
+    }
+    own = columns.labels("marker")
+    parts = [
+        Poses(
+            position=stacked([f"{axis} {name}" for axis in "xyz"]),
+            marker=np.full(len(q), name) if len(markers) > 1 else own,
+            **common,
+        )
+        for name in markers or [""]
+    ]
+    if not measured:
+        return parts[0]
+    _check_markers(table, parts, settings)
+    return _complete(table, Poses.joined(parts), settings)
+
+
+def is_motion(tables: Sequence[Table], setup: Setup) -> bool:
+    """Whether a file is a log in time, and not a list of measured poses."""
+    table = tables[0]
+    mapped = setup.poses.position and lookup(table, setup.poses.position[0]) is not None
+    timed = find_timebase(table, setup.log, set()) is not None
+    return bool(timed and not mapped and lookup(table, "point") is None)
+
+
+class _Columns:
+    """The columns to load from one table, by our own names, each with its way to SI."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self._wanted: dict[str, tuple[int, float, float]] = {}
+
+    def add(self, name: str, column: str | int | None, kind: str = "", unit: str = "") -> None:
+        """Ask for `column`, which must be there; or else for the one called `name`, if any."""
+        index = lookup(self.table, name) if column is None else find(self.table, column)
+        if index is not None:
+            place = f"{self.table.source}, column {self.table.headers[index]!r}"
+            scale = to_si(self.table.unit(index) or unit, (kind,), place) if kind else (1.0, 0.0)
+            self._wanted[name] = (index, *scale)
+
+    @cached_property
+    def cells(self) -> Cells:
+        """The columns that were asked for."""
+        return self.table.load([index for index, _, _ in self._wanted.values()])
+
+    def load(self) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """The values by name, and each row's number in its file."""
+        announce(self.cells.findings)
+        loaded = np.where(np.abs(self.cells.values) < _FARTHEST, self.cells.values, np.nan)
+        scales = (scale for _, *scale in self._wanted.values())
+        values = [
+            factor * column + zero for (factor, zero), column in zip(scales, loaded.T, strict=True)
+        ]
+        rows, places = np.arange(len(loaded)), self.cells.places
+        lines = places.first + rows + np.searchsorted(places.skipped, rows, "right")
+        return dict(zip(self._wanted, values, strict=True)), lines
+
+    def labels(self, name: str) -> np.ndarray:
+        """The text in the column `name`; empty without one."""
+        index = lookup(self.table, name)
+        if index is None or self.table.text is None:
+            return np.full(len(self.cells.values), "")
+        found, inverse = np.unique(self.table.text(index, self.cells), return_inverse=True)
+        return np.array(["" if is_missing(text) else text.strip() for text in found.tolist()])[
+            inverse
+        ]
+
+
+def _add_joints(
+    columns: _Columns, binding: Binding, joints: Sequence[str], needed: Sequence[str], setup: Setup
+) -> dict[str, dict[str, int]]:
+    """Ask for the joints' positions and directions. Returns the bound columns of the positions."""
+    table = columns.table
+    logged = {name: binding.columns[name] for name in POSITIONS if name in binding.columns}
+    for joint in needed:
+        if not any(joint in each for each in logged.values()):
+            raise InputError(
+                f"{table.source}: has no column q_{joint}. It has {table.summary()}. Name the "
+                "columns under [log.columns] in a setup file, or hold the joint with lock under "
+                f"[joints.{joint}]."
+            )
+    if remedy := missing_constant(logged, tuple(joints), setup, "q"):
+        raise InputError(f"{table.source}: {remedy}")
+    for name, each in logged.items():
+        for joint, index in each.items():
+            columns.add(f"{name}:{joint}", index + 1)
+            columns.add(f"direction_{joint}", None)
+    return logged
+
+
+def _joint_positions(
+    columns: _Columns,
+    values: dict[str, np.ndarray],
+    binding: Binding,
+    logged: dict[str, dict[str, int]],
+    known: Joints,
+    joints: tuple[str, ...],
+    setup: Setup,
+) -> JointRows:
+    """q in the description's sense, as a log's would be. A joint with no column stands at zero."""
+    raw, rows = {}, np.arange(len(columns.cells.values), dtype=float)
+    for name, each in logged.items():
+        block = np.column_stack([values[f"{name}:{joint}"] for joint in each])
+        convert(
+            columns.table,
+            binding,
+            name,
+            block,
+            known,
+            Journal(columns.table.source, columns.cells.places),
+        )
+        own = dict(zip(each, block.T, strict=True))
+        raw[name] = np.column_stack([own.get(joint, np.nan * rows) for joint in joints])
+    q = link_side(rows, raw, logged, joints, setup, binding.settings)["q"]
+    return np.where([any(joint in each for each in logged.values()) for joint in joints], q, 0.0)
+
+
+def _applying(table: Table, settings: PosesSetup) -> PosesSetup:
+    """A file without the mapped positions needs none of a mapping written for another."""
+    mapped = settings.position and lookup(table, settings.position[0]) is None
+    if not mapped or (
+        lookup(table, "x") is None and "q" not in {k.split("_")[0] for k in table.keys}
+    ):
+        return settings
+    return PosesSetup(inverse=settings.inverse, markers=settings.markers)
+
+
+def _add_measurements(columns: _Columns, settings: PosesSetup) -> tuple[list[str], str]:
+    """Ask for the positions and the orientation. Returns the markers' names and the convention."""
+    table = columns.table
+    markers = {"": settings.position} if settings.position else _position_columns(table)
+    if not markers and lookup(table, "point") is None:
+        raise InputError(
+            f"{table.source}: has neither the columns x, y and z nor a column point. It has "
+            f'{table.summary()}. Name them with position = ["...", "...", "..."] under [poses] in '
+            "a setup file."
+        )
+    for name, triple in markers.items():
+        for axis, column in zip("xyz", triple, strict=True):
+            columns.add(f"{axis} {name}", column, "length0", settings.unit)
+
+    angles: Sequence[str | int] | None = settings.orientation
+    implied = "xyzw" if angles and len(angles) == 4 else None
+    if angles is None:
+        named = [key for key in _NAMED_ANGLES if all(lookup(table, c) is not None for c in key)]
+        angles, implied = (named[0], _NAMED_ANGLES[named[0]]) if named else ((), None)
+    convention = (
+        "xyzw" if implied == "xyzw" and not settings.orientation else settings.convention or implied
+    )
+    if not angles or len(markers) != 1:
+        return list(markers), ""
+    if convention is None or len(angles) != (4 if convention in ("xyzw", "wxyz") else 3):
+        remedy = (
+            'State their convention under [poses] in a setup file, as in convention = "intrinsic '
+            'xyz", with three columns for angles or four for a quaternion.'
+        )
+        if settings.orientation:
+            raise InputError(f"setup, at poses.orientation: has {len(angles)} columns. {remedy}")
+        notice(f"{table.source}: the angles {', '.join(map(str, angles))} are not read. {remedy}")
+        return list(markers), ""
+    for index, column in enumerate(angles):
+        columns.add(f"angle {index}", column, "angle0" * (len(angles) == 3), settings.angle_unit)
+    return list(markers), convention
+
+
+def _position_columns(table: Table) -> dict[str, tuple[int, ...]]:
+    """The numbers of the columns x, y, z; or of x_NAME, NAME_x or x1 and their like, by name."""
+    found: dict[str, dict[str, int]] = {}
+    for number, key in enumerate(table.keys, 1):
+        if match := re.fullmatch(r"([xyz])(?:_(.+)|(\d*))", key):
+            found.setdefault(match[2] or match[3], {})[match[1]] = number
+        elif (match := re.fullmatch(r"(.+)_([xyz])", key)) and match[1] not in ("q", "direction"):
+            found.setdefault(match[1], {})[match[2]] = number
+    whole = {name: tuple(axes[a] for a in "xyz") for name, axes in found.items() if len(axes) == 3}
+    return {"": whole[""]} if "" in whole else whole
+
+
+def _directions(q: JointRows) -> JointRows:
+    """The sign of each joint's last move, if the rows are in the order of measuring."""
+    change = np.diff(q, axis=0, prepend=q[:1])
+    moved = np.abs(change) > _STILL
+    last = np.maximum.accumulate(moved * np.arange(len(q))[:, None])
+    return np.take_along_axis(np.where(moved, np.sign(change), 0.0), last, axis=0)
+
+
+def _check_markers(table: Table, parts: Sequence[Poses], settings: PosesSetup) -> None:
+    """Files also hold targets and deviations as x, y and z, which are no markers."""
+    for other in parts[1:] if not settings.markers else ():
+        gaps = np.linalg.norm(other.position - parts[0].position, axis=1)
+        gaps = gaps[np.isfinite(gaps)]
+        if len(gaps) and np.median(np.abs(gaps - np.median(gaps))) > _RIGID / 2 * np.median(gaps):
+            raise InputError(
+                f"{table.source}: has an x, y and z for each of "
+                f"{', '.join(part.marker[0] for part in parts)}, which do not keep their distances "
+                "as markers on one link would. Choose the measured ones with position = [...] "
+                "under [poses] in a setup file, or give each marker's link under [poses.markers]."
+            )
+
+
+def _complete(table: Table, poses: Poses, settings: PosesSetup) -> Poses:
+    """The rows that have every joint and a measurement, as poses of the robot's marker."""
+    located = np.isfinite(poses.position).all(axis=1)
+    if settings.inverse:
+        if not poses.oriented.any():
+            raise InputError(
+                f"{table.source}: inverse under [poses] needs full poses. Add the orientation."
+            )
+        poses.rotation[:], poses.position[:] = Frame(poses.rotation, poses.position).inverse()
+        located &= poses.oriented
+    poses.position[~located], poses.rotation[~located], poses.point[located] = np.nan, np.nan, ""
+    whole = np.isfinite(poses.q).all(axis=1) & (located | (poses.point != ""))
+    if not whole.any():
+        raise InputError(f"{table.source}: no row has all joints and a measurement. Fill them in.")
+    if lacking := int((~whole).sum()):
+        notice(
+            f"{poses.place(int(np.argmin(whole)))} lacks a joint or its measurement, and is left "
+            "out" + f", like {lacking - 1} more" * (lacking > 1) + "."
+        )
+    return poses.rows(whole)
