@@ -100,8 +100,9 @@ def linearisation():
     rows = []
     for name, run in result["controllers"].items():
         found = np.array(result["mismatch"]["controllers"][name]["tool_error_mm"], float)
-        rows.append((name, run["tool_error_mm"]["rms"], *np.percentile(found, (0, 50, 100))))
-    print_table(("Controller", "On the model, mm", "Least", "Median", "Most"), rows)
+        others = (*np.nanpercentile(found, (0, 50, 100)), int(np.isnan(found).sum()))
+        rows.append((name, run["tool_error_mm"]["rms"], *others))
+    print_table(("Controller", "On the model, mm", "Least", "Median", "Most", "Failed"), rows)
 
 
 class Unmodelled(TorqueModel):

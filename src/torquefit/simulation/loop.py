@@ -1,6 +1,7 @@
 """The closed loop: a controller, the plant, and the delay and the sensors between them."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -13,6 +14,7 @@ from torquefit.control.feedforward import Setpoint, filter_lag, filter_memory
 from torquefit.logs.motion import Motion
 from torquefit.mechanics.kinematics import frame_jacobian, frame_pose
 from torquefit.mechanics.tree import Tree
+from torquefit.models.calibrated import CalibratedKinematics
 from torquefit.numerics.arrays import Array, Float, JointVector, Scalar
 from torquefit.robot.setup.per_joint import per_joint
 from torquefit.robot.setup.root import Setup
@@ -60,7 +62,7 @@ class ClosedLoop(eqx.Module):
     """The simulated robot as a controller meets it. Without a `tree` there is no tool.
 
     An `ideal` loop reads the true position and speed, and integrates a velocity cycle in one step.
-    A `disturbance` acts on the links.
+    A `disturbance` acts on the links. Calibrated `kinematics` place the tool, with their sag.
     """
 
     plant: Plant
@@ -69,6 +71,7 @@ class ClosedLoop(eqx.Module):
     tool: str = eqx.field(static=True, default="")
     ideal: bool = eqx.field(static=True, default=False)
     disturbance: Disturbance | None = None
+    kinematics: CalibratedKinematics | None = None
 
     def sensor(self, quantity: str) -> np.ndarray:
         """The "noise" or "resolution" of the link's and the motor's encoders, (2, n)."""
@@ -155,7 +158,10 @@ class ClosedLoop(eqx.Module):
         """The distance of the tool from where the reference puts it, in m; NaN without a tool."""
         if self.tree is None:
             return jnp.asarray(np.nan)
-        actual, planned = (frame_pose(self.tree, at, self.tool)[1] for at in (q, reference))
+        pose: Any = partial(frame_pose, self.tree, link=self.tool)
+        if self.kinematics:
+            pose = partial(self.kinematics.link_pose, self.tree.joints, self.setup, self.tool)
+        actual, planned = pose(q)[1], pose(reference)[1]
         return jnp.sqrt(jnp.sum((actual - planned) ** 2))
 
     def _encoders(self, plant: PlantState) -> Array:

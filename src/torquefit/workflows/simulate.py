@@ -215,7 +215,9 @@ def _closed_loop(plant: Plant, stored: ModelFile, frame: str | None) -> ClosedLo
         return ClosedLoop(plant, setup)
     if tree.frame(tool)[0] == BASE:
         raise InputError(f"--frame: {tool!r} does not move. Name a link that does.")
-    return ClosedLoop(plant, setup, tree, tool)
+    # An elastic plant sags by itself, so the calibration's compliance would count twice.
+    kinematics = None if plant.dynamics.elasticity else stored.kinematics
+    return ClosedLoop(plant, setup, tree, tool, kinematics=kinematics)
 
 
 def _rank(outcome: Outcome) -> tuple[float, float]:
