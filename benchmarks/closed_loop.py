@@ -1,5 +1,10 @@
-"""The real KR300, identified on recording A and simulated in closed loop on B."""
+"""The real KR300, identified on recording A and simulated in closed loop on B.
 
+With the argument `thesis`, the drives are the thesis's own: a P cascade at 0.8 and 0.2 ms with the
+feed-forward (4.36) from Table 5 and a payload of 150 kg, in place of a fitted PI cascade at 2 ms.
+"""
+
+import sys
 import time
 
 import polars as pl
@@ -14,10 +19,20 @@ TABLE_4_2 = {"a1": (0.63, 0.55, 0.60), "a2": (0.75, 0.71, 0.68), "a3": (0.60, 0.
 AT_REST = 9.0
 """From this second on, B's reference stands still."""
 
+THESIS = {
+    "options": {"feedforward": "flat"},
+    "fixed": ["integral_gain", "*feedforward*"],
+    "setup": {
+        "control": {"position_cycle": 0.0008, "velocity_cycle": 0.0002},
+        "payload": {"mass": 150.0, "centre": (0.0, 0.0, 0.1)},
+    },
+}
+
 
 def fitted(validate):
     first = DATA / "kr300" / "fast" / "A.csv"
-    return fit("kr300", first, validate=validate, model="closed-loop").metrics
+    drives = THESIS if "thesis" in sys.argv[1:] else {}
+    return fit("kr300", first, validate=validate, model="closed-loop", **drives).metrics
 
 
 if __name__ == "__main__":

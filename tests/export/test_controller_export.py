@@ -1,11 +1,15 @@
 import ctypes
 import subprocess
+from dataclasses import replace
 
+import equinox as eqx
 import numpy as np
 import polars as pl
 import pytest
 
 from tests.arms_in_motion import GEARBOX, JOINTS, arm, swing
+from tests.compatibility.record import FOLDER
+from torquefit import load
 from torquefit.codegen import native
 from torquefit.codegen.toolchain import find_compiler
 from torquefit.control.design import flexible_joint_model
@@ -13,7 +17,10 @@ from torquefit.errors import InputError
 from torquefit.exports.c_check import self_test
 from torquefit.exports.controller import write_controller
 from torquefit.exports.table import write_feedforward_table
+from torquefit.logs.motion import Motion
+from torquefit.mechanics.stiffness import Elasticity
 from torquefit.models.base import Predictor
+from torquefit.robot.setup.elastic import ElasticSetup
 from torquefit.simulation.loop import ClosedLoop
 from torquefit.simulation.plant import Plant
 from torquefit.simulation.simulator import Simulator
@@ -76,6 +83,25 @@ def test_exact_linearisation_exports_in_single_precision(tmp_path):
     write_controller(arm(elastic=None), tmp_path, real="float", feedback="linearising")
     assert set(self_test(tmp_path)) == {"feedforward", "position", "velocity", "monitor"}
     assert "no certified safety function" in (tmp_path / "torquefit.h").read_text()
+
+
+@needs_c
+def test_the_flat_controller_of_a_hybrid_exports_with_its_learned_torque(tmp_path):
+    stored = load(FOLDER / "hybrid.tqf")
+    gears = Elasticity.of([ElasticSetup(stiffness=1e8)] * len(stored.model.joints))
+    physical = replace(stored.model.physical, elasticity=gears, rotor=np.full(2, 0.5))
+    hybrid = eqx.tree_at(lambda model: model.physical, stored.model, physical)
+    design = write_controller(replace(stored, model=hybrid), tmp_path, feedback="none")
+    assert design.feedforward.kind == "flat" and "feedforward" in self_test(tmp_path)
+    log = pl.read_csv(FOLDER / "robot.log.csv")
+    jets, dt = [columns(log, "q")], np.diff(log["time"], prepend=0.0)
+    jets += [np.gradient(jets[0], log["time"], axis=0)]
+    motion = Motion(*jets, np.gradient(jets[1], log["time"], axis=0), *[0 * jets[0]] * 2)
+    flatness = design.feedforward.flatness
+    scan = native.scan_rows(lambda _, state, row: flatness.step(state, *row))
+    flat = scan(None, flatness.start(), (motion, dt))[1].tau
+    whole, part = (Predictor(model)(motion, dt) for model in (hybrid, physical))
+    assert np.abs(flat - whole).max() < 0.1 * np.abs(part - whole).max()
 
 
 def columns(table, prefix):

@@ -27,6 +27,7 @@ from torquefit.mechanics.tree import BASE, build_tree
 from torquefit.motion.trajectory import read_trajectory
 from torquefit.numerics.precision import float64
 from torquefit.progress import Progress, silent
+from torquefit.robot.flange import flange
 from torquefit.robot.limits import joint_limits
 from torquefit.robot.load import RobotSource
 from torquefit.robot.setup.root import SetupSource
@@ -205,7 +206,7 @@ def _closed_loop(plant: Plant, stored: ModelFile, frame: str | None) -> ClosedLo
         tree, tool = physical.tree, frame or physical.payload_link
     elif robot:
         tree = build_tree(robot, setup, joints)
-        tool = frame or setup.payload.link or robot.tip(joints)
+        tool = frame or setup.payload.link or flange(robot, joints)
     else:
         if frame or setup.simulation.forces:
             raise InputError(
