@@ -74,8 +74,21 @@ def _rule(eqn: Any) -> Callable[..., Any]:
         return functools.partial(np.sum, axis=tuple(params["axes"]))
     if real and name == "dot_general":
         ranks = [atom.aval.ndim for atom in eqn.invars]
-        return functools.partial(np.einsum, _subscripts(ranks, *params["dimension_numbers"]))
-    return functools.partial(eqn.primitive.bind, **params)
+        summed, batched = params["dimension_numbers"]
+        if not batched[0] and max(ranks) <= 2 and summed == ((ranks[0] - 1,), (0,)):
+            return np.dot
+        return functools.partial(np.einsum, _subscripts(ranks, summed, batched))
+    bind = functools.partial(eqn.primitive.bind, **params)
+    if name == "gather" and params["mode"].name != "FILL_OR_DROP":
+        return functools.partial(_gather, bind, {})
+    return bind
+
+
+def _gather(bind: Callable[..., Any], seen: dict[bytes, Any], x: Any, indices: Any) -> Any:
+    """JAX finds the places once for each set of indices, and those seldom change."""
+    if (key := indices.tobytes()) not in seen:
+        seen[key] = np.asarray(bind(np.arange(x.size).reshape(x.shape), indices))
+    return x.ravel()[seen[key]]
 
 
 def _subscripts(ranks: list[int], summed: Any, batched: Any) -> str:

@@ -78,12 +78,15 @@ def bounded_step(
 ) -> Float[Array, " p"]:
     """argmin ½ sᵀ H s + gᵀ s over lowest ≤ s ≤ highest, by active sets from s = 0.
 
+    At first every parameter that would cross a bound is held at once. If that stops lowering the
+    cost, they are held one at a time, which cannot cycle but takes a solution for each.
     An H that is not a plain matrix comes with `solve(mask, right)`, as `arrowhead.Elimination`'s.
     """
     step, slope = np.zeros_like(gradient), gradient
     deviation = np.sqrt(np.maximum(hessian.diagonal(), np.finfo(float).tiny))
     held = (lowest >= 0) | (highest <= 0)
-    for _ in range(4 * len(step)):
+    hasty, least = True, np.inf
+    for _ in range(8 * len(step)):
         loose = np.flatnonzero(~held)
         if solve is None:
             move = -solve_positive(hessian[loose][:, loose], slope[loose])
@@ -92,13 +95,15 @@ def bounded_step(
         edge = np.where(move < 0, lowest[loose], highest[loose])
         with np.errstate(divide="ignore", invalid="ignore"):
             room = np.where(move == 0, np.inf, (edge - step[loose]) / move)
-        length = room.min(initial=1.0)
+        length = 1.0 if hasty else room.min(initial=1.0)
         step[loose] += length * move
-        blocked = (room <= length) & (length < 1)
+        blocked = (room <= length) & (room < 1)
         step[loose[blocked]], held[loose[blocked]] = edge[blocked], True
         slope = gradient + hessian @ step
-        if length < 1:
+        if blocked.any():
             continue
+        cost = step @ (gradient + slope) / 2
+        hasty, least = hasty and cost < least, cost
         inward = held & np.where(slope < 0, step < highest, step > lowest)
         inward &= np.abs(slope) > _LEAST_PULL * deviation
         if not inward.any():

@@ -49,13 +49,11 @@ def frame_jacobian(tree: Tree, q: JointVector, link: str) -> Float[Array, "6 n"]
     return jnp.stack(columns, axis=1)
 
 
-_LEVI_CIVITA = np.cross(np.eye(3)[:, None], np.eye(3)[None, :])
-
-
 @jax.jit
 def cross(left: Vector3, right: Vector3) -> Vector3:
     """left × right as two products, which trace and differentiate faster than `jnp.cross`."""
-    return right @ jnp.tensordot(left, _LEVI_CIVITA, 1)
+    levi_civita = np.cross(np.eye(3)[:, None], np.eye(3)[None, :])
+    return right @ jnp.tensordot(left, levi_civita, 1)
 
 
 def _split(matrix: Pose) -> Placement:

@@ -5,6 +5,7 @@ Functions take one sample. `gravity` is in the root link's frame, and all is in 
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from torquefit.mechanics.kinematics import body_poses, cross, local_poses
 from torquefit.mechanics.tree import BASE, Inertias, Tree
@@ -67,7 +68,7 @@ def _wrench(
     parameters: Float[Array, "10"], omega: Vector3, alpha: Vector3, acceleration: Vector3
 ) -> tuple[Vector3, Vector3]:
     """Newton's and Euler's equations about the body's origin, with h = m c."""
-    mass, first_moment, tensor = parameters[0], parameters[1:4], parameters[TENSOR]
+    mass, first_moment, tensor = parameters[0], parameters[1:4], parameters[np.array(TENSOR)]
     force = mass * acceleration + _turning(omega, alpha, first_moment)
     moment = tensor @ alpha + cross(omega, tensor @ omega) + cross(first_moment, acceleration)
     return force, moment

@@ -92,10 +92,8 @@ def joint_motion(
 
 def skew(vector: Float[Array, "*rows 3"]) -> Float[Array, "*rows 3 3"]:
     """[v]ₓ, for which [v]ₓ w = v × w."""
-    return vector[..., np.array([[0, 2, 1], [2, 0, 0], [1, 0, 0]])] * _SKEW_SIGNS
-
-
-_SKEW_SIGNS = np.array([[0.0, -1, 1], [1, 0, -1], [-1, 1, 0]])
+    signs = np.array([[0.0, -1, 1], [1, 0, -1], [-1, 1, 0]])
+    return vector[..., np.array([[0, 2, 1], [2, 0, 0], [1, 0, 0]])] * signs
 
 
 def build_tree(robot: Robot, setup: Setup, joints: Sequence[str] | None = None) -> Tree:

@@ -1,4 +1,8 @@
-"""Double precision for the length of a call, leaving the host program's JAX settings alone."""
+"""Double precision for the length of a call, leaving the host program's JAX settings alone.
+
+JAX remembers the precision in which it first met a NumPy array. So code that users may also trace
+in float32 must not hand it the same array object in both: see `dynamics`.
+"""
 
 import functools
 import inspect

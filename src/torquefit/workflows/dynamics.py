@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -196,7 +196,9 @@ class Dynamics:
                 raise InputError(f"The parameter {name} is one number, not {np.shape(value)}.")
         places = np.array([known.names.index(name) for name in values], int)
         if is_traced(dict(values)):
-            flat: Array = jnp.asarray(known.values).at[places].set(jnp.array(list(values.values())))
+            flat: Array = (
+                jnp.asarray(known.values.copy()).at[places].set(jnp.array(list(values.values())))
+            )
         else:
             flat = known.values.copy()
             flat[places] = list(values.values())  # type: ignore[index]
@@ -213,17 +215,29 @@ class Dynamics:
 
     def _compile(self, name: str, *options: Any) -> Callable[..., Any]:
         """The method `name`, for a frame or for the names of further signals."""
-        body, vector = getattr(self._equations, name), (len(self.joints),)
+        vector, fixed, signals = (len(self.joints),), {}, options
         if name in ("pose", "jacobian"):
-            shapes, body = {"q": vector}, partial(body, frame=options[0] or self._equations.tip)
+            shapes, fixed, signals = {"q": vector}, {"frame": options[0] or self._equations.tip}, ()
         else:
-            named = inspect.signature(body).parameters.values()
+            named = inspect.signature(getattr(self._equations, name)).parameters.values()
             shapes = {p.name: vector for p in named if p.kind is p.POSITIONAL_OR_KEYWORD}
             if name == "step":
                 shapes |= {"state": self.initial_state().shape, "dt": ()}
-            body = _with_signals(body, len(shapes), options)
-            shapes |= dict.fromkeys(options, vector)
+        _check_signals(signals)
+        shapes |= dict.fromkeys(signals, vector)
+
+        def body(*arrays: Array) -> Any:
+            return getattr(self._fresh(), name)(**dict(zip(shapes, arrays, strict=True)), **fixed)
+
         return Batched(body, shapes, self._dtype, self._threads, self._traced).call
+
+    def _fresh(self) -> Equations:
+        """The equations on copies of their arrays, as `numerics.precision` requires."""
+        model, tree = jax.tree.map(
+            lambda x: x.copy() if isinstance(x, np.ndarray) else x,
+            (self._equations.model, self._equations.tree),
+        )
+        return replace(self._equations, model=model, tree=tree)
 
     def _along(self, time: ArrayLike, signals: dict[str, Any]) -> Array:
         """The torque along one motion."""
@@ -243,11 +257,11 @@ class Dynamics:
         columns = (xp.diff(times, prepend=times[:1]), dict(zip(signals, arrays, strict=True)))
         start = self._equations.model.initial_state()
         if traced:
-            return jax.lax.scan(self._advance, jnp.asarray(start, float), columns)[1]
+            return jax.lax.scan(self._advance, jnp.asarray(np.array(start), float), columns)[1]
         return self._scan(None, start, columns)[1].astype(self._dtype, copy=False)
 
     def _advance(self, state: Array, row: tuple[Array, dict[str, Array]]) -> tuple[Array, Array]:
-        return self._equations.step(state, dt=row[0], **row[1])
+        return self._fresh().step(state, dt=row[0], **row[1])
 
     @cached_property
     def _scan(self) -> native.Step:
@@ -268,9 +282,3 @@ def _check_signals(names: Sequence[str]) -> None:
     for name in names:
         if name not in SIGNALS:
             raise unknown("signal", name, SIGNALS)
-
-
-def _with_signals(body: Callable[..., Any], count: int, names: Sequence[str]) -> Callable[..., Any]:
-    """`body` with the keyword arguments `names` after its `count` positional ones."""
-    _check_signals(names)
-    return lambda *x: body(*x[:count], **dict(zip(names, x[count:], strict=True)))

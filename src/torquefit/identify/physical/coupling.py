@@ -79,11 +79,11 @@ class _Drives:
         rows = problem.stack([np.stack([*run.motion[:3], run.tau], 1) for run in problem.runs])
         q, self._qd, self._qdd, tau = rows[:: 1 + len(rows) // _ROWS].transpose(1, 0, 2)
         zeros, parameters = np.zeros(len(q)), linearisation.parameters
-        run = Run(zeros, zeros, Motion(q, self._qd, self._qdd), tau, zeros == 0, zeros)
+        run = Run(zeros, zeros, Motion(q, self._qd, self._qdd), tau, zeros == 0, zeros.astype(int))
         empty = np.where(~parameters.linear | parameters.having("gains"), parameters.values, 0.0)
-        units = np.eye(len(empty))[parameters.having("inertia", "offset")]
-        regressor = np.array([linearisation.predict(empty + unit, run) for unit in units])
-        self._links = [orth(columns, rcond=1e-7) for columns in regressor.T]
+        of_links = parameters.having("inertia", "offset")
+        pairs = zip(linearisation.jacobians(empty, run), linearisation.columns, strict=True)
+        self._links = [orth(table[:, of_links[columns]], rcond=1e-7) for table, columns in pairs]
         self._torque = [self._beyond_links(j, column) for j, column in enumerate(tau.T)]
 
     def best(self, coupling: np.ndarray, pair: list[int]) -> tuple[float, np.ndarray, list[int]]:

@@ -67,7 +67,9 @@ class Uncertainty:
 
     def of(self, combination: np.ndarray) -> tuple[float | None, str]:
         """The standard error and the source of a linear combination of the parameters, (P,)."""
-        before, after = (combination @ each @ combination for each in (self.before, self.after))
+        used = np.flatnonzero(combination)
+        weights, block = combination[used], np.ix_(used, used)
+        before, after = (weights @ each[block] @ weights for each in (self.before, self.after))
         if before > 0:
             return judged(before, after)
         return None, "apart" if combination[self._apart].any() else "fixed"

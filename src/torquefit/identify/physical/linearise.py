@@ -140,6 +140,11 @@ class Linearisation:
                 own.blocks[fold] += product
         return Normal(values, self.columns, sums, counts, self._drives)
 
+    def jacobians(self, values: np.ndarray, run: Run) -> list[np.ndarray]:
+        """Each joint's J over its `columns`, for all rows of a short run."""
+        chunks = [self._jacobian(values * x, rows) for _, x, rows in self._chunks(values, [run])]
+        return [np.concatenate(tables)[:, :-1] for tables in zip(*chunks, strict=True)]
+
     def _chunks(self, values: np.ndarray, runs: Sequence[Run]) -> Iterator[tuple[int, Any, Any]]:
         """Stretches of one fold each, with the memory before every row.
 
