@@ -17,6 +17,8 @@ import polars as pl
 import torquefit
 from benchmarks.common import DATA, TEXTBOOK, best_seconds, print_table
 from tests.measured_poses import KR300, TrueRobot, pinocchio_error, positions, started
+from torquefit.calibration.priors import geometric_space
+from torquefit.calibration.registration import register
 from torquefit.calibration.selection import calibrate_poses, fit_geometry
 from torquefit.mechanics.geometry import GEOMETRY
 from torquefit.numerics.precision import float64
@@ -120,6 +122,37 @@ def error_bars(robots=25):
     print_table(["Simulated, 40 poses: % within", "1 standard error", "2", "3"], rows)
 
 
+@float64
+def best_possible(urdf, frame, count=30):
+    """How many random poses no design of `count` can outdo, in the mean variance of a position.
+
+    For any weights on the poses, with φ = tr(M⁻¹ A) and d = tr(J M⁻¹ A M⁻¹ Jᵀ), no design has a
+    smaller φ than φ² / max d (the equivalence theorem). A multiplicative search tightens that.
+    """
+    truth = TrueRobot(urdf, frame)
+    model, poses = started(urdf, frame, truth.measure(20_000))
+    space = geometric_space(register(model, poses)[0], poses)
+    jacobian = space.jacobian(space.start, poses, space.flat("spread") > 0)[:, :3]
+    flat, weights = jacobian.reshape(-1, jacobian.shape[2]), np.full(len(poses), 1 / len(poses))
+    mean = flat.T @ flat / len(poses)
+    for _ in range(200):
+        inverse = np.linalg.inv(flat.T @ (flat * weights.repeat(3)[:, None]))
+        gains = (flat @ (inverse @ mean @ inverse) * flat).reshape(len(poses), -1).sum(axis=1)
+        weights *= gains / (weights @ gains)
+    least = np.sum(inverse * mean) ** 2 / gains.max() / count
+
+    def random(size):
+        sets = (
+            flat.reshape(jacobian.shape)[truth.rng.integers(len(poses), size=size)]
+            for _ in range(200)
+        )
+        return np.mean(
+            [np.sum(np.linalg.inv(np.tensordot(x, x, ((0, 1), (0, 1)))) * mean) for x in sets]
+        )
+
+    return next(size for size in range(count, 10 * count) if random(size) <= least)
+
+
 def proposals(robots=30):
     rows, settings = [], {"collision": {"floor": False}, "poses": {"terms": []}}
     for name, urdf, frame in (("KR300", KR300, "flange"), ("UR10", UR10.read_text(), FRAME)):
@@ -136,9 +169,11 @@ def proposals(robots=30):
                     for q in (proposed.q, 30, 60)
                 ]
             )
-        rows.append([name, *1e3 * np.mean(errors, axis=0)])
+        rows.append([name, *1e3 * np.mean(errors, axis=0), best_possible(urdf, frame)])
         print(proposed.summary)
-    print_table(["Simulated, mm", "30 proposed", "30 random", "60 random"], rows)
+    print_table(
+        ["Simulated, mm", "30 proposed", "30 random", "60 random", "No 30 outdo so many"], rows
+    )
 
 
 if __name__ == "__main__":

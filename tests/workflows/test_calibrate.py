@@ -170,6 +170,14 @@ def test_a_mistake_is_named(truth, words):
         torquefit.calibrate(ROBOT, poses, frame="flange")
 
 
+def test_an_instrument_that_moved_between_files_is_named():
+    arm = TrueRobot(KR300, "flange")
+    first, second = arm.measure(25), arm.measure(25)
+    second["x"] += 2e-3
+    settings = {"frame": "flange", "validate": first, "setup": {"poses": {"terms": []}}}
+    assert "seems to have moved" in torquefit.calibrate(ROBOT, [first, second], **settings).verdict
+
+
 def test_a_wrong_frame_is_named(truth):
     with pytest.raises(torquefit.InputError, match="the frame is link6, not link4"):
         torquefit.calibrate(ROBOT, truth.measure(30), frame="link4")

@@ -1,8 +1,8 @@
 """Poses that cannot calibrate a robot, each refused with its cause."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import permutations
+from itertools import compress, permutations
 
 import numpy as np
 
@@ -10,10 +10,11 @@ from torquefit.calibration.poses import Poses, rotations
 from torquefit.calibration.priors import geometric_space, reach_of
 from torquefit.calibration.registration import register
 from torquefit.calibration.scores import centres, distances, errors, marker_frames
-from torquefit.errors import InputError, notice
+from torquefit.errors import InputError, notice, unknown
 from torquefit.estimation.folds import evenly
 from torquefit.mechanics.tree import BASE
 from torquefit.models.calibrated import CalibratedKinematics, Frame
+from torquefit.robot.limits import Limits
 
 MAX_POSES, MAX_MARKERS, MAX_POINTS = 500_000, 32, 200
 _SPARE = 1.3
@@ -25,12 +26,14 @@ _SUSPECT, _HOPELESS = 0.005, 0.03
 after it, at which the poses are not of this robot."""
 _EXPLAINS = 0.3
 """A mistake is named if undoing it leaves less than this share of the error."""
+_MOVED, _NOTHING = 0.5, 1e-6
+"""Something has moved if a new placing leaves less than this share of the error, less so many m."""
 _TURNED = np.radians(10)
 """No calibration explains orientations that are further off than this."""
 _MOST_TURNS = 3
 """Angles beyond so many turns, and beyond the joint's limits, are in degrees."""
-_ROWS = 150
-"""Mistakes are looked for in this many rows."""
+_FEWEST, _ROWS = 10, 150
+"""Mistakes are looked for in so many rows at least, as fewer fit anything, and at most."""
 _UNITS = {"mm": 1e-3, "cm": 1e-2, "in": 0.0254, "um": 1e-6}
 _CONVENTIONS = {
     3: (
@@ -41,7 +44,22 @@ _CONVENTIONS = {
 }
 
 
-def check_size(poses: Poses) -> None:
+def check_files(
+    model: CalibratedKinematics, training: Poses, validation: Sequence[Poses], limits: Limits
+) -> None:
+    """Refuse, before any fit, what is too large, too little, or a usual mistake."""
+    for each in (training, *validation):
+        _check_size(each)
+        _check_angles(model, each, np.maximum(-limits.lower, limits.upper))
+        if strange := set(each.marker.tolist()) - {*model.markers, ""}:
+            raise unknown("marker", min(strange), filter(None, model.markers), each.files)
+    _check_training(model, training)
+    logged = {*model.moving, *compress(model.joints, np.ptp(training.q, axis=0))}
+    for each in (training, *(each for each in validation if each.located.any())):
+        _check_mistakes(model, each, logged)
+
+
+def _check_size(poses: Poses) -> None:
     """Refuse more rows, markers or points than the limits."""
     for count, most, what in (
         (len(poses), MAX_POSES, "rows"),
@@ -54,7 +72,7 @@ def check_size(poses: Poses) -> None:
             )
 
 
-def check_angles(model: CalibratedKinematics, poses: Poses, farthest: np.ndarray) -> None:
+def _check_angles(model: CalibratedKinematics, poses: Poses, farthest: np.ndarray) -> None:
     """Refuse joint positions far beyond `farthest`, (n,), the size of each joint's limits."""
     sliding, size = model.tree.prismatic, np.quantile(np.abs(poses.q), 0.9, axis=0)
     most = np.where(sliding, 2 * farthest + 1, np.where(farthest < np.inf, 2 * farthest, 0))
@@ -67,19 +85,22 @@ def check_angles(model: CalibratedKinematics, poses: Poses, farthest: np.ndarray
         )
 
 
-def check_poses(model: CalibratedKinematics, poses: Poses, logged: set[str]) -> None:
-    """Refuse too few poses, poses on a line, and poses that a mistake explains better.
-
-    `logged` holds the joints that have a column.
-    """
+def _check_training(model: CalibratedKinematics, poses: Poses) -> None:
+    """Refuse too few poses, and poses on a line."""
     _check_count(model, poses)
     _check_spread(model, poses)
     for joint in model.moving:
         if not np.ptp(poses.q[:, model.joints.index(joint)]):
             notice(f"{joint} is the same in all poses, so the result holds only at that value.")
+
+
+def _check_mistakes(model: CalibratedKinematics, poses: Poses, logged: set[str]) -> None:
+    """Refuse poses that a usual mistake explains. `logged` holds the joints that have a column."""
+    if len(poses) < _FEWEST:
+        return
     sample = poses.rows(_sample(poses))
     placed, error = register(model, sample)
-    if error > _SUSPECT * reach_of(model, poses):
+    if error > _SUSPECT * min(reach_of(model, poses), reach_of(placed, poses)):
         tried = [
             (register(*changed)[1], cause) for cause, *changed in _mistakes(model, sample, logged)
         ]  # type: ignore[arg-type]
@@ -142,19 +163,45 @@ def _check_count(model: CalibratedKinematics, poses: Poses) -> None:
 
 def _check_spread(model: CalibratedKinematics, poses: Poses) -> None:
     seen = poses.position[poses.located & (poses.marker == model.markers[0])]
-    if len(seen) < 3 or len(model.moving) < 2 or not poses.located.all():
-        return
-    # The nearer nine tenths, as one outlier would make any cloud a line.
-    offsets = seen - np.median(seen, axis=0)
-    lengths = np.linalg.norm(offsets, axis=1)
-    near = seen[lengths <= np.quantile(lengths, 0.9)]
-    sizes = np.linalg.svd(near - near.mean(axis=0), compute_uv=False)
-    if len(sizes) > 1 and sizes[1] <= _THIN * sizes[0]:
+    straight = poses.located.all() and _on_a_line(seen)
+    if len(model.moving) > 1 and (
+        straight or _on_a_line(poses.q[:, np.isin(model.joints, model.moving)])
+    ):
         raise InputError(
-            f"{poses.files}: the poses lie on one line, which leaves the turn of the instrument "
-            "about it open. Measure all over the workspace; `torquefit excite --poses` proposes "
-            "where."
+            f"{poses.files}: the poses lie on one line{'' if straight else ' in joint space'}, "
+            "which leaves most of the robot open. Measure all over the workspace; "
+            "`torquefit excite --poses` proposes where."
         )
+
+
+def _on_a_line(points: np.ndarray) -> bool:
+    """Judged by the nearer nine tenths, as one outlier would make any cloud a line."""
+    lengths = np.linalg.norm(points - np.median(points, axis=0), axis=1)
+    near = points[lengths <= np.quantile(lengths, 0.9)]
+    sizes = np.linalg.svd(near - near.mean(axis=0), compute_uv=False)
+    return len(sizes) > 1 and sizes[1] <= _THIN * sizes[0]
+
+
+def has_moved(model: CalibratedKinematics, poses: Poses) -> str:
+    """Words for a file, or half of one, that fits far better with its own base and marker."""
+    for name in dict.fromkeys(poses.source[poses.located].tolist()):
+        rows, file = (
+            np.flatnonzero(poses.located & (poses.source == name)),
+            name.rpartition(", ")[0],
+        )
+        early = poses.line[rows] <= np.median(poses.line[rows])
+        parts = {
+            file: rows,
+            f"the first half of {file}": rows[early],
+            f"the second half of {file}": rows[~early],
+        }
+        for words, index in parts.items():
+            part = poses.rows(evenly(index, _ROWS))
+            if len(part) >= 2 * _FEWEST:
+                error = np.median(distances(model, part))
+                if register(model, part)[1] < _MOVED * error - _NOTHING:
+                    return words
+    return ""
 
 
 def _mistakes(

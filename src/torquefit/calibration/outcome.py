@@ -54,7 +54,7 @@ def cross_validated(calibrate: Callable[[Poses], Calibration], poses: Poses) -> 
         for name, parts in found.items():
             parts.append(errors(trial.rungs.get(name, trial.model), poses, seen)[~seen])
     rungs = {name: np.concatenate(parts) for name, parts in found.items()}
-    return Scored("poses held out in turn", poses.rows(np.concatenate(held)), rungs)
+    return Scored("held-out folds", poses.rows(np.concatenate(held)), rungs)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from torquefit.calibration.poses import Poses
 from torquefit.calibration.scores import distances, marker_frames, numbered
 from torquefit.estimation.folds import evenly
 from torquefit.mechanics.geometry import cayley
-from torquefit.models.calibrated import CalibratedKinematics, Frame
+from torquefit.models.calibrated import CalibratedKinematics
 
 _ROWS = 300
 """A start needs no more rows than this for each marker."""
@@ -31,13 +31,14 @@ def register(model: CalibratedKinematics, poses: Poses) -> tuple[CalibratedKinem
     Without an instrument, y is zero and each point has a c of its own.
     """
     measured = poses.located.any()
-    usable = np.flatnonzero(poses.located | (not measured))
-    poses = poses.rows(
-        np.concatenate([evenly(usable[poses.marker[usable] == m], _ROWS) for m in model.markers])
+    marker, count = numbered(model.markers, poses.marker), len(model.markers)
+    usable = poses.located | (not measured)
+    rows = np.concatenate(
+        [evenly(np.flatnonzero(usable & (marker == m)), _ROWS) for m in range(count)]
     )
-    count = len(model.markers)
+    poses, marker = poses.rows(rows), marker[rows]
     model = replace(model, base=np.eye(4), marker_poses=np.tile(np.eye(4), (count, 1, 1)))
-    links, marker = marker_frames(model, poses), numbered(model.markers, poses.marker)
+    links = marker_frames(model, poses)
     centre = np.median(poses.position, axis=0) if measured else np.zeros(3)
     seen = poses.position - centre if measured else 0 * links.position
     group = np.unique(poses.point, return_inverse=True)[1]
@@ -67,9 +68,9 @@ def register(model: CalibratedKinematics, poses: Poses) -> tuple[CalibratedKinem
     if measured:
         base[:3, :3], base[:3, 3] = rotation, centre + rotation @ linear[3 * count :]
     for index in np.unique(marker[poses.oriented]):
-        rows = poses.oriented & (marker == index)
-        turns = Frame(rotation @ links.rotation[rows], np.zeros(3)).inverse().rotation
-        mean = Rotation.from_matrix(turns @ poses.rotation[rows]).mean()
+        own = poses.oriented & (marker == index)
+        turns = (rotation @ links.rotation[own]).swapaxes(1, 2) @ poses.rotation[own]
+        mean = Rotation.from_matrix(turns).mean()
         marker_poses[index, :3, :3] = mean.as_matrix()
     model = replace(model, base=base, marker_poses=marker_poses)
     return model, float(np.median(distances(model, poses)))

@@ -41,9 +41,9 @@ class Effect(NamedTuple):
 
 
 EFFECTS = {
-    "compliance": Effect(("compliance",), 0.0, 0.0),
-    "tool mass": Effect(("tool_mass",), 0.0, 1.0),
-    "bending": Effect(("bending",), 0.0, 1.0),
+    "compliance": Effect(("compliance",), -np.inf, -1.0),
+    "tool mass": Effect(("tool_mass",), 0.001, 1.0),
+    "bending": Effect(("bending",), 0.001, 1.0),
     "backlash": Effect(("backlash",), 0.01, 2.0),
     "temperature": Effect(("expansion", "drift"), 0.01, 2.0),
     "gear ratio": Effect(("ratio",), 0.05, 2.0),
@@ -52,8 +52,9 @@ EFFECTS = {
     "learned": Effect(("learned",), 0.1, 2.0),
 }
 """In the order in which they are tried. Every robot sags, and the loads say how it does so in any
-other pose. Free functions of the angles can imitate anything where the robot was measured and be
-wrong elsewhere, so they pay more. Fast ripple fades within a few degrees of the poses."""
+other pose, so compliance stays unless it clearly harms. Free functions of the angles can imitate
+anything where the robot was measured and be wrong elsewhere, so they pay more. Ripple pays less, as
+it fades within a few degrees of the poses."""
 BEFORE, GEOMETRY = "base and markers", "geometry"
 FOLDS = 10
 _HIDING = 0.1
@@ -128,10 +129,12 @@ def calibrate_poses(
         sagging = estimate.model.terms.keys() & {"compliance", "bending"}
         if trial.free.sum() == estimate.free.sum() or (name == "tool mass" and not sagging):
             continue
-        trial, after, _ = _cross_validate(trial, sample, folds, learning=6)
+        trial, after, values = _cross_validate(trial, sample, folds, learning=6)
+        # A compliance that comes out negative rests at zero, and is then no effect.
+        added = values[:, ~estimate.within(trial.space).free[trial.free]].any()
         trials.pop(name, None)
         trials[name] = Trial(
-            errors.mean(), after.mean(), _pays(EFFECTS[name], errors, after, folds)
+            errors.mean(), after.mean(), bool(added) and _pays(EFFECTS[name], errors, after, folds)
         )
         if trials[name].used:
             estimate = steps[name] = solve(trial, sample)

@@ -5,6 +5,7 @@ from typing import Literal
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from torquefit.calibration.checks import has_moved
 from torquefit.calibration.outcome import AFTER, Outcome
 from torquefit.calibration.poses import Poses
 from torquefit.calibration.priors import reach_of
@@ -47,7 +48,10 @@ def verdict(outcome: Outcome, description: str) -> tuple[str, str, Literal["good
     before, rigid, after = (overall.distances(rung).mean() for rung in (BEFORE, GEOMETRY, AFTER))
     error = "Mean distance" if overall.poses.located.any() else "Mean distance from the points"
     headline = f"{error}: {_mm(after)} after calibration, {_mm(before)} before."
-    sentences = [f"That is on {len(overall.poses)} unseen poses ({overall.name})."]
+    where = f"of {overall.name}" if outcome.validated else "that were held out in turn"
+    sentences = [f"That is on {len(overall.poses)} unseen poses {where}."]
+    if not (outcome.validated or overall.poses.located.any()):
+        sentences.append("They are at the training points; expect more at other places.")
     if outcome.model.terms:
         sentences.append(f"{description} holds the geometry alone, and gives {_mm(rigid)}.")
     else:
@@ -78,6 +82,11 @@ def _warnings(outcome: Outcome) -> list[str]:
                 f"The error on {each.name} is {_mm(error)}, against {_mm(trained)} in "
                 f"training. {cause}"
             )
+    if part := has_moved(outcome.model, outcome.training):
+        found.append(
+            f"The instrument, the robot's base or the marker seems to have moved for {part}: "
+            "calibrate from poses between which nothing did."
+        )
     if outliers.mean() > _MANY_OUTLIERS:
         found.append(
             f"{outliers.mean():.0%} of the poses were outliers: check whether the marker or the "
@@ -103,8 +112,8 @@ def notes(
     """What was assumed, and what the user must know to use the result."""
     sentences = {
         f"The marker is at the origin of {model.frame}, so that link was moved onto it.": moved,
-        "The description has no masses, so rods stand in for the links. The sag is right, but the "
-        "compliances in rad/Nm, and so the effect of a payload, are not.": (
+        "The description has no masses, so rods stand in for the links. The sag is fitted, but "
+        "the compliances in rad/Nm, and so the effect of another payload, mean little.": (
             "compliance" in model.terms and not physical.inertia[:, 0].any()
         ),
         "Nothing measured a length, so the links together keep the size in the description. "
@@ -180,7 +189,8 @@ def _effects(outcome: Outcome) -> Table:
     width = len(header) - (not outcome.validated)
     note = (
         "Mean distances on regions of the training poses, each left out in turn. An effect is used "
-        "if its gain there is clear. Those that these poses cannot show are not listed."
+        "if its gain there is clear, and is then refined, so the next row may start lower. Effects "
+        "that these poses cannot show are not listed."
     )
     return Table("What each effect buys", header[:width], [row[:width] for row in rows], note)
 
@@ -204,7 +214,8 @@ def changes(outcome: Outcome) -> list[Table]:
     note = (
         "Each joint's shift along, and turn about, the axes of its own frame. One that is not "
         "listed would do the same as others, and stays. From: data, where the poses determine it; "
-        "prior, where they do not and it stays near zero; both, in between."
+        "prior, where they do not and it stays near zero; both, in between. These go "
+        "with the effects below; the patched description has the best geometry without them."
     )
     tables = [
         Table("Changes to the geometry", header, geometry, note),

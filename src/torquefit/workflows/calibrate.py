@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ from torquefit.calibration.outcome import Outcome, cross_validated, scored_on
 from torquefit.calibration.pose_files import read_poses
 from torquefit.calibration.poses import Poses
 from torquefit.calibration.priors import described, reach_of
-from torquefit.calibration.selection import EFFECTS, GEOMETRY, calibrate_poses
+from torquefit.calibration.selection import EFFECTS, GEOMETRY, Calibration, calibrate_poses
 from torquefit.calibration.solve import Distances
 from torquefit.errors import InputError, notice, unknown
 from torquefit.exports.description import file_name, write_description
@@ -92,34 +91,24 @@ def calibrate(
         raise InputError("calibrate needs at least one file of poses.")
     effects = _effects(settings)
     frame = build_chain(description, settings, frame, "--frame" if frame else "").frame
-    links = [
-        frame,
-        *(
-            build_chain(description, settings, link, "setup, at poses.markers").frame
-            for link in settings.poses.markers.values()
-        ),
-    ]
-    physical, needed = _loads(stored, description, links)
+    for link in settings.poses.markers.values():
+        build_chain(description, settings, link, "setup, at poses.markers")
+    physical, needed = _loads(stored, description, [frame, *settings.poses.markers.values()])
 
     progress("Reading the poses", 0.0)
     read = partial(
         read_poses, robot=description, setup=settings, joints=physical.joints, needed=needed
     )
-    training = _with_company(Poses.joined([read(source) for source in listed(poses)]))
-    validation = [_with_company(read(source)) for source in listed(validate)]
-    for each in (training, *validation):
-        checks.check_size(each)
+    training = _with_company(Poses.joined(_told_apart([read(each) for each in listed(poses)])))
+    validation = [*map(_with_company, _told_apart([read(each) for each in listed(validate)]))]
     start = described(physical, frame, training, settings.poses.markers)
     start = replace(start, inverse=settings.poses.inverse)
-    limits = joint_limits(description, settings, start.joints)
-    for each in (training, *validation):
-        checks.check_angles(start, each, np.maximum(-limits.lower, limits.upper))
-    checks.check_poses(
-        start, training, {*needed, *compress(start.joints, np.ptp(training.q, axis=0))}
+    checks.check_files(
+        start, training, validation, joint_limits(description, settings, start.joints)
     )
     distances = _distances(settings, training, validation)
 
-    def calibrated(rows: Poses, progress: Progress = silent) -> Any:
+    def calibrated(rows: Poses, progress: Progress = silent) -> Calibration:
         known = [each for each in distances if np.isin(each[:2], rows.point).all()]
         return calibrate_poses(start, rows, known, effects, progress)
 
@@ -168,6 +157,17 @@ def _loads(
             )
         return nominal, needed
     return replace(fitted, ripple=0 * fitted.ripple), needed
+
+
+def _told_apart(files: Sequence[Poses]) -> list[Poses]:
+    """With a number after each name that an earlier file has too."""
+    names, renamed = [each.files for each in files], []
+    for index, (name, each) in enumerate(zip(names, files, strict=True)):
+        if name in names[:index]:
+            source = each.source[0].replace(name, f"{name} ({index + 1})", 1)
+            each = replace(each, source=np.full(len(each), source))
+        renamed.append(each)
+    return renamed
 
 
 def _with_company(poses: Poses) -> Poses:
