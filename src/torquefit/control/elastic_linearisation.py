@@ -101,10 +101,12 @@ class ElasticLinearisation(eqx.Module):
 
         a, b = gains.velocity, gains.position * gains.velocity
         weights = (b * b, 2 * a * b, a * a + 2 * b, 2 * a)
-        wanted: Any = (*setpoint[:3], setpoint.qddd)
-        errors = (k * (x - y) for k, x, y in zip(weights, wanted, ahead, strict=True))
-        snap = sum(errors, setpoint.qdddd)
-        memory, inverse = self.flatness.step(state.flatness, Motion(*ahead, snap), dt)
+        wanted: Any = (*setpoint[:3], setpoint.qddd, setpoint.qdddd)
+        errors = (k * (x - y) for k, x, y in zip(weights, wanted[:4], ahead, strict=True))
+        snap = sum(errors) + wanted[4]
+        memory, inverse = self.flatness.step(
+            state.flatness, Motion(*ahead)._replace(qdddd=snap), dt
+        )
         return LinearisationState(link_q, snap, memory), inverse.tau
 
     def _acceleration(
