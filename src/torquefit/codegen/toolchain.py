@@ -29,11 +29,12 @@ _FLAGS = (
 )
 
 # On long straight-line code GCC's -O1 with fused multiply-adds and loop vectors runs as fast as
-# its -O2 and compiles in a third of the time. Other compilers refuse this, and take the next.
+# its -O2 and compiles in a fifth of the time. Other compilers refuse this, and take the next.
 _OPTIMISATIONS = (
     "-O1 -march=native -fexpensive-optimizations -ftree-loop-vectorize -fno-tree-ter "
     "-fno-ipa-modref --param=sccvn-max-alias-queries-per-access=20 "
-    "--param=dse-max-alias-queries-per-store=8",
+    "--param=dse-max-alias-queries-per-store=8 --param=max-cselib-memory-locations=8 "
+    "--param=max-cse-insns=40 -fno-dse",
     "-O2 -march=native -ffp-contract=fast",
     "-O2",
 )

@@ -21,7 +21,8 @@ from torquefit.numerics.arrays import Array, Bool, Float, Int
 class Arrowhead:
     """A symmetric matrix of `size` rows. `shared` and `own` say which rows each part has.
 
-    Blocks are padded to one width, with the index `size` and with zeros.
+    Blocks are padded to one width, with the index `size` and with zeros. Each one's border is
+    zero outside its `spans`, as a drive meets only the bodies that it carries.
     """
 
     size: int
@@ -30,6 +31,7 @@ class Arrowhead:
     corner: Float[Array, "m m"]
     border: Float[Array, "blocks k m"]
     blocks: Float[Array, "blocks k k"]
+    spans: Sequence[slice]
 
     @classmethod
     def of(cls, matrix: Float[Array, "p p"], groups: Sequence[np.ndarray] = ()) -> "Arrowhead":
@@ -41,7 +43,9 @@ class Arrowhead:
         shared, padded = np.setdiff1d(np.arange(size), own), np.pad(matrix, (0, 1))
         columns = padded.take(shared, axis=1)
         blocks = padded[own[:, :, None], own[:, None]]
-        return cls(size, shared, own, columns[shared], columns[own], blocks)
+        met = [np.flatnonzero(row) for row in columns[own].any(axis=1)]
+        spans = [slice(x[0], x[-1] + 1) if len(x) else slice(0) for x in met]
+        return cls(size, shared, own, columns[shared], columns[own], blocks, spans)
 
     def __matmul__(self, vector: Float[Array, " p"]) -> Float[Array, " p"]:
         shared, own = vector[self.shared], np.append(vector, 0.0)[self.own]
@@ -93,18 +97,18 @@ class Elimination:
         return matrix.joined(shared, (own[:, None] @ self._whiten)[:, 0])
 
     def _eliminate(self, loose: np.ndarray) -> None:
-        changed = (loose != self._loose).any(axis=1)
-        if not changed.any():
-            return
-        before = self._whitened[self._loose & changed[:, None]]
-        for index in np.flatnonzero(changed):
-            kept = np.flatnonzero(loose[index])
-            self._whiten[index] = 0
+        for index in np.flatnonzero((loose != self._loose).any(axis=1)):
+            kept, whiten = np.flatnonzero(loose[index]), self._whiten[index]
+            whiten[:] = 0
             if len(kept):
                 block = self.matrix.blocks[index].take(kept, 0).take(kept, 1)
-                inverse = lapack.dtrtri(cholesky(block, block.diagonal()), lower=True)[0]
-                self._whiten[index][kept[:, None], kept] = inverse
-            self._whitened[index] = self._whiten[index] @ self.matrix.border[index]
-        after = self._whitened[loose & changed[:, None]]
-        self._explained += after.T @ after - before.T @ before
+                factor = cholesky(block, block.diagonal())
+                whiten[kept[:, None], kept] = lapack.dtrtri(factor, lower=True)[0]
+            span = self.matrix.spans[index]
+            before = self._whitened[index, self._loose[index], span]
+            self._whitened[index, :, span] = whiten @ self.matrix.border[index, :, span]
+            after = self._whitened[index, kept, span]
+            self._explained[span, span] += np.vstack([after, before]).T @ np.vstack(
+                [after, -before]
+            )
         self._loose = loose

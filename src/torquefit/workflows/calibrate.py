@@ -27,7 +27,7 @@ from torquefit.models.nominal import nominal_model
 from torquefit.models.physical import PhysicalModel
 from torquefit.motion.chain import build_chain
 from torquefit.numerics.precision import float64
-from torquefit.progress import Progress, silent
+from torquefit.progress import Progress, overall, silent
 from torquefit.report import calibration_tables
 from torquefit.robot.description import Robot
 from torquefit.robot.limits import joint_limits
@@ -95,6 +95,7 @@ def calibrate(
         build_chain(description, settings, link, "setup, at poses.markers")
     physical, needed = _loads(stored, description, [frame, *settings.poses.markers.values()])
 
+    progress = overall(progress, {"Reading": 0.05})
     progress("Reading the poses", 0.0)
     read = partial(
         read_poses, robot=description, setup=settings, joints=physical.joints, needed=needed

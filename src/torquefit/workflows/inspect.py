@@ -14,7 +14,7 @@ from torquefit.files import PathLike, write_text
 from torquefit.guard import claim_file, grant, guarded
 from torquefit.logs.joints import Joints
 from torquefit.logs.recording import Finding, Recording
-from torquefit.progress import Progress, silent
+from torquefit.progress import Progress, overall, silent
 from torquefit.robot.load import RobotSource, load_optional_robot
 from torquefit.robot.setup.root import SetupSource, load_setup
 from torquefit.tables import Table
@@ -63,7 +63,7 @@ def inspect(
         from torquefit.workflows.inspect_logs import inspect_logs
 
         findings, recordings, of_logs, guesses = inspect_logs(
-            description, settings, logs, validate, write_setup is not None, progress
+            description, settings, logs, validate, write_setup is not None, overall(progress)
         )
         tables += of_logs
     elif description:

@@ -18,7 +18,7 @@ from torquefit.motion.planner import plan
 from torquefit.motion.summary import limits_table, moves_table
 from torquefit.motion.trajectory import Trajectory, write_trajectory
 from torquefit.numerics.precision import float64
-from torquefit.progress import Progress, silent
+from torquefit.progress import Progress, overall, silent
 from torquefit.robot.limits import Limits
 from torquefit.robot.load import RobotSource
 from torquefit.robot.setup.root import SetupSource
@@ -63,7 +63,7 @@ def path(
         rate: Rows per second.
         out: The CSV file to write.
         report: The HTML page to write.
-        progress: Called with the stage and the fraction of it that is done.
+        progress: Called with the stage and the fraction of the work that is done.
 
     Raises:
         InputError: Also for a path that is out of reach or singular; it names the place.
@@ -79,7 +79,7 @@ def path(
     chain = with_calibration(chain, description, settings, robot, model)
     limits = planning_limits(description, settings, chain.joints)
     torque = _torque(stored.model, chain.joints, limits) if stored else None
-    planned = plan(chain, content, source, limits, rate, torque, progress)
+    planned = plan(chain, content, source, limits, rate, torque, overall(progress))
     tables = (moves_table(chain, planned), limits_table(planned.trajectory, limits, torque))
     if out is not None:
         write_trajectory(planned.trajectory, out)

@@ -26,7 +26,7 @@ from torquefit.logs.write import table_appender
 from torquefit.mechanics.tree import BASE, build_tree
 from torquefit.motion.trajectory import read_trajectory
 from torquefit.numerics.precision import float64
-from torquefit.progress import Progress, silent
+from torquefit.progress import Progress, overall, silent
 from torquefit.robot.flange import flange
 from torquefit.robot.limits import joint_limits
 from torquefit.robot.load import RobotSource
@@ -98,7 +98,7 @@ def simulate(
         seed: Of the sensors' noise, and of the plants that differ from the model.
         out: The folder for log.csv, metrics.json and report.html. With several controllers each
             has its log in a subfolder, and the best one's is also at the top.
-        progress: Called with the stage and the fraction of it that is done.
+        progress: Called with the stage and the fraction of the work that is done.
 
     Raises:
         JobError: No controller that was asked for reached the end. The files are still written.
@@ -123,6 +123,7 @@ def simulate(
     plants = mismatched(loop, stored, seed) if ideal else Mismatch(loop)
     simulator = Simulator(plants.nominal, reference, plants.others)
 
+    progress = overall(progress, {"Choosing": 0.15, "Simulating": 0.25})
     progress("Choosing the gains", 0.0)
     limits = joint_limits(robot, settings, joints)
     designer = Designer(known, dynamics, poses_along(reference), settings, limits)
