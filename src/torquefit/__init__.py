@@ -8,7 +8,7 @@ import importlib
 from typing import Any
 
 _VERBS = (
-    "calibrate",
+    *("calibrate", "compensate"),
     *("certify", "demo", "excite", "export", "fit", "ik", "inspect", "learn", "path", "predict"),
     *("dynamics", "serve", "simulate", "sweep", "watch"),
 )

@@ -16,7 +16,7 @@ from torquefit.motion.fourier import FourierMotion, RestBasis, sampled
 from torquefit.motion.trajectory import Trajectory
 from torquefit.progress import Progress, silent
 
-CRITERIA = ("logdet", "condition", "random")
+CRITERIA = ("logdet", "condition", "random", "servo")
 LONGEST_PERIOD = 30.0  # s. The search's cost grows with the square of the period.
 CHECK_RATE = 1000.0  # Hz, at least, in the final check: a controller interpolates a slow file.
 _QUICK_RATE = 250.0  # Hz, in the checks between searches, which only steer the next one.

@@ -100,7 +100,7 @@ def recipes(models: Sequence[ModelChoice], options: Mapping[str, Any]) -> list[R
             found[name] = Recipe(name, "composed from parts", ("q", "tau"), model)
             continue
         if model not in FAMILIES:
-            raise unknown("model", model, FAMILIES)
+            raise unknown("model", model, [*FAMILIES, "servo"])
         family = FAMILIES[model]
         function = resolve_name(f"{__package__}.{family.fit}")
         values = {}

@@ -3,12 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from torquefit.errors import InputError, JobError, notice, unknown
 from torquefit.excitation.design import CRITERIA, Design, design
 from torquefit.excitation.envelope import Envelope, with_reserve
+from torquefit.excitation.servo import servo_design
 from torquefit.exports.joint_trajectory import write_joint_trajectory
 from torquefit.files import PathLike, atomic_folder
 from torquefit.guard import claim_beside, claim_file, guarded
@@ -83,8 +85,8 @@ def excite(
     """Design a Fourier motion of `duration` seconds within the robot's limits.
 
     Args:
-        criterion: "logdet" for all base parameters, "condition" for the nonlinear friction, or
-            "random" for training networks and for validation.
+        criterion: "logdet" for all base parameters, "condition" for the nonlinear friction,
+            "random" for training networks and for validation, or "servo" for `fit --model servo`.
         model: An earlier fit. Its torque is held to the limits, and "logdet" aims at what its
             data left undetermined. Without it the description's masses give the torque.
         start: The pose at both ends, in rad or m; by default zero or the nearest free pose.
@@ -111,6 +113,8 @@ def excite(
         return excite_poses(robot, model, setup, int(poses), frame, reserve, seed, out, progress)
     if frame is not None:
         raise InputError("--frame is for the poses of a calibration. Add --poses, or leave it out.")
+    if criterion == "servo" and harmonics is not None:
+        raise InputError("--criterion servo chooses its own harmonics. Leave out --harmonics.")
     if duration * rate * slowdown > MAX_ROWS:
         raise InputError(
             f"The slowed copy would exceed the limit of {MAX_ROWS:,} rows. Lower --duration, "
@@ -134,18 +138,18 @@ def excite(
     limits = planning_limits(description, settings, nominal.joints, bounded=True)
     usable = with_reserve(limits, description, settings, nominal.joints, reserve)
     envelope = Envelope(description, settings, usable, source, source.physical or nominal, slowdown)
-    found = design(
-        envelope,
-        envelope.start(_pose(start, nominal.joints)),
-        criterion=criterion,
-        duration=duration,
-        rate=rate,
-        harmonics=harmonics,
-        seed=seed,
-        earlier=earlier if criterion == "logdet" else None,
-        bounds=settings.fit.bounds,
-        progress=progress,
-    )
+    pose = envelope.start(_pose(start, nominal.joints))
+    common: dict[str, Any] = {
+        "duration": duration,
+        "rate": rate,
+        "seed": seed,
+        "progress": progress,
+    }
+    if criterion == "servo":
+        found = servo_design(envelope, pose, **common)
+    else:
+        common |= {"earlier": earlier if criterion == "logdet" else None, "harmonics": harmonics}
+        found = design(envelope, pose, criterion=criterion, bounds=settings.fit.bounds, **common)
     trajectory, slowed = found.trajectory(rate), found.trajectory(rate, slowdown)
     for breach in envelope.breaches(trajectory) + envelope.breaches(slowed, clearance=False):
         raise JobError(
@@ -203,6 +207,11 @@ def _summary(found: Design, criterion: str, aimed: bool) -> str:
         return (
             f"The friction regressor's condition number is {found.value:.3g}; the median random "
             f"feasible motion has {found.typical:.3g}."
+        )
+    if criterion == "servo":
+        return (
+            "A wide, a crawling and a quick part, to send as position commands. The servos' values "
+            f"get {found.value / found.typical:.2g} times the variance of wide motion alone."
         )
     together = ", each together with the earlier model's data" if aimed else ""
     return (

@@ -11,6 +11,7 @@ from torquefit.exports.c_package import package_files
 from torquefit.exports.formats import C_PACKAGES, FOR_LEARNED_SYSTEMS, FORMATS
 from torquefit.files import PathLike
 from torquefit.guard import claim_file, claim_folder, grant, guarded
+from torquefit.models.servo import ServoModel
 from torquefit.numerics.precision import float64
 from torquefit.robot.setup.root import SetupSource
 from torquefit.storage.model_file import ModelSource
@@ -51,6 +52,10 @@ def export(
         raise unknown("format", to, FORMATS, "--to")
     _claim(model, to, Path(out), prefix)
     stored = load_source(model, setup)
+    if isinstance(stored.model, ServoModel):
+        from torquefit.workflows.export_servo import export_servo
+
+        return export_servo(stored, to, out, setup, prefix=prefix, real=real)
     if not stored.gives_torque and to not in FOR_LEARNED_SYSTEMS:
         others = " or ".join(FOR_LEARNED_SYSTEMS)
         raise InputError(f"--to {to} is for robot models. A learned system exports --to {others}.")

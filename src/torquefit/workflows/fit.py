@@ -20,7 +20,7 @@ from torquefit.identify.physical.calibration import Calibration, calibrate
 from torquefit.identify.prepare import check_fittable, prepare
 from torquefit.identify.problem import Problem
 from torquefit.identify.scoring import HeldOut, hold_out
-from torquefit.logs.read import read_recording
+from torquefit.logs.read import logged_channels, read_recording
 from torquefit.logs.recording import Finding, Recording
 from torquefit.mechanics.tree import build_tree
 from torquefit.models.base import TorqueModel
@@ -108,7 +108,8 @@ def fit(
         note: A remark for the top of the report.
         out: The folder for model.tqf, metrics.json, report.html, c/ and robot.urdf or robot.xml.
     """
-    chosen = recipes(listed(model), options or {})
+    servo = "servo" in listed(model)
+    chosen = [] if servo else recipes(listed(model), options or {})
     earlier = None if start is None else load_torque_model(start)
     placed = load(robot) if is_model(robot) else earlier  # type: ignore[arg-type]
     if placed and (placed is not earlier or placed.family == CALIBRATION):
@@ -120,6 +121,14 @@ def fit(
     kinematics = placed and loaded_kinematics(placed, settings)
     narrowed = {key: listed(names) for key, names in (("only", only), ("fixed", fixed)) if names}
     settings = load_setup({"fit": narrowed}, settings) if narrowed else settings
+    if servo or (listed(model) == ["physical"] and _commands_only(description, settings, logs)):
+        from torquefit.workflows.fit_servo import fit_servo, servo_options
+
+        given = servo_options(listed(model), options or {}, start=earlier, loaded=listed(loaded))
+        given |= {"note": note, "seed": seed, "out": out, "progress": progress}
+        stored, facts, said = fit_servo(description, settings, logs, validate, **given)
+        words = " ".join(said.verdict()[:2])
+        return FitResult(stored, {"servo": stored}, facts, words, said.findings, said.tables())
     claim_folder(out, result_names([recipe.name for recipe in chosen], description))
 
     progress("Reading the logs", 0.0)
@@ -155,6 +164,14 @@ def fit(
     tables = tuple(fit_tables.summary(outcome, best))
     metrics = metrics_of(outcome, best)
     return FitResult(models[best.name], models, metrics, f"{headline} {detail}", findings, tables)
+
+
+def _commands_only(robot: Robot | None, setup: Setup, logs: Logs) -> bool:
+    """Whether the first log has commands and positions, and no torque."""
+    channels = [logged_channels(source, robot, setup) for source in listed(logs)[:1]]
+    if channels == [{"ref", "q"}]:
+        notice("The logs have commands and no torque, so the model is `servo`.")
+    return channels == [{"ref", "q"}]
 
 
 def _compare(

@@ -13,6 +13,7 @@ from torquefit.logs.write import joint_columns, write_table
 from torquefit.mechanics.friction import REFERENCE_TEMPERATURE
 from torquefit.models.base import Predictor
 from torquefit.models.hybrid.interval import coverage_warning
+from torquefit.models.servo import ServoModel
 from torquefit.numerics.precision import float64
 from torquefit.robot.setup.root import SetupSource
 from torquefit.storage.model_file import ModelFile, ModelSource, load
@@ -40,7 +41,8 @@ def predict(
     Args:
         setup: Laid over the setup that the model file remembers, for another column layout,
             payload or filter cutoff.
-        warmup: For a learned system, the rows whose measured outputs give the initial state.
+        warmup: For a learned system, the rows whose measured outputs give the initial state. A
+            servo model starts at the first row's position, or with 0 at its command.
         one_step: Predict each row from the measured outputs before it, where the model can.
         external: Add `external_<joint>`, the measured minus the predicted torque.
         details: Add what else the model gives: intervals, spread, the learned share.
@@ -57,6 +59,15 @@ def predict(
             frame = _torques(stored, log, setup, one_step, external, details).hstack(frame)
     elif stored.gives_torque:
         frame = _torques(stored, log, setup, one_step, external, details)
+    elif isinstance(stored.model, ServoModel):
+        from torquefit.workflows.predict_servo import predict_servo
+
+        if one_step or external or details:
+            raise InputError(
+                "A servo model predicts positions from the commands alone. Leave out --one-step, "
+                "--external and --details."
+            )
+        frame = predict_servo(stored, log, setup, warmup)
     else:
         from torquefit.workflows.predict_system import predict_system
 

@@ -16,8 +16,8 @@ def command(
         str,
         typer.Option(
             metavar="NAME",
-            help="`logdet` for all base parameters, `condition` for nonlinear friction, or "
-            "`random` for training networks and for validation.",
+            help="`logdet` for all base parameters, `condition` for nonlinear friction, "
+            "`random` for training networks and for validation, or `servo` for position servos.",
         ),
     ] = "logdet",
     model: Annotated[

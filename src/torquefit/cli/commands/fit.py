@@ -21,8 +21,9 @@ def command(
         list[str] | None,
         typer.Option(
             metavar="NAME",
-            help="physical (the default), hybrid, neural, gp, delan, closed-loop and more; a wrong "
-            "name lists them all. Repeat it to compare.",
+            help="physical (the default), hybrid, neural, gp, delan, servo, closed-loop and more; "
+            "a wrong name lists them all. Repeat it to compare. Logs with commands and no torque "
+            "get servo.",
         ),
     ] = None,
     settings: Annotated[

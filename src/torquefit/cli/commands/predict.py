@@ -15,9 +15,7 @@ def command(
     setup: options.Setup = None,
     warmup: Annotated[
         int | None,
-        typer.Option(
-            metavar="ROWS", min=0, help="Rows whose outputs give a learned system's initial state."
-        ),
+        typer.Option(metavar="ROWS", min=0, help="Rows whose outputs give the initial state."),
     ] = None,
     one_step: Annotated[
         bool, typer.Option("--one-step", help="Predict each row from the measured ones before it.")

@@ -1,0 +1,124 @@
+"""The whole servo model as C, with a Python function that applies it in a MuJoCo loop."""
+
+import math
+import runpy
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import jax.numpy as jnp
+import jinja2
+import numpy as np
+
+from torquefit.codegen.toolchain import find_compiler
+from torquefit.exports.c_functions import SAMPLES
+from torquefit.exports.c_package import CArray, CFunction, write_package
+from torquefit.exports.description import in_mujoco
+from torquefit.exports.servo_mjcf import run_in_mujoco, servo_robot
+from torquefit.files import PathLike, write_text
+from torquefit.logs.recording import Recording
+from torquefit.models.servo import Conditions, ServoModel
+from torquefit.robot.description import Robot
+from torquefit.simulation.loop import delayed
+
+LOOP_FILE = "mujoco_servo.py"
+_SHORTEST_STEP = 0.0005
+"""In s. The delay's queue is long enough for this step; a shorter one shortens the delay."""
+
+
+def write_servo_c(
+    model: ServoModel, folder: PathLike, *, prefix: str = "torquefit", real: str = "double"
+) -> None:
+    """Write `<prefix>_step`, and beside it the Python file that calls it."""
+    servos, size = model.servos, len(model.joints)
+    # No command acts before it is given. To first order, a lead is a feed-forward of its speed.
+    delay = np.maximum(servos.delay, 0.0)
+    feedforward = servos.feedforward + servos.kp * (delay - servos.delay)
+    model = replace(model, servos=replace(servos, feedforward=feedforward))
+    length = math.ceil(delay.max() / _SHORTEST_STEP) + 2
+
+    def step(
+        _: Any, state: Any, command: Any, q: Any, qd: Any, load: Any, dt: Any, **more: Any
+    ) -> Any:
+        queue, inner, started = state
+        queue = jnp.where(started > 0, jnp.concatenate([command[None], queue[:-1]]), command)
+        inner = inner._replace(target=jnp.where(started > 0, inner.target, command))
+        late = delayed(queue, jnp.minimum(delay / dt, length - 1))
+        position = servos.reading(inner, q)
+        inner, effort = model.effort(inner, late, q, qd, load, Conditions(**more), dt)
+        return (queue, inner, jnp.ones(())), {**effort._asdict(), "position": position}
+
+    wave = np.sin(np.arange(SAMPLES)[:, None] / 3 + np.arange(size))
+    inputs = {
+        "command": CArray("the commanded positions [rad or m]", 0.1 * wave),
+        "q": CArray("the simulated joint positions [rad or m]", 0.09 * np.roll(wave, 1, axis=0)),
+        "qd": CArray("the simulated joint speeds [rad/s or m/s]", np.roll(wave, -4, axis=0)),
+        "load": CArray("the torque that the links took in the last step [Nm or N]", 0.1 * wave),
+        "gain": CArray("each servo's gain over that of the logs; usually 1", 1 + 0.1 * wave),
+        "voltage": CArray("the supply voltage over that of the logs; usually 1", 1 - 0.1 * wave),
+        "enabled": CArray("1 where the torque is on, and 0 where it is off", 1.0 * (wave < 0.9)),
+        "dt": CArray(
+            f"the step [s], constant and at least {_SHORTEST_STEP:g}", np.full(SAMPLES, 0.002)
+        ),
+    }
+    outputs = {
+        "torque": "the motors' torque at the speed qd [Nm or N]",
+        "damping": "by how much it falls for each unit of speed gained in the step",
+        "friction": "the most torque that dry friction can oppose [Nm or N]",
+        "position": "what the encoders read [rad or m]",
+    }
+    listed = {
+        key: ", ".join(f"{x:.6g}" for x in getattr(servos, key)) for key in ("armature", "damping")
+    }
+    write_package(
+        folder,
+        [CFunction("step", "One step of a simulation.", step, inputs, outputs, stateful=True)],
+        prefix=prefix,
+        real=real,
+        title="Position servos: from the commands to the torque and the friction at each joint.",
+        notes=[
+            f"Your simulator supplies the links. Give its joints the armature {listed['armature']} "
+            f"and the viscous damping {listed['damping']}. {LOOP_FILE} does all this for MuJoCo."
+        ],
+        state=(np.zeros((length, size)), servos.start(np.zeros(size)), np.zeros(())),
+        constants={"joints": size},
+        names={"joint": model.joints},
+    )
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("torquefit.exports"), keep_trailing_newline=True
+    )
+    values = {
+        key: getattr(servos, key).tolist() for key in ("armature", "damping", "creep", "zero")
+    }
+    text = templates.get_template(LOOP_FILE + ".jinja").render(
+        joints=ascii(list(model.joints)),
+        prefix=prefix,
+        real=real,
+        words=length * size + 4 * size + 8,
+        **values,
+    )
+    write_text(Path(folder, LOOP_FILE), text)
+
+
+def replayed_in_loop(
+    model: ServoModel, robot: Robot, folder: Path, runs: Sequence[Recording]
+) -> list[np.ndarray]:
+    """Each run's positions when the Python file in `folder` drives MuJoCo."""
+    import mujoco
+
+    written = servo_robot(model, model.reduced["mujoco"], robot)
+    plant = in_mujoco(written, model.described.tree)
+    data, module = mujoco.MjData(plant), runpy.run_path(str(folder / LOOP_FILE))
+    library, found = module["build"](find_compiler()), []
+    for run in runs:
+        apply = module["attach"](plant, data, library)
+
+        def advance(command: Any, conditions: Any, steps: int, apply: Any = apply) -> None:
+            for _ in range(steps):
+                apply(command, *conditions or ())
+                mujoco.mj_step(plant, data)
+
+        zero = model.servos.zero
+        found.append(run_in_mujoco(plant, data, model, written, run, advance, offset=zero) - zero)
+    return found

@@ -1,0 +1,132 @@
+"""The family `servo`: position servos fitted to commands and positions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from torquefit.control.tuning import Linearisation
+from torquefit.logs.recording import Recording
+from torquefit.models.servo import ServoModel, Servos
+from torquefit.progress import Progress
+from torquefit.robot.description import Robot
+from torquefit.robot.setup.root import Setup
+from torquefit.servo import search
+from torquefit.servo.learned import with_learned_torque
+from torquefit.servo.objective import Data
+from torquefit.servo.replay import Replay
+from torquefit.servo.search import Solution
+from torquefit.servo.space import DELAY, Knowledge
+
+_SEARCH_STEPS, _FINAL_STEPS = 120_000, 400_000
+"""The most steps, times the number of joints, that are simulated while the terms are chosen, and
+for the values. More data than that is sampled evenly, which hardly changes the result."""
+_FEWEST_STEPS = 10_000
+"""A humanoid's many joints must not shrink the sample to a few seconds."""
+
+
+@dataclass(frozen=True)
+class ServoFit:
+    """A fit in progress, on the training runs alone.
+
+    Attributes:
+        stated: The model that the description and the setup file give.
+        sample: A part of the runs, for what needs many simulations.
+    """
+
+    stated: ServoModel
+    solution: Solution
+    sample: Data
+    step: float
+    links: Linearisation
+    seed: int
+
+    @classmethod
+    def chosen(
+        cls,
+        stated: ServoModel,
+        robot: Robot,
+        setup: Setup,
+        runs: Sequence[Recording],
+        seed: int,
+        progress: Progress,
+    ) -> "ServoFit":
+        """With the terms chosen, and their values near the end."""
+        progress("Compiling the simulation", 0.0)
+        known = Knowledge.of(stated, robot, setup, min(1 / run.rate for run in runs))
+        replay, links = Replay(stated), search.linearised(stated, runs)
+        budget = _budget(_SEARCH_STEPS, stated)
+        first = search.sampled(replay, runs, stated.step, budget // 2)
+        solution = search.first_fit(first, known, links, seed)
+        step = search.step_for(solution.values, links)
+        long = sum(np.ptp(run.time) for run in runs) > budget * step
+        coarse = search.step_for(solution.values, links, coarse=2.0) if long else step
+        sample = search.sampled(replay, runs, coarse, budget)
+        solution = search.select(solution.on(sample).refitted(15), search.TERMS, progress)
+        return cls(stated, solution, sample, step, links, seed)
+
+    def refined(self, runs: Sequence[Recording], progress: Progress) -> "ServoFit":
+        """With the values fitted to `runs`, at the full resolution and with all couplings."""
+        progress("Refining the servos' values", 0.0)
+        replay = self.sample.replay
+        data = search.sampled(replay, runs, self.step, _budget(_FINAL_STEPS, self.stated))
+        solution = self.solution.on(data).refitted(6)
+        progress("Refining the servos' values", 0.5)
+        solution = solution.on(data, exact=True).refitted(self._affordable(data))
+        sample = search.sampled(
+            replay, runs, self.sample.steps.step, _budget(_SEARCH_STEPS, self.stated)
+        )
+        return replace(self, solution=search.without_idle_limits(solution), sample=sample)
+
+    @property
+    def model(self) -> ServoModel:
+        """The model as it stands."""
+        return replace(self.stated, servos=Servos(*self.solution.values), step=self.step)
+
+    def with_residual(self, progress: Progress) -> ServoModel:
+        """The model with a learned torque, at the joints where that helps."""
+        progress("Learning the residual", 0.0)
+        loads = np.abs(self.links.torque).mean(axis=0)
+        return with_learned_torque(self.model, self.sample, loads, self.seed)
+
+    def predict(self, model: ServoModel, runs: Sequence[Recording]) -> list[np.ndarray]:
+        """`Replay.predict`, without compiling again where that can be spared."""
+        return (Replay(model) if model.learned else self.sample.replay).predict(model, runs)
+
+    def reduced(self, **held: float) -> Solution:
+        """The best servos with only the terms of a common simulator, and the `held` values.
+
+        The links keep the whole model's masses, so that all results describe the same robot.
+        """
+        space, whole = self.solution.problem.space, self.model.servos
+        plain = replace(
+            Servos(*space.known.stated),
+            mass=whole.mass,
+            **{k: getattr(whole, k) for k in search.CORE},
+        )
+        if not space.known.rows("kd").any():
+            plain = replace(plain, kd=whole.kd)
+        limited = {"torque_limit", "voltage_limit"} & {*self.solution.terms}
+        plain = replace(
+            plain,
+            damping=whole.damping + whole.back_emf + whole.kd - plain.kd,
+            torque_limit=np.minimum(whole.torque_limit, whole.stall_torque),
+            **{key: np.full(len(whole.kp), value) for key, value in held.items()},
+        )
+        # No simulator acts on a command before it is given.
+        lower, fixed = space.known.lower.copy(), space.known.fixed | space.known.rows(*held)
+        lower[DELAY] = lower[DELAY].clip(min=0.0)
+        plain = replace(plain, delay=plain.delay.clip(min=0.0))
+        space = replace(space, known=replace(space.known, lower=lower, fixed=fixed))
+        start = replace(self.solution, problem=replace(self.solution.problem, space=space))
+        return start.on(self.sample, exact=self._affordable(self.sample) > 1).refitted(
+            15, plain.values, ["torque_limit"] if limited else []
+        )
+
+    def _affordable(self, data: Data) -> int:
+        """Iterations with all couplings. On long logs they cost more, and move the values less."""
+        return int(np.clip(_SEARCH_STEPS * 4 // data.steps.rows.start[:, 0].size - 3, 1, 20))
+
+
+def _budget(steps: int, model: ServoModel) -> int:
+    return max(steps // len(model.joints), _FEWEST_STEPS * steps // _SEARCH_STEPS)

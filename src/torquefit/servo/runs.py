@@ -1,0 +1,61 @@
+"""Logs as runs: cut at their gaps, with a part held out, and replayed by the plain alternatives."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import PurePath
+
+import numpy as np
+
+from torquefit.estimation.folds import split
+from torquefit.estimation.free_runs import COMMAND, DESCRIBED
+from torquefit.logs.conditioning import stretches
+from torquefit.logs.recording import Recording
+from torquefit.models.servo import ServoModel
+from torquefit.servo.replay import Replay
+from torquefit.servo.steps import Steps, held
+
+_FINE_STEP = 0.002
+"""In s, for a description's own gains, which may be far stiffer than the real ones."""
+
+
+def runs_of(logs: Sequence[Recording]) -> list[Recording]:
+    """The logs, cut at each gap after which the position is known."""
+    runs = []
+    for log in logs:
+        parts = stretches(log.time)[1:] if len(log) > 2 else []
+        starts = [part.start for part in parts if np.isfinite(log.q[part.start]).all()]
+        runs += [log.rows(part) for part in map(slice, [0, *starts], [*starts, None])]
+    return runs
+
+
+def hold_out(runs: Sequence[Recording]) -> tuple[list[Recording], list[Recording], str]:
+    """The runs without one fold of the motion, those with it alone, and words for that fold.
+
+    The fold is the last but one, because logs tend to end at rest.
+    """
+    commands = [held(run.channels["ref"]) for run in runs]
+    folds = split([run.time for run in runs], commands, [run.usable for run in runs]).folds
+    chosen = max(max(int(fold.max()) for fold in folds) - 1, 0)
+    rest, tested, words = [], [], []
+    for run, fold in zip(runs, folds, strict=True):
+        inside = run.usable & (fold == chosen)
+        if (run.usable & ~inside).any():
+            rest.append(replace(run, usable=run.usable & ~inside))
+        if len(rows := np.flatnonzero(inside)) > 1:
+            tested.append(replace(run, usable=inside).rows(slice(rows[-1] + 1)))
+            start, stop = run.time[rows[[0, -1]]] - run.time[0]
+            part = f"{'parts of ' * bool(np.diff(rows).max() > 1)}{start:.1f} to {stop:.1f} s of "
+            words.append(part * bool((run.usable & ~inside).any()) + PurePath(run.source).name)
+    return rest, tested, ", ".join(dict.fromkeys(words))
+
+
+def baselines(
+    replay: Replay, stated: ServoModel, runs: Sequence[Recording]
+) -> dict[str, list[np.ndarray]]:
+    """The commands themselves, and the description's own motion if all its gains are known."""
+    found = {COMMAND: [held(run.channels["ref"]) for run in runs]}
+    if (stated.servos.kp > 0).all():
+        steps = Steps.of(runs, stated, _FINE_STEP)
+        servos = replace(stated.servos, creep=np.ones(len(stated.joints)))
+        found[DESCRIBED] = steps.at_rows(replay.positions(servos.values[None], steps)[0])
+    return found

@@ -1,0 +1,56 @@
+"""The servo model that a description and its setup file state, before any fit."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from torquefit.logs.recording import Recording
+from torquefit.models.nominal import nominal_model
+from torquefit.models.servo import UNLIMITED, ServoModel, Servos
+from torquefit.robot.description import Actuator, Range, Robot
+from torquefit.robot.setup.per_joint import check_names, per_joint
+from torquefit.robot.setup.root import Setup
+
+USUAL_STEP = 0.005
+
+
+def torque_range(actuator: Actuator) -> Range:
+    """A motor's command is its torque, so the range of either limits that."""
+    if actuator.kind == "position":
+        return actuator.torque
+    return max(actuator.torque[0], actuator.command[0]), min(
+        actuator.torque[1], actuator.command[1]
+    )
+
+
+def stated_model(robot: Robot, setup: Setup, logs: Sequence[Recording]) -> ServoModel:
+    """For the joints of `logs`, at their usual gain and voltage. An unknown kp is 0."""
+    check_names(setup.servo, "servo", robot.movable)
+    joints = logs[0].joints
+    links = nominal_model(robot, setup, joints)
+    actuators = [robot.joints[name].drive.actuator or Actuator("motor") for name in joints]
+
+    def gain(key: str) -> np.ndarray:
+        stated = per_joint(getattr(setup.servo, key), joints)
+        return np.where(np.isnan(stated), [getattr(each, key) for each in actuators], stated)
+
+    def usual(channel: str) -> np.ndarray:
+        logged = [log.channels[channel] for log in logs if channel in log.channels]
+        cells = np.ma.masked_invalid(np.concatenate([np.zeros((1, len(joints))), *logged]))
+        return np.ma.median(np.ma.masked_less_equal(cells, 0), axis=0).filled(np.nan)
+
+    limits = [
+        setup.joint(j).torque or np.abs(torque_range(a)).max()
+        for j, a in zip(joints, actuators, strict=True)
+    ]
+    servos = Servos.of(
+        len(joints),
+        kp=gain("kp"),
+        kd=gain("kd"),
+        delay=np.array([each.delay for each in actuators]),
+        armature=links.rotor,
+        damping=links.friction.viscous,
+        friction=links.friction.coulomb,
+        torque_limit=np.minimum(limits, UNLIMITED),
+    )
+    return ServoModel(links, servos, USUAL_STEP, usual("gain"), usual("voltage"))

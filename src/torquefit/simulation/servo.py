@@ -1,0 +1,52 @@
+"""A servo robot on the plant: one step from the commands to the encoders."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+
+from torquefit.control.flexible_joints import FlexibleJointModel
+from torquefit.models.servo import Conditions, ServoModel, ServoState
+from torquefit.numerics.arrays import JointVector, Scalar
+from torquefit.simulation.plant import Inputs, Plant
+from torquefit.simulation.sticking import DryFriction
+
+
+class RobotState(NamedTuple):
+    """The motors' motion at the description's angles, the links' last load, and the servos'."""
+
+    q: JointVector
+    qd: JointVector
+    qdd: JointVector
+    load: JointVector
+    servos: ServoState
+
+
+def start(
+    model: ServoModel, reading: JointVector, qd: JointVector, command: JointVector
+) -> RobotState:
+    """The state in which the encoders show `reading`, after `command` has long been held."""
+    rest = jnp.zeros_like(reading)
+    return RobotState(reading + model.servos.zero, qd, rest, rest, model.servos.start(command))
+
+
+def advance(
+    model: ServoModel,
+    state: RobotState,
+    command: JointVector,
+    conditions: Conditions,
+    dt: Scalar,
+    payload: Any = None,
+) -> RobotState:
+    """The state after `dt` seconds of the delayed `command`, with another `payload` if given."""
+    servos, mechanics, (q, qd, qdd, load, inner) = model.servos, model.mechanics(), state
+    mechanics = mechanics if payload is None else replace(mechanics, payload=payload)
+    plant = Plant(FlexibleJointModel(mechanics), "linearly-implicit")
+    inner, effort = model.effort(inner, command, q, qd, load, conditions, dt)
+    inputs = Inputs(
+        effort.torque - servos.damping * qd,
+        damping=effort.damping + servos.damping,
+        dry=DryFriction(effort.friction, servos.creep),
+    )
+    after = plant.step(plant.start(q, qd)._replace(qdd=qdd), inputs, dt)
+    return RobotState(after.q, after.qd, after.qdd, after.load, inner)

@@ -1,0 +1,256 @@
+"""`fit --model servo`: commands and positions in; a simulator that moves like the robot out."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+
+from torquefit.codegen.toolchain import find_compiler
+from torquefit.errors import InputError, notice, unknown
+from torquefit.estimation.free_runs import COMMAND, DESCRIBED, FreeRuns, estimate_facts
+from torquefit.estimation.options import checked
+from torquefit.exports import servo_c, servo_mjcf
+from torquefit.exports.c_check import self_test
+from torquefit.exports.description import write_description
+from torquefit.exports.servo_isaac import as_in_isaac, isaac_values
+from torquefit.files import PathLike, atomic_folder, plain, write_json
+from torquefit.guard import claim_folder
+from torquefit.logs.read import read_runs
+from torquefit.logs.recording import Recording
+from torquefit.models.servo import ServoModel, Servos
+from torquefit.progress import Progress
+from torquefit.report.servo import MODEL, ServoOutcome, write_servo_report
+from torquefit.robot.description import Robot
+from torquefit.robot.limits import joint_limits
+from torquefit.robot.load import active_joints
+from torquefit.robot.setup.root import Setup, load_setup
+from torquefit.servo import checks
+from torquefit.servo.errors import estimates
+from torquefit.servo.fit import ServoFit
+from torquefit.servo.pendulum import pendulum_robot, states_pendulum
+from torquefit.servo.runs import baselines, hold_out, runs_of
+from torquefit.servo.search import TERMS, Solution
+from torquefit.servo.stated import stated_model
+from torquefit.storage.model_file import ModelFile, save
+from torquefit.workflows.arguments import Logs, listed
+from torquefit.workflows.fit_files import RESULTS, earlier_results
+
+MJCF, LOOP, ISAAC = "robot.xml", f"c/{servo_c.LOOP_FILE}", "isaac_lab.json"
+_NO_MUJOCO = "not scored: install torquefit[mjcf]"
+
+
+def servo_options(
+    models: Sequence[Any], options: Mapping[str, Any], **unusable: Any
+) -> dict[str, Any]:
+    """The checked options of `--set`. Refuses the arguments of `fit` that are for torque models."""
+    if len(models) > 1:
+        raise InputError("--model servo predicts positions, and the others torques. Fit it alone.")
+    for name in (name for name, value in unusable.items() if value):
+        raise InputError(f"--{name} is for torque models. Leave it out with --model servo.")
+    values = {"residual": False}
+    for key, value in options.items():
+        if key.removeprefix("servo.") not in values:
+            raise unknown("option", key, values, "--set")
+        values[key.removeprefix("servo.")] = checked(f"--set {key}", value, bool)
+    return values
+
+
+def fit_servo(
+    robot: Robot | None,
+    setup: Setup,
+    logs: Logs,
+    validate: Logs,
+    *,
+    residual: bool,
+    note: str,
+    seed: int,
+    out: PathLike | None,
+    progress: Progress,
+) -> tuple[ModelFile, dict[str, Any], ServoOutcome]:
+    """The model, the contents of metrics.json, and what there is to say."""
+    claim_folder(out, [*RESULTS, MJCF, LOOP, ISAAC])
+    progress("Reading the logs", 0.0)
+    training, validation = _read(robot, setup, logs, validate)
+    robot = robot or pendulum_robot(training[0])
+    stated = stated_model(robot, setup, training)
+    limits, sliding = joint_limits(robot, setup, stated.joints), stated.described.tree.prismatic
+    checks.check_logs(training, limits, sliding)
+    for run in validation:
+        checks.check_units(run, limits, sliding)
+    names = ", ".join(dict.fromkeys(PurePath(run.source).name for run in validation))
+    rest, tested, words = (training, validation, names) if validation else hold_out(training)
+    if not validation:
+        notice(f"No --validate log was given, so {words} is held out for the score.")
+
+    with atomic_folder(out, earlier_results(out)) if out is not None else nullcontext() as folder:
+        fit = ServoFit.chosen(stated, robot, setup, rest, seed, progress).refined(rest, progress)
+        model, isaac = _completed(fit, robot, residual, bool(folder), progress)
+        positions = baselines(fit.sample.replay, stated, tested)
+        positions[MODEL] = fit.predict(model, tested)
+        outputs = _score_files(fit, model, robot, tested, positions, progress) if folder else {}
+        if not validation:
+            fit = fit.refined(training, progress)
+            model, isaac = _completed(fit, robot, residual, bool(folder), progress)
+        progress("Finding the error bars", 0.0)
+        found = checks.findings(training, fit.predict(model, training))
+        logged = (finding for run in (*training, *validation) for finding in run.findings)
+        outcome = ServoOutcome(
+            robot.name,
+            FreeRuns(tested, positions),
+            words,
+            outputs,
+            estimates(fit.solution),
+            (*dict.fromkeys(logged), *found),
+            _notes(fit, model, training, seed),
+            _assumptions(fit),
+            note,
+        )
+        facts = _facts(outcome, fit, training, bool(validation), seed)
+        kept = (
+            load_setup({"fit": {"only": (), "fixed": ()}}, setup)
+            if setup.fit.only or setup.fit.fixed
+            else setup
+        )
+        stored = ModelFile(model, "servo", robot, kept, about=plain(facts))
+        metrics = plain(facts | _comparison(outcome))
+        if folder is not None:
+            progress("Writing the files", 0.0)
+            save(stored, folder / "model.tqf")
+            write_json(folder / "metrics.json", metrics)
+            write_json(folder / ISAAC, plain(isaac_values(model, estimates(isaac))))
+            written = servo_mjcf.servo_robot(model, model.reduced["mujoco"], robot)
+            write_description(written, folder / MJCF, "mjcf", tree=model.described.tree, out=out)
+            servo_c.write_servo_c(model, folder / "c")
+            self_test(folder / "c")
+            write_servo_report(outcome, folder / "report.html")
+    return stored, metrics, outcome
+
+
+def _read(robot: Robot | None, setup: Setup, *groups: Logs) -> list[list[Recording]]:
+    """Each group's runs, all with the joints of the first log."""
+    if not listed(groups[0]):
+        raise InputError("fit needs at least one log.")
+    joints, read = None, []
+    for group in groups:
+        logs: list[Recording] = []
+        for source in listed(group):
+            logs += read_runs(source, robot, setup, need=("ref", "q"), joints=joints)
+            joints = logs[-1].joints
+        runs = [run for run in runs_of(logs) if len(run) > 2 and run.usable.any()]
+        if logs and not runs:
+            raise InputError(f"{logs[0].source}: has too few rows for a servo model. Record more.")
+        read.append(runs)
+    first = read[0][0]
+    if robot is None and not states_pendulum(first):
+        raise InputError(
+            "A servo model needs the links' masses. Give a URDF, xacro or MJCF file as ROBOT; only "
+            "logs that state a pendulum, as BAM's do, need none."
+        )
+    if absent := [j for j in active_joints(robot, setup) if j not in first.joints] if robot else []:
+        notice(
+            f"{first.source} has no columns for {', '.join(absent)}: locked at zero. "
+            "Set lock under [joints.NAME] in the setup file for another position."
+        )
+    return read
+
+
+def _completed(
+    fit: ServoFit, robot: Robot, residual: bool, written: bool, progress: Progress
+) -> tuple[ServoModel, Solution]:
+    """The model with the servos for other simulators, and the fit behind those for Isaac Lab."""
+    progress("Fitting the plain servos of other simulators", 0.0)
+    isaac = fit.reduced()
+    reduced = {"mujoco": servo_mjcf.fitted_for_mujoco(fit, robot), "isaac": Servos(*isaac.values)}
+    return replace(fit.with_residual(progress) if residual else fit.model, reduced=reduced), isaac
+
+
+def _score_files(
+    fit: ServoFit,
+    model: ServoModel,
+    robot: Robot,
+    runs: Sequence[Recording],
+    positions: dict[str, list[np.ndarray]],
+    progress: Progress,
+) -> dict[str, str]:
+    """Add each file's own motion to `positions`, and say how it was simulated."""
+    progress("Scoring the files", 0.0)
+    outputs = {MJCF: _NO_MUJOCO, LOOP: _NO_MUJOCO, ISAAC: "torquefit, with these values alone"}
+    if servo_mjcf.has_mujoco():
+        positions[MJCF] = servo_mjcf.replayed(model, model.reduced["mujoco"], robot, runs)
+        outputs |= {MJCF: "MuJoCo", LOOP: "not scored: there is no C compiler"}
+        if find_compiler():
+            with tempfile.TemporaryDirectory(prefix="torquefit-") as scratch:
+                servo_c.write_servo_c(model, scratch)
+                positions[LOOP] = servo_c.replayed_in_loop(model, robot, Path(scratch), runs)
+            outputs[LOOP] = "MuJoCo, with the C in its loop"
+    isaac = replace(fit.model, servos=as_in_isaac(model.reduced["isaac"]))
+    positions[ISAAC] = fit.predict(isaac, runs)
+    return outputs
+
+
+def _notes(fit: ServoFit, model: ServoModel, runs: Sequence[Recording], seed: int) -> list[str]:
+    seconds = sum(run.usable.sum() / run.rate for run in runs)
+    terms = [TERMS[term] for term in fit.solution.terms]
+    terms += ["a bounded learned torque"] * (model.learned is not None)
+    return [
+        f"Fitted to {seconds:.0f} s in {len(runs)} run{'s' * (len(runs) > 1)}, with seed {seed}.",
+        "Beside the gain, delay, armature, damping and sticking friction, the training logs show "
+        f"{'; '.join(terms) or 'no further term'}.",
+    ]
+
+
+def _assumptions(fit: ServoFit) -> list[str]:
+    known, found = fit.solution.problem.space.known, []
+    if known.rows("kp").any():
+        found.append(
+            "kp is not stated, so the size of every torque rests on the description's masses. "
+            "State kp under [servo] if you know it."
+        )
+    if known.rows("kd").any() and "kd" not in fit.solution.terms:
+        found.append(
+            "kd is not stated, and positions cannot tell it from damping, which holds both."
+        )
+    if not np.isnan(fit.stated.gain).all():
+        gains = ", ".join(f"{gain:g}" for gain in np.unique(fit.stated.gain))
+        found.append(f"kp and kd hold at the logged gain {gains}, and are in proportion to it.")
+    return [*found, "The base stands still, and each command holds until the next row."]
+
+
+def _facts(
+    outcome: ServoOutcome, fit: ServoFit, training: Sequence[Recording], validated: bool, seed: int
+) -> dict[str, Any]:
+    """What goes into the model file too."""
+    unseen = outcome.unseen
+    return {
+        "model": "servo",
+        "joints": fit.stated.joints,
+        **unseen.facts(MODEL),
+        "scored_on": outcome.tested_on,
+        "scored_on_validation_logs": validated,
+        "training_logs": list(dict.fromkeys(PurePath(run.source).name for run in training)),
+        "seed": seed,
+        "terms": fit.solution.terms,
+        "parameters": estimate_facts(outcome.estimates),
+        "exports": {
+            name: unseen.facts(name) for name in outcome.outputs if name in unseen.positions
+        },
+        "notes": [*filter(None, [outcome.remark]), *outcome.notes],
+        "assumptions": outcome.assumptions,
+        "warnings": outcome.warnings(),
+    }
+
+
+def _comparison(outcome: ServoOutcome) -> dict[str, Any]:
+    unseen, keys = outcome.unseen, {COMMAND: "command", DESCRIBED: "description"}
+    return {
+        "recommended": "servo",
+        "models": {"servo": unseen.facts(MODEL)},
+        "baselines": {
+            key: unseen.facts(name) for name, key in keys.items() if name in unseen.positions
+        },
+        "findings": [vars(finding) for finding in outcome.findings],
+    }

@@ -1,0 +1,60 @@
+"""`predict` for a servo model: the positions that the commands lead to."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from torquefit.errors import InputError, notice
+from torquefit.logs.read import LogSource, read_recording
+from torquefit.logs.write import joint_columns
+from torquefit.models.servo import ServoModel
+from torquefit.robot.limits import joint_limits
+from torquefit.robot.setup.per_joint import check_names, per_joint
+from torquefit.robot.setup.root import Setup, SetupSource
+from torquefit.servo.checks import check_units
+from torquefit.servo.replay import Replay
+from torquefit.servo.runs import runs_of
+from torquefit.servo.steps import held
+from torquefit.storage.model_file import ModelFile
+from torquefit.workflows.sources import restated
+
+
+def predict_servo(
+    stored: ModelFile, log: LogSource, setup: SetupSource, warmup: int | None
+) -> pl.DataFrame:
+    """A free run from rest at the first row's position, or with `warmup` 0 at its command."""
+    model, settings = restated_servo(stored, setup)
+    need = ("ref",) if warmup == 0 else ("ref", "q")
+    recording = read_recording(log, stored.robot, settings, need=need, joints=model.joints)
+    if warmup == 0:
+        commands = held(recording.channels["ref"])
+        recording = replace(recording, channels={**recording.channels, "q": commands})
+    elif np.isnan(recording.q[0]).any():
+        raise InputError(
+            f"{recording.source}: the first row lacks a position (q_). Fill it in, or give "
+            "--warmup 0 to start at the first command."
+        )
+    elif warmup and warmup > 1:
+        notice("A servo model starts at rest at the first row's position, and reads no later one.")
+    limits = joint_limits(stored.robot, settings, model.joints)
+    check_units(recording, limits, model.described.tree.prismatic)
+    positions = np.concatenate(Replay(model).predict(model, runs_of([recording])))
+    time = recording.time if recording.stamps is None else recording.stamps
+    return pl.DataFrame({"time": time, **joint_columns({"q": positions}, model.joints)})
+
+
+def restated_servo(stored: ModelFile, setup: SetupSource) -> tuple[ServoModel, Setup]:
+    """The model with the gains, the payload and the gravity that `setup` changes."""
+    model: ServoModel = stored.model
+    links = restated(replace(stored, model=model.described), setup)
+    check_names(
+        links.setup.servo, "servo", model.joints if stored.robot is None else stored.robot.movable
+    )
+    gains = {}
+    for key in ("kp", "kd"):
+        old, new = (
+            per_joint(getattr(s.servo, key), model.joints) for s in (stored.setup, links.setup)
+        )
+        gains[key] = np.where(np.isnan(new) | (new == old), getattr(model.servos, key), new)
+    return replace(model, described=links.model, servos=replace(model.servos, **gains)), links.setup
