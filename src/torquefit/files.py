@@ -13,8 +13,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from torquefit.errors import InputError
-from torquefit.guard import SCRATCH, check_write, is_replaceable, note_input
+from torquefit.errors import InputError, notice
+from torquefit.guard import CMAKE, SCRATCH, check_write, is_replaceable, note_input
 
 PathLike = str | os.PathLike[str]
 
@@ -110,6 +110,10 @@ def atomic_folder(path: PathLike, stale: Iterable[str] = ()) -> Iterator[Path]:
             drafts = sorted(p.relative_to(scratch) for p in scratch.rglob("*") if p.is_file())
             outdated = [Path(name) for name in stale if not (scratch / name).exists()]
             outdated = [entry for entry in outdated if is_replaceable(target / entry, target)]
+            for entry in [each for each in drafts if each.name == CMAKE]:
+                if not is_replaceable(target / entry, target):
+                    notice(f"{target / entry}: is not from torquefit, and stays as it is.")
+                    drafts.remove(entry)
             for entry in drafts:
                 check_write(target / entry, target)
             for entry in drafts:

@@ -24,6 +24,8 @@ PathLike = str | os.PathLike[str]
 
 SCRATCH = ".torquefit-"
 """The start of the name of a hidden folder for drafts."""
+CMAKE = "CMakeLists.txt"
+"""A C package may go into a folder with the user's own file of this name, which then stays."""
 _OUTPUT_ARGUMENTS = ("out", "report", "write_setup")
 _ALSO_REPLACES = {"learn": "certify"}
 """A certificate is about the model beside it, and goes with that."""
@@ -107,7 +109,8 @@ def claim_folder(folder: PathLike | None, names: Iterable[str]) -> None:
     """Announce the files `names` in the folder of --out."""
     if folder is not None:
         for name in names:
-            _claim(Path(folder, name), "--out", named=False, folder=Path(folder))
+            if Path(name).name != CMAKE:
+                _claim(Path(folder, name), "--out", named=False, folder=Path(folder))
 
 
 def check_write(path: Path, folder: Path | None = None) -> None:
@@ -159,7 +162,7 @@ def _objection(run: _Run, path: Path, named: bool, folder: Path | None) -> str:
     if (command := author(final)) is not None:
         own = command in (run.command, _ALSO_REPLACES.get(run.command))
         return "" if own else f"is a result of `torquefit {command}`"
-    users = path.name in (*DESCRIPTIONS, "CMakeLists.txt", "checkpoint.npz", "certificate.json")
+    users = path.name in (*DESCRIPTIONS, CMAKE, "checkpoint.npz", "certificate.json")
     if named or not final.stat().st_size:
         return ""
     if folder and not users and has_result(folder) and folder_author(folder) == run.command:

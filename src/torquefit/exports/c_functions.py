@@ -1,5 +1,6 @@
 """The functions of a C package: their description, their C body and their reference values."""
 
+import itertools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -82,7 +83,7 @@ class Slot:
 
 @dataclass(frozen=True)
 class Compiled:
-    """A function's C statements, with its inputs and what JAX makes of them."""
+    """A function's C statements, its inputs with their outputs, and the memory that it changes."""
 
     name: str
     doc: str
@@ -90,6 +91,7 @@ class Compiled:
     inputs: list[Slot]
     outputs: list[Slot]
     statements: str
+    changed: list[Slot]
 
     @property
     def steps(self) -> int:
@@ -114,6 +116,7 @@ def compile_function(
     ]
     names = [identifier(name, "output") for name in function.outputs]
     memory = memory if function.stateful else []
+    changes: list[bool] = []
 
     def flat(chosen: list[Any], leaves: list[Any], given: list[Any]) -> list[Any]:
         named = dict(zip(function.inputs, given, strict=True))
@@ -123,12 +126,15 @@ def compile_function(
         else:
             after, results = None, function.body(values, **named)
         kept = [x for x in map(jax.numpy.asarray, jax.tree.leaves(after)) if x.size]
+        changes[:] = [x is not old for x, old in zip(kept, leaves, strict=True)]
         kept = [x.reshape(old.shape).astype(old.dtype) for x, old in zip(kept, leaves, strict=True)]
         return [*kept, *[results[name] for name in names]]
 
     jaxpr = jax.make_jaxpr(flat)(*[[x.values[0] for x in xs] for xs in (settings, memory, inputs)])
+    targets = [f"next->{x.name}" * changed for x, changed in zip(memory, changes, strict=True)]
+    targets += [f"out_{name}" for name in names]
     try:
-        statements = _statements(jaxpr, unit, [*settings, *memory], inputs, memory, names)
+        statements = _statements(jaxpr, unit, [*settings, *memory], inputs, targets)
     except Unsupported as reason:
         raise JobError(f"The function {function.name!r} cannot be exported: {reason}.") from None
     references = _references(jaxpr, settings, memory, inputs)
@@ -139,7 +145,10 @@ def compile_function(
         )
     outputs = list(map(Slot, names, function.outputs.values(), references))
     inputs, outputs = ([slot for slot in slots if slot.size] for slots in (inputs, outputs))
-    return Compiled(function.name, function.doc, function.stateful, inputs, outputs, statements)
+    changed = list(itertools.compress(memory, changes))
+    return Compiled(
+        function.name, function.doc, function.stateful, inputs, outputs, statements, changed
+    )
 
 
 def _restored(state: Any, leaves: list[Any]) -> Any:
@@ -153,16 +162,16 @@ def _statements(
     unit: Unit,
     held: list[Slot],
     inputs: list[Slot],
-    memory: list[Slot],
-    names: list[str],
+    targets: list[str],
 ) -> str:
+    """A result whose target is empty is not stored."""
     g = Algebra()
     arguments = [g.elements(g.argument(f"s->{x.name}", x.kind), x.shape) for x in held]
     arguments += [g.elements(g.argument(f"in_{x.name}", x.kind), x.shape) for x in inputs]
-    targets = [f"next->{x.name}" for x in memory] + [f"out_{name}" for name in names]
     results = lower(g, expanded(jaxpr), arguments)
     for target, result, aval in zip(targets, results, jaxpr.out_avals, strict=True):
-        store_all(g, g.argument(target, kind_of(aval.dtype)), result)
+        if target:
+            store_all(g, g.argument(target, kind_of(aval.dtype)), result)
     return unit.body(g)
 
 

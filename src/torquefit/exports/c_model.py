@@ -1,5 +1,6 @@
 """Any torque model as a C package."""
 
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -8,12 +9,15 @@ import numpy as np
 from torquefit.exports.c_functions import SAMPLES
 from torquefit.exports.c_package import CArray, CFunction, CSetting, write_package
 from torquefit.exports.c_pose import pose_function
+from torquefit.exports.facts import Facts
 from torquefit.files import PathLike
 from torquefit.logs.motion import Motion
 from torquefit.models.base import TorqueModel
-from torquefit.models.calibrated import CalibratedKinematics
+from torquefit.monitoring.observer import Observer, extras
+from torquefit.monitoring.thresholds import Chosen, thresholds_of
 from torquefit.numerics.precision import float64
 from torquefit.robot import inertia
+from torquefit.storage.model_file import ModelFile
 
 _FIELDS = {
     "q": "position [rad]",
@@ -33,22 +37,23 @@ def write_c(
     *,
     prefix: str = "torquefit",
     real: str = "double",
-    kinematics: CalibratedKinematics | None = None,
+    stored: ModelFile | None = None,
 ) -> None:
     """Write the model's torque, gravity torque and mass matrix as C, with a self-test.
 
-    With `kinematics`, the calibrated pose is written too.
+    The model's file `stored` adds its facts, the contact observer and any calibrated pose.
     """
     motion, dt = _test_motion(model)
     arrays = {name: CArray(_FIELDS[name], getattr(motion, name)) for name in _FIELDS}
     physical = model.physical
 
     def loaded(settings: dict[str, Any]) -> TorqueModel:
-        return model.with_payload(settings["payload"]) if settings else model
+        return model.with_payload(settings["payload"]) if physical else model
 
     def torque(settings: dict[str, Any], state: Any, dt: Any, **given: Any) -> tuple[Any, Any]:
-        state, tau = loaded(settings).step(state, Motion(*map(given.get, Motion._fields)), dt)
-        return state, {"tau": tau}
+        now = Motion(*map(given.get, Motion._fields))
+        memory, tau = loaded(settings).step(state["torque"], now, dt)
+        return state | {"torque": memory}, {"tau": tau}
 
     functions = [
         CFunction(
@@ -79,8 +84,8 @@ def write_c(
                 {"mass": "[kg m^2]"},
             )
         )
-    if kinematics is not None:
-        functions.append(pose_function(kinematics, physical))
+    if stored and stored.kinematics is not None:
+        functions.append(pose_function(stored.kinematics, physical))
     notes = ["All values are SI, on the link side of the gears, with one entry for each joint."]
     settings = {}
     if physical is not None:
@@ -97,6 +102,11 @@ def write_c(
             notes.append(
                 f"For these prismatic joints read m for rad, N for Nm: {', '.join(sliding)}."
             )
+    state = {"torque": model.initial_state()}
+    if stored and (chosen := thresholds_of(model, stored.about, np.inf, speeds=True)):
+        state["detect"] = Observer(model, chosen.values).initial_state()
+        functions.append(_detect_function(loaded, chosen, arrays, extras(model), dt))
+        settings["margin"] = CSetting("The factor on all thresholds of a contact.", 1.0, 1.5)
     write_package(
         folder,
         functions,
@@ -104,10 +114,43 @@ def write_c(
         real=real,
         title="Feed-forward torque of a robot.",
         notes=notes,
-        state=model.initial_state(),
+        facts=stored and Facts.of(stored),
+        state=state,
         settings=settings,
         constants={"joints": len(model.joints)},
         names={"joint": model.joints},
+    )
+
+
+def _detect_function(
+    loaded: Callable[[dict[str, Any]], TorqueModel],
+    chosen: Chosen,
+    arrays: Mapping[str, CArray],
+    more: Sequence[str],
+    dt: np.ndarray,
+) -> CFunction:
+    def detect(settings: dict[str, Any], state: Any, **given: Any) -> tuple[Any, Any]:
+        observer, margin = Observer(loaded(settings), chosen.values), jnp.abs(settings["margin"])
+        memory, outputs = observer.step(state["detect"], margin=margin, **given)
+        return state | {"detect": memory}, outputs | {"alarm": (outputs["level"] > 1).any()}
+
+    # A push that sets in after the observer has settled, far from any threshold.
+    pushed = np.arange(SAMPLES)[:, None] >= 2 * SAMPLES // 3
+    measured = CArray("measured torque [Nm]", 50 * pushed * chosen.values.steady[0])
+    return CFunction(
+        "detect",
+        "Feel for a contact, from the measured position, speed and torque. Call it once per "
+        f"control cycle. The thresholds are {chosen.origin}. This is no safety function.",
+        detect,
+        {"q": arrays["q"], "qd": arrays["qd"], "tau": measured}
+        | {name: arrays[name] for name in more}
+        | {"dt": CArray("time since the previous call [s]; 0 starts afresh", dt)},
+        {
+            "contact": "torque that a contact applies to the joint [Nm]",
+            "level": "its size over the threshold",
+            "alarm": "1 if any level is above 1",
+        },
+        stateful=True,
     )
 
 

@@ -1,4 +1,4 @@
-"""Write traced functions as a C99 package: a header, its source file and a self-test."""
+"""Write traced functions as a C99 package: header, source, self-test, C++ class and CMake."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -18,6 +18,7 @@ from torquefit.exports.c_functions import (
     as_stored,
     compile_function,
 )
+from torquefit.exports.facts import Facts
 from torquefit.files import PathLike, atomic_folder
 from torquefit.numerics.precision import float64
 
@@ -29,7 +30,13 @@ TOLERANCES = {"double": 1e-9, "float": 1e-3}
 
 def package_files(prefix: str = "torquefit") -> dict[str, str]:
     """The names of a package's files, each with its template."""
-    return {f"{prefix}.h": "header.h", f"{prefix}.c": "source.c", "self-test.c": "selftest.c"}
+    return {
+        f"{prefix}.h": "header.h",
+        f"{prefix}.c": "source.c",
+        f"{prefix}.hpp": "class.hpp",
+        "self-test.c": "selftest.c",
+        "CMakeLists.txt": "CMakeLists.txt",
+    }
 
 
 @float64
@@ -41,17 +48,18 @@ def write_package(
     real: str = "double",
     title: str,
     notes: Sequence[str] = (),
+    facts: Facts | None = None,
     state: Any = None,
     settings: Mapping[str, CSetting] | None = None,
     constants: Mapping[str, int | float] | None = None,
     names: Mapping[str, Sequence[str]] | None = None,
 ) -> None:
-    """Write `<prefix>.h`, `<prefix>.c` and `self-test.c` into `folder`.
+    """Write the `package_files` into `folder`.
 
     Args:
         functions: Each becomes `int <prefix>_<name>(<prefix>_state *, inputs..., outputs...)`.
         real: The C type of real numbers, "double" or "float".
-        title, notes: The paragraphs that open the header.
+        title, facts, notes: The paragraphs that open the header.
         state: The pytree that stateful functions share, as `<prefix>_reset` leaves it.
         settings: Each gets `<prefix>_set_<name>`; `<prefix>_init` sets the values given here.
         constants: Each becomes the macro `<PREFIX>_<NAME>`.
@@ -77,6 +85,7 @@ def write_package(
         "tolerance": TOLERANCES[real],
         "title": title,
         "notes": notes,
+        "facts": facts,
         "constants": constants,
         "names": names,
         "settings": adjustable,
@@ -84,7 +93,7 @@ def write_package(
         "functions": compiled,
         "preamble": unit.preamble(),
     }
-    templates = _templates(real)
+    templates = templates_for(real)
     with atomic_folder(folder) as draft:
         for name, template in package_files(prefix).items():
             text = templates.get_template(template + ".jinja").render(context)
@@ -97,7 +106,9 @@ def _setting(name: str, setting: CSetting, real: str) -> Slot:
     return Slot(c_text.identifier(name, "The setting"), setting.doc, values)
 
 
-def _templates(real: str) -> jinja2.Environment:
+def templates_for(real: str) -> jinja2.Environment:
+    """The templates, with filters that write numbers of the C type `real` and users' text."""
+
     def number(value: Any) -> str:
         return literal(np.asarray(value).item(), real)
 

@@ -10,6 +10,7 @@ from jax import Array
 from torquefit.errors import InputError
 from torquefit.exports.c_functions import SAMPLES
 from torquefit.exports.c_package import CArray, CFunction, write_package
+from torquefit.exports.facts import Facts
 from torquefit.files import PathLike
 from torquefit.numerics.precision import float64
 from torquefit.statespace.models import observer
@@ -27,7 +28,12 @@ def exportable(model: LearnedSystem) -> bool:
 
 @float64
 def write_system_c(
-    model: LearnedSystem, folder: PathLike, *, prefix: str = "torquefit", real: str = "double"
+    model: LearnedSystem,
+    folder: PathLike,
+    *,
+    prefix: str = "torquefit",
+    real: str = "double",
+    facts: Facts | None = None,
 ) -> None:
     """Write `<prefix>_step`, which runs free, and `<prefix>_observe`, which also measures."""
     if not exportable(model):
@@ -48,6 +54,7 @@ def write_system_c(
             f"apart. Call {prefix}_observe while the outputs are measured, for about "
             f"{model.warmup} rows at the start, and {prefix}_step from then on."
         ],
+        facts=facts,
         state=state,
         constants={
             "inputs": len(model.inputs.names),

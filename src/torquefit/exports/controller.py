@@ -20,6 +20,7 @@ from torquefit.control.design import (
 from torquefit.control.monitor import CHECKS
 from torquefit.errors import notice
 from torquefit.exports.c_package import CArray, CFunction, CSetting, write_package
+from torquefit.exports.facts import Facts
 from torquefit.files import PathLike
 from torquefit.logs.motion import Motion
 from torquefit.logs.recording import DERIVATIVES
@@ -79,6 +80,7 @@ def write_controller(
         real=real,
         title=f"Controller for {stored.robot.name if stored.robot else 'a robot'}",
         notes=_notes(design, prefix),
+        facts=Facts.of(stored),
         state=_start(design),
         settings={
             name: CSetting(doc, value, 0.8 * value)

@@ -16,11 +16,12 @@ if TYPE_CHECKING:
 
 def _c(stored: "ModelFile", out: PathLike, *, prefix: str, real: str) -> list[str]:
     from torquefit.exports import c_model, c_system
+    from torquefit.exports.facts import Facts
 
     if stored.gives_torque:
-        c_model.write_c(stored.model, out, prefix=prefix, real=real, kinematics=stored.kinematics)
+        c_model.write_c(stored.model, out, prefix=prefix, real=real, stored=stored)
     else:
-        c_system.write_system_c(stored.model, out, prefix=prefix, real=real)
+        c_system.write_system_c(stored.model, out, prefix=prefix, real=real, facts=Facts.of(stored))
     return []
 
 

@@ -43,6 +43,7 @@ class Entry:
         score: On the held-out rows, which decide nothing.
         seconds_per_call: Of the exported C, once it is known.
         exports: By format, for a model with a physical part.
+        contact: The thresholds of `detect`, from the folds of the training logs.
     """
 
     name: str
@@ -54,6 +55,7 @@ class Entry:
     own_test: tuple[Table, Any] | None = None
     seconds_per_call: float | None = None
     exports: Mapping[Format, Export] = field(default_factory=dict)
+    contact: Mapping[str, Any] = field(default_factory=dict)
 
     def scored_as(self, trial: "Entry") -> "Entry":
         """With the scores of the same family's fit to fewer rows."""

@@ -132,7 +132,11 @@ def midpoint(
             levels.append(jnp.where(running, level + dt * rate, 0.0))
         higher = jnp.stack(levels)
         motion = motion._replace(qddd=higher[1], qdddd=higher[2])
-    return Smoothed(jnp.stack([first, before + rates * dt]), higher, jnp.ones(())), (motion, middle[2], dt)
+    return Smoothed(jnp.stack([first, before + rates * dt]), higher, jnp.ones(())), (
+        motion,
+        middle[2],
+        dt,
+    )
 
 
 def start_residual(joints: int) -> Residual:

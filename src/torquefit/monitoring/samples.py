@@ -51,7 +51,9 @@ def samples(recording: Recording, speeds: bool, extras: tuple[str, ...]) -> Iter
             if speeds:
                 qd = channels["qd"][b]
             else:
-                qd = (recording.q[b] - recording.q[a]) / (recording.time[b] - recording.time[a])[:, None]
+                qd = (recording.q[b] - recording.q[a]) / (recording.time[b] - recording.time[a])[
+                    :, None
+                ]
             more = {name: channels[name][b] if name in channels else q * np.nan for name in extras}
             if "temperature" in more:
                 more["temperature"] = np.nan_to_num(more["temperature"], nan=REFERENCE_TEMPERATURE)

@@ -5,19 +5,18 @@ from functools import partial
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from scipy.optimize import nnls
 
-from torquefit.mechanics.friction import Friction
-from torquefit.numerics.arrays import Array
 from torquefit.codegen import native
 from torquefit.estimation.runs import Run
 from torquefit.logs.recording import Recording
+from torquefit.mechanics.friction import Friction
 from torquefit.models.base import Predictor, TorqueModel
 from torquefit.monitoring import observer
 from torquefit.monitoring.observer import CAUSES, Evidence, Thresholds
 from torquefit.monitoring.samples import Samples, has_speeds, samples
+from torquefit.numerics.arrays import Array
 
 _QUANTILE = 0.999
 """Of the residuals, not their largest: one glitch in a log must not deafen the detector."""
@@ -25,9 +24,12 @@ _SUDDEN_MARGIN, _STEADY_MARGIN = 2.0, 4.0
 """Over that quantile. Twice is 6.6 σ of Gaussian noise. The slow part of a model's error grows
 most on a motion unlike the training logs', and gets twice that again."""
 _NEAREST, _MOST_RAISED = 0.75, 2.0
-"""No training row is to pass this share of its threshold, unless that takes more than this factor."""
+"""No training row may pass this share of its threshold, unless that takes a larger factor."""
 _LEAST_SUDDEN, _LEAST_STEADY = 0.02, 0.25
 """Shares of a joint's torque spread, which hold however clean the training logs were."""
+_ERRORS, _MOST_FLOOR = 3.0, 0.15
+"""Nor is a threshold below so many times the joint's RMS error, up to this share of the spread: a
+repeat of a motion on another day differs by more than the parts of one log do."""
 _CREEP = 0.05
 """A joint is still below this share of its root-mean-square speed."""
 _SLOWEST = 1e-3
@@ -78,7 +80,9 @@ def measure(
     dry = _dry_friction(model, creep)
     share = min(1.0, _MOST_ROWS / sum(map(len, recordings)))
     pieces = [
-        _Piece(window, run.time[1:][np.diff(run.fold) != 0], *_shift(predictor, window, run, predicted))
+        _Piece(
+            window, run.time[1:][np.diff(run.fold) != 0], *_shift(predictor, window, run, predicted)
+        )
         for recording, run, predicted in zip_longest(recordings, runs, out_of_fold)
         for window in _windows(recording, share, len(runs))
     ]
@@ -100,7 +104,9 @@ def measure(
         """The logarithm of a number in proportion to the least step that is raised in 40 ms."""
         seen = observed([trial], logged, smoothing)
         noise = (seen.sudden + seen.jolt / 2).mean(axis=0) if seen else 0 * spread
-        return np.log(noise + _LEAST_SUDDEN / 8 * spread + _TINY).mean() - np.log(_SMOOTHINGS[smoothing])
+        return np.log(noise + _LEAST_SUDDEN / 8 * spread + _TINY).mean() - np.log(
+            _SMOOTHINGS[smoothing]
+        )
 
     found: dict[str, Any] = {}
     for logged in {False, all(map(has_speeds, recordings))}:
@@ -116,28 +122,38 @@ def measure(
     return found
 
 
-def stored_thresholds(about: Mapping[str, Any], speeds: bool) -> tuple[Thresholds, str] | None:
-    """The lowest stored thresholds that a log with or without `speeds` can use, and their source."""
+class Chosen(NamedTuple):
+    """Thresholds, whether they are for logged speeds, words for them, and their logs' rate."""
+
+    values: Thresholds
+    speeds: bool
+    origin: str
+    rate: float | None = None
+
+
+def thresholds_of(
+    model: TorqueModel, about: Mapping[str, Any], effort: Array, speeds: bool
+) -> Chosen | None:
+    """The lowest that a model file's facts hold for a log with or without `speeds`.
+
+    A file without any gets constant ones, from its RMSE or else from the torque limits `effort`.
+    """
     usable = {k: v for k, v in about.get("contact", {}).items() if speeds or k == "positions"}
-    if not usable:
-        return None
-    source = min(usable, key=lambda key: np.log(usable[key]["typical"]).sum())
-    return Thresholds(*(np.array(usable[source][key], float) for key in Thresholds._fields)), source
-
-
-def fallback(
-    model: TorqueModel, about: Mapping[str, Any], effort: np.ndarray
-) -> tuple[Thresholds, str]:
-    """Constant thresholds for a model file without any, and words for what they are."""
+    if usable:
+        source, kept = min(usable.items(), key=lambda item: np.log(item[1]["typical"]).sum())
+        values = Thresholds(*(np.array(kept[key], float) for key in Thresholds._fields))
+        return Chosen(values, source == "speeds", "from the fit's held-out residuals", kept["rate"])
     errors = np.array([about.get("rmse", {}).get(joint) for joint in model.joints], float)
     if (errors > 0).all():
         level, words = _RMSE_MULTIPLE * errors, f"{_RMSE_MULTIPLE:g} times the model's RMSE"
     else:
         level, words = _EFFORT_SHARE * effort, f"{_EFFORT_SHARE:.0%} of each joint's torque limit"
-    weights = np.eye(len(CAUSES))[:, :1] * level
-    creep = np.full(len(level), 10 * _SLOWEST)
+    if not np.all(np.isfinite(level) & (level > 0)):
+        return None
+    weights, creep = np.eye(len(CAUSES))[:, :1] * level, np.full(len(level), 10 * _SLOWEST)
     any_pace = np.full((2, len(level)), np.inf)
-    return Thresholds(weights, weights, 0.005, creep, any_pace, *_dry_friction(model, creep)), words
+    values = Thresholds(weights, weights, 0.005, creep, any_pace, *_dry_friction(model, creep))
+    return Chosen(values, speeds, f"fixed at {words}, as the model file holds none")
 
 
 def _windows(recording: Recording, share: float, logs: int) -> list[Recording]:
@@ -192,12 +208,17 @@ def _weights(evidence: Evidence, spread: np.ndarray, dry: np.ndarray) -> list[np
     error = np.sqrt(np.square(evidence.steady).mean(axis=0)) / (spread + _TINY)
     unexplained, found = np.minimum(_PER_ERROR * error, 1), []
     for sizes, margin, least in (
-        (np.maximum(evidence.sudden - evidence.jolt / _SUDDEN_MARGIN, 0), _SUDDEN_MARGIN, _LEAST_SUDDEN),
+        (
+            np.maximum(evidence.sudden - evidence.jolt / _SUDDEN_MARGIN, 0),
+            _SUDDEN_MARGIN,
+            _LEAST_SUDDEN,
+        ),
         (evidence.steady, _STEADY_MARGIN, _LEAST_STEADY),
     ):
         weights = [_envelope(evidence.causes[..., j], size) for j, size in enumerate(sizes.T)]
         floors = {
-            "constant": least * spread + _TINY,
+            "constant": np.maximum(least, np.minimum(_ERRORS * error, _MOST_FLOOR)) * spread
+            + _TINY,
             "swing": unexplained,
             "reversal": unexplained * dry,
         }

@@ -24,6 +24,7 @@ from torquefit.logs.read import logged_channels, read_recording
 from torquefit.logs.recording import Finding, Recording
 from torquefit.mechanics.tree import build_tree
 from torquefit.models.base import TorqueModel
+from torquefit.monitoring.thresholds import measure
 from torquefit.numerics.precision import float64
 from torquefit.progress import Progress, silent
 from torquefit.report import fit_tables
@@ -153,6 +154,7 @@ def fit(
             settings = calibration.setup
             training, validation = map(calibration.corrected, (training, validation))
         comparison, tested_on = _compare(problem_of, chosen, training, validation, open_loop)
+        comparison = _with_thresholds(comparison)
         outcome = Outcome(
             comparison, tested_on, bool(validation), findings, calibration, note, kinematics
         )
@@ -201,6 +203,20 @@ def _compare(
     final = with_exports(fit_all(problem_of(training), chosen))
     entries = [each.scored_as(twin) for each, twin in zip(final.entries, tried, strict=True)]
     return Comparison(final.problem, entries, held_out, baselines), words
+
+
+def _with_thresholds(comparison: Comparison) -> Comparison:
+    problem = comparison.problem
+    if not problem.runs:
+        return comparison
+    entries = [
+        replace(
+            e,
+            contact=measure(e.fitted.model, problem.recordings, problem.runs, e.fitted.out_of_fold),
+        )
+        for e in comparison.entries
+    ]
+    return replace(comparison, entries=entries)
 
 
 def _starting_point(

@@ -62,7 +62,7 @@ def write_results(outcome: Outcome, folder: Path, out: PathLike, progress: Progr
     entries = []
     for done, entry in enumerate(comparison.entries):
         progress("Writing and testing the C code", done / count)
-        write_c(entry.fitted.model, places[entry.name] / "c", kinematics=outcome.kinematics)
+        write_c(entry.fitted.model, places[entry.name] / "c", stored=model_file_of(outcome, entry))
         times = self_test(places[entry.name] / "c")
         entries.append(replace(entry, seconds_per_call=times["torque"] if times else None))
     outcome = replace(outcome, comparison=replace(comparison, entries=entries))
@@ -91,6 +91,7 @@ def model_file_of(outcome: Outcome, entry: Entry) -> ModelFile:
         setup = load_setup({"fit": {"only": (), "fixed": ()}}, setup)
     about = plain({**entry.fitted.details, **_facts(outcome, entry)})
     about |= {"export_values": plain(kept_exports(entry))} if entry.exports else {}
+    about |= {"contact": plain(entry.contact)} if entry.contact else {}
     model = entry.fitted.model
     robot = problem.robot and with_geometry_of(model, problem.robot)
     return ModelFile(
