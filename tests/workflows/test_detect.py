@@ -15,7 +15,7 @@ from tests.pushed_arm import PushedArm
 from tests.robots import TWO_LINK, two_link
 from torquefit.cli.app import main
 
-ARM = PushedArm(TWO_LINK, rotor=[0.4, 0.1], dry=[1.0, 0.4], centre=np.array([0.0, 1.2]))
+ARM = PushedArm(TWO_LINK, rotor=[0.4, 0.1], dry=[1.0, 0.4], centre=np.array([0.0, 1.5]))
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +59,7 @@ def test_a_force_on_the_tool_is_measured_and_a_singular_pose_is_named(model):
     def push(time, data):
         data.body("tool").xfrc_applied[:3] = np.array([12.0, 0, -16]) * (1 <= time < 1.3)
 
-    (event,) = torquefit.detect(model, ARM.log(3, 2, push)).events.to_dicts()
+    (event,) = torquefit.detect(model, ARM.log(2, 2, push)).events.to_dicts()
     assert (event["link"], event["near_singularity"]) == ("tool", False)
     assert [event[f"force_{axis}"] for axis in "xyz"] == pytest.approx([12, 0, -16], abs=2.5)
     time = np.arange(400) / 200

@@ -31,7 +31,7 @@ from torquefit.robot.limits import Limits, joint_limits
 from torquefit.storage.model_file import ModelFile
 
 _SAMPLES = 24
-_GAINS = {
+GAINS = {
     "position_gain": "K_P of each joint [1/s]",
     "velocity_gain": "K_V of each joint, link side [Nm s/rad; 1/s for exact linearisation]",
     "integral_rate": "1 / integral time of each velocity loop [1/s]; 0 for none",
@@ -84,7 +84,7 @@ def write_controller(
         state=_start(design),
         settings={
             name: CSetting(doc, value, 0.8 * value)
-            for (name, doc), value in zip(_GAINS.items(), gains, strict=True)
+            for (name, doc), value in zip(GAINS.items(), gains, strict=True)
         },
         constants={
             "JOINTS": len(model.joints),
@@ -111,7 +111,7 @@ def _start(design: Design) -> dict[str, Any]:
 
 def _functions(design: Design, pose: np.ndarray) -> list[CFunction]:
     def tuned(settings: dict[str, Any]) -> Any:
-        gains = Gains(*(settings[name] for name in _GAINS))
+        gains = Gains(*(settings[name] for name in GAINS))
         return eqx.tree_at(lambda each: each.cascade.gains, design.controller, gains)
 
     def feedforward(_: Any, state: dict[str, Any], **reference: Any) -> Any:

@@ -6,8 +6,10 @@ formats before it has loaded JAX.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from torquefit.errors import InputError
 from torquefit.files import PathLike
 
 if TYPE_CHECKING:
@@ -68,13 +70,37 @@ def _table(
     return []
 
 
+def _fmu(
+    stored: "ModelFile",
+    out: PathLike,
+    *,
+    prefix: str,
+    real: str,
+    feedforward: str | None,
+    feedback: str | None,
+    trajectory: Any,
+) -> list[str]:
+    from torquefit.exports import fmu, fmu_parts
+    from torquefit.exports.facts import Facts
+
+    part: Any = fmu_parts.torque_model if stored.gives_torque else fmu_parts.learned_system
+    if feedforward or feedback or trajectory is not None:
+        if not stored.gives_torque:
+            raise InputError("--feedforward, --feedback and --trajectory are for robot models.")
+        choices = {"feedforward": feedforward, "feedback": feedback, "trajectory": trajectory}
+        part = partial(fmu_parts.controller, **choices)
+    write = partial(part, stored, prefix=prefix, real=real)
+    return fmu.write_fmu(write, Facts.of(stored), out, prefix, real)
+
+
 FORMATS: dict[str, Callable[..., list[str]]] = {
     "c": _c,
     "controller": _controller,
+    "fmu": _fmu,
     "urdf": _urdf,
     "mjcf": _mjcf,
     "table": _table,
 }
-FOR_LEARNED_SYSTEMS = ("c",)
+FOR_LEARNED_SYSTEMS = ("c", "fmu")
 C_PACKAGES = ("c", "controller")
 """The formats whose `out` is a folder."""

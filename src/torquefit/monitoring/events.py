@@ -9,7 +9,7 @@ import numpy as np
 from torquefit.codegen import native
 from torquefit.mechanics.kinematics import frame_jacobian
 from torquefit.mechanics.tree import Tree
-from torquefit.monitoring.observer import BASELINE
+from torquefit.monitoring.observer import BASELINE, RESPONSE
 from torquefit.numerics.arrays import Array, Float, JointRows, JointVector, RowValues, Vector3
 
 _PAUSE = 0.3
@@ -18,7 +18,7 @@ _FELT = 0.5
 """Of its threshold: a joint with more than this has felt a contact that another one raised."""
 _MISFIT = 0.2
 """The share of the torques that a force may leave unexplained, as drive gains are not exact."""
-_SINGULAR = 0.05
+_SINGULAR = 0.1
 """Of the tool Jacobian's largest singular value. Joints hardly feel a direction below it."""
 
 
@@ -65,7 +65,9 @@ def find_events(trace: Trace) -> list[Event]:
         begin, end = trace.time.searchsorted(trace.time[run[0]] - BASELINE * np.array([2, 1]))
         before = np.median(trace.contact[begin:end], axis=0) if end > begin else 0.0
         strongest = run[np.abs(trace.contact[run] - before)[:, joint].argmax()]
-        torque = (trace.contact[strongest] - before).astype(float)
+        around = trace.time.searchsorted(trace.time[strongest] + np.array([-1, 1]) * 2 * RESPONSE)
+        near = run[(run >= around[0]) & (run <= around[1])]  # One sample would bring its noise.
+        torque = (trace.contact[near].mean(axis=0) - before).astype(float)
         level = float(trace.level[run, joint].max())
         events.append(Event(int(run[0]), int(run[-1]), int(strongest), joint, level, torque))
     return events
@@ -98,7 +100,7 @@ def located(
         beyond = np.linalg.norm(size[[each not in chain for each in bodies]])
         force, left, seen = _force(jacobian, event.torque, scale)
         # With no more joints than the force has directions, a force explains any torques at all.
-        likelier = body == carriers[-1] or len(chain) > directions or left < beyond
+        likelier = body == carriers[-1] or len(chain) > directions or left + _FELT / 2 < beyond
         if body in carriers and likelier and left < max(_FELT, _MISFIT * np.linalg.norm(size)):
             event = replace(event, force=force, singular=bool(seen < directions))
         found.append(replace(event, link=tree.bodies[body] if event.force is None else tool))

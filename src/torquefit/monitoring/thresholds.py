@@ -30,7 +30,7 @@ _LEAST_SUDDEN, _LEAST_STEADY = 0.02, 0.25
 _ERRORS, _MOST_FLOOR = 3.0, 0.15
 """Nor is a threshold below so many times the joint's RMS error, up to this share of the spread: a
 repeat of a motion on another day differs by more than the parts of one log do."""
-_CREEP = 0.05
+CREEP = 0.05
 """A joint is still below this share of its root-mean-square speed."""
 _SLOWEST = 1e-3
 """In rad/s or m/s: the creep speed of a joint that never moved."""
@@ -76,8 +76,9 @@ def measure(
     predictor = Predictor(model, details=True)  # As for the score, so that it is compiled once.
     speeds = np.concatenate([run.motion.qd[run.use] for run in runs])
     spread = np.concatenate([run.tau[run.use] for run in runs]).std(axis=0)
-    creep = np.maximum(_CREEP * np.sqrt(np.square(speeds).mean(axis=0)), _SLOWEST)
+    creep = np.maximum(CREEP * np.sqrt(np.square(speeds).mean(axis=0)), _SLOWEST)
     dry = _dry_friction(model, creep)
+    load = np.abs(np.concatenate([run.tau[run.use] for run in runs]).mean(axis=0))
     share = min(1.0, _MOST_ROWS / sum(map(len, recordings)))
     pieces = [
         _Piece(
@@ -117,7 +118,7 @@ def measure(
             thresholds = Thresholds(*weights, smoothing, creep, briskest, *dry)
             thresholds = _covering(thresholds, evidence)
             typical = np.median(observer.limits(thresholds, evidence)[0], axis=0)
-            facts = {"typical": typical, "rate": recordings[0].rate}
+            facts = {"typical": typical, "load": load, "rate": recordings[0].rate}
             found["speeds" if logged else "positions"] = thresholds._asdict() | facts
     return found
 

@@ -29,13 +29,16 @@ def command(
         typer.Option(metavar="none|rigid|flat", help="For a controller or table, as in simulate."),
     ] = None,
     feedback: Annotated[
-        str | None, typer.Option(metavar="NAME", help="For a controller, as in simulate.")
+        str | None,
+        typer.Option(
+            metavar="NAME", help="For a controller, as in simulate. Also makes an FMU one."
+        ),
     ] = None,
     rate: Annotated[
         float | None, typer.Option(metavar="HZ", help="A table's rows per second.")
     ] = None,
 ) -> None:
-    """Write a model as C, a controller, a URDF, an MJCF or a table of torques."""
+    """Write a model as C, a controller, an FMU, a URDF, an MJCF or a table of torques."""
     arguments = dict(locals())
     from torquefit.workflows.export import export
 
