@@ -1,4 +1,4 @@
-"""The speed of `fit` on the KR300 benchmark, beside the textbook script in the same run."""
+"""The wait for `fit` on the KR300 benchmark and for `inspect`, each beside its peer."""
 
 import os
 import runpy
@@ -26,7 +26,7 @@ def run_seconds(*command, **environment):
     start = time.perf_counter()
     subprocess.run(
         [sys.executable, *map(str, command)],
-        env=os.environ | environment,
+        env=os.environ | {"JAX_COMPILATION_CACHE_DIR": ""} | environment,
         check=True,
         capture_output=True,
     )
@@ -58,12 +58,23 @@ def main():
             run_seconds(*fit, "--out", Path(folder, "out"), TORQUEFIT_CACHE=f"{folder}/cache")
             for _ in range(2)
         )
+    imports, look = (
+        min(run_seconds(*command) for _ in range(3))
+        for command in (("-c", "import numpy, polars"), ("-m", "torquefit", "inspect", urdf))
+    )
     print_table(
-        ["Work", "Textbook, s", "torquefit, s", "Ratio", "Target"],
+        ["Work", "Peer, s", "torquefit, s", "Ratio", "Target"],
         [
             ["Least-squares stage", *stage, f"{stage[0] / stage[1]:.1f}× as fast", "5× or more"],
-            ["Whole fit, cold cache", script, cold, f"{cold / script:.1f}× as long", "15× or less"],
-            ["Whole fit, warm cache", script, warm, f"{warm / script:.1f}× as long", None],
+            ["Whole fit, cold cache", script, cold, f"{cold / script:.1f}× as long", "5× or less"],
+            ["Whole fit, warm cache", script, warm, f"{warm / script:.1f}× as long", "4× or less"],
+            [
+                "Inspect, beside importing NumPy and polars",
+                imports,
+                look,
+                f"{look / imports:.1f}× as long",
+                "3× or less",
+            ],
         ],
     )
 

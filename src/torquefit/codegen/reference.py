@@ -36,20 +36,31 @@ def interpreter(closed: Any) -> Callable[..., list[np.ndarray]]:
         fixed[id(atom)] = literal_value(atom)
         return id(atom)
 
-    steps = [(_rule(eqn), list(map(key, eqn.invars)), eqn.outvars) for eqn in needed(jaxpr)]
+    steps = []
+    for eqn in needed(jaxpr):
+        step = (_rule(eqn), list(map(key, eqn.invars)), eqn.outvars)
+        if all(source in fixed for source in step[1]):
+            _run([step], fixed)
+        else:
+            steps.append(step)
     results = list(map(key, jaxpr.outvars))
 
     def evaluate(*arguments: Any) -> list[np.ndarray]:
         known = fixed | dict(zip(jaxpr.invars, map(np.asarray, arguments), strict=True))
-        with np.errstate(all="ignore"):
-            for rule, sources, targets in steps:
-                values = rule(*[known[source] for source in sources])
-                values = values if isinstance(values, list | tuple) else [values]
-                for target, value in zip(targets, values, strict=True):
-                    known[target] = np.asarray(value, target.aval.dtype)
+        _run(steps, known)
         return [known[result] for result in results]
 
     return evaluate
+
+
+@np.errstate(all="ignore")
+def _run(steps: list[tuple[Any, ...]], known: dict[Any, np.ndarray]) -> None:
+    for rule, sources, targets in steps:
+        values = rule(*map(known.get, sources))
+        if isinstance(values, list | tuple):
+            known.update(zip(targets, map(np.asarray, values), strict=True))
+        else:
+            known[targets[0]] = np.asarray(values, targets[0].aval.dtype)
 
 
 def _rule(eqn: Any) -> Callable[..., Any]:
@@ -64,9 +75,9 @@ def _rule(eqn: Any) -> Callable[..., Any]:
         return lambda: np.indices(params["shape"])[params["dimension"]]
     if name == "select_n":
         return lambda which, *cases: np.choose(which.astype(int), cases)
-    if real and name in _ON_REALS:
+    if name in _ON_REALS and (real or name == "add"):
         return _ON_REALS[name]
-    if real and name == "convert_element_type":
+    if name == "convert_element_type" and (real or eqn.invars[0].aval.dtype.kind != "f"):
         return lambda x: x
     if real and name == "integer_pow":
         return lambda x: x ** float(params["y"])

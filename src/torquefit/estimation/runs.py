@@ -1,7 +1,7 @@
 """Recordings made ready for fitting: conditioned, thinned if long, and split into folds."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,6 +15,8 @@ from torquefit.numerics.metrics import varies
 
 _PLENTY_OF_ROWS = 100_000
 """Logs are thinned towards this many rows in all, as more would only cost time."""
+_SAMPLE_ROWS = 9000
+"""So many rows leave some dozens for each of a joint's parameters in every fold."""
 _FIRST_MOVE = 1e-3
 """A joint has moved once it is this far from its start, in rad or m."""
 _RESTING = 0.005
@@ -33,7 +35,7 @@ class Run:
         use: (rows,) the rows that may be fitted. A model's state runs through all rows.
         fold: (rows,) the cross-validation fold of each row: whole logs or long stretches.
         loaded: False for a log recorded without the model's payload.
-        weight: (rows, n) or one number, from 0 to 1: a factor on each residual.
+        weight: (rows, n) or one number: a factor on each residual.
     """
 
     time: np.ndarray
@@ -61,6 +63,18 @@ class Run:
     def weights(self) -> np.ndarray:
         """(rows, n) `weight` on the settled rows, and 0 elsewhere."""
         return self.settled * self.weight
+
+
+def sampled(runs: Sequence[Run]) -> Sequence[Run]:
+    """The runs with only every k-th row counting, but k times over; short ones as they are.
+
+    That is enough for a step of an iteration, or for a choice, at a fraction of the cost.
+    """
+    counting = [run.weights.any(axis=1) for run in runs]
+    if (stride := sum(int(rows.sum()) for rows in counting) // _SAMPLE_ROWS) < 2:
+        return runs
+    kept = [(np.cumsum(rows) % stride == 0)[:, None] * np.sqrt(stride) for rows in counting]
+    return [replace(run, weight=run.weights * x) for run, x in zip(runs, kept, strict=True)]
 
 
 def make_runs(

@@ -7,7 +7,13 @@ import numpy as np
 
 from torquefit.errors import InputError, notice
 from torquefit.estimation.folds import FOLDS
-from torquefit.estimation.runs import folds_of, has_motion_and_torque, make_runs, usable_rows
+from torquefit.estimation.runs import (
+    folds_of,
+    has_motion_and_torque,
+    make_runs,
+    sampled,
+    usable_rows,
+)
 from torquefit.identify.physical.coupling import coupling_notes, find_coupling
 from torquefit.identify.physical.start import first_estimate
 from torquefit.identify.problem import Problem
@@ -103,7 +109,7 @@ def _choose_conditioning(problem: Problem) -> Conditioning:
         trial = _trial(problem, conditioning)
         if problem.robot is None:
             return _generic_error(trial)
-        estimate = first_estimate(trial)[1]
+        estimate = first_estimate(replace(trial, runs=tuple(sampled(trial.runs))))[1]
         return np.sqrt(estimate.normal.variance(estimate.values)) / trial.scale
 
     if problem.setup.fit.cutoff is not None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from torquefit.estimation.convex import Prior, solve
-from torquefit.estimation.runs import Run
+from torquefit.estimation.runs import Run, sampled
 from torquefit.estimation.uncertainty import redundancy
 from torquefit.identify.physical.linearise import Linearisation, Normal
 
@@ -103,12 +103,14 @@ def refine(
     """Gauss-Newton on all free parameters, each step a convex program.
 
     A friction shape may change by a factor of exp(reach) per step. Its reach halves when it turns
-    back, so one that overshoots settles while the others keep their pace.
+    back, so one that overshoots settles while the others keep their pace. In long logs the shapes
+    are found on a sample of the rows, and the coefficients then on all.
     """
     parameters = linearisation.parameters
     shapes = parameters.shapes & estimate.prior.free
     reach, heading = np.full(shapes.sum(), 0.8), np.zeros(shapes.sum())
-    estimate = replace(estimate, normal=linearisation.normal(estimate.values, runs))
+    sample = sampled(runs)
+    estimate = replace(estimate, normal=linearisation.normal(estimate.values, sample))
     for done in range(passes):
         progress(done / passes)
         prior, before = estimate.prior, estimate.values
@@ -126,11 +128,15 @@ def refine(
             move * heading < 0, np.maximum(np.minimum(reach, np.abs(move)), 0.02) / 2, reach
         )
         heading, variance = move, estimate.normal.variance()
-        normal = linearisation.normal(values, runs)
+        normal = linearisation.normal(values, sample)
         estimate = replace(estimate, values=values, normal=normal).reweighted()
         change = np.abs(normal.variance() - variance)
         if np.all(change < 2e-3 * variance + estimate.floor):
             break
+    if sample is not runs:
+        estimate = replace(
+            estimate, normal=linearisation.normal(estimate.values, runs)
+        ).reweighted()
     return estimate.solved(free=linear_only(linearisation, estimate))
 
 

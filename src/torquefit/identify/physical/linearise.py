@@ -1,6 +1,6 @@
 """The model's sensitivity to its parameters, summed over the logs into normal equations."""
 
-import itertools
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,7 +22,7 @@ from torquefit.models.physical import PhysicalModel
 from torquefit.numerics.threads import in_parallel
 
 # A chunk's tables should stay in the processor's cache, yet be long enough to repay a call.
-_CHUNK_CELLS, _SHORTEST_CHUNK, _LONGEST_CHUNK = 600_000, 400, 4096
+_CHUNK_CELLS, _SHORTEST_CHUNK, _LONGEST_CHUNK = 600_000, 400, 8192
 _GAIN = Declaration("", 0.5)
 _STATE_SHAPES = [key for key, each in FIELDS.items() if each.is_shape and "state" in each.uses]
 
@@ -142,31 +142,34 @@ class Linearisation:
 
     def jacobians(self, values: np.ndarray, run: Run) -> list[np.ndarray]:
         """Each joint's J over its `columns`, for all rows of a short run."""
-        chunks = [self._jacobian(values * x, rows) for _, x, rows in self._chunks(values, [run])]
+        chunks = [
+            self._jacobian(values * x, rows) for _, x, rows in self._chunks(values, [run], True)
+        ]
         return [np.concatenate(tables)[:, :-1] for tables in zip(*chunks, strict=True)]
 
-    def _chunks(self, values: np.ndarray, runs: Sequence[Run]) -> Iterator[tuple[int, Any, Any]]:
-        """Stretches of one fold each, with the memory before every row.
+    def _chunks(
+        self, values: np.ndarray, runs: Sequence[Run], every_row: bool = False
+    ) -> Iterator[tuple[int, Any, Any]]:
+        """The rows that count, in chunks of one fold each, with the memory before each row.
 
         Only the memory must be computed in order. With it, the rows are independent.
         """
         state = self.model.initial_state()
-        length = _CHUNK_CELLS // sum(map(len, self.columns))
-        length = min(max(length, _SHORTEST_CHUNK), _LONGEST_CHUNK)
+        length = max(_CHUNK_CELLS // sum(map(len, self.columns)), _SHORTEST_CHUNK)
         for run in runs:
-            carry = (state, (np.zeros_like(state),) * len(_STATE_SHAPES))
+            carry, done = (state, (np.zeros_like(state),) * len(_STATE_SHAPES)), 0
             motion, present = run.motion.only(self.model.inputs), self._present(run)
-            changes = [0, *np.flatnonzero(np.diff(run.fold)) + 1, len(run.dt)]
-            for first, last in itertools.pairwise(changes):
-                for start in range(first, last, length):
-                    rows = slice(start, min(start + length, last))
-                    given = (motion.rows(rows), run.dt[rows])
-                    carry, memory = self._memory(values, carry, given)
-                    yield (
-                        run.fold[start],
-                        present,
-                        (memory, *given, run.tau[rows], run.weights[rows]),
-                    )
+            counting = np.flatnonzero(run.weights.any(axis=1) | every_row)
+            # A chunk also ends where it would hold the memory of too many rows that do not count.
+            group = np.arange(len(counting)) // length + counting // _LONGEST_CHUNK
+            ends = np.flatnonzero(np.diff(group) | np.diff(run.fold[counting])) + 1
+            for rows in np.split(counting, ends) if len(counting) else ():
+                span = slice(done, rows[-1] + 1)
+                carry, memory = self._memory(values, carry, (motion.rows(span), run.dt[span]))
+                memory = jax.tree.map(operator.itemgetter(rows - done), memory)
+                given = (memory, motion.rows(rows), run.dt[rows], run.tau[rows], run.weights[rows])
+                yield run.fold[rows[0]], present, given
+                done = span.stop
 
     def _present(self, run: Run) -> np.ndarray:
         """(P,) False for the payload's parameters in a log without it."""
