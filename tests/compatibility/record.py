@@ -5,17 +5,20 @@
 
 import os
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 import torquefit
+from tests.measured_poses import TrueRobot
 from tests.robots import TWO_LINK
 from tests.simulated import simulated_log, true_model
 from tests.systems import duffing
 from torquefit import parts
 from torquefit.identify.families import FAMILIES, recipes
+from torquefit.models.calibrated import TERMS
 from torquefit.numerics.precision import float64
 
 FOLDER = Path(__file__).with_name("models")
@@ -101,7 +104,21 @@ def takes(family, option):
         return False
 
 
+@float64
+def calibrated():
+    """With every term of a calibration, whether these poses call for it or not."""
+    poses = TrueRobot(TWO_LINK, "tool").measure(30)
+    stored = torquefit.calibrate("arm.urdf", poses, frame="tool", validate=poses, setup=SETUP).model
+    rng, widths = np.random.default_rng(0), {"harmonics": 4, "ripple": 4, "learned": 3}
+    terms = {name: rng.uniform(1e-5, 1e-3, (2, widths.get(name, 1))) for name in TERMS}
+    fields = {"orders": np.array([3.0, 4.0]), "centres": rng.normal(size=(3, 2)), "tool_mass": 0.2}
+    kinematics = replace(stored.kinematics, terms=terms, bound=np.full(2, 5e-4), **fields)
+    return replace(stored, kinematics=kinematics)
+
+
 def fitted(name):
+    if name == "calibration":
+        return calibrated()
     if name == "physical-mjcf":
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "arm.xml").write_text(MJCF)
@@ -128,7 +145,7 @@ def main():
             pl.DataFrame(log).write_csv(f"{name}.log.csv")
     Path("arm.urdf").write_text(TWO_LINK)
     try:
-        for name in (*FAMILIES, "physical-mjcf", *COMPOSED, *LEARNED):
+        for name in (*FAMILIES, "physical-mjcf", "calibration", *COMPOSED, *LEARNED):
             if not Path(f"{name}.csv").exists():
                 print(name, flush=True)
                 torquefit.save(fitted(name), f"{name}.tqf")

@@ -101,9 +101,8 @@ def _check_mistakes(model: CalibratedKinematics, poses: Poses, logged: set[str])
     sample = poses.rows(_sample(poses))
     placed, error = register(model, sample)
     if error > _SUSPECT * min(reach_of(model, poses), reach_of(placed, poses)):
-        tried = [
-            (register(*changed)[1], cause) for cause, *changed in _mistakes(model, sample, logged)
-        ]  # type: ignore[arg-type]
+        mistakes = _mistakes(model, sample, logged)
+        tried = [(register(robot, rows)[1], cause) for cause, robot, rows in mistakes]
         least, cause = min(tried, default=(np.inf, ""))
         if least < _EXPLAINS * error:
             raise InputError(

@@ -232,6 +232,8 @@ def _add_measurements(columns: _Columns, settings: PosesSetup) -> tuple[list[str
     if angles is None:
         named = [key for key in _NAMED_ANGLES if all(lookup(table, c) is not None for c in key)]
         angles, implied = (named[0], _NAMED_ANGLES[named[0]]) if named else ((), None)
+        if not named and lookup(table, "qx") is not None:
+            notice(f"{table.source}: the orientation is not read, as it needs qx, qy, qz and qw.")
     convention = (
         "xyzw" if implied == "xyzw" and not settings.orientation else settings.convention or implied
     )

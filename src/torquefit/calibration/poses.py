@@ -49,17 +49,11 @@ class Poses:
     def unmeasured(cls, q: JointRows) -> "Poses":
         """Poses whose position an instrument is yet to measure."""
         rows, blank = len(q), np.full(len(q), "")
-        unknown = [np.full((rows, *shape), np.nan) for shape in ((), (), (3, 3), (4,))]
+        labels = dict.fromkeys(("marker", "point", "source"), blank)
+        shapes = {"temperature": (), "payload": (), "rotation": (3, 3), "angles": (4,)}
+        unknown = {name: np.full((rows, *shape), np.nan) for name, shape in shapes.items()}
         return cls(
-            q,
-            0 * q,
-            *unknown[:2],
-            np.zeros((rows, 3)),
-            *unknown[2:],
-            blank,
-            blank,
-            blank,
-            np.arange(rows),
+            q, 0 * q, position=np.zeros((rows, 3)), line=np.arange(rows), **labels, **unknown
         )
 
     @property

@@ -127,7 +127,7 @@ class Space:
             elif name == "markers":
                 columns += [effect(marker, index == m)[..., own] for m, own in enumerate(chosen)]
             elif name == "geometry":
-                for body in np.flatnonzero(chosen.any(axis=1)):
+                for body in np.flatnonzero(chosen.any(axis=1)).tolist():
                     columns.append(effect(mount(body), carries[index, body])[..., chosen[body]])
             elif name == "points":
                 at = (

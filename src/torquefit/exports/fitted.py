@@ -112,15 +112,22 @@ def _fingerprint(parameters: ParameterSet) -> str:
     return hashlib.sha256(values[values != 0].astype("<f8").tobytes()).hexdigest()
 
 
-def write_export(stored: ModelFile, format: Format, out: PathLike) -> list[str]:
-    """Write the best file of `format` that `stored` allows; return what it cannot hold."""
+def write_export(
+    stored: ModelFile, format: Format, out: PathLike, folder: PathLike | None = None
+) -> list[str]:
+    """Write the best file of `format` that `stored` allows; return what it cannot hold.
+
+    `folder` is the result folder that `out` will be moved into, if any.
+    """
     physical, robot = stored.model.physical, stored.robot
     if physical is None or robot is None:
         raise InputError(
             f"--to {format}: the {stored.family} model has no physical part. Export it --to c."
         )
     model, remark = _recalled(stored, format) or _refitted(stored, robot, format)
-    write_description(identified_robot(model, robot, format), out, format, tree=model.tree)
+    write_description(
+        identified_robot(model, robot, format), out, format, tree=model.tree, out=folder
+    )
     if remark:
         notice(remark)
     lost = omissions(physical, robot, format, written=model)

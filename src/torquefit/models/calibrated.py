@@ -7,11 +7,10 @@ Every function takes one sample or many, with NumPy or with JAX as `xp`.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from types import ModuleType
 from typing import NamedTuple, TypeAlias
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -23,6 +22,7 @@ from torquefit.numerics.arrays import Array, Float, Pose
 from torquefit.numerics.stored import stored
 from torquefit.robot.setup.root import Setup
 
+_STATIC = {"static": True}
 Positions: TypeAlias = Float[Array, "*rows n"]
 
 
@@ -137,10 +137,10 @@ class CalibratedKinematics:
     """
 
     physical: PhysicalModel
-    frame: str = eqx.field(static=True)
+    frame: str = field(metadata=_STATIC)
     base: Pose
-    markers: tuple[str, ...] = eqx.field(static=True)
-    links: tuple[str, ...] = eqx.field(static=True)
+    markers: tuple[str, ...] = field(metadata=_STATIC)
+    links: tuple[str, ...] = field(metadata=_STATIC)
     marker_poses: Float[Array, "markers 4 4"]
     terms: dict[str, Float[Array, "bodies _"]]
     tool_mass: float
@@ -149,7 +149,7 @@ class CalibratedKinematics:
     centres: Float[Array, "centres n"]
     widths: Float[Array, " n"]
     bound: Float[Array, " bodies"]
-    inverse: bool = eqx.field(static=True, default=False)
+    inverse: bool = field(default=False, metadata=_STATIC)
 
     @property
     def tree(self) -> Tree:

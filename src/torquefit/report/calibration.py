@@ -111,7 +111,7 @@ def _joints(page: Page, outcome: Outcome, overall: Scored, rows: np.ndarray) -> 
 
 def _along_the_turn(page: Page, outcome: Outcome) -> None:
     model, q = outcome.model, outcome.training.q
-    terms = {name: model.terms[name] for name in ("harmonics", "ripple") if name in model.terms}
+    terms = {name: x for name, x in model.terms.items() if name in ("harmonics", "ripple")}
     if not terms:
         return
     strain = model.strain(np.linspace(q.min(axis=0), q.max(axis=0), _DRAWN))

@@ -197,8 +197,7 @@ def _effects(outcome: Outcome) -> Table:
 
 def changes(outcome: Outcome) -> list[Table]:
     """The geometry's changes, and the values of the effects in use."""
-    estimate, geometry, others = outcome.calibration.estimate, [], []
-    space = estimate.space
+    space, geometry, others = outcome.calibration.estimate.space, list[list](), list[list]()
     zeros = space.blocks["geometry"].names[space.blocks["geometry"].pool == "zero"]
     for name, change in outcome.changes().items():
         unit, factor = _DISPLAY.get(change["unit"], (change["unit"], 1.0))

@@ -18,13 +18,14 @@ from torquefit.calibration.selection import EFFECTS, GEOMETRY, Calibration, cali
 from torquefit.calibration.solve import Distances
 from torquefit.errors import InputError, notice, unknown
 from torquefit.exports.description import file_name, write_description
-from torquefit.exports.formats import FORMATS
+from torquefit.exports.fitted import write_export
 from torquefit.files import PathLike, atomic_folder, plain, write_json
 from torquefit.guard import claim_folder, guarded
 from torquefit.mechanics.tree import Tree, build_tree, with_geometry_of
 from torquefit.models.calibrated import CalibratedKinematics
 from torquefit.models.nominal import nominal_model
 from torquefit.models.physical import PhysicalModel
+from torquefit.models.servo import ServoModel
 from torquefit.motion.chain import build_chain
 from torquefit.numerics.precision import float64
 from torquefit.progress import Progress, overall, silent
@@ -150,7 +151,8 @@ def _loads(
     """The masses, and the joints that move `links`. Fitted masses must cover those joints."""
     nominal = nominal_model(robot, stored.setup)
     needed = list(dict.fromkeys(j for link in links for j in described(nominal, link).moving))
-    fitted = getattr(stored.model, "physical", None)
+    model = stored.model
+    fitted = model.described if isinstance(model, ServoModel) else getattr(model, "physical", None)
     if fitted is None or not set(needed) <= set(fitted.joints):
         if fitted is not None:
             notice(
@@ -198,11 +200,8 @@ def _is_the_frame(model: CalibratedKinematics, robot: Robot, poses: Poses) -> bo
     """Whether the only marker is the frame itself, a little off, and a fixed joint can say so."""
     near = _AT_THE_FRAME[bool(poses.located.any())] * reach_of(model, poses)
     fixed = robot.chain(model.frame)[-1].kind == "fixed"
-    return (
-        model.links == (model.frame,)
-        and fixed
-        and np.linalg.norm(model.marker_poses[0, :3, 3]) < near
-    )
+    offset = float(np.linalg.norm(model.marker_poses[0, :3, 3]))
+    return model.links == (model.frame,) and fixed and offset < near
 
 
 def _with_robot(
@@ -252,7 +251,7 @@ def _write(stored: ModelFile, outcome: Outcome, metrics: Any, out: PathLike) -> 
         if stored.family == CALIBRATION or getattr(stored.model, "physical", None) is None:
             write_description(robot, target, out=out)
         else:
-            FORMATS[robot.document.format](stored, target)
+            write_export(stored, robot.document.format, target, out)
         save(stored, folder / "model.tqf")
         write_json(folder / "metrics.json", metrics)
         page = calibration_page(outcome, target.name, stored.setup.poses.distances)

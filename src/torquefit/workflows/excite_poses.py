@@ -74,7 +74,7 @@ def excite_poses(
     clearance = Clearance(robot, setup, chain.tree, chain.random(_SAMPLES, 0), home)
 
     def is_free(q: np.ndarray) -> np.ndarray:
-        return (clearance.room(q)[0] >= 0).all(axis=1)
+        return clearance.room(q)[0].min(axis=1, initial=np.inf) >= 0
 
     found = propose(earlier, count, span, is_free, seed, progress)
     if out is not None:

@@ -33,7 +33,7 @@ from torquefit.report.verdict import verdict
 from torquefit.robot.description import Robot
 from torquefit.robot.load import RobotSource, active_joints, load_optional_robot
 from torquefit.robot.setup.root import Setup, SetupSource, load_setup
-from torquefit.storage.model_file import CALIBRATION, ModelFile, ModelSource, load
+from torquefit.storage.model_file import CALIBRATION, ModelFile, ModelSource
 from torquefit.tables import Table
 from torquefit.workflows.arguments import Logs, listed
 from torquefit.workflows.fit_files import (
@@ -44,8 +44,7 @@ from torquefit.workflows.fit_files import (
     write_results,
 )
 from torquefit.workflows.sources import (
-    is_model,
-    load_geometry,
+    calibrated_source,
     load_torque_model,
     loaded_kinematics,
     restated,
@@ -112,14 +111,10 @@ def fit(
     servo = "servo" in listed(model)
     chosen = [] if servo else recipes(listed(model), options or {})
     earlier = None if start is None else load_torque_model(start)
-    placed = load(robot) if is_model(robot) else earlier  # type: ignore[arg-type]
-    if placed and (placed is not earlier or placed.family == CALIBRATION):
-        setup = load_setup(setup, placed.setup)
-        own = placed is not earlier or robot in (None, "none")
-        robot = placed.robot if own else load_geometry(robot, setup, placed)[0]
+    source, setup, placed = calibrated_source(robot, setup, earlier)
     earlier = None if earlier and earlier.family == CALIBRATION else earlier
-    description, settings, begin = _starting_point(robot, setup, earlier)
-    kinematics = placed and loaded_kinematics(placed, settings)
+    description, settings, begin = _starting_point(source, setup, earlier)
+    kinematics = loaded_kinematics(placed, settings) if placed else None
     narrowed = {key: listed(names) for key, names in (("only", only), ("fixed", fixed)) if names}
     settings = load_setup({"fit": narrowed}, settings) if narrowed else settings
     if servo or (listed(model) == ["physical"] and _commands_only(description, settings, logs)):
@@ -127,7 +122,9 @@ def fit(
 
         given = servo_options(listed(model), options or {}, start=earlier, loaded=listed(loaded))
         given |= {"note": note, "seed": seed, "out": out, "progress": progress}
-        stored, facts, said = fit_servo(description, settings, logs, validate, **given)
+        stored, facts, said = fit_servo(
+            description, settings, logs, validate, kinematics=kinematics, **given
+        )
         words = " ".join(said.verdict()[:2])
         return FitResult(stored, {"servo": stored}, facts, words, said.findings, said.tables())
     claim_folder(out, result_names([recipe.name for recipe in chosen], description))

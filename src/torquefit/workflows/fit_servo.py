@@ -21,6 +21,7 @@ from torquefit.files import PathLike, atomic_folder, plain, write_json
 from torquefit.guard import claim_folder
 from torquefit.logs.read import read_runs
 from torquefit.logs.recording import Recording
+from torquefit.models.calibrated import CalibratedKinematics
 from torquefit.models.servo import ServoModel, Servos
 from torquefit.progress import Progress
 from torquefit.report.servo import MODEL, ServoOutcome, write_servo_report
@@ -65,6 +66,7 @@ def fit_servo(
     logs: Logs,
     validate: Logs,
     *,
+    kinematics: CalibratedKinematics | None,
     residual: bool,
     note: str,
     seed: int,
@@ -115,7 +117,7 @@ def fit_servo(
             if setup.fit.only or setup.fit.fixed
             else setup
         )
-        stored = ModelFile(model, "servo", robot, kept, about=plain(facts))
+        stored = ModelFile(model, "servo", robot, kept, about=plain(facts), kinematics=kinematics)
         metrics = plain(facts | _comparison(outcome))
         if folder is not None:
             progress("Writing the files", 0.0)

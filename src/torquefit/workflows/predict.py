@@ -17,6 +17,7 @@ from torquefit.models.servo import ServoModel
 from torquefit.numerics.precision import float64
 from torquefit.robot.setup.root import SetupSource
 from torquefit.storage.model_file import ModelFile, ModelSource, load
+from torquefit.workflows.predict_pose import gives_pose_alone, predict_pose
 from torquefit.workflows.sources import restated
 
 
@@ -50,15 +51,12 @@ def predict(
     """
     claim_file(out)
     stored = load(model)
-    if stored.kinematics is not None:
-        from torquefit.workflows.predict_pose import gives_pose_alone, predict_pose
-
-        current = restated(stored, setup)
-        frame = pl.DataFrame(predict_pose(current, log, details))
-        if one_step or external or not gives_pose_alone(current, log):
-            frame = _torques(stored, log, setup, one_step, external, details).hstack(frame)
+    placed = restated(stored, setup) if stored.kinematics else None
+    if placed and not (one_step or external) and gives_pose_alone(placed, log):
+        frame = pl.DataFrame(predict_pose(placed, log, details))
     elif stored.gives_torque:
         frame = _torques(stored, log, setup, one_step, external, details)
+        frame = frame.hstack(pl.DataFrame(predict_pose(placed, log, details))) if placed else frame
     elif isinstance(stored.model, ServoModel):
         from torquefit.workflows.predict_servo import predict_servo
 

@@ -29,7 +29,7 @@ def predict_pose(stored: ModelFile, source: LogSource, details: bool) -> dict[st
     chosen = {"": poses}
     if len(model.markers) > 1:
         chosen |= {f"_{m}": replace(poses, marker=np.full(len(poses), m)) for m in model.markers}
-    columns = {}
+    columns: dict[str, np.ndarray] = {}
     for ending, rows in chosen.items():
         frames = marker_frames(model, rows)
         frames = frames.inverse() if model.inverse else frames
@@ -44,7 +44,7 @@ def predict_pose(stored: ModelFile, source: LogSource, details: bool) -> dict[st
 
 
 def gives_pose_alone(stored: ModelFile, source: LogSource) -> bool:
-    """Whether there is no torque to add: the dynamics were not fitted, or these are mere poses."""
+    """Whether there is nothing else to predict: the dynamics were not fitted, or these are mere poses."""
     if stored.family == CALIBRATION or isinstance(source, Recording):
         return stored.family == CALIBRATION
     return not is_motion(open_tables(source, stored.setup.log), stored.setup)

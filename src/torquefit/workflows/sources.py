@@ -19,7 +19,7 @@ from torquefit.motion.chain import Chain
 from torquefit.robot.description import Robot
 from torquefit.robot.load import RobotSource, check_setup, load_robot
 from torquefit.robot.setup.root import Setup, SetupSource, load_setup
-from torquefit.storage.model_file import ModelFile, ModelSource, load
+from torquefit.storage.model_file import CALIBRATION, ModelFile, ModelSource, load
 
 Loaded = TypeVar("Loaded", TorqueModel, CalibratedKinematics)
 _ROUNDING = 1e-6
@@ -41,7 +41,7 @@ def load_source(source: ModelSource | RobotSource, setup: SetupSource) -> ModelF
         robot, settings = load_robot(source, setup)
         return ModelFile(nominal_model(robot, settings), "physical", robot, settings)
     stored = load(source)  # type: ignore[arg-type]
-    return restated(stored, setup) if stored.gives_torque else stored
+    return restated(stored, setup) if stored.robot or stored.gives_torque else stored
 
 
 def load_torque_model(source: ModelSource, setup: SetupSource = None) -> ModelFile:
@@ -70,6 +70,23 @@ def load_geometry(
     return (with_origins_of(model.robot, robot) if model and model.robot else robot), settings
 
 
+def calibrated_source(
+    source: Any, setup: SetupSource, start: ModelFile | None
+) -> tuple[RobotSource, SetupSource, ModelFile | None]:
+    """The description and the setup for a fit, and the model whose calibration it carries on.
+
+    A model as the ROBOT gives its geometry and setup, and so does a mere calibration as `start`.
+    """
+    placed = load(source) if is_model(source) else start
+    if placed is None or (
+        placed is start and placed.family != CALIBRATION and not is_model(source)
+    ):
+        return source, setup, placed
+    setup = load_setup(setup, placed.setup)
+    own = is_model(source) or source in (None, "none")
+    return placed.robot if own else load_geometry(source, setup, placed)[0], setup, placed
+
+
 def with_origins_of(fitted: Robot, robot: Robot) -> Robot:
     """`robot` with the origins of `fitted`, for each joint that both descriptions place alike."""
     origins = {
@@ -88,11 +105,13 @@ def restated(stored: ModelFile, setup: SetupSource) -> ModelFile:
     settings = load_setup(setup, stored.setup)
     if stored.robot:
         check_setup(stored.robot, settings)
+    kinematics = loaded_kinematics(stored, settings)
+    if not stored.gives_torque:
+        return replace(stored, setup=settings, kinematics=kinematics)
     if idle := _without_effect(stored.model, stored.setup, settings):
         notice(f"The {stored.family} model stays as fitted, whatever the setup's {idle}.")
     model = _with_stated_loads(stored.model, stored.setup, settings)
     model = _with_stated_stiffness(model, stored.setup, settings)
-    kinematics = loaded_kinematics(stored, settings)
     return replace(stored, model=model, setup=settings, kinematics=kinematics)
 
 
