@@ -10,9 +10,11 @@ from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
 import torquefit
-from tests.measured_poses import KR300, TrueRobot, pinocchio_error, positions
+from tests.measured_poses import KR300, TrueRobot, pinocchio_error, positions, started
 from tests.robots import TWO_LINK, two_link
 from tests.simulated import simulated_log, true_model
+from torquefit.calibration.scores import distances
+from torquefit.calibration.selection import fit_geometry
 from torquefit.cli.app import main
 from torquefit.exports.c_check import self_test
 from torquefit.robot.urdf import parse_urdf
@@ -137,7 +139,9 @@ def as_angles(columns, convention):
 
 def test_a_camera_on_the_robot_is_calibrated_and_scored_without_validation(truth):
     seen = inverted(truth.measure(30, oriented=True))
-    result = torquefit.calibrate(ROBOT, seen, frame="flange", setup={"poses": {"inverse": True}})
+    result = torquefit.calibrate(
+        ROBOT, seen, frame="flange", setup={"poses": {"inverse": True, "terms": ["compliance"]}}
+    )
     assert result.metrics["poses"] == 30
     assert 7e-5 < result.metrics["mean_distance"] < 2e-4
     assert_allclose(torquefit.predict(result.model, seen).to_numpy(), positions(seen), atol=5e-3)
@@ -167,7 +171,7 @@ MISTAKES = {
 def test_a_mistake_is_named(truth, words):
     poses = MISTAKES[words](truth.measure(30, oriented=True))
     with pytest.raises(torquefit.InputError, match=words):
-        torquefit.calibrate(ROBOT, poses, frame="flange")
+        torquefit.calibrate(ROBOT, poses, frame="flange", setup={"poses": {"terms": []}})
 
 
 def test_an_instrument_that_moved_between_files_is_named():
@@ -192,18 +196,12 @@ def test_proposed_poses_are_within_limits_above_the_floor_and_beat_random_ones(t
         (found.q >= arm.model.lowerPositionLimit) & (found.q <= arm.model.upperPositionLimit)
     ).all()
     assert min(arm.link(q).translation[2] for q in found.q) > 0.3
-    test, settings = arm.measure(100, 0.0), {"frame": "flange", "setup": {"poses": {"terms": []}}}
-    proposed, random = (
-        np.mean(
-            [
-                torquefit.calibrate(ROBOT, arm.measure(q), validate=test, **settings).metrics[
-                    "mean_distance"
-                ]
-                for _ in range(4)
-            ]
-        )
-        for q in (found.q, 15)
-    )
+    test = started(KR300, "flange", arm.measure(100, 0.0))[1]
+
+    def error(q):
+        return distances(fit_geometry(*started(KR300, "flange", arm.measure(q))).model, test).mean()
+
+    proposed, random = (np.mean([error(q) for _ in range(4)]) for q in (found.q, 15))
     assert proposed < 0.8 * random
 
 
@@ -214,7 +212,7 @@ def test_the_real_tracker_file_is_read_as_it_came_and_the_sag_carries_far(data):
         pl.read_csv(folder / "train.csv")[:100],
         frame="wrist_3_link",
         validate=[folder / "far.csv", raw, folder / "test.csv"],
-        setup={"poses": RAW},
+        setup={"poses": RAW | {"terms": ["compliance", "ripple"]}},
     ).metrics["validation"]
     for key in ("mean_distance", "mean_angle"):
         assert metrics[raw.name][key] == pytest.approx(metrics["far.csv"][key], 1e-3)

@@ -44,7 +44,7 @@ def predict_pose(stored: ModelFile, source: LogSource, details: bool) -> dict[st
 
 
 def gives_pose_alone(stored: ModelFile, source: LogSource) -> bool:
-    """Whether there is nothing else to predict: the dynamics were not fitted, or these are mere poses."""
+    """Whether there is no more to predict: nothing else was fitted, or these are mere poses."""
     if stored.family == CALIBRATION or isinstance(source, Recording):
         return stored.family == CALIBRATION
     return not is_motion(open_tables(source, stored.setup.log), stored.setup)
