@@ -1,5 +1,6 @@
-"""Channels that froze or saturated, and logged velocities that disagree with the positions."""
+"""Channels that froze or saturated, and velocities or commands that disagree with the positions."""
 
+import os
 from collections.abc import Iterator
 
 import numpy as np
@@ -7,15 +8,18 @@ import numpy as np
 from torquefit.diagnosis.sample import windows
 from torquefit.logs.clock import usual_step
 from torquefit.logs.conditioning import derivatives
-from torquefit.logs.lines import line
+from torquefit.logs.lines import cured, scaled
 from torquefit.logs.recording import Finding, Recording
 from torquefit.logs.repairs import resolution
+from torquefit.robot.setup.root import Setup
 
 _BRAKING = 20.0  # rad/s²: no ordinary stop is harder.
 _SETTLING = 0.4  # s that the filter spreads a stuck stretch over.
 _TICKS = 20  # Encoder counts in one row that are motion, and no flicker.
 _ONE_TICK = 2.5  # Of a torque's resolution: a step of one level, or two with noise.
 _NEAR = 0.1  # How far a velocity's scale may be from a known ratio.
+_STEADY, _CHANGED = 0.06, 0.15  # Of a speed: what counts and cycles vary it by, and a real change.
+_MOST_STRETCHES = 5  # That are listed to be left out. With more, the log is better made again.
 _RATIOS = {
     -1.0: "its sign is flipped",
     180 / np.pi: "it is in deg/s, or the position was converted twice",
@@ -75,9 +79,13 @@ def _stuck_finding(
         f"{stop:.2f} s"
     )
     cure = "Check the sensor and the logger" if kind == "frozen" else "Record a gentler motion"
-    stretch = line("leave_out", [{"rows": [first + 1, last + 1]}])
-    fix = f"{cure}, or skip it with {stretch} under [log]."
-    return recording.warning(kind, evidence, fix, joint)
+    if len(runs) > _MOST_STRETCHES:
+        return recording.warning(kind, evidence, f"{cure}.", joint)
+    log = {} if recording.source == "data" else {"log": os.path.basename(recording.source)}
+    stretches = [{**log, "rows": [a + 1, b + 1]} for a, b in sorted(runs)]
+    return cured(
+        {"log": {"leave_out": stretches}}, kind, recording.source, evidence, joint, first=cure
+    )
 
 
 def _stuck_position(q: np.ndarray, step: float) -> tuple[list, list]:
@@ -108,7 +116,7 @@ def _stuck_torque(tau: np.ndarray, q: np.ndarray, step: float) -> tuple[list, li
     travel = 0.01 * (np.nanmax(q) - np.nanmin(q))
     top, bottom = np.nanmax(tau), np.nanmin(tau)
     if top == bottom:
-        return [(0, len(tau) - 1)] * bool(travel > 1e-4), []
+        return [(0, len(tau) - 1)] * bool(top and travel > 1e-4), []
     runs = _runs(np.where((tau == top) | (tau == bottom), tau, np.nan), 2)
     extreme = [(a, b) for a, b in runs if np.ptp(q[a : b + 1]) > 0]
     # A coarse sensor repeats every level; a limit is met far more often than the levels below it.
@@ -125,7 +133,18 @@ def _stuck_torque(tau: np.ndarray, q: np.ndarray, step: float) -> tuple[list, li
         if (a, b) not in clipped and np.ptp(q[a : b + 1]) > travel > 1e-5
     ]
     tick = resolution(tau) if frozen else 0.0
-    return [run for run in frozen if _out_of_character(tau, *run, tick)], clipped
+    return [
+        run for run in frozen if _out_of_character(tau, *run, tick) and not _cruises(q, *run)
+    ], clipped
+
+
+def _cruises(q: np.ndarray, first: int, last: int) -> bool:
+    """Whether the joint keeps one speed over these rows and then changes it: so does its torque."""
+    third = max(1, (last - first) // 3)
+    starts = [first, first + third, last - third, last]
+    steps = np.array([q[min(start + third, len(q) - 1)] - q[start] for start in starts])
+    change = np.abs(steps / steps[1] - 1)
+    return bool(change[:3].max() < _STEADY and (change[3] > _CHANGED or last == len(q) - 1))
 
 
 def _out_of_character(tau: np.ndarray, first: int, last: int, tick: float) -> bool:
@@ -136,7 +155,7 @@ def _out_of_character(tau: np.ndarray, first: int, last: int, tick: float) -> bo
     length = last - first + 1
     before, after = tau[max(0, first - length) : first + 1], tau[last : last + length]
     if len(after) > 1 and abs(after[1] - after[0]) <= _ONE_TICK * tick:
-        return len(np.unique(after)) > max(length / 2, 8)
+        return min(len(np.unique(each)) for each in (before, after)) > max(length / 2, 8)
     steps = np.abs(np.diff(before))
     if len(steps) < 4 or tau[first] == 0:
         return len(np.unique(np.append(before, after))) > 5
@@ -144,11 +163,13 @@ def _out_of_character(tau: np.ndarray, first: int, last: int, tick: float) -> bo
     settles = (
         steps[-1] <= _ONE_TICK * tick and abs(np.sign(np.diff(before))[steps > 0][-8:].sum()) > 6
     )
+    # A coarse sensor on a slow torque stayed long on the level before, too.
+    settles |= steps[-1] <= _ONE_TICK * tick and not steps[-max(4, length // 10) : -1].any()
     jumps = steps[-1] > 3 * np.nanmax(steps[len(steps) // 2 : -1], initial=0) + _ONE_TICK * tick
     return len(np.unique(before)) > 5 and not (settles or jumps)
 
 
-def check_velocity(recording: Recording) -> Iterator[Finding]:
+def check_velocity(recording: Recording, setup: Setup) -> Iterator[Finding]:
     """Compare each logged velocity with the derivative of its position, both smoothed alike."""
     channels = recording.channels
     pairs = [("qd", "q")] + [("motor_qd", "motor_q")] * ("motor_q" in channels)
@@ -163,17 +184,66 @@ def check_velocity(recording: Recording) -> Iterator[Finding]:
         cutoff = min(2.0, 0.2 / usual_step(time))
         logged = derivatives(time, logged, cutoff, (0,))[0][recording.usable[part]]
         derived = derivatives(time, q, cutoff, (1,))[0][recording.usable[part]]
+        causes: dict[tuple[str, float], list[str]] = {}
         for index in np.flatnonzero(there).tolist():
             joint = recording.joints[index]
-            cause = _disagreement(logged[:, index], derived, index, recording.joints)
+            cause = _disagreement(
+                logged[:, index], derived, index, recording.joints, setup.joint(joint).gear
+            )
             if cause and joint not in named:
                 named.add(joint)
-                evidence = f"the logged velocity of {joint} disagrees with its position: {cause}"
-                fix = "Correct the column or its unit, or drop it: positions alone suffice."
-                yield recording.warning("velocity-mismatch", evidence, fix, joint)
+                causes.setdefault(cause, []).append(joint)
+        for (words, ratio), joints in causes.items():
+            evidence = (
+                f"the logged velocity of {', '.join(joints)} disagrees with its position: {words}"
+            )
+            fix = "Correct the column or its unit, or drop it, as positions alone suffice"
+            if not ratio:
+                yield recording.warning("velocity-mismatch", evidence, f"{fix}.", *joints)
+                continue
+            origin = recording.origins.get((speed, joints[0]), speed)
+            keys = {
+                "log": scaled(setup, origin, dict.fromkeys(joints, 1 / ratio), recording.joints)
+            }
+            yield cured(keys, "velocity-mismatch", recording.source, evidence, *joints, first=fix)
 
 
-def _disagreement(logged: np.ndarray, derived: np.ndarray, index: int, joints: tuple) -> str | None:
+def check_commands(recording: Recording, setup: Setup) -> Iterator[Finding]:
+    """Commands that the joints follow in shape, but in another unit or sense."""
+    if "ref" not in recording.channels:
+        return
+    rows = slice(None, None, 1 + len(recording) // 20_000)
+    ratios: dict[float, list[str]] = {}
+    for joint, ref, q in zip(
+        recording.joints, recording.channels["ref"][rows].T, recording.q[rows].T, strict=True
+    ):
+        both = np.isfinite(ref + q)
+        if (
+            both.sum() < 50
+            or np.ptp(q[both]) < 0.05
+            or abs(np.corrcoef(ref[both], q[both])[0, 1]) < 0.9
+        ):
+            continue
+        slope = np.polyfit(q[both], ref[both], 1)[0]
+        # A servo falls short of a fast command, so only a plain ratio or a far one is a fault.
+        known = next((r for r in (-1.0, 180 / np.pi, np.pi / 180) if 0.8 < slope / r < 1.4), 0.0)
+        if known or not 0.1 < slope < 10:
+            ratios.setdefault(known, []).append(joint)
+    for ratio, joints in ratios.items():
+        size = f"{ratio:.3g} times" if ratio else "out of proportion to"
+        evidence = f"the command of {', '.join(joints)} is {size} the position that follows it"
+        if ratio and ratio != np.pi / 180:
+            keys = {"log": scaled(setup, "ref", dict.fromkeys(joints, 1 / ratio), recording.joints)}
+            yield cured(keys, "command-mismatch", recording.source, evidence, *joints)
+        else:
+            fix = "Give ref and q a unit each under [log.units], or a factor under [log.scale]."
+            yield recording.warning("command-mismatch", evidence, fix, *joints)
+
+
+def _disagreement(
+    logged: np.ndarray, derived: np.ndarray, index: int, joints: tuple[str, ...], gear: float | None
+) -> tuple[str, float] | None:
+    """How a velocity differs, and the known ratio to its position's rate that undoes it, or 0."""
     own = derived[:, index]
 
     def rms(values: np.ndarray) -> float:
@@ -183,13 +253,25 @@ def _disagreement(logged: np.ndarray, derived: np.ndarray, index: int, joints: t
         return None
     slope = float(logged @ own / (own @ own + 1e-30))
     if rms(logged) < 1e-3 * rms(own) and not logged.std():
-        return "it stays at zero while the joint moves"
+        return "it stays at zero while the joint moves", 0.0
     if rms(logged - slope * own) < 0.35 * rms(logged):
         if abs(slope - 1) < _NEAR:
             return None
-        cause = next((f", as if {c}" for r, c in _RATIOS.items() if abs(slope / r - 1) < _NEAR), "")
-        return f"it is {slope:.3g} times the position's rate{cause}"
+        shaft = (
+            {gear: "it is the motor shaft's", gear * 30 / np.pi: "it is the shaft's, in rpm"}
+            if gear
+            else {}
+        )
+        ratios = _RATIOS | shaft
+        ratio = min(ratios, key=lambda each: abs(slope / each - 1))
+        if abs(slope / ratio - 1) >= _NEAR:
+            return f"it is {slope:.3g} times the position's rate", 0.0
+        own_fault = ratio not in (np.pi / 180, 1000.0)
+        return (
+            f"it is {ratio:.4g} times the position's rate, as if {ratios[ratio]}",
+            ratio * own_fault,
+        )
     for other, joint in enumerate(joints):
         if rms(logged - derived[:, other]) < 0.2 * rms(logged):
-            return f"it is the velocity of {joint}"
-    return f"they differ by {rms(logged - own):.3g} rms, against {rms(own):.3g} of motion"
+            return f"it is the velocity of {joint}", 0.0
+    return f"they differ by {rms(logged - own):.3g} rms, against {rms(own):.3g} of motion", 0.0

@@ -1,14 +1,16 @@
 """Faults that the search found, in the user's terms: the evidence and the lines that fix them."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from torquefit.diagnosis.sample import LAGS
 from torquefit.diagnosis.search import Fault
-from torquefit.logs.lines import key, line
-from torquefit.logs.recording import Finding
+from torquefit.logs.clock import usual_step
+from torquefit.logs.lines import Keys, cured, key, sentence
+from torquefit.logs.recording import Finding, Recording
 from torquefit.robot.setup.root import Setup
 
 _SMALL_ANGLE = 0.025  # rad. Less than this is calibration, and may be the model's own error.
@@ -16,132 +18,164 @@ _SMALL_DELAY = 0.016  # s. Drives and their filters lag by about this much anywa
 _STRONG_SPRING = 0.7  # A spring must halve a residual: a weak one is an error in the masses.
 
 
-@dataclass(frozen=True)
-class LogFacts:
-    """What a fault's indices stand for, the log's step in s, and the corrections in force."""
+class Words(NamedTuple):
+    """What is wrong with `joints`, the `keys` that cure it, and advice that comes before them."""
 
-    source: str
     joints: tuple[str, ...]
-    step: float
-    setup: Setup
+    what: str
+    keys: Keys
+    advice: str = ""
 
 
-def explain(fault: Fault, facts: LogFacts) -> Iterator[Finding]:
+def explain(fault: Fault, log: Recording, setup: Setup) -> Iterator[Finding]:
     """The finding for a fault, unless it is too small to matter. Gains are left to `scale`."""
     suspect = fault.suspect
-    if suspect.kind not in _WORDS:
+    names = tuple(log.joints[index] for index in suspect.joints)
+    if suspect.kind not in _WORDS or not (words := _WORDS[suspect.kind](fault, log, setup, names)):
         return
-    names = tuple(facts.joints[index] for index in suspect.joints)
-    saved = fault.saving
-    most = int(saved.argmax())
+    most = int(fault.saving.argmax())
     share = suspect.fit.rms[most] / suspect.fit.spread[most]
-    proof = (
-        f"read that way, the unexplained torque of {facts.joints[most]} falls from "
-        f"{min(share * np.exp(saved[most]), 9.99):.0%} to {share:.0%} of its spread"
+    evidence = (
+        f"{words.what}; read that way, the unexplained torque of {log.joints[most]} falls from "
+        f"{min(share * np.exp(fault.saving[most]), 9.99):.0%} to {share:.0%} of its spread"
     )
-    others: tuple[str, ...] = ()
+    joints = words.joints
     if rival := next((e for e in fault.rivals if e.kind in ("zero-offset", "tilted-base")), None):
-        others = tuple(facts.joints[i] for i in rival.joints if rival.kind == suspect.kind)
-        where = "".join(f" of {facts.joints[index]}" for index in rival.joints)
-        proof += f" (a {rival.kind.replace('-', ' ')}{where} would explain it as well)"
-    for kind, joints, what, fix in _WORDS[suspect.kind](fault, facts, names):
-        yield Finding(kind, "warning", facts.source, f"{what}; {proof}", fix, joints + others)
+        joints += tuple(log.joints[i] for i in rival.joints if rival.kind == suspect.kind)
+        where = "".join(f" of {log.joints[index]}" for index in rival.joints)
+        evidence += f" (a {rival.kind.replace('-', ' ')}{where} would explain it as well)"
+    finding = cured(words.keys, suspect.kind, log.source, evidence, *joints, first=words.advice)
+    yield finding if words.keys else replace(finding, fix=words.advice)
 
 
-Words = Iterator[tuple[str, tuple[str, ...], str, str]]
-
-
-def _sign(fault: Fault, facts: LogFacts, names: tuple[str, ...]) -> Words:
-    log, what = facts.setup.log, fault.suspect.what
-    position = line("sign", {name: -log.sign.get(name, 1) for name in names})
-    torque = line("torque_sign", {name: -log.torque_sign.get(name, 1) for name in names})
-    subject, lines = {
+def _sign(fault: Fault, _: Recording, setup: Setup, names: tuple[str, ...]) -> Words:
+    what = fault.suspect.what
+    position = {"sign": {name: -setup.log.sign.get(name, 1) for name in names}}
+    torque = {"torque_sign": {name: -setup.log.torque_sign.get(name, 1) for name in names}}
+    subject, keys = {
         "both": ("position and torque of {} count", position),
-        "q": ("position of {}, but not the torque, counts", f"{position} and {torque}"),
+        "q": ("position of {}, but not the torque, counts", position | torque),
         "tau": ("torque of {} counts", torque),
     }[what]
-    fix = f"Set {lines} under [log]."
+    advice = ""
     if what != "both" and any(
         (rival.kind, rival.joints) == ("sign-flipped", fault.suspect.joints)
         for rival in fault.rivals
     ):
         subject = "position or the torque (the log cannot tell which) of {} counts"
-        fix = f"For the torque, set {torque} under [log]; for the position, {position} as well."
+        other, lines = ("position", position | torque) if what == "tau" else ("torque", torque)
+        advice = f"If it is the {other}, use {sentence({'log': lines})}"
     evidence = f"the {subject.format(', '.join(names))} in the opposite sense to the description"
-    yield "sign-flipped", names, evidence, fix
+    return Words(names, evidence, {"log": keys}, advice)
 
 
-def _swap(fault: Fault, _: LogFacts, names: tuple[str, ...]) -> Words:
-    what = {"q": "positions", "tau": "torques", "both": "columns"}[fault.suspect.what]
-    lines = line("names", dict(zip(names, names[::-1], strict=True)))
-    fix = f"Correct the headers, or set {lines} under [log]."
-    if fault.suspect.what != "both":
-        fix = f"Correct the headers, or list {fault.suspect.what} in order under [log.columns]."
-    yield "joints-swapped", names, f"the {what} of {names[0]} and {names[1]} are swapped", fix
+def _swap(fault: Fault, _: Recording, setup: Setup, names: tuple[str, ...]) -> Words:
+    what, other = fault.suspect.what, dict(zip(names, names[::-1], strict=True))
+    keys: dict[str, Any] = {}
+    if what != "q":
+        keys["names"] = {name: setup.log.names.get(other[name], other[name]) for name in names}
+    if what != "both":  # `names` exchanges all columns, and this the positions alone.
+        keys["mix"] = {name: {other[name]: 1} for name in names}
+    columns = {"q": "positions", "tau": "torques", "both": "columns"}[what]
+    evidence = f"the {columns} of {names[0]} and {names[1]} are swapped"
+    return Words(names, evidence, {"log": keys}, "Correct the headers")
 
 
-def _offset(fault: Fault, facts: LogFacts, names: tuple[str, ...]) -> Words:
+def _mix(fault: Fault, log: Recording, setup: Setup, _: tuple[str, ...]) -> Words:
+    reading, names = fault.suspect.reading, np.array(log.joints)
+    matrix = np.round(np.linalg.inv(reading.unmix), 3) + 0.0
+    differs = matrix != np.eye(len(names))
+    mix = {
+        log.joints[row]: {
+            j: x if x % 1 else int(x)
+            for j, x in zip(log.joints, matrix[row].tolist(), strict=True)
+            if x
+        }
+        for row in np.flatnonzero(differs.any(1))
+    }
+    sums = [
+        f"the logged {joint} is "
+        + " + ".join(j if x == 1 else f"{x:g} {j}" for j, x in row.items())
+        for joint, row in mix.items()
+    ]
+    evidence = " and ".join(sums).replace("+ -1 ", "− ").replace("+ -", "− ").replace(" -1 ", " −")
+    evidence += ", as when an angle is measured against the horizon or at a coupled drive"
+    position, torque = (log.origins.get((each, log.joints[0]), each) for each in ("q", "tau"))
+    keys: dict[str, Any] = {"log": {"mix": mix}}
+    if reading.per_drive:
+        evidence += ", and the torques are those of the drives"
+        involved = differs.any(0) | differs.any(1)
+        keys = {} if position in ("motor_q", "shaft_q") else keys
+        if torque == "tau":
+            keys.setdefault("log", {})["read_as"] = {"tau": "drive_tau"}
+        if setup.coupling is None:
+            rows = matrix[np.ix_(involved, involved)].tolist()
+            keys["coupling"] = {"joints": names[involved].tolist(), "matrix": rows}
+    elif position == "motor_q":
+        keys["log"]["read_as"] = {"motor_q": "q"}
+    return Words(tuple(mix), evidence, keys, "" if keys else "Check the matrix under [coupling].")
+
+
+def _offset(fault: Fault, _: Recording, setup: Setup, names: tuple[str, ...]) -> Words | None:
     angle = float((fault.suspect.reading.offset - fault.earlier.offset).sum())
-    if abs(angle) > _SMALL_ANGLE:
-        lines = line(
-            "offset", {j: round(facts.setup.log.offset.get(j, 0) + angle, 3) for j in names}
-        )
-        size = f"{angle:+.3f} rad ({np.degrees(angle):+.1f}°)"
-        evidence = f"the zero of {names[0]} is offset: it stands {size} from where it is logged"
-        yield "zero-offset", names, evidence, f"Check its mastering, or set {lines} under [log]."
+    if abs(angle) <= _SMALL_ANGLE:
+        return None
+    size = f"{angle:+.3f} rad ({np.degrees(angle):+.1f}°)"
+    evidence = f"the zero of {names[0]} is offset: it stands {size} from where it is logged"
+    offset = {names[0]: round(setup.log.offset.get(names[0], 0) + angle, 3)}
+    return Words(names, evidence, {"log": {"offset": offset}}, "Check its mastering")
 
 
-def _tilt(fault: Fault, facts: LogFacts, _: tuple[str, ...]) -> Words:
+def _tilt(fault: Fault, log: Recording, *_: object) -> Words | None:
     old, new = fault.earlier.gravity, fault.suspect.reading.gravity
     angle = np.arccos(np.clip(old @ new / (old @ old), -1, 1))
-    if angle > _SMALL_ANGLE:
-        vector = ", ".join(f"{round(each, 2) + 0.0:g}" for each in new)
-        evidence = f"the base is tilted by {np.degrees(angle):.1f}° against the stated gravity"
-        fix = f"Set gravity = [{vector}] at the top of the setup file."
-        yield "tilted-base", _helped(fault, facts), evidence, fix
+    if angle <= _SMALL_ANGLE:
+        return None
+    evidence = f"the base is tilted by {np.degrees(angle):.1f}° against the stated gravity"
+    return Words(_helped(fault, log), evidence, {"gravity": (np.round(new, 2) + 0.0).tolist()})
 
 
-def _weightless(fault: Fault, facts: LogFacts, _: tuple[str, ...]) -> Words:
-    fix = (
-        "Log the full joint torque if the controller offers it. To model what is logged, set "
-        "gravity = [0, 0, 0] at the top of the setup file."
-    )
+def _weightless(fault: Fault, log: Recording, *_: object) -> Words:
     evidence = "the torque has the robot's weight already taken off"
-    yield "gravity-removed", _helped(fault, facts), evidence, fix
+    advice = "Log the full joint torque if the controller offers it"
+    return Words(_helped(fault, log), evidence, {"gravity": [0, 0, 0]}, advice)
 
 
-def _helped(fault: Fault, facts: LogFacts) -> tuple[str, ...]:
+def _helped(fault: Fault, log: Recording) -> tuple[str, ...]:
     saved = fault.saving
-    return tuple(facts.joints[i] for i in np.flatnonzero(saved > min(0.1, saved.max() / 2)))
+    return tuple(log.joints[i] for i in np.flatnonzero(saved > min(0.1, saved.max() / 2)))
 
 
-def _delay(fault: Fault, facts: LogFacts, names: tuple[str, ...]) -> Words:
+def _delay(fault: Fault, log: Recording, setup: Setup, names: tuple[str, ...]) -> Words | None:
     reading = fault.suspect.reading
     delay = LAGS[len(LAGS) // 2 + reading.lag[reading.torques[fault.suspect.joints[0]]]]
-    if abs(delay) > max(_SMALL_DELAY, 0.6 * facts.step):
-        totals = {name: float(f"{facts.setup.log.delay(name) + delay:.3g}") for name in names}
-        whole = len(names) == len(facts.joints) and len(set(totals.values())) == 1
-        lines = line("torque_delay", totals[names[0]] if whole else totals)
-        evidence = (
-            f"the torque{'' if whole else ' of ' + ', '.join(names)} is logged "
-            f"{1e3 * abs(delay):.0f} ms {'later' if delay > 0 else 'earlier'} than the position"
-        )
-        yield "torque-delay", names, evidence, f"Set {lines} under [log]."
+    if abs(delay) <= max(_SMALL_DELAY, 0.6 * usual_step(log.time)):
+        return None
+    totals = {j: float(f"{setup.log.delay(j) + delay * (j in names):.3g}") for j in log.joints}
+    whole = len(names) == len(log.joints) and len(set(totals.values())) == 1
+    evidence = (
+        f"the torque{'' if whole else ' of ' + ', '.join(names)} is logged "
+        f"{1e3 * abs(delay):.0f} ms {'later' if delay > 0 else 'earlier'} than the position"
+    )
+    given = totals[names[0]] if whole else {j: x for j, x in totals.items() if x or j in names}
+    return Words(names, evidence, {"log": {"torque_delay": given}})
 
 
-def _spring(fault: Fault, _: LogFacts, names: tuple[str, ...]) -> Words:
-    if fault.saving.max() > _STRONG_SPRING and fault.earlier.with_gravity:
-        evidence = "carries a torque that depends on its own angle, like a counterbalance"
-        fix = f"If it has one, describe it under [joints.{key(names[0])}.counterbalance]"
-        yield "unstated-spring", names, f"{names[0]} {evidence}", f"{fix} or .spring."
+def _spring(fault: Fault, _: Recording, __: Setup, names: tuple[str, ...]) -> Words | None:
+    if fault.saving.max() <= _STRONG_SPRING or not fault.earlier.with_gravity:
+        return None
+    evidence = f"{names[0]} carries a torque that depends on its own angle, like a counterbalance"
+    advice = f"If it has one, describe it under [joints.{key(names[0])}.counterbalance] or .spring."
+    return Words(names, evidence, {}, advice)
 
 
-_WORDS: dict[str, Callable[[Fault, LogFacts, tuple[str, ...]], Words]] = {
+_WORDS: dict[str, Callable[[Fault, Recording, Setup, tuple[str, ...]], Words | None]] = {
     "sign-flipped": _sign,
     "joints-swapped": _swap,
+    "mixed-angles": _mix,
     "zero-offset": _offset,
     "tilted-base": _tilt,
     "gravity-removed": _weightless,
     "torque-delay": _delay,
-    "spring": _spring,
+    "unstated-spring": _spring,
 }

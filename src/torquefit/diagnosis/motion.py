@@ -1,7 +1,6 @@
-"""What the positions alone show: wrong units, joints that hardly move, repeated motions."""
+"""What the positions alone show: slow rows, joints that hardly move, repeated motions."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -9,7 +8,7 @@ from scipy.spatial import KDTree
 from torquefit.diagnosis.sample import windows
 from torquefit.logs.clock import usual_step
 from torquefit.logs.conditioning import filled
-from torquefit.logs.lines import key, line
+from torquefit.logs.lines import key
 from torquefit.logs.recording import Finding, Recording
 from torquefit.robot.description import Robot
 
@@ -21,18 +20,19 @@ _SAME = 0.02  # Of a log's spread: a repeat of a path stays this close to it.
 _REPEATED = 0.25  # Of a validation log: less is a shared start or stop.
 
 
-def _sliding(robot: Robot | None, joint: str) -> bool:
+def is_sliding(robot: Robot | None, joint: str) -> bool:
+    """Whether a joint is known to be prismatic."""
     return robot is not None and robot.joints[joint].kind == "prismatic"
 
 
-def _extremes(recording: Recording) -> np.ndarray:
+def extremes(recording: Recording) -> np.ndarray:
     """(2, n) the lowest and highest position, stray values apart; NaN where none is logged."""
     stride = 1 + len(recording) // 20_000
     q = recording.q[::stride][recording.usable[::stride]]
-    extremes, logged = np.full((2, q.shape[1]), np.nan), ~np.isnan(q).all(0)
+    found, logged = np.full((2, q.shape[1]), np.nan), ~np.isnan(q).all(0)
     if logged.any():
-        extremes[:, logged] = np.nanpercentile(q[:, logged], [0.5, 99.5], axis=0)
-    return extremes
+        found[:, logged] = np.nanpercentile(q[:, logged], [0.5, 99.5], axis=0)
+    return found
 
 
 def speeds(recording: Recording) -> np.ndarray:
@@ -42,55 +42,6 @@ def speeds(recording: Recording) -> np.ndarray:
     q, time = recording.q, recording.time[:, None]
     speed = (q[reach::stride] - q[:-reach:stride]) / (time[reach::stride] - time[:-reach:stride])
     return np.percentile(np.nan_to_num(np.abs(speed)), 99, axis=0)
-
-
-def check_units(robot: Robot | None, recording: Recording) -> tuple[list[Finding], Recording]:
-    """Positions too large or too fast for SI, and the recording with these converted."""
-    names = np.array(recording.joints)
-    (low, high), speed = _extremes(recording), speeds(recording)
-    joints = [robot.joints[name] if robot else None for name in recording.joints]
-    lower, upper, top = np.transpose(
-        [(j.lower, j.upper, j.velocity) if j else (-np.inf, np.inf, np.inf) for j in joints]
-    )
-    sliding = np.array([_sliding(robot, name) for name in recording.joints])
-    size, limit = np.maximum(-low, high), np.maximum(-lower, upper)
-    unit, slack = np.where(sliding, 1e-3, np.pi / 180), 0.05 * (upper - lower)
-    beyond = (low < lower - slack) | (high > upper + slack)
-    fast = (speed > np.maximum(3 * top, 10)) | (speed > 60)
-    # One joint may well turn many times, as a wheel or a wrist that counts on does. Most cannot.
-    most = len(size) > 1 and np.mean(size > 4 * np.pi) > 0.5
-    wide = high - low > 2 * (upper - lower)
-    plain = (size > np.minimum(4 * np.pi, 4 * limit)) & (
-        wide | most | (fast & np.isfinite(limit + top))
-    )
-    plain |= sliding & (size > 10 * limit)
-    wrong = (plain | (beyond & (plain.mean() >= 0.5))) & (size * unit < 2 * limit)
-    findings = []
-    for kind, short, si, hit in (
-        ("degrees", "deg", "rad", wrong & ~sliding),
-        ("millimetres", "mm", "m", wrong & sliding),
-    ):
-        if hit.any():
-            worst, listed = np.where(hit, size, 0).argmax(), tuple(names[hit].tolist())
-            evidence = (
-                f"the positions of {', '.join(listed)} look like {kind}: read as {si}, "
-                f"{names[worst]} would reach {size[worst]:.4g} {si} and {speed[worst]:.3g} {si}/s"
-            )
-            units = line("q", short if hit.all() else dict.fromkeys(listed, short))
-            fix = f"Put the unit in the header, as in q_{listed[0]} [{short}], or set {units} under"
-            findings.append(recording.warning(kind, evidence, f"{fix} [log.units].", *listed))
-    for index in np.flatnonzero(beyond & ~wrong):
-        name = recording.joints[index]
-        evidence = (
-            f"{name} runs from {low[index]:.3g} to {high[index]:.3g}, outside its limits of "
-            f"{lower[index]:.3g} to {upper[index]:.3g}"
-        )
-        fix = "Check its zero, sign and unit, and the description's limits."
-        findings.append(recording.warning("outside-limits", evidence, fix, name))
-    if wrong.any():
-        converted = recording.q * np.where(wrong, unit, 1)
-        recording = replace(recording, channels={**recording.channels, "q": converted})
-    return findings, recording
 
 
 def check_rate(recording: Recording) -> Iterator[Finding]:
@@ -108,12 +59,14 @@ def check_travel(robot: Robot | None, recordings: Sequence[Recording]) -> Iterat
     """Joints that hardly move in any of the logs."""
     travel: dict[str, float] = {}
     for recording in recordings:
-        for joint, span in zip(recording.joints, np.ptp(_extremes(recording), axis=0), strict=True):
+        for joint, span in zip(recording.joints, np.ptp(extremes(recording), axis=0), strict=True):
             if not np.isnan(span):
                 travel[joint] = max(travel.get(joint, 0.0), span)
-    still = tuple(joint for joint, span in travel.items() if span < _STILL[_sliding(robot, joint)])
+    still = tuple(
+        joint for joint, span in travel.items() if span < _STILL[is_sliding(robot, joint)]
+    )
     if still:
-        spans = [f"{j} {travel[j]:.2g} {'m' if _sliding(robot, j) else 'rad'}" for j in still]
+        spans = [f"{j} {travel[j]:.2g} {'m' if is_sliding(robot, j) else 'rad'}" for j in still]
         everything = len(still) == len(travel)
         evidence = "the robot stands still" if everything else "not all joints move"
         evidence += f": the whole travel is {', '.join(spans)}"

@@ -5,13 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from torquefit.diagnosis.explain import LogFacts, explain
+from torquefit.diagnosis.explain import explain
 from torquefit.diagnosis.probe import Probe
 from torquefit.diagnosis.sample import Sample, take_sample
 from torquefit.diagnosis.scale import check_scale
 from torquefit.diagnosis.search import search
 from torquefit.diagnosis.suspects import PER_PARAMETER
-from torquefit.logs.clock import usual_step
 from torquefit.logs.recording import Finding, Recording
 from torquefit.robot.description import Robot
 from torquefit.robot.setup.root import Setup
@@ -42,8 +41,10 @@ def check_physics(
         searched, sample = pending[0]
         faults = search(probe, sample, plain)
         reading = faults[-1].suspect.reading if faults else plain
-        facts = LogFacts(searched.source, searched.joints, usual_step(searched.time), setup)
-        found = [finding for fault in faults for finding in explain(fault, facts)]
+        # Each mix includes those that were found before it.
+        mixes = [fault for fault in faults if fault.suspect.kind == "mixed-angles"]
+        last = [fault for fault in faults if not any(fault is each for each in mixes[:-1])]
+        found = [finding for fault in last for finding in explain(fault, searched, setup)]
         scale = check_scale(probe, robot, setup, searched, sample, reading)
         others = []
         for recording, rows in pending:

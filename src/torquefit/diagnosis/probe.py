@@ -8,30 +8,32 @@ saving of 0.7 halves one joint's residual.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from torquefit.codegen import native
-from torquefit.diagnosis.sample import Sample
+from torquefit.diagnosis.sample import LAGS, Sample
 from torquefit.mechanics.rigid_body import inverse_dynamics
 from torquefit.models.nominal import nominal_model
-from torquefit.numerics.arrays import JointRows, JointVector, Vector3
+from torquefit.numerics.arrays import JointMatrix, JointRows, JointVector, Vector3
 from torquefit.robot.description import Robot
 from torquefit.robot.setup.root import Setup
 
 _SCALES = (0.6, 1.8)  # How far the description's masses may be off as a whole.
 _PRESLIDING = (3e-4, 3e-3)  # rad. Friction that builds up over such a travel looks like a delay.
 _FLOOR = 0.03  # Of a torque's spread: else a noiseless log shows large savings in what is tiny.
+_CONSTANT = 1e-9  # Nm: the filter's rounding.
 
 
 @dataclass(frozen=True)
 class Hypothesis:
     """One way to read a log, each array (n,).
 
-    Joint j stands at factor · q[order] + offset. Its torque is in column `torques`, `lag` places
-    later, at `gain` times its true size. It may include the description's weight and its springs
-    or not; the joints in `springs` have an unstated one.
+    The joints stand at unmix · (factor · q[order]) + offset. Joint j's torque is in column
+    `torques`, `lag` places later, at `gain` times its true size. With `per_drive`, torques and
+    friction belong to the mixed angles, as those of coupled drives do. The torque may include the
+    description's weight and its springs or not; the joints in `springs` have an unstated one.
     """
 
     order: np.ndarray
@@ -41,6 +43,8 @@ class Hypothesis:
     gain: JointVector
     lag: np.ndarray
     gravity: Vector3
+    unmix: JointMatrix
+    per_drive: bool = False
     with_gravity: bool = True
     with_springs: bool = True
     springs: tuple[int, ...] = ()
@@ -86,13 +90,20 @@ class Regression:
         self._own = _stacked([*friction, sample.qdd, np.ones_like(sample.q), *own])
         across = self._own.transpose(0, 2, 1)
         self._inverse = _solve(across @ self._own, np.eye(across.shape[1])) @ across
-        self._shared = _stacked(shared)
+        # A torque that never changes was not measured, and must not bend what the joints share.
+        measured = np.ptp(sample.later[len(LAGS) // 2], axis=0) > _CONSTANT
+        self._shared = _stacked(shared) * measured[:, None, None]
+        self.described = shared[0] + shared[1]
         self._rest = self.unexplained(self._shared)
         self._gram = self._rest.transpose(0, 2, 1) @ self._rest / len(sample.q)
 
     def torque(self, reading: Hypothesis) -> np.ndarray:
         """The logged torque of each joint under `reading`, (rows, n)."""
         return self._sample.torque(reading.lag)[:, reading.torques]
+
+    def columns(self, joint: int) -> np.ndarray:
+        """All that can explain one joint's torque, (rows, k)."""
+        return np.hstack([self._own[joint], self._shared[joint]])
 
     def unexplained(self, targets: np.ndarray) -> np.ndarray:
         """What each joint's own terms leave of (n, rows, m) targets."""
@@ -137,7 +148,7 @@ class Probe:
 
     def __init__(self, robot: Robot, setup: Setup, joints: Sequence[str], trusted: bool) -> None:
         self.model = model = nominal_model(robot, setup, joints)
-        self.trusted = trusted
+        self.trusted, self.coupling = trusted, setup.coupling_matrix(joints)
         self._torques = native.map_rows(
             lambda given, row: (
                 inverse_dynamics(model.tree, *given, *row),
@@ -149,7 +160,7 @@ class Probe:
         """The reading in which nothing is wrong."""
         index = np.arange(len(self.model.joints))
         ones, gravity = np.ones(len(index)), np.asarray(self.model.gravity)
-        return Hypothesis(index, ones, 0 * ones, index, ones, 0 * index, gravity)
+        return Hypothesis(index, ones, 0 * ones, index, ones, 0 * index, gravity, np.diag(ones))
 
     def regression(
         self, sample: Sample, reading: Hypothesis, *, loose: bool = False, presliding: bool = False
@@ -158,7 +169,9 @@ class Probe:
         and a gain: whatever a poor description or an unstated counterbalance could do.
         `presliding` lets friction build up gradually after a reversal.
         """
-        moved = sample.moved(reading.order, reading.factor, reading.offset)
+        logged = sample.moved(reading.order, reading.factor)
+        moved = logged.mixed(reading.unmix)
+        moved = replace(moved, q=moved.q + reading.offset)
         motion, gravity = (moved.q, moved.qd, moved.qdd), reading.gravity
         inertia = self.model.loaded_inertia
         described, springs = self._torques((inertia, gravity * reading.with_gravity), motion)
@@ -168,13 +181,25 @@ class Probe:
             units = every[:, :4].reshape(-1, *inertia.shape)
         free = [self._torques((unit, gravity), motion)[0] for unit in units]
         shared = [springs * reading.with_springs, described * self.trusted, *free]
+        if reading.per_drive:
+            shared, described = [each @ reading.unmix for each in shared], described @ reading.unmix
+            moved = logged
         own = [moved.q, moved.q**2, described] if loose else []
         if reading.springs and not loose:
             where = np.isin(np.arange(len(reading.order)), reading.springs)
             own = [moved.q * where, moved.q**2 * where]
         if presliding:
             own += [moved.direction * np.exp(-moved.travel / each) for each in _PRESLIDING]
-        return Regression(moved, shared, own)
+        return Regression(moved, shared, own + ([] if reading.per_drive else self._coupled(moved)))
+
+    def _coupled(self, sample: Sample) -> list[np.ndarray]:
+        """A drive that moves with several joints passes its friction and inertia to each."""
+        drives, acts = sample.mixed(self.coupling), self.coupling != 0
+        return [
+            np.outer(values[:, drive], acts[drive])
+            for drive in np.flatnonzero(acts.sum(1) > 1)
+            for values in (drives.direction, drives.qd, drives.qdd)
+        ]
 
     def fit(self, sample: Sample, reading: Hypothesis, **freedoms: bool) -> ProbeFit:
         """The fit of one reading."""

@@ -2,26 +2,29 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from torquefit.diagnosis.channels import check_stuck, check_velocity
+from torquefit.diagnosis.channels import check_commands, check_stuck, check_velocity
 from torquefit.diagnosis.description import check_description, placeholders
-from torquefit.diagnosis.motion import (
-    check_rate,
-    check_repeats,
-    check_travel,
-    check_units,
-    sources,
-)
+from torquefit.diagnosis.motion import check_rate, check_repeats, check_travel, sources
 from torquefit.diagnosis.physics import check_physics
+from torquefit.diagnosis.positions import check_positions
 from torquefit.diagnosis.probe import Probe
+from torquefit.diagnosis.torques import check_limits, check_torques
+from torquefit.errors import InputError
+from torquefit.logs.lines import Keys, block, merged, with_keys
 from torquefit.logs.recording import Finding, Recording
 from torquefit.robot.description import Robot
 from torquefit.robot.setup.root import Setup
 
 _LEVELS = ("warning", "repaired", "note")
 _FEWEST_ROWS = 20  # In fewer, nothing can be called unusual.
+_NO_CURE = (
+    "The setup lines that should cure it were tried on the log, and do not. Check the headers' "
+    "units and the setup file, or correct it where the log is made."
+)
 
 
 def diagnose(
@@ -31,38 +34,97 @@ def diagnose(
     validation: Sequence[Recording] = (),
 ) -> list[Finding]:
     """What the reader repaired and what looks wrong, warnings first. Nothing is changed."""
-    findings = list(check_description(robot)) if robot else []
-
-    def screened(logs: Sequence[Recording]) -> list[Recording]:
-        """The logs that are long enough to judge, in radians even if they were not read so."""
-        kept = []
-        for recording in logs:
-            findings.extend(recording.findings)
-            if len(recording) >= _FEWEST_ROWS:
-                units, converted = check_units(robot, recording)
-                stuck, sound = check_stuck(recording)
-                velocities = check_velocity(replace(recording, usable=sound))
-                findings.extend([*check_rate(recording), *units, *stuck, *velocities])
-                kept.append(replace(converted, usable=sound if sound.any() else recording.usable))
-        return kept
-
+    checks = _Checks(robot)
     with np.errstate(all="ignore"):
-        training, held_out = screened(recordings), screened(validation)
+        findings, (training, held_out) = checks.of(setup, recordings, validation)
+        findings = checks.tried(setup, findings, [*recordings, *validation])
         findings += check_travel(robot, training)
         for recording in held_out:
             findings += check_repeats(training, recording)
-        if robot is not None:
-            findings += _against_dynamics(robot, setup, training, held_out)
-    return in_order(findings)
+    return in_order([*(check_description(robot) if robot else ()), *findings])
 
 
-def _against_dynamics(robot: Robot, setup: Setup, *groups: list[Recording]) -> Iterator[Finding]:
-    measured = [[each for each in logs if "tau" in each.channels] for logs in groups]
-    for joints in dict.fromkeys(each.joints for logs in measured for each in logs):
-        probe = Probe(robot, setup, joints, trusted=2 * len(placeholders(robot)) < len(joints))
-        for logs in measured:
-            alike = [each for each in logs if each.joints == joints]
-            yield from check_physics(probe, robot, setup, alike)
+class _Checks:
+    """The checks of single logs. They share their probes, which take a while to compile."""
+
+    def __init__(self, robot: Robot | None) -> None:
+        self._robot = robot
+        self._probes: dict[tuple[object, ...], Probe] = {}
+
+    def _probe(self, setup: Setup, joints: tuple[str, ...]) -> Probe:
+        assert self._robot is not None
+        if (key := (joints, setup.gravity, setup.coupling)) not in self._probes:
+            trusted = 2 * len(placeholders(self._robot)) < len(joints)
+            self._probes[key] = Probe(self._robot, setup, joints, trusted)
+        return self._probes[key]
+
+    def of(
+        self, setup: Setup, *groups: Sequence[Recording]
+    ) -> tuple[list[Finding], list[list[Recording]]]:
+        """The findings, and each group's logs that can be judged, in SI even if not read so."""
+        findings: list[Finding] = []
+        screened = [[*self._screened(setup, logs, findings)] for logs in groups]
+        for logs in screened if (robot := self._robot) else ():
+            measured = [each for each in logs if np.any(each.channels.get("tau", 0))]
+            for joints in dict.fromkeys(each.joints for each in measured):
+                alike = [each for each in measured if each.joints == joints]
+                findings += check_physics(self._probe(setup, joints), robot, setup, alike)
+            named = {j for each in findings if each.kind == "torque-scale" for j in each.joints}
+            findings += (f for each in measured for f in check_limits(robot, setup, each, named))
+        return findings, screened
+
+    def _screened(
+        self, setup: Setup, logs: Sequence[Recording], findings: list[Finding]
+    ) -> Iterator[Recording]:
+        for recording in logs:
+            findings += recording.findings
+            if len(recording) < _FEWEST_ROWS:
+                continue
+            probe = partial(self._probe, setup, recording.joints) if self._robot else None
+            units, converted = check_positions(self._robot, setup, recording, probe)
+            torques, judged = check_torques(converted or recording, probe if converted else None)
+            stuck, sound = check_stuck(judged)
+            as_logged = replace(recording, usable=sound)
+            findings += [*check_rate(recording), *units, *torques, *stuck]
+            findings += [*check_velocity(as_logged, setup), *check_commands(as_logged, setup)]
+            if converted:
+                yield replace(judged, usable=sound if sound.any() else recording.usable)
+
+    def tried(
+        self, setup: Setup, findings: list[Finding], logs: Sequence[Recording]
+    ) -> list[Finding]:
+        """The findings, each without its setup lines if the log, read with them, shows it again.
+
+        A log's lines are tried together, and logs with the same lines share one trial.
+        """
+        trials: dict[str, list[list[Finding] | None]] = {}
+        checked = []
+        for finding in findings:
+            same = [each for each in logs if each.source == finding.source and each.reread]
+            if finding.setup and same:
+                keys = merged(*(each.setup for each in findings if each.source == finding.source))
+                if (text := block(keys)) not in trials:
+                    trials[text] = [self._left(setup, keys, each) for each in same]
+                if all(left is None or _recurs(finding, left) for left in trials[text]):
+                    finding = replace(finding, fix=_NO_CURE, setup={})
+            checked.append(finding)
+        return checked
+
+    def _left(self, setup: Setup, keys: Keys, recording: Recording) -> list[Finding] | None:
+        """What is found once `keys` are set; None if the log cannot be read with them."""
+        assert recording.reread is not None
+        try:
+            changed = with_keys(setup, keys)
+            return self.of(changed, [recording.reread(changed)])[0]
+        except InputError:
+            return None
+
+
+def _recurs(finding: Finding, left: Sequence[Finding]) -> bool:
+    return any(
+        each.kind == finding.kind and (not each.joints or {*each.joints} & {*finding.joints})
+        for each in left
+    )
 
 
 def in_order(findings: list[Finding]) -> list[Finding]:
@@ -70,5 +132,5 @@ def in_order(findings: list[Finding]) -> list[Finding]:
     groups: dict[Finding, list[Finding]] = {}
     for finding in findings:
         groups.setdefault(replace(finding, source=""), []).append(finding)
-    merged = [replace(finding, source=sources(each)) for finding, each in groups.items()]
-    return sorted(merged, key=lambda finding: _LEVELS.index(finding.level))
+    shared = [replace(finding, source=sources(each)) for finding, each in groups.items()]
+    return sorted(shared, key=lambda finding: _LEVELS.index(finding.level))

@@ -7,7 +7,7 @@ import numpy as np
 from torquefit.logs.clock import usual_step
 from torquefit.logs.conditioning import derivatives, filled
 from torquefit.logs.recording import Recording
-from torquefit.numerics.arrays import JointRows
+from torquefit.numerics.arrays import JointMatrix, JointRows, JointVector
 
 ROWS = 800  # Enough for a dozen terms a joint, and few enough for a thousand refits.
 _WINDOWS, _WINDOW_ROWS = 6, 10_000
@@ -47,17 +47,26 @@ class Sample:
         """(rows, n) each joint's torque that many places from the middle of `LAGS`."""
         return self.later[len(LAGS) // 2 + lags, :, np.arange(len(lags))].T
 
-    def moved(self, order: np.ndarray, factor: np.ndarray, offset: np.ndarray) -> "Sample":
-        """The same rows with q replaced by factor · q[order] + offset."""
+    def moved(self, order: np.ndarray, factor: JointVector) -> "Sample":
+        """The same rows with q replaced by factor · q[order]."""
         return replace(
             self,
-            q=factor * self.q[:, order] + offset,
+            q=factor * self.q[:, order],
             qd=factor * self.qd[:, order],
             qdd=factor * self.qdd[:, order],
             moves=self.moves[:, order],
             travel=self.travel[:, order],
             direction=np.sign(factor) * self.direction[:, order],
         )
+
+    def mixed(self, matrix: JointMatrix) -> "Sample":
+        """The same rows with q replaced by matrix · q."""
+        if (matrix == np.eye(len(matrix))).all():
+            return self
+        q, qd, qdd = (values @ matrix.T for values in (self.q, self.qd, self.qdd))
+        moves, own = self.moves @ (matrix.T != 0), np.where(np.diag(matrix) < 0, -1, 1)
+        direction = np.where(moves, np.sign(qd), own * self.direction)
+        return replace(self, q=q, qd=qd, qdd=qdd, moves=moves, direction=direction)
 
 
 def windows(recording: Recording) -> list[slice]:

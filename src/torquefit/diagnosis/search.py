@@ -52,7 +52,9 @@ def convincing(probe: Probe, sample: Sample, fault: Fault) -> bool:
     least = _MASKED_DELAY if suspect.kind == "torque-delay" else _ENOUGH
     if trusted < least + PER_PARAMETER * max(0, suspect.tuned - 1):
         return False
-    if suspect.kind in ("torque-scale", "spring"):
+    if suspect.kind in ("zero-offset", "mixed-angles") and not probe.trusted and not plain:
+        return False  # With every mass free, these are all but another set of masses.
+    if suspect.kind in ("torque-scale", "unstated-spring"):
         return True
     if suspect.kind == "torque-delay":
         return _is_delay(probe, sample, fault, float(trusted))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize, minimize_scalar
@@ -13,6 +14,7 @@ from torquefit.diagnosis.sample import LAGS, Sample
 _PAIRED = 10  # Swaps are tried among this many joints, the worst fitted.
 _OFFSETS = (-0.1, 0.1, -np.pi / 2, np.pi / 2, np.pi)
 _PROMISING = 0.03  # The saving at a trial value that makes a finer search worth its cost.
+_UNIT_MIX = 0.1  # A share this near to ±1 is ±1: that of a parallelogram or of the horizon.
 PER_PARAMETER = 0.1  # What a reading must save for each number that was tuned to the log.
 
 
@@ -34,13 +36,14 @@ def suspects(probe: Probe, sample: Sample, reading: Hypothesis) -> Iterator[Susp
     now = regression.fit(reading)[0]
     yield from _signs(probe, sample, reading, regression)
     yield from _swaps(probe, sample, reading, regression, now)
+    yield from _mixes(probe, sample, reading, now)
     yield from _offsets(probe, sample, reading, now)
     yield from _gravity(probe, sample, reading, now)
     yield from _delays(sample, reading, regression, now)
     yield from _gains(reading, regression)
     for joint in np.argsort(-now.rms / now.spread)[:_PAIRED].tolist():
         each = replace(reading, springs=(*reading.springs, joint))
-        yield Suspect("spring", (joint,), "tau", each, probe.fit(sample, each), 3)
+        yield Suspect("unstated-spring", (joint,), "tau", each, probe.fit(sample, each), 3)
 
 
 def _signs(
@@ -70,6 +73,36 @@ def _swaps(
         swapped = probe.regression(sample, position)
         for what, each in (("q", position), ("both", replace(position, torques=torque.torques))):
             yield Suspect("joints-swapped", pair, what, each, swapped.fit(each)[0])
+
+
+def _mixes(probe: Probe, sample: Sample, reading: Hypothesis, now: ProbeFit) -> Iterator[Suspect]:
+    """A logged angle that includes a share of an earlier joint's, or the stated coupling's mix."""
+    eye, turning = np.eye(len(now.rms)), ~probe.model.tree.prismatic & sample.moving[reading.order]
+    mixed = (reading.unmix != eye).any(1)
+    sides = (reading.per_drive,) if mixed.any() else (False, True)
+    coupled = np.flatnonzero((probe.coupling != eye).any(1))
+    for per_drive in sides if len(coupled) and not mixed.any() else ():
+        each = replace(reading, unmix=np.linalg.inv(probe.coupling), per_drive=per_drive)
+        yield Suspect("mixed-angles", tuple(coupled.tolist()), "q", each, probe.fit(sample, each))
+
+    def without(share: float, joint: int, earlier: int, per_drive: bool) -> Hypothesis:
+        unmix = (eye - share * np.outer(eye[joint], eye[earlier])) @ reading.unmix
+        return replace(reading, unmix=unmix, per_drive=per_drive)
+
+    def cost(share: float, *where: Any) -> float:
+        return probe.fit(sample, without(share, *where)).cost
+
+    for joint in np.flatnonzero(turning).tolist():
+        for earlier in range(max(0, joint - 1 - mixed[joint]), joint):
+            trials = [(x, joint, earlier, side) for x in (-1.0, 1.0) for side in sides]
+            best, trial = (
+                min((cost(*each), each) for each in trials) if turning[earlier] else (np.inf, None)
+            )
+            if trial and best < now.cost - _PROMISING:
+                bounds, options = sorted((0, 2 * trial[0])), {"xatol": 5e-3}
+                share = minimize_scalar(cost, bounds=bounds, args=trial[1:], options=options).x
+                each = without(trial[0] if abs(share - trial[0]) < _UNIT_MIX else share, *trial[1:])
+                yield Suspect("mixed-angles", (joint,), "q", each, probe.fit(sample, each), 1)
 
 
 def _offsets(probe: Probe, sample: Sample, reading: Hypothesis, now: ProbeFit) -> Iterator[Suspect]:

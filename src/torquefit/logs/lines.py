@@ -1,6 +1,6 @@
 """Lines of a setup file, as findings, errors and templates print them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import tomlkit
@@ -62,6 +62,23 @@ def merged(*layers: Keys) -> dict[str, Any]:
 def with_keys(setup: Setup, keys: Keys) -> Setup:
     """`setup` with `keys` added."""
     return load_setup(merged(setup.stated(), keys))
+
+
+def scaled(
+    setup: Setup,
+    quantity: str,
+    factors: Mapping[str, float],
+    joints: Sequence[str],
+    digits: int = 10,
+) -> Keys:
+    """The `scale` of `[log]` with the stated one of `quantity` times `factors`, by joint."""
+    given = setup.log.scale.get(quantity, 1.0)  # type: ignore[call-overload]
+    before = {j: given.get(j, 1.0) if isinstance(given, dict) else given for j in joints}
+    after = {
+        j: float(f"{x * factors[j]:.{digits}g}") if j in factors else x for j, x in before.items()
+    }
+    own = {joint: x for joint, x in after.items() if x != 1 or joint in factors}
+    return {"scale": {quantity: after[joints[0]] if len({*after.values()}) == 1 else own}}
 
 
 def _sections(keys: Keys, title: str = "") -> Iterator[tuple[str, list[str]]]:

@@ -8,7 +8,7 @@ import numpy as np
 from torquefit.errors import InputError
 from torquefit.logs import repairs
 from torquefit.logs.binding import Binding
-from torquefit.logs.clock import forward_clock, report_gaps, row_order, times_through
+from torquefit.logs.clock import forward_clock, report_gaps, row_order, times_through, usual_step
 from torquefit.logs.encodings import decoded, find_encoding
 from torquefit.logs.foreign import blank_rows, foreign_rows
 from torquefit.logs.jitter import steady_clock
@@ -25,6 +25,7 @@ from torquefit.numerics.arrays import JointRows, RowMask, RowValues
 from torquefit.robot.setup.log import LogSetup
 
 _MEASURED = (*POSITIONS, *TORQUES, *SPEEDS)
+_PULSE = 0.04  # s. With rows this far apart, a real acceleration may last for only three of them.
 _ENCODINGS = {
     "wrap": "jumps by {:g} where it changes sign: a signed number was read as unsigned",
     "sign_bit": "has {:g} added where it is negative: it is a magnitude with a sign bit",
@@ -103,6 +104,7 @@ def load_part(
         journals = {name: each.of_rows(own) for name, each in journals.items()}
     if (order := row_order(stamps[own], position[own], journal)) is not None:
         stamps[own], values[own] = stamps[own][order], values[own][order]
+    slow = len(stamps[own]) > 1 and bool(usual_step(stamps[own]) >= _PULSE)
     for name, block in blocks.items():
         kept = block[own]
         careful = settings.repair and name not in garbled
@@ -111,7 +113,7 @@ def load_part(
             name in POSITIONS and "ref" in blocks and np.isnan(kept[len(kept) // 2 :]).all()
         )
         faults = replace(journal, findings=[]) if start_only else journals[name]
-        _repair(name, kept, tuple(binding.columns[name]), joints, careful, faults)
+        _repair(name, kept, tuple(binding.columns[name]), joints, careful, slow, faults)
         if not isinstance(own, slice):
             block[own] = kept
 
@@ -183,11 +185,13 @@ def _repair(
     names: tuple[str, ...],
     joints: Joints,
     careful: bool,
+    slow: bool,
     journal: Journal,
 ) -> None:
     """Mask and unwrap in place. Joints that share a fault on the same rows share a finding.
 
-    Unless `careful`, only cells that hold no usable number are masked.
+    Unless `careful`, only cells that hold no usable number are masked. A `slow` log has
+    few rows in an acceleration.
     """
     faults: dict[tuple[str, str, str], list[str]] = {}
 
@@ -195,10 +199,8 @@ def _repair(
         if len(rows):
             faults.setdefault((kind, f"{what} on {journal.places(rows)}", fix), []).append(joint)
 
-    masked = "The value is masked."
-    blank = (
-        np.flatnonzero(blank_rows(block)) if careful and quantity in TORQUES else np.zeros(0, int)
-    )
+    masked, torque = "The value is masked.", quantity in TORQUES
+    blank = np.flatnonzero(blank_rows(block)) if careful and torque else np.zeros(0, int)
     with ThreadPoolExecutor(4) as pool:
         screened = list((pool.map if len(block) > 2**18 else map)(repairs.screen, block.T))
     for joint, values, (suspects, plain) in zip(names, block.T, screened, strict=True):
@@ -220,7 +222,7 @@ def _repair(
             found("wrapped", "jumps by a full turn", jumps, "The angle is unwrapped.", joint)
             suspects = repairs.screen(values)[0] if len(jumps) else suspects
         if quantity in _MEASURED:
-            rows = repairs.spikes(values, suspects)
+            rows = repairs.spikes(values, suspects, steps=torque, pulses=torque and slow)
             found("spike", f"jumps to {values[rows[:1]].sum():.3g} and back", rows, masked, joint)
             values[rows] = np.nan
     for (kind, what, fix), hit in faults.items():

@@ -8,6 +8,7 @@ _REACH = 8  # Rows on each side that show how much the signal usually bends.
 _WIDEST = 3  # Rows. A longer excursion could be real motion or a real torque.
 _FLOOR = 0.02  # Of the channel's range: a smaller spike does no harm.
 _PLAIN, _SMALL = 8, 50  # Usual bends that a large spike exceeds, and that a small one must.
+_OUTSIDE = 2.0  # Ranges from a torque's middle: no real acceleration takes it so far.
 _TURN = (1.6 * np.pi, 2.02 * np.pi)  # A wrap is a full turn, less the motion in one step.
 
 
@@ -44,11 +45,14 @@ def resolution(values: np.ndarray) -> float:
     return float(np.diff(levels).min()) if len(levels) > 2 else 0.0
 
 
-def spikes(values: np.ndarray, suspects: np.ndarray) -> np.ndarray:
+def spikes(values: np.ndarray, suspects: np.ndarray, *, steps: bool, pulses: bool) -> np.ndarray:
     """Runs of up to three rows that leave the signal and come straight back to it.
 
     A run is a spike if it lies much further from the line between its neighbours than the signal
     bends anywhere near it once the run is put on that line. A step or a kink fails that test.
+
+    A torque `steps` when its joint starts, which may be in the first row, and in a slow log it
+    `pulses` for one row. There, only a zero or a value far outside its range is a spike.
     """
     if not len(suspects):
         return suspects
@@ -56,8 +60,16 @@ def spikes(values: np.ndarray, suspects: np.ndarray) -> np.ndarray:
     sample = values[:: 1 + rows // 2000]
     known = sample[np.isfinite(sample)]
     low, high = np.percentile(known, [2, 98]) if len(known) else (0.0, 0.0)
-    floor = max(_FLOOR * (high - low), 2.5 * resolution(values), 2e-3)
-    found = [_at_ends(values, floor)]
+    tick = resolution(values)
+    floor = max(_FLOOR * (high - low), 2.5 * tick, 2e-3)
+
+    def implausible(
+        rows: np.ndarray, centre: float = (low + high) / 2, span: float = high - low
+    ) -> np.ndarray:
+        return rows[(values[rows] == 0) | (np.abs(values[rows] - centre) > _OUTSIDE * span)]
+
+    ends = _at_ends(values, floor)
+    found = [implausible(ends) if steps else ends]
     for width in range(1, _WIDEST + 1):
         starts = suspects[suspects + width < rows]
         window = starts[:, None] + np.arange(-_REACH, width + _REACH)
@@ -73,12 +85,13 @@ def spikes(values: np.ndarray, suspects: np.ndarray) -> np.ndarray:
         sides = np.minimum(bends[:, : _REACH - 1].max(1), bends[:, -_REACH + 1 :].max(1))
         usual = np.maximum(sides, bends[:, _REACH - 3 : _REACH + width + 1].max(1))
         far = distance > np.where(zero, 2 * usual + floor, _PLAIN * usual + 10 * floor)
-        far |= (distance > _SMALL * usual) & (distance > floor)
+        far |= (distance > _SMALL * np.maximum(usual, tick)) & (distance > floor)
         # A torque that ripples bends a lot, yet stays clear of zero.
         low, high = np.fmin.reduce(around, 1), np.fmax.reduce(around, 1)
         far |= zero & (np.maximum(low, -high) > high - low + floor)
         found.append((starts[far, None] + np.arange(width)).ravel())
-    return np.unique(np.concatenate(found))
+    spiked = np.unique(np.concatenate(found))
+    return implausible(spiked) if pulses else spiked
 
 
 def _at_ends(values: np.ndarray, floor: float) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The column names that need no mapping."""
 
+from functools import lru_cache
 from typing import get_args
 
 from torquefit.logs.table import fold
@@ -43,7 +44,8 @@ def without_suffix(key: str) -> tuple[str, str]:
     return (key[: -len(unit) - 1], unit) if unit else (key, "")
 
 
-def spellings(joint: str) -> list[str]:
+@lru_cache(maxsize=1024)
+def spellings(joint: str) -> tuple[str, ...]:
     """A joint's folded name, then that name without the word that URDFs add to each."""
     key = fold(joint)
-    return list(dict.fromkeys([key, key.removesuffix("_joint")]))
+    return tuple(dict.fromkeys([key, key.removesuffix("_joint")]))
