@@ -22,7 +22,7 @@ LOGS = {"ur10e": (0.05, 0.0), "kr300": (0.2, 150.0), "kr300-fast": (0.05, 150.0)
 
 
 def injected(name, robot, setup, log, delay, payload, only):
-    """Each fault that matches `only`, whether it was named, and whether tried lines came with it."""
+    """Each fault that matches `only`, whether it was named, and whether its lines cured it."""
     setup = setup.model_copy(update={"log": LogSetup()})
     scales = np.array([setup.joint(j).drive_gain or setup.joint(j).gear for j in log.joints])
     cases = [

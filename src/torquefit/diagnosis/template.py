@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from torquefit.logs.lines import key, line, toml
+from torquefit.logs.lines import SUBTABLES, Keys, block, key, line, merged, toml
 from torquefit.logs.recording import Finding
 
 Entry = tuple[str, object, str]
@@ -33,12 +33,15 @@ def _comment(text: str) -> list[str]:
     return textwrap.wrap(printable, 98, initial_indent="# ", subsequent_indent="#   ")
 
 
-def _section(title: str, entries: Sequence[Entry], given: Mapping[str, Any]) -> list[str]:
-    """The keys that were given, then the others as comments."""
+def _section(title: str, entries: Sequence[Entry], given: Keys, cures: Keys) -> list[str]:
+    """The keys that were given; then, as comments, those that cure a finding, and the others."""
     lines = ["", f"[{title}]"] if title else [""]
     lines += [line(name, value) for name, value in given.items() if value is not None]
+    for name in cures:
+        instead = ", in place of the line above" * (name in given)
+        lines.append(f"# {line(name, merged(given, cures)[name])}  # tried on the log{instead}")
     for name, example, meaning in entries:
-        if name not in given:
+        if name not in given and name not in cures:
             lines.append(f"# {line(name, example)}" + f"  # {meaning}" * bool(meaning))
     return lines
 
@@ -67,9 +70,12 @@ def setup_template(
         return name, best, meaning + alternatives
 
     gravity = {"gravity": rest.pop("gravity")} if "gravity" in rest else {}
-    lines += _section("", [("gravity", [0.0, 0.0, -9.81], "in the base's frame")], gravity)
-    lines += _section("payload", _PAYLOAD, rest.pop("payload", {}))
-    columns, units = log.pop("columns", {}), log.pop("units", {})
+    cures = merged(*(finding.setup for finding in findings))
+    down = {"gravity": cures["gravity"]} if "gravity" in cures else {}
+    lines += _section("", [("gravity", [0.0, 0.0, -9.81], "in the base's frame")], gravity, down)
+    lines += _section("payload", _PAYLOAD, rest.pop("payload", {}), {})
+    of_log = dict(cures.get("log", {}))
+    tables = {name: (log.pop(name, {}), of_log.pop(name, {})) for name in SUBTABLES}
     options: list[Entry] = [
         guessed("time", "time", "the time column's name, or its number from 1"),
         ("time_unit", "ms", "if its header has none"),
@@ -78,19 +84,28 @@ def setup_template(
         ("names", {first: "name in the log"}, ""),
         ("topics", ["/joint_states"], "in a ROS bag"),
         ("torque_file", "{stem}_torque.csv", "if torques are in a file of their own"),
+        ("command_file", "{stem}_command.csv", "if commanded positions are"),
         ("sign", {last: -1}, "position and torque count the other way"),
         ("torque_sign", {last: -1}, "the torque alone does"),
         ("offset", {last: 0.0}, "rad, added to the logged position"),
         ("torque_delay", 0.0, "s by which the torque is logged late"),
         ("leave_out", [{"log": "*", "time": [0.0, 2.0]}], "brakes on, or in contact"),
     ]
-    lines += _section("log", options, log)
+    lines += _section("log", options, log, of_log)
     offered = [name for name in _COLUMNS if name in ("q", "tau") or name in guesses]
-    lines += _section("log.columns", [guessed(n, n, _COLUMNS[n]) for n in offered], columns)
-    lines += _section("log.units", [("q", "deg", "for columns whose header has none")], units)
+    examples: dict[str, list[Entry]] = {
+        "columns": [guessed(name, name, _COLUMNS[name]) for name in offered],
+        "units": [("q", "deg", "for columns whose header has none")],
+        "scale": [("q", 0.00153398, "the SI value of one count, here of 4096 a turn")],
+    }
+    for name, (given, own) in tables.items():
+        if given or own or name in examples:
+            lines += _section(f"log.{name}", examples.get(name, []), given, own)
     for number, joint in enumerate(dict.fromkeys([*joints, *drives])):
         entries = _JOINT if number == 0 else [(name, value, "") for name, value, _ in _JOINT]
-        lines += _section(f"joints.{key(joint)}", entries, drives.get(joint, {}))
+        lines += _section(f"joints.{key(joint)}", entries, drives.get(joint, {}), {})
     for title, given in rest.items():
-        lines += _section(title, [], given) if given else []
+        lines += _section(title, [], given, {}) if given else []
+    if "coupling" in cures:  # Its heading alone would be an error.
+        lines += ["", *(f"# {text}" for text in block({"coupling": cures["coupling"]}).split("\n"))]
     return "\n".join(lines) + "\n"

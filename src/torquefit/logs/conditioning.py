@@ -12,13 +12,14 @@ from scipy.interpolate import BSpline, make_interp_spline
 from torquefit.errors import InputError
 from torquefit.logs.motion import Motion
 from torquefit.logs.recording import DERIVATIVES, Recording
-from torquefit.numerics.arrays import JointRows, RowValues
+from torquefit.numerics.arrays import Array, Float, JointRows, RowMask, RowValues
 from torquefit.numerics.filters import zero_phase_low_pass
 from torquefit.numerics.stored import stored
 
 MIN_ROWS = 8  # A quintic spline needs six, and the cubic that continues its ends two more.
 _FEWEST_POSITIONS = 3  # A parabola's, for an acceleration.
 _SHORTEST_HOLE = 3  # So many empty cells in a row count as missing rows; a line bridges fewer.
+_FREQUENT = 0.02  # Of the rows. The kinks of so many lines would pass the filter.
 _ORDER = 4  # Of the Butterworth filter.
 _HIGHEST_CUTOFF = 0.45  # Of the sampling rate. Nearer to half of it, the filter only rings.
 _GAP_STEPS, _GAP_SECONDS = 10, 0.1  # A spline bridges a shorter gap well.
@@ -87,6 +88,27 @@ def logged_order(recording: Recording) -> int:
     return order if order >= 2 else 0
 
 
+def unplaced_rows(recording: Recording) -> RowMask:
+    """The rows in a hole in some joint's position that is too long to bridge, or at an end."""
+    unplaced = np.zeros(len(recording), bool)
+    for holes in np.isnan(recording.q).T:
+        if holes.any() and (known := _without_long(holes)).sum() >= MIN_ROWS:
+            unplaced |= ~_spanned(recording.time[known], recording.time)
+    return unplaced
+
+
+def _without_long(holes: RowMask) -> RowMask:
+    return ~ndimage.binary_opening(holes, np.ones(_SHORTEST_HOLE))
+
+
+def _spanned(known: Float[Array, " m"], at: RowValues) -> RowMask:
+    """Which of the times `at` lie in a stretch of the `known` ones."""
+    inside = np.zeros(len(at), bool)
+    for part in stretches(known):
+        inside[at.searchsorted(known[part][0]) : at.searchsorted(known[part][-1], "right")] = True
+    return inside
+
+
 def steps(time: RowValues) -> np.ndarray:
     """The time since the previous row, (rows,); 0 for the first."""
     return np.diff(time, prepend=time[:1])
@@ -126,15 +148,19 @@ def derivatives(
     """
     at = time if at is None else at
     holes = np.isnan(values)
+    if holes.any():  # Frequent empty rows, as of a second publisher, are no samples at all.
+        empty = holes.all(axis=1)
+        empty &= _without_long(empty)
+        if empty.mean() > _FREQUENT and np.sum(~empty) >= MIN_ROWS:
+            time, values, holes = time[~empty], values[~empty], holes[~empty]
     values = filled(time, values)
     results = _by_stretch(time, values, cutoff, orders, at)
     for column in np.flatnonzero(holes.any(axis=0)):
-        known = ~ndimage.binary_opening(holes[:, column], np.ones(_SHORTEST_HOLE))
+        known = _without_long(holes[:, column])
         if known.all() or known.sum() < MIN_ROWS:
             continue
-        times, inside = time[known], np.zeros(len(at), bool)
-        for part in stretches(times):
-            inside[at.searchsorted(times[part][0]) : at.searchsorted(times[part][-1], "right")] = 1
+        times = time[known]
+        inside = _spanned(times, at)
         own = cutoff[column] if isinstance(cutoff, tuple) else cutoff
         again = _by_stretch(times, values[known, column, None], own, orders, at[inside])
         for result, estimate, order in zip(results, again, orders, strict=True):

@@ -22,6 +22,7 @@ def command(
 ) -> None:
     """Show what is understood of a robot and its logs, and what looks wrong."""
     arguments = dict(locals())
+    from torquefit.logs.lines import block, merged
     from torquefit.workflows.inspect import inspect
 
     result = console.run(inspect, arguments)
@@ -30,5 +31,10 @@ def command(
     console.show_findings(result.findings)
     if not any(finding.level == "warning" for finding in result.findings):
         console.say("Nothing looks wrong.")
+    if keys := merged(*(finding.setup for finding in result.findings)):
+        console.say(
+            "\nThese lines were tried on the log. Add those that are true of your robot to the "
+            f"setup file (--setup):\n\n{block(keys)}\n"
+        )
     if write_setup:
         console.say(f"Wrote {write_setup}. Edit it, then pass it with --setup.")
