@@ -44,8 +44,18 @@ def found(robot, columns, setup=None):
     [
         ("shaft-angles", lambda q, tau: {"motor_q": q * GEARS, "tau": tau}, GEARED, 1e-9),
         ("shaft-angles", lambda q, tau: {"q": np.degrees(q) * GEARS, "tau": tau}, GEARED, 1e-9),
-        ("degrees", lambda q, tau: {"motor_q": np.degrees(q), "ref": np.degrees(q), "tau": tau}, GEARED, 1e-9),
-        ("encoder-counts", lambda q, tau: {"q": np.round(q / np.pi * 2048 + 2048), "tau": tau}, {}, 1e-3),
+        (
+            "degrees",
+            lambda q, tau: {"motor_q": np.degrees(q), "ref": np.degrees(q), "tau": tau},
+            GEARED,
+            1e-9,
+        ),
+        (
+            "encoder-counts",
+            lambda q, tau: {"q": np.round(q / np.pi * 2048 + 2048), "tau": tau},
+            {},
+            1e-3,
+        ),
         ("position-scale", lambda q, tau: {"q": q * GEARS * 2, "tau": tau}, {}, 0.08),
         ("mixed-angles", lambda q, tau: {"q": q @ HORIZON.T, "tau": tau}, {}, 1e-9),
         ("torque-scale", lambda q, tau: {"q": q, "tau": tau / GEARS}, GEARED, 1e-9),
@@ -77,27 +87,35 @@ def test_drives_that_are_coupled_are_named_with_their_matrix():
 
 def test_torques_that_are_none():
     robot, q, tau = simulated()
-    shoulder = np.arange(4) == 2
+    first = np.arange(4) == 0
     for torque, kind, joints in (
         (0 * tau, "no-torque", JOINTS),
-        (tau * ~shoulder, "no-torque", ["joint3"]),
+        (tau * ~first, "no-torque", ["joint1"]),
         (np.abs(tau), "magnitude-only", JOINTS),
-        (np.where(shoulder, np.abs(tau), tau), "magnitude-only", ["joint3"]),
-        (tau + 50 * shoulder, "torque-limit", ["joint3"]),
+        (np.where(first, np.abs(tau), tau - 0.5), "magnitude-only", ["joint1"]),
+        (tau + 50 * first, "torque-limit", ["joint1"]),
     ):
         findings = found(robot, {"q": q, "tau": torque})
-        assert [(each.kind, [*each.joints], each.setup) for each in findings] == [(kind, joints, {})]
+        assert [(each.kind, [*each.joints], each.setup) for each in findings] == [
+            (kind, joints, {})
+        ]
 
 
 def test_an_idle_gripper_or_a_joint_in_another_scale_puts_no_blame_on_the_others():
     robot, q, tau = simulated()
     robot.joints["joint4"] = replace(robot.joints["joint4"], effort=1.0)
     tau[:, 0] /= 100
-    assert [(f.kind, f.joints) for f in found(robot, {"q": q, "tau": tau})] == [("torque-scale", ("joint1",))]
+    assert [(f.kind, f.joints) for f in found(robot, {"q": q, "tau": tau})] == [
+        ("torque-scale", ("joint1",))
+    ]
     model, torque = arm("desk arm")[2:]
-    q, qd, qdd = (each * [1, 1, 1, 0] for each in motion("sines", np.random.default_rng(1), TIME, 4))
+    q, qd, qdd = (
+        each * [1, 1, 1, 0] for each in motion("sines", np.random.default_rng(1), TIME, 4)
+    )
     tau = (torque(model.inertia, (q, qd, qdd)) + FRICTION * np.sign(qd)) * [1, 1, 1, 0]
-    assert [(f.kind, f.joints) for f in found(robot, {"q": q, "tau": tau})] == [("hardly-moves", ("joint4",))]
+    assert [(f.kind, f.joints) for f in found(robot, {"q": q, "tau": tau})] == [
+        ("hardly-moves", ("joint4",))
+    ]
 
 
 def test_lines_that_do_not_cure_the_log_are_not_printed():
@@ -112,7 +130,10 @@ def test_a_coupled_wrist_fits_from_two_motor_side_files_and_a_setup(tmp_path):
     robot, q, tau = simulated(coupling)
     shafts, motors = np.degrees(q @ coupling.T) * GEARS, tau @ np.linalg.inv(coupling) / GEARS
     for name, values in (("pos", shafts), ("trq", motors)):
-        write_table(tmp_path / f"run_{name}.csv", {"t": TIME, **{f"A{k}": x for k, x in enumerate(values.T)}})
+        write_table(
+            tmp_path / f"run_{name}.csv",
+            {"t": TIME, **{f"A{k}": x for k, x in enumerate(values.T)}},
+        )
     setup["log"] = {
         "torque_file": {"replace": "pos", "by": "trq"},
         "columns": {"shaft_q": "A", "motor_tau": "A"},
@@ -124,5 +145,11 @@ def test_a_coupled_wrist_fits_from_two_motor_side_files_and_a_setup(tmp_path):
     assert (np.std(predicted - tau, 0) < 0.1 * tau.std(0)).all()
     # A hole in the positions gives empty cells, and never the torque of a robot at rest.
     hole = (np.abs(TIME - 10) < 0.3)[:, None]
-    holed = torquefit.predict(result.model, {"time": TIME, **{f"q_{j}": x for j, x in zip(JOINTS, np.where(hole, np.nan, q).T, strict=True)}})
+    holed = torquefit.predict(
+        result.model,
+        {
+            "time": TIME,
+            **{f"q_{j}": x for j, x in zip(JOINTS, np.where(hole, np.nan, q).T, strict=True)},
+        },
+    )
     np.testing.assert_array_equal(np.isnan(holed.to_numpy()[:, 1:]), hole.repeat(4, 1))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+from scipy.optimize import minimize
 
 from torquefit.diagnosis.motion import extremes, is_sliding, speeds
 from torquefit.diagnosis.probe import Probe, ProbeFit
@@ -26,6 +26,7 @@ _BETTER = 0.25  # The saving in cost by which a rarer explanation must beat a co
 _EXPLAINED = 0.25  # Of a torque's spread: with a larger residual, the factor is still in question.
 _ESTIMATED = 0.7  # The saving that a factor must bring which no unit or stated gear accounts for.
 _BITS = range(10, 25)  # Of the encoders in use.
+_REACHES = np.geomspace(0.05, 1.2, 12)  # Of its limit: how far a joint may have gone in the log.
 _ANGLES = {"rad": 1.0, "deg": np.pi / 180, "rev": 2 * np.pi}
 
 
@@ -199,21 +200,23 @@ def _explains(fit: ProbeFit, wrong: np.ndarray) -> bool:
 def _estimated(
     log: _Positions, start: Conversion, wrong: np.ndarray, fit: Callable[[Conversion], ProbeFit]
 ) -> Conversion:
-    """Each joint's factor by the torques alone, one joint at a time from the base outward."""
+    """Each joint's factor by the torques alone: a grid for one joint at a time, then descent."""
     largest = np.minimum(log.limit, 2 * np.pi) / log.size
     factor = np.where(wrong, np.sign(start.factor) * largest / 3, 1.0)
     estimate = Conversion("position-scale", factor, 0 * factor, shaft=start.shaft)
 
-    def cost(logarithm: float, joint: int) -> float:
-        factor[joint] = np.sign(factor[joint]) * np.exp(logarithm)
+    signs, free = np.sign(factor[wrong]), np.eye(wrong.sum(), dtype=bool)
+
+    def cost(logarithms: np.ndarray) -> float:
+        factor[wrong] = signs * np.exp(logarithms)
         return fit(estimate).cost
 
-    for sweep in range(4):
-        for joint in np.flatnonzero(wrong).tolist():
-            grid = np.log(largest[joint] * np.geomspace(0.05, 1.2, 10)) if sweep < 2 else []
-            centre = min([np.log(abs(factor[joint])), *grid], key=lambda x: cost(x, joint))
-            bounds, options = (centre - 0.2, centre + 0.2), {"xatol": 0.02 if sweep < 2 else 0.003}
-            cost(minimize_scalar(cost, bounds=bounds, args=(joint,), options=options).x, joint)
+    best, grids = np.log(np.abs(factor[wrong])), np.log(np.outer(largest[wrong], _REACHES))
+    for own, grid in [*zip(free, grids, strict=True)] * 2:
+        best = min([best, *(np.where(own, each, best) for each in grid)], key=cost)
+    options = {"eps": 1e-4, "maxfun": 30 * (len(best) + 1)}
+    bounds = [(grid[0] - 1, grid[-1]) for grid in grids]
+    cost(minimize(cost, best, method="L-BFGS-B", bounds=bounds, options=options).x)
     return estimate
 
 

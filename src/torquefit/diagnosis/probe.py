@@ -21,6 +21,7 @@ from torquefit.robot.description import Robot
 from torquefit.robot.setup.root import Setup
 
 _SCALES = (0.6, 1.8)  # How far the description's masses may be off as a whole.
+_HEAVIEST = 1.0  # Of the arm's mass. Without a bound, a payload could stand for any torque scale.
 _PRESLIDING = (3e-4, 3e-3)  # rad. Friction that builds up over such a travel looks like a delay.
 _FLOOR = 0.03  # Of a torque's spread: else a noiseless log shows large savings in what is tiny.
 _CONSTANT = 1e-9  # Nm: the filter's rounding.
@@ -82,8 +83,10 @@ def _solve(gram: np.ndarray, right: np.ndarray) -> np.ndarray:
 class Regression:
     """The model for one reading of the positions; torques and gains can still be varied."""
 
-    def __init__(self, sample: Sample, shared: list[np.ndarray], own: list[np.ndarray]) -> None:
-        self._sample = sample
+    def __init__(
+        self, sample: Sample, shared: list[np.ndarray], own: list[np.ndarray], heaviest: float
+    ) -> None:
+        self._sample, self._heaviest = sample, heaviest
         degressive = np.sign(sample.qd) * np.sqrt(np.abs(sample.qd))
         # At rest, friction may hold its last value, let go of it, or do anything between.
         friction = [sample.direction, sample.direction * sample.moves, sample.qd, degressive]
@@ -119,7 +122,10 @@ class Regression:
         gain, variance = reading.gain, power
         for _ in range(12 if gains else 4):  # Reweighting minimises the sum of logarithms.
             weights = _weights(
-                np.tensordot(gain**2 / variance, self._gram, 1), gain / variance @ cross, gains
+                np.tensordot(gain**2 / variance, self._gram, 1),
+                gain / variance @ cross,
+                gains,
+                self._heaviest,
             )
             size, agreement = self._gram @ weights @ weights, cross @ weights
             if gains:
@@ -134,13 +140,20 @@ class Regression:
         return ProbeFit(np.sqrt(variance + np.minimum(along, 0) ** 2), spread, along, rigid), gain
 
 
-def _weights(gram: np.ndarray, right: np.ndarray, pinned: bool) -> np.ndarray:
-    """Of the shared columns: 1 for the springs, s for the description, then the free ones."""
-    scale = 1.0
-    if not pinned:
-        scale = np.clip(_solve(gram[1:, 1:], right[1:] - gram[1:, 0])[0], *_SCALES)
-    known = np.array([1.0, scale])
-    return np.append(known, _solve(gram[2:, 2:], right[2:] - gram[2:, :2] @ known))
+def _weights(gram: np.ndarray, right: np.ndarray, pinned: bool, heaviest: float) -> np.ndarray:
+    """Of the shared columns: 1 for the springs, s for the description, then the free ones.
+
+    The first free one is a mass, which is at most `heaviest`.
+    """
+
+    def after(*known: float) -> np.ndarray:
+        count = len(known)
+        rest = _solve(gram[count:, count:], right[count:] - gram[count:, :count] @ known)
+        return np.append(known, rest)
+
+    scale = 1.0 if pinned else np.clip(after(1.0)[1], *_SCALES)
+    weights = after(1.0, scale)
+    return weights if weights[2] <= heaviest else after(1.0, scale, heaviest)
 
 
 class Probe:
@@ -176,9 +189,11 @@ class Probe:
         inertia = self.model.loaded_inertia
         described, springs = self._torques((inertia, gravity * reading.with_gravity), motion)
         units = np.moveaxis(self.model.payload_map, 2, 0)[:4]
+        heaviest = _HEAVIEST * inertia[:, 0].sum()
         if loose or not self.trusted:
             every = np.eye(inertia.size).reshape(*inertia.shape, *inertia.shape)
             units = every[:, :4].reshape(-1, *inertia.shape)
+            heaviest = np.inf
         free = [self._torques((unit, gravity), motion)[0] for unit in units]
         shared = [springs * reading.with_springs, described * self.trusted, *free]
         if reading.per_drive:
@@ -190,7 +205,8 @@ class Probe:
             own = [moved.q * where, moved.q**2 * where]
         if presliding:
             own += [moved.direction * np.exp(-moved.travel / each) for each in _PRESLIDING]
-        return Regression(moved, shared, own + ([] if reading.per_drive else self._coupled(moved)))
+        own += [] if reading.per_drive else self._coupled(moved)
+        return Regression(moved, shared, own, heaviest)
 
     def _coupled(self, sample: Sample) -> list[np.ndarray]:
         """A drive that moves with several joints passes its friction and inertia to each."""

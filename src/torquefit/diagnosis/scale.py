@@ -1,5 +1,6 @@
 """Torques of the wrong size: a current, a motor's torque, or another unit."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +9,7 @@ from torquefit.diagnosis.probe import Hypothesis, Probe, ProbeFit
 from torquefit.diagnosis.sample import Sample
 from torquefit.logs.lines import Keys, cured, key, scaled
 from torquefit.logs.recording import Finding, Recording
+from torquefit.numerics.arrays import JointVector
 from torquefit.robot.description import Robot
 from torquefit.robot.setup.root import Setup
 
@@ -18,7 +20,7 @@ _GEARED = 3.0  # Friction of this many residuals is measured well enough to comp
 _ALL_FRICTION = 0.6  # Of a torque's spread: the masses then say little of its size.
 _LEAST_SHARE = 0.2  # Of the other joints' friction per torque limit.
 _LEAST_STEP = 0.033  # Of a neighbour's friction, where no limits are known.
-_KNOWN = 2.0  # An estimate within this factor of a stated gear or drive gain is that constant.
+_KNOWN = 4.0  # How far an unknown payload can take an estimate from the true constant.
 
 
 def check_scale(
@@ -43,19 +45,39 @@ def check_scale(
     turning = np.array([joint.kind != "prismatic" for joint in joints])
     by_masses = sizes != 1
     sizes = _by_friction(fit, sizes, limits, turning & sample.moving[reading.order])
-    for joint in np.flatnonzero((sizes != 1) & ~by_masses):
-        gain = reading.gain * np.where(np.arange(len(sizes)) == joint, sizes[joint], 1)
-        if (
-            abs(reading.gain[joint]) == 1
-            and regression.fit(replace(reading, gain=gain))[0].cost > fit.cost + _REFUTED
-        ):
+
+    def cost(own: np.ndarray) -> float:
+        """What it costs to give the joints whose `own` is not 1 that size."""
+        gain = np.where(own != 1, np.sign(reading.gain) * own, reading.gain)
+        return regression.fit(replace(reading, gain=gain))[0].cost - fit.cost
+
+    for joint in np.flatnonzero((sizes != 1) & ~by_masses & (np.abs(reading.gain) == 1)):
+        if cost(np.where(np.arange(len(sizes)) == joint, sizes, 1)) > _REFUTED:
             sizes[joint] = 1
-    if not len(odd := np.flatnonzero(sizes != 1)):
+    if not (odd := sizes != 1).any():
         return []
-    names = tuple(recording.joints[index] for index in odd)
-    ratios = [f"1/{1 / size:.3g}" if size < 1 else f"{size:.3g} times" for size in sizes[odd]]
+    names = tuple(np.compress(odd, recording.joints).tolist())
+    origin = recording.origins.get(("tau", names[0]), "tau")
+    keys: Keys = {}
+    # A constant that fits as well is exact, where the estimate shares its error with a payload.
+    known = [
+        pair for pair in _constants(setup, recording, origin, sizes) if cost(pair[0]) < _NEEDED
+    ]
+    if known:
+        sizes, quantity = known[0]
+        factors = {name: 1 / size for name, size in zip(names, sizes[odd].tolist(), strict=True)}
+        whole = quantity and odd.all()
+        keys = (
+            {"read_as": {origin: quantity}}
+            if whole
+            else scaled(setup, origin, factors, recording.joints)
+        )
+    elif by_masses[odd].all() and odd.mean() < 0.5:  # The other joints then fix the payload.
+        factors = {name: 1 / size for name, size in zip(names, sizes[odd].tolist(), strict=True)}
+        keys = scaled(setup, origin, factors, recording.joints, 3)
+    ratios = [f"1/{1 / size:.3g}" if size < 1 else f"{size:.4g} times" for size in sizes[odd]]
     listed = ", ".join(f"{ratio} on {name}" for ratio, name in zip(ratios, names, strict=True))
-    guess = "current or motor torque" if sizes[odd[0]] < 1 else "a smaller unit"
+    guess = "current or motor torque" if sizes[odd][0] < 1 else "a smaller unit"
     evidence = (
         f"the torque is about {listed} of what the description's masses and the other joints' "
         f"friction call for, like {guess}"
@@ -65,37 +87,28 @@ def check_scale(
         f"[joints.{key(names[0])}]; if it is at the motor shaft, name it motor_tau_{names[0]} and "
         "give gear. If it is in another unit, put that in the header. Otherwise check the masses"
     )
-    if keys := _cure(
-        setup, recording, dict(zip(names, sizes[odd].tolist(), strict=True)), by_masses[odd].all()
-    ):
-        estimated = fix if "scale" in keys else ""
-        return [
-            cured(
-                {"log": keys}, "torque-scale", recording.source, evidence, *names, first=estimated
-            )
-        ]
-    return [recording.warning("torque-scale", evidence, f"{fix}.", *names)]
+    if not keys:
+        return [recording.warning("torque-scale", evidence, f"{fix}.", *names)]
+    first = fix if "scale" in keys else ""
+    return [cured({"log": keys}, "torque-scale", recording.source, evidence, *names, first=first)]
 
 
-def _cure(setup: Setup, recording: Recording, sizes: dict[str, float], measured: bool) -> Keys:
-    """Keys that undo `sizes`: by a stated constant, a power of ten, or as measured."""
-    origin = recording.origins.get(("tau", next(iter(sizes))), "tau")
+def _constants(
+    setup: Setup, recording: Recording, origin: str, sizes: JointVector
+) -> Iterator[tuple[JointVector, str]]:
+    """Sizes near those that are not 1 which a stated constant or a unit would give.
+
+    Each comes with the quantity that the column would then hold, if there is one.
+    """
+    options = []
     for quantity, name in (("motor_tau", "gear"), ("current", "drive_gain")):
-        stated = {joint: abs(getattr(setup.joint(joint), name) or np.nan) for joint in sizes}
-        for old, new, power in (("tau", quantity, 1), (quantity, "drive_tau", -1)):
-            near = all(1 / _KNOWN < sizes[j] * stated[j] ** power < _KNOWN for j in sizes)
-            if near and origin == old and len(sizes) == len(recording.joints):
-                return {"read_as": {old: new}}
-            if near and origin == old:
-                return scaled(
-                    setup, old, {j: x**power for j, x in stated.items()}, recording.joints
-                )
-    decades = np.log10([*sizes.values()])
-    decade = round(float(np.median(decades)))
-    if abs(decade) > 1 and np.abs(decades - decade).max() < 0.1:
-        sizes, measured = dict.fromkeys(sizes, 10.0**decade), True
-    factors = {joint: 1 / size for joint, size in sizes.items()}
-    return scaled(setup, origin, factors, recording.joints, 3) if measured else {}
+        stated = np.abs([getattr(setup.joint(joint), name) or np.nan for joint in recording.joints])
+        options += [(1 / stated, quantity)] * (origin == "tau")
+        options += [(stated, "drive_tau")] * (origin == quantity)  # It was applied twice.
+    for own, quantity in (*options, (1e3, ""), (1e-3, "")):
+        own = np.where(sizes != 1, own, 1.0)
+        if np.abs(np.log(own / sizes)).max() < np.log(_KNOWN):
+            yield own, quantity
 
 
 def _by_friction(

@@ -6,7 +6,7 @@ import polars as pl
 from torquefit.errors import InputError, notice
 from torquefit.files import PathLike
 from torquefit.guard import claim_file, guarded
-from torquefit.logs.conditioning import Conditioning, condition, steps
+from torquefit.logs.conditioning import Conditioning, condition, steps, unplaced_rows
 from torquefit.logs.read import LogSource, read_recording
 from torquefit.logs.recording import Recording
 from torquefit.logs.write import joint_columns, write_table
@@ -130,6 +130,9 @@ def _torques(
     if one_step:
         notice("These are one-step predictions from measured torque, not a feed-forward.")
         outputs["tau"] = predictor.one_step(motion, dt, recording.tau)
+    if (unplaced := unplaced_rows(recording)).any():
+        notice(f"{recording.source}: {unplaced.sum()} rows without a position are left empty.")
+        outputs = {name: np.where(unplaced[:, None], np.nan, x) for name, x in outputs.items()}
     if external:
         blind = np.isnan(recording.q).any(axis=1, keepdims=True)
         outputs["external"] = np.where(blind, np.nan, recording.tau - outputs["tau"])
