@@ -20,7 +20,7 @@ _GEARED = 3.0  # Friction of this many residuals is measured well enough to comp
 _ALL_FRICTION = 0.6  # Of a torque's spread: the masses then say little of its size.
 _LEAST_SHARE = 0.2  # Of the other joints' friction per torque limit.
 _LEAST_STEP = 0.033  # Of a neighbour's friction, where no limits are known.
-_KNOWN = 4.0  # How far an unknown payload can take an estimate from the true constant.
+_KNOWN = 8.0  # How far an unknown payload can take an estimate from the true constant.
 
 
 def check_scale(
@@ -56,15 +56,15 @@ def check_scale(
             sizes[joint] = 1
     if not (odd := sizes != 1).any():
         return []
-    names = tuple(np.compress(odd, recording.joints).tolist())
-    origin = recording.origins.get(("tau", names[0]), "tau")
+    origin = recording.origins.get(("tau", recording.joints[odd.argmax()]), "tau")
     keys: Keys = {}
     # A constant that fits as well is exact, where the estimate shares its error with a payload.
     known = [
         pair for pair in _constants(setup, recording, origin, sizes) if cost(pair[0]) < _NEEDED
     ]
+    sizes, quantity = known[0] if known else (sizes, "")
+    names = tuple(np.compress(odd := sizes != 1, recording.joints).tolist())
     if known:
-        sizes, quantity = known[0]
         factors = {name: 1 / size for name, size in zip(names, sizes[odd].tolist(), strict=True)}
         whole = quantity and odd.all()
         keys = (
@@ -105,10 +105,13 @@ def _constants(
         stated = np.abs([getattr(setup.joint(joint), name) or np.nan for joint in recording.joints])
         options += [(1 / stated, quantity)] * (origin == "tau")
         options += [(stated, "drive_tau")] * (origin == quantity)  # It was applied twice.
-    for own, quantity in (*options, (1e3, ""), (1e-3, "")):
-        own = np.where(sizes != 1, own, 1.0)
-        if np.abs(np.log(own / sizes)).max() < np.log(_KNOWN):
-            yield own, quantity
+    odd = sizes != 1
+    # Where most joints are off, so is one whose torque is too much friction to show it.
+    for joints in (np.ones_like(odd), odd) if odd.mean() > 0.5 else (odd,):
+        for size, quantity in (*options, (1e3, ""), (1e-3, "")):
+            own = np.where(joints, size, 1.0)
+            if np.isfinite(own).all() and np.abs(np.log(own / sizes))[odd].max() < np.log(_KNOWN):
+                yield own, quantity
 
 
 def _by_friction(
