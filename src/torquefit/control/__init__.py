@@ -1,1 +1,1 @@
-"""Feed-forward, feedback, the closed-loop simulator and the limit monitor."""
+"""Feed-forward, feedback and the limit monitor."""

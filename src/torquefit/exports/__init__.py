@@ -1,1 +1,1 @@
-"""Model files, C packages, URDF and MJCF."""
+"""C packages, FMUs, URDF and MJCF."""

@@ -1,1 +1,1 @@
-"""Estimators, log diagnosis and excitation design."""
+"""The families of torque models, and their comparison."""

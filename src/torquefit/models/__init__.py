@@ -1,1 +1,1 @@
-"""Physical, state-space, structured and hybrid models."""
+"""What is fitted: physical, hybrid, structured, servo and kinematic models."""

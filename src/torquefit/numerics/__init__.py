@@ -1,1 +1,1 @@
-"""Integrators, metrics and the C compiler."""
+"""Array types, integrators, metrics and networks."""
