@@ -36,6 +36,7 @@ MODELS = [
     "hybrid",
     *sorted(STRUCTURED, key=lambda name: name not in ON_PHYSICS),
     "neural",
+    "continuous",
 ]
 BASELINES = [f"{kind} {how}" for kind in ("forward", "transition") for how in ("gp", "network")]
 

@@ -1,6 +1,6 @@
 """Inverse kinematics: success and speed beside roboticstoolbox-python, and the recurrent network.
 
-    python -m benchmarks.ik [solver] [network] [sweep]
+    python -m benchmarks.ik [solver] [network] [modes] [sweep]
 
 Targets are made, and answers are judged, by Pinocchio.
 """
@@ -165,6 +165,28 @@ def network():
     print_table(header, rows)
 
 
+def modes():
+    """The paper's equation as printed, with the Jacobian's transpose, and that without layers."""
+    paper, rows = [[-0.55, 0.45, 0.5], [0.55, -0.45, 0.5]], []
+    for name, (source, frame) in {
+        "The paper's arm": (ARM, "tool"),
+        "KR300": ROBOTS["KR300"],
+    }.items():
+        judge = Judge(source, frame, 200)
+        table = judge.table[:, :3]
+        for mode in ("literal", "jacobian", "no-layers"):
+            how = {"frame": frame, "method": "recurrent", "restarts": 0, "network": {"mode": mode}}
+            result = ik(source, table, **how)
+            distance = judge.errors(result.q)[0]
+            near = distance <= 0.05 * np.linalg.norm(table, axis=1)
+            shares = [f"{np.mean(each):.1%}" for each in (distance <= TOLERANCE, near)]
+            misses = 1e3 * ik(ARM, paper, **how).position_error if source == ARM else [None] * 2
+            rows.append([name, mode, *shares, result.iterations.mean(), *misses])
+    print_table(
+        ("Robot", "Mode", "Solved", "Within 5%", "Iterations", "Target 1", "Target 2"), rows
+    )
+
+
 def sweep():
     """The default network with one setting changed at a time."""
     targets, rows = Judge(ARM, "tool", 100).table[:, :3], []
@@ -183,6 +205,6 @@ def sweep():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("solver", "network", "sweep"):
-        {"solver": solver, "network": network, "sweep": sweep}[part]()
+    for part in sys.argv[1:] or ("solver", "network", "modes", "sweep"):
+        {"solver": solver, "network": network, "modes": modes, "sweep": sweep}[part]()
         print()

@@ -1,6 +1,7 @@
 """`learn` on the public benchmarks: python -m benchmarks.learn [NAME...] [--seeds 0 1 2 3 4]."""
 
 import argparse
+import time
 
 import numpy as np
 
@@ -25,17 +26,19 @@ def main():
     arguments, rows = parser.parse_args(), []
     for name in arguments.names:
         load, options = CASES[name]
-        benchmark, errors, seconds = load(), [], []
+        benchmark, errors, seconds, waits = load(), [], [], []
         for seed in arguments.seeds:
-            began = learn_data.cpu_seconds()
+            began, clock = learn_data.cpu_seconds(), time.perf_counter()
             result = benchmark.learn(seed=seed, **options)
             seconds.append(learn_data.cpu_seconds() - began)
+            waits.append(time.perf_counter() - clock)
             errors.append(benchmark.error(result.model))
             print(f"{name}, seed {seed}: {errors[-1]:.4f} after {seconds[-1]:.0f} s")
             learn_data.print_search(result.metrics)
         each = " ".join(f"{error:.3g}" for error in errors)
-        rows.append([name, benchmark.unit or "NRMSE", np.median(errors), each, np.median(seconds)])
-    print_table(["Benchmark", "Unit", "Median", "Each seed", "CPU seconds"], rows)
+        rows.append([name, benchmark.unit or "NRMSE", np.median(errors), each])
+        rows[-1] += [np.median(seconds), np.median(waits)]
+    print_table(["Benchmark", "Unit", "Median", "Each seed", "CPU seconds", "Seconds"], rows)
 
 
 if __name__ == "__main__":

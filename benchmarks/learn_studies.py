@@ -1,10 +1,11 @@
-"""Three studies of the thesis, repeated with small networks.
+"""The thesis's studies of continuous-time networks, with shorter training.
 
-python -m benchmarks.learn_studies [normalization|barrier|discrete|conditions ...] [--seeds N]
-Figures go to docs/figures.
+python -m benchmarks.learn_studies [STUDY...] [--seeds N]
+A study is the name of a function here. Figures go to docs/figures.
 """
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from matplotlib.figure import Figure
 from benchmarks import learn_data
 from benchmarks.common import print_table
 from torquefit.errors import JobError
+from torquefit.numerics.metrics import nrmse
 from torquefit.numerics.precision import float64
 from torquefit.statespace.models.conditions import largest_real_part
 from torquefit.workflows.certify import certify
@@ -34,6 +36,34 @@ AS_IN_THE_THESIS = {
 def _save(figure, name):
     FIGURES.mkdir(parents=True, exist_ok=True)
     figure.savefig(FIGURES / f"{name}.png", dpi=90)
+
+
+def tank_network(seeds, steps=2000, batch=16):
+    """Table 5.1: single models of the thesis's own network, with each way of finding τ."""
+    data = learn_data.tanks()
+    options = AS_IN_THE_THESIS | {"states": 6, "hidden": (64, 64), "output_network": True}
+    options |= {"integrator": "rk4", "hold": "constant", "horizon": 128, "batch": batch}
+    options |= {"learning_rate": 3e-3, "warmup": 5}
+    grid = options | {"iterations": steps // 5, "per_state": False}
+    chosen = data.learn(normalization="cross-validated", **grid).metrics["settings"]["time_scale"]
+    ways = {
+        "trained": {"normalization": "trained", "time_scale": 40.0},
+        "cross-validated": {"time_scale": chosen, "per_state": False},
+        "best linear approximation": {"per_state": False},
+    }
+    data, rows = replace(data, warmup=5), []
+    for name, way in ways.items():
+        models = [data.learn(seed=s, iterations=steps, **options, **way).model for s in seeds]
+        errors = [data.error(model) for model in models]
+        ratios = [4 * np.exp(-m.model.members[0].system.log_time_scale).mean() for m in models]
+        each = " ".join(f"{error:.3f}" for error in errors)
+        rows.append([name, np.mean(ratios), np.mean(errors), min(errors), each])
+    print_table(["τ", "T_s / τ", "Mean RMSE, V", "Best", "Each seed"], rows)
+
+
+def tank_network_in_full(seeds):
+    """The same with the thesis's batch and its most steps: some ten minutes for each model."""
+    tank_network(seeds, steps=20_000, batch=64)
 
 
 def normalization(seeds):
@@ -67,18 +97,21 @@ def barrier(seeds):
     full = learn_data.emps()
     emps = learn_data.Benchmark([full.train[0][::10]], full.test[::10], ["u"], ["y"], 20, "mm")
     options = AS_IN_THE_THESIS | {"states": 3, "hidden": 16, "horizon": 264, "batch": 16}
-    options |= {"iterations": 1000, "integrator": "heun", "time_scale": 0.3}
+    options |= {"iterations": 4000, "integrator": "heun", "time_scale": 0.3, "warmup": 20}
+    options |= {"scoring": "windows"}
+    windows = [replace(emps, test=emps.train[0][at : at + 284]) for at in range(0, 2200, 264)]
     figure, rows = Figure(figsize=(8, 3), layout="constrained"), []
     for axes, stability in zip(figure.subplots(1, 2, sharey=True), ("none", "weak"), strict=True):
         models = [emps.learn(seed=seed, stability=stability, **options).model for seed in seeds]
         errors = [emps.error(model) for model in models]
         poles = [float(float64(largest_real_part)(m.model.members[0].system)) for m in models]
-        rows.append([stability, np.median(errors), min(errors), max(errors), max(poles)])
+        fitted = [np.mean([window.error(model) for window in windows]) for model in models]
+        rows += [[stability, *row] for row in zip(fitted, errors, poles, strict=True)]
         axes.plot(emps.test["time"], emps.test["y"], color="0.6", linewidth=3)
         axes.plot(emps.test["time"], np.hstack([emps.run(m) for m in models]), "C0", linewidth=0.8)
         axes.set(title=f"stability: {stability}", xlabel="time [s]", ylim=(-100, 400))
     figure.axes[0].set_ylabel("position [mm]")
-    print_table(["Barrier", "Median, mm", "Lowest", "Highest", "Largest Re λ, 1/s"], rows)
+    print_table(["Barrier", "Training windows, mm", "Test record, mm", "Largest Re λ, 1/s"], rows)
     _save(figure, "learn-barrier")
 
 
@@ -101,6 +134,7 @@ def discrete(seeds):
     cases = [
         ("discrete, 450 rows", [logs[0][50:500]], {"model": "mlp"}),
         ("continuous, 450 rows", [logs[0][50:500]], euler),
+        ("the same, trained on 16 steps", [logs[0][50:500]], euler | {"horizon": 16, "batch": 32}),
         ("discrete, all rows", logs, {"model": "mlp"}),
     ]
     figure, rows = Figure(figsize=(8, 3), layout="constrained"), []
@@ -113,7 +147,9 @@ def discrete(seeds):
         ahead = np.median([case.error(m, one_step=True) for m in models])
         rows.append([name, np.median([case.error(m) for m in models]), ahead])
         axes.plot(test["time"], case.run(models[0])[:, 1], linewidth=0.9, label=name)
-    figure.legend(loc="outside upper center", ncols=4, frameon=False, fontsize=8)
+    torques = test[robot.inputs].to_numpy()
+    rows.append(["the last torque itself", None, nrmse(torques[1:-1], torques[2:]).mean()])
+    figure.legend(loc="outside upper center", ncols=3, frameon=False, fontsize=8)
     print_table(["Model", "NRMSE from the motion alone", "With the last measured torque"], rows)
     _save(figure, "learn-discrete")
 
@@ -133,9 +169,10 @@ def conditions(seeds):
 
 
 def main():
-    studies = {study.__name__: study for study in (normalization, barrier, discrete, conditions)}
+    usual = (tank_network, normalization, barrier, discrete, conditions)
+    studies = {study.__name__: study for study in (*usual, tank_network_in_full)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(studies))
+    parser.add_argument("names", nargs="*", default=[study.__name__ for study in usual])
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
     for name in arguments.names:

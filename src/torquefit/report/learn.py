@@ -15,7 +15,7 @@ MAX_POINTS = 4000
 MAX_PLOTS = 3
 _DESCRIBED = (
     *("model", "structure", "states", "lag", "hidden", "activation", "input_affine"),
-    *("stops", "output_network", "hold", "integrator", "time_scale", "restraint"),
+    *("stops", "spill", "output_network", "hold", "integrator", "time_scale", "restraint"),
 )
 
 
@@ -95,7 +95,8 @@ def write_report(
     with page.figure("Each member's error during training. It keeps its best.") as figure:
         axes = figure.add_subplot(xlabel="check", ylabel="NRMSE", yscale="log")
         for scores in histories:
-            axes.plot(np.where(scores < 10, scores, np.nan), color=COLOURS[0], alpha=0.5)
+            checks = np.flatnonzero(scores < 10)
+            axes.plot(checks, scores[checks], color=COLOURS[0], alpha=0.5)
         axes.locator_params(axis="x", integer=True)
     page.section("Stability")
     if stability is None:

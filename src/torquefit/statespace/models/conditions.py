@@ -72,6 +72,8 @@ def obstacle(model: StateSpace, condition: str) -> str | None:
     network = model.dynamics.network
     if model.drifting:
         return "the positions are pure integrators, which never forget their start"
+    if model.overflow is not None:
+        return "the conditions do not cover what spills from one state into another"
     if model.rate_bound is not None:
         return "a bound on the derivative lets a large enough input outrun it"
     if condition == "staged":

@@ -43,6 +43,25 @@ class AffineNetwork(eqx.Module):
         return core + self.network(values[..., : self.network.weights[0].shape[1]])
 
 
+@stored("overflow")
+class Overflow(eqx.Module):
+    """Learned stops for the hidden states, and where the excess goes, as a full tank spills:
+
+    excess = x_hidden − clip(x_hidden, low, high),   x ← x + (spill · excess, −excess)
+    """
+
+    low: Float[Array, " hidden"]
+    high: Float[Array, " hidden"]
+    spill: Float[Array, "outputs hidden"]
+
+    def __call__(self, state: States) -> States:
+        seen, hidden = jnp.split(state, [len(self.spill)], axis=-1)
+        kept = jnp.where(
+            hidden > self.high, self.high, jnp.where(hidden < self.low, self.low, hidden)
+        )
+        return jnp.concatenate([seen + (hidden - kept) @ self.spill.T, kept], axis=-1)
+
+
 @stored("state_space")
 class StateSpace(eqx.Module):
     """τ ∘ dx/dt = f(x, u),  y = h(x, u): thesis (3.12) with the normalisation (5.1).
@@ -71,6 +90,7 @@ class StateSpace(eqx.Module):
     """Thesis (3.4): the algebraic relation that training holds the states to."""
     stops: tuple[tuple[float, float], ...] = eqx.field(static=True, default=())
     """(lowest, highest) for each of the first states: where it stays, as a full tank's level."""
+    overflow: Overflow | None = None
 
     @property
     def states(self) -> int:
@@ -136,6 +156,7 @@ class StateSpace(eqx.Module):
                 return self.slope(x, between(inputs, following, fraction, self.hold))
 
             state = rk_step(slope, state, step / self.substeps, self.integrator)
+        state = state if self.overflow is None else self.overflow(state)
         if not self.stops:
             return state
         low, high = np.array([*self.stops, *[(-np.inf, np.inf)] * self.states])[: self.states].T

@@ -1,6 +1,6 @@
 """Free runs of a state-space network over windows of a series, at fixed steps."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -47,36 +47,37 @@ def chunks(series: Series, windows: Windows, most: int = SIZES[-1]) -> Iterator[
         begin += size
 
 
-def _step(model: StateSpace, state: Float[Array, " states"], row: tuple) -> tuple:
+def step_row(model: StateSpace, state: Float[Array, " states"], row: tuple) -> tuple:
+    """The next state, and this row's state and outputs, for a row of `Chunk.kernel_rows`."""
     fresh, start, inputs, following, step = row
     state = jnp.where(fresh > 0, start, state)
     return model.advance(state, inputs, following, step), (state, model.output(state, inputs))
 
 
-_run = native.scan_rows(_step)
+_run = native.scan_rows(step_row)
 
 
 @float64
 @jax.jit
 def _run_adaptive(model: StateSpace, state: Float[Array, " states"], rows: tuple) -> tuple:
-    return jax.lax.scan(partial(_step, model), state, rows)
+    return jax.lax.scan(partial(step_row, model), state, rows)
 
 
 def rollout(
     model: StateSpace, series: Series, windows: Windows, starts: Float[Array, "windows states"]
 ) -> tuple[Float[Array, "rows states"], Float[Array, "rows outputs"]]:
     """States and outputs at `windows.rows`, each window from its row of `starts`."""
-    return follow(model, chunks(series, windows), starts)
+    run = partial(_run_adaptive if model.adaptive else _run, model)
+    return follow(run, chunks(series, windows), starts)
 
 
 def follow(
-    model: StateSpace, track: Iterable[Chunk], starts: Float[Array, "windows states"]
+    run: Callable[..., tuple], track: Iterable[Chunk], starts: Float[Array, "windows states"]
 ) -> tuple[Float[Array, "rows states"], Float[Array, "rows outputs"]]:
-    """`rollout` along chunks that the caller may keep for many runs."""
-    run = _run_adaptive if model.adaptive else _run
-    state, states, outputs = np.zeros(model.states), [], []
+    """`rollout` by `run(state, rows)`, along chunks that the caller may keep for many runs."""
+    state, states, outputs = starts[0], [], []
     for chunk in track:
-        state, (x, y) = run(model, state, chunk.kernel_rows(starts))
+        state, (x, y) = run(state, chunk.kernel_rows(starts))
         states.append(x[: chunk.used])
         outputs.append(y[: chunk.used])
     return np.concatenate(states), np.concatenate(outputs)

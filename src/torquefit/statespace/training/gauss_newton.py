@@ -9,7 +9,7 @@ import numpy as np
 from torquefit.estimation.levenberg_marquardt import Quadratic, levenberg_marquardt
 from torquefit.statespace.models.recursive import RecursiveModel
 from torquefit.statespace.models.series import Windows
-from torquefit.statespace.models.start import StatePrior, fit_states
+from torquefit.statespace.models.start import fit_states
 from torquefit.statespace.training.parameters import Parameters
 from torquefit.statespace.training.run import State
 from torquefit.statespace.training.shooting import Shooting
@@ -66,9 +66,7 @@ class GaussNewton:
             states, errors = self._stages[int(state["stage"])].simulate(
                 state["vector"], state["starts"]
             )
-        prior = self._start.prior
-        if np.abs(states).max() < 1e6:
-            prior = StatePrior.of(states, errors, self._task.warmup)
+        prior = self._start.prior.refitted(states, errors, self._task.warmup)
         system = self._parameters.tree(state["vector"])
         return RecursiveModel(system, prior, known=self._start.known)
 

@@ -62,7 +62,8 @@ def prepare(logs: Sequence[Signals], inputs: int, settings: Settings) -> tuple[T
         check_steps(piece.time, series.step, settings.model in LAGGED, piece.source)
     if settings.model not in LAGGED:
         series = series.refined(series.step, settings.hold or "constant")[0]
-    return Task(series, response, settings.warmup), drive
+    window = settings.horizon if settings.scoring == "windows" else None
+    return Task(series, response, settings.warmup, window), drive
 
 
 def between_gaps(logs: Sequence[Signals]) -> list[Signals]:

@@ -1,5 +1,6 @@
 """One optimisation from start to end: the stopping rules of thesis sec. 3.5.4, and checkpoints."""
 
+import threading
 import time
 import zipfile
 from collections.abc import Callable
@@ -18,7 +19,8 @@ State = dict[str, np.ndarray]
 """All that an optimiser needs to go on, so that a resumed run equals an unbroken one."""
 
 SAVE_SECONDS = 10.0
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 1 holds the same arrays, of a search with a larger budget. It is resumed as it began."""
 
 
 class Optimiser(Protocol):
@@ -43,6 +45,8 @@ class Journal:
         self.runs: dict[str, State] = {}
         self.interrupted = False
         self.deadline = np.inf
+        self.version = FORMAT_VERSION
+        self._lock = threading.Lock()
         if resume and path is not None:
             self._read(path)
 
@@ -51,15 +55,16 @@ class Journal:
         return self.interrupted or time.monotonic() > self.deadline
 
     def keep(self, key: str, entry: State) -> None:
-        self.runs[key] = entry
-        if time.monotonic() - self._saved > SAVE_SECONDS:
-            self.save()
+        with self._lock:
+            self.runs[key] = entry
+            if time.monotonic() - self._saved > SAVE_SECONDS:
+                self.save()
 
     def save(self) -> None:
         if self._path is not None:
             arrays = {f"{key}/{n}": a for key, run in self.runs.items() for n, a in run.items()}
             with atomic_file(self._path) as draft, open(draft, "wb") as file:
-                np.savez(file, allow_pickle=False, version=FORMAT_VERSION, **arrays)
+                np.savez(file, allow_pickle=False, version=self.version, **arrays)
         self._saved = time.monotonic()
 
     def _read(self, path: Path) -> None:
@@ -70,6 +75,7 @@ class Journal:
             with np.load(path, allow_pickle=False) as arrays:
                 if arrays["version"] > FORMAT_VERSION:
                     raise ValueError("a newer torquefit wrote it")
+                self.version = int(arrays["version"])
                 for name in set(arrays.files) - {"version"}:
                     key, part = name.split("/")
                     self.runs.setdefault(key, {})[part] = arrays[name]
@@ -97,8 +103,12 @@ def optimise(
     journal: Journal,
     key: str,
     tick: Callable[[float], None],
+    only_last: bool = False,
 ) -> tuple[Member | None, np.ndarray]:
-    """The best model at any check, and the score at each. Ctrl-C and the deadline end it early."""
+    """The best model at any check, and the score at each. Ctrl-C and the deadline end it early.
+
+    With `only_last` the checks between the first and the last are not scored, and are NaN.
+    """
 
     def judge(state: State) -> float:
         member = optimiser.member(state)
@@ -120,13 +130,17 @@ def optimise(
         while not (entry := journal.runs[key])["done"] and not journal.over:
             best, scores = part(entry, "best."), entry["scores"]
             state = optimiser.advance(part(entry, "last."), len(scores) - 1)
-            if state is not None:
-                scores = np.append(scores, judge(state))
-                best = state if scores[-1] < scores[:-1].min() else best
-            done = state is None or len(scores) > optimiser.checks or should_stop(scores, settings)
-            journal.keep(key, pack(state or best, best, scores, done))
+            scores = scores if state is None else np.append(scores, np.nan)
+            done = state is None or len(scores) > optimiser.checks
+            state = state or part(entry, "last.")
+            if np.isnan(scores[-1]) and (done or not only_last):
+                scores = np.append(scores[:-1], judge(state))
+                best = state if scores[-1] < np.nanmin(scores[:-1]) else best
+            done = done or (not only_last and should_stop(scores, settings))
+            journal.keep(key, pack(state, best, scores, done))
             tick((len(scores) - 1) / optimiser.checks)
     except KeyboardInterrupt:
         journal.interrupted = True
     entry = journal.runs[key]
-    return optimiser.member(part(entry, "best.")), entry["scores"]
+    unjudged = np.isnan(entry["scores"][-1])
+    return optimiser.member(part(entry, "last." if unjudged else "best.")), entry["scores"]

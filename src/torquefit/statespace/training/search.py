@@ -1,7 +1,8 @@
 """The defaults: choose a recipe on held-out rows, then train an ensemble of it."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,12 +19,13 @@ from torquefit.statespace.training.recipes import (
     variations,
 )
 from torquefit.statespace.training.run import Journal
-from torquefit.statespace.training.settings import Settings
+from torquefit.statespace.training.settings import LAGGED, Settings
 from torquefit.statespace.training.task import Task, score_of
 from torquefit.statespace.training.trials import Recipe, Trainer, Trial, joint_residuals
 
-BUDGET = 130.0
-"""Nominal seconds of one core at an effort of 1."""
+BUDGET, REPEATS = {1: 130.0, 2: 80.0}, {1: 3, 2: 1}
+"""By the checkpoint's version: the nominal seconds of one core at an effort of 1, and how often
+each fold is tried where that is cheap."""
 SEARCH_SHARE = 0.55
 NEAR, NEAR_IF_SCARCE = 1.1, 1.3
 """Held-out scores within this factor of the best are not told from it."""
@@ -59,7 +61,8 @@ class Search:
         longest = int(task.series.records.lengths.max())
         usual = min(max(8, 3 * self._outputs), 32, max(2, longest // 40) * self._outputs)
         self._most = max(usual, settings.states or 0)
-        self.trainer = Trainer(task, journal, progress, BUDGET * settings.effort, self._most)
+        budget = BUDGET[journal.version] * settings.effort
+        self.trainer = Trainer(task, journal, progress, budget, self._most)
         self._random = np.random.default_rng(seed)
         self.candidates: list[Candidate] = []
         self.best: Candidate | None = None
@@ -73,18 +76,21 @@ class Search:
         base = first_recipe(self.trainer, self.settings, hold, order, self._linear_score)
         base = self._sized(base)
         self.trainer.stage = "Choosing the model"
-        self._try(base)
 
         def best() -> Recipe:
             return self.best.recipe if self.best else base
 
+        def varied() -> Iterator[Recipe]:
+            changes = variations(self.task, self.settings, best, self._most, self._linear_score)
+            return (replace(best(), **change) for change in changes)
+
+        # Adam's few variations do not build on each other, so they train side by side.
+        self._try(base, *(varied() if base.optimizer != "gauss-newton" else ()))
         before = None
         while before != best():  # A change that failed may succeed beside a later one.
             before = best()
-            for changes in variations(
-                self.task, self.settings, best, self._most, self._linear_score
-            ):
-                self._try(replace(best(), **changes))
+            for recipe in varied():
+                self._try(recipe)
         self.trainer.stage = "Training the ensemble"
         if not self._journal.over:
             self._train_finals()
@@ -172,31 +178,48 @@ class Search:
             return filled(recipe, {"iterations": int(least * np.clip(times, 1, 3))})
         # The first fold alone would favour the linear models, which it has chosen.
         folds = int(np.clip(times, 3 if recipe.effort > 0.2 else 1, FOLDS))
-        self._folds = [*range(folds)] * (3 if times >= 3 * FOLDS else 1)
+        self._folds = [*range(folds)] * (
+            REPEATS[self._journal.version] if times >= 3 * FOLDS else 1
+        )
         return filled(recipe, {"iterations": least})
 
-    def _try(self, recipe: Recipe) -> None:
-        if self.best is not None and not self._worth_trying(recipe, self.best):
-            return
-        trials = [self.trainer.train(recipe, f, self._seed(), self._rows) for f in self._folds]
-        if self.best is not None and self._journal.over and len(trials) > 1:
-            return  # Some of its trials have not been trained.
-        self.candidates.append(candidate := Candidate(tuple(trials)))
-        if self.best is None or candidate.score < self._bar(recipe, self.best):
-            self.best = candidate
+    def _try(self, *recipes: Recipe) -> None:
+        """Train each of `recipes` that is worth it on every fold, and keep the best."""
+        chosen, planned = list[Recipe](), 0.0
+        for recipe in recipes:
+            if not (self.best or chosen) or self._worth_trying(recipe, planned):
+                chosen.append(recipe)
+                planned += len(self._folds) * self.trainer.cost(recipe, self._rows)
+        jobs = [self._job(recipe, fold, self._rows) for recipe in chosen for fold in self._folds]
+        trials, count = self.trainer.together(jobs), len(self._folds)
+        for first in range(0, len(trials), count):
+            if self.best is not None and self._journal.over and len(trials) > 1:
+                return  # Some of its trials have not been trained.
+            self.candidates.append(candidate := Candidate(tuple(trials[first : first + count])))
+            if self.best is None or candidate.score < self._bar(candidate.recipe, self.best):
+                self.best = candidate
+
+    def _job(self, recipe: Recipe, fold: int | None, rows: int) -> Callable[[], Trial]:
+        if recipe.model not in LAGGED:
+            self.trainer.linear_start(recipe)  # Fitted once, before threads ask for it.
+        return partial(self.trainer.train, recipe, fold, self._seed(), rows)
 
     def _bar(self, recipe: Recipe, best: Candidate) -> float:
         """The score to beat."""
         smaller = self.trainer.size(recipe) < self.trainer.size(best.recipe)
         return best.score * (GAIN_IF_SHORT if self.task.short else 1.0 if smaller else GAIN)
 
-    def _worth_trying(self, recipe: Recipe, best: Candidate) -> bool:
-        trainer = self.trainer
-        cost = len(self._folds) * trainer.cost(recipe, self._rows)
-        asked = all(recipe.time_scale != each.recipe.time_scale for each in self.candidates)
+    def _worth_trying(self, recipe: Recipe, planned: float) -> bool:
+        trainer, best = self.trainer, self.best
+        cost = planned + len(self._folds) * trainer.cost(recipe, self._rows)
+        known = [self.settings, *(candidate.recipe for candidate in self.candidates)]
+        asked = all(recipe.time_scale != each.time_scale for each in known)
         dear = trainer.spent + cost > SEARCH_SHARE * trainer.budget and not asked
-        tried = any(recipe == candidate.recipe for candidate in self.candidates)
-        if dear or tried or best.score <= (recipe.target or 0) or self._journal.over:
+        if dear or recipe in known or self._journal.over:
+            return False
+        if best is None:
+            return recipe.target is None  # The first may meet the target, and end the search.
+        if best.score <= (recipe.target or 0):
             return False
         if recipe.structure == best.recipe.structure:
             return True
@@ -218,17 +241,26 @@ class Search:
         elif not task.scarce:
             self.finals = [self._polished(best.trials[0])]
         most = wanted or (5 if adam and task.short else 10 if adam else 30 if task.scarce else 5)
-        for index in range(len(self.finals), most):
-            recipe = near[index % len(near)].recipe
-            rows = len(task.series) if task.scarce and self._rows > len(task.series) / 3 else None
-            spare = trainer.budget - trainer.spent - trainer.cost(recipe, rows or self._rows)
-            if self._journal.over or (wanted is None and self.finals and spare < 0):
+        # A polish takes whatever is left of the budget, so such members come one at a time.
+        polished = not (adam or task.scarce) or best.recipe.optimizer == "adam+gauss-newton"
+        while len(self.finals) < most and not self._journal.over:
+            jobs, spare = list[Callable[[], Trial]](), trainer.budget - trainer.spent
+            for index in range(len(self.finals), len(self.finals) + 1 if polished else most):
+                recipe = near[index % len(near)].recipe
+                whole = task.scarce and self._rows > len(task.series) / 3
+                rows = len(task.series) if whole else self._rows
+                spare -= trainer.cost(recipe, rows)
+                if wanted is None and index and spare < 0:
+                    break
+                fold = index % FOLDS if adam or task.scarce else 0
+                jobs.append(self._job(recipe, None if trainer.blind(recipe) else fold, rows))
+            if not jobs:
                 return
-            fold = None if trainer.blind(recipe) else index % FOLDS if adam or task.scarce else 0
-            trial = trainer.train(recipe, fold, self._seed(), rows or self._rows)
-            self.finals.append(
-                self._finished(trial) if adam else trial if task.scarce else self._polished(trial)
-            )
+            trials = [trial for trial in trainer.together(jobs) if len(trial.scores) > 1]
+            finish = self._finished if adam or task.scarce else self._polished
+            self.finals += map(finish, trials)
+            if len(trials) < len(jobs):
+                return
 
     def _finished(self, trial: Trial) -> Trial:
         """A Gauss-Newton finish, if asked for. It keeps Adam's model unless it scores better."""

@@ -83,6 +83,12 @@ class Settings:
     warmup: int | None = _count("Time", "Rows that set the initial state in scoring.", 10**6, 0)
 
     horizon: int | None = _count("Training", "Steps in a window; 1 trains one step ahead.", 10**6)
+    scoring: str = _choice(
+        "Training",
+        "What models are chosen on: whole free runs, or held-out windows of --horizon steps.",
+        *("free-run", "windows"),
+        default="free-run",
+    )
     loss: str = _choice(
         "Training",
         "What is minimised.",
@@ -178,6 +184,10 @@ def _clashes(s: Settings, given: Sequence[str]) -> list[tuple[bool, str]]:
             s.optimizer not in (None, "adam") and bool(s.needs_adam),
             f"Gauss-Newton cannot train with this {', '.join(map(flag, s.needs_adam))}. "
             "Use --optimizer adam.",
+        ),
+        (
+            s.scoring == "windows" and s.horizon is None,
+            "--scoring windows needs the length of a window. Give --horizon.",
         ),
         (
             s.adjoint and s.integrator not in ADAPTIVE,

@@ -6,13 +6,14 @@ kept, so memory does not depend on the number of rows.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
+from itertools import pairwise
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.linalg
+from scipy.linalg import lapack
 
 from torquefit.codegen import native
 from torquefit.numerics.arrays import (
@@ -21,10 +22,15 @@ from torquefit.numerics.arrays import (
     Float,
     State,
 )
+from torquefit.numerics.threads import in_parallel
 from torquefit.statespace.models.core import StateSpace
-from torquefit.statespace.models.rollout import Chunk, chunks, follow
+from torquefit.statespace.models.rollout import Chunk, chunks, follow, step_row
 from torquefit.statespace.models.series import Series, Windows
-from torquefit.statespace.training.parameters import Parameters
+from torquefit.statespace.training.parameters import Layout, Parameters
+
+SHARES, SHARE_ROWS = 4, 2000
+"""Long logs' windows are dealt into up to so many shares, of at least so many rows, for threads.
+The number does not follow the processor, so that sums are the same on every machine."""
 
 
 def _sensitivity(
@@ -52,7 +58,15 @@ def _sensitivity(
     )
 
 
-_run = native.scan_rows(_sensitivity)
+@cache
+def _kernels(layout: Layout) -> tuple[native.Step, native.Step]:
+    """The simulation, and that with sensitivities, from `Parameters.packed`."""
+    return (
+        native.scan_rows(
+            lambda numbers, *at: step_row(eqx.combine(*layout.unpacked(numbers)), *at)
+        ),
+        native.scan_rows(lambda numbers, *at: _sensitivity(layout.unpacked(numbers), *at)),
+    )
 
 
 @dataclass(frozen=True)
@@ -78,7 +92,9 @@ class NormalEquations:
         flat = gains.reshape(-1, count)
         reduced = self.gram + np.diag(diagonal) - self.crosses.reshape(-1, count).T @ flat
         target = self.start_gradients.ravel() @ flat - self.gradient - pull
-        step = scipy.linalg.cho_solve(scipy.linalg.cho_factor(reduced), target)
+        _, step, failed = lapack.dposv(reduced, target)
+        if failed or not np.isfinite(step).all():
+            raise np.linalg.LinAlgError("the normal equations are not positive definite")
         return step, -(inverses @ self.start_gradients[..., None])[..., 0] - gains @ step
 
 
@@ -96,10 +112,17 @@ class Shooting:
         return list(chunks(self.series, self.windows))
 
     @cached_property
-    def _short_track(self) -> list[Chunk]:
-        """Chunks whose Jacobian fits a processor's cache."""
+    def _shares(self) -> list[tuple[slice, list[Chunk]]]:
+        """Some of the windows each, in chunks whose Jacobian fits a processor's cache."""
         width = len(self.parameters.initial) * self.series.outputs.shape[1]
-        return list(chunks(self.series, self.windows, 2**18 // width))
+        count = min(SHARES, len(self.windows), max(self.windows.lengths.sum() // SHARE_ROWS, 1))
+        edges = np.linspace(0, len(self.windows), count + 1).astype(int)
+        parts = [slice(*pair) for pair in pairwise(edges)]
+        return [(p, list(chunks(self.series, self.windows[p], 2**18 // width))) for p in parts]
+
+    @cached_property
+    def _kernels(self) -> tuple[native.Step, native.Step]:
+        return _kernels(self.parameters.layout)
 
     @cached_property
     def _measured(self) -> np.ndarray:
@@ -107,18 +130,31 @@ class Shooting:
 
     def simulate(self, vector: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The states, and ŷ − y with NaN where it does not count."""
-        states, outputs = follow(self.parameters.tree(vector), self._track, starts)
+        states, outputs = follow(
+            partial(self._kernels[0], self.parameters.packed(vector)), self._track, starts
+        )
         errors = np.where(np.isnan(outputs), np.inf, outputs - self._measured)
         return states, np.where(counts(outputs, self._measured, self.limits), errors, np.nan)
 
     def normal(self, vector: np.ndarray, starts: np.ndarray) -> NormalEquations:
+        """The normal equations at θ = `vector`."""
+        run = map if len(self._shares) == 1 else in_parallel
+        sums = run(lambda share: self._sums(vector, starts[share[0]], share[1]), self._shares)
+        grams, gradients, crosses, pulls = zip(*sums, strict=True)
+        size, cross = starts.shape[1], np.concatenate(crosses)
+        shared = np.sum(grams, axis=0)[size:, size:], np.sum(gradients, axis=0)[size:]
+        return NormalEquations(*shared, cross[..., :size], cross[..., size:], np.concatenate(pulls))
+
+    @np.errstate(all="ignore")
+    def _sums(self, vector: np.ndarray, starts: np.ndarray, track: list[Chunk]) -> tuple:
+        """JᵀJ and Jᵀr over `track`, and their rows for each window's x₀."""
         size, width = starts.shape[1], starts.shape[1] + len(vector)
-        shared = self.parameters.free(vector), self.parameters.frozen
+        shared = self.parameters.packed(vector)
         carry = np.zeros(size), np.zeros((size, width))
         gram, gradient = np.zeros((width, width)), np.zeros(width)
         cross, pull = np.zeros((len(starts), size, width)), np.zeros_like(starts)
-        for chunk in self._short_track:
-            carry, (outputs, jacobian) = _run(shared, carry, chunk.kernel_rows(starts))
+        for chunk in track:
+            carry, (outputs, jacobian) = self._kernels[1](shared, carry, chunk.kernel_rows(starts))
             measured = self.series.outputs[chunk.rows]
             used = counts(outputs, measured, self.limits)
             used[chunk.used :] = False
@@ -131,8 +167,7 @@ class Shooting:
                 part = slice(edges[owner], edges[owner + 1])
                 cross[owner] += jacobian[part, :size].T @ jacobian[part]
                 pull[owner] += error[part] @ jacobian[part, :size]
-        own, shared_part = cross[..., :size], cross[..., size:]
-        return NormalEquations(gram[size:, size:], gradient[size:], own, shared_part, pull)
+        return gram, gradient, cross, pull
 
 
 def counts(

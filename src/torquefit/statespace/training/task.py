@@ -12,18 +12,22 @@ from torquefit.statespace.models.system import Channels, Member
 
 SHORT_LOG = 4000
 FEW_PACES = 150
-LONGEST_RUN = 25_000
+LONGEST_RUN, MOST_WINDOWS = 25_000, 64
 FAILED = 1e3
 """The score of a model that diverges."""
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """`series` is the training logs; `outputs` undoes their z-scores."""
+    """`series` is the training logs; `outputs` undoes their z-scores.
+
+    With `window`, models are scored on runs of so many rows after a warm-up, not on whole records.
+    """
 
     series: Series
     outputs: Channels
     given_warmup: int | None = None
+    window: int | None = None
 
     @property
     def short(self) -> bool:
@@ -143,6 +147,10 @@ class Task:
 
         The shorter runs still tell models apart when a system drifts or is chaotic.
         """
+        if self.window is not None:
+            blocks = self.runs if fold is None else self.held_out(fold)
+            blocks = blocks.split(self.warmup + self.window).spread(MOST_WINDOWS)
+            return (self.errors(member, blocks, np.ones(len(self.series), bool)),)
         whole = self.free_run(member, fold)
         if fold is None or self.short or self.split.whole_logs:
             return (whole,)

@@ -1,7 +1,9 @@
 """Training one model from a recipe, and what that costs."""
 
 import hashlib
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import asdict, dataclass, replace
 
 import jax
@@ -9,6 +11,8 @@ import numpy as np
 
 from torquefit.errors import JobError
 from torquefit.numerics.integrators import TABLEAUX
+from torquefit.numerics.precision import float64
+from torquefit.numerics.threads import thread_count
 from torquefit.progress import Progress
 from torquefit.statespace.models.recursive import RecursiveModel
 from torquefit.statespace.models.system import Member
@@ -16,7 +20,7 @@ from torquefit.statespace.training import windows
 from torquefit.statespace.training.forecasts import adam_for_forecast
 from torquefit.statespace.training.gauss_newton import Decay, GaussNewton
 from torquefit.statespace.training.linear import LinearModels
-from torquefit.statespace.training.networks import fit_encoder, with_networks
+from torquefit.statespace.training.networks import fit_encoder, with_networks, with_overflow
 from torquefit.statespace.training.run import Journal, Optimiser, optimise
 from torquefit.statespace.training.settings import ADAPTIVE, LAGGED, Settings
 from torquefit.statespace.training.task import Task, score_of
@@ -25,6 +29,8 @@ SHRINK, PRIOR = 0.1, 0.3
 """Adam's decoupled decay and Gauss-Newton's prior, at a `Recipe.restraint` of 1."""
 COMPILATION = 1.2
 """Nominal seconds for the kernels of a new shape of model."""
+_SINCE_FIRST_CHECKPOINTS = (("spill", False), ("scoring", "free-run"))
+"""Left out of a run's name, so that a checkpoint of version 1 still finds its runs."""
 
 
 @dataclass(frozen=True)
@@ -33,12 +39,14 @@ class Recipe(Settings):
 
     `restraint` scales the automatic weight decay. A `sketched` model starts from
     `LinearModels.sketch`, not from the best linear approximation. With `stops`, outputs that
-    saturate are states that go no further; otherwise only their sensors saturate.
+    saturate are states that go no further; otherwise only their sensors saturate. With
+    `spill`, the hidden states have learned stops too: see `Overflow`.
     """
 
     restraint: float = 1.0
     sketched: bool = False
     stops: bool = False
+    spill: bool = False
 
 
 @dataclass(frozen=True)
@@ -78,6 +86,7 @@ class Trainer:
         self.task, self.journal, self._progress = task, journal, progress
         self.budget, self.spent, self.stage = budget, 0.0, "Linear models"
         self._compiled: set[tuple] = set()
+        self._lock, self._shown = threading.Lock(), 0.0
         self.linear = LinearModels(task, self._refine, most_states)
         self._inputs, self._outputs = task.series.inputs.shape[1], task.series.outputs.shape[1]
 
@@ -124,6 +133,18 @@ class Trainer:
             return self.linear.sketch(recipe.states, recipe.hold)
         return self.linear.get(recipe.structure, recipe.states, recipe.hold)[0]
 
+    def together(self, jobs: Sequence[Callable[[], Trial]]) -> list[Trial]:
+        """Run `jobs` on threads. None depends on another, nor the work counted on their order."""
+        if len(jobs) <= 1 or thread_count() == 1:
+            return [job() for job in jobs]
+        with ThreadPoolExecutor(thread_count()) as pool:
+            futures = [pool.submit(float64(job)) for job in jobs]
+            try:
+                wait(futures)
+            except KeyboardInterrupt:
+                self.journal.interrupted = True
+        return [future.result() for future in futures]
+
     def train(
         self,
         recipe: Recipe,
@@ -147,11 +168,14 @@ class Trainer:
             if recipe.stops:
                 stops = tuple(map(tuple, self.task.limits.T.tolist()))
                 first = replace(first, system=replace(first.system, stops=stops))
+            first = with_overflow(first) if recipe.spill else first
             if recipe.optimizer == "gauss-newton":
                 optimiser = self._gauss_newton(recipe, fold, first, rows, fresh=True)
             else:
                 optimiser = windows.adam_for(self.task, fold, first, recipe, shrink, seed)
-        name = repr((asdict(replace(recipe, time_limit=None)), seed, rows, start is None))
+        named = asdict(replace(recipe, time_limit=None))
+        named = {k: v for k, v in named.items() if (k, v) not in _SINCE_FIRST_CHECKPOINTS}
+        name = repr((named, seed, rows, start is None))
         cost, blind = self.cost(recipe, rows), self.blind(recipe)
         member, scores = self._run(optimiser, recipe, fold, name, cost, blind)
         wanted = recipe.initial_state in ("encoder", "derivatives")
@@ -202,18 +226,21 @@ class Trainer:
         key = hashlib.sha256(f"{self.task.fingerprint}{fold}{name}".encode()).hexdigest()[:20]
 
         def tick(done: float) -> None:
-            self._progress(self.stage, min((self.spent + done * cost) / self.budget, 0.99))
+            with self._lock:
+                self._shown = max(self._shown, min((self.spent + done * cost) / self.budget, 0.99))
+                self._progress(self.stage, self._shown)
 
         def score(member: Member) -> float:
             if blind:
                 return score_of(self.task.free_run(member, fold, trained=True))
             return self.task.score(member, fold)
 
-        member, scores = optimise(optimiser, score, recipe, self.journal, key, tick)
+        member, scores = optimise(optimiser, score, recipe, self.journal, key, tick, blind)
         shape = jax.tree.structure(member), *map(np.shape, jax.tree.leaves(member))
-        self.spent += 0.0 if shape in self._compiled else COMPILATION
-        self._compiled.add(shape)
-        self.spent += cost * (len(scores) - 1) / optimiser.checks
+        with self._lock:
+            self.spent += 0.0 if shape in self._compiled else COMPILATION
+            self._compiled.add(shape)
+            self.spent += cost * (len(scores) - 1) / optimiser.checks
         if member is None:
             raise JobError(
                 f"No model kept --stability {recipe.stability}. Try --barrier log, or a lower "
