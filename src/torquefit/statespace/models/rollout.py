@@ -1,8 +1,9 @@
 """Free runs of a state-space network over windows of a series, at fixed steps."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
-from typing import NamedTuple
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -47,27 +48,54 @@ def chunks(series: Series, windows: Windows, most: int = SIZES[-1]) -> Iterator[
         begin += size
 
 
-def step_row(model: StateSpace, state: Float[Array, " states"], row: tuple) -> tuple:
+def _step(model: StateSpace, state: Float[Array, " states"], row: tuple) -> tuple:
     """The next state, and this row's state and outputs, for a row of `Chunk.kernel_rows`."""
     fresh, start, inputs, following, step = row
     state = jnp.where(fresh > 0, start, state)
     return model.advance(state, inputs, following, step), (state, model.output(state, inputs))
 
 
-_run = native.scan_rows(step_row)
+class Layout(NamedTuple):
+    """A model's structure and the shapes of its arrays.
+
+    Taking a model apart costs more than a short simulation does, so a kernel belongs to a layout,
+    and takes all the numbers as one vector.
+    """
+
+    structure: Any
+    shapes: tuple[tuple[int, ...], ...]
+
+    def model(self, numbers: Float[Array, " numbers"]) -> StateSpace:
+        """The inverse of `packed`."""
+        parts = jnp.split(numbers, np.cumsum([math.prod(shape) for shape in self.shapes[:-1]]))
+        return self.structure.unflatten(map(jnp.reshape, parts, self.shapes))
+
+
+def packed(model: StateSpace) -> tuple[Layout, Float[Array, " numbers"]]:
+    """The model's layout, and its numbers."""
+    leaves, structure = jax.tree.flatten(model)
+    layout = Layout(structure, tuple(map(np.shape, leaves)))
+    return layout, np.concatenate([np.ravel(leaf) for leaf in leaves], dtype=float)
+
+
+@cache
+def simulation(layout: Layout) -> native.Step:
+    """`run(numbers, state, rows)` for models of this layout."""
+    return native.scan_rows(lambda numbers, state, row: _step(layout.model(numbers), state, row))
 
 
 @float64
 @jax.jit
 def _run_adaptive(model: StateSpace, state: Float[Array, " states"], rows: tuple) -> tuple:
-    return jax.lax.scan(partial(step_row, model), state, rows)
+    return jax.lax.scan(partial(_step, model), state, rows)
 
 
 def rollout(
     model: StateSpace, series: Series, windows: Windows, starts: Float[Array, "windows states"]
 ) -> tuple[Float[Array, "rows states"], Float[Array, "rows outputs"]]:
     """States and outputs at `windows.rows`, each window from its row of `starts`."""
-    run = partial(_run_adaptive if model.adaptive else _run, model)
+    layout, numbers = packed(model)
+    run = partial(_run_adaptive, model) if model.adaptive else partial(simulation(layout), numbers)
     return follow(run, chunks(series, windows), starts)
 
 

@@ -1,35 +1,11 @@
 """The trainable numbers of a model as one vector."""
 
-import math
 from collections.abc import Callable
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
 import numpy as np
-
-
-class Layout(NamedTuple):
-    """A tree's structure, and for each array whether it is trained, and its shape.
-
-    Taking a model apart costs more than a short simulation does. A kernel that is keyed by the
-    layout takes one vector instead.
-    """
-
-    structure: Any
-    arrays: tuple[tuple[bool, tuple[int, ...]], ...]
-
-    def unpacked(self, numbers: Any) -> tuple[Any, Any]:
-        """The trained part and the rest of the tree, from `Parameters.packed`."""
-        parts, end = [], 0
-        for trained in (True, False):
-            leaves: list[Any] = []
-            for on, shape in self.arrays:
-                first, end = end, end + math.prod(shape) * (on == trained)
-                leaves.append(numbers[first:end].reshape(shape) if on == trained else None)
-            parts.append(self.structure.unflatten(leaves))
-        return parts[0], parts[1]
 
 
 class Parameters:
@@ -45,6 +21,7 @@ class Parameters:
         self._paths = [jax.tree_util.keystr(path) for path, _ in leaves]
         self._shapes = [np.shape(leaf) for _, leaf in leaves]
         self._sizes = [np.size(leaf) for _, leaf in leaves]
+        self.flags = tuple(on for on, _ in self._leaves)
         self.initial = np.concatenate([np.ravel(leaf) for _, leaf in leaves]).astype(float)
 
     def free(self, vector: Any) -> Any:
@@ -58,19 +35,6 @@ class Parameters:
     def tree(self, vector: np.ndarray) -> Any:
         parts = iter(jax.tree.leaves(self.free(vector)))
         return self._whole.unflatten([next(parts) if on else leaf for on, leaf in self._leaves])
-
-    @cached_property
-    def layout(self) -> Layout:
-        """Where each array lies in `packed`."""
-        return Layout(self._whole, tuple((on, np.shape(leaf)) for on, leaf in self._leaves))
-
-    @cached_property
-    def _fixed(self) -> np.ndarray:
-        return np.concatenate([[], *(np.ravel(leaf) for on, leaf in self._leaves if not on)])
-
-    def packed(self, vector: np.ndarray) -> np.ndarray:
-        """All numbers of the tree: `vector`, and then the others."""
-        return np.concatenate([vector, self._fixed])
 
     def each(self, value: Callable[[str], float]) -> np.ndarray:
         """A vector that holds, for each number, the `value` of its array's path."""

@@ -4,6 +4,7 @@ Sensitivities run forward beside the state, S ← (∂F/∂x) S + ∂F/∂θ, an
 kept, so memory does not depend on the number of rows.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
@@ -24,9 +25,9 @@ from torquefit.numerics.arrays import (
 )
 from torquefit.numerics.threads import in_parallel
 from torquefit.statespace.models.core import StateSpace
-from torquefit.statespace.models.rollout import Chunk, chunks, follow, step_row
+from torquefit.statespace.models.rollout import Chunk, Layout, chunks, follow, packed, simulation
 from torquefit.statespace.models.series import Series, Windows
-from torquefit.statespace.training.parameters import Layout, Parameters
+from torquefit.statespace.training.parameters import Parameters
 
 SHARES, SHARE_ROWS = 4, 2000
 """Long logs' windows are dealt into up to so many shares, of at least so many rows, for threads.
@@ -59,13 +60,11 @@ def _sensitivity(
 
 
 @cache
-def _kernels(layout: Layout) -> tuple[native.Step, native.Step]:
-    """The simulation, and that with sensitivities, from `Parameters.packed`."""
-    return (
-        native.scan_rows(
-            lambda numbers, *at: step_row(eqx.combine(*layout.unpacked(numbers)), *at)
-        ),
-        native.scan_rows(lambda numbers, *at: _sensitivity(layout.unpacked(numbers), *at)),
+def _sensitivities(layout: Layout, trained: tuple[bool, ...]) -> native.Step:
+    """`_sensitivity` along rows, for packed models whose `trained` arrays make up θ."""
+    chosen = layout.structure.unflatten(trained)
+    return native.scan_rows(
+        lambda numbers, *at: _sensitivity(eqx.partition(layout.model(numbers), chosen), *at)
     )
 
 
@@ -121,8 +120,18 @@ class Shooting:
         return [(p, list(chunks(self.series, self.windows[p], 2**18 // width))) for p in parts]
 
     @cached_property
-    def _kernels(self) -> tuple[native.Step, native.Step]:
-        return _kernels(self.parameters.layout)
+    def _packing(self) -> tuple[native.Step, native.Step, np.ndarray, np.ndarray]:
+        """The two kernels, the model's numbers, and which of them are θ."""
+        layout, numbers = packed(self.parameters.tree(self.parameters.initial))
+        flags = self.parameters.flags
+        trained = np.repeat(flags, [math.prod(shape) for shape in layout.shapes])
+        return simulation(layout), _sensitivities(layout, flags), numbers, trained
+
+    def _kernel(self, vector: np.ndarray, sensitivities: bool) -> Callable[..., tuple]:
+        *kernels, numbers, trained = self._packing
+        numbers = numbers.copy()
+        numbers[trained] = vector
+        return partial(kernels[sensitivities], numbers)
 
     @cached_property
     def _measured(self) -> np.ndarray:
@@ -130,9 +139,7 @@ class Shooting:
 
     def simulate(self, vector: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The states, and ŷ − y with NaN where it does not count."""
-        states, outputs = follow(
-            partial(self._kernels[0], self.parameters.packed(vector)), self._track, starts
-        )
+        states, outputs = follow(self._kernel(vector, sensitivities=False), self._track, starts)
         errors = np.where(np.isnan(outputs), np.inf, outputs - self._measured)
         return states, np.where(counts(outputs, self._measured, self.limits), errors, np.nan)
 
@@ -149,12 +156,12 @@ class Shooting:
     def _sums(self, vector: np.ndarray, starts: np.ndarray, track: list[Chunk]) -> tuple:
         """JᵀJ and Jᵀr over `track`, and their rows for each window's x₀."""
         size, width = starts.shape[1], starts.shape[1] + len(vector)
-        shared = self.parameters.packed(vector)
+        run = self._kernel(vector, sensitivities=True)
         carry = np.zeros(size), np.zeros((size, width))
         gram, gradient = np.zeros((width, width)), np.zeros(width)
         cross, pull = np.zeros((len(starts), size, width)), np.zeros_like(starts)
         for chunk in track:
-            carry, (outputs, jacobian) = self._kernels[1](shared, carry, chunk.kernel_rows(starts))
+            carry, (outputs, jacobian) = run(carry, chunk.kernel_rows(starts))
             measured = self.series.outputs[chunk.rows]
             used = counts(outputs, measured, self.limits)
             used[chunk.used :] = False
