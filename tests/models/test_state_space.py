@@ -7,9 +7,10 @@ import scipy.signal
 from tests import systems
 from torquefit.errors import InputError
 from torquefit.numerics.network import MLP
-from torquefit.statespace.models.core import AffineNetwork, StateSpace
+from torquefit.statespace.models.core import AffineNetwork, Overflow, StateSpace
 from torquefit.statespace.models.lagged import LaggedModel
 from torquefit.statespace.models.rollout import rollout
+from torquefit.statespace.models.series import Series, Windows
 from torquefit.statespace.models.start import Encoder
 
 START = np.array([[0.5, -0.3]])
@@ -101,3 +102,18 @@ def test_narx_runs_its_difference_equation_at_its_own_rate_only():
     np.testing.assert_allclose(model.predict(time, u, y, warmup=3).outputs[1:], y[1:])
     with pytest.raises(InputError, match="discrete-time"):
         model.predict(2 * time, u, y)
+
+
+def test_a_full_hidden_tank_spills_its_inflow_into_the_output():
+    filling = AffineNetwork(np.array([[0.0, 0, 0], [0, 0, 1]]), np.zeros(2))
+    overflow = Overflow(np.array([-9.0]), np.array([1.0]), np.array([[0.25]]))
+    tanks = StateSpace(filling, None, np.zeros(()), 1, overflow=overflow)
+    for step in (0.1, 0.01):
+        count = round(3 / step) + 1
+        series = Series(
+            np.ones((count, 1)), np.zeros((count, 1)), np.diff(np.arange(count) * step, append=3)
+        )
+        states = rollout(
+            tanks, series, Windows(np.array([0]), np.array([count])), np.zeros((1, 2))
+        )[0]
+        np.testing.assert_allclose(states[-1], [0.25 * (3 - 1), 1])

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -14,6 +15,7 @@ from torquefit.errors import InputError
 from torquefit.exports.c_check import self_test
 from torquefit.numerics.precision import float64
 from torquefit.robot.setup.root import load_setup
+from torquefit.statespace.models.core import AffineNetwork
 from torquefit.statespace.models.rollout import rollout
 from torquefit.statespace.models.system import as_series
 from torquefit.workflows.learn import learn
@@ -153,6 +155,23 @@ def test_an_interrupted_run_keeps_its_best_model_and_resumes_to_the_same_end(tmp
     assert "Linear models" not in calls
     np.testing.assert_array_equal(weights(second), weights(plain))
     assert not (tmp_path / "checkpoint.npz").exists()
+
+
+def test_the_model_does_not_depend_on_the_number_of_threads(monkeypatch):
+    def fitted(threads):
+        monkeypatch.setenv("TORQUEFIT_THREADS", threads)
+        return weights(learn(TRAIN, **SMALL | {"ensemble": 3, "iterations": 10}))
+
+    np.testing.assert_array_equal(fitted("1"), fitted("3"))
+
+
+def test_scoring_on_windows_forgives_a_drift_that_a_free_run_does_not():
+    drifting = replace(systems.oscillator(), dynamics=AffineNetwork(np.zeros((2, 3)), np.ones(2)))
+    free, windows = (
+        systems.task_of(TRAIN, horizon=10, warmup=4, scoring=how).score(systems.member(drifting), 0)
+        for how in ("free-run", "windows")
+    )
+    assert windows < 0.2 * free
 
 
 def test_a_trained_time_scale_moves_towards_the_systems_own():
