@@ -90,6 +90,19 @@ def test_ik_and_path_correct_the_joint_targets_for_the_sag(truth, folder):
     assert marker_miss(truth, model, planned.motion.q[[0, -1]], targets) < 1e-4
 
 
+def test_poses_of_the_frame_in_the_root_link_need_no_base_and_no_marker(tmp_path):
+    arm = TrueRobot(KR300, "flange", shift=3e-3)
+    arm.base = arm.marker = arm.base.Identity()
+    train, test = (arm.measure(30, oriented=True) for _ in range(2))
+    metrics = torquefit.calibrate(ROBOT, train, frame="flange", validate=test, out=tmp_path).metrics
+    plain = {"base": np.eye(4), "markers": [{"link": "flange", "pose": np.eye(4)}]}
+    error = pinocchio_error(tmp_path / "robot.urdf", plain, test)
+    assert error == pytest.approx(metrics["description"]["mean_distance"], 1e-4)
+    predicted = torquefit.predict(tmp_path / "model.tqf", test).to_numpy()
+    distance = np.linalg.norm(predicted - positions(test), axis=1).mean()
+    assert distance == pytest.approx(metrics["mean_distance"], 1e-6)
+
+
 def test_a_calibration_and_a_fit_share_one_file_in_either_order(tmp_path):
     arm, log = TrueRobot(TWO_LINK, "tool", sag=2e-3), simulated_log(true_model(), seconds=10)
     poses, moves = arm.measure(30), {key: log[key] for key in ("time", "q_shoulder", "q_elbow")}

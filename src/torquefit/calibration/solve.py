@@ -79,7 +79,9 @@ class Estimate:
         """The unchanged model, with the base, the markers and the points free."""
         spread = space.flat("spread")
         x, places = 0 * spread, centres(marker_frames(space.start, poses).position, poses.point)
-        x[space.slices["points"]] = np.ravel([places[label] for label in space.points])
+        x[space.slices["points"]] = np.ravel(
+            [places.get(label, np.zeros(3)) for label in space.points]
+        )
         free = space.fitted(("base", "markers", "points"))
         size = 6 if poses.oriented.any() else 3
         return cls(space, distances, x, free, spread, Noise(size, np.ones(size)))

@@ -7,6 +7,7 @@ from scipy.spatial.transform import Rotation
 
 from torquefit.calibration.checks import has_moved
 from torquefit.calibration.outcome import AFTER, Outcome
+from torquefit.calibration.placing import Coincidence
 from torquefit.calibration.poses import Poses
 from torquefit.calibration.priors import reach_of
 from torquefit.calibration.scores import distances
@@ -107,11 +108,12 @@ def notes(
     poses: Poses,
     physical: PhysicalModel,
     known: Distances,
-    moved: bool,
+    same: Coincidence,
 ) -> tuple[str, ...]:
     """What was assumed, and what the user must know to use the result."""
     sentences = {
-        f"The marker is at the origin of {model.frame}, so that link was moved onto it.": moved,
+        f"The marker is at the origin of {model.frame}, which was moved onto it.": same.frame,
+        "The poses are in the root link's frame, so the first joint was moved.": same.root,
         "The description has no masses, so rods stand in for the links. The sag is fitted, but "
         "the compliances in rad/Nm, and so the effect of another payload, mean little.": (
             "compliance" in model.terms and not physical.inertia[:, 0].any()

@@ -6,14 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from torquefit.calibration import checks
 from torquefit.calibration.outcome import Outcome, cross_validated, scored_on
+from torquefit.calibration.placing import Coincidence, on_geometry, placed
 from torquefit.calibration.pose_files import read_poses
 from torquefit.calibration.poses import Poses
-from torquefit.calibration.priors import described, reach_of
+from torquefit.calibration.priors import described
 from torquefit.calibration.selection import EFFECTS, GEOMETRY, Calibration, calibrate_poses
 from torquefit.calibration.solve import Distances
 from torquefit.errors import InputError, notice, unknown
@@ -21,7 +21,6 @@ from torquefit.exports.description import file_name, write_description
 from torquefit.exports.fitted import write_export
 from torquefit.files import PathLike, atomic_folder, plain, write_json
 from torquefit.guard import claim_folder, guarded
-from torquefit.mechanics.tree import Tree, build_tree, with_geometry_of
 from torquefit.models.calibrated import CalibratedKinematics
 from torquefit.models.nominal import nominal_model
 from torquefit.models.physical import PhysicalModel
@@ -38,10 +37,6 @@ from torquefit.storage.model_file import CALIBRATION, ModelFile, ModelSource, sa
 from torquefit.tables import Table
 from torquefit.workflows.arguments import Logs, listed
 from torquefit.workflows.sources import is_model, label, load_source
-
-_AT_THE_FRAME = {True: 0.005, False: 0.03}
-"""A marker within this share of the reach is the frame's own point, with an instrument and without.
-An instrument's reflector often sits on an adapter; a point is where the tool itself rests."""
 
 
 @dataclass(frozen=True)
@@ -119,12 +114,11 @@ def calibrate(
     progress("Scoring", 0.0)
     held_out = [scored_on(found, each) for each in validation]
     held_out = held_out or [cross_validated(calibrated, training.rows(~found.outliers))]
-    moved = _is_the_frame(found.model, description, training)
+    same = Coincidence.of(found.model, description, training)
     (model, _), (rigid, patched) = (
-        _with_robot(each, description, settings, moved)
-        for each in (found.model, found.rungs[GEOMETRY])
+        placed(each, description, settings, same) for each in (found.model, found.rungs[GEOMETRY])
     )
-    notes = calibration_tables.notes(model, training, physical, distances, moved)
+    notes = calibration_tables.notes(model, training, physical, distances, same)
     outcome = Outcome(
         description.name, training, found, model, rigid, held_out, bool(validation), notes
     )
@@ -196,36 +190,6 @@ def _distances(setup: Setup, training: Poses, validation: Sequence[Poses]) -> Di
     return setup.poses.distances if labels else ()
 
 
-def _is_the_frame(model: CalibratedKinematics, robot: Robot, poses: Poses) -> bool:
-    """Whether the only marker is the frame itself, a little off, and a fixed joint can say so."""
-    near = _AT_THE_FRAME[bool(poses.located.any())] * reach_of(model, poses)
-    fixed = robot.chain(model.frame)[-1].kind == "fixed"
-    offset = float(np.linalg.norm(model.marker_poses[0, :3, 3]))
-    return model.links == (model.frame,) and fixed and offset < near
-
-
-def _with_robot(
-    model: CalibratedKinematics, robot: Robot, setup: Setup, move_frame: bool
-) -> tuple[CalibratedKinematics, Robot]:
-    """The description with the model's geometry; and both with the frame moved to the marker."""
-    robot = with_geometry_of(model, robot)
-    if not move_frame:
-        return model, robot
-    joint, shift, markers = robot.chain(model.frame)[-1], np.eye(4), model.marker_poses.copy()
-    shift[:3, 3], markers[0, :3, 3] = markers[0, :3, 3], 0
-    robot = robot.edited(origins={joint.name: joint.origin @ shift})
-    return replace(_on(robot, setup, model), marker_poses=markers), robot
-
-
-def _on(robot: Robot, setup: Setup, model: Any) -> Any:
-    """`model` with the geometry of `robot` in each of its trees."""
-
-    def rebuilt(part: Any) -> Any:
-        return build_tree(robot, setup, part.joints) if isinstance(part, Tree) else part
-
-    return jax.tree.map(rebuilt, model, is_leaf=lambda part: isinstance(part, Tree))
-
-
 def _model_file(
     stored: ModelFile, given: bool, robot: Robot, model: CalibratedKinematics, metrics: Any
 ) -> ModelFile:
@@ -233,7 +197,7 @@ def _model_file(
     facts = {key: value for key, value in metrics.items() if key != "command"}
     return replace(
         stored,
-        model=_on(robot, stored.setup, stored.model),
+        model=on_geometry(stored.model, robot, stored.setup),
         family=stored.family if given else CALIBRATION,
         robot=robot,
         about={**stored.about, "command": "calibrate", "kinematics": facts},

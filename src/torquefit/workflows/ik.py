@@ -12,7 +12,7 @@ from torquefit.files import PathLike
 from torquefit.guard import claim_file, guarded
 from torquefit.logs.write import joint_columns, write_table
 from torquefit.motion import recurrent, solver
-from torquefit.motion.chain import Chain, Posture, Target, build_chain
+from torquefit.motion.chain import Chain, Posture, Target
 from torquefit.motion.network_sweep import networks, sweep_networks
 from torquefit.motion.solver import Answers
 from torquefit.motion.targets import read_targets
@@ -23,7 +23,7 @@ from torquefit.robot.setup.root import SetupSource
 from torquefit.storage.model_file import ModelSource
 from torquefit.tables import Table
 from torquefit.workflows.arguments import check_ranges
-from torquefit.workflows.sources import load_geometry, with_calibration
+from torquefit.workflows.sources import calibrated_chain, load_geometry
 
 METHODS = ("numerical", "recurrent")
 MAX_RESTARTS = 10_000
@@ -88,7 +88,7 @@ def ik(
     Args:
         robot: A URDF, xacro, MJCF or DH file, "kr300", or a model with its own geometry and sag.
         targets: A file, data frame or array of x, y, z and optionally qx, qy, qz, qw.
-        frame: The link to place; by default the tip.
+        frame: The link to place; by default the one that was calibrated, or else the tip.
         setup: A setup file or mapping, for limits and locked joints.
         method: "numerical", or "recurrent" for the network of Olaru et al.
         start: Joint values in order, or some by name; by default the middle of each range.
@@ -107,9 +107,7 @@ def ik(
     claim_file(out)
     claim_file(report, "--report")
     description, settings = load_geometry(robot, setup)
-    chain = with_calibration(
-        build_chain(description, settings, frame), description, settings, robot
-    )
+    chain = calibrated_chain(description, settings, frame, "", robot)
     wanted, source = read_targets(targets, settings)
     first = chain.middle if start is None else chain.posture(start, chain.middle, "--start")
     starts = np.tile(first, (len(wanted.position), 1))

@@ -11,7 +11,6 @@ from torquefit.files import PathLike
 from torquefit.guard import claim_file, guarded
 from torquefit.logs.motion import Motion
 from torquefit.models.base import Predictor, TorqueModel
-from torquefit.motion.chain import build_chain
 from torquefit.motion.limits import Torque, planning_limits
 from torquefit.motion.path_file import read_path
 from torquefit.motion.planner import plan
@@ -24,7 +23,7 @@ from torquefit.robot.load import RobotSource
 from torquefit.robot.setup.root import SetupSource
 from torquefit.storage.model_file import ModelSource
 from torquefit.tables import Table
-from torquefit.workflows.sources import load_geometry, load_torque_model, with_calibration
+from torquefit.workflows.sources import calibrated_chain, load_geometry, load_torque_model
 
 COLD = 20.0
 """The temperature, in degrees Celsius, for a model that reads one: friction is highest cold."""
@@ -75,8 +74,8 @@ def path(
     content, source = read_path(path)
     stored = None if model is None else load_torque_model(model, setup)
     description, settings = load_geometry(robot, stored.setup if stored else setup, stored)
-    chain = build_chain(description, settings, frame or content.frame, "" if frame else source)
-    chain = with_calibration(chain, description, settings, robot, model)
+    frame, place = frame or content.frame, "" if frame else source
+    chain = calibrated_chain(description, settings, frame, place, robot, model)
     limits = planning_limits(description, settings, chain.joints)
     torque = _torque(stored.model, chain.joints, limits) if stored else None
     planned = plan(chain, content, source, limits, rate, torque, overall(progress))

@@ -15,7 +15,7 @@ from torquefit.mechanics.stiffness import Elasticity
 from torquefit.models.base import TorqueModel
 from torquefit.models.calibrated import CalibratedKinematics
 from torquefit.models.nominal import nominal_model
-from torquefit.motion.chain import Chain
+from torquefit.motion.chain import Chain, build_chain
 from torquefit.robot.description import Robot
 from torquefit.robot.load import RobotSource, check_setup, load_robot
 from torquefit.robot.setup.root import Setup, SetupSource, load_setup
@@ -120,10 +120,18 @@ def loaded_kinematics(stored: ModelFile, setup: Setup) -> CalibratedKinematics |
     return stored.kinematics and _with_stated_loads(stored.kinematics, stored.setup, setup)
 
 
-def with_calibration(chain: Chain, robot: Robot, setup: Setup, *sources: Any) -> Chain:
-    """`chain` of `robot`, with the sag and all else of the first calibrated model in `sources`."""
+def calibrated_chain(
+    robot: Robot, setup: Setup, frame: str | None, place: str, *sources: Any
+) -> Chain:
+    """The chain to `frame`, with the sag and all else of the first calibrated model in `sources`.
+
+    That model's frame is the default.
+    """
     stored = next((s for s in map(load, filter(is_model, sources)) if s.kinematics), None)
-    kinematics = stored and loaded_kinematics(stored, setup)
+    kinematics = loaded_kinematics(stored, setup) if stored else None
+    if frame is None and kinematics and kinematics.frame in robot.links:
+        frame = kinematics.frame
+    chain = build_chain(robot, setup, frame, place)
     if not (stored and stored.robot and kinematics and kinematics.terms):
         return chain
     known = stored.robot.joints
