@@ -111,7 +111,10 @@ def _has_description(folder: Path, name: str) -> bool:
     """Whether the model in `folder` is one that comes with the description `name`."""
     document = _model(folder / "model.tqf")
     robot = json.dumps(document.get("robot") or document.get("urdf"))
-    own = DESCRIPTIONS['"format": "mjcf"' in robot or document.get("family") == "servo"]
+    mjcf = '"format": "mjcf"' in robot
+    if _command_in(document.get("about")) == "calibrate":
+        return name == DESCRIPTIONS[mjcf]
+    own = DESCRIPTIONS[mjcf or document.get("family") == "servo"]
     return robot != "null" and '"type": "tree"' in json.dumps(document["model"]) and name == own
 
 
