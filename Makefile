@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-install
+.PHONY: demo test test-install test-lowest
 
 demo: $(VENV)/.product
 	$(BIN)/torquefit demo --out out/demo
@@ -18,6 +18,10 @@ test: $(VENV)/.tools
 PYTHONS ?= python3.11 python3.13
 test-install:
 	tests/install.sh $(PYTHONS)
+
+# Runs the tests on the lowest version that pyproject.toml allows of each dependency.
+test-lowest:
+	PYTHON=$(PYTHON) tests/lowest.sh -n auto --dist loadfile
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \

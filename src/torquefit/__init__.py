@@ -10,7 +10,7 @@ from typing import Any
 _VERBS = (
     *("calibrate", "compensate"),
     *("certify", "demo", "excite", "export", "fit", "ik", "inspect", "learn", "path", "predict"),
-    *("detect", "dynamics", "serve", "simulate", "sweep", "watch"),
+    *("compare", "detect", "dynamics", "serve", "simulate", "sweep", "watch"),
 )
 _HOMES = {
     **{verb: f"workflows.{verb}" for verb in _VERBS},

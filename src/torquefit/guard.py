@@ -87,6 +87,17 @@ def note_input(*sources: object) -> None:
                         raise _refusal(source, "is an input", option)
 
 
+def inputs_of(read: Callable[[], object]) -> list[Path]:
+    """The files that `read` takes as inputs. They are inputs of the present command too."""
+    token = _RUN.set(run := _Run(""))
+    try:
+        read()
+    finally:
+        _RUN.reset(token)
+    note_input(*run.inputs.values())
+    return [Path(os.path.abspath(path)) for path in run.inputs.values()]
+
+
 def grant(*paths: PathLike) -> None:
     """Exempt files or folders that the present command is meant to rewrite, inputs or not."""
     if run := _RUN.get():

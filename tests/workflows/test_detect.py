@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from dataclasses import replace
 
+import mujoco
 import numpy as np
 import polars as pl
 import pytest
@@ -57,7 +58,10 @@ def test_later_rows_change_no_start_and_a_gap_raises_nothing(model, pushed):
 
 def test_a_force_on_the_tool_is_measured_and_a_singular_pose_is_named(model):
     def push(time, data):
-        data.body("tool").xfrc_applied[:3] = np.array([12.0, 0, -16]) * (1 <= time < 1.3)
+        force, tool = np.array([12.0, 0, -16]) * (1 <= time < 1.3), data.body("tool")
+        mujoco.mj_applyFT(
+            ARM.model, data, force, np.zeros(3), tool.xpos, tool.id, data.qfrc_applied
+        )
 
     (event,) = torquefit.detect(model, ARM.log(2, 2, push)).events.to_dicts()
     assert (event["link"], event["near_singularity"]) == ("tool", False)

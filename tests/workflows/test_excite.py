@@ -82,7 +82,7 @@ def test_the_ros_file_and_the_slowed_copy_hold_the_same_motion(written):
     np.testing.assert_allclose(slow[0, ::4], fast[0], atol=1e-9)
     message = yaml.safe_load(written.with_suffix(".yaml").read_text())
     assert message["joint_names"] == ["shoulder", "elbow"]
-    assert message["points"][150]["time_from_start"] == {"sec": 1, "nanosec": 500_000_000}
+    assert message["points"][150]["time_from_start"] == {"sec": 11, "nanosec": 500_000_000}
     for order, key in enumerate(("positions", "velocities", "accelerations")):
         np.testing.assert_allclose(
             [p[key] for p in message["points"]], fast[order, ::10], atol=1e-9

@@ -1,7 +1,9 @@
 import os
+import shutil
 import signal
 import threading
 import time
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -11,6 +13,7 @@ from tests.compatibility.metrics import assert_keys_kept
 from tests.robots import TWO_LINK
 from tests.simulated import simulated_log, true_model
 from torquefit.errors import InputError
+from torquefit.files import write_text
 from torquefit.workflows.sweep import sweep
 from torquefit.workflows.sweeping import pools, worker
 from torquefit.workflows.sweeping.study import read_study
@@ -156,3 +159,29 @@ def test_a_bad_study_is_refused_before_any_work(tmp_path, grid, words):
     with pytest.raises(InputError, match=words):
         sweep(study(tmp_path, grid), out=tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_the_files_that_logs_and_descriptions_name_are_hashed_and_shipped(tmp_path, monkeypatch):
+    (tmp_path / "bag").mkdir()
+    include = '<robot name="a" xmlns:xacro="x"><xacro:include filename="parts/arm.urdf"/></robot>'
+    texts = {"top.xacro": include, "parts/arm.urdf": TWO_LINK, "q.csv": "q", "q_tau.csv": "tau"}
+    texts |= {"bag/metadata.yaml": "facts", "bag/part_0.db3": "rows"}
+    for name, text in texts.items():
+        write_text(tmp_path / name, text)
+    options = {"robot": tmp_path / "top.xacro", "logs": [tmp_path / "q.csv", tmp_path / "bag"]}
+    options["setup"] = {"log": {"torque_file": "{stem}_tau.csv"}}
+    jobs = read_study({"command": "fit", "options": options})
+    for name in ("q_tau.csv", "bag/part_0.db3", "parts/arm.urdf"):
+        write_text(tmp_path / name, texts[name] + "\n")
+        jobs += read_study({"command": "fit", "options": options})
+    assert len({job.name for job in jobs}) == 4
+
+    def fit(robot, logs, setup, out):
+        write_text(out / "seen", " ".join(sorted(p.name for p in Path(robot).parent.rglob("*.*"))))
+        assert Path(logs[1], "part_0.db3").read_text() == "rows\n"
+
+    monkeypatch.setattr(worker, "verb", lambda _: fit)
+    contents = {path: Path(path).read_bytes() for path in jobs[-1].files}
+    shutil.rmtree(tmp_path)
+    seen = worker.run_remotely(jobs[-1], contents)["seen"].decode()
+    assert seen.split() == sorted(Path(name).name for name in texts)

@@ -2,6 +2,7 @@
 
 import asyncio
 import datetime
+import itertools
 import queue
 import socket
 import threading
@@ -13,6 +14,7 @@ import pytest
 
 from tests.warming import JOINTS, friction_error, warming_arm
 from torquefit.errors import InputError, JobError
+from torquefit.robot.setup.root import load_setup
 from torquefit.workflows.serve import serve
 from torquefit.workflows.watch import watch
 
@@ -173,3 +175,51 @@ def test_a_port_that_does_not_listen_and_bad_addresses(cold, tmp_path):
         with pytest.raises(InputError, match="keep credentials out") as error:
             watch(cold, source=f"opc.tcp://ada:secret@{address}", out=tmp_path)
     assert "secret" not in str(error.value)
+
+
+def test_values_are_aligned_by_their_own_stamps_and_only_good_ones_count(cold, caplog):
+    from torquefit.workflows.live.opcua_source import OpcuaSource
+    from torquefit.workflows.live.source import BatchReader
+
+    ua, start = asyncua.ua, datetime.datetime(2024, 1, 1, tzinfo=datetime.UTC)
+    live = {"nodes": {"q": "ns=1;s=q", "tau": "ns=1;s=tau"}}
+    reader = BatchReader(None, load_setup({"live": live}), tuple(JOINTS), ("q", "tau"))
+
+    async def batch():
+        server = asyncua.Server()
+        await server.init()
+        server.set_endpoint("opc.tcp://127.0.0.1:0")
+        server.set_security_policy([ua.SecurityPolicyType.NoSecurity])
+        add = server.nodes.objects.add_variable
+        q, tau = [await add(f"ns=1;s={name}", f"1:{name}", [0.0, 0.0]) for name in ("q", "tau")]
+
+        async def write(node, time, value, status=ua.StatusCodes.Good):
+            stamp = start + datetime.timedelta(seconds=time)
+            data = ua.DataValue(
+                ua.Variant([value] * 2), ua.StatusCode(status), SourceTimestamp=stamp
+            )
+            await server.write_attribute_value(node.nodeid, data)
+
+        await write(q, 0, 0.0, ua.StatusCodes.BadWaitingForInitialData)
+        await write(tau, 0, 0.0)
+        async with server:
+            url = f"opc.tcp://127.0.0.1:{server.bserver.port}"
+            source = OpcuaSource(url, reader, 1.0, None)
+            while "BadWaiting" not in caplog.text and source.poll() is None:
+                await asyncio.sleep(0.02)
+            for step in itertools.count(1):
+                time, doubtful = step * 0.02, step % 20 > 16
+                await write(q, time, time)
+                status = (
+                    ua.StatusCodes.UncertainLastUsableValue if doubtful else ua.StatusCodes.Good
+                )
+                await write(tau, time + 0.008, 99.0 if doubtful else time + 0.008, status)
+                await asyncio.sleep(0.015)
+                if recording := source.poll():
+                    await asyncio.to_thread(source.close)
+                    return recording
+
+    recording = asyncio.run(asyncio.wait_for(batch(), 60))
+    known = np.isfinite(recording.tau)
+    assert known.sum() > 10 and "UncertainLastUsableValue" in caplog.text
+    np.testing.assert_allclose(recording.tau[known], recording.q[known], atol=1e-4)

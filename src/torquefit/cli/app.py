@@ -17,7 +17,18 @@ from torquefit.errors import InputError, JobError
 
 COMMANDS = (
     *("demo", "inspect", "fit", "calibrate", "learn", "predict", "certify", "export"),
-    *("path", "ik", "excite", "simulate", "compensate", "detect", "watch", "serve", "sweep"),
+    *(
+        "path",
+        "ik",
+        "excite",
+        "simulate",
+        "compensate",
+        "detect",
+        "compare",
+        "watch",
+        "serve",
+        "sweep",
+    ),
 )
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")

@@ -19,6 +19,7 @@ class Facts(NamedTuple):
     nrmse: float | None
     scored_on: str
     generator: str
+    position_error: float | None = None
 
     @classmethod
     def of(cls, stored: ModelFile) -> "Facts":
@@ -31,11 +32,13 @@ class Facts(NamedTuple):
         if "watch" in about:
             scored_on += ", before its friction was tracked"
         score, generator = about.get("mean_nrmse"), f"torquefit {version('torquefit')}"
-        scored_on = "" if score is None else scored_on
-        return cls(name, stored.family, digest.hexdigest()[:12], score, scored_on, generator)
+        servo = about.get("mean_position_error")
+        return cls(name, stored.family, digest.hexdigest()[:12], score, scored_on, generator, servo)
 
     def __str__(self) -> str:
         score = "It has no score on recorded data."
         if self.nrmse is not None:
             score = f"As fitted, its mean NRMSE is {self.nrmse:.3g} on {self.scored_on}."
+        elif self.position_error is not None:
+            score = f"Its mean position error is {self.position_error:.3g} rad on {self.scored_on}."
         return f"The {self.family} model of {self.name}, version {self.version}. {score}"

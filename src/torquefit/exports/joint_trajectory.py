@@ -10,6 +10,9 @@ from torquefit.motion.trajectory import Trajectory
 
 POINT_RATE = 100.0
 """Points per second, at most. The controller joins them with quintic splines."""
+APPROACH = 10
+"""Seconds before the first point. The controller spends them on a spline from wherever the robot
+stands, and would jump to a point at time 0. Half a turn then peaks at 0.6 rad/s."""
 
 
 def write_joint_trajectory(trajectory: Trajectory, path: PathLike) -> None:
@@ -18,7 +21,8 @@ def write_joint_trajectory(trajectory: Trajectory, path: PathLike) -> None:
     stride = max(1, math.ceil(last / trajectory.duration / POINT_RATE - 1e-9))
     # A JSON string is a YAML string, whatever the name holds.
     names = ", ".join(json.dumps(name, ensure_ascii=False) for name in trajectory.joints)
-    lines = [f"joint_names: [{names}]", "points:"]
+    remark = f"# The first {APPROACH} s lead from the robot's own pose to the start, unchecked."
+    lines = [remark, f"joint_names: [{names}]", "points:"]
     for row in (*range(0, last, stride), last):
         seconds, nanoseconds = divmod(
             round((trajectory.time[row] - trajectory.time[0]) * 1e9), 10**9
@@ -27,7 +31,7 @@ def write_joint_trajectory(trajectory: Trajectory, path: PathLike) -> None:
             f"- positions: {_numbers(motion.q[row])}",
             f"  velocities: {_numbers(motion.qd[row])}",
             f"  accelerations: {_numbers(motion.qdd[row])}",
-            f"  time_from_start: {{sec: {seconds}, nanosec: {nanoseconds}}}",
+            f"  time_from_start: {{sec: {APPROACH + seconds}, nanosec: {nanoseconds}}}",
         ]
     write_text(path, "\n".join(lines) + "\n")
 

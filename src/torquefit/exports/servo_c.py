@@ -15,6 +15,7 @@ from torquefit.codegen.toolchain import find_compiler
 from torquefit.exports.c_functions import SAMPLES
 from torquefit.exports.c_package import CArray, CFunction, write_package
 from torquefit.exports.description import in_mujoco
+from torquefit.exports.facts import Facts
 from torquefit.exports.servo_mjcf import run_in_mujoco, servo_robot
 from torquefit.files import PathLike, write_text
 from torquefit.logs.recording import Recording
@@ -28,7 +29,12 @@ _SHORTEST_STEP = 0.0005
 
 
 def write_servo_c(
-    model: ServoModel, folder: PathLike, *, prefix: str = "torquefit", real: str = "double"
+    model: ServoModel,
+    folder: PathLike,
+    *,
+    prefix: str = "torquefit",
+    real: str = "double",
+    facts: Facts | None = None,
 ) -> None:
     """Write `<prefix>_step`, and beside it the Python file that calls it."""
     servos, size = model.servos, len(model.joints)
@@ -82,6 +88,7 @@ def write_servo_c(
             f"and the viscous damping {listed['damping']}. {LOOP_FILE} does all this for MuJoCo."
         ],
         state=(np.zeros((length, size)), servos.start(np.zeros(size)), np.zeros(())),
+        facts=facts,
         constants={"joints": size},
         names={"joint": model.joints},
     )

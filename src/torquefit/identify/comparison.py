@@ -74,7 +74,8 @@ class Comparison:
 
     Attributes:
         held: The held-out rows; None if the logs lack positions or torques.
-        baselines: The unfitted description and the rungs of the physical model's ladder.
+        baselines: The unfitted description and the rungs of the physical model's ladder, and
+            under "start" the model that a refit began from.
     """
 
     problem: Problem
@@ -124,8 +125,11 @@ def _inheriting(fitted: Fitted, physical: Fitted | None) -> Fitted:
     """`fitted` with the assumptions and warnings of the physical fit that it builds on."""
     if physical is None:
         return fitted
+    unchanged = fitted.model.physical is physical.model  # Then its error bars hold too.
+    kept = {key: physical.details[key] for key in ["covariance"] * unchanged}
     return replace(
         fitted,
+        details={**kept, **fitted.details},
         assumptions=tuple(dict.fromkeys(fitted.assumptions + physical.assumptions)),
         warnings=tuple(dict.fromkeys(fitted.warnings + physical.warnings)),
     )
@@ -142,4 +146,7 @@ def scored(comparison: Comparison, held: HeldOut) -> Comparison:
         baselines["unfitted"] = nominal_model(problem.robot, problem.setup, problem.joints)
     if shared := problem.shared_fits.get(fit_physical):
         baselines |= shared.ladder
-    return Comparison(problem, entries, held, held.score_physical(baselines))
+    scores = held.score_physical(baselines)
+    if problem.start is not None:
+        scores["start"] = held.score(problem.start)
+    return Comparison(problem, entries, held, scores)

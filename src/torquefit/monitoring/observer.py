@@ -32,11 +32,12 @@ _LINGERING = 10
 """The baseline follows so many times more slowly while the pose stays, and during an alarm."""
 _MOST_NOVEL = 3.0
 """The largest factor on the thresholds of a joint that is brisker than in training."""
-_SETTLING, _FEWEST_STEPS = 0.1, 4
+_SETTLING, _FEWEST_STEPS = 0.15, 4
 """No alarm is raised for so many seconds, and steps, after a start."""
 
-CAUSES = ("constant", "speed", "load", "swing", "reversal")
-"""What a threshold grows with: 1, |q̇|, the model's torque, its recent change, a near reversal."""
+CAUSES = ("constant", "speed", "load", "swing", "reversal", "standstill")
+"""What a threshold grows with: 1, |q̇|, the model's torque, its recent change, the nearness of a
+reversal, and being below the creep speed."""
 
 
 class Thresholds(NamedTuple):
@@ -84,6 +85,7 @@ class Residual(NamedTuple):
     reversal: Array
     departure: Array
     speed: Array
+    still: Array
     age: Array
 
 
@@ -93,7 +95,6 @@ class Evidence(NamedTuple):
     sudden: Array
     steady: Array
     causes: Array
-    still: Array
     jolt: Array
     pace: Array
     armed: Array
@@ -141,7 +142,7 @@ def midpoint(
 
 def start_residual(joints: int) -> Residual:
     """The state before the first sample."""
-    return Residual(*np.zeros((11, joints)), np.zeros(()))
+    return Residual(*np.zeros((12, joints)), np.zeros(()))
 
 
 def follow(
@@ -174,21 +175,28 @@ def follow(
     reach = BASELINE * pace[1]
     turning = jnp.maximum(reversal, 2 * (reach - pace[0]) / (reach + creep))
 
+    still = jnp.maximum(1 - jnp.abs(direction), (1 - _gain(dt, 2 * _JOLT)) * state.still)
+
     # A return to zero is the end of a contact, and no new one. A single sample is none either.
     departure = jnp.minimum(jnp.abs(contact - baseline), jnp.abs(contact))
     sudden = jnp.minimum(departure, state.departure)
-    causes = jnp.stack([jnp.ones_like(qd), pace[0], jnp.abs(expected), swing, turning])
-    kept = (expected, lagging, usual, swing, heading, reversal, departure, speed)
+    causes = jnp.stack([jnp.ones_like(qd), pace[0], jnp.abs(expected), swing, turning, still])
+    kept = (expected, lagging, usual, swing, heading, reversal, departure, speed, still)
     baseline += slow * jnp.maximum(jnp.abs(direction).max(), 1 / _LINGERING) * (contact - baseline)
     after = Residual(contact, steady, baseline, *kept, jnp.minimum(age, _SETTLING))
-    still, jolt = 1 - jnp.abs(direction), jnp.abs(expected - lagging)
-    return after, Evidence(sudden, jnp.abs(steady), causes, still, jolt, pace, armed)
+    jolt = jnp.abs(expected - lagging)
+    return after, Evidence(sudden, jnp.abs(steady), causes, jolt, pace, armed)
+
+
+def held_friction(dry: JointVector, share: JointVector, evidence: Evidence) -> Array:
+    """What a joint's friction may hold without the model's knowing; 0 while it moves."""
+    load, still = (evidence.causes[..., CAUSES.index(name), :] for name in ("load", "standstill"))
+    return still * (dry + share * load)
 
 
 def limits(thresholds: Thresholds, evidence: Evidence) -> tuple[Array, Array]:
     """The thresholds of the sudden and the steady test, for one step or for rows of them."""
-    load = evidence.causes[..., CAUSES.index("load"), :]
-    held = evidence.still * (thresholds.dry + thresholds.dry_share * load)
+    held = held_friction(thresholds.dry, thresholds.dry_share, evidence)
     novelty = (evidence.pace * (1 / thresholds.briskest)).max(axis=-2).clip(1, _MOST_NOVEL)
     sudden, steady = (novelty * (each * evidence.causes).sum(axis=-2) for each in thresholds[:2])
     # A still joint may hold its friction against the direction that the model remembers.

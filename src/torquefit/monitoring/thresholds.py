@@ -114,7 +114,7 @@ def measure(
         smoothing = min(_SMOOTHINGS, key=partial(least_push, logged))
         if evidence := observed(pieces, logged, smoothing):
             briskest = np.maximum(np.quantile(evidence.pace, _QUANTILE, axis=0), creep)
-            weights = _weights(evidence, spread, dry[0])
+            weights = _weights(evidence, spread, *dry)
             thresholds = Thresholds(*weights, smoothing, creep, briskest, *dry)
             thresholds = _covering(thresholds, evidence)
             typical = np.median(observer.limits(thresholds, evidence)[0], axis=0)
@@ -155,6 +155,15 @@ def thresholds_of(
     any_pace = np.full((2, len(level)), np.inf)
     values = Thresholds(weights, weights, 0.005, creep, any_pace, *_dry_friction(model, creep))
     return Chosen(values, speeds, f"fixed at {words}, as the model file holds none")
+
+
+def typical_motion(
+    about: Mapping[str, Any], top_speed: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each joint's RMS speed and mean load in training; else a quarter of its limit, unloaded."""
+    for kept in about.get("contact", {}).values():
+        return np.array(kept["creep"]) / CREEP, np.array(kept["load"])
+    return np.where(np.isfinite(top_speed), top_speed, 1.0) / 4, np.zeros(len(top_speed))
 
 
 def _windows(recording: Recording, share: float, logs: int) -> list[Recording]:
@@ -204,18 +213,18 @@ def _evidence(
     return Evidence(*(field[counts] for field in evidence))
 
 
-def _weights(evidence: Evidence, spread: np.ndarray, dry: np.ndarray) -> list[np.ndarray]:
+def _weights(
+    evidence: Evidence, spread: np.ndarray, dry: np.ndarray, share: np.ndarray
+) -> list[np.ndarray]:
     """Of the sudden and of the steady test, each (causes, n)."""
     error = np.sqrt(np.square(evidence.steady).mean(axis=0)) / (spread + _TINY)
     unexplained, found = np.minimum(_PER_ERROR * error, 1), []
-    for sizes, margin, least in (
-        (
-            np.maximum(evidence.sudden - evidence.jolt / _SUDDEN_MARGIN, 0),
-            _SUDDEN_MARGIN,
-            _LEAST_SUDDEN,
-        ),
-        (evidence.steady, _STEADY_MARGIN, _LEAST_STEADY),
+    held = observer.held_friction(dry, share, evidence)
+    for tested, allowed, margin, least in (
+        (evidence.sudden, held + evidence.jolt, _SUDDEN_MARGIN, _LEAST_SUDDEN),
+        (evidence.steady, 2 * held, _STEADY_MARGIN, _LEAST_STEADY),
     ):
+        sizes = np.maximum(tested - allowed / margin, 0)  # What `limits` does not add by itself.
         weights = [_envelope(evidence.causes[..., j], size) for j, size in enumerate(sizes.T)]
         floors = {
             "constant": np.maximum(least, np.minimum(_ERRORS * error, _MOST_FLOOR)) * spread

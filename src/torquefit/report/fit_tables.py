@@ -65,7 +65,8 @@ def summary(outcome: Outcome, entry: Entry) -> Iterator[Table]:
 
 
 def _by_joint(comparison: Comparison, entry: Entry) -> Table:
-    score, unfitted = entry.score, comparison.baselines.get("unfitted")
+    beside = "start" if "start" in comparison.baselines else "unfitted"
+    score, other = entry.score, comparison.baselines.get(beside)
     assert score is not None
     units = " or ".join(dict.fromkeys(torque_units(comparison)))
     columns = {
@@ -73,8 +74,8 @@ def _by_joint(comparison: Comparison, entry: Entry) -> Table:
         "NRMSE": score.nrmse,
         "In motion": score.in_motion,
         "At rest": score.at_rest,
-        f"Unfitted, {units}": unfitted.rmse if unfitted else None,
-        "Unfitted NRMSE": unfitted.nrmse if unfitted else None,
+        f"{beside.capitalize()}, {units}": other.rmse if other else None,
+        f"{beside.capitalize()} NRMSE": other.nrmse if other else None,
         "90% interval covers": score.coverage,
         "One step ahead": score.one_step,
     }
@@ -127,7 +128,7 @@ def comparisons(comparison: Comparison) -> Iterator[Table]:
             for name, score in scores.items()
         ]
         yield Table("Held-out NRMSE by joint", ("Model", "Rows", *header), rows)
-    rungs = list(comparison.baselines.items())
+    rungs = [rung for rung in comparison.baselines.items() if rung[0] != "start"]
     if len(rungs) > 1:
         rungs[2:] = [(f"+ {name}", score) for name, score in rungs[2:]]
         rungs += [

@@ -59,7 +59,11 @@ def verdict(outcome: Outcome, entry: Entry) -> tuple[str, str, Tone]:
 def _about_score(outcome: Outcome, entry: Entry) -> Iterator[str]:
     comparison, score = outcome.comparison, entry.score
     assert score is not None
-    if "unfitted" in comparison.baselines:
+    if start := comparison.baselines.get("start"):
+        better = joint_mean(start.nrmse) < joint_mean(score.nrmse)
+        remark = ", so the refit gained nothing there" * better
+        yield f"The --start model has {joint_mean(start.nrmse):.3f}{remark}."
+    elif "unfitted" in comparison.baselines:
         unfitted = joint_mean(comparison.baselines["unfitted"].nrmse)
         yield f"The unfitted description has {unfitted:.3f}."
     worst = int(np.nanargmax(score.nrmse))

@@ -156,7 +156,7 @@ def excite(
             f"The last check failed ({breach}); nothing was written. Try another --seed."
         )
 
-    unchecked = list(envelope.unchecked)
+    unchecked = [*envelope.unchecked, "The way from the robot's present pose to the start."]
     if envelope.predictor and not stored:
         unchecked.append("The real torque: it was computed from the description; give a --model.")
     values = limited_values(trajectory, envelope.predictor)

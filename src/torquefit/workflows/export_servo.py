@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from torquefit.errors import InputError
 from torquefit.exports.description import write_description
+from torquefit.exports.facts import Facts
 from torquefit.exports.servo_c import write_servo_c
 from torquefit.exports.servo_mjcf import servo_robot
 from torquefit.files import PathLike
@@ -25,7 +26,7 @@ def export_servo(
     """Write the C package or a description, and return what that cannot hold."""
     model, settings = restated_servo(stored, setup)
     if to == "c":
-        write_servo_c(model, out, prefix=prefix, real=real)
+        write_servo_c(model, out, prefix=prefix, real=real, facts=Facts.of(stored))
         return []
     format = next((each for each in _HELD if each == to), None)
     if format is None or stored.robot is None:

@@ -16,6 +16,7 @@ from torquefit.estimation.options import checked
 from torquefit.exports import servo_c, servo_mjcf
 from torquefit.exports.c_check import self_test
 from torquefit.exports.description import write_description
+from torquefit.exports.facts import Facts
 from torquefit.exports.servo_isaac import as_in_isaac, isaac_values
 from torquefit.files import PathLike, atomic_folder, plain, write_json
 from torquefit.guard import claim_folder
@@ -126,7 +127,7 @@ def fit_servo(
             write_json(folder / ISAAC, plain(isaac_values(model, estimates(isaac))))
             written = servo_mjcf.servo_robot(model, model.reduced["mujoco"], robot)
             write_description(written, folder / MJCF, "mjcf", tree=model.described.tree, out=out)
-            servo_c.write_servo_c(model, folder / "c")
+            servo_c.write_servo_c(model, folder / "c", facts=Facts.of(stored))
             self_test(folder / "c")
             write_servo_report(outcome, folder / "report.html")
     return stored, metrics, outcome

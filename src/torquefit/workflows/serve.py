@@ -79,6 +79,8 @@ def serve(
         save(simulated.stored, Path(out, "model.tqf"))
     if host not in ("127.0.0.1", "::1", "localhost") and username is None:
         notice(f"Anyone who can reach {host} may read the simulated robot; see --username.")
+    if username is not None and certificate is None:
+        notice("Without --certificate, the password travels over a channel that is not encrypted.")
     access = Access(username, os.environ.get(PASSWORD, ""), certificate, private_key)
     until = since + (duration or math.inf)
     asyncio.run(

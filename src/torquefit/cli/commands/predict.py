@@ -27,9 +27,16 @@ def command(
         bool, typer.Option("--details", help="Add intervals, spread or the learned share.")
     ] = False,
 ) -> None:
-    """Predict a model's outputs for each row of a log."""
+    """Predict a model's outputs for each row of a log, and score them if it measured them."""
     arguments = dict(locals())
+    from torquefit.storage.model_file import load
+    from torquefit.workflows.measured import beside_measurement
     from torquefit.workflows.predict import predict
 
     frame = predict(**arguments)
+    if (log.is_file() or log.is_dir()) and (  # A pipe cannot be read again.
+        measured := beside_measurement(load(model), log, frame, setup, warmup)
+    ):
+        console.show(measured.table())
+        console.say("")
     console.say(f"Wrote {len(frame)} rows to {out}.")

@@ -15,10 +15,20 @@ from torquefit.errors import InputError, notice
 from torquefit.logs.units import to_si
 from torquefit.logs.vocabulary import QUANTITIES
 from torquefit.robot.setup.live import LiveSetup
+from torquefit.workflows.live.alignment import Aligner
 
 PASSWORD, KEY_PASSWORD = "TORQUEFIT_PASSWORD", "TORQUEFIT_KEY_PASSWORD"
 _TIMEOUT = 5.0
+_MISTAKES = (
+    *("BadNodeIdUnknown", "BadNodeIdInvalid", "BadAttributeIdInvalid", "BadNotReadable"),
+    *("BadUserAccessDenied", "BadSecurityModeInsufficient"),
+)
+"""The statuses that no waiting mends. Others pass, such as BadWaitingForInitialData."""
 _COLUMN = re.compile(r"(.*?)\s*(?:\[(.*)\])?", re.DOTALL)
+
+
+class NotGood(Exception):
+    """A value's status is Bad or Uncertain for now. The text names the node and the status."""
 
 
 async def make_client(url: str, settings: LiveSetup) -> Client:
@@ -33,8 +43,11 @@ async def make_client(url: str, settings: LiveSetup) -> Client:
             )
         client.set_user(settings.username)
         client.set_password(os.environ[PASSWORD])
-        if settings.certificate is None:
-            notice("The link is not encrypted; set certificate and private_key under [live].")
+        if settings.certificate is None or settings.mode != "SignAndEncrypt":
+            notice(
+                "The password is sent over a channel that is not encrypted, and may be readable "
+                'there. Set certificate and private_key under [live], with mode = "SignAndEncrypt".'
+            )
     if settings.user_certificate:
         client.user_certificate = await _loaded(settings, "user_certificate")
         client.user_private_key = await _loaded(settings, "user_key")
@@ -91,6 +104,11 @@ class Nodes:
         self._names, self._joints = names, joints
         self._time = next((key for key in names if _split(key)[0] == "time"), None)
         self._ids: list[ua.NodeId] = []
+        leads = (
+            key for stem in ("q", "ref") for key in names if re.match(rf"{stem}\b|{stem}_", key)
+        )
+        self._aligner = Aligner(names, next(leads, next(iter(names))))
+        self.buffered = False
 
     async def resolve(self, client: Client) -> None:
         """Look namespaces up again, as a server may number them differently after a restart."""
@@ -110,10 +128,21 @@ class Nodes:
                 ) from None
 
     async def snapshot(self, client: Client) -> dict[str, np.ndarray] | None:
-        """Native columns with the time in s; None if the buffers moved on while being read."""
+        """Native columns with the time in s; None if the buffers moved on while being read.
+
+        Without a time node, they hold the rows that the values' own stamps have completed.
+        """
         clock = list(self._names).index(self._time) if self._time else 0
         ids = [self._ids[clock], *self._ids, self._ids[clock]]
-        first, *found, again = await client.uaclient.read_attributes(ids, ua.AttributeIds.Value)
+        request = ua.ReadParameters(TimestampsToReturn=ua.TimestampsToReturn.Both)
+        request.NodesToRead = [ua.ReadValueId(each, ua.AttributeIds.Value) for each in ids]
+        first, *found, again = await client.uaclient.read(request)
+        for key, data in zip(self._names, found, strict=True):  # Before any status that may pass.
+            if data.StatusCode.name in _MISTAKES:
+                place = f"setup, at live.nodes.{key}: {self._names[key]}"
+                raise InputError(
+                    f"{place} answers {data.StatusCode.name}. Check its id and access."
+                )
         values = {
             key: self._numbers(key, data) for key, data in zip(self._names, found, strict=True)
         }
@@ -122,12 +151,13 @@ class Nodes:
             time = (
                 values.pop(self._time).ravel() * to_si(_split(self._time)[1], ("time",), place)[0]
             )
+            self.buffered = len(time) != 1
             if len(time) > 1 and first.Value != again.Value:
                 return None
         else:
-            stamps = [data.SourceTimestamp or data.ServerTimestamp for data in found]
-            latest = max(filter(None, stamps), default=datetime.datetime.now(datetime.UTC))
-            time = np.array([latest.timestamp()])
+            now = datetime.datetime.now(datetime.UTC)
+            stamps = [(x.SourceTimestamp or x.ServerTimestamp or now).timestamp() for x in found]
+            time, values = self._aligner.add(dict(zip(values, stamps, strict=True)), values)
         columns = {"time": time}
         for key, value in values.items():
             stem, unit = _split(key)
@@ -137,7 +167,9 @@ class Nodes:
                     f"setup, at live.nodes.{key}: the node holds {value.size} numbers, not "
                     f"{len(time)} sample(s) of {len(names)}. Check it, time and live.joints."
                 )
-            by_joint = value.shape == (len(names), len(time)) and len(names) != len(time)
+            by_joint = (
+                self._time and value.shape == (len(names), len(time)) and len(names) != len(time)
+            )
             table = value if by_joint else value.reshape(len(time), len(names)).T
             columns |= {
                 f"{n} [{unit}]" if unit else n: c for n, c in zip(names, table, strict=True)
@@ -146,8 +178,8 @@ class Nodes:
 
     def _numbers(self, key: str, data: Any) -> np.ndarray:
         place = f"setup, at live.nodes.{key}: {self._names[key]}"
-        if data.StatusCode.is_bad():
-            raise InputError(f"{place} answers {data.StatusCode.name}. Check its id and access.")
+        if data.StatusCode.value >> 30:  # The severity: 0 is Good, 1 Uncertain and 2 Bad.
+            raise NotGood(f"{self._names[key]} answers {data.StatusCode.name}")
         value = data.Value.Value
         try:
             if isinstance(

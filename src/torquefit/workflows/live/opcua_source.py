@@ -15,7 +15,7 @@ from asyncua import ua
 
 from torquefit.errors import InputError, JobError, notice
 from torquefit.logs.recording import Recording
-from torquefit.workflows.live.opcua_client import PASSWORD, Nodes, make_client
+from torquefit.workflows.live.opcua_client import PASSWORD, Nodes, NotGood, make_client
 from torquefit.workflows.live.source import MAX_BATCH_ROWS, BatchReader
 
 SERVED_NODES = {name: f"ns=2;s={name}" for name in ("time", "q", "qd", "tau", "ref")}
@@ -46,7 +46,8 @@ class OpcuaSource:
         self._lock, self._closing = threading.Lock(), threading.Event()
         self._failure: Exception | None = None
         self._answered = self._proven = False
-        self._trouble = "no new samples"
+        self._trouble, self._began = "no new samples", time.monotonic()
+        self._statuses: set[str] = set()
         # The library logs every failed attempt with a traceback; one notice says the same.
         logging.getLogger("asyncua").addHandler(_QUIET)
         self._thread = threading.Thread(target=lambda: asyncio.run(self._follow()), daemon=True)
@@ -131,20 +132,38 @@ class OpcuaSource:
             await self._nodes.resolve(client)
             while not self._closing.is_set():
                 began = time.monotonic()
-                columns = await self._nodes.snapshot(client)
+                try:
+                    columns = await self._nodes.snapshot(client)
+                except NotGood as status:
+                    await self._wait_out(str(status))
+                    continue
                 if columns is None:
                     continue
                 if announce:
                     notice(f"{self._url}: connected again at {_now()}.")
                 self._answered, announce = True, False
                 self._take(columns)
-                usual = _SAMPLE_POLL if len(columns["time"]) == 1 else _BUFFER_POLL
+                usual = _BUFFER_POLL if self._nodes.buffered else _SAMPLE_POLL
                 await asyncio.sleep(
                     max(0.0, began + (self._settings.poll or usual) - time.monotonic())
                 )
         finally:
             with contextlib.suppress(Exception):
                 await client.disconnect()
+
+    async def _wait_out(self, status: str) -> None:
+        """Skip a reading that is not Good. Only a server that never gave a good one is given up."""
+        if status not in self._statuses:
+            self._statuses.add(status)
+            notice(f"{self._url}: {status} at {_now()}. Such readings are skipped.")
+        self._trouble = status
+        if not self._answered and not self.cursor and time.monotonic() - self._began > PATIENCE:
+            self._failure = JobError(
+                f"{self._url}: {status}, still after {PATIENCE:g} s. Check that the server is "
+                "connected to the robot."
+            )
+            self._closing.set()
+        await asyncio.sleep(self._settings.poll or _SAMPLE_POLL)
 
     def _take(self, columns: Columns) -> None:
         """Keep the rows that are new, and cut batches from them."""

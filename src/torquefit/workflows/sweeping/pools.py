@@ -6,10 +6,11 @@ import subprocess
 import sys
 import time
 from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from torquefit.errors import InputError, JobError, notice
 from torquefit.files import atomic_folder
@@ -92,8 +93,6 @@ def run_on_dask(jobs: Sequence[Job], runs: Path, address: str) -> Outcomes:
             "`dask scheduler`, and give the address that it prints."
         ) from None
     with client:
-        if not client.nthreads():
-            notice(f"{address} has no workers yet. Waiting for `dask worker {address}`.")
         # Tasks, not scattered data: a task is run again if the worker that held it dies.
         contents = {
             path: client.submit(bytes, Path(path).read_bytes(), key=f"torquefit-file-{sha}")
@@ -105,7 +104,9 @@ def run_on_dask(jobs: Sequence[Job], runs: Path, address: str) -> Outcomes:
             ): job
             for job in jobs
         }
-        for future in distributed.as_completed(futures, loop=client.loop):
+        for future in _as_they_end(
+            distributed.as_completed(futures, loop=client.loop), client, address
+        ):
             try:
                 files = future.result()
             except distributed.client.FutureCancelledError as error:
@@ -122,3 +123,17 @@ def run_on_dask(jobs: Sequence[Job], runs: Path, address: str) -> Outcomes:
                     (draft / name).write_bytes(content)
             future.release()
             yield futures[future], None
+
+
+def _as_they_end(ending: Any, client: Any, address: str) -> Iterator[Any]:
+    """The futures of `ending`, with a notice whenever the scheduler is left without workers."""
+    staffed = True
+    while not ending.is_empty():
+        if ending.has_ready():
+            yield next(ending)
+            continue
+        with suppress(Exception):  # A lost scheduler cancels the futures, which is reported there.
+            was, staffed = staffed, bool(client.nthreads())
+            if was and not staffed:
+                notice(f"{address} has no workers. Waiting for `dask worker {address}`.")
+        time.sleep(5 * _POLL_SECONDS)

@@ -7,14 +7,21 @@ import json
 import math
 import tomllib
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, fields
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from torquefit.errors import InputError, unknown
 from torquefit.files import PathLike, plain, read_text
+from torquefit.guard import inputs_of, note_input
+from torquefit.logs.files import log_files
+from torquefit.robot.setup.root import Setup, load_setup
 from torquefit.statespace.training.settings import Settings, read_settings
+from torquefit.storage.model_file import load
 from torquefit.workflows.arguments import listed
+from torquefit.workflows.sources import load_geometry
 
 MAX_JOBS = 10_000
 FILE_OPTIONS = ("robot", "logs", "validate", "loaded", "setup", "start")
@@ -25,19 +32,29 @@ StudySource = PathLike | Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Job:
-    """One call of `command`. `point` is the grid's part of `options`; `files` maps each path
-    that `options` names to the SHA-256 of its content."""
+    """One call of `command`. `point` is the grid's part of `options`.
+
+    `files` maps each file that the call reads to the SHA-256 of its content. `named` are the files
+    and folders that `options` itself names.
+    """
 
     command: str
     options: dict[str, Any]
     point: dict[str, Any]
     files: dict[str, str]
+    named: list[str]
 
     @property
     def name(self) -> str:
         """It changes with the options and the files' content, but not with where they lie."""
-        options = with_paths(self.options, self.files)
-        text = json.dumps([self.command, options], sort_keys=True)
+
+        def content(path: str) -> str:
+            inside = (sha for file, sha in self.files.items() if Path(file).is_relative_to(path))
+            return " ".join(inside)
+
+        options = with_paths(self.options, {path: content(path) for path in self.named})
+        others = [sha for file, sha in self.files.items() if file not in self.named]
+        text = json.dumps([self.command, options, *others], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
@@ -89,18 +106,35 @@ def read_study(source: StudySource) -> list[Job]:
             raise InputError(f"{place}: [grid] {key} must be a list of values, as in [1, 2].")
     if (count := math.prod(map(len, grid.values()))) > MAX_JOBS:
         raise InputError(f"{place}: the grid has {count} points, over the limit of {MAX_JOBS}.")
-    digests: dict[str, str] = {}
+    read: dict[str, dict[str, str]] = {}
+    sha = cache(digest)
     jobs: dict[str, Job] = {}
     for values in itertools.product(*grid.values()):
         point = dict(zip(grid, values, strict=True))
         options = _arguments(command, fixed | point, place)
         paths = _paths(command, options, folder, place)
-        for path in set(paths.values()) - digests.keys():
-            digests[path] = digest(path) if Path(path).is_file() else ""
-        files = {path: digests[path] for path in paths.values() if digests[path]}
-        job = Job(command, with_paths(options, paths), point, files)
+        options = with_paths(options, paths)
+        given = json.dumps([options.get(key) for key in FILE_OPTIONS], sort_keys=True)
+        if given not in read:
+            found = inputs_of(partial(_note_files, command, options))
+            read[given] = {str(path): sha(path) for path in found}
+        job = Job(command, options, point, read[given], list(paths.values()))
         jobs.setdefault(job.name, job)
     return list(jobs.values())
+
+
+def _note_files(command: str, options: Mapping[str, Any]) -> None:
+    """Open the setup and the description, which name further files, and list those of the logs."""
+    start = options.get("start") if command == "fit" else None
+    note_input(options.get("robot"), options.get("setup"), start)
+    setup = Setup()
+    with suppress(InputError):  # The run itself will say what is wrong, and stop no other.
+        setup = load_setup(options.get("setup"), start and load(start).setup)
+        if options.get("robot") not in (None, "none", "kr300"):
+            load_geometry(options["robot"], setup)
+    for key in ("logs", "validate", "loaded"):
+        for log in listed(options.get(key)):
+            note_input(*log_files(log, setup))
 
 
 def _flat(table: dict[str, Any]) -> dict[str, Any]:

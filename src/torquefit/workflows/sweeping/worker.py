@@ -25,13 +25,15 @@ def run_remotely(job: Job, contents: dict[str, bytes]) -> dict[str, bytes]:
     """Files in, files out, so that workers need not share a file system with the client."""
     with tempfile.TemporaryDirectory(prefix="torquefit-") as scratch:
         copies = {}
-        for index, (path, expected) in enumerate(job.files.items()):
-            # The original is better where it exists: a description may name files beside it.
-            if not Path(path).is_file() or digest(path) != expected:
-                copy = Path(scratch, str(index), Path(path).name)
-                copy.parent.mkdir()
-                copy.write_bytes(contents[path])
-                copies[path] = str(copy)
+        if not all(Path(path).is_file() and digest(path) == sha for path, sha in job.files.items()):
+            # All keep their places among each other, as they name each other by those.
+            def place(path: str) -> Path:
+                return Path(scratch, "files", *Path(path).parts[1:])
+
+            for path, content in contents.items():
+                place(path).parent.mkdir(parents=True, exist_ok=True)
+                place(path).write_bytes(content)
+            copies = {path: str(place(path)) for path in job.named}
         folder = Path(scratch, "out")
         run(replace(job, options=with_paths(job.options, copies)), folder)
         files = (path for path in folder.rglob("*") if path.is_file())
