@@ -216,8 +216,9 @@ def test_values_are_aligned_by_their_own_stamps_and_only_good_ones_count(cold, c
                 await write(tau, time + 0.008, 99.0 if doubtful else time + 0.008, status)
                 await asyncio.sleep(0.015)
                 if recording := source.poll():
-                    await asyncio.to_thread(source.close)
-                    return recording
+                    break
+            await asyncio.to_thread(source.close)
+            return recording
 
     recording = asyncio.run(asyncio.wait_for(batch(), 60))
     known = np.isfinite(recording.tau)

@@ -1,0 +1,29 @@
+// Stands in for the controller manager: the robot holds its pose, and is pushed after a second.
+#include <cstdio>
+
+#include "feedforward_controller.hpp"
+
+int main()
+{
+    using Result = FeedforwardController::Result;
+    double position[TORQUEFIT_JOINTS] = {}, velocity[TORQUEFIT_JOINTS] = {};
+    double effort[TORQUEFIT_JOINTS] = {}, command[TORQUEFIT_JOINTS] = {};
+    std::vector<FeedforwardController::Interfaces> hardware;
+    for (int j = TORQUEFIT_JOINTS - 1; j >= 0; j--)
+        hardware.push_back({torquefit_joint_names[j], position + j, velocity + j, effort + j, command + j});
+
+    FeedforwardController controller;
+    if (controller.on_configure(hardware, 400, 30) != Result::ok) return 1;
+    controller.on_activate();
+    std::printf("%s model of %s, version %s\n", TORQUEFIT_MODEL_FAMILY, TORQUEFIT_MODEL_NAME,
+                TORQUEFIT_MODEL_VERSION);
+    for (int cycle = 0; cycle < 2000 && !controller.touched(); cycle++) {
+        if (controller.update(0.001) != Result::ok) return 1;
+        if (cycle == 0) controller.on_activate();  // The drives are on now, and hold the weight.
+        for (int j = 0; j < TORQUEFIT_JOINTS; j++) effort[j] = command[j];
+        if (cycle >= 1000) effort[0] += 50;
+        if (controller.touched()) std::printf("touched in cycle %d\n", cycle);
+    }
+    std::printf("first joint's command %.6f\n", command[0]);
+    return controller.on_deactivate() != Result::ok;
+}
