@@ -195,6 +195,11 @@ def _check_overlap(source: str, tables: list[Bound]) -> None:
             for joint in each:
                 if owners.setdefault((quantity, joint), table) is not table:
                     topics = list(dict.fromkeys(other.topic for other, _ in tables))
+                    if len(topics) == 1:
+                        raise InputError(
+                            f"{source}: has {quantity} of {joint} twice, under two spellings or in "
+                            "two kinds of message. Keep one of them."
+                        )
                     raise InputError(
                         f"{source}: the topics {', '.join(topics)} compete for {quantity} of "
                         f'{joint}. Choose with topics = ["{topics[0]}"] under [log] in a setup '

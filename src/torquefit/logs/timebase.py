@@ -78,6 +78,11 @@ def no_time(table: Table) -> InputError:
     )
 
 
+def epoch_unit(stamp: float) -> str | None:
+    """The unit in which `stamp` is a date of this century, counted from 1970."""
+    return next((unit for unit, (low, high) in _EPOCHS.items() if low < stamp < high), None)
+
+
 def seconds(
     table: Table, base: Timebase, cells: Cells, settings: LogSetup, *, robot: bool
 ) -> np.ndarray:
@@ -94,7 +99,7 @@ def seconds(
     if base.column in cells.dated:
         return raw
     size = np.median(head)
-    epoch = next((unit for unit, (low, high) in _EPOCHS.items() if low < size < high), None)
+    epoch = epoch_unit(size)
     step = abs(np.median((head[10:] - head[:-10]) / 10)) if len(head) > 50 else 0.0
     if epoch and robot and step * SECONDS[epoch] > _SLOWEST:
         epoch = None  # A counter that only happens to be as large as a date.

@@ -14,6 +14,7 @@ from torquefit.logs.formats.stream import LogFile, unpacked
 from torquefit.logs.limits import LIMITS, check_limit
 from torquefit.logs.table import Table
 
+_REMARK = re.compile(r"(?m)^[ \t]*(//|#|```).*$")
 _START = re.compile(r'\s*(\[\s*)?\{\s*"')
 _BAM_COLUMNS = {
     "timestamp": "time [s]", "position": "q [rad]", "goal_position": "ref [rad]",
@@ -25,7 +26,7 @@ _BAM_FACTS = {"mass": "mass", "length": "length", "arm_mass": "arm_mass", "arm-m
 
 def open_tables(file: LogFile) -> list[Table]:
     """The file's one table."""
-    if not _START.match(file.content.decode(file.encoding, "ignore").lstrip("\ufeff")):
+    if not _START.match(_text(file.content, file)):
         return []
     source, document = str(file.path), read_json(file)
     if isinstance(document, Mapping):
@@ -48,7 +49,7 @@ def read_json(file: LogFile) -> Any:
     with unpacked(file) as (stream, _):
         content = stream.read(LIMITS["bytes of JSON"] + 1)
     check_limit(str(file.path), len(content), "bytes of JSON")
-    text = content.decode(file.encoding, "replace").lstrip("\ufeff").rstrip("\0\x1a")
+    text = _text(content, file)
     try:
         try:
             return json.loads(text)
@@ -61,6 +62,11 @@ def read_json(file: LogFile) -> Any:
             f"{file.path}: is not valid JSON at line {error.lineno}, column {error.colno} "
             f"({error.msg}). Mend it there, or check that it was saved whole."
         ) from None
+
+
+def _text(content: bytes, file: LogFile) -> str:
+    text = content.decode(file.encoding, "replace").lstrip("\ufeff").rstrip("\0\x1a")
+    return _REMARK.sub("", text.replace("\r\n", "\n").replace("\r", "\n"))
 
 
 def _is_records(value: object) -> bool:

@@ -30,8 +30,8 @@ def open_tables(file: LogFile) -> list[Table]:
     above = next(names, max(ends, default=0))
     layout, delimiter = text_layout(file, above)
     rows = (split_line(line, delimiter) for line in file.head[:above])
-    fields = {row[0]: row[1:] for row in rows if row}
-    if len(set(filter(None, map(str.strip, fields.get("Delta_X", ()))))) > 1:
+    fields = {row[0]: [cell.strip() for cell in row[1:]] for row in rows if row}
+    if len(set(filter(None, fields.get("Delta_X", ())))) > 1:
         raise InputError(
             f"{file.path}: its channels differ in Delta_X. Resample them to one rate in LabVIEW, "
             "or save them as TDMS."

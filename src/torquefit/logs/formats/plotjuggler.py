@@ -10,6 +10,8 @@ from torquefit.logs.formats.stream import LogFile
 from torquefit.logs.formats.text import text_layout, text_table
 from torquefit.logs.selectors import lookup
 from torquefit.logs.table import Table
+from torquefit.logs.timebase import epoch_unit
+from torquefit.logs.units import SECONDS
 
 _ANY = "|".join(FIELDS)
 _SERIES = (
@@ -24,6 +26,11 @@ def open_tables(file: LogFile) -> list[Table]:
     if not any(re.search(rf"(?i)/({_ANY})", line) for line in file.head[:50]):
         return []
     return by_topic(text_table(file, *text_layout(file)), file)
+
+
+def _seconds(stamps: np.ndarray) -> np.ndarray:
+    """A series that was loaded from a CSV file may still count ms, µs or ns from 1970."""
+    return stamps * SECONDS[epoch_unit(np.fmax.reduce(stamps)) or "s"]
 
 
 def by_topic(table: Table, file: LogFile) -> list[Table]:
@@ -56,6 +63,7 @@ def by_topic(table: Table, file: LogFile) -> list[Table]:
         cells = table.load([table.keys.index("time"), *stamp, *topics[topic].values()])
         received, data = cells.values[:, 0], cells.values[:, 1 + len(stamp) :]
         stamps = cells.values[:, 1 : 1 + len(stamp)] @ np.array([*stamp.values()])
+        stamps, received = map(_seconds, (stamps, received))
         publishers: dict[bytes, list[int]] = {}
         anyone = ~np.isnan(data).all(1)
         for index, column in enumerate(data.T):

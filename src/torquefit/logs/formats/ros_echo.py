@@ -127,10 +127,18 @@ def _open_rostopic(file: LogFile) -> list[Table]:
 
 
 def _ros2_message(cells: list[str]) -> tuple[float, list[str], np.ndarray] | None:
-    whole = len(cells) > 4 and all(re.fullmatch(r"\s*\d{1,10}\s*", cell) for cell in cells[:2])
-    if not whole or is_value(cells[2].strip()) or not (message := _split(cells[3:])):
+    if len(cells) < 5 or is_value(cells[2].strip()):
         return None
-    return int(cells[0]) + 1e-9 * int(cells[1]), *message
+    seconds, nanoseconds = (parse_number(cell, ".") for cell in cells[:2])
+    if (
+        seconds is None
+        or nanoseconds is None
+        or seconds % 1
+        or nanoseconds % 1
+        or nanoseconds >= 1e9
+    ):
+        return None
+    return (seconds + 1e-9 * nanoseconds, *message) if (message := _split(cells[3:])) else None
 
 
 def _open_ros2_csv(file: LogFile) -> list[Table]:

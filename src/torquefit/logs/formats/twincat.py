@@ -22,7 +22,9 @@ _FILE_TIME_OF_1970 = 116_444_736e9
 def open_tables(file: LogFile) -> list[Table]:
     """One table for each set of channels with the same times."""
     mark = next(
-        filter(None, (re.match(r'"?Starttime of export"?(.)', line) for line in file.head[:10])),
+        filter(
+            None, (re.match(r'(?i)"?Starttime of export"?(.)', line) for line in file.head[:10])
+        ),
         None,
     )
     if not mark:
@@ -31,7 +33,7 @@ def open_tables(file: LogFile) -> list[Table]:
     rows = [[cell.strip() for cell in split_line(line, delimiter)] for line in file.head]
     start = next((n for n, row in enumerate(rows) if row and is_value(row[0])), 0)
     properties = {
-        row[0]: row for row in rows[:start] if row
+        row[0].title(): row for row in rows[:start] if row
     }  # The last Name row names the channels.
     names = properties.get("Name", [])
     if not start or names is rows[0] or len(names) < 2:
@@ -47,7 +49,7 @@ def open_tables(file: LogFile) -> list[Table]:
     units = [re.sub(r"\s*\(.*\)$", "", unit) for unit in properties.get("Unit", [])] + [""] * width
     clocks: dict[bytes, dict[str, Variable]] = {}
     for first, end in pairwise(
-        [*(i for i, name in enumerate(names) if name == "Name"), len(names)]
+        [*(i for i, name in enumerate(names) if name.title() == "Name"), len(names)]
     ):
         sampled = ~np.isnan(cells.values[:, first])
         stamps = cells.values[sampled, first]
