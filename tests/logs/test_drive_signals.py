@@ -23,7 +23,7 @@ from tests.logs.arm_log import (
 from tests.robots import TWO_LINK
 from torquefit.errors import InputError
 from torquefit.logs.files import log_files
-from torquefit.logs.read import read_columns
+from torquefit.logs.read import read_columns, read_signals
 from torquefit.robot.setup.root import load_setup
 from torquefit.robot.urdf import parse_urdf
 
@@ -143,6 +143,9 @@ def test_one_number_a_line_with_time_and_torque_apart(tmp_path, order):
     with pytest.raises(InputError, match="one row per sample") as refusal:
         read(tmp_path / "run_pos.txt")
     assert_clean(read(tmp_path / "run_pos.txt", cure_in(refusal)))
+    setup = load_setup({"log": cure_in(refusal)})
+    signals = read_signals(tmp_path / "run_pos.txt", ["2"], setup=setup)
+    np.testing.assert_array_equal(np.c_[signals.time, signals.values], np.c_[TIME, Q[:, 1]])
     assert_clean(read({"time": TIME, "q": Q.ravel(order), "tau": TAU.ravel(order)}, {"width": 2}))
 
 

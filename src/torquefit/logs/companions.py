@@ -42,7 +42,8 @@ def bound_tables(
     if path is None or all(_is_free(binding, settings) for _, binding in tables):
         return tables
     if settings.time_file:
-        tables = [_timed(path, table, binding) for table, binding in tables]
+        timed = [(*with_time_file(path, table, b.settings), b) for table, b in tables]
+        tables = [(table, replace(binding, settings=own)) for table, own, binding in timed]
     for channel in apart:
         quantities = _HELD_APART[channel]
         file = beside(path, getattr(settings, COMPANIONS[channel]))
@@ -66,9 +67,7 @@ def _is_free(binding: Binding, settings: LogSetup) -> bool:
 def _opened(
     source: object, joints: Joints, settings: LogSetup, required: Collection[str], bare: str
 ) -> list[Bound]:
-    tables = open_tables(source, settings, joints.names)
-    if settings.width:
-        tables = [unflattened(table, settings.width) for table in tables]
+    tables = [unflattened(t, settings.width) for t in open_tables(source, settings, joints.names)]
     return [(table, bind(table, joints, settings, required, bare=bare)) for table in tables]
 
 
@@ -110,15 +109,15 @@ def _companion(file: Path, joints: Joints, settings: LogSetup, channel: str) -> 
     return tables
 
 
-def _timed(path: Path, table: Table, binding: Binding) -> Bound:
-    settings = binding.settings
+def with_time_file(path: Path, table: Table, settings: LogSetup) -> tuple[Table, LogSetup]:
+    """`table` with the times of the file beside `path`, and the settings that point to them."""
     file = beside(path, settings.time_file)
     if not (file and file.exists()) and "time" in table.keys:
-        return table, binding
+        return table, settings
     times = open_tables(_existing(path, settings, "time"), settings)[0]
     base = find_timebase(times, settings, set())
     column = 0 if len(times.headers) == 1 else base.column if base else None
     if column is None:
         raise no_time(times)
     own = settings.model_copy(update={"time": len(table.headers) + 1})
-    return with_time(table, times, column), replace(binding, settings=own)
+    return with_time(table, times, column), own

@@ -1,8 +1,10 @@
 """The one way in for logs: any format or data in memory, to a `Recording` or to named columns."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -11,7 +13,7 @@ from torquefit.errors import InputError, notice
 from torquefit.files import PathLike
 from torquefit.guard import note_input
 from torquefit.logs.clock import forward_clock, report_gaps, row_order
-from torquefit.logs.companions import bound_tables
+from torquefit.logs.companions import bound_tables, with_time_file
 from torquefit.logs.contents import Contents, find_contents
 from torquefit.logs.files import log_files
 from torquefit.logs.formats.detect import open_tables
@@ -24,6 +26,7 @@ from torquefit.logs.part import Part, load_part
 from torquefit.logs.recording import Finding, Recording, Signals
 from torquefit.logs.remedies import working_keys
 from torquefit.logs.repairs import ABSURD
+from torquefit.logs.reshape import unflattened
 from torquefit.logs.selectors import find, lookup
 from torquefit.logs.table import Table
 from torquefit.logs.timebase import Timebase, find_timebase, no_time, seconds
@@ -195,7 +198,8 @@ def _locate(
     elif isinstance(source, Signals):
         source = {"time": source.time, **dict(zip(source.names, source.values.T, strict=True))}
     note_input(*log_files(source, Setup(log=settings)))
-    tables = open_tables(source, settings, [*columns, *optional])
+    opened = open_tables(source, settings, [*columns, *optional])
+    tables = [unflattened(table, settings.width) for table in opened]
     table = max(tables, key=lambda each: sum(lookup(each, name) is not None for name in columns))
     for name in columns:
         if lookup(table, name) is None and any(lookup(t, name) is not None for t in tables):
@@ -222,6 +226,8 @@ def read_signals(
     """
     settings = setup.log if setup else LogSetup()
     table, indices = _locate(source, settings, columns, optional)
+    if settings.time_file and isinstance(source, str | os.PathLike):
+        table, settings = with_time_file(Path(source), table, settings)
     base = find_timebase(table, settings, set(indices.values()))
     if base is None:
         raise no_time(table)

@@ -18,9 +18,9 @@ def as_rows(values: Float[Array, " size"], width: int) -> Float[Array, "rows wid
     return min(options, key=lambda matrix: np.nansum(np.abs(np.diff(matrix, axis=0))))
 
 
-def unflattened(table: Table, width: int) -> Table:
+def unflattened(table: Table, width: int | None) -> Table:
     """`table` with its only column, or each that is `width` times the shortest, as a matrix."""
-    if len(table.headers) > _MOST_VECTORS or width == 1:
+    if len(table.headers) > _MOST_VECTORS or not width or width == 1:
         return table
     vectors = [table.load([index]) for index in range(len(table.headers))]
     lengths = [len(each.values) for each in vectors]
