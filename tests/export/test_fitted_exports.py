@@ -52,6 +52,29 @@ def test_the_stated_scores_are_what_the_outside_libraries_get(fitted, caplog):
     assert any(table.title == "Held-out error of each file" for table in result.tables)
 
 
+def test_a_urdf_stands_in_for_rotors_without_changing_the_torque_of_gravity(fitted):
+    _, folder, _ = fitted
+    for format in ("urdf", "mjcf"):
+        torquefit.export(folder / "out/model.tqf", to=format, out=folder / f"both.{format}.xml")
+    urdf, mjcf = (nominal_model(*load_robot(folder / f"both.{x}.xml")) for x in ("urdf", "mjcf"))
+    np.testing.assert_allclose(urdf.inertia[:, :4], mjcf.inertia[:, :4], atol=1e-9)
+    assert urdf.inertia[0, 6] > mjcf.inertia[0, 6] + mjcf.rotor[0] / 2
+
+
+def test_no_mass_is_fitted_between_two_joints_of_one_body(tmp_path):
+    (tmp_path / "arm.xml").write_text(
+        '<mujoco><worldbody><body><joint name="shoulder" axis="1 0 0"/>'
+        '<joint name="elbow" axis="0 1 0"/><geom size=".1" pos=".1 0 -.4"/></body></worldbody>'
+        "</mujoco>"
+    )
+    truth = nominal_model(*load_robot(tmp_path / "arm.xml"))
+    truth = dataclasses.replace(truth, inertia=1.3 * truth.inertia)
+    train, test = (simulated_log(truth, seed, seconds=10) for seed in range(2))
+    result = torquefit.fit(tmp_path / "arm.xml", train, validate=test)
+    assert not result.model.model.inertia[0].any()
+    assert result.metrics["exports"]["mjcf"]["mean_nrmse"] < 0.02
+
+
 def test_export_writes_the_file_of_the_fit_again_and_follows_a_new_payload(fitted):
     _, folder, _ = fitted
     torquefit.export(folder / "out/model.tqf", to="mjcf", out=folder / "again.xml")

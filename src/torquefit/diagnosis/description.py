@@ -30,6 +30,12 @@ def robot_table(robot: Robot, setup: Setup) -> Table:
         rows.append((name, kind, *limits, masses[name], drive.gear))
     header = ("joint", "type", "lower", "upper", "speed", "torque", "mass", "gear")
     note = f"SI units; – is unknown. Root link {robot.root}, tip {robot.tip(robot.movable)}."
+    soft = [
+        "{} {:.3g} to {:.3g}".format(joint.name, *np.clip([joint.lower, joint.upper], *joint.soft))
+        for joint in robot.joints.values()
+        if joint.soft[0] > joint.lower or joint.soft[1] < joint.upper
+    ]
+    note += f" Motions keep to the soft limits: {', '.join(soft)}." if soft else ""
     return Table(f"Robot {robot.name} ({robot.source})", header, rows, note)
 
 

@@ -17,9 +17,10 @@ from torquefit.exports.omissions import omissions
 from torquefit.files import PathLike
 from torquefit.identify.comparison import Comparison, Entry, Export
 from torquefit.identify.physical.fit import fit_physical
+from torquefit.identify.physical.linearise import Linearisation
 from torquefit.identify.physical.restricted import restricted_fit
 from torquefit.identify.problem import Problem
-from torquefit.identify.scoring import joint_mean
+from torquefit.identify.scoring import Score, joint_mean
 from torquefit.models.nominal import nominal_model
 from torquefit.models.physical import PhysicalModel
 from torquefit.robot.description import Format, Robot
@@ -39,9 +40,12 @@ def with_exports(comparison: Comparison) -> Comparison:
     problem, held, robot = comparison.problem, comparison.held, comparison.problem.robot
     if robot is None or not problem.runs:
         return comparison
-    described = nominal_model(robot, problem.setup, problem.joints)
-    stated = {format: held and file_score(described, robot, format, held) for format in FILE_NAMES}
 
+    def score(model: PhysicalModel, format: Format) -> Score | None:
+        return None if held is None else file_score(model, robot, format, held)
+
+    described = nominal_model(robot, problem.setup, problem.joints)
+    stated = {format: score(described, format) for format in FILE_NAMES}
     links = not (problem.setup.fit.only or problem.setup.fit.fixed or problem.setup.fit.bounds)
 
     def exports(entry: Entry) -> Iterator[tuple[Format, Export]]:
@@ -50,8 +54,7 @@ def with_exports(comparison: Comparison) -> Comparison:
             for format in FILE_NAMES:
                 nearest = projection.projected(physical, format, information)
                 model = _best(problem, entry, format, nearest)
-                score = held and file_score(model, robot, format, held)
-                yield format, Export(model, score, stated[format])
+                yield format, Export(model, score(model, format), stated[format])
 
     entries = [replace(entry, exports=dict(exports(entry))) for entry in comparison.entries]
     return replace(comparison, entries=entries)
@@ -64,8 +67,10 @@ def _best(problem: Problem, entry: Entry, format: Format, nearest: PhysicalModel
     if not shared or entry.fitted.score or not eqx.tree_equal(own.tree, shared.model.physical.tree):
         return nearest
     fitted, limits = restricted_fit(problem, format), problem.setup.fit
-    if limits.fixed or limits.bounds:  # Only that fit keeps to these.
-        return fitted
+    parameters = Linearisation(own).parameters
+    stated = parameters.select(limits.fixed, terms=True) | parameters.select(limits.bounds)
+    if problem.start is None and stated[parameters.having("viscous", "coulomb")].any():
+        return fitted  # Only that fit keeps to what the user has said of them.
     errors = [training_error(each, format, problem) for each in (nearest, fitted)]
     return nearest if errors[0] < _CLEARLY * errors[1] else fitted
 
@@ -147,14 +152,13 @@ def _recalled(stored: ModelFile, format: Format) -> tuple[PhysicalModel, str] | 
 
 def _score_in_words(about: Mapping[str, Any], format: Format) -> str:
     facts = about.get("exports", {}).get(format, {})
-    scores = facts.get("mean_nrmse"), about.get("mean_nrmse"), facts.get("unfitted_mean_nrmse")
+    scores = [facts.get("mean_nrmse"), about.get("mean_nrmse"), facts.get("unfitted_mean_nrmse")]
     if None in scores:
         return ""
-    name = f"This {format.upper()}"
+    name, place = f"This {format.upper()}", about["scored_on"]
     if warnings := concerns(name, *scores):
-        return f"{warnings[0]} These are mean NRMSEs on {about['scored_on']}."
-    own = f"{name} has a mean NRMSE of {scores[0]:.3f} on {about['scored_on']}"
-    return f"{own}; the model has {scores[1]:.3f}."
+        return f"{warnings[0]} These are mean NRMSEs on {place}."
+    return f"{name} has a mean NRMSE of {scores[0]:.3f} on {place}; the model has {scores[1]:.3f}."
 
 
 def _refitted(stored: ModelFile, robot: Robot, format: Format) -> tuple[PhysicalModel, str]:

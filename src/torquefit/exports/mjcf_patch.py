@@ -19,7 +19,7 @@ from torquefit.robot import inertia
 from torquefit.robot.description import Actuator, Joint, Robot, moved_along
 from torquefit.robot.mjcf import pose_of, reference
 from torquefit.robot.mjcf_drives import actuators_share, main_actuator
-from torquefit.robot.mjcf_files import MAIN, Merged, included_key
+from torquefit.robot.mjcf_files import MAIN, Merged, included_key, unused
 
 _ORIENTATIONS = ("axisangle", "euler", "xyaxes", "zaxis")
 _OF_ONE_KIND = (
@@ -215,10 +215,17 @@ class _Patch:
                 self._set(stating[-1], gravity)
             else:
                 self._editors[MAIN].set(self._section("option"), "gravity", gravity["gravity"])
+        stated = {each.get("name"): each for each in self._merged.root.findall("tendon/*")}
         for tendon in self._robot.tendons:
             for name in tendon.coefficients:
                 self._named(self._find("joint", name))
-            self._section("tendon").append(new_mjcf.tendon(tendon))
+            new, old = new_mjcf.tendon(tendon), stated.get(tendon.name)
+            if old is not None and [x.attrib for x in old] == [x.attrib for x in new]:
+                losses = dict.fromkeys(("armature", "damping", "frictionloss"), "0")
+                self._set(old, losses | new.attrib)  # It is from an earlier fit.
+            else:
+                new.set("name", unused(tendon.name, set(stated)))
+                self._section("tendon").append(new)
 
     def text(self, key: str, may_stay: Callable[[str], bool], kept: list[str]) -> str:
         """The file `key`, in which the includes that cannot stay are written out."""

@@ -15,6 +15,7 @@ from torquefit.estimation.convex import Prior, solve
 from torquefit.estimation.parameters import ParameterSet
 from torquefit.estimation.runs import Run
 from torquefit.identify.physical.linearise import Linearisation
+from torquefit.identify.physical.restricted import stand_ins
 from torquefit.logs.conditioning import steps
 from torquefit.logs.motion import Motion
 from torquefit.mechanics.friction import REFERENCE_TEMPERATURE
@@ -48,7 +49,7 @@ def projected(
     """The nearest model, given `information` as in a model file.
 
     Damping and dry friction stand in for the other friction. Then the links that `information`
-    names take up what they can of the rest, but keep their masses.
+    names take up what they can of the rest.
     """
     parameters = ParameterSet.of(model)
     fitted, dropped = parameters.values, lacking(parameters, format)
@@ -74,20 +75,22 @@ def projected(
         sliding = ParameterSet.of(replace(model, friction=model.friction.sliding())).values
         drives = parameters.having("viscous", "coulomb") & seen
         values = nearest(np.where(further, 0.0, sliding), fitted, drives, 1.0)
-    plain, values = values, np.where(dropped, 0.0, values)
-    if plain[dropped].any() and (links := _movable_links(model, parameters, seen)).any():
-        count = _INDEPENDENT * information["seconds"] * len(model.joints)
-        for _ in range(2):  # The weight of the torques follows the error that remains.
-            misfit = (values - plain) @ gram @ (values - plain)
-            scale = count / (count + misfit)
-            values = nearest(np.where(dropped, 0.0, plain), plain, links, scale)
+    movable = _solid_and_seen(model, parameters, seen)
+    count = _INDEPENDENT * information["seconds"] * len(model.joints)
+    for part, standing_in in stand_ins(parameters, dropped):
+        whole, values = values, np.where(part, 0.0, values)
+        # The weight of the torques follows the error that remains, so it is found twice.
+        for _ in range(2 * (whole[part].any() and (movable & standing_in).any())):
+            scale = count / (count + (values - whole) @ gram @ (values - whole))
+            values = nearest(np.where(part, 0.0, whole), whole, movable & standing_in, scale)
     return replace(parameters.apply(model, values), counterbalances=())
 
 
-def _movable_links(model: PhysicalModel, parameters: ParameterSet, seen: np.ndarray) -> np.ndarray:
+def _solid_and_seen(model: PhysicalModel, parameters: ParameterSet, seen: np.ndarray) -> np.ndarray:
+    """(P,) the parameters of the bodies that are solid and that the motion says something of."""
     extents = np.linalg.eigvalsh(pseudo_inertia(np.asarray(model.inertia)))
     solid = extents[:, 0] > _THICKNESS * extents[:, -1]
-    links = parameters.having("inertia") & ~parameters.having("mass")
+    links = parameters.having("inertia")
     informed = np.isin(np.arange(len(solid)), parameters.index[links & seen])
     return links & np.isin(parameters.index, np.flatnonzero(solid & informed))
 

@@ -11,6 +11,7 @@ from torquefit.exports.omissions import omissions
 from torquefit.identify.comparison import Comparison, Entry
 from torquefit.identify.scoring import Score, joint_mean
 from torquefit.report.page import Page
+from torquefit.robot.description import LEFT_OUT
 from torquefit.tables import Table
 
 _WORTH_IT = 0.9
@@ -34,13 +35,18 @@ def file_sentences(comparison: Comparison, entry: Entry) -> tuple[list[str], lis
     own = robot.document.format
     name, (file, stated) = FILE_NAMES[own], means[own]
     warnings = concerns(name, file, joint_mean(entry.score.nrmse), stated)
+    sentences = [] if warnings else [f"{name} on its own has {file:.3f}."]
+    if own == "mjcf" and any(remark.startswith(LEFT_OUT) for remark in robot.remarks):
+        sentences.append(
+            f"What was left out in reading the MJCF is still in {name}, and is not in its score."
+        )
     if not warnings:
-        return [f"{name} on its own has {file:.3f}."], []
+        return sentences, []
     best = min(means, key=lambda format: means[format])
     advice = "For the whole model, use the C code."
     if means[best][0] < _WORTH_IT * file:
         advice = f"`export --to {best}` holds more, and has {means[best][0]:.3f}."
-    return [], [f"{warnings[0]} {advice}"]
+    return sentences, [f"{warnings[0]} {advice}"]
 
 
 def file_tables(comparison: Comparison, entry: Entry) -> Iterator[Table]:
@@ -51,9 +57,9 @@ def file_tables(comparison: Comparison, entry: Entry) -> Iterator[Table]:
     own = robot.document.format
     rows = [["model.tqf and c/", joint_mean(entry.score.nrmse), *_worst(comparison, entry.score)]]
     for format in sorted(entry.exports, key=lambda format: format != own):
-        score = entry.exports[format].score
         name = FILE_NAMES[own] if format == own else f"export --to {format}"
-        rows.append([name, joint_mean(score.nrmse), *_worst(comparison, score)])
+        if score := entry.exports[format].score:
+            rows.append([name, joint_mean(score.nrmse), *_worst(comparison, score)])
     yield Table(
         "Held-out error of each file",
         ("File", "Mean NRMSE", "Worst joint", "Its NRMSE"),

@@ -19,6 +19,8 @@ Format = Literal["urdf", "mjcf"]
 Range = tuple[float, float]
 UNLIMITED = (-np.inf, np.inf)
 GRAVITY = (0.0, 0.0, -9.81)
+LEFT_OUT = "Left out:"
+"""How a remark begins that names a force or a limit of the file which is not taken over."""
 
 
 @stored("shape")

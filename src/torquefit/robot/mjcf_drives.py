@@ -8,6 +8,7 @@ import numpy as np
 
 from torquefit.numerics.arrays import Pose
 from torquefit.robot.description import (
+    LEFT_OUT,
     UNLIMITED,
     Actuator,
     Drive,
@@ -166,7 +167,7 @@ def remarks_on(model: Any, joints: dict[str, Joint]) -> Iterator[str]:
     def left_out(what: str, kind: str, indices: Iterable[Any]) -> Iterator[str]:
         names = [getattr(model, kind)(int(i)).name or f"number {i + 1}" for i in indices]
         if names:
-            yield f"Left out: {what} ({', '.join(dict.fromkeys(names))})."
+            yield f"{LEFT_OUT} {what} ({', '.join(dict.fromkeys(names))})."
 
     def nonzero(*keys: str) -> np.ndarray:
         arrays = [getattr(model, key) for key in keys if hasattr(model, key)]
@@ -190,6 +191,6 @@ def remarks_on(model: Any, joints: dict[str, Joint]) -> Iterator[str]:
     lagging = [i for i in nonzero("actuator_dyntype") if i in used]
     yield from left_out("the filters of actuators", "actuator", lagging)
     if model.opt.density or model.opt.viscosity:
-        yield "Left out: the drag of the surrounding fluid."
+        yield f"{LEFT_OUT} the drag of the surrounding fluid."
     if model.nflex:
-        yield "Left out: the elasticity of flexible bodies."
+        yield f"{LEFT_OUT} the elasticity of flexible bodies."

@@ -5,7 +5,7 @@ import difflib
 from collections.abc import Iterable, Iterator, Mapping
 from xml.etree.ElementTree import Element
 
-from torquefit.robot.description import Joint
+from torquefit.robot.description import LEFT_OUT, Joint
 
 _READ = {
     "link": ("inertial", "collision", "visual"),
@@ -29,7 +29,7 @@ def remarks_on(root: Element, joints: Mapping[str, Joint]) -> Iterator[str]:
 
     def remark(what: str, places: Iterable[Element], remedy: str) -> Iterator[str]:
         if names := [x.get("name") or x.get("reference") or x.tag for x in places]:
-            yield f"Left out: {what} ({', '.join(dict.fromkeys(names))}). {remedy}."
+            yield f"{LEFT_OUT} {what} ({', '.join(dict.fromkeys(names))}). {remedy}."
 
     in_setup = "State {} under [joints.NAME] in the setup file".format
     rotors = [x for x in own if x.find("dynamics[@armature]") is not None]
@@ -51,7 +51,7 @@ def remarks_on(root: Element, joints: Mapping[str, Joint]) -> Iterator[str]:
     for element in (*root.findall("link"), *own):
         for part in (element, *element.findall("inertial")):
             for fault in _faults(part):
-                yield f"Left out: {fault}, in {element.tag} {element.get('name')!r}. Correct it."
+                yield f"{LEFT_OUT} {fault}, in {element.tag} {element.get('name')!r}. Correct it."
 
 
 def _number(text: str | None) -> float | None:

@@ -1,6 +1,5 @@
 """The best model that a robot description can hold."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,36 +11,47 @@ from torquefit.identify.physical.fit import solved
 from torquefit.identify.physical.plain import without_state
 from torquefit.identify.problem import Problem
 from torquefit.models.physical import PhysicalModel
+from torquefit.robot import inertia
 
 _ABSORBING = 1.0
 """The strength that holds bodies which take up what a format lacks: within about their own size."""
 
 
-def restricted_fit(problem: Problem, description: str, also: Sequence[str] = ()) -> PhysicalModel:
-    """The model with only what the format, "urdf" or "mjcf", holds, and the groups `also`.
+def restricted_fit(problem: Problem, description: str) -> PhysicalModel:
+    """The model with only what the format, "urdf" or "mjcf", holds.
 
     Damping and dry friction are those of a plain fit with rotors, so they stay true. The links
-    then take up what they can of anything else that the format lacks, but keep their masses.
+    then take up what they can of anything else that the format lacks.
     """
     solution, estimate = problem.once(solved), problem.once(_plain)
     parameters = solution.linearisation.parameters
-    lacking = _beyond(parameters, description) & ~parameters.having(*also)
-    prior = estimate.prior
-    if estimate.values[lacking].any():
-        links = parameters.having("inertia") & ~parameters.having("mass") & prior.free
-        held = replace(
-            prior,
-            free=links | (prior.free & parameters.having("spring") & ~lacking),
-            reference=estimate.values[prior.bodies] + prior.slack,
-            strength=np.full(len(prior.bodies), _ABSORBING),
-        )
-        # The weights follow the error that the lacking terms leave.
-        estimate = replace(estimate, prior=held).restricted(lacking).reweighted()
-        estimate = estimate.solved().reweighted().solved()
+    lacking, prior = _beyond(parameters, description), estimate.prior
+    for dropped, standing_in in stand_ins(parameters, lacking):
+        if estimate.values[dropped].any():
+            held = replace(
+                prior,
+                free=prior.free & standing_in,
+                reference=estimate.values[prior.bodies] + prior.slack,
+                strength=np.full(len(prior.bodies), _ABSORBING),
+            )
+            # The weights follow the error that the lacking terms leave.
+            estimate = replace(estimate, prior=held).restricted(dropped).reweighted()
+            estimate = estimate.solved().reweighted().solved()
     ignored = np.isin(parameters.index, np.flatnonzero(solution.ignored)) & ~lacking
     ignored &= parameters.having("rotor", "viscous", "coulomb")
     values = np.where(ignored, solution.values, estimate.values)
     return replace(solution.model(values), counterbalances=())
+
+
+def stand_ins(parameters: ParameterSet, lacking: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """In turn, a part of the `lacking` coefficients and the parameters that may stand in for it.
+
+    Masses never do. For rotors the centres stay too, so that the torque of gravity stays true.
+    """
+    rotors, links = parameters.having("rotor"), parameters.having("inertia")
+    static = (links & ~parameters.having("mass")) | (parameters.having("spring") & ~lacking)
+    tensors = links & parameters.having(*inertia.NAMES[4:])
+    return [(lacking & ~rotors, static), (lacking & rotors, tensors)]
 
 
 def _beyond(parameters: ParameterSet, description: str) -> np.ndarray:

@@ -52,6 +52,10 @@ def first_estimate(problem: Problem, *also_free: str) -> tuple[Linearisation, Es
     free = (free | parameters.select(also_free)) & ~parameters.select(settings.fixed, terms=True)
     free &= ~parameters.using("temperature") | np.isin(parameters.index, np.flatnonzero(warming))
 
+    if robot := problem.robot:  # Between two joints of one body, an MJCF has no place for a mass.
+        solid = [model.tree.frame(x.name)[0] for x in robot.links.values() if not x.frame_only]
+        free &= ~parameters.having("inertia") | np.isin(parameters.index, solid)
+
     ripple = parameters.having("ripple")
     free[ripple] &= _turns_far(problem, model)[parameters.index[ripple]]
 

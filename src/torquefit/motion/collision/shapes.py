@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -93,12 +94,12 @@ def _points(shape: Shape, description: Path, settings: CollisionSetup) -> np.nda
 
 
 def _mesh_file(name: str, description: Path, settings: CollisionSetup) -> Path:
-    candidates = [description.parent / name.removeprefix("file://")]
+    candidates: Iterable[Path] = [description.parent / name.removeprefix("file://")]
     if name.startswith("package://"):
         package, _, inside = name.removeprefix("package://").partition("/")
         folders = package_folders(package, description, settings.packages)
         # A package that was copied under another name still has its meshes near the description.
-        candidates = [folder / inside for folder in (*folders, *description.parents[:3])]
+        candidates = (each / inside for each in itertools.chain(folders, description.parents[:3]))
     for candidate in candidates:
         if os.path.isfile(candidate):
             note_input(candidate)
