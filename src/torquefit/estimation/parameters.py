@@ -145,6 +145,11 @@ class ParameterSet:
         """(P,) the positive scales of the friction curves."""
         return np.array([entry.declaration.is_shape for entry in self.entries])
 
+    @cached_property
+    def optional(self) -> np.ndarray:
+        """(P,) the parameters of any optional term."""
+        return np.array([bool(entry.declaration.terms) for entry in self.entries])
+
     def of_term(self, name: str) -> np.ndarray:
         """(P,) the coefficients and shapes of one optional term."""
         return np.array([name in entry.declaration.terms for entry in self.entries])

@@ -41,7 +41,7 @@ class Uncertainty:
         left_out = (
             parameters.linear & ~prior.free & (values == 0) & ((pull > 0) | (parameters.lower < 0))
         )
-        left_out &= np.array([bool(entry.declaration.terms) for entry in parameters.entries])
+        left_out &= parameters.optional
         left_out &= ~(parameters.using("state") & solution.sliding)
         lag = _lag_column(solution)
         omitted = omitted_terms(

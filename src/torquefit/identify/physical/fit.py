@@ -69,6 +69,9 @@ def solved(problem: Problem, *also_free: str) -> Solution:
 
     estimate, strength, tool = choose_strength(linearisation, estimate, base, plain=sliding)
     estimate = choose_terms(linearisation, estimate, keep, strict=sliding)
+    # A dropped term's shape may have been tuned to imitate another term; it gets its own back.
+    unused = parameters.shapes & ~estimate.prior.free & parameters.optional
+    estimate = replace(estimate, values=np.where(unused, first.values, estimate.values))
     estimate = refine(linearisation, runs, estimate, 10, between(0.55, 0.85))
     size = len(parameters.values)
     solution = Solution(

@@ -16,7 +16,7 @@ _SLOWLY, _EXPLAINED = 0.2, 0.15
 """Over so many seconds, a model that explains the logs is within this share of the torque."""
 _SHARPEST = 1e5
 """In s/rad: as good as the sign of the speed."""
-_RESTS, _HOLDS = 0.1, 1.5
+_RESTS, _HOLDS = 0.2, 1.5
 """Friction holds at rest if a joint rests for this share of the time, and letting go of its torque
 there leaves so many times the error."""
 _PASSES = 8
@@ -27,7 +27,7 @@ def without_state(
 ) -> Estimate:
     """The estimate on `runs`, with friction that has no state and turns with the speed's sign."""
     parameters, prior = linearisation.parameters, estimate.prior
-    turnover = parameters.shapes & np.array([not e.declaration.terms for e in parameters.entries])
+    turnover = parameters.shapes & ~parameters.optional
     sharp = parameters.having("sharpness") & prior.free
     estimate = estimate.restricted(parameters.using("state") & prior.free)
     values = np.where(sharp, np.minimum(prior.upper, _SHARPEST), estimate.values)
