@@ -9,6 +9,7 @@ from torquefit.diagnosis.sample import Sample
 from torquefit.diagnosis.suspects import PER_PARAMETER, Suspect, suspects
 from torquefit.numerics.arrays import JointVector
 
+_ASKEW = 0.2  # rad. A centre of mass may lie so far off its line, which looks like an offset.
 _LEAD = 0.2  # What an early torque must save for each joint. False ones reach 0.06.
 _ROUNDS = 5  # More faults than this in one log are better mended a few at a time.
 _ENOUGH = 0.25  # The least saving in cost: one joint's residual falls by more than a fifth.
@@ -59,6 +60,9 @@ def convincing(probe: Probe, sample: Sample, fault: Fault) -> bool:
     if suspect.kind == "torque-delay":
         return _is_delay(probe, sample, fault, float(trusted))
     loose, confirmed = _loosely(probe, sample, fault, presliding=False)
+    turn = np.abs(suspect.reading.offset - fault.earlier.offset).max()
+    if suspect.kind == "zero-offset" and turn < _ASKEW and confirmed < _MASKED_DELAY:
+        return False
     return confirmed > _ENOUGH or (
         confirmed > -0.05 and saved.sum() > _OWN_SHARE * (before.cost - loose)
     )

@@ -19,8 +19,8 @@ from torquefit.robot import inertia
 START_STRENGTH = 0.1
 """The prior's strength until one is chosen: so weak that a wrong description does no harm."""
 
-DESCRIBED_TO = 0.3
-"""The relative standard error of a described mass. Drawings omit cables, motors and covers."""
+DESCRIBED_TO = 0.2
+"""The relative standard error of a described mass: one that is a third off is no surprise."""
 _SEEN = 4
 """About so many of a body's ten parameters show in the torques."""
 _THINNEST = 0.3

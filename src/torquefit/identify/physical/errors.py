@@ -6,6 +6,7 @@ import numpy as np
 
 from torquefit.estimation.prior import known_covariance
 from torquefit.estimation.uncertainty import error_covariance, jackknife, judged, omitted_terms
+from torquefit.identify.physical.lag import LagColumn
 from torquefit.identify.physical.solution import Solution
 
 SOURCES = (
@@ -13,10 +14,6 @@ SOURCES = (
     "under 70%; both, in between; apart, where a value was fitted afterwards to rows that the "
     "others leave out. Only a value with evidence has a standard error."
 )
-_LAG_SPAN = 0.04
-"""In s, to either side: over so long, a torque's slope is not mostly the positions' noise."""
-_LEAST_LAG = 0.005
-"""In s. Drives, filters and buses skew a torque against a position by so much, or by half a row."""
 
 
 class Uncertainty:
@@ -43,13 +40,13 @@ class Uncertainty:
         )
         left_out &= parameters.optional
         left_out &= ~(parameters.using("state") & solution.sliding)
-        lag = _lag_column(solution)
+        lag = LagColumn.of(solution.linearisation, estimate, solution.runs)
         omitted = omitted_terms(
             self.information[block] + tuned,
-            np.column_stack([self.information[np.ix_(free, left_out)], lag[0][free]]),
-            np.append(self.information.diagonal()[left_out], lag[1]),
-            np.append(pull[left_out], lag[2]),
-            np.append(prior.spread[left_out], lag[3]),
+            np.column_stack([self.information[np.ix_(free, left_out)], lag.cross[free]]),
+            np.append(self.information.diagonal()[left_out], lag.own),
+            np.append(pull[left_out], lag.pull),
+            np.append(prior.spread[left_out], lag.spread),
         )
         # The folds' scatter sees faults of the model that the residuals' size does not, but has
         # few degrees of freedom. Each of the two estimates counts half.
@@ -73,23 +70,3 @@ class Uncertainty:
         if before > 0:
             return judged(before, after)
         return None, "apart" if combination[self._apart].any() else "fixed"
-
-
-def _lag_column(solution: Solution) -> tuple[np.ndarray, float, float, float]:
-    """A lag δ of all torques adds the column x = dτ/dt: Σ w Jᵀx, xᵀx, xᵀr, and δ's spread."""
-    linearisation, estimate = solution.linearisation, solution.estimate
-    values, runs, own, pull = estimate.values, [], 0.0, 0.0
-    for run in solution.runs:
-        torque = linearisation.predict(values, run)
-        span = max(1, round(_LAG_SPAN / np.median(run.dt[1:])))
-        later, earlier = (
-            np.clip(np.arange(len(torque)) + s, 0, len(torque) - 1) for s in (span, -span)
-        )
-        rate = (torque[later] - torque[earlier]) / (run.time[later] - run.time[earlier])[:, None]
-        weights = run.weights**2 * estimate.weights
-        own += float((weights * rate**2).sum())
-        pull += float((weights * rate * (run.tau - torque)).sum())
-        runs.append(replace(run, tau=torque + rate))
-    step = max(float(np.median(run.dt[1:])) for run in runs)
-    cross = linearisation.normal(values, runs).system(estimate.weights)[1]
-    return cross, own, pull, max(_LEAST_LAG, step / 2)

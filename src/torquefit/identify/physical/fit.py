@@ -13,12 +13,7 @@ from torquefit.identify.physical.errors import Uncertainty
 from torquefit.identify.physical.estimator import refine, with_redundancy
 from torquefit.identify.physical.evidence import describe
 from torquefit.identify.physical.linearise import Linearisation
-from torquefit.identify.physical.plain import (
-    explains_sliding,
-    shows_state,
-    with_turnover,
-    without_state,
-)
+from torquefit.identify.physical.plain import plain_estimate, with_turnover
 from torquefit.identify.physical.plausibility import (
     assumptions,
     warnings,
@@ -60,12 +55,8 @@ def solved(problem: Problem, *also_free: str) -> Solution:
     slides, rests = sliding_and_resting(
         whole, problem.conditioning.cutoff, linearisation.model.coupling
     )
-    stateless = without_state(linearisation, full, slides)
-    estimate, runs, sliding = full, whole, False
-    if not stated.any() and not shows_state(linearisation, full, stateless, slides, rests):
-        stateless = with_redundancy(linearisation, slides, stateless)
-        if explains_sliding(stateless, float(np.median(whole[0].dt[1:]))):
-            estimate, runs, sliding = stateless, slides, True
+    plain = None if stated.any() else plain_estimate(linearisation, full, slides, rests)
+    (estimate, runs, lead), sliding = plain or (full, whole, 0.0), plain is not None
 
     estimate, strength, tool = choose_strength(linearisation, estimate, base, plain=sliding)
     estimate = choose_terms(linearisation, estimate, keep, strict=sliding)
@@ -74,8 +65,9 @@ def solved(problem: Problem, *also_free: str) -> Solution:
     estimate = replace(estimate, values=np.where(unused, first.values, estimate.values))
     estimate = refine(linearisation, runs, estimate, 10, between(0.55, 0.85))
     size = len(parameters.values)
+    chosen = strength if len(base) else None
     solution = Solution(
-        *(linearisation, estimate, runs, strength if len(base) else None, tool, sliding, ignored),
+        *(linearisation, estimate, runs, chosen, tool, sliding, lead, ignored),
         later=np.full(size, np.nan),
         order=np.arange(size),
     )

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from torquefit.estimation.runs import Run
-from torquefit.identify.physical.estimator import Estimate, linear_only, refine
+from torquefit.identify.physical.estimator import Estimate, linear_only, refine, with_redundancy
+from torquefit.identify.physical.lag import without_lag
 from torquefit.identify.physical.linearise import Linearisation
 from torquefit.identify.physical.solution import Solution
 
@@ -20,6 +21,19 @@ _RESTS, _HOLDS = 0.2, 1.5
 """Friction holds at rest if a joint rests for this share of the time, and letting go of its torque
 there leaves so many times the error."""
 _PASSES = 8
+
+
+def plain_estimate(
+    linearisation: Linearisation, full: Estimate, sliding: tuple[Run, ...], resting: Sequence[Run]
+) -> tuple[Estimate, tuple[Run, ...], float] | None:
+    """The estimate without a state, as `without_lag` returns it; None if the logs need `full`."""
+    stateless = with_redundancy(linearisation, sliding, without_state(linearisation, full, sliding))
+    stateless, runs, lead = without_lag(linearisation, stateless, sliding)
+    if _shows_state(linearisation, full, stateless, sliding, resting):
+        return None
+    stateless = with_redundancy(linearisation, runs, stateless) if lead else stateless
+    explains = _explains_sliding(stateless, float(np.median(runs[0].dt[1:])))
+    return (stateless, runs, lead) if explains else None
 
 
 def without_state(
@@ -39,7 +53,7 @@ def without_state(
     return estimate.solved(free=linear).reweighted().solved(free=linear).reweighted()
 
 
-def shows_state(
+def _shows_state(
     linearisation: Linearisation,
     full: Estimate,
     stateless: Estimate,
@@ -65,7 +79,7 @@ def shows_state(
     return bool(max(*slid / best, *(slid + rested[0]) / (best + rested[1])) > _CLEARLY**2)
 
 
-def explains_sliding(stateless: Estimate, step: float) -> bool:
+def _explains_sliding(stateless: Estimate, step: float) -> bool:
     """Whether most joints' slow residual is small. Else the reversals are not what limits a fit.
 
     A mean over `_SLOWLY` seconds has the variance σ² · redundancy · step / `_SLOWLY`.

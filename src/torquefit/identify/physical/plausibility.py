@@ -19,6 +19,8 @@ _RELIEF = 1.5
 """A bad joint multiplies another joint's error by at least this."""
 _UNEXPLAINED = 2.0
 """Once the others have set the masses, its own error grows by at least this factor."""
+_NOTICEABLE_LAG = 1e-3
+"""In s. A shorter lag is allowed for in silence."""
 _PRESSED = 4.0
 """A value is held by its bound if the data pulls it so many standard errors beyond."""
 
@@ -150,7 +152,14 @@ def assumptions(problem: Problem, solution: Solution) -> Iterator[str]:
     """What the result rests on, and the logs cannot confirm."""
     model = solution.linearisation.model
     yield "The logged torques are to scale. Every mass and friction is only as good as their gains."
-    yield "Torques and positions are logged at the same time. A lag changes rotors and damping."
+    if abs(solution.lead) < _NOTICEABLE_LAG:
+        yield "Torques and positions are logged at the same time. A lag changes rotors and damping."
+    else:
+        yield (
+            f"The torques are logged {1e3 * abs(solution.lead):.1f} ms "
+            f"{'earlier' if solution.lead > 0 else 'later'} than the positions, as the fit found. "
+            "The values allow for that; the score does not."
+        )
     gravity = ", ".join(f"{each + 0.0:g}" for each in model.gravity)
     yield f"The geometry is right, nothing touches the robot, and gravity is ({gravity}) m/s²."
     if model.payload[0] > 0 and not problem.setup.fit.only:

@@ -20,6 +20,7 @@ class Solution:
         strength: The prior's chosen strength; None if no body was free.
         tool: Whether the last link was held more loosely than the others.
         sliding: Whether the estimate rests on the rows of clear sliding alone.
+        lead: How much earlier than the positions the torques were found to be, in s.
         ignored: (n,) the joints whose torque contradicts the others', and was left out.
         later: (P,) values that were fitted afterwards on all rows, and NaN elsewhere.
         order: (P,) where each value stands in the estimate. Dry friction that holds at rest is
@@ -32,6 +33,7 @@ class Solution:
     strength: float | None
     tool: bool
     sliding: bool
+    lead: float
     ignored: np.ndarray
     later: np.ndarray
     order: np.ndarray
