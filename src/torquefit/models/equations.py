@@ -15,7 +15,6 @@ from torquefit.mechanics import kinematics, rigid_body
 from torquefit.mechanics.friction import REFERENCE_TEMPERATURE
 from torquefit.mechanics.tree import Tree, build_tree
 from torquefit.models.base import TorqueModel
-from torquefit.models.nominal import nominal_model
 from torquefit.models.physical import PhysicalModel
 from torquefit.numerics.arrays import Array, Float, JointMatrix, JointVector, Pose, Scalar, State
 from torquefit.robot.description import Robot
@@ -41,14 +40,13 @@ class Equations:
     def of(
         cls, model: Any, robot: Robot | None, setup: Setup, joints: Sequence[str] | None
     ) -> "Equations":
-        """For what a model file holds. One that predicts no torque stands for its robot."""
+        """For what a model file holds. Of a servo model, these are its links and armature."""
         if not isinstance(model, TorqueModel):
-            if robot is None:
+            if not hasattr(model, "mechanics"):
                 raise InputError(
                     "That model has no robot. Give a description or a model from `fit`."
                 )
-            own = getattr(model, "physical", None)
-            model = own or nominal_model(robot, setup, getattr(model, "joints", None))
+            model = model.mechanics()
         names = tuple(joints or model.joints)
         for name in names:
             if name not in model.joints:

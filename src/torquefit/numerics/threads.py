@@ -23,6 +23,17 @@ def thread_count() -> int:
     return os.cpu_count() or 1
 
 
+def in_background(function: Callable[[], R]) -> Callable[[], R]:
+    """Start `function` on another core, if there is one. The result waits for its value."""
+    if thread_count() == 1:
+        value = function()
+        return lambda: value
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(function)
+    pool.shutdown(wait=False)
+    return future.result
+
+
 def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """`map(function, items)` on threads: in order, and only a few items ahead of the consumer.
 

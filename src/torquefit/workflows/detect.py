@@ -21,7 +21,7 @@ from torquefit.monitoring.observer import Observer, extras
 from torquefit.monitoring.samples import has_speeds, samples
 from torquefit.monitoring.thresholds import thresholds_of
 from torquefit.numerics.precision import float64
-from torquefit.progress import Progress, silent
+from torquefit.progress import Progress, overall, silent
 from torquefit.robot.limits import joint_limits
 from torquefit.robot.load import RobotSource
 from torquefit.robot.setup.root import SetupSource
@@ -70,6 +70,7 @@ def detect(
     claim_folder(out, ("events.csv", "metrics.json", "report.html"))
     stored = load_torque_model(load_source(model, setup))
     joints = stored.model.joints
+    progress = overall(progress, {"Reading": 0.1, "Observing": 0.6})
     progress("Reading the log", 0.0)
     need = ("q", "tau", *{"ref"}.intersection(stored.model.inputs))
     recording = read_recording(log, stored.robot, stored.setup, need=need, joints=joints)

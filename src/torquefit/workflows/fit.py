@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -26,7 +27,8 @@ from torquefit.mechanics.tree import build_tree
 from torquefit.models.base import TorqueModel
 from torquefit.monitoring.thresholds import measure
 from torquefit.numerics.precision import float64
-from torquefit.progress import Progress, silent
+from torquefit.numerics.threads import in_background
+from torquefit.progress import Progress, overall, silent
 from torquefit.report import fit_tables
 from torquefit.report.fit_tables import Outcome
 from torquefit.report.verdict import verdict
@@ -50,6 +52,10 @@ from torquefit.workflows.sources import (
     restated,
     with_origins_of,
 )
+
+# Of the work that remains when a stage starts, roughly.
+_SHARES = {"Reading": 0.03, "Scoring": 0.1, "Training": 0.15}
+_SERVO_SHARES = {"Reading": 0.02, "Fitting": 0.2}
 
 
 @dataclass(frozen=True)
@@ -121,7 +127,12 @@ def fit(
         from torquefit.workflows.fit_servo import fit_servo, servo_options
 
         given = servo_options(listed(model), options or {}, start=earlier, loaded=listed(loaded))
-        given |= {"note": note, "seed": seed, "out": out, "progress": progress}
+        given |= {
+            "note": note,
+            "seed": seed,
+            "out": out,
+            "progress": overall(progress, _SERVO_SHARES),
+        }
         stored, facts, said = fit_servo(
             description, settings, logs, validate, kinematics=kinematics, **given
         )
@@ -129,6 +140,8 @@ def fit(
         return FitResult(stored, {"servo": stored}, facts, words, said.findings, said.tables())
     claim_folder(out, result_names([recipe.name for recipe in chosen], description))
 
+    passes = (1 if listed(validate) else 2) * (1 if listed(model) == ["physical"] else 3)
+    progress = overall(progress, _SHARES | {"Choosing": 0.2 / passes, "Fitting": 0.6 / passes})
     progress("Reading the logs", 0.0)
     need = tuple(dict.fromkeys(name for recipe in chosen for name in recipe.needs))
     training, validation, carrying = _read(
@@ -137,8 +150,9 @@ def fit(
     open_loop = all(map(has_motion_and_torque, (*training, *validation)))
     if all(map(has_motion_and_torque, training)):
         check_fittable(training)
-    progress("Checking the logs", 0.0)
-    findings = tuple(diagnose(description, settings, training, validation))
+    findings = in_background(
+        partial(float64(diagnose), description, settings, training, validation)
+    )
 
     def problem_of(recordings: Sequence[Recording]) -> Problem:
         problem = prepare(description, settings, recordings, seed, progress, begin)
@@ -153,7 +167,13 @@ def fit(
         comparison, tested_on = _compare(problem_of, chosen, training, validation, open_loop)
         comparison = _with_thresholds(comparison)
         outcome = Outcome(
-            comparison, tested_on, bool(validation), findings, calibration, note, kinematics
+            comparison,
+            tested_on,
+            bool(validation),
+            tuple(findings()),
+            calibration,
+            note,
+            kinematics,
         )
         if folder is not None:
             outcome = write_results(outcome, folder, out or folder, progress)
@@ -162,7 +182,9 @@ def fit(
     headline, detail, _ = verdict(outcome, best)
     tables = tuple(fit_tables.summary(outcome, best))
     metrics = metrics_of(outcome, best)
-    return FitResult(models[best.name], models, metrics, f"{headline} {detail}", findings, tables)
+    return FitResult(
+        models[best.name], models, metrics, f"{headline} {detail}", outcome.findings, tables
+    )
 
 
 def _commands_only(robot: Robot | None, setup: Setup, logs: Logs) -> bool:

@@ -2,9 +2,10 @@
 
 import json
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -18,6 +19,7 @@ from torquefit.exports.identified import identified_robot
 from torquefit.files import PathLike, plain, write_json
 from torquefit.identify.comparison import Entry
 from torquefit.mechanics.tree import with_geometry_of
+from torquefit.numerics.threads import in_background
 from torquefit.progress import Progress
 from torquefit.report.fit import write_fit_report
 from torquefit.report.fit_tables import Outcome
@@ -59,25 +61,36 @@ def write_results(outcome: Outcome, folder: Path, out: PathLike, progress: Progr
     places = {
         entry.name: folder / entry.name if several else folder for entry in comparison.entries
     }
-    entries = []
+    files = {entry.name: model_file_of(outcome, entry) for entry in comparison.entries}
+    self_tests: list[Callable[[], dict[str, float] | None]] = []
     for done, entry in enumerate(comparison.entries):
         progress("Writing and testing the C code", done / count)
-        write_c(entry.fitted.model, places[entry.name] / "c", stored=model_file_of(outcome, entry))
-        times = self_test(places[entry.name] / "c")
-        entries.append(replace(entry, seconds_per_call=times["torque"] if times else None))
-    outcome = replace(outcome, comparison=replace(comparison, entries=entries))
+        write_c(entry.fitted.model, places[entry.name] / "c", stored=files[entry.name])
+        self_tests.append(in_background(partial(self_test, places[entry.name] / "c")))
+        if several:  # The reports then compare the times, so each test runs alone.
+            self_tests[-1]()
 
+    def timed() -> Outcome:
+        entries = [
+            replace(entry, seconds_per_call=(times() or {}).get("torque"))
+            for entry, times in zip(comparison.entries, self_tests, strict=True)
+        ]
+        return replace(outcome, comparison=replace(comparison, entries=entries))
+
+    outcome = timed() if several else outcome
     robot = comparison.problem.robot
-    for done, entry in enumerate(entries):
+    for done, entry in enumerate(outcome.comparison.entries):
         progress("Writing the report", done / count)
         place, physical = places[entry.name], entry.fitted.model.physical
         if physical and robot:
             export = entry.exports.get(robot.document.format)
             described = identified_robot(export.model if export else physical, robot)
             write_description(described, place / file_name(robot), tree=physical.tree, out=out)
-        save(model_file_of(outcome, entry), place / "model.tqf")
-        write_json(place / "metrics.json", metrics_of(outcome, entry))
+        save(files[entry.name], place / "model.tqf")
         write_fit_report(outcome, entry, place / "report.html")
+    outcome = timed()
+    for entry in outcome.comparison.entries:
+        write_json(places[entry.name] / "metrics.json", metrics_of(outcome, entry))
     if several:
         shutil.copytree(places[outcome.comparison.recommended.name], folder, dirs_exist_ok=True)
     return outcome

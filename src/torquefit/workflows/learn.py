@@ -97,7 +97,7 @@ def learn(
     journal = Journal(checkpoint, resume)
     journal.deadline = began + (settings.time_limit or np.inf)
 
-    search = Search(task, settings, seed, journal, progress)
+    search = Search(task, settings, seed, journal, lambda stage, done: progress(stage, 0.95 * done))
     try:
         search.run()
     except KeyboardInterrupt:
@@ -106,7 +106,7 @@ def learn(
         journal.save()
     model, baseline = _assembled(search, drive, journal.interrupted)
 
-    progress("Scoring", 0.0)
+    progress("Scoring", 0.95)
     trained, validated = (free_runs(model, baseline, each) for each in (training, validation))
     metrics = plain(
         {
@@ -127,11 +127,11 @@ def learn(
     stored = ModelFile(model, settings.model, setup=chosen, about=about)
     stability = None
     if settings.stability != "none":
-        progress("Checking stability", 0.0)
+        progress("Checking stability", 0.96)
         certified = certify(stored)
         stability, metrics["certified"] = certified.tables[0], certified.certified
     if out is not None:
-        progress("Writing", 0.0)
+        progress("Writing", 0.98)
         with atomic_folder(out, _OPTIONAL) as draft:
             save(stored, draft / "model.tqf")
             write_json(draft / "metrics.json", metrics)
