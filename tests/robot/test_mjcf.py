@@ -115,10 +115,12 @@ def test_only_the_changed_values_differ(tmp_path):
 
 
 @pytest.mark.parametrize("setting", ['inertiafromgeom="true"', 'settotalmass="7"'])
-def test_compiler_settings_do_not_overrule_the_patch(setting, tmp_path):
+def test_compiler_settings_do_not_overrule_the_patch(setting, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     robot, setup = load_robot(arm(tmp_path, top=f"<compiler {setting}/>"))
     robot = robot.edited(inertias={"upper": 2 * robot.links["upper"].inertia})
     write_description(robot, tmp_path / "out.xml")
+    assert {path.name for path in tmp_path.iterdir()} == {"arm.xml", "out.xml"}
     assert_agrees(robot, setup, in_mujoco(tmp_path / "out.xml"))
 
 

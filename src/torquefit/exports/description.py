@@ -124,6 +124,11 @@ def _own_mjcf(robot: Robot, path: Path, out: PathLike | None) -> bytes | None:
             "meshes. To keep them, save it from MuJoCo with mj_saveLastXML and fit that file."
         )
         return None
+    if copying and (outside := [name for name in robot.document.assets if not can_copy(name)]):
+        notice(
+            f"{path.name} needs files outside its folder, such as {outside[0]}. To load it, put it "
+            f"beside {robot.source}."
+        )
     for name in filter(can_copy, (*included, *robot.document.assets)):
         (path.parent / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(home / name, path.parent / name)

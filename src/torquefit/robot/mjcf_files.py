@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, tostring
 
-from torquefit.errors import InputError
+from torquefit.errors import LOGGER, InputError
 from torquefit.files import read_text
 from torquefit.robot.markup import as_saved, parse_xml
 
@@ -124,6 +124,9 @@ class Merged:
         # Every body and geom keeps its name and its place.
         kept = dict.fromkeys(("fusestatic", "discardvisual", "strippath"), "false")
         root.append(Element("compiler", kept))
+        # Left to itself, MuJoCo writes its warnings to a file in the working folder.
+        handler = mujoco.get_mju_user_warning()
+        mujoco.set_mju_user_warning(LOGGER.info)
         try:
             return mujoco.MjModel.from_xml_string(tostring(root, encoding="unicode"))
         except ValueError as error:
@@ -132,6 +135,8 @@ class Merged:
             raise InputError(
                 f"{source}: MuJoCo refuses it ({'; '.join(filter(None, lines))}). Mend it there."
             ) from None
+        finally:
+            mujoco.set_mju_user_warning(handler)
 
     def _copied(self, element: Element, key: str) -> Element:
         duplicate = Element(element.tag, dict(element.attrib))
