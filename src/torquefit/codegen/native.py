@@ -36,20 +36,22 @@ _KEEPING = threading.Lock()
 
 def function(body: Callable[..., Any]) -> Callable[..., Any]:
     """`body(*arguments)`, compiled at the first call for each set of shapes."""
-    run = map_rows(lambda arguments, _row: body(*arguments), lanes=False)
-    one_row = np.empty((1, 0))
-    return lambda *arguments: _first(run(arguments, one_row))
+    run = _runner(
+        lambda arguments, *_: (None, body(*arguments)), False, np.s_[...], np.s_[0, 0, ...]
+    )
+    one_row = np.empty((1, 1, 0))
+    return lambda *arguments: run(arguments, None, None, one_row)[1]
 
 
 def map_rows(body: Callable[[Any, Any], Any], *, lanes: bool = True) -> Callable[[Any, Any], Any]:
     """From `body(shared, row) -> out`, make `run(shared, rows) -> outs`."""
-    run = scan_runs(lambda shared, _own, _carry, row: (None, body(shared, row)), lanes=lanes)
-
-    def mapped(shared: Any, rows: Any) -> Any:
-        rows = jax.tree.map(lambda x: np.asarray(x)[:, None], rows)
-        return jax.tree.map(lambda x: x[:, 0], run(shared, None, None, rows)[1])
-
-    return mapped
+    run = _runner(
+        lambda shared, _own, _carry, row: (None, body(shared, row)),
+        lanes,
+        np.s_[:, None],
+        np.s_[:, 0],
+    )
+    return lambda shared, rows: run(shared, None, None, rows)[1]
 
 
 def scan_rows(body: Step) -> Step:
@@ -57,14 +59,10 @@ def scan_rows(body: Step) -> Step:
 
     It returns the last carry and the stacked outputs.
     """
-    run = scan_runs(lambda shared, _own, carry, row: body(shared, carry, row), lanes=False)
-
-    def scanned(shared: Any, carry: Any, rows: Any) -> Any:
-        return _first(
-            run(shared, None, *jax.tree.map(lambda x: np.asarray(x)[None], (carry, rows)))
-        )
-
-    return scanned
+    run = _runner(
+        lambda shared, _own, carry, row: body(shared, carry, row), False, np.s_[None], np.s_[0, ...]
+    )
+    return lambda shared, carry, rows: run(shared, None, carry, rows)
 
 
 def scan_runs(body: RunStep, *, lanes: bool = True) -> RunStep:
@@ -75,12 +73,18 @@ def scan_runs(body: RunStep, *, lanes: bool = True) -> RunStep:
     (runs, rows, ...). What `np.broadcast_to` repeats for all runs is not copied. Without `lanes`
     only threads are used, which suits one or two runs of a dense network.
     """
+    return _runner(body, lanes, np.s_[...], np.s_[...])
+
+
+def _runner(body: RunStep, lanes: bool, into: Any, back: Any) -> RunStep:
+    """`scan_runs` for arrays that lack an axis: the index `into` adds it, and `back` removes it."""
     compiled: dict[Any, tuple[Callable[..., Any], Any]] = {}
     compiling = threading.Lock()
 
     def run(shared: Any, own: Any, carry: Any, rows: Any) -> Any:
         groups, trees = zip(*map(jax.tree.flatten, (shared, own, carry, rows)), strict=True)
-        arrays = [[np.asarray(x) for x in leaves] for leaves in groups]
+        arrays = [[np.asarray(x) for x in groups[0]]]
+        arrays += [[np.asarray(x)[into] for x in leaves] for leaves in groups[1:]]
         sizes = {x.shape[:2] for x in arrays[3]}
         size = sizes.pop() if len(sizes) == 1 else ()
         if len(size) != 2 or any(x.shape[:1] != size[:1] for x in arrays[1] + arrays[2]):
@@ -100,7 +104,7 @@ def scan_runs(body: RunStep, *, lanes: bool = True) -> RunStep:
                 compiled[key] = compile_step(body, shared, own, carry, row, lanes)
         kernel, tree = compiled[key]
         leaves = [x for leaves in arrays for x in leaves]
-        return jax.tree.unflatten(tree, kernel(*size, leaves, thread_count()))
+        return jax.tree.unflatten(tree, [x[back] for x in kernel(*size, leaves, thread_count())])
 
     return run
 
@@ -118,10 +122,6 @@ def kept(owner: Any, make: Callable[[], T]) -> T:
         if len(_KEPT) > _MOST_KEPT:
             del _KEPT[next(iter(_KEPT))]
     return made
-
-
-def _first(tree: Any) -> Any:
-    return jax.tree.map(lambda x: x[0, ...], tree)
 
 
 @float64

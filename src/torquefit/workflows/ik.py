@@ -17,7 +17,7 @@ from torquefit.motion.network_sweep import networks, sweep_networks
 from torquefit.motion.solver import Answers
 from torquefit.motion.targets import read_targets
 from torquefit.numerics.precision import float64
-from torquefit.progress import Progress, silent
+from torquefit.progress import Progress, overall, silent
 from torquefit.robot.load import RobotSource
 from torquefit.robot.setup.root import SetupSource
 from torquefit.storage.model_file import ModelSource
@@ -101,7 +101,7 @@ def ik(
         seed: Of the postures for the restarts.
         out: The CSV file to write.
         report: The HTML page to write.
-        progress: Called with the stage and the fraction of it that is done.
+        progress: Called with the stage and the fraction of the work that is done.
     """
     _check_options(method, tolerance, restarts, follow, bool(network) or sweep or finish)
     claim_file(out)
@@ -115,7 +115,7 @@ def ik(
     numerical = solver.Solver(chain, tolerance, seed=seed, **tries)
 
     stages: dict[str, tuple[Callable[..., Answers], Callable[..., np.ndarray]]] = {}
-    swept = []
+    swept, progress = [], overall(progress, {"Solving": 0.6 if finish else 0.95})
     if method == "recurrent":
         chosen, *others = candidates = networks(network or {}, sweep)
         if others:

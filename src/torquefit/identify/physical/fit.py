@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from torquefit.estimation.prior import START_STRENGTH
-from torquefit.estimation.runs import Run
+from torquefit.estimation.runs import Run, sampled
 from torquefit.estimation.sliding import sliding_and_resting
 from torquefit.identify.physical.coupling import coupling_notes
 from torquefit.identify.physical.errors import Uncertainty
@@ -140,7 +140,9 @@ def _ladder(problem: Problem, solution: Solution) -> dict[str, PhysicalModel]:
             free = estimate.prior.free | parameters.having("coulomb")
             free &= parameters.linear | parameters.having("sharpness")
             estimate = replace(estimate, prior=replace(estimate.prior, free=free))
-            estimate = refine(linearisation, solution.runs, estimate.restricted(dropped), 2)
+            estimate = refine(
+                linearisation, sampled(solution.runs), estimate.restricted(dropped), 2
+            )
         elif above is not None:
             del rungs[above]
         rungs[name], above = solution.model(solution.finished(estimate.values)), name
