@@ -53,4 +53,4 @@ def _parameters(log: Recording) -> np.ndarray:
     mass, length, rod = (log.facts.get(key, 0.0) for key in ("mass", "length", "arm_mass"))
     mass = max(mass, 1e-6)
     inertia = (mass + rod / 3) * length**2
-    return np.array([mass + rod, 0, 0, -(mass + rod / 2) * length, inertia, 0, 0, inertia, 0, 0])
+    return np.array([mass + rod, 0, 0, -(mass + rod / 2) * length, inertia, 0, inertia, 0, 0, 0])
