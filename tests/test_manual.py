@@ -58,3 +58,11 @@ def test_the_table_of_the_papers_names_real_code_and_tests():
         last = name.split(".")[-1]
         pattern = rf"^\s*((def|class) {last}\b|{last}(:| =))"
         assert re.search(pattern, (ROOT / folder / file).read_text(), re.MULTILINE), (file, name)
+
+
+def test_the_servo_tutorial_leads_to_a_better_mjcf(data, tmp_path):
+    page = (ROOT / "docs" / "servos.md").read_text()
+    metrics = follow(page, tmp_path, SO101=str(data.resolve() / "so101"))("so101")
+    described = metrics["baselines"]["description"]["mean_position_error"]
+    assert metrics["exports"]["robot.xml"]["mean_position_error"] < described / 2
+    assert (tmp_path / "commands.csv").exists()

@@ -18,8 +18,12 @@ from tests.simulated import simulated_log, true_model
 from tests.systems import duffing
 from torquefit import parts
 from torquefit.identify.families import FAMILIES, recipes
+from torquefit.logs.read import read_recording
 from torquefit.models.calibrated import TERMS
+from torquefit.models.servo import KEYS, LearnedTorque, Servos
 from torquefit.numerics.precision import float64
+from torquefit.robot.load import load_robot
+from torquefit.servo.stated import stated_model
 
 FOLDER = Path(__file__).with_name("models")
 SMALL = {
@@ -84,7 +88,9 @@ MJCF = """<mujoco><compiler angle="radian"/><worldbody><body name="upper" pos="0
 def predictions(name):
     if name.startswith("learn-"):
         return torquefit.predict(FOLDER / f"{name}.tqf", FOLDER / "system.log.csv", warmup=20)
-    return torquefit.predict(FOLDER / f"{name}.tqf", FOLDER / "robot.log.csv", details=True)
+    return torquefit.predict(
+        FOLDER / f"{name}.tqf", FOLDER / "robot.log.csv", details=name != "servo"
+    )
 
 
 @float64
@@ -116,6 +122,22 @@ def calibrated():
     return replace(stored, kinematics=kinematics)
 
 
+@float64
+def servo_with_every_term():
+    robot, setup = load_robot("arm.urdf", None)
+    stated = stated_model(
+        robot, setup, [read_recording("robot.log.csv", robot, setup, need=("ref",))]
+    )
+    large = {"kp": 900.0, "kd": 20.0, "target_speed": 2.0, "target_acceleration": 30.0}
+    large |= {"stall_torque": 90.0, "torque_limit": 70.0, "stiction_speed": 0.1, "damping": 5.0}
+    servos, rng = Servos.of(2, **dict.fromkeys(KEYS, 0.013) | large), np.random.default_rng(0)
+    weights = rng.normal(size=(3, 5)), rng.normal(size=(3, 2))
+    learned = LearnedTorque(np.zeros((4, 2)), np.ones((4, 2)), *weights, np.ones(2))
+    reduced = dict.fromkeys(("mujoco", "isaac"), Servos.of(2, kp=900.0, damping=25.0))
+    model = replace(stated, servos=servos, learned=learned, reduced=reduced)
+    return torquefit.ModelFile(model, "servo", robot, setup)
+
+
 def fitted(name):
     if name == "calibration":
         return calibrated()
@@ -124,6 +146,8 @@ def fitted(name):
             Path(folder, "arm.xml").write_text(MJCF)
             train, other = (robot_log(seed, seconds=20) for seed in range(2))
             return torquefit.fit(Path(folder, "arm.xml"), train, validate=other).model
+    if name == "servo":
+        return servo_with_every_term()
     if name in LEARNED:
         options = {"effort": 0.05, **LEARNED[name]}
         return torquefit.learn(duffing(), inputs="u", outputs="y", **options).model
@@ -145,7 +169,7 @@ def main():
             pl.DataFrame(log).write_csv(f"{name}.log.csv")
     Path("arm.urdf").write_text(TWO_LINK)
     try:
-        for name in (*FAMILIES, "physical-mjcf", "calibration", *COMPOSED, *LEARNED):
+        for name in (*FAMILIES, "physical-mjcf", "calibration", "servo", *COMPOSED, *LEARNED):
             if not Path(f"{name}.csv").exists():
                 print(name, flush=True)
                 torquefit.save(fitted(name), f"{name}.tqf")

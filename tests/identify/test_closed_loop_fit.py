@@ -114,6 +114,9 @@ def test_positions_under_known_gains_give_the_payload_the_rotors_and_the_frictio
     assert result.model.rotor == pytest.approx(0.3, rel=0.2)
     assert friction_error(result.model, 1.0) < 0.05
     assert result.setup.control.velocity_gain == GAINS["velocity_gain"]
+    share = result.details["closed_loop"]["parameters"]["elbow.speed_feedforward"]
+    assert share["value"] == pytest.approx(1, abs=0.05)
+    assert 0 < share["standard_error"] < 0.1
 
 
 def test_a_ripple_is_told_from_the_drives_own_feedforward():

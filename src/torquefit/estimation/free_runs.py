@@ -1,6 +1,6 @@
 """What any model that is fitted to simulated runs has to show: its errors and its error bars."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
@@ -14,9 +14,12 @@ from torquefit.logs.recording import Recording
 from torquefit.numerics.arrays import Array, Float, JointRows, RowMask
 from torquefit.tables import Table
 
-COMMAND, DESCRIBED = "the command", "as described"
+COMMAND, DESCRIBED, FITTED = "the command", "as described", "fitted"
 _BLOCKS = (8, 24)
 """Fewer stretches would make the error bars noisy, and shorter ones would not be independent."""
+MEMORY = 0.5
+"""In s: a free run's errors this far apart count as independent, when weighed against a prior."""
+_NAMED = 6
 _UNDETERMINED = 0.25
 """The share of the prior's standard deviation above which a value mostly repeats the prior."""
 
@@ -70,6 +73,11 @@ class FreeRuns:
     def error(self, model: str) -> float:
         """The mean over the runs and the joints."""
         return float(self.by_joint(model).mean())
+
+    @property
+    def before(self) -> str:
+        """What the fit is compared with: the description if it could be simulated."""
+        return DESCRIBED if DESCRIBED in self.positions else COMMAND
 
     def table(self, title: str, models: Sequence[str] = ()) -> Table:
         """The errors by joint, with a column for each of `models`; by default for all."""
@@ -127,6 +135,13 @@ def estimate_table(estimates: Sequence[Estimate]) -> Table:
         "was assumed. A value that is not determined hardly changes the motion in these logs."
     )
     return Table("Fitted values", ("name", "unit", "stated", "fitted", "±", ""), rows, note)
+
+
+def undetermined(estimates: Iterable[Estimate]) -> list[str]:
+    """A sentence that names those without a standard error, if there are any."""
+    names = [each.parameter.name for each in estimates if each.standard_error is None]
+    more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+    return [f"The logs do not determine {', '.join(names[:_NAMED])}{more}."] if names else []
 
 
 def estimate_facts(estimates: Sequence[Estimate]) -> dict[str, dict[str, Any]]:

@@ -15,6 +15,7 @@ from torquefit.models.servo import UNLIMITED, Conditions, ServoModel, Servos
 from torquefit.robot.description import Actuator, Format, Robot
 from torquefit.servo.fit import ServoFit
 from torquefit.servo.pendulum import payload_of
+from torquefit.servo.search import Solution
 from torquefit.servo.stated import torque_range
 from torquefit.servo.steps import conditions_of, first_state, held
 
@@ -52,15 +53,17 @@ def servo_robot(model: ServoModel, servos: Servos, robot: Robot, format: Format 
     return robot.edited(drives=drives)
 
 
-def fitted_for_mujoco(fit: ServoFit, robot: Robot) -> Servos:
+def fitted_for_mujoco(fit: ServoFit, plain: Solution, robot: Robot) -> Servos:
     """The servos with which MuJoCo's own friction and integrator follow the training logs best.
 
     Our plant imitates that friction, and gives the derivatives. The errors are MuJoCo's own, so
-    the minimum is that of the written file.
+    the minimum is that of the written file. `plain` is the fit for a simulator whose joints stick.
     """
-    solution, model = fit.reduced(creep=1.0), fit.model
+    solution, model = fit.reduced(plain, creep=1.0), fit.model
     if Servos(*solution.values).delay.max() < _SHORTEST_DELAY:
-        solution = fit.reduced(creep=1.0, delay=0.0)  # Fitted again, as the file will have none.
+        solution = fit.reduced(
+            solution, creep=1.0, delay=0.0
+        )  # Fitted again, as the file will have none.
     if not has_mujoco() or not solution.problem.space.free.any():
         return Servos(*solution.values)
     data = solution.problem.data

@@ -11,13 +11,12 @@ import numpy as np
 from torquefit.errors import JobError
 from torquefit.identify.families import Recipe
 from torquefit.identify.physical.fit import fit_physical
-from torquefit.identify.problem import Fitted, Problem
+from torquefit.identify.problem import Fitted, OwnTest, Problem
 from torquefit.identify.scoring import HeldOut, Score, joint_mean
 from torquefit.models.nominal import nominal_model
 from torquefit.models.physical import PhysicalModel
 from torquefit.numerics.metrics import varies
 from torquefit.robot.description import Format
-from torquefit.tables import Table
 
 _TIE = 0.02
 """Errors within this share of each other tie, as another fold would order them otherwise."""
@@ -52,7 +51,7 @@ class Entry:
     fit_seconds: float
     fold_error: float
     score: Score | None = None
-    own_test: tuple[Table, Any] | None = None
+    own_test: OwnTest | None = None
     seconds_per_call: float | None = None
     exports: Mapping[Format, Export] = field(default_factory=dict)
     contact: Mapping[str, Any] = field(default_factory=dict)

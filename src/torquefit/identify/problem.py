@@ -3,11 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from torquefit.errors import InputError
+from torquefit.estimation.free_runs import FreeRuns
 from torquefit.estimation.runs import Run
 from torquefit.logs.conditioning import Conditioning
 from torquefit.logs.recording import Recording
@@ -20,6 +21,14 @@ from torquefit.robot.setup.root import Setup
 from torquefit.tables import Table
 
 T = TypeVar("T")
+
+
+class OwnTest(NamedTuple):
+    """A family's own figures, and its `replays` if it simulates positions that were measured."""
+
+    table: Table
+    figures: Mapping[str, Any]
+    replays: FreeRuns | None
 
 
 @dataclass(frozen=True)
@@ -35,7 +44,7 @@ class Fitted:
         details: Written to metrics.json and kept in the model file.
         ladder: The same physical model with fewer terms, simplest first, to show what each buys.
         setup: The setup to keep with the model, if the fit changed it.
-        score: A family's own test on the validation logs, beside the torque error.
+        score: A family's own test on any logs, beside the torque error.
         assumptions: Sentences on what the result rests on, and the logs cannot confirm.
         warnings: Sentences on what speaks against the result. They go into the verdict.
     """
@@ -47,7 +56,7 @@ class Fitted:
     details: Mapping[str, Any] = field(default_factory=dict)
     ladder: Mapping[str, PhysicalModel] = field(default_factory=dict)
     setup: Setup | None = None
-    score: Callable[[Sequence[Recording]], tuple[Table, Mapping[str, Any]]] | None = None
+    score: Callable[[Sequence[Recording]], OwnTest] | None = None
     assumptions: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
 

@@ -9,6 +9,7 @@ from torquefit.identify.comparison import Entry
 from torquefit.identify.problem import Problem
 from torquefit.report import fit_figures, fit_tables
 from torquefit.report.files import file_section
+from torquefit.report.free_runs import replay_figures
 from torquefit.report.page import Page
 from torquefit.report.verdict import verdict
 
@@ -25,6 +26,15 @@ def write_fit_report(outcome: fit_tables.Outcome, entry: Entry, path: PathLike) 
     if outcome.findings:
         page.section("Findings")
         page.findings(outcome.findings)
+
+    own = entry.own_test
+    if entry.fitted.score and not own:
+        own = entry.fitted.score(problem.recordings)
+    if own and own.replays:
+        page.section("Replay")
+        replay_figures(page, own.replays)
+        logs = "the validation logs" if entry.own_test else "the training logs, which flatter it"
+        page.table(own.replays.table(f"Error on {logs}"))
 
     page.section("Error")
     shown = [*fit_tables.summary(outcome, entry), *fit_tables.comparisons(comparison)]

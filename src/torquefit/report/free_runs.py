@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.ndimage import uniform_filter1d
 
-from torquefit.estimation.free_runs import COMMAND, DESCRIBED, FreeRuns
+from torquefit.estimation.free_runs import FITTED, FreeRuns
 from torquefit.report.page import COLOURS, MEASURED, Page
 from torquefit.tables import thinned
 
@@ -13,10 +13,9 @@ _SECONDS, _POINTS, _JOINTS = 5.0, 1500, 12
 """What one panel can show legibly, and how many panels a reader will look at."""
 
 
-def replay_figures(page: Page, replays: FreeRuns, fitted: str) -> None:
+def replay_figures(page: Page, replays: FreeRuns) -> None:
     """The liveliest seconds of the worst run, and the error over all runs, before and after."""
-    before = DESCRIBED if DESCRIBED in replays.positions else COMMAND
-    errors = np.nan_to_num(replays.by_run(fitted))
+    errors = np.nan_to_num(replays.by_run(FITTED))
     shown = np.sort(np.argsort(-errors.mean(axis=0))[:_JOINTS])
     joints = [replays.runs[0].joints[index] for index in shown]
     which = " The joints with the largest errors are shown." if errors.shape[1] > _JOINTS else ""
@@ -30,13 +29,16 @@ def replay_figures(page: Page, replays: FreeRuns, fitted: str) -> None:
     with page.panels(caption, joints, xlabel="time [s]") as axes:
         for panel, joint in zip(axes, shown, strict=True):
             panel.plot(time[rows], run.q[rows, joint], color=MEASURED, lw=3, label="measured")
-            for name, colour, style in ((before, COLOURS[1], "--"), (fitted, COLOURS[0], "-")):
+            for name, colour, style in (
+                (replays.before, COLOURS[1], "--"),
+                (FITTED, COLOURS[0], "-"),
+            ):
                 q = replays.positions[name][worst][rows, joint]
                 panel.plot(time[rows], q, style, color=colour, label=name)
 
     caption = f"Simulated less measured, in mrad or mm, over {_listed(replays.names)}.{which}"
     with page.panels(caption, joints, xlabel="time [s]") as axes:
-        for name, colour in ((before, COLOURS[1]), (fitted, COLOURS[0])):
+        for name, colour in ((replays.before, COLOURS[1]), (FITTED, COLOURS[0])):
             pairs = list(zip(replays.positions[name], replays.runs, strict=True))
             error = 1e3 * np.concatenate([(q - run.q)[run.usable] for q, run in pairs])
             time = np.cumsum(

@@ -6,7 +6,15 @@ from typing import Literal
 
 import numpy as np
 
-from torquefit.estimation.free_runs import COMMAND, DESCRIBED, Estimate, FreeRuns, estimate_table
+from torquefit.estimation.free_runs import (
+    COMMAND,
+    DESCRIBED,
+    FITTED,
+    Estimate,
+    FreeRuns,
+    estimate_table,
+    undetermined,
+)
 from torquefit.files import PathLike
 from torquefit.logs.recording import Finding
 from torquefit.report.free_runs import replay_figures
@@ -14,11 +22,10 @@ from torquefit.report.page import Page
 from torquefit.servo.search import CORE
 from torquefit.tables import Table
 
-MODEL = "fitted"
 _GOOD, _FAIR = 1 / 3, 2 / 3
 """The shares of the servos' own tracking error that a good and a fair model leave unexplained."""
-_MUCH_WORSE = 1.5
-_NAMED = 6
+_MUCH_WORSE, _NEGLIGIBLE = 1.5, 0.02
+"""A file is named if its error is so many times the model's, plus this share of the command's."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +49,7 @@ class ServoOutcome:
 
     def verdict(self) -> tuple[str, str, Literal["good", "fair", "poor"]]:
         """The headline, the reasons and the tone."""
-        error, lag = self.unseen.error(MODEL), self.unseen.error(COMMAND)
+        error, lag = self.unseen.error(FITTED), self.unseen.error(COMMAND)
         tone: Literal["good", "fair", "poor"] = (
             "good" if error < _GOOD * lag else "fair" if error < _FAIR * lag else "poor"
         )
@@ -57,31 +64,23 @@ class ServoOutcome:
     def warnings(self) -> list[str]:
         """What the score alone would hide."""
         unseen, found = self.unseen, []
-        before = DESCRIBED if DESCRIBED in unseen.positions else COMMAND
         if joints := self._bad_joints():
             found.append(f"The model does not explain {', '.join(joints)}.")
         for name in (name for name in self.outputs if name in unseen.positions):
             error = unseen.error(name)
-            if not error < unseen.error(before):
-                found.append(
-                    f"{name} is no better than the {before.split()[-1]} one."
-                    if before == DESCRIBED
-                    else f"{name} is no better than the commands."
-                )
-            elif error > _MUCH_WORSE * unseen.error(MODEL) + 0.02 * unseen.error(COMMAND):
+            if not error < unseen.error(unseen.before):
+                other = "the description" if unseen.before == DESCRIBED else COMMAND
+                found.append(f"{name} is no better than {other}.")
+            elif error > _MUCH_WORSE * unseen.error(FITTED) + _NEGLIGIBLE * unseen.error(COMMAND):
                 found.append(
                     f"{name} cannot hold all of the model, and is {1e3 * error:.3g} mrad off."
                 )
-        unknown = (e.parameter for e in self.estimates if e.standard_error is None)
-        if names := [each.name for each in unknown if each.key in CORE]:
-            more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
-            found.append(f"The positions do not determine {', '.join(names[:_NAMED])}{more}.")
-        return found
+        return found + undetermined(e for e in self.estimates if e.parameter.key in CORE)
 
     def tables(self) -> tuple[Table, ...]:
         """The errors by joint, and each file's own."""
         unseen = self.unseen
-        models = [name for name in (COMMAND, DESCRIBED, MODEL) if name in unseen.positions]
+        models = [name for name in (COMMAND, DESCRIBED, FITTED) if name in unseen.positions]
         rows = [
             (name, 1e3 * unseen.error(name) if name in unseen.positions else None, how)
             for name, how in self.outputs.items()
@@ -91,7 +90,7 @@ class ServoOutcome:
         return (errors, files) if rows else (errors,)
 
     def _bad_joints(self) -> list[str]:
-        error, lag = (self.unseen.by_joint(name) for name in (MODEL, COMMAND))
+        error, lag = (self.unseen.by_joint(name) for name in (FITTED, COMMAND))
         bad = ~(error < np.maximum(_FAIR * lag, _GOOD * np.nanmean(lag)))
         return [
             joint for joint, is_bad in zip(self.unseen.runs[0].joints, bad, strict=True) if is_bad
@@ -105,7 +104,7 @@ def write_servo_report(outcome: ServoOutcome, path: PathLike) -> None:
     )
     page.verdict(*outcome.verdict())
     page.section("Replay")
-    replay_figures(page, outcome.unseen, MODEL)
+    replay_figures(page, outcome.unseen)
     page.section("Error")
     for table in outcome.tables():
         page.table(table)

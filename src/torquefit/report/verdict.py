@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from torquefit.estimation.free_runs import FITTED
 from torquefit.identify.comparison import Entry
 from torquefit.identify.scoring import joint_mean
 from torquefit.models.hybrid.interval import coverage_warning
@@ -40,6 +41,10 @@ def verdict(outcome: Outcome, entry: Entry) -> tuple[str, str, Tone]:
     if entry.score is None or np.isnan(mean := joint_mean(entry.score.nrmse)):
         reason = "No held-out log has both positions and torques that vary."
         headline = f"The {entry.name} model is fitted, but its torque error is unknown."
+        if replays := entry.own_test and entry.own_test.replays:
+            error, before = (1e3 * replays.error(name) for name in (FITTED, replays.before))
+            headline = f"The {entry.name} model replays unseen motion to {error:.3g} mrad."
+            reason = f"Before the fit it was {before:.3g} mrad. No held-out log checks its torque."
         return headline, " ".join([*warnings, reason]), "fair"
     tone: Tone = "good" if mean < _GOOD else "fair" if mean < _FAIR else "poor"
     rating = tone.capitalize()

@@ -79,7 +79,9 @@ def findings(runs: Sequence[Recording], replayed: Sequence[np.ndarray]) -> list[
     found, joints = [], np.array(runs[0].joints)
     if (still := ~moves(runs)).any():
         evidence = "The command never moves, so these servos' values are guesses"
-        found.append(runs[0].warning("no-motion", evidence, "Record them moving.", *joints[still]))
+        found.append(
+            runs[0].warning("no-motion", evidence, "Record them moving.", *joints[still].tolist())
+        )
     errors = [np.nan_to_num(q - run.q) for q, run in zip(replayed, runs, strict=True)]
     usual = np.median(np.abs(np.concatenate(errors)), axis=0)
     for run, error in zip(runs, errors, strict=True):
@@ -96,7 +98,9 @@ def findings(runs: Sequence[Recording], replayed: Sequence[np.ndarray]) -> list[
             )
             fix = "Such stretches have little weight in the fit."
             found.append(
-                Finding("contact", "note", run.source, evidence, fix, (*joints[far.any(0)],))
+                Finding(
+                    "contact", "note", run.source, evidence, fix, tuple(joints[far.any(0)].tolist())
+                )
             )
     return found + _uneven_lags(runs, replayed)
 

@@ -93,10 +93,11 @@ class ServoFit:
         """`Replay.predict`, without compiling again where that can be spared."""
         return (Replay(model) if model.learned else self.sample.replay).predict(model, runs)
 
-    def reduced(self, **held: float) -> Solution:
+    def reduced(self, near: Solution | None = None, **held: float) -> Solution:
         """The best servos with only the terms of a common simulator, and the `held` values.
 
         The links keep the whole model's masses, so that all results describe the same robot.
+        `near` is an earlier result to start from.
         """
         space, whole = self.solution.problem.space, self.model.servos
         plain = replace(
@@ -111,12 +112,13 @@ class ServoFit:
             plain,
             damping=whole.damping + whole.back_emf + whole.kd - plain.kd,
             torque_limit=np.minimum(whole.torque_limit, whole.stall_torque),
-            **{key: np.full(len(whole.kp), value) for key, value in held.items()},
+            delay=whole.delay.clip(min=0.0),
         )
+        given = {key: np.full(len(whole.kp), value) for key, value in held.items()}
         # No simulator acts on a command before it is given.
         lower, fixed = space.known.lower.copy(), space.known.fixed | space.known.rows(*held)
         lower[DELAY] = lower[DELAY].clip(min=0.0)
-        plain = replace(plain, delay=plain.delay.clip(min=0.0))
+        plain = replace(Servos(*near.values), **given) if near else replace(plain, **given)
         space = replace(space, known=replace(space.known, lower=lower, fixed=fixed))
         start = replace(self.solution, problem=replace(self.solution.problem, space=space))
         return start.on(self.sample, exact=self._affordable(self.sample) > 1).refitted(

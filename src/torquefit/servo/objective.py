@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from torquefit.estimation.free_runs import MEMORY
 from torquefit.estimation.levenberg_marquardt import Quadratic, damped_step, levenberg_marquardt
 from torquefit.models.servo import KEYS
 from torquefit.numerics.arrays import Array, Bool, Float, JointRows, JointVector
@@ -17,8 +18,6 @@ _DIFFERENCE = 0.02
 """Of a coordinate: wide enough to see across the kinks of sticking friction."""
 _ROUNDED, _FAR = 0.7, 4.0
 """In mean errors: the loss is quadratic below the first, and flattens beyond the second."""
-_MEMORY = 0.5
-"""In s: errors this far apart count as independent, when the logs are weighed against the prior."""
 _FINEST, _LOST = 2e-5, 10.0
 """In rad: no smaller error means anything, and a run that diverges is this far off."""
 _TOLERANCE = 1e-3
@@ -53,7 +52,7 @@ class Data:
     @cached_property
     def independent(self) -> float:
         """How many independent errors each joint has."""
-        return max(float(self.steps.rows.dt.sum() * self.scored.mean()) / _MEMORY, 4.0)
+        return max(float(self.steps.rows.dt.sum() * self.scored.mean()) / MEMORY, 4.0)
 
     def errors(self, candidates: Float[Array, "runs keys n"]) -> Iterator[np.ndarray]:
         """For each candidate, simulated less measured, (rows, n); zero where it is not scored."""

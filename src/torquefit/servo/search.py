@@ -17,7 +17,7 @@ from torquefit.progress import Progress
 from torquefit.servo.objective import Data, FreeRun
 from torquefit.servo.replay import Replay
 from torquefit.servo.space import DELAY, KP, Knowledge, Space
-from torquefit.servo.steps import Steps, held
+from torquefit.servo.steps import Steps, held, moves
 
 CORE = ("kp", "armature", "damping", "friction", "delay")
 TERMS = {
@@ -101,18 +101,34 @@ def sampled(replay: Replay, runs: Sequence[Recording], step: float, budget: int)
     if sum(np.ptp(run.time) for run in runs) <= budget * step:
         steps = Steps.of(runs, replay.model, step)
         return Data(replay, steps, steps.measured())
-    pieces = []
-    for run in runs:
-        count = max(1, round(np.ptp(run.time) / _PIECE))
-        edges = np.linspace(0, len(run), count + 1).astype(int)
-        pieces += [run.rows(part) for part in map(slice, edges[:-1], edges[1:])]
-    pieces = [p for p in pieces if p.usable.any() and np.isfinite(p.q[0]).all()] or pieces
-    lively = [p for p in pieces if np.ptp(held(p.channels["ref"]), axis=0).any()] or pieces
-    count = budget * step / np.mean([np.ptp(piece.time) for piece in lively])
-    pieces = [lively[index] for index in evenly(np.arange(len(lively)), max(1, int(count)))]
+    pools = [_pieces(run) for run in runs]
+    # Logs differ more than the parts of one do, so each gives equally many pieces while it can.
+    turns = sorted((turn, log) for log, pool in enumerate(pools) for turn in range(len(pool)))
+    count = budget * step / np.mean([np.ptp(piece.time) for pool in pools for piece in pool])
+    if len(pools) > count:
+        turns = [
+            turns[index]
+            for index in evenly(np.flatnonzero([t == 0 for t, _ in turns]), int(count) + 1)
+        ]
+    shares = np.bincount([log for _, log in turns[: int(count) + 1]], minlength=len(pools))
+    pieces = [
+        pool[int((turn + 0.5) * len(pool) / share)]
+        for pool, share in zip(pools, shares, strict=True)
+        for turn in range(share)
+    ]
     pieces = [replace(p, usable=p.usable & (p.time > p.time[0] + _SETTLING)) for p in pieces]
     steps = Steps.of(pieces, replay.model, step, moving=True)
     return Data(replay, steps, steps.measured())
+
+
+def _pieces(run: Recording) -> list[Recording]:
+    """Those that can be scored, and of these the ones whose commands move, if any do."""
+    edges = np.linspace(0, len(run), max(1, round(np.ptp(run.time) / _PIECE)) + 1).astype(int)
+    pieces = [run.rows(part) for part in map(slice, edges[:-1], edges[1:])]
+    pieces = [
+        p for p in pieces if len(p) > 2 and p.usable.any() and np.isfinite(p.q).any(axis=0).all()
+    ]
+    return [piece for piece in pieces if moves([piece]).any()] or pieces
 
 
 def linearised(model: ServoModel, runs: Sequence[Recording]) -> Linearisation:

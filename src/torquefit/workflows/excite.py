@@ -10,7 +10,7 @@ import numpy as np
 from torquefit.errors import InputError, JobError, notice, unknown
 from torquefit.excitation.design import CRITERIA, Design, design
 from torquefit.excitation.envelope import Envelope, with_reserve
-from torquefit.excitation.servo import servo_design
+from torquefit.excitation.servo import servo_design, with_servo_limits
 from torquefit.exports.joint_trajectory import write_joint_trajectory
 from torquefit.files import PathLike, atomic_folder
 from torquefit.guard import claim_beside, claim_file, guarded
@@ -135,6 +135,8 @@ def excite(
         notice("The model does not record what its data determined; aiming at all parameters.")
         earlier = None
 
+    if criterion == "servo":
+        settings = with_servo_limits(description, settings, nominal.joints)
     limits = planning_limits(description, settings, nominal.joints, bounded=True)
     usable = with_reserve(limits, description, settings, nominal.joints, reserve)
     envelope = Envelope(description, settings, usable, source, source.physical or nominal, slowdown)

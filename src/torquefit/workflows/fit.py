@@ -114,8 +114,7 @@ def fit(
         note: A remark for the top of the report.
         out: The folder for model.tqf, metrics.json, report.html, c/ and robot.urdf or robot.xml.
     """
-    servo = "servo" in listed(model)
-    chosen = [] if servo else recipes(listed(model), options or {})
+    families = listed(model)
     earlier = None if start is None else load_torque_model(start)
     source, setup, placed = calibrated_source(robot, setup, earlier)
     earlier = None if earlier and earlier.family == CALIBRATION else earlier
@@ -123,10 +122,12 @@ def fit(
     kinematics = loaded_kinematics(placed, settings) if placed else None
     narrowed = {key: listed(names) for key, names in (("only", only), ("fixed", fixed)) if names}
     settings = load_setup({"fit": narrowed}, settings) if narrowed else settings
-    if servo or (listed(model) == ["physical"] and _commands_only(description, settings, logs)):
+    if "servo" in families or (
+        families == ["physical"] and _commands_only(description, settings, logs)
+    ):
         from torquefit.workflows.fit_servo import fit_servo, servo_options
 
-        given = servo_options(listed(model), options or {}, start=earlier, loaded=listed(loaded))
+        given = servo_options(families, options or {}, start=earlier, loaded=listed(loaded))
         given |= {
             "note": note,
             "seed": seed,
@@ -138,9 +139,10 @@ def fit(
         )
         words = " ".join(said.verdict()[:2])
         return FitResult(stored, {"servo": stored}, facts, words, said.findings, said.tables())
+    chosen = recipes(families, options or {})
     claim_folder(out, result_names([recipe.name for recipe in chosen], description))
 
-    passes = (1 if listed(validate) else 2) * (1 if listed(model) == ["physical"] else 3)
+    passes = (1 if listed(validate) else 2) * (1 if families == ["physical"] else 3)
     progress = overall(progress, _SHARES | {"Choosing": 0.2 / passes, "Fitting": 0.6 / passes})
     progress("Reading the logs", 0.0)
     need = tuple(dict.fromkeys(name for recipe in chosen for name in recipe.needs))

@@ -11,7 +11,7 @@ import numpy as np
 
 from torquefit.codegen.toolchain import find_compiler
 from torquefit.errors import InputError, notice, unknown
-from torquefit.estimation.free_runs import COMMAND, DESCRIBED, FreeRuns, estimate_facts
+from torquefit.estimation.free_runs import COMMAND, DESCRIBED, FITTED, FreeRuns, estimate_facts
 from torquefit.estimation.options import checked
 from torquefit.exports import servo_c, servo_mjcf
 from torquefit.exports.c_check import self_test
@@ -25,7 +25,7 @@ from torquefit.logs.recording import Recording
 from torquefit.models.calibrated import CalibratedKinematics
 from torquefit.models.servo import ServoModel, Servos
 from torquefit.progress import Progress
-from torquefit.report.servo import MODEL, ServoOutcome, write_servo_report
+from torquefit.report.servo import ServoOutcome, write_servo_report
 from torquefit.robot.description import Robot
 from torquefit.robot.limits import joint_limits
 from torquefit.robot.load import active_joints
@@ -93,7 +93,7 @@ def fit_servo(
         fit = ServoFit.chosen(stated, robot, setup, rest, seed, progress).refined(rest, progress)
         model, isaac = _completed(fit, robot, residual, bool(folder), progress)
         positions = baselines(fit.sample.replay, stated, tested)
-        positions[MODEL] = fit.predict(model, tested)
+        positions[FITTED] = fit.predict(model, tested)
         outputs = _score_files(fit, model, robot, tested, positions, progress) if folder else {}
         if not validation:
             fit = fit.refined(training, progress)
@@ -167,7 +167,10 @@ def _completed(
     """The model with the servos for other simulators, and the fit behind those for Isaac Lab."""
     progress("Fitting the plain servos of other simulators", 0.0)
     isaac = fit.reduced()
-    reduced = {"mujoco": servo_mjcf.fitted_for_mujoco(fit, robot), "isaac": Servos(*isaac.values)}
+    reduced = {
+        "mujoco": servo_mjcf.fitted_for_mujoco(fit, isaac, robot),
+        "isaac": Servos(*isaac.values),
+    }
     return replace(fit.with_residual(progress) if residual else fit.model, reduced=reduced), isaac
 
 
@@ -231,7 +234,7 @@ def _facts(
     return {
         "model": "servo",
         "joints": fit.stated.joints,
-        **unseen.facts(MODEL),
+        **unseen.facts(FITTED),
         "scored_on": outcome.tested_on,
         "scored_on_validation_logs": validated,
         "training_logs": list(dict.fromkeys(PurePath(run.source).name for run in training)),
@@ -251,7 +254,7 @@ def _comparison(outcome: ServoOutcome) -> dict[str, Any]:
     unseen, keys = outcome.unseen, {COMMAND: "command", DESCRIBED: "description"}
     return {
         "recommended": "servo",
-        "models": {"servo": unseen.facts(MODEL)},
+        "models": {"servo": unseen.facts(FITTED)},
         "baselines": {
             key: unseen.facts(name) for name, key in keys.items() if name in unseen.positions
         },

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.stats import qmc
 
 from torquefit.estimation.closed_loop.space import Space
+from torquefit.estimation.free_runs import block_covariance, block_edges
 from torquefit.estimation.levenberg_marquardt import Quadratic, damped_step, levenberg_marquardt
 
 Simulate = Callable[[np.ndarray], np.ndarray]
@@ -117,12 +118,21 @@ class OutputError:
 
     def linearise(self, x: np.ndarray, residual: np.ndarray) -> Quadratic:
         """The Gauss-Newton model at `x`."""
-        (gram, slope), (lower, upper) = self._normal(x, residual), self.space.box
+        (gram,), (slope,) = self._normal(x, residual, np.array([0, residual.shape[1]]))
+        tie, (lower, upper) = self.tie / len(x), self.space.box
+        gram, slope = gram + np.eye(len(x)) * tie, slope + (x - self.space.start) * tie
         group = self.space.joint if self.separately else 0
         return Quadratic(
             lambda damping: damped_step(gram, slope, damping[group], lower - x, upper - x),
             self.costs if self.separately else lambda *point: self.costs(*point).sum(),
         )
+
+    def covariance(self, x: np.ndarray, independent: float) -> np.ndarray:
+        """Of x at the minimum, from so many independent errors a joint and a prior of ± 1."""
+        edges = block_edges(np.isfinite(self.measured).any(axis=(0, 2)), independent)
+        grams, slopes = self._normal(x, self.residual(x), edges)
+        count = independent * self.measured.shape[2] / self.weights.max()
+        return block_covariance(count * grams, count * slopes, np.eye(len(x)))
 
     def _variance(self, residual: np.ndarray) -> np.ndarray:
         return np.sum(residual**2, axis=1) / self._counts() + self.resolution**2
@@ -135,8 +145,10 @@ class OutputError:
         order = np.argsort(_each(self.costs, points), axis=0)
         return np.take_along_axis(points, order[:, self.space.joint], axis=0)
 
-    def _normal(self, x: np.ndarray, residual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Half of the Gauss-Newton Hessian and of the gradient, by forward differences."""
+    def _normal(
+        self, x: np.ndarray, residual: np.ndarray, edges: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Half of the errors' Hessian and gradient, for the rows between each pair of `edges`."""
         joint, size, joints = self.space.joint, len(x), residual.shape[2]
         run = np.arange(size)
         if self.separately:
@@ -154,17 +166,20 @@ class OutputError:
 
         def change(index: int) -> np.ndarray:
             moved = (self.residual(x + step * (run == index)) - residual) * weight[:, None]
-            return moved[used].reshape(-1, joints).T
+            return moved[used].T.reshape(joints, -1)
 
         changes = np.array(_each(change, range(run.max() + 1)))
-        errors = (residual * weight[:, None])[used].reshape(-1, joints).T
-        gram, slope = np.eye(size) * self.tie / size, (x - self.space.start) * self.tie / size
+        errors = (residual * weight[:, None])[used].T.reshape(joints, -1)
+        grams, slopes = np.zeros((len(edges) - 1, size, size)), np.zeros((len(edges) - 1, size))
         for index, error in enumerate(errors):
             own = np.flatnonzero(joint == index) if self.separately else np.arange(size)
             jacobian = changes[run[own], index] / step[own, None]
-            gram[np.ix_(own, own)] += jacobian @ jacobian.T
-            slope[own] += jacobian @ error
-        return gram, slope
+            for block, cells in enumerate(
+                map(slice, edges[:-1] * used.sum(), edges[1:] * used.sum())
+            ):
+                grams[block][np.ix_(own, own)] += jacobian[:, cells] @ jacobian[:, cells].T
+                slopes[block, own] += jacobian[:, cells] @ error[cells]
+        return grams, slopes
 
 
 def _each(function: Callable[..., np.ndarray], items: Iterable[object]) -> list[np.ndarray]:

@@ -3,12 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
-from typing import Any
 
 import numpy as np
 
 from torquefit.errors import InputError, JobError, notice
-from torquefit.estimation.closed_loop.drive import drive_of, steadied, with_drive
+from torquefit.estimation.closed_loop.drive import cycle, drive_of, steadied, with_drive
 from torquefit.estimation.closed_loop.experiment import (
     Experiment,
     feedforward_of,
@@ -18,12 +17,19 @@ from torquefit.estimation.closed_loop.experiment import (
 from torquefit.estimation.closed_loop.objective import OutputError
 from torquefit.estimation.closed_loop.replay import Replay
 from torquefit.estimation.closed_loop.space import Space, friction_in_use, sizes_among
+from torquefit.estimation.free_runs import (
+    MEMORY,
+    Estimate,
+    estimate_facts,
+    estimate_table,
+    undetermined,
+)
 from torquefit.estimation.parameters import Parameter, ParameterSet
 from torquefit.estimation.prior import Sizes, starting_shapes
-from torquefit.identify.closed_loop.scores import indicators
+from torquefit.identify.closed_loop.scores import free_runs, indicators
 from torquefit.identify.closed_loop.start import open_loop_start, with_usual_rotors
 from torquefit.identify.physical.start import starting_model
-from torquefit.identify.problem import Fitted, Problem
+from torquefit.identify.problem import Fitted, OwnTest, Problem
 from torquefit.logs.conditioning import steps
 from torquefit.logs.recording import Recording
 from torquefit.models.base import Predictor
@@ -31,7 +37,6 @@ from torquefit.models.physical import PhysicalModel
 from torquefit.robot.inertia import is_consistent
 from torquefit.robot.setup.per_joint import per_joint
 from torquefit.robot.setup.root import Setup, load_setup
-from torquefit.tables import Table
 
 COLD_TIE, WARM_TIE = 0.1, 5.0  # λ₄: a description is a guess, and an earlier fit is evidence.
 _STEPS = 8  # Of the last refinement, which needs one simulation for each parameter in each.
@@ -70,8 +75,7 @@ def fit_closed_loop(
         position_weight: λ₁ of (4.21); with `speed_weight` and `torque_weight`. 0 ignores a signal.
         tie: λ₄, which holds the parameters near their starting values.
         feedforward: What the real controller adds: "none", or the "gravity", "rigid" or "flat"
-            torque
-            of the description. By default as in the starting model's fit, or none.
+            torque of the description. By default as in the starting model's fit, or none.
         skip: The seconds at the start of each log in which the simulation settles.
         seconds: Longer logs are cut to their liveliest parts of this total length.
     """
@@ -128,15 +132,20 @@ def fit_closed_loop(
     fitted = parameters.apply(model, values)
     bounded = _gains_at_bounds(space, x)
     notes += _remarks(problem, parts, space, bounded, fitted)
+    assumptions = _assumptions(space, values, setup, feedforward)
     if not weights[2] and (space.free & parameters.having("velocity_gain")).any():
-        notes.append(_NO_SCALE)
+        assumptions.append(_NO_SCALE)
         notice(_NO_SCALE)
+    independent = sum(np.ptp(part.time) for part in parts) / MEMORY
+    estimates = _estimates(space, x, objective.covariance(x, independent))
 
-    def score(recordings: Sequence[Recording]) -> tuple[Table, dict[str, Any]]:
+    def score(recordings: Sequence[Recording]) -> OwnTest:
         others = pieces(recordings)
         trial = Experiment.of(others, setup.control, added, skip)
-        title = "Closed loop on the validation logs"
-        return indicators(title, others, setup, trial.measured, trial.simulate(replay, values))
+        signals, title = trial.simulate(replay, values), "Closed loop on the validation logs"
+        before = trial.simulate(replay, space.parameters.values)[0]
+        replays = free_runs(others, trial.measured[0], before, signals[0])
+        return OwnTest(*indicators(title, others, setup, trial.measured, signals), replays)
 
     title = "Closed loop on the training logs"
     table, figures = indicators(title, parts, setup, experiment.measured, simulated)
@@ -147,11 +156,12 @@ def fit_closed_loop(
     return Fitted(
         model=fitted,
         out_of_fold=(),
-        notes=tuple(notes),
-        tables=(table, _parameter_table(space, values)),
-        details={"closed_loop": details},
+        notes=(*notes, *undetermined(estimates)),
+        tables=(table, estimate_table(estimates)),
+        details={"closed_loop": details | {"parameters": estimate_facts(estimates)}},
         setup=_with_gains(setup, model.joints, values, {each.owner for each in bounded}),
         score=score,
+        assumptions=tuple(assumptions),
     )
 
 
@@ -190,6 +200,8 @@ def _drive_terms(problem: Problem, parameters: ParameterSet, weights: np.ndarray
         return free if weights[:2].any() else free & ~parameters.having(*_COMPENSATION)
     # The motion shows a torque only through the gains, so stated ones are what gives it a size.
     free &= parameters.select(problem.setup.fit.bounds)
+    if problem.start is None:  # Either, if wrong, would pass for damping and inertia.
+        free |= parameters.having("speed_feedforward", "reference_lead")
     control = problem.setup.control
     for key, stated in (
         ("position_gain", control.position_gain),
@@ -245,11 +257,30 @@ def _remarks(
     return notes
 
 
-def _parameter_table(space: Space, values: np.ndarray) -> Table:
-    parameters = space.parameters
-    rows = zip(parameters.entries, parameters.values, values, strict=True)
-    cells = [(entry.name, entry.unit, *pair) for entry, *pair in compress(rows, space.free)]
-    return Table("Parameters fitted in closed loop", ("name", "unit", "start", "fitted"), cells)
+def _assumptions(space: Space, values: np.ndarray, setup: Setup, feedforward: str) -> list[str]:
+    """What is taken as given about the real controller."""
+    parameters, control = space.parameters, cycle(setup.control)
+    added = "no torque" if feedforward == "none" else f"the description's {feedforward} torque"
+    found = [
+        f"The drives are a position loop over a velocity loop, every {1e3 * control.step:g} ms and "
+        f"{1e3 * control.delay:g} ms late, and add {added} after it. For position servos, use "
+        "--model servo."
+    ]
+    if (held := parameters.having("speed_feedforward") & ~space.free).any():
+        shares = " or ".join(f"{share:.0%}" for share in np.unique(values[held]))
+        found.append(
+            f"The velocity loops are given {shares} of the reference's speed. If that is wrong, so "
+            "are the damping and the rotors: fit speed_feedforward, or bound it under [fit]."
+        )
+    return found
+
+
+def _estimates(space: Space, x: np.ndarray, covariance: np.ndarray) -> list[Estimate]:
+    values, entries = space.decode(x)[space.free], compress(space.parameters.entries, space.free)
+    sizes = np.where(np.isnan(space.scale), values, space.scale) ** 2
+    stated = space.parameters.values[space.free]
+    rows = zip(entries, stated, values, sizes, sizes * covariance.diagonal(), strict=True)
+    return [Estimate.of(*row) for row in rows]
 
 
 def _with_gains(

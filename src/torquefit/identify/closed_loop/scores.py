@@ -1,10 +1,12 @@
 """How close a simulated closed loop comes to a log: the indicators of the thesis's Table 4.2."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy import signal
 
+from torquefit.estimation.free_runs import COMMAND, DESCRIBED, FITTED, FreeRuns
 from torquefit.logs.conditioning import filled
 from torquefit.logs.recording import Recording
 from torquefit.robot.setup.root import Setup
@@ -46,6 +48,21 @@ def indicators(
     rows = list(zip(joints, *shown.values(), strict=True))
     table = Table(title, ("joint", *map(_HEADER.__getitem__, shown)), rows, note)
     return table, {key: dict(zip(joints, row.tolist(), strict=True)) for key, row in shown.items()}
+
+
+def free_runs(
+    parts: Sequence[Recording], measured: np.ndarray, before: np.ndarray, after: np.ndarray
+) -> FreeRuns | None:
+    """From the positions over all `parts`, (rows, n); None if none were measured."""
+    if np.isnan(measured).all(axis=0).any():
+        return None
+    edges = np.cumsum([len(part) for part in parts])[:-1]
+    scored = np.split(~np.isnan(measured).all(axis=1), edges)
+    runs = [replace(part, usable=rows) for part, rows in zip(parts, scored, strict=True)]
+    positions = {COMMAND: [part.channels["ref"] for part in parts]}
+    if np.isfinite(before).all():
+        positions[DESCRIBED] = np.split(before, edges)
+    return FreeRuns(runs, positions | {FITTED: np.split(after, edges)})
 
 
 def _smooth(part: Recording) -> np.ndarray:
