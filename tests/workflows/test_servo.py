@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import polars as pl
@@ -42,11 +43,11 @@ def test_commands_without_torque_give_the_true_servos_despite_a_push(folder):
             fitted = found["parameters"][f"j{joint}.{key}"]
             assert fitted["value"] == pytest.approx(truth, rel=0.1)
             assert abs(fitted["value"] - truth) < 3 * fitted["standard_error"] < 0.5 * truth
-    assert (
-        found["mean_position_error"] < found["baselines"]["description"]["mean_position_error"] / 10
-    )
+    rounding = 2 * np.pi / 4096 / 4
+    assert found["mean_position_error"] < 1.1 * rounding
+    assert found["baselines"]["description"]["mean_position_error"] > 5 * rounding
     (contact,) = (each for each in found["findings"] if each["kind"] == "contact")
-    assert "at 8." in contact["evidence"] or "at 9." in contact["evidence"]
+    assert re.search(r"at [89]\.\d to 11\.\d s, as if", contact["evidence"])
 
 
 def test_each_file_has_the_score_that_its_user_gets(folder):

@@ -21,7 +21,8 @@ from torquefit.servo.steps import conditions_of, first_state, held
 
 _SHORTEST_DELAY = 0.002
 """In s. MuJoCo's usual step resolves no less, and a file without a delay opens in any release."""
-_ITERATIONS = 5
+_ITERATIONS = 3
+"""The start is near the minimum already, and each iteration takes seconds."""
 
 Advance = Callable[[np.ndarray, Any, int], None]
 """From the command, and the `Conditions` unless they are constant: so many steps of MuJoCo."""
@@ -53,11 +54,14 @@ def servo_robot(model: ServoModel, servos: Servos, robot: Robot, format: Format 
     return robot.edited(drives=drives)
 
 
-def fitted_for_mujoco(fit: ServoFit, plain: Solution, robot: Robot) -> Servos:
+def fitted_for_mujoco(
+    fit: ServoFit, plain: Solution, robot: Robot, again: Servos | None = None
+) -> Servos:
     """The servos with which MuJoCo's own friction and integrator follow the training logs best.
 
     Our plant imitates that friction, and gives the derivatives. The errors are MuJoCo's own, so
     the minimum is that of the written file. `plain` is the fit for a simulator whose joints stick.
+    With the result of a fit to fewer logs as `again`, one iteration from there is enough.
     """
     solution, model = fit.reduced(plain, creep=1.0), fit.model
     if Servos(*solution.values).delay.max() < _SHORTEST_DELAY:
@@ -74,8 +78,11 @@ def fitted_for_mujoco(fit: ServoFit, plain: Solution, robot: Robot) -> Servos:
         )
         return data.misfit(np.concatenate(positions)[data.steps.picked])
 
-    problem = replace(solution.problem, simulator=errors)
-    return Servos(*problem.solved(_ITERATIONS)[0].space.values)
+    space = solution.problem.space
+    if again is not None:
+        space = replace(space, values=np.where(space.free, again.values, space.values))
+    problem = replace(solution.problem, space=space, simulator=errors)
+    return Servos(*problem.solved(_ITERATIONS if again is None else 1)[0].space.values)
 
 
 def replayed(

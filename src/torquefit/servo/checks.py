@@ -4,19 +4,18 @@ from collections.abc import Sequence
 from pathlib import PurePath
 
 import numpy as np
-from scipy.ndimage import find_objects, label, uniform_filter1d
+from scipy.ndimage import find_objects, label
 
 from torquefit.errors import InputError
 from torquefit.logs.recording import Finding, Recording
 from torquefit.robot.limits import Limits
+from torquefit.servo.contact import contacts
 from torquefit.servo.steps import STILL, held, moves
 
 _LEAST_SECONDS, _LEAST_ROWS = 1.0, 30
 _TURN = 2 * np.pi
 _UNLIKE = 10.0
 """The weakest servos still move by a tenth of their command, and none by ten times as much."""
-_CONTACT, _CONTACT_SECONDS, _CONTACT_ANGLE = 6.0, 0.5, 0.01
-"""Something holds a joint whose error stays at so many times its usual size for so long, in rad."""
 _EXPLAINED = 0.6
 """A shift in time counts as a lag if it leaves less than this share of a log's error."""
 _LISTED = 5
@@ -82,21 +81,19 @@ def findings(runs: Sequence[Recording], replayed: Sequence[np.ndarray]) -> list[
         found.append(
             runs[0].warning("no-motion", evidence, "Record them moving.", *joints[still].tolist())
         )
-    errors = [np.nan_to_num(q - run.q) for q, run in zip(replayed, runs, strict=True)]
-    usual = np.median(np.abs(np.concatenate(errors)), axis=0)
-    for run, error in zip(runs, errors, strict=True):
-        slow = uniform_filter1d(error, 1 + int(_CONTACT_SECONDS * run.rate), axis=0)
-        far = np.abs(slow) > _CONTACT * usual + _CONTACT_ANGLE
+    error = np.concatenate([q - run.q for q, run in zip(replayed, runs, strict=True)])
+    lag = np.concatenate([run.channels["ref"] - run.q for run in runs])
+    touched = contacts(error, lag, float(np.median([run.rate for run in runs])))
+    for run, far in zip(runs, np.split(touched, np.cumsum([*map(len, runs)])[:-1]), strict=True):
         parts = [part for (part,) in find_objects(label(far.any(axis=1))[0])]
-        spans = [run.time[[part.start, part.stop - 1]] - run.time[0] for part in parts]
-        spans = [f"{a:.1f} to {b:.1f} s" for a, b in spans if b - a > _CONTACT_SECONDS]
-        if spans:
+        ends = [run.time[[part.start, part.stop - 1]] - run.time[0] for part in parts]
+        if spans := [f"{start:.1f} to {stop:.1f} s" for start, stop in ends]:
             more = f" and {len(spans) - _LISTED} more" if len(spans) > _LISTED else ""
             evidence = (
                 f"The robot stays far from the model at {', '.join(spans[:_LISTED])}{more}, as if "
                 "it touched something"
             )
-            fix = "Such stretches have little weight in the fit."
+            fix = "Such stretches are left out of the fit."
             found.append(
                 Finding(
                     "contact", "note", run.source, evidence, fix, tuple(joints[far.any(0)].tolist())

@@ -12,6 +12,7 @@ from torquefit.progress import Progress
 from torquefit.robot.description import Robot
 from torquefit.robot.setup.root import Setup
 from torquefit.servo import search
+from torquefit.servo.contact import without_contacts
 from torquefit.servo.learned import with_learned_torque
 from torquefit.servo.objective import Data
 from torquefit.servo.replay import Replay
@@ -21,6 +22,8 @@ from torquefit.servo.space import DELAY, Knowledge
 _SEARCH_STEPS, _FINAL_STEPS = 120_000, 400_000
 """The most steps, times the number of joints, that are simulated while the terms are chosen, and
 for the values. More data than that is sampled evenly, which hardly changes the result."""
+_SPOILED = 0.7
+"""The terms are chosen again if leaving out the contacts brings the errors below this share."""
 _FEWEST_STEPS = 10_000
 """A humanoid's many joints must not shrink the sample to a few seconds."""
 
@@ -63,6 +66,11 @@ class ServoFit:
         coarse = search.step_for(solution.values, links, coarse=2.0) if long else step
         sample = search.sampled(replay, runs, coarse, budget)
         solution = search.select(solution.on(sample).refitted(15), search.TERMS, progress)
+        sample = without_contacts(sample, solution.values)
+        before, solution = solution.problem.data.level(solution.error), solution.on(sample)
+        if (sample.level(solution.error) / before).mean() < _SPOILED:
+            # The errors of a contact have hidden small terms, and may have been given others.
+            solution = search.select(solution.refitted(15), search.TERMS, progress)
         return cls(stated, solution, sample, step, links, seed)
 
     def refined(self, runs: Sequence[Recording], progress: Progress) -> "ServoFit":
@@ -70,12 +78,14 @@ class ServoFit:
         progress("Refining the servos' values", 0.0)
         replay = self.sample.replay
         data = search.sampled(replay, runs, self.step, _budget(_FINAL_STEPS, self.stated))
+        data = without_contacts(data, self.solution.values)
         solution = self.solution.on(data).refitted(6)
         progress("Refining the servos' values", 0.5)
         solution = solution.on(data, exact=True).refitted(self._affordable(data))
         sample = search.sampled(
             replay, runs, self.sample.steps.step, _budget(_SEARCH_STEPS, self.stated)
         )
+        sample = without_contacts(sample, solution.values)
         return replace(self, solution=search.without_idle_limits(solution), sample=sample)
 
     @property

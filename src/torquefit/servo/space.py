@@ -84,6 +84,11 @@ class Knowledge:
         fixed = fixed.reshape(stated.shape)
         for key in ("kp", "kd"):
             fixed[KEYS.index(key)] |= ~np.isnan(per_joint(getattr(setup.servo, key), joints))
+        if (unknown_kp := fixed[KP] & (stated[KP] == 0)).any():
+            raise InputError(
+                f"kp of {', '.join(np.array(joints)[unknown_kp])} is neither known nor fitted. "
+                "State it under [servo], or change --fixed and --only."
+            )
         upper = np.array([[_HIGHEST.get(key, UNLIMITED)] * len(joints) for key in KEYS])
         lower = np.where([[kind.signed] for kind in DECLARED.values()], -upper, 0.0)
         lower[KEYS.index("mass")], lower[DELAY] = _LIGHTEST, -period

@@ -14,7 +14,7 @@ from torquefit.guard import claim_file, claim_folder, grant, guarded
 from torquefit.models.servo import ServoModel
 from torquefit.numerics.precision import float64
 from torquefit.robot.setup.root import SetupSource
-from torquefit.storage.model_file import ModelSource
+from torquefit.storage.model_file import ModelSource, load
 from torquefit.workflows.sources import load_source
 
 
@@ -56,7 +56,7 @@ def export(
     if isinstance(stored.model, ServoModel):
         from torquefit.workflows.export_servo import export_servo
 
-        return export_servo(stored, to, out, setup, prefix=prefix, real=real)
+        return export_servo(load(model), to, out, setup, prefix=prefix, real=real)
     if not stored.gives_torque and to not in FOR_LEARNED_SYSTEMS:
         others = " or ".join(FOR_LEARNED_SYSTEMS)
         raise InputError(f"--to {to} is for robot models. A learned system exports --to {others}.")

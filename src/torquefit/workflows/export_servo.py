@@ -1,13 +1,16 @@
 """`export` for a servo model."""
 
 from dataclasses import replace
+from pathlib import Path
 
+from torquefit.authorship import author
 from torquefit.errors import InputError
 from torquefit.exports.description import write_description
 from torquefit.exports.facts import Facts
-from torquefit.exports.servo_c import write_servo_c
+from torquefit.exports.servo_c import LOOP_FILE, write_servo_c
 from torquefit.exports.servo_mjcf import servo_robot
 from torquefit.files import PathLike
+from torquefit.guard import grant
 from torquefit.robot.description import Format
 from torquefit.robot.setup.root import SetupSource
 from torquefit.servo.search import TERMS
@@ -26,6 +29,8 @@ def export_servo(
     """Write the C package or a description, and return what that cannot hold."""
     model, settings = restated_servo(stored, setup)
     if to == "c":
+        if author(Path(out, LOOP_FILE)):  # It goes with the C files, which have been claimed.
+            grant(Path(out, LOOP_FILE))
         write_servo_c(model, out, prefix=prefix, real=real, facts=Facts.of(stored))
         return []
     format = next((each for each in _HELD if each == to), None)

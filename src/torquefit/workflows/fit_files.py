@@ -30,6 +30,7 @@ from torquefit.storage.model_file import ModelFile, save
 
 _MATRICES = ("information", "covariance")
 C_FILES = tuple(f"c/{name}" for name in package_files())
+SERVO_FILES = ("c/mujoco_servo.py", "isaac_lab.json")
 RESULTS = ("model.tqf", "metrics.json", "report.html", *C_FILES)
 
 
@@ -42,7 +43,7 @@ def result_names(models: Sequence[str], robot: Robot | None) -> list[str]:
 
 def earlier_results(out: PathLike) -> list[str]:
     """What an earlier fit may have written to `out`, and this one may not replace."""
-    names = list(DESCRIPTIONS)
+    names = [*DESCRIPTIONS, *SERVO_FILES]
     with suppress(OSError, ValueError, LookupError, TypeError):
         models = json.loads(Path(out, "metrics.json").read_bytes())["models"]
         places = [entry.name for entry in Path(out).iterdir() if entry.name in models]

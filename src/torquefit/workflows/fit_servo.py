@@ -39,9 +39,9 @@ from torquefit.servo.search import TERMS, Solution
 from torquefit.servo.stated import stated_model
 from torquefit.storage.model_file import ModelFile, save
 from torquefit.workflows.arguments import Logs, listed
-from torquefit.workflows.fit_files import RESULTS, earlier_results
+from torquefit.workflows.fit_files import RESULTS, SERVO_FILES, earlier_results
 
-MJCF, LOOP, ISAAC = "robot.xml", f"c/{servo_c.LOOP_FILE}", "isaac_lab.json"
+MJCF, (LOOP, ISAAC) = "robot.xml", SERVO_FILES
 _NO_MUJOCO = "not scored: install torquefit[mjcf]"
 
 
@@ -91,13 +91,13 @@ def fit_servo(
 
     with atomic_folder(out, earlier_results(out)) if out is not None else nullcontext() as folder:
         fit = ServoFit.chosen(stated, robot, setup, rest, seed, progress).refined(rest, progress)
-        model, isaac = _completed(fit, robot, residual, bool(folder), progress)
+        model, isaac = _completed(fit, robot, residual, progress)
         positions = baselines(fit.sample.replay, stated, tested)
         positions[FITTED] = fit.predict(model, tested)
         outputs = _score_files(fit, model, robot, tested, positions, progress) if folder else {}
         if not validation:
             fit = fit.refined(training, progress)
-            model, isaac = _completed(fit, robot, residual, bool(folder), progress)
+            model, isaac = _completed(fit, robot, residual, progress, model.reduced["mujoco"])
         progress("Finding the error bars", 0.0)
         found = checks.findings(training, fit.predict(model, training))
         logged = (finding for run in (*training, *validation) for finding in run.findings)
@@ -162,13 +162,13 @@ def _read(robot: Robot | None, setup: Setup, *groups: Logs) -> list[list[Recordi
 
 
 def _completed(
-    fit: ServoFit, robot: Robot, residual: bool, written: bool, progress: Progress
+    fit: ServoFit, robot: Robot, residual: bool, progress: Progress, again: Servos | None = None
 ) -> tuple[ServoModel, Solution]:
     """The model with the servos for other simulators, and the fit behind those for Isaac Lab."""
     progress("Fitting the plain servos of other simulators", 0.0)
     isaac = fit.reduced()
     reduced = {
-        "mujoco": servo_mjcf.fitted_for_mujoco(fit, isaac, robot),
+        "mujoco": servo_mjcf.fitted_for_mujoco(fit, isaac, robot, again),
         "isaac": Servos(*isaac.values),
     }
     return replace(fit.with_residual(progress) if residual else fit.model, reduced=reduced), isaac

@@ -49,7 +49,8 @@ def load_torque_model(source: ModelSource, setup: SetupSource = None) -> ModelFi
     stored = load(source)
     if not stored.gives_torque:
         raise InputError(
-            f"{label(source)}: a {stored.family} model gives no joint torques. Give one from `fit`."
+            f"{label(source)}: a {stored.family} model gives no joint torques. Give one from `fit`"
+            f"{' on logs with torques' * (stored.family == 'servo')}."
         )
     return stored if setup is None else restated(stored, setup)
 
