@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from torquefit.calibration.poses import Poses
 from torquefit.calibration.scores import centres, errors, marker_frames, summary
-from torquefit.calibration.selection import BEFORE, GEOMETRY, Calibration
+from torquefit.calibration.selection import BEFORE, GEOMETRY, KinematicFit
 from torquefit.estimation.folds import FOLDS
 from torquefit.estimation.uncertainty import judged
 from torquefit.models.calibrated import CalibratedKinematics
@@ -36,13 +37,13 @@ class Scored:
         return {"poses": len(self.poses), **rungs.pop(AFTER), "rungs": rungs}
 
 
-def scored_on(calibration: Calibration, poses: Poses) -> Scored:
+def scored_on(calibration: KinematicFit, poses: Poses) -> Scored:
     """The errors on a validation file."""
     rungs = {name: errors(model, poses) for name, model in calibration.rungs.items()}
     return Scored(poses.files, poses, rungs | {AFTER: list(rungs.values())[-1]})
 
 
-def cross_validated(calibrate: Callable[[Poses], Calibration], poses: Poses) -> Scored:
+def cross_validated(calibrate: Callable[[Poses], KinematicFit], poses: Poses) -> Scored:
     """The errors of calibrations that were made, choices and all, without a fifth of the poses."""
     fold = np.unique(poses.q, axis=0, return_inverse=True)[1].ravel() % FOLDS
     held: list[np.ndarray] = []
@@ -58,7 +59,7 @@ def cross_validated(calibrate: Callable[[Poses], Calibration], poses: Poses) -> 
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CalibrationOutcome:
     """All that `calibrate` reports.
 
     Attributes:
@@ -68,14 +69,14 @@ class Outcome:
 
     name: str
     training: Poses
-    calibration: Calibration
+    calibration: KinematicFit
     model: CalibratedKinematics
     rigid: CalibratedKinematics
     held_out: Sequence[Scored]
     validated: bool
     notes: tuple[str, ...]
 
-    @property
+    @cached_property
     def overall(self) -> Scored:
         """All held-out rows together."""
         parts = self.held_out

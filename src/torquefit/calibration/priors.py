@@ -7,7 +7,7 @@ import numpy as np
 
 from torquefit.calibration.poses import Poses
 from torquefit.calibration.scores import carried_by
-from torquefit.calibration.space import Block, Space, independent, motions, zero_of
+from torquefit.calibration.space import Block, KinematicSpace, independent, motions, zero_of
 from torquefit.estimation.folds import evenly
 from torquefit.mechanics.friction import REFERENCE_TEMPERATURE
 from torquefit.mechanics.tree import BASE, Tree
@@ -61,7 +61,7 @@ def with_masses(physical: PhysicalModel) -> PhysicalModel:
     return replace(physical, inertia=inertia)
 
 
-def geometric_space(model: CalibratedKinematics, poses: Poses) -> Space:
+def geometric_space(model: CalibratedKinematics, poses: Poses) -> KinematicSpace:
     """The base, the markers, the joints' placements and the points.
 
     The base, the markers and the points may be anywhere. A joint's zero is set by hand or by a
@@ -83,7 +83,7 @@ def geometric_space(model: CalibratedKinematics, poses: Poses) -> Space:
             places.names.reshape(-1, 6)[:, :3], np.array("m"), places.spread[:, :3], np.array("")
         ),
     }
-    space = Space(model, blocks, points)
+    space = KinematicSpace(model, blocks, points)
     kept = independent(space, poses, reach)
     for name in ("base", "markers", "geometry"):
         blocks[name].spread[~space.part(name, kept)] = 0
@@ -92,7 +92,7 @@ def geometric_space(model: CalibratedKinematics, poses: Poses) -> Space:
     return space
 
 
-def with_terms(space: Space, poses: Poses) -> Space:
+def with_terms(space: KinematicSpace, poses: Poses) -> KinematicSpace:
     """`space` with the blocks of the effects beyond geometry that these poses can show."""
     sample = poses.rows(evenly(np.arange(len(poses)), _SAMPLE))
     model, reach = _with_centres(space.start, sample), reach_of(space.start, poses)
@@ -128,10 +128,10 @@ def with_terms(space: Space, poses: Poses) -> Space:
     if len(model.centres):
         keys = " ".join(f"learned{index}" for index in range(len(model.centres)))
         blocks["learned"] = block(keys, "rad,m", gear / 2)
-    return Space(model, space.blocks | blocks, space.points)
+    return KinematicSpace(model, space.blocks | blocks, space.points)
 
 
-def with_ripple(space: Space, highest: np.ndarray) -> Space:
+def with_ripple(space: KinematicSpace, highest: np.ndarray) -> KinematicSpace:
     """`space` with each joint's harmonics from the third to its `highest`, (bodies,).
 
     Each joint's ripple has a size of its own, and together they are as large as a gear's error.
@@ -145,7 +145,7 @@ def with_ripple(space: Space, highest: np.ndarray) -> Space:
     block = Block(
         np.array("ripple"), np.array("rad"), spread, np.char.add("ripple ", names)[:, None]
     )
-    return Space(
+    return KinematicSpace(
         replace(space.start, orders=orders), space.blocks | {"ripple": block}, space.points
     )
 

@@ -19,7 +19,7 @@ from torquefit.calibration.priors import (
 )
 from torquefit.calibration.registration import register
 from torquefit.calibration.scores import chunks
-from torquefit.calibration.solve import Distances, Estimate, solve, whitened
+from torquefit.calibration.solve import Distances, KinematicEstimate, solve, whitened
 from torquefit.estimation.folds import evenly
 from torquefit.estimation.linear import FoldSums, in_pieces
 from torquefit.estimation.uncertainty import jackknife
@@ -56,7 +56,9 @@ other pose, so compliance stays unless it clearly harms. Free functions of the a
 anything where the robot was measured and be wrong elsewhere, so they pay more. Ripple pays less, as
 it fades within a few degrees of the poses."""
 BEFORE, GEOMETRY = "base and markers", "geometry"
-FOLDS = 10
+"""The first two rungs."""
+_REGIONS = 10
+"""Enough for the spread of a gain between them to mean something."""
 _HIDING = 0.1
 """An effect that removes this share of the error may have hidden others."""
 _BANDS, _CLEARLY = (8, 16, 24, 32, 48, 64), 3.0
@@ -65,7 +67,7 @@ _CHOOSING_ROWS = 3000
 """Effects are chosen on this many rows at most. The final fit uses all."""
 
 
-class Trial(NamedTuple):
+class EffectTrial(NamedTuple):
     """The mean cross-validated distance, in m, without and with an effect."""
 
     without: float
@@ -74,7 +76,7 @@ class Trial(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Calibration:
+class KinematicFit:
     """What the training poses gave.
 
     Attributes:
@@ -83,9 +85,9 @@ class Calibration:
         deviations: (P,) the standard errors of `estimate.x`.
     """
 
-    estimate: Estimate
+    estimate: KinematicEstimate
     rungs: dict[str, CalibratedKinematics]
-    trials: dict[str, Trial]
+    trials: dict[str, EffectTrial]
     outliers: np.ndarray
     deviations: np.ndarray
 
@@ -95,10 +97,12 @@ class Calibration:
         return list(self.rungs.values())[-1]
 
 
-def fit_geometry(model: CalibratedKinematics, poses: Poses, distances: Distances = ()) -> Estimate:
+def fit_geometry(
+    model: CalibratedKinematics, poses: Poses, distances: Distances = ()
+) -> KinematicEstimate:
     """The base, the markers and the joints' placements, from no guess at all."""
     space = geometric_space(register(model, poses)[0], poses)
-    return solve(Estimate.start(space, poses, distances).freeing("geometry"), poses)
+    return solve(KinematicEstimate.start(space, poses, distances).freeing("geometry"), poses)
 
 
 def calibrate_poses(
@@ -107,7 +111,7 @@ def calibrate_poses(
     distances: Distances = (),
     effects: Sequence[str] = tuple(EFFECTS),
     progress: Progress = silent,
-) -> Calibration:
+) -> KinematicFit:
     """Calibrate `model`, with those of the `effects` that predict unseen regions better."""
     progress("Fitting the geometry", 0.0)
     geometry = fit_geometry(model, poses, distances)
@@ -116,7 +120,7 @@ def calibrate_poses(
     noise = geometry.noise.with_joints(geometry.model, sample)
     refined = solve(replace(geometry, noise=noise), sample)
     estimate = refined.within(with_terms(refined.space, sample))
-    folds, trials, steps = folds_of(sample), dict[str, Trial](), {GEOMETRY: refined}
+    folds, trials, steps = _regions(sample), dict[str, EffectTrial](), {GEOMETRY: refined}
     waiting, errors = list(effects), _cross_validate(estimate, sample, folds)[1]
     # A large effect can hide a smaller one that was tried before it, so those get another turn.
     while waiting:
@@ -133,7 +137,7 @@ def calibrate_poses(
         # A compliance that comes out negative rests at zero, and is then no effect.
         added = values[:, ~estimate.within(trial.space).free[trial.free]].any()
         trials.pop(name, None)
-        trials[name] = Trial(
+        trials[name] = EffectTrial(
             errors.mean(), after.mean(), bool(added) and _pays(EFFECTS[name], errors, after, folds)
         )
         if trials[name].used:
@@ -148,29 +152,29 @@ def calibrate_poses(
     # A description holds no more than the geometry, so that is fitted to the distances as they are.
     steps[GEOMETRY] = solve(geometry, kept) if outliers.any() else geometry
     steps[last] = solve(estimate, kept)
-    described = solve(Estimate.start(geometry.space, kept), kept)
+    described = solve(KinematicEstimate.start(geometry.space, kept), kept)
     rungs = {BEFORE: described.model}
     rungs |= {name: _bounded(step.model, sample) for name, step in steps.items()}
-    return Calibration(steps[last], rungs, trials, outliers, _deviations(steps[last], kept))
+    return KinematicFit(steps[last], rungs, trials, outliers, _deviations(steps[last], kept))
 
 
-def folds_of(poses: Poses) -> np.ndarray:
+def _regions(poses: Poses) -> np.ndarray:
     """(rows,) folds that are regions of joint space, so that each tests a step beyond the others.
 
     A point's place is known only from its own rows, so those are shared out in their order.
     """
     scaled = poses.q / (poses.q.std(axis=0) + 1e-9)
-    means = scaled[spread_out(scaled, FOLDS)[0]]
-    for _ in range(FOLDS):
+    means = scaled[spread_out(scaled, _REGIONS)[0]]
+    for _ in range(_REGIONS):
         fold = vq(scaled, means)[0]
         means = np.array([scaled[fold == each].mean(axis=0) for each in np.unique(fold)])
     for label in filter(None, np.unique(poses.point)):
         rows = np.flatnonzero(poses.point == label)
-        fold[rows] = np.arange(len(rows)) * FOLDS // len(rows)
+        fold[rows] = np.arange(len(rows)) * _REGIONS // len(rows)
     return np.unique(fold, return_inverse=True)[1]
 
 
-def _outliers(estimate: Estimate, poses: Poses) -> np.ndarray:
+def _outliers(estimate: KinematicEstimate, poses: Poses) -> np.ndarray:
     return (
         np.linalg.norm(whitened(estimate.whitening(poses), estimate.errors(poses))[0], axis=1)
         > OUTLIER
@@ -178,8 +182,8 @@ def _outliers(estimate: Estimate, poses: Poses) -> np.ndarray:
 
 
 def _cross_validate(
-    estimate: Estimate, poses: Poses, folds: np.ndarray, learning: int = 0
-) -> tuple[Estimate, np.ndarray, np.ndarray]:
+    estimate: KinematicEstimate, poses: Poses, folds: np.ndarray, learning: int = 0
+) -> tuple[KinematicEstimate, np.ndarray, np.ndarray]:
     """Solve the linearised problem without each fold, after `learning` updates of the sizes.
 
     Returns the estimate with the sizes that it learned, each row's distance in m under the fit
@@ -203,7 +207,7 @@ def _cross_validate(
     return estimate, np.linalg.norm(moved, axis=1), values
 
 
-def _highest_orders(estimate: Estimate, poses: Poses) -> np.ndarray:
+def _highest_orders(estimate: KinematicEstimate, poses: Poses) -> np.ndarray:
     """(bodies,) the end of the highest band in which each joint's errors have more than noise.
 
     With a the joint's share of each whitened error and h its variance, |Σ a exp(i k q)|² / Σ h has
@@ -230,7 +234,7 @@ def _pays(effect: Effect, before: np.ndarray, after: np.ndarray, folds: np.ndarr
     return bool(gain.mean() > max(effect.price * before.mean(), effect.certainty * error))
 
 
-def _deviations(estimate: Estimate, poses: Poses) -> np.ndarray:
+def _deviations(estimate: KinematicEstimate, poses: Poses) -> np.ndarray:
     """(P,) the larger of the posterior's deviation and the jackknife's over regions.
 
     The first holds if the errors are independent noise. The second also sees what the model lacks,
@@ -245,7 +249,7 @@ def _deviations(estimate: Estimate, poses: Poses) -> np.ndarray:
     equations = estimate.equations(gram, np.zeros(size), poses)
     variance = equations.covariance(estimate.spread[estimate.free]).diagonal()
     sample = poses.rows(evenly(np.arange(len(poses)), _CHOOSING_ROWS))
-    values = _cross_validate(estimate, sample, folds_of(sample))[2]
+    values = _cross_validate(estimate, sample, _regions(sample))[2]
     deviations = np.zeros(len(estimate.x))
     deviations[estimate.free] = np.sqrt(np.maximum(variance, jackknife(values).diagonal()))
     return deviations

@@ -10,7 +10,7 @@ from torquefit.calibration.noise import Noise
 from torquefit.calibration.poses import Poses
 from torquefit.calibration.priors import reach_of
 from torquefit.calibration.scores import centres, chunks, marker_frames, numbered, turns_between
-from torquefit.calibration.space import Space
+from torquefit.calibration.space import KinematicSpace
 from torquefit.estimation.folds import evenly
 from torquefit.estimation.levenberg_marquardt import (
     LeastSquares,
@@ -59,14 +59,14 @@ class Equations:
 
 
 @dataclass(frozen=True)
-class Estimate:
+class KinematicEstimate:
     """The values `x`, (P,), of which those in `free` are fitted under a prior of `spread`.
 
     Attributes:
         freedom: How many parameters the data determines.
     """
 
-    space: Space
+    space: KinematicSpace
     distances: Distances
     x: np.ndarray
     free: np.ndarray
@@ -75,7 +75,9 @@ class Estimate:
     freedom: float = 0.0
 
     @classmethod
-    def start(cls, space: Space, poses: Poses, distances: Distances = ()) -> "Estimate":
+    def start(
+        cls, space: KinematicSpace, poses: Poses, distances: Distances = ()
+    ) -> "KinematicEstimate":
         """The unchanged model, with the base, the markers and the points free."""
         spread = space.flat("spread")
         x, places = 0 * spread, centres(marker_frames(space.start, poses).position, poses.point)
@@ -91,14 +93,14 @@ class Estimate:
         """The model at `x`."""
         return self.space.model(self.x)
 
-    def within(self, space: Space) -> "Estimate":
+    def within(self, space: KinematicSpace) -> "KinematicEstimate":
         """The same estimate in a space with further blocks."""
         spread, added = space.flat("spread"), (0, len(space.flat("spread")) - len(self.x))
         spread[: len(self.x)] = self.spread
         x, free = np.pad(self.x, added), np.pad(self.free, added)
         return replace(self, space=space, x=x, free=free, spread=spread)
 
-    def freeing(self, *blocks: str) -> "Estimate":
+    def freeing(self, *blocks: str) -> "KinematicEstimate":
         """With these blocks free as well."""
         return replace(self, free=self.free | self.space.fitted(blocks))
 
@@ -149,7 +151,7 @@ class Estimate:
         lower = np.where(self.space.flat("positive"), 0.0, -np.inf)[self.free]
         return Equations(gram + rows.T @ rows, gradient + values @ rows, self.x[self.free], lower)
 
-    def learning_sizes(self, equations: Equations, iterations: int = 4) -> "Estimate":
+    def learning_sizes(self, equations: Equations, iterations: int = 4) -> "KinematicEstimate":
         """With the spreads that make the data most probable, by MacKay's fixed point.
 
         A pool's size s² is the mean of θ² over its parameters, each counted by the share γ of it
@@ -178,7 +180,7 @@ def whitened(whitening: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.
     return residual, 1 / (1 + np.square(residual).sum(axis=1) / _HALF_WEIGHT**2)
 
 
-def solve(estimate: Estimate, poses: Poses) -> Estimate:
+def solve(estimate: KinematicEstimate, poses: Poses) -> KinematicEstimate:
     """Fit the free parameters. The noise and the sizes are learned anew before each step."""
     errors, sources = estimate.errors(poses), estimate.noise.sources(estimate.model, poses)
     sample = evenly(np.arange(len(poses)), _NOISE_ROWS)
@@ -196,8 +198,8 @@ def solve(estimate: Estimate, poses: Poses) -> Estimate:
 
 
 def _step(
-    estimate: Estimate, poses: Poses, errors: np.ndarray, whitening: np.ndarray
-) -> tuple[Estimate, np.ndarray, float]:
+    estimate: KinematicEstimate, poses: Poses, errors: np.ndarray, whitening: np.ndarray
+) -> tuple[KinematicEstimate, np.ndarray, float]:
     """One step of Levenberg-Marquardt, with the errors after it and the fall of the cost."""
     residual, weights = whitened(whitening, errors)
     gram, gradient = np.zeros((estimate.free.sum(),) * 2), np.zeros(estimate.free.sum())

@@ -38,7 +38,7 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Space:
+class KinematicSpace:
     """All P parameters, as changes to the model `start`, in named `blocks`.
 
     The blocks are "base", "markers" and "geometry", each with small motions in their own frames;
@@ -167,7 +167,7 @@ def motions(
     )
 
 
-def independent(space: Space, poses: Poses, reach: float) -> np.ndarray:
+def independent(space: KinematicSpace, poses: Poses, reach: float) -> np.ndarray:
     """(P,) a complete set of geometric parameters of which none does what others do.
 
     That is four for a revolute joint and two for a prismatic one, beside the base and a marker.

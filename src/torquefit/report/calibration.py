@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from torquefit.calibration.outcome import AFTER, Outcome, Scored
+from torquefit.calibration.outcome import AFTER, CalibrationOutcome, Scored
 from torquefit.calibration.priors import joint_names
 from torquefit.calibration.scores import marker_frames
 from torquefit.calibration.selection import BEFORE, GEOMETRY
@@ -18,7 +18,7 @@ _DRAWN = 3000
 _VIEWS = {"From above": (0, 1), "From the side": (0, 2), "From the front": (1, 2)}
 
 
-def calibration_page(outcome: Outcome, description: str, known: Distances) -> Page:
+def calibration_page(outcome: CalibrationOutcome, description: str, known: Distances) -> Page:
     """`description` is the name of the patched file."""
     training, overall = outcome.training, outcome.overall
     subtitle = f"Link {outcome.model.frame}, from {len(training)} rows of {training.files}"
@@ -42,7 +42,7 @@ def calibration_page(outcome: Outcome, description: str, known: Distances) -> Pa
     return page
 
 
-def _distributions(page: Page, outcome: Outcome) -> None:
+def _distributions(page: Page, outcome: CalibrationOutcome) -> None:
     caption = "The share of the unseen poses that lie within each distance. Further left is better."
     curves = {BEFORE: ("before", MEASURED), GEOMETRY: ("geometry alone", COLOURS[1])}
     curves = {BEFORE: curves[BEFORE]} if not outcome.model.terms else curves
@@ -57,7 +57,7 @@ def _distributions(page: Page, outcome: Outcome) -> None:
             panel.set_ylabel("poses [%]")
 
 
-def _workspace(page: Page, outcome: Outcome, overall: Scored, rows: np.ndarray) -> None:
+def _workspace(page: Page, outcome: CalibrationOutcome, overall: Scored, rows: np.ndarray) -> None:
     back, training = Frame.of(outcome.model.base).inverse(), outcome.training
     seen = training.rows(evenly(np.arange(len(training)), _DRAWN))
     distances = 1e3 * overall.distances()[rows]
@@ -89,7 +89,7 @@ def _workspace(page: Page, outcome: Outcome, overall: Scored, rows: np.ndarray) 
         figure.colorbar(dots, ax=panels, label="distance [mm]", extend="max")
 
 
-def _joints(page: Page, outcome: Outcome, overall: Scored, rows: np.ndarray) -> None:
+def _joints(page: Page, outcome: CalibrationOutcome, overall: Scored, rows: np.ndarray) -> None:
     model = outcome.model
     columns, sliding = [model.joints.index(name) for name in model.moving], model.tree.prismatic
     titles = [f"{model.joints[i]} [{'m' if sliding[i] else 'deg'}]" for i in columns]
@@ -109,7 +109,7 @@ def _joints(page: Page, outcome: Outcome, overall: Scored, rows: np.ndarray) -> 
             panel.set(ylim=0, ylabel="distance [mm]")
 
 
-def _along_the_turn(page: Page, outcome: Outcome) -> None:
+def _along_the_turn(page: Page, outcome: CalibrationOutcome) -> None:
     model, q = outcome.model, outcome.training.q
     terms = {name: x for name, x in model.terms.items() if name in ("harmonics", "ripple")}
     if not terms:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from torquefit.calibration.checks import has_moved
-from torquefit.calibration.outcome import AFTER, Outcome
+from torquefit.calibration.outcome import AFTER, CalibrationOutcome
 from torquefit.calibration.placing import Coincidence
 from torquefit.calibration.poses import Poses
 from torquefit.calibration.priors import reach_of
@@ -25,6 +25,8 @@ _MANY_OUTLIERS = 0.1
 """More than this share of the rows are no accidents."""
 _LARGE = 0.05
 """A change of more than this, in rad or in shares of the reach, is no tolerance of manufacture."""
+_LISTED = 20
+"""The most outliers in a table."""
 _DISPLAY = {
     "m": ("mm", 1e3),
     "rad": ("mrad", 1e3),
@@ -43,7 +45,9 @@ def _mm(metres: float) -> str:
     return f"{format_cell(1e3 * metres)} mm"
 
 
-def verdict(outcome: Outcome, description: str) -> tuple[str, str, Literal["good", "fair", "poor"]]:
+def verdict(
+    outcome: CalibrationOutcome, description: str
+) -> tuple[str, str, Literal["good", "fair", "poor"]]:
     """The headline, the sentences under it, and how good that is."""
     overall = outcome.overall
     before, rigid, after = (overall.distances(rung).mean() for rung in (BEFORE, GEOMETRY, AFTER))
@@ -65,7 +69,7 @@ def verdict(outcome: Outcome, description: str) -> tuple[str, str, Literal["good
     return headline, " ".join(sentences + warnings), tone  # type: ignore[return-value]
 
 
-def _warnings(outcome: Outcome) -> list[str]:
+def _warnings(outcome: CalibrationOutcome) -> list[str]:
     outliers, found = outcome.calibration.outliers, []
     trained, reach = (
         distances(outcome.model, outcome.training.rows(~outliers)).mean(),
@@ -131,7 +135,7 @@ def notes(
     return tuple(sentence for sentence, applies in sentences.items() if applies)
 
 
-def summary(outcome: Outcome, known: Distances) -> list[Table]:
+def summary(outcome: CalibrationOutcome, known: Distances) -> list[Table]:
     """The tables for the terminal, which also open the report."""
     rows = []
     for each in outcome.held_out:
@@ -172,10 +176,7 @@ def summary(outcome: Outcome, known: Distances) -> list[Table]:
     return [table for table in tables if table.rows]
 
 
-_LISTED = 20
-
-
-def _effects(outcome: Outcome) -> Table:
+def _effects(outcome: CalibrationOutcome) -> Table:
     overall = outcome.overall
     rows = [
         [
@@ -197,7 +198,7 @@ def _effects(outcome: Outcome) -> Table:
     return Table("What each effect buys", header[:width], [row[:width] for row in rows], note)
 
 
-def changes(outcome: Outcome) -> list[Table]:
+def changes(outcome: CalibrationOutcome) -> list[Table]:
     """The geometry's changes, and the values of the effects in use."""
     space, geometry, others = outcome.calibration.estimate.space, list[list](), list[list]()
     zeros = space.blocks["geometry"].names[space.blocks["geometry"].pool == "zero"]
@@ -225,7 +226,7 @@ def changes(outcome: Outcome) -> list[Table]:
     return [table for table in tables if table.rows]
 
 
-def placements(outcome: Outcome) -> Table:
+def placements(outcome: CalibrationOutcome) -> Table:
     """Where the base and the markers are."""
     model, deviations = outcome.model, outcome.calibration.deviations
     space = outcome.calibration.estimate.space

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from torquefit.calibration import checks
-from torquefit.calibration.outcome import Outcome, cross_validated, scored_on
+from torquefit.calibration.outcome import CalibrationOutcome, cross_validated, scored_on
 from torquefit.calibration.placing import Coincidence, on_geometry, placed
 from torquefit.calibration.pose_files import read_poses
 from torquefit.calibration.poses import Poses
 from torquefit.calibration.priors import described
-from torquefit.calibration.selection import EFFECTS, GEOMETRY, Calibration, calibrate_poses
+from torquefit.calibration.selection import EFFECTS, GEOMETRY, KinematicFit, calibrate_poses
 from torquefit.calibration.solve import Distances
 from torquefit.errors import InputError, notice, unknown
 from torquefit.exports.description import file_name, write_description
@@ -105,7 +105,7 @@ def calibrate(
     )
     distances = _distances(settings, training, validation)
 
-    def calibrated(rows: Poses, progress: Progress = silent) -> Calibration:
+    def calibrated(rows: Poses, progress: Progress = silent) -> KinematicFit:
         known = [each for each in distances if np.isin(each[:2], rows.point).all()]
         return calibrate_poses(start, rows, known, effects, progress)
 
@@ -119,7 +119,7 @@ def calibrate(
         placed(each, description, settings, same) for each in (found.model, found.rungs[GEOMETRY])
     )
     notes = calibration_tables.notes(model, training, physical, distances, same)
-    outcome = Outcome(
+    outcome = CalibrationOutcome(
         description.name, training, found, model, rigid, held_out, bool(validation), notes
     )
     metrics = plain(outcome.facts(name))
@@ -205,7 +205,7 @@ def _model_file(
     )
 
 
-def _write(stored: ModelFile, outcome: Outcome, metrics: Any, out: PathLike) -> None:
+def _write(stored: ModelFile, outcome: CalibrationOutcome, metrics: Any, out: PathLike) -> None:
     from torquefit.report.calibration import calibration_page
 
     robot = stored.robot
