@@ -22,7 +22,7 @@ LOGS = {"ur10e": (0.05, 0.0), "kr300": (0.2, 150.0), "kr300-fast": (0.05, 150.0)
 
 
 def injected(name, robot, setup, log, delay, payload, only):
-    """Each fault that matches `only`, whether it was named, and whether its lines cured it."""
+    """Each fault that matches `only`, and whether it was named."""
     setup = setup.model_copy(update={"log": LogSetup()})
     scales = np.array([setup.joint(j).drive_gain or setup.joint(j).gear for j in log.joints])
     cases = [
@@ -38,8 +38,7 @@ def injected(name, robot, setup, log, delay, payload, only):
             print(
                 "also" if named else "missed", name, fault.name, fault.joints, said, file=sys.stderr
             )
-        alike = [each for each in found if each.kind == fault.kind]
-        yield fault, named, named and any(each.setup for each in alike)
+        yield fault, named
 
 
 def main(only=""):
@@ -59,17 +58,16 @@ def main(only=""):
     results["ur10e, loaded"] = list(injected("loaded", robot, setup, log, 0.05, 2.8, pattern))
 
     def cell(name, cases):
-        tried = [(fault, named) for fault, named, _ in cases if fault.name == name]
+        tried = [(fault, named) for fault, named in cases if fault.name == name]
         missed = ["+".join(str(j + 1) for j in fault.joints) for fault, named in tried if not named]
         listed = f" (not {', '.join(missed)})" if missed and len(tried) > 1 else ""
         return f"{len(tried) - len(missed)}/{len(tried)}{listed}" if tried else None
 
-    names = dict.fromkeys(fault.name for fault, *_ in results["ur10e"])
+    names = dict.fromkeys(fault.name for fault, _ in results["ur10e"])
     rows = [(name, *(cell(name, cases) for cases in results.values())) for name in names]
     print_table(["Fault", *results], rows)
-    named, cured = (sum(case[k] for cases in results.values() for case in cases) for k in (1, 2))
-    total = sum(map(len, results.values()))
-    print(f"\n{named} of {total} are named, {cured} of them with setup lines that cured the log.\n")
+    marks = [named for cases in results.values() for _, named in cases]
+    print(f"\n{sum(marks)} of {len(marks)} are named.\n")
     print_table(["Clean logs", "Files", "Findings", "CPU s"], clean)
 
 

@@ -1,7 +1,7 @@
 """Faults to inject into a clean log, each with the finding that must name it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
@@ -39,7 +39,9 @@ def findings(robot, setup, recording, fault=None, validation=()):
     columns["time"] = recording.time.copy()
     if fault:
         fault.inject(columns)
-    found = diagnose(robot, setup, [read_recording(columns, robot, setup)], validation)
+    # Trying a finding's lines on the log changes no name, and would double the time.
+    log = replace(read_recording(columns, robot, setup), reread=None)
+    found = diagnose(robot, setup, [log], validation)
     return [finding for finding in found if finding.kind not in HARMLESS]
 
 

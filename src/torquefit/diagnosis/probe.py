@@ -76,7 +76,7 @@ def _stacked(columns: Sequence[np.ndarray]) -> np.ndarray:
 
 def _solve(gram: np.ndarray, right: np.ndarray) -> np.ndarray:
     """A column that is only rounding, such as gravity about a vertical axis, gets no weight."""
-    ridge = 1e-9 * np.einsum("...kk->...k", gram) + 1e-14
+    ridge = 1e-9 * gram.diagonal(axis1=-2, axis2=-1) + 1e-14
     return np.linalg.solve(gram + ridge[..., None] * np.eye(gram.shape[-1]), right)
 
 
@@ -121,12 +121,8 @@ class Regression:
         power = np.mean(rest**2, axis=1) + (_FLOOR * spread) ** 2
         gain, variance = reading.gain, power
         for _ in range(12 if gains else 4):  # Reweighting minimises the sum of logarithms.
-            weights = _weights(
-                np.tensordot(gain**2 / variance, self._gram, 1),
-                gain / variance @ cross,
-                gains,
-                self._heaviest,
-            )
+            gram = (self._gram.T @ (gain**2 / variance)).T
+            weights = _weights(gram, gain / variance @ cross, gains, self._heaviest)
             size, agreement = self._gram @ weights @ weights, cross @ weights
             if gains:
                 best = (agreement + 1e-4 * variance * gain) / (size + 1e-4 * variance)
@@ -149,10 +145,11 @@ def _weights(gram: np.ndarray, right: np.ndarray, pinned: bool, heaviest: float)
     def after(*known: float) -> np.ndarray:
         count = len(known)
         rest = _solve(gram[count:, count:], right[count:] - gram[count:, :count] @ known)
-        return np.append(known, rest)
+        return np.concatenate([known, rest])
 
-    scale = 1.0 if pinned else np.clip(after(1.0)[1], *_SCALES)
-    weights = after(1.0, scale)
+    weights = after(1.0, 1.0) if pinned else after(1.0)
+    if (scale := min(max(weights[1], _SCALES[0]), _SCALES[1])) != weights[1]:
+        weights = after(1.0, scale)
     return weights if weights[2] <= heaviest else after(1.0, scale, heaviest)
 
 
