@@ -134,6 +134,9 @@ def test_a_torque_file_is_opened_though_the_mapping_fits_the_log_too(tmp_path):
     assert log_files(path, load_setup({"log": log})) == [path, other]
     saved(tmp_path, text(",", NAMES, VALUES * [1, 1, 1, 0, 0]), "run_pos.csv")
     assert_clean(read(path, {"torque_file": "run_trq.csv"}))
+    for name, values in (("run_pos.csv", Q), ("run_trq.csv", TAU)):
+        saved(tmp_path, text(",", ["t", "shoulder", "elbow"], np.c_[TIME, values]), name)
+    assert_clean(read(path, {"torque_file": "run_trq.csv", "columns": {"tau": "{joint}"}}))
 
 
 @pytest.mark.parametrize("order", ["C", "F"])

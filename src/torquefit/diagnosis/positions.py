@@ -113,7 +113,7 @@ def check_positions(
     geared = np.array([abs(setup.joint(name).gear or 1) != 1 for name in recording.joints])
     # A low gear takes a shaft only a little beyond the joint's limits.
     suspect = large | (log.beyond & geared & (np.mean(log.beyond) >= 0.5))
-    conversion = _choose(log, suspect, large.any(), probe) if suspect.any() else None
+    conversion = _choose(log, suspect, bool(large.any()), probe) if suspect.any() else None
     wrong = np.zeros_like(large) if conversion is None else conversion.factor != 1
     findings = [] if conversion is None else list(_explain(log, conversion))
     if conversion is None and large.any():

@@ -64,7 +64,9 @@ class _Checks:
         """The findings, and each group's logs that can be judged, in SI even if not read so."""
         findings: list[Finding] = []
         screened = [[*self._screened(setup, logs, findings)] for logs in groups]
-        for logs in screened if (robot := self._robot) else ():
+        if (robot := self._robot) is None:
+            return findings, screened
+        for logs in screened:
             measured = [each for each in logs if np.any(each.channels.get("tau", 0))]
             for joints in dict.fromkeys(each.joints for each in measured):
                 alike = [each for each in measured if each.joints == joints]

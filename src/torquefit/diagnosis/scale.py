@@ -36,7 +36,8 @@ def check_scale(
     fit = regression.fit(reading)[0]
     sizes = np.ones(len(reading.gain))
     for joint, gain in enumerate(np.abs(reading.gain)):
-        if not _USUAL[0] < gain < _USUAL[1]:
+        # A joint that rests may be held by its brake, or be a gripper with nothing in it.
+        if sample.moving[reading.order][joint] and not _USUAL[0] < gain < _USUAL[1]:
             undone = reading.gain / np.where(np.arange(len(sizes)) == joint, gain, 1)
             if regression.fit(replace(reading, gain=undone))[0].cost > fit.cost + _NEEDED:
                 sizes[joint] = gain
@@ -51,7 +52,7 @@ def check_scale(
         gain = np.where(own != 1, np.sign(reading.gain) * own, reading.gain)
         return regression.fit(replace(reading, gain=gain))[0].cost - fit.cost
 
-    for joint in np.flatnonzero((sizes != 1) & ~by_masses & (np.abs(reading.gain) == 1)):
+    for joint in np.flatnonzero((sizes != 1) & ~by_masses & (np.abs(reading.gain) == 1)).tolist():
         if cost(np.where(np.arange(len(sizes)) == joint, sizes, 1)) > _REFUTED:
             sizes[joint] = 1
     if not (odd := sizes != 1).any():
@@ -100,7 +101,7 @@ def _constants(
 
     Each comes with the quantity that the column would then hold, if there is one.
     """
-    options = []
+    options: list[tuple[JointVector | float, str]] = []
     for quantity, name in (("motor_tau", "gear"), ("current", "drive_gain")):
         stated = np.abs([getattr(setup.joint(joint), name) or np.nan for joint in recording.joints])
         options += [(1 / stated, quantity)] * (origin == "tau")

@@ -86,7 +86,7 @@ def _magnitudes(
     regression = probe().regression(sample, reading)
     rigid, tau = regression.described, regression.torque(reading)
     shown = np.zeros_like(positive)
-    for j in np.flatnonzero(positive & sample.moving):
+    for j in np.flatnonzero(positive & sample.moving).tolist():
         shown[j] = _lost_sign(regression.columns(j), tau[:, j], rigid[:, j], sample.direction[:, j])
     return positive if every and shown.any() else shown
 

@@ -34,10 +34,12 @@ def bound_tables(
     apart = [each for each in _HELD_APART if path and getattr(settings, COMPANIONS[each])]
     elsewhere = {quantity for each in apart for quantity in _HELD_APART[each]}
     required = {*POSITIONS, *(QUANTITIES if "tau" in need else need)} - elsewhere
-    # Column numbers that are meant for the other file say nothing of this one.
-    own = {
-        q: each for q, each in settings.columns.items() if not (q in elsewhere and by_number(each))
-    }
+    files = {each: beside(path, getattr(settings, COMPANIONS[each])) for each in apart if path}
+    present = [each for each, file in files.items() if file and file.exists()]
+    theirs = {quantity for each in present for quantity in _HELD_APART[each]}
+    # Column numbers that are meant for another file say nothing of this one, even if it is missing.
+    theirs |= {q for q, each in settings.columns.items() if q in elsewhere and by_number(each)}
+    own = {quantity: each for quantity, each in settings.columns.items() if quantity not in theirs}
     tables = _opened(source, joints, settings.model_copy(update={"columns": own}), required, "q")
     if path is None or all(_is_free(binding, settings) for _, binding in tables):
         return tables
@@ -45,9 +47,7 @@ def bound_tables(
         timed = [(*with_time_file(path, table, b.settings), b) for table, b in tables]
         tables = [(table, replace(binding, settings=own)) for table, own, binding in timed]
     for channel in apart:
-        quantities = _HELD_APART[channel]
-        file = beside(path, getattr(settings, COMPANIONS[channel]))
-        there = bool(file and file.exists())
+        quantities, there = _HELD_APART[channel], channel in present
         rest = [each for each in QUANTITIES if each not in quantities]
         if not there and any(
             (held := b.only(quantities).used) and not held & b.only(rest).used for _, b in tables

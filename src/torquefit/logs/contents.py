@@ -39,9 +39,8 @@ class Contents:
                 logged.setdefault(quantity, set()).update(each)
         return logged
 
-    @property
-    def assumptions(self) -> list[Finding]:
-        """Notes on what was chosen where the log leaves a choice."""
+    def assumptions(self, torques: bool) -> list[Finding]:
+        """Notes on what was chosen where the log leaves a choice, also of its `torques`."""
         (table, binding), notes = self.tables[0], []
         if binding.assumed:
             first = table.names[min(binding.used)]
@@ -50,7 +49,7 @@ class Contents:
             )
             fix = "If that is not their order, give it with joints = [...] under [log]."
             notes.append(Finding("joint-order", "note", table.source, evidence, fix))
-        return notes + _torque_choice(self)
+        return notes + (_torque_choice(self) if torques else [])
 
 
 def find_contents(source: object, joints: Joints, setup: Setup, need: tuple[str, ...]) -> Contents:

@@ -47,6 +47,8 @@ class Frame(Protocol):
 
 LogSource: TypeAlias = PathLike | Recording | Signals | Mapping[str, Any] | Frame | np.ndarray
 
+_ROWS_APART = 0.1  # Of a log's rows. A file that differs by more was sampled at another rate.
+
 
 def announce(findings: Iterable[Finding]) -> None:
     """Tell the user of each finding in one line."""
@@ -140,13 +142,15 @@ def load_recording(
             raise no_time(table)
         part = load_part(table, binding, base or Timebase(None), known, reported)
         if parts and (base is None or (base.column is None and not table.rate)):
-            if len(part.time) != len(parts[0].time):
+            rows, own = len(parts[0].time), len(part.time)
+            # At a stated rate, two files that were closed a moment apart still line up.
+            if own != rows and (base is None or abs(own - rows) > _ROWS_APART * rows):
                 raise InputError(
-                    f"{table.source}: has {len(part.time)} rows and no time column, but "
-                    f"{found.source} has {len(parts[0].time)} rows. Give both the same rows, or "
-                    "a time column each."
+                    f"{table.source}: has {own} rows and no time column, but {found.source} has "
+                    f"{rows} rows. Give both the same rows, or a time column each."
                 )
-            part = replace(part, stamps=parts[0].stamps)  # Row for row beside the positions.
+            if own == rows:  # Row for row beside the positions.
+                part = replace(part, stamps=parts[0].stamps)
         parts.append(part)
     first, (table, binding) = parts[0], found.tables[0]
     raw = merge(found.source, first, parts, found.joints)
@@ -161,7 +165,10 @@ def load_recording(
                 )
     findings = tuple(
         dict.fromkeys(
-            (*found.assumptions, *(finding for part in parts for finding in part.findings))
+            (
+                *found.assumptions("tau" in need),
+                *(finding for part in parts for finding in part.findings),
+            )
         )
     )
     return Recording(
