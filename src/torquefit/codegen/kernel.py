@@ -27,8 +27,8 @@ _TYPES: dict[str, tuple[str, dict[str, np.dtype]]] = {
     "float": ("int", {REAL: np.dtype(np.float32), WHOLE: np.dtype(np.int32)}),
 }
 _USUAL_ITERATIONS = 10  # Of a loop whose length is not known; it only guides the use of threads.
-# The allocator recycles smaller arrays itself, and larger ones are too large to keep idle.
-_RECYCLED_BYTES = range(16 * 2**20, 320 * 2**20)
+# The allocator mostly recycles smaller arrays itself, and larger ones are too large to keep idle.
+_RECYCLED_BYTES = range(4 * 2**20, 320 * 2**20)
 _SPARE: deque[np.ndarray] = deque(maxlen=1)
 
 
