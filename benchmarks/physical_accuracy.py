@@ -62,6 +62,22 @@ def accuracy():
     print_table(["Data", "Unfitted", "Textbook", "Target", "physical", "By joint"], rows)
 
 
+def native_ur10e():
+    """The same rows as a user would export them: time, positions and torques, and no setup file."""
+    split = splits()["ur10e"]
+    train, test = (
+        {"time": log.time[log.usable]}
+        | {
+            f"{name}_{joint}": column
+            for name in ("q", "tau")
+            for joint, column in zip(log.joints, log.channels[name][log.usable].T, strict=True)
+        }
+        for (log,) in split.read()[2:]
+    )
+    error = torquefit.fit(split.robot, train, validate=test).metrics["mean_nrmse"]
+    print_table(["Data", "Target", "physical"], [["ur10e, native CSV", TARGETS["ur10e"], error]])
+
+
 def payload():
     urdf, bare, loaded = (DATA / "ur10e" / f for f in ("ur10e.urdf", "unloaded.csv", "loaded.csv"))
     both = torquefit.fit(urdf, bare, loaded=loaded, setup=ur10e_setup(UR_LOGGED_GAINS))
@@ -77,5 +93,7 @@ def payload():
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
     accuracy()
+    print()
+    native_ur10e()
     print()
     payload()

@@ -7,7 +7,7 @@ from torquefit.codegen import native
 from torquefit.models.hybrid.continuous import PACE, ContinuousNetwork, Sample
 from torquefit.models.hybrid.guarded import Guard
 from torquefit.models.hybrid.history import History
-from torquefit.models.hybrid.interval import Interval
+from torquefit.models.hybrid.interval import Interval, coverage_warning
 from torquefit.models.hybrid.network import Features
 from torquefit.models.hybrid.neural import relax
 from torquefit.models.hybrid.region import Region
@@ -55,6 +55,11 @@ def test_history_barely_depends_on_the_sampling_rate():
 
     assert np.ptp(final(0.1)) > 0.9
     np.testing.assert_allclose(final(0.1), final(2e-4), atol=0.05)
+
+
+def test_only_an_interval_that_fails_gets_a_warning():
+    assert not coverage_warning(0.85, "the torques")
+    assert "covers only 27% of the torques" in coverage_warning(0.27, "the torques")
 
 
 def test_interval_covers_nine_tenths_at_rest_and_in_motion():

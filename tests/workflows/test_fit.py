@@ -180,7 +180,11 @@ def test_fixed_values_stay_and_bounds_hold(logs):
 
 def test_a_payload_alone_is_refitted_from_an_earlier_model(result):
     before = values_of(result.model.model)
-    after = values_of(fit_to(true_model(PAYLOAD), start=result.model, only="payload").model.model)
+    found = fit_to(true_model(PAYLOAD), start=result.model, only="payload")
+    after, payload = values_of(found.model.model), found.metrics["payload"]
+    assert_allclose(payload["centre"][::2], PAYLOAD["payload"]["centre"][::2], atol=2e-3)
+    assert payload["inertia"][3] == pytest.approx(0.01, rel=0.3)
+    assert any("only as good as the drive gains" in table.note for table in found.tables)
     assert after["payload.mass"] == pytest.approx(1.5, rel=0.02)
     assert all(after[name] == before[name] for name in before if "payload" not in name)
 

@@ -15,6 +15,7 @@ from torquefit.estimation.runs import (
     usable_rows,
 )
 from torquefit.identify.physical.coupling import coupling_notes, find_coupling
+from torquefit.identify.physical.plausibility import without_bad_joints
 from torquefit.identify.physical.start import first_estimate
 from torquefit.identify.problem import Problem
 from torquefit.logs.conditioning import PLAIN, Conditioning, logged_order
@@ -56,6 +57,8 @@ def prepare(
         return problem
     sample = replace(problem, recordings=_excerpts(recordings))
     conditioning = _choose_conditioning(sample)
+    if robot is not None and (sound := _without_bad_joints(sample, conditioning)):
+        sample, conditioning = sound, _choose_conditioning(sound)
     if robot is not None and start is None and setup.coupling is None:
         sample = replace(sample, coupling=find_coupling(_trial(sample, conditioning)))
     if sample.coupling is not None:
@@ -118,6 +121,17 @@ def _choose_conditioning(problem: Problem) -> Conditioning:
     if all(logged_order(recording) for recording in problem.recordings):
         return replace(best, logged=bool(error(replace(best, logged=True)).mean() <= lowest))
     return replace(best, logged=True)
+
+
+def _without_bad_joints(problem: Problem, conditioning: Conditioning) -> Problem | None:
+    """`problem` with no torque at joints that would ruin the others' filters too; None for none."""
+    trial = _trial(problem, conditioning)
+    trial = replace(trial, runs=tuple(sampled(trial.runs)))
+    bad = without_bad_joints(*first_estimate(trial), trial.runs)[2]
+    if not bad.any():
+        return None
+    logs = (replace(r, channels={**r.channels, "tau": r.tau * ~bad}) for r in problem.recordings)
+    return replace(problem, recordings=tuple(logs))
 
 
 def _trial(problem: Problem, conditioning: Conditioning) -> Problem:

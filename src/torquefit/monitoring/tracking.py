@@ -95,7 +95,7 @@ class Tracker:
             still = Motion(*np.zeros((3, 1, len(model.joints))))
             self.parameters, _ = with_drive(self._physical, setup.control, still, loop.gains)
         settings = setup.fit
-        fixed = self.parameters.select(p for p in settings.fixed if self._knows(p))
+        fixed = self.parameters.select(filter(self._knows, settings.fixed), terms=True)
         self._bounds = {p: pair for p, pair in settings.bounds.items() if self._knows(p)}
         self.free = (friction_in_use(self.parameters) | self.parameters.select(also)) & ~fixed
         if not self.free.any():

@@ -181,7 +181,7 @@ def _space(
     if settings.only:
         free = parameters.select(settings.only)
         free &= ~parameters.having("viscous_temperature", "coulomb_temperature")
-    free &= ~parameters.select(settings.fixed)
+    free &= ~parameters.select(settings.fixed, terms=True)
     if cold:
         unused = np.zeros_like(free)
         unused[parameters.having("degressive_sharpness")] = model.friction.degressive == 0

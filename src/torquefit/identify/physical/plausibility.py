@@ -54,12 +54,17 @@ def without_bad_joints(
     """
     joints, start = len(estimate.scale), estimate.normal.values
     ignored = np.zeros(joints, bool)
+    last = np.flatnonzero(linearisation.parameters.having("mass"))[linearisation.model.payload_body]
     while ignored.sum() < joints // 2:
         distortion = _distortion(linearisation, estimate)
         if distortion < np.log(_SUSPECT):
             break
+        heaviest = max(start[last], estimate.values[last], np.finfo(float).tiny)
         trials = {
-            joint: _distortion(linearisation, trial)
+            # Without its own joint, the last link could hide any fault in a tool.
+            joint: max(
+                _distortion(linearisation, trial), np.log(max(trial.values[last] / heaviest, 1))
+            )
             for joint in np.flatnonzero(~ignored)
             if (trial := _if_bad(linearisation, estimate, joint, start))
         }

@@ -15,6 +15,7 @@ _TIE = 0.003
 _ERRORS, _CLEAR_ERRORS = 0.5, 2.0
 """A term must remove its price and so many standard errors between the folds; strictly, more."""
 _CLEAR_PRICE = 0.03
+_SHARED = 1 / 3
 _ROUNDING = 1e-10
 
 
@@ -92,6 +93,10 @@ def choose_terms(
             noise = np.minimum(errors * excess.std(axis=0, ddof=1) * np.sqrt(len(excess)), whole)
             least = np.maximum(((1 + price) ** 2 - 1) * whole, noise)
             needless = excess.sum(axis=0) < least + _ROUNDING
+            # One robot's drives are alike, so a state that a third of them show stays in all. It
+            # acts mostly at rest, of which one joint's logs may hold too little to tell.
+            if (term & parameters.using("state") & parameters.having(each.name)).any():
+                needless &= (~needless).mean() < _SHARED
             estimate, error = without(
                 estimate, term & np.isin(parameters.index, np.flatnonzero(needless))
             )
