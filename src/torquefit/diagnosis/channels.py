@@ -155,7 +155,10 @@ def _out_of_character(tau: np.ndarray, first: int, last: int, tick: float) -> bo
     length = last - first + 1
     before, after = tau[max(0, first - length) : first + 1], tau[last : last + length]
     if len(after) > 1 and abs(after[1] - after[0]) <= _ONE_TICK * tick:
-        return min(len(np.unique(each)) for each in (before, after)) > max(length / 2, 8)
+        busy = [
+            np.nansum(np.abs(np.diff(each))) > _ONE_TICK * tick * length for each in (before, after)
+        ]
+        return all(busy) and len(np.unique(after)) > max(length / 2, 8)
     steps = np.abs(np.diff(before))
     if len(steps) < 4 or tau[first] == 0:
         return len(np.unique(np.append(before, after))) > 5
