@@ -7,10 +7,15 @@ import numpy as np
 
 from torquefit.estimation.free_runs import Estimate, block_covariance, block_edges
 from torquefit.estimation.linear import bounded_step
-from torquefit.models.servo import KEYS, UNLIMITED, Servos
+from torquefit.models.servo import DECLARED, KEYS, UNLIMITED, Servos
+from torquefit.numerics.arrays import JointVector
 from torquefit.servo.search import Solution
-from torquefit.servo.space import Space
+from torquefit.servo.space import KP, Space
 
+_MASSES, _UNBOUNDED = 0.15, 1e3
+"""The share by which a description's masses may all be off, and a stand-in for no bound."""
+_LOADED = 0.02
+"""A joint's weight gives its torques a size if it takes this share of the servo's usual torque."""
 _NUDGE = 1e-6
 _INTEGRATION = 0.01
 """The share of a value that the simulation's own step leaves open."""
@@ -18,8 +23,8 @@ _CYCLE = 0.0005
 """In s. The servo's own cycle is unknown, and a damping torque that is late looks like inertia."""
 
 
-def estimates(solution: Solution) -> list[Estimate]:
-    """Of each fitted value.
+def estimates(solution: Solution, weights: JointVector) -> list[Estimate]:
+    """Of each fitted value. `weights` is the usual size of each joint's gravity torque.
 
     The links' masses count as uncertain even where they were kept as described, because they are
     what gives a torque its size. That servos are alike is a guess, and narrows no error bar.
@@ -46,8 +51,23 @@ def estimates(solution: Solution) -> list[Estimate]:
     late = {"armature": servos.kd + servos.damping, "damping": servos.kp / 2, "delay": 1.0}
     timing = _CYCLE * np.array([late.get(key, 0.0) + 0 * servos.kp for key in KEYS]).ravel()
     after += (_INTEGRATION * values) ** 2 + timing**2
+    after += _scale_variances(solution, weights).ravel()
     rows = zip(known.parameters.entries, stated, values, before, after, strict=True)
     return [Estimate.of(*row) for row in compress(rows, space.free.ravel())]
+
+
+def _scale_variances(solution: Solution, weights: JointVector) -> np.ndarray:
+    """What a fitted kp leaves open of all its joint's torques, (keys, n).
+
+    Finite differences blur this flat direction of the errors, so it is stated outright.
+    """
+    space, values, runs = solution.problem.space, solution.values, solution.problem.data.steps.runs
+    lag = np.nanmean(np.concatenate([np.abs(run.channels["ref"] - run.q) for run in runs]), axis=0)
+    loaded = weights > _LOADED * values[KP] * lag
+    twin = space.known.twin
+    share = np.where(np.isin(twin, twin[loaded]), _MASSES, _UNBOUNDED) * space.free[KP]
+    torques = [[kind.unit.startswith(("Nm", "kg"))] for kind in DECLARED.values()]
+    return np.square(np.where(torques, share * values, 0.0))
 
 
 def _variances(space: Space, x: np.ndarray, covariance: np.ndarray) -> np.ndarray:

@@ -22,6 +22,8 @@ from torquefit.servo.space import DELAY, Knowledge
 _SEARCH_STEPS, _FINAL_STEPS = 120_000, 400_000
 """The most steps, times the number of joints, that are simulated while the terms are chosen, and
 for the values. More data than that is sampled evenly, which hardly changes the result."""
+_CHEAP = 10
+"""Where so many iterations are affordable, the terms too are chosen with all couplings."""
 _SPOILED = 0.7
 """The terms are chosen again if leaving out the contacts brings the errors below this share."""
 _FEWEST_STEPS = 10_000
@@ -65,7 +67,8 @@ class ServoFit:
         long = sum(np.ptp(run.time) for run in runs) > budget * step
         coarse = search.step_for(solution.values, links, coarse=2.0) if long else step
         sample = search.sampled(replay, runs, coarse, budget)
-        solution = search.select(solution.on(sample).refitted(15), search.TERMS, progress)
+        exact = _affordable(sample) >= _CHEAP
+        solution = search.select(solution.on(sample, exact).refitted(15), search.TERMS, progress)
         sample = without_contacts(sample, solution.values)
         before, solution = solution.problem.data.level(solution.error), solution.on(sample)
         if (sample.level(solution.error) / before).mean() < _SPOILED:
@@ -81,7 +84,7 @@ class ServoFit:
         data = without_contacts(data, self.solution.values)
         solution = self.solution.on(data).refitted(6)
         progress("Refining the servos' values", 0.5)
-        solution = solution.on(data, exact=True).refitted(self._affordable(data))
+        solution = solution.on(data, exact=True).refitted(_affordable(data))
         sample = search.sampled(
             replay, runs, self.sample.steps.step, _budget(_SEARCH_STEPS, self.stated)
         )
@@ -93,11 +96,15 @@ class ServoFit:
         """The model as it stands."""
         return replace(self.stated, servos=Servos(*self.solution.values), step=self.step)
 
+    @property
+    def weights(self) -> np.ndarray:
+        """(n,) the usual size of each joint's gravity torque."""
+        return np.abs(self.links.torque).mean(axis=0)
+
     def with_residual(self, progress: Progress) -> ServoModel:
         """The model with a learned torque, at the joints where that helps."""
         progress("Learning the residual", 0.0)
-        loads = np.abs(self.links.torque).mean(axis=0)
-        return with_learned_torque(self.model, self.sample, loads, self.seed)
+        return with_learned_torque(self.model, self.sample, self.weights, self.seed)
 
     def predict(self, model: ServoModel, runs: Sequence[Recording]) -> list[np.ndarray]:
         """`Replay.predict`, without compiling again where that can be spared."""
@@ -131,13 +138,14 @@ class ServoFit:
         plain = replace(Servos(*near.values), **given) if near else replace(plain, **given)
         space = replace(space, known=replace(space.known, lower=lower, fixed=fixed))
         start = replace(self.solution, problem=replace(self.solution.problem, space=space))
-        return start.on(self.sample, exact=self._affordable(self.sample) > 1).refitted(
+        return start.on(self.sample, exact=_affordable(self.sample) > 1).refitted(
             15, plain.values, ["torque_limit"] if limited else []
         )
 
-    def _affordable(self, data: Data) -> int:
-        """Iterations with all couplings. On long logs they cost more, and move the values less."""
-        return int(np.clip(_SEARCH_STEPS * 4 // data.steps.rows.start[:, 0].size - 3, 1, 20))
+
+def _affordable(data: Data) -> int:
+    """Iterations with all couplings. On long logs they cost more, and move the values less."""
+    return int(np.clip(_SEARCH_STEPS * 4 // data.steps.rows.start[:, 0].size - 3, 1, 20))
 
 
 def _budget(steps: int, model: ServoModel) -> int:

@@ -106,7 +106,7 @@ def fit_servo(
             FreeRuns(tested, positions),
             words,
             outputs,
-            estimates(fit.solution),
+            estimates(fit.solution, fit.weights),
             (*dict.fromkeys(logged), *found),
             _notes(fit, model, training, seed),
             _assumptions(fit),
@@ -124,7 +124,7 @@ def fit_servo(
             progress("Writing the files", 0.0)
             save(stored, folder / "model.tqf")
             write_json(folder / "metrics.json", metrics)
-            write_json(folder / ISAAC, plain(isaac_values(model, estimates(isaac))))
+            write_json(folder / ISAAC, plain(isaac_values(model, estimates(isaac, fit.weights))))
             written = servo_mjcf.servo_robot(model, model.reduced["mujoco"], robot)
             write_description(written, folder / MJCF, "mjcf", tree=model.described.tree, out=out)
             servo_c.write_servo_c(model, folder / "c", facts=Facts.of(stored))
