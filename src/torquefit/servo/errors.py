@@ -41,7 +41,7 @@ def estimates(solution: Solution, weights: JointVector) -> list[Estimate]:
     covariance = block_covariance(grams, gradients, precision) + np.outer(left, left)
     after = _variances(wider, x, covariance)
     # A value that is surely near zero is determined, though not to within a factor.
-    usual: np.ndarray = np.where(wider.coefficients, np.maximum(x, centre), x)
+    usual = np.where(np.asarray(wider.coefficients), np.maximum(x, centre), x)
     before = _variances(wider, usual, np.linalg.inv(precision))
     values, stated = solution.values.ravel(), known.stated.ravel().copy()
     stated[(stated >= UNLIMITED) | (np.repeat(KEYS, len(known.twin)) == "kp") & (stated == 0)] = (

@@ -204,8 +204,7 @@ def select(solution: Solution, terms: Iterable[str], progress: Progress) -> Solu
 def _pruned(solution: Solution) -> Solution:
     """Without the terms that others have made needless; the least likely go first."""
     for term in sorted(solution.terms, key=list(TERMS).index, reverse=True):
-        known = solution.problem.space.known
-        without = np.where(known.rows(term), known.stated, solution.values)
+        without = _without(solution, term)
         trial = solution.refitted(3, without, [each for each in solution.terms if each != term])
         if trial.mean_gain(solution.error) < _price(solution, term) / 2:
             solution = trial
@@ -216,12 +215,17 @@ def without_idle_limits(solution: Solution) -> Solution:
     """A limit that a joint's logs do not show is a guess, which would harm faster motions."""
     known = solution.problem.space.known
     for term in (each for each in solution.terms if each.startswith("target") or "limit" in each):
-        without = np.where(known.rows(term), known.stated, solution.values)
+        without = _without(solution, term)
         needed = solution.gain(solution.problem.data.error(without)) < -_PRICE / 10
         needed = np.isin(known.twin, known.twin[needed])
         if not needed.all():
-            solution = solution.refitted(0, np.array(np.where(needed, solution.values, without)))
+            solution = solution.refitted(0, np.where(needed, solution.values, without))
     return solution
+
+
+def _without(solution: Solution, term: str) -> np.ndarray:
+    known = solution.problem.space.known
+    return np.where(np.asarray(known.rows(term)), known.stated, solution.values)
 
 
 def _price(solution: Solution, term: str) -> float:
