@@ -134,7 +134,8 @@ class Nodes:
         """
         clock = list(self._names).index(self._time) if self._time else 0
         ids = [self._ids[clock], *self._ids, self._ids[clock]]
-        request = ua.ReadParameters(TimestampsToReturn=ua.TimestampsToReturn.Both)
+        request = ua.ReadParameters()
+        request.TimestampsToReturn = ua.TimestampsToReturn.Both
         request.NodesToRead = [ua.ReadValueId(each, ua.AttributeIds.Value) for each in ids]
         first, *found, again = await client.uaclient.read(request)
         for key, data in zip(self._names, found, strict=True):  # Before any status that may pass.
