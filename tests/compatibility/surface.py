@@ -43,7 +43,7 @@ def _python():
                 yield f"{title}({'*' if by_name else place}, {parameter.name}{optional})"
                 if optional:
                     yield _default(f"{title}({parameter.name})", parameter.default)
-            result = signature.return_annotation
+            result = (*typing.get_args(signature.return_annotation), signature.return_annotation)[0]
             if getattr(result, "__name__", "").endswith("Result"):
                 names = {*(field.name for field in dataclasses.fields(result)), *vars(result)}
                 yield from (f"{title}().{key}" for key in names if not key.startswith("_"))

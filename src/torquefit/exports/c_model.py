@@ -114,7 +114,7 @@ def write_c(
         real=real,
         title="Feed-forward torque of a robot.",
         notes=notes,
-        facts=stored and Facts.of(stored),
+        facts=Facts.of(stored) if stored else None,
         state=state,
         settings=settings,
         constants={"joints": len(model.joints)},

@@ -142,7 +142,7 @@ def midpoint(
 
 def start_residual(joints: int) -> Residual:
     """The state before the first sample."""
-    return Residual(*np.zeros((12, joints)), np.zeros(()))
+    return Residual(*np.zeros((len(Residual._fields), joints)))._replace(age=np.zeros(()))
 
 
 def follow(
@@ -216,7 +216,15 @@ class Observer(eqx.Module):
         return smoothed, self.model.initial_state(), start_residual(joints)
 
     def step(
-        self, state: Any, q: Array, qd: Array, tau: Array, dt: Scalar, margin: Scalar, **more: Any
+        self,
+        state: Any,
+        q: Array,
+        qd: Array,
+        tau: Array,
+        dt: Scalar,
+        *,
+        margin: Scalar,
+        **more: Any,
     ) -> tuple[Any, dict[str, Array]]:
         """The new state, with r as `contact`, the sudden test's `threshold`, and the `level`.
 

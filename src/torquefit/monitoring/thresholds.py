@@ -114,8 +114,8 @@ def measure(
         smoothing = min(_SMOOTHINGS, key=partial(least_push, logged))
         if evidence := observed(pieces, logged, smoothing):
             briskest = np.maximum(np.quantile(evidence.pace, _QUANTILE, axis=0), creep)
-            weights = _weights(evidence, spread, *dry)
-            thresholds = Thresholds(*weights, smoothing, creep, briskest, *dry)
+            sudden, steady = _weights(evidence, spread, *dry)
+            thresholds = Thresholds(sudden, steady, smoothing, creep, briskest, *dry)
             thresholds = _covering(thresholds, evidence)
             typical = np.median(observer.limits(thresholds, evidence)[0], axis=0)
             facts = {"typical": typical, "load": load, "rate": recordings[0].rate}

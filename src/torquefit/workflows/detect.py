@@ -132,7 +132,7 @@ def observe(
 ) -> Trace:
     """Run the observer through a log. Rows that the setup leaves out raise no alarm."""
     scan = native.scan_rows(
-        lambda margin, state, row: observer.step(state, *row[:4], margin, **row[4])
+        lambda margin, state, row: observer.step(state, *row[:4], margin=margin, **row[4])
     )
     rows, done, state = np.zeros(len(recording), int), 0, observer.initial_state()
     # Single precision halves the memory of a long log, and is ample for a verdict and a plot.

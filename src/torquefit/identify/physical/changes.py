@@ -112,8 +112,8 @@ def _inertial(old: Estimate, new: Estimate) -> list[Change]:
         covariance = max(1.0, misfit) * (covariance + effect @ known @ effect.T)
     errors = np.sqrt(covariance.diagonal())
     return found + [
-        Change("inertia", group.formula, *map(float, numbers), group.unit)
-        for group, *numbers in zip(groups, before, after, errors, strict=True)
+        Change("inertia", group.formula, float(a), float(b), float(bar), group.unit)
+        for group, a, b, bar in zip(groups, before, after, errors, strict=True)
     ]
 
 
@@ -158,7 +158,7 @@ def _friction(old: Estimate, new: Estimate, speed: JointVector, load: JointVecto
     ):
         unit, rate = ("N", "m/s") if sliding else ("Nm", "rad/s")
         numbers = np.transpose([levels[0][:, j], levels[1][:, j], np.sqrt(variance[:, j].clip(0))])
-        each = [Change("friction", joint, *row, unit) for row in numbers.tolist()]
+        each = [Change("friction", joint, a, b, bar, unit) for a, b, bar in numbers.tolist()]
         best = int(np.argmax([change.significance for change in each]))
         found.append(replace(each[best], detail=f"{speeds[best, j]:.2g} {rate}"))
     return found

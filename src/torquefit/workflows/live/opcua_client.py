@@ -139,7 +139,7 @@ class Nodes:
         request.NodesToRead = [ua.ReadValueId(each, ua.AttributeIds.Value) for each in ids]
         first, *found, again = await client.uaclient.read(request)
         for key, data in zip(self._names, found, strict=True):  # Before any status that may pass.
-            if data.StatusCode.name in _MISTAKES:
+            if data.StatusCode is not None and data.StatusCode.name in _MISTAKES:
                 place = f"setup, at live.nodes.{key}: {self._names[key]}"
                 raise InputError(
                     f"{place} answers {data.StatusCode.name}. Check its id and access."
@@ -179,7 +179,8 @@ class Nodes:
 
     def _numbers(self, key: str, data: Any) -> np.ndarray:
         place = f"setup, at live.nodes.{key}: {self._names[key]}"
-        if data.StatusCode.value >> 30:  # The severity: 0 is Good, 1 Uncertain and 2 Bad.
+        # The top two bits give the severity: 0 is Good, 1 Uncertain and 2 Bad.
+        if data.StatusCode is not None and data.StatusCode.value >> 30:
             raise NotGood(f"{self._names[key]} answers {data.StatusCode.name}")
         value = data.Value.Value
         try:
