@@ -97,7 +97,7 @@ class Elimination:
         return matrix.joined(shared, (own[:, None] @ self._whiten)[:, 0])
 
     def _eliminate(self, loose: np.ndarray) -> None:
-        for index in np.flatnonzero((loose != self._loose).any(axis=1)):
+        for index in np.flatnonzero((loose != self._loose).any(axis=1)).tolist():
             kept, whiten = np.flatnonzero(loose[index]), self._whiten[index]
             whiten[:] = 0
             if len(kept):
