@@ -19,7 +19,7 @@ from torquefit.motion.fourier import MIN_HARMONICS
 from torquefit.motion.limits import limited_values, planning_limits
 from torquefit.motion.trajectory import Trajectory, write_trajectory
 from torquefit.numerics.precision import float64
-from torquefit.progress import Progress, silent
+from torquefit.progress import Progress, overall, silent
 from torquefit.robot.limits import Limits
 from torquefit.robot.load import RobotSource
 from torquefit.robot.setup.root import SetupSource
@@ -109,6 +109,7 @@ def excite(
         harmonics=(harmonics, MIN_HARMONICS, MAX_HARMONICS),
         poses=(poses, 1, MAX_POSES),
     )
+    progress = overall(progress, {"Compiling": 0.1, "Drawing": 0.1, "Designing": 0.8})
     if poses is not None:
         return excite_poses(robot, model, setup, int(poses), frame, reserve, seed, out, progress)
     if frame is not None:
