@@ -152,7 +152,11 @@ def _recalled(stored: ModelFile, format: Format) -> tuple[PhysicalModel, str] | 
 
 def _score_in_words(about: Mapping[str, Any], format: Format) -> str:
     facts = about.get("exports", {}).get(format, {})
-    scores = [facts.get("mean_nrmse"), about.get("mean_nrmse"), facts.get("unfitted_mean_nrmse")]
+    scores: list[Any] = [
+        facts.get("mean_nrmse"),
+        about.get("mean_nrmse"),
+        facts.get("unfitted_mean_nrmse"),
+    ]
     if None in scores:
         return ""
     name, place = f"This {format.upper()}", about["scored_on"]
