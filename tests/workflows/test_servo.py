@@ -62,8 +62,8 @@ def test_each_file_has_the_score_that_its_user_gets(folder):
     assert "<!-- kept as it is -->" in text
     assert max(scores["robot.xml"], scores["c/mujoco_servo.py"], scores["isaac_lab.json"]) < 1e-3
     isaac = json.loads((folder / "out" / "isaac_lab.json").read_text())
-    lowest, highest = isaac["ranges"]["j1"]["damping"]
-    assert lowest < TRUE["damping"][1] + TRUE["kd"][1] < highest
+    lowest, highest = isaac["ranges"]["j1"]["viscous_friction"]
+    assert lowest < TRUE["damping"][1] < highest
     torquefit.export(folder / "out" / "model.tqf", to="mjcf", out=folder / "again.xml")
     assert (folder / "again.xml").read_text() == text
 

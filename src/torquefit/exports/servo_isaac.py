@@ -1,13 +1,10 @@
 """A servo robot's values under the names of Isaac Lab's actuators, with ranges to randomise in."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from torquefit.estimation.free_runs import Estimate
-from torquefit.models.servo import UNLIMITED, ServoModel, Servos
+from torquefit.models.servo import UNLIMITED, ServoModel
 
 _LEAST, _UNKNOWN = 0.1, 0.5
 """A range reaches this share to either side, for warmth and wear; and this if nothing is known."""
@@ -27,10 +24,11 @@ def isaac_values(model: ServoModel, estimates: Sequence[Estimate]) -> dict[str, 
     for index, joint in enumerate(model.joints):
         own = {
             "stiffness": ("kp", servos.kp),
-            "damping": ("damping", servos.kd + servos.damping),
+            "damping": ("kd", servos.kd),
             "armature": ("armature", servos.armature),
             "friction": ("friction", servos.friction),
             "dynamic_friction": ("friction", servos.friction),
+            "viscous_friction": ("damping", servos.damping),
             "effort_limit": ("torque_limit", servos.torque_limit),
         }
         kept = {
@@ -55,8 +53,3 @@ def isaac_values(model: ServoModel, estimates: Sequence[Estimate]) -> dict[str, 
             for body, index in zip(tree.bodies, tree.coordinates, strict=True)
         },
     }
-
-
-def as_in_isaac(servos: Servos) -> Servos:
-    """With all damping in the actuator, where the file puts it, and so within the torque limit."""
-    return replace(servos, kd=servos.kd + servos.damping, damping=np.zeros_like(servos.kd))

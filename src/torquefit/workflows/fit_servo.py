@@ -17,7 +17,7 @@ from torquefit.exports import servo_c, servo_mjcf
 from torquefit.exports.c_check import self_test
 from torquefit.exports.description import write_description
 from torquefit.exports.facts import Facts
-from torquefit.exports.servo_isaac import as_in_isaac, isaac_values
+from torquefit.exports.servo_isaac import isaac_values
 from torquefit.files import PathLike, atomic_folder, plain, write_json
 from torquefit.guard import claim_folder
 from torquefit.logs.read import read_runs
@@ -193,7 +193,7 @@ def _score_files(
                 servo_c.write_servo_c(model, scratch)
                 positions[LOOP] = servo_c.replayed_in_loop(model, robot, Path(scratch), runs)
             outputs[LOOP] = "MuJoCo, with the C in its loop"
-    isaac = replace(fit.model, servos=as_in_isaac(model.reduced["isaac"]))
+    isaac = replace(fit.model, servos=model.reduced["isaac"])
     positions[ISAAC] = fit.predict(isaac, runs)
     return outputs
 
