@@ -57,6 +57,7 @@ def found(robot, columns, setup=None):
             1e-3,
         ),
         ("position-scale", lambda q, tau: {"q": q * GEARS * 2, "tau": tau}, {}, 0.08),
+        ("revolutions", lambda q, tau: {"q": q / (2 * np.pi), "tau": tau}, {}, 1e-9),
         ("mixed-angles", lambda q, tau: {"q": q @ HORIZON.T, "tau": tau}, {}, 1e-9),
         ("torque-scale", lambda q, tau: {"q": q, "tau": tau / GEARS}, GEARED, 1e-9),
         ("torque-scale", lambda q, tau: {"q": q, "tau": tau * 1e3}, {}, 1e-9),

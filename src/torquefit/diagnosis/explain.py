@@ -116,6 +116,12 @@ def _mix(fault: Fault, log: Recording, setup: Setup, _: tuple[str, ...]) -> Word
     return Words(tuple(mix), evidence, keys, "" if keys else "Check the matrix under [coupling].")
 
 
+def _turns(_: Fault, log: Recording, __: Setup, names: tuple[str, ...]) -> Words:
+    units = "rev" if len(names) == len(log.joints) else dict.fromkeys(names, "rev")
+    keys = {"log": {"units": {log.origins.get(("q", names[0]), "q"): units}}}
+    return Words(names, f"the positions of {', '.join(names)} look like revolutions", keys)
+
+
 def _offset(fault: Fault, _: Recording, setup: Setup, names: tuple[str, ...]) -> Words | None:
     angle = float((fault.suspect.reading.offset - fault.earlier.offset).sum())
     if abs(angle) <= _SMALL_ANGLE:
@@ -173,6 +179,7 @@ _WORDS: dict[str, Callable[[Fault, Recording, Setup, tuple[str, ...]], Words | N
     "sign-flipped": _sign,
     "joints-swapped": _swap,
     "mixed-angles": _mix,
+    "revolutions": _turns,
     "zero-offset": _offset,
     "tilted-base": _tilt,
     "gravity-removed": _weightless,

@@ -24,6 +24,8 @@ _TWO_TURNS = 4 * np.pi  # Few joints go further, and nearly every log in degrees
 _FASTEST = 60.0  # rad/s, beyond any robot's joint.
 _BETTER = 0.25  # The saving in cost by which a rarer explanation must beat a commoner one.
 _EXPLAINED = 0.25  # Of a torque's spread: with a larger residual, the factor is still in question.
+_SPOTLESS = 0.05  # With a smaller one, it is beyond question.
+_OTHER_FACTOR = 0.1  # An estimate that is nearer than this to a usual factor is that factor.
 _ESTIMATED = 0.7  # The saving that a factor must bring which no unit or stated gear accounts for.
 _BITS = range(10, 25)  # Of the encoders in use.
 _REACHES = np.geomspace(0.05, 1.2, 12)  # Of its limit: how far a joint may have gone in the log.
@@ -184,17 +186,22 @@ def _choose(
         best = ranked[int(np.argmin(costs))]
     if best is as_logged:
         return None
-    if best is None or not _explains(fit(best), wrong):
-        estimate = _estimated(log, best or as_logged, wrong, fit)
-        saves = best is None or fit(estimate).cost < fit(best).cost - _ESTIMATED
-        if saves and _explains(fit(estimate), wrong):
-            return estimate
-        return best if best and best.kind != "encoder-counts" else None
-    return best
+    if best and _explains(fit(best), wrong, _SPOTLESS):
+        return best
+    # A gear near 57 passes for degrees, and 10,000 counts for 8,192, unless the torques can tell.
+    estimate = _estimated(log, best or as_logged, wrong, fit)
+    differs = best is None or (
+        np.abs(estimate.factor / best.factor - 1).max() > _OTHER_FACTOR
+        and fit(estimate).cost < fit(best).cost - _ESTIMATED
+    )
+    if differs and _explains(fit(estimate), wrong, _EXPLAINED):
+        return estimate
+    sure = best and (best.kind != "encoder-counts" or _explains(fit(best), wrong, _EXPLAINED))
+    return best if sure else None
 
 
-def _explains(fit: ProbeFit, wrong: np.ndarray) -> bool:
-    return bool((fit.rms < _EXPLAINED * fit.spread)[wrong].all())
+def _explains(fit: ProbeFit, wrong: np.ndarray, share: float) -> bool:
+    return bool((fit.rms < share * fit.spread)[wrong].all())
 
 
 def _estimated(
@@ -202,8 +209,8 @@ def _estimated(
 ) -> Conversion:
     """Each joint's factor by the torques alone: a grid for one joint at a time, then descent."""
     largest = np.minimum(log.limit, 2 * np.pi) / log.size
-    factor = np.where(wrong, np.sign(start.factor) * largest / 3, 1.0)
-    estimate = Conversion("position-scale", factor, 0 * factor, shaft=start.shaft)
+    factor = start.factor.copy() if start.kind else np.where(wrong, largest / 3, 1.0)
+    estimate = Conversion("position-scale", factor, start.zero, shaft=start.shaft)
 
     signs, free = np.sign(factor[wrong]), np.eye(wrong.sum(), dtype=bool)
 
@@ -215,7 +222,7 @@ def _estimated(
     for own, grid in [*zip(free, grids, strict=True)] * 2:
         best = min([best, *(np.where(own, each, best) for each in grid)], key=cost)
     options = {"eps": 1e-4, "maxfun": 30 * (len(best) + 1)}
-    bounds = [(grid[0] - 1, grid[-1]) for grid in grids]
+    bounds = [(grid[0] - 3, grid[-1] + 1) for grid in grids]
     cost(minimize(cost, best, method="L-BFGS-B", bounds=bounds, options=options).x)
     return estimate
 

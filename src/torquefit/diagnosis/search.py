@@ -19,6 +19,7 @@ _SPOTLESS = 0.05  # Where every joint is below this, nothing is left to explain.
 _PLAIN_SIGN = 0.8  # The saving of one joint that shows its sign, however poor the fit stays.
 _MASKED_DELAY = 0.03  # A delay hides behind an error in the masses, so it needs a second look.
 _OWN_SHARE = 0.4  # Of what the loose model saves: a fault that saves as much is no mere flaw.
+_LIKE_MASSES = ("zero-offset", "mixed-angles", "revolutions")
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def convincing(probe: Probe, sample: Sample, fault: Fault) -> bool:
     least = _MASKED_DELAY if suspect.kind == "torque-delay" else _ENOUGH
     if trusted < least + PER_PARAMETER * max(0, suspect.tuned - 1):
         return False
-    if suspect.kind in ("zero-offset", "mixed-angles") and not probe.trusted and not plain:
+    if suspect.kind in _LIKE_MASSES and not probe.trusted and not plain:
         return False  # With every mass free, these are all but another set of masses.
     if suspect.kind in ("torque-scale", "unstated-spring"):
         return True

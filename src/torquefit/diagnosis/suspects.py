@@ -14,6 +14,7 @@ from torquefit.diagnosis.sample import LAGS, Sample
 _PAIRED = 10  # Swaps are tried among this many joints, the worst fitted.
 _OFFSETS = (-0.1, 0.1, -np.pi / 2, np.pi / 2, np.pi)
 _PROMISING = 0.03  # The saving at a trial value that makes a finer search worth its cost.
+_PART_MIX = 0.3  # A trial share for a wrist's gears, which couple by less than one.
 _UNIT_MIX = 0.1  # A share this near to ±1 is ±1: that of a parallelogram or of the horizon.
 PER_PARAMETER = 0.1  # What a reading must save for each number that was tuned to the log.
 
@@ -37,6 +38,7 @@ def suspects(probe: Probe, sample: Sample, reading: Hypothesis) -> Iterator[Susp
     yield from _signs(probe, sample, reading, regression)
     yield from _swaps(probe, sample, reading, regression, now)
     yield from _mixes(probe, sample, reading, now)
+    yield from _turns(probe, sample, reading)
     yield from _offsets(probe, sample, reading, now)
     yield from _gravity(probe, sample, reading, now)
     yield from _delays(sample, reading, regression, now)
@@ -85,24 +87,39 @@ def _mixes(probe: Probe, sample: Sample, reading: Hypothesis, now: ProbeFit) -> 
         each = replace(reading, unmix=np.linalg.inv(probe.coupling), per_drive=per_drive)
         yield Suspect("mixed-angles", tuple(coupled.tolist()), "q", each, probe.fit(sample, each))
 
-    def without(share: float, joint: int, earlier: int, per_drive: bool) -> Hypothesis:
-        unmix = (eye - share * np.outer(eye[joint], eye[earlier])) @ reading.unmix
+    def without(share: float, joint: int, earlier: range, per_drive: bool) -> Hypothesis:
+        unmix = (eye - share * np.outer(eye[joint], eye[earlier].sum(0))) @ reading.unmix
         return replace(reading, unmix=unmix, per_drive=per_drive)
 
     def cost(share: float, *where: Any) -> float:
         return probe.fit(sample, without(share, *where)).cost
 
-    for joint in np.flatnonzero(turning).tolist():
-        for earlier in range(max(0, joint - 1 - mixed[joint]), joint):
-            trials = [(x, joint, earlier, side) for x in (-1.0, 1.0) for side in sides]
-            best, trial = (
-                min((cost(*each), each) for each in trials) if turning[earlier] else (np.inf, None)
-            )
-            if trial and best < now.cost - _PROMISING:
-                bounds, options = sorted((0, 2 * trial[0])), {"xatol": 5e-3}
-                share = minimize_scalar(cost, bounds=bounds, args=trial[1:], options=options).x
-                each = without(trial[0] if abs(share - trial[0]) < _UNIT_MIX else share, *trial[1:])
+    for joint in (np.flatnonzero(turning[1:] & turning[:-1]) + 1).tolist():
+        before = range(joint - 1, joint)
+        trials = [(x, joint, before, side) for x in (-1.0, 1.0) for side in sides]
+        trials += [(x, joint, before, sides[0]) for x in (-_PART_MIX, _PART_MIX)]
+        if joint > 1 and turning[joint - 2]:  # A wrist that is kept level sums the whole arm.
+            trials += [(x, joint, range(joint - 2, joint), sides[0]) for x in (-1.0, 1.0)]
+        costs = [cost(*each) for each in trials]
+        if min(costs) < now.cost - _PROMISING:
+            start, _, earlier, side = trials[int(np.argmin(costs))]
+            bounds, options = sorted((0, 2 * np.sign(start))), {"xatol": 5e-3}
+            share = minimize_scalar(
+                cost, bounds=bounds, args=(joint, earlier, side), options=options
+            ).x
+            share = np.sign(share) if abs(abs(share) - 1) < _UNIT_MIX else share
+            for side in sides:
+                each = without(share, joint, earlier, side)
                 yield Suspect("mixed-angles", (joint,), "q", each, probe.fit(sample, each), 1)
+
+
+def _turns(probe: Probe, sample: Sample, reading: Hypothesis) -> Iterator[Suspect]:
+    """Positions in revolutions are too small to break a limit, so only the torques show them."""
+    turning = ~probe.model.tree.prismatic
+    each = replace(reading, factor=reading.factor * np.where(turning, 2 * np.pi, 1))
+    joints = tuple(np.flatnonzero(turning).tolist())
+    if joints and np.ptp(sample.q[:, turning], axis=0).max() < 1 and abs(reading.factor).max() == 1:
+        yield Suspect("revolutions", joints, "q", each, probe.fit(sample, each))
 
 
 def _offsets(probe: Probe, sample: Sample, reading: Hypothesis, now: ProbeFit) -> Iterator[Suspect]:
