@@ -10,7 +10,7 @@ from torquefit.logs.joints import Joints
 from torquefit.logs.limits import check_limit
 from torquefit.logs.names import Columns, by_name, labelled, logged_joints
 from torquefit.logs.selectors import by_number, lookup, select
-from torquefit.logs.table import Table, fold
+from torquefit.logs.table import IN_MEMORY, Table, fold
 from torquefit.logs.units import dimension
 from torquefit.logs.vocabulary import MEANINGS, POSITIONS, TORQUES, without_suffix
 from torquefit.robot.setup.log import LogSetup
@@ -144,7 +144,7 @@ def bind(
             if meaning in POSITIONS and meaning in required and not (placed or table.unnamed):
                 raise
             continue
-        plain = table.form != "arrays in memory" or group[0] in table.labels
+        plain = table.form != IN_MEMORY or group[0] in table.labels
         if joints.names and not listed and plain and not labelled(table, group, names):
             assumed = tuple(columns[meaning])
     binding = Binding(

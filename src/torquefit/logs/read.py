@@ -141,7 +141,7 @@ def load_recording(
         if base is None and not parts:
             raise no_time(table)
         part = load_part(table, binding, base or Timebase(None), known, reported)
-        if parts and (base is None or (base.column is None and not table.rate)):
+        if parts and (base is None or base.column is None):
             rows, own = len(parts[0].time), len(part.time)
             # At a stated rate, two files that were closed a moment apart still line up.
             if own != rows and (base is None or abs(own - rows) > _ROWS_APART * rows):

@@ -15,6 +15,8 @@ from torquefit.logs.units import split_header
 STEP_NAMES = ("Ts", "dt")
 """Single values that state the sampling step in s, where there is no time column."""
 
+IN_MEMORY = "arrays in memory"  # The form of a table that is no file.
+
 _NUMBERED = re.compile(r"(.*?\D)[\s_.\-/]*[\[(]?(\d+)[\])]?")
 
 
@@ -79,7 +81,6 @@ class Table:
         form: The format in words, for `inspect`.
         topic: The ROS topic, or the group of channels on one clock, if a file may have several.
             Some of these may hold nothing that is needed.
-        rate: In Hz, where the file states it in place of a time column.
         labels: By index, the names that a data frame or a message gives to numbered columns.
         facts: What the file states of the whole recording, in SI units.
         findings: What was repaired or assumed in opening the file.
@@ -92,7 +93,6 @@ class Table:
     load: Callable[[Sequence[int]], Cells]
     form: str
     topic: str = ""
-    rate: float | None = None
     labels: Mapping[int, str] = field(default_factory=dict)
     facts: Mapping[str, float] = field(default_factory=dict)
     findings: tuple[Finding, ...] = ()

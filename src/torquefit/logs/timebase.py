@@ -59,8 +59,8 @@ def find_timebase(table: Table, settings: LogSetup, used: set[int]) -> Timebase 
             plain = [index for index in found[name] if table.keys[index] == name]
             index = single(table, plain) if plain else found[name][0]
             return Timebase(index, table.unit(index) or without_suffix(table.keys[index])[1])
-    if rate := settings.rate or table.rate:
-        return Timebase(None, rate=rate)
+    if settings.rate:
+        return Timebase(None, rate=settings.rate)
     for name in set(STEP_NAMES) & set(table.names):
         steps = table.load([table.names.index(name)]).values
         if np.nanmin(steps) == np.nanmax(steps) > 0:

@@ -10,10 +10,8 @@ import polars as pl
 from torquefit.errors import InputError
 from torquefit.logs.formats.arrays import Variable, array_table
 from torquefit.logs.limits import LIMITS
-from torquefit.logs.table import Table
+from torquefit.logs.table import IN_MEMORY, Table
 from torquefit.logs.units import split_header
-
-FORM = "arrays in memory"
 
 
 def memory_table(data: Any) -> Table:
@@ -59,7 +57,7 @@ def memory_table(data: Any) -> Table:
             wide = array.shape[1] > LIMITS["joints"] >= len(array)
             arrays[name] = array.T if wide or array.shape[1] in lengths else array
     variables = {name: Variable(array.shape, array.view) for name, array in arrays.items()}
-    table = array_table("data", variables, FORM, rows_first=True)
+    table = array_table("data", variables, IN_MEMORY, rows_first=True)
     return replace(
         table, labels={i: labels[h][0] for i, h in enumerate(table.headers) if h in labels}
     )
