@@ -22,9 +22,13 @@ def flange(robot: Robot, joints: Sequence[str]) -> str:
     rigid = [
         link for link in robot.links if [j.name for j in robot.chain(link) if j.moves] == moving
     ]
-    named = (link for name in _FLANGES for link in rigid if link.lower().endswith(name))
     # Without such a name, the gripper is mounted on the first frame behind the arm's last link.
-    return next(named, path[min(arm[-1] + 1, first - 1)].child)
+    return named_flange(rigid) or path[min(arm[-1] + 1, first - 1)].child
+
+
+def named_flange(links: Sequence[str]) -> str | None:
+    """The one of `links` that is named as a flange, if any."""
+    return next((link for name in _FLANGES for link in links if link.lower().endswith(name)), None)
 
 
 def _is_finger(robot: Robot, joint: Joint) -> bool:

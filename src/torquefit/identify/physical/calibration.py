@@ -59,7 +59,7 @@ def calibrate(problem: Problem, bare_logs: int) -> Calibration:
     factors = np.where(gain_errors < _DETERMINED, gains, 1.0)
 
     note = "The model is the robot without it."
-    table, payload = payload_of(solution, uncertainty, "Payload of the loaded logs", note)
+    table, payload = payload_of(both, solution, uncertainty, "Payload of the loaded logs", note)
     tables, facts = [table], {"payload": payload}
     drives = [setup.joint(name) for name in problem.joints]
     if weighed:

@@ -82,6 +82,6 @@ def describe(
         "covariance": matrix(own & uncertainty.free, uncertainty.after),
     }
     if values[payload & parameters.having("mass")].any():
-        carried, details["payload"] = payload_of(solution, uncertainty, "Payload")
+        carried, details["payload"] = payload_of(problem, solution, uncertainty, "Payload")
         tables.insert(1, carried)
     return tuple(table for table in tables if table.rows), details

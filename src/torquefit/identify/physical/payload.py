@@ -6,7 +6,9 @@ import numpy as np
 
 from torquefit.identify.physical.errors import SOURCES, Uncertainty
 from torquefit.identify.physical.solution import Solution
-from torquefit.robot.inertia import to_central
+from torquefit.identify.problem import Problem
+from torquefit.robot.flange import named_flange
+from torquefit.robot.inertia import change_frame, to_central
 from torquefit.tables import Table
 
 _TENSOR = ("xx", "xy", "xz", "yy", "yz", "zz")
@@ -25,16 +27,19 @@ def _central(parameters: np.ndarray) -> np.ndarray:
 
 
 def payload_of(
-    solution: Solution, uncertainty: Uncertainty, title: str, note: str = ""
+    problem: Problem, solution: Solution, uncertainty: Uncertainty, title: str, note: str = ""
 ) -> tuple[Table, dict[str, Any]]:
     """The payload's table, and its facts under the keys of the setup file's `[payload]`."""
-    parameters, link = solution.linearisation.parameters, solution.linearisation.model.payload_link
+    parameters, model = solution.linearisation.parameters, solution.linearisation.model
+    tree, (body, pose) = model.tree, model.tree.frame(model.payload_link)
+    # Descriptions often have several frames at the tip, of which the pendant's has a known name.
+    beside = [name for name in tree.frames if tree.frame(name)[0] == body]
+    link = problem.setup.payload.link or named_flange(beside) or model.payload_link
+    moved = change_frame(np.linalg.solve(tree.frame(link)[1], pose))
     chosen = parameters.having("payload")
-    found, step = solution.values[chosen], _NUDGE * solution.values[chosen][0]
+    found, step = moved @ solution.values[chosen], _NUDGE * solution.values[chosen][0]
     values, slopes = _central(found), np.zeros((len(_ROWS), len(chosen)))
-    slopes[:, chosen] = (
-        np.transpose([_central(found + d) - values for d in step * np.eye(10)]) / step
-    )
+    slopes[:, chosen] = np.transpose([_central(found + d) - values for d in step * moved.T]) / step
     judged = [uncertainty.of(slope) for slope in slopes]
     weighed = judged[0][1] == "fixed"
     scale = (

@@ -65,7 +65,7 @@ def without_bad_joints(
             joint: max(
                 _distortion(linearisation, trial), np.log(max(trial.values[last] / heaviest, 1))
             )
-            for joint in np.flatnonzero(~ignored)
+            for joint in np.flatnonzero(~ignored).tolist()
             if (trial := _if_bad(linearisation, estimate, joint, start))
         }
         if min(trials.values(), default=np.inf) > distortion / 2:
