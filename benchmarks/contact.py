@@ -100,9 +100,9 @@ def pushes():
     detectors = {
         **{
             ("fitted", m): lambda log, m=m: observe(fitted, log, chosen.speeds, m)
-            for m in (0.4, 0.6, 1.0)
+            for m in (0.6, 1.0)
         },
-        **{("fixed", m): lambda log, m=m: fixed(peer[id(log)], m) for m in (0.8, 1.0, 1.3)},
+        **{("fixed", m): lambda log, m=m: fixed(peer[id(log)], m) for m in (1.0, 1.3)},
     }
     rows = []
     for key, detector in detectors.items():
