@@ -79,7 +79,7 @@ def measure(
     creep = np.maximum(CREEP * np.sqrt(np.square(speeds).mean(axis=0)), _SLOWEST)
     dry = _dry_friction(model, creep)
     load = np.abs(np.concatenate([run.tau[run.use] for run in runs]).mean(axis=0))
-    share = min(1.0, _MOST_ROWS / sum(map(len, recordings)))
+    share = min(1.0, _MOST_ROWS / sum(recording.usable.sum() for recording in recordings))
     pieces = [
         _Piece(
             window, run.time[1:][np.diff(run.fold) != 0], *_shift(predictor, window, run, predicted)
@@ -87,6 +87,8 @@ def measure(
         for recording, run, predicted in zip_longest(recordings, runs, out_of_fold)
         for window in _windows(recording, share, len(runs))
     ]
+    if not (pieces := [piece for piece in pieces if piece.recording.usable.any()]):
+        return {}
     longest = max(pieces, key=lambda piece: piece.recording.usable.sum())
     first = max(int(np.median(np.flatnonzero(longest.recording.usable))) - _TRIAL_ROWS // 2, 0)
     trial = longest._replace(recording=longest.recording.rows(slice(first, first + _TRIAL_ROWS)))
@@ -167,12 +169,14 @@ def typical_motion(
 
 
 def _windows(recording: Recording, share: float, logs: int) -> list[Recording]:
-    if share == 1:
+    """Evenly spread stretches with `share` of the usable rows, the first from their start."""
+    usable = np.flatnonzero(recording.usable)
+    if share == 1 or not len(usable):
         return [recording]
     count = -(-_WINDOWS // logs)
-    length = max(int(share * len(recording) / count), 1)
-    starts = np.arange(count) * len(recording) / count
-    return [recording.rows(slice(int(start), int(start) + length)) for start in starts]
+    length = max(int(share * len(usable) / count), 1)
+    starts = usable[np.arange(count) * len(usable) // count]
+    return [recording.rows(slice(start, start + length)) for start in starts]
 
 
 def _shift(
@@ -256,7 +260,7 @@ def _envelope(causes: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     floor = np.eye(len(CAUSES))[0] * (sizes.mean() / 4 + _TINY)
     mean = np.ones(len(sizes))
     for _ in range(_REWEIGHTINGS):
-        weights = floor + nnls(causes / mean[:, None], (sizes - floor[0]) / mean)[0]
+        weights = floor + nnls(causes / mean[:, None], (sizes - floor[0]) / mean, maxiter=1000)[0]
         mean = causes @ weights
     return weights * np.quantile(sizes / mean, _QUANTILE)
 
