@@ -139,7 +139,7 @@ def show(data, shares, models, results):
 
 
 def summarise(names, results):
-    """The table of docs/choosing-a-model.md."""
+    """The table of docs/reproduction.md."""
     rows = []
     for name in names:
         found = [results.get(f"{data}/1/{name}", {}) for data in TITLES]

@@ -1,4 +1,4 @@
-"""The figures of docs/choosing-a-model.md, from the results of `benchmarks.families`."""
+"""The figures of docs/reproduction.md, from the results of `benchmarks.families`."""
 
 from pathlib import Path
 

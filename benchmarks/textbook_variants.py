@@ -20,7 +20,7 @@ URDFS = {
     "lwr4": "lwr4/kuka_lwr4.urdf",
     "ur10e": "ur10e/ur10e.urdf",
 }
-CUTOFFS = (0.5, 1, 2, 3, 5, 10, 15, 20)
+CUTOFFS = (0.3, 0.5, 1, 2, 3, 5, 10, 15, 20)
 STRENGTHS = np.geomspace(1e-7, 1e-1, 7)
 
 
@@ -56,7 +56,8 @@ def variants(name):
             rows, target = rows.reshape(-1, len(start)), (tau / tau.std(0)).ravel()
             unseen = textbook["regressor"](model, test.time, test.channels[channel], cutoff)
             judge(f"unfitted, {protocol}", unseen @ start)
-            judge(f"textbook, {protocol}", unseen @ np.linalg.lstsq(rows, target, rcond=1e-7)[0])
+            label = "textbook at 0.3 Hz" if cutoff == CUTOFFS[0] else "textbook"
+            judge(f"{label}, {protocol}", unseen @ np.linalg.lstsq(rows, target, rcond=1e-7)[0])
             gram, pull = rows.T @ rows / len(rows), rows.T @ (target - rows @ start) / len(rows)
             for strength in STRENGTHS:
                 change = np.linalg.solve(gram + np.diag(strength / sizes**2 + 1e-12), pull)
