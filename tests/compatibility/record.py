@@ -24,6 +24,7 @@ from torquefit.models.servo import KEYS, LearnedTorque, Servos
 from torquefit.numerics.precision import float64
 from torquefit.robot.load import load_robot
 from torquefit.servo.stated import stated_model
+from torquefit.statespace.models.core import Overflow
 
 FOLDER = Path(__file__).with_name("models")
 SMALL = {
@@ -148,6 +149,13 @@ def fitted(name):
             return torquefit.fit(Path(folder, "arm.xml"), train, validate=other).model
     if name == "servo":
         return servo_with_every_term()
+    if name == "learn-spill":
+        stored = torquefit.load("learn-state-space.tqf")
+        overflow = Overflow(np.array([-0.3]), np.array([0.2]), np.array([[0.5]]))
+        members = [
+            replace(m, system=replace(m.system, overflow=overflow)) for m in stored.model.members
+        ]
+        return replace(stored, model=replace(stored.model, members=tuple(members)), about={})
     if name in LEARNED:
         options = {"effort": 0.05, **LEARNED[name]}
         return torquefit.learn(duffing(), inputs="u", outputs="y", **options).model
@@ -169,7 +177,8 @@ def main():
             pl.DataFrame(log).write_csv(f"{name}.log.csv")
     Path("arm.urdf").write_text(TWO_LINK)
     try:
-        for name in (*FAMILIES, "physical-mjcf", "calibration", "servo", *COMPOSED, *LEARNED):
+        others = ("physical-mjcf", "calibration", "servo", *COMPOSED, *LEARNED, "learn-spill")
+        for name in (*FAMILIES, *others):
             if not Path(f"{name}.csv").exists():
                 print(name, flush=True)
                 torquefit.save(fitted(name), f"{name}.tqf")
