@@ -38,14 +38,20 @@ def _save(figure, name):
     figure.savefig(FIGURES / f"{name}.png", dpi=90)
 
 
-def tank_network(seeds, steps=2000, batch=16):
-    """Table 5.1: single models of the thesis's own network, with each way of finding τ."""
+def tank_network(seeds, steps=3000, batch=16, chosen=4 / 0.543):
+    """Table 5.1: single models of the thesis's own network, with each way of finding τ.
+
+    `chosen` is the τ that the thesis's cross-validation found. With None it is found anew.
+    """
     data = learn_data.tanks()
     options = AS_IN_THE_THESIS | {"states": 6, "hidden": (64, 64), "output_network": True}
     options |= {"integrator": "rk4", "hold": "constant", "horizon": 128, "batch": batch}
     options |= {"learning_rate": 3e-3, "warmup": 5}
-    grid = options | {"iterations": steps // 5, "per_state": False}
-    chosen = data.learn(normalization="cross-validated", **grid).metrics["settings"]["time_scale"]
+    if chosen is None:
+        grid = options | {"iterations": steps // 5, "per_state": False}
+        chosen = data.learn(normalization="cross-validated", **grid).metrics["settings"][
+            "time_scale"
+        ]
     ways = {
         "trained": {"normalization": "trained", "time_scale": 40.0},
         "cross-validated": {"time_scale": chosen, "per_state": False},
@@ -58,12 +64,13 @@ def tank_network(seeds, steps=2000, batch=16):
         ratios = [4 * np.exp(-m.model.members[0].system.log_time_scale).mean() for m in models]
         each = " ".join(f"{error:.3f}" for error in errors)
         rows.append([name, np.mean(ratios), np.mean(errors), min(errors), each])
+        print(*rows[-1], flush=True)
     print_table(["τ", "T_s / τ", "Mean RMSE, V", "Best", "Each seed"], rows)
 
 
 def tank_network_in_full(seeds):
     """The same with the thesis's batch and its most steps: some ten minutes for each model."""
-    tank_network(seeds, steps=20_000, batch=64)
+    tank_network(seeds, steps=20_000, batch=64, chosen=None)
 
 
 def normalization(seeds):
