@@ -137,7 +137,10 @@ class Route:
                 f"nearest pose misses it by {1e3 * distance:.2f} mm{turned}. Move it within reach."
             )
         postures = chain.project(answers.q[solved], self.q, np)
-        return postures[np.argmin(np.linalg.norm((postures - self.q) / chain.unit, axis=1))]
+        nearest = postures[np.argmin(np.linalg.norm((postures - self.q) / chain.unit, axis=1))]
+        if chain.calibrated:  # With an error in a gear's ratio, a whole turn moves the frame.
+            return self._solver.solve(target, nearest[None]).q[0]
+        return nearest
 
     @cached_property
     def _solver(self) -> Solver:
