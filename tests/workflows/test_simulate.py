@@ -66,6 +66,12 @@ def test_a_fitted_plant_differs_by_its_covariance_and_its_held_out_error():
     assert rms_mm(rmse={"elbow": 1e-9}, covariance=offset) == pytest.approx(expected, rel=0.3)
 
 
+def test_a_tool_on_the_only_axis_gets_its_verdict_in_mrad():
+    plant = arm(elastic=None, simulation={"plants": 2})
+    result = simulate(plant, swing(0.5, size=0.05), feedforward="rigid", frame="upper")
+    assert "a joint error of" in result.verdict and "mrad RMS" in result.verdict
+
+
 def test_a_loop_on_the_link_does_not_hunt_in_the_backlash():
     small = swing(4.0, size=0.05)
     hanging = replace(small, motion=small.motion._replace(q=small.motion.q + np.array([0.2, -0.3])))

@@ -68,7 +68,7 @@ class Outcome:
 
     @property
     def error(self) -> float:
-        """The tool's RMS error in mm; without a geometry, the joints' mean one in mrad."""
+        """The tool's RMS error in mm; without a tool that moves, the joints' mean one in mrad."""
         return 1e3 * float(self.tool.rms if self.tool.rms > 0 else self.joint.rms.mean())
 
 

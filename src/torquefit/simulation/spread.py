@@ -17,7 +17,7 @@ class Spread:
     """RMS errors by controller, (plants,) each, infinite where the run ended early.
 
     Attributes:
-        errors: The tool's in mm; without a geometry, the joints' mean in mrad.
+        errors: The tool's in mm; without a tool that moves, the joints' mean in mrad.
         differ: How the plants differ from the model, in words.
     """
 
@@ -26,12 +26,13 @@ class Spread:
     differ: str
 
     @classmethod
-    def of(cls, runs: Mapping[str, Sequence[Outcome]], has_tool: bool, differ: str) -> "Spread":
+    def of(cls, runs: Mapping[str, Sequence[Outcome]], differ: str) -> "Spread":
         """From each controller's run on each plant."""
         errors = {
             name: np.array([np.inf if run.ending else run.error for run in each])
             for name, each in runs.items()
         }
+        has_tool = any(run.tool.rms > 0 for each in runs.values() for run in each)
         return cls(errors, has_tool, differ)
 
     @property

@@ -192,7 +192,7 @@ class _Run:
         for done, (name, plant) in enumerate(pairs := list(product(runs, plants.others))):
             self.progress("Simulating plants that differ from the model", done / len(pairs))
             runs[name].append(self.simulator.run(designs[name], self.seed, variant=plant))
-        return Spread.of(runs, bool(plants.nominal.tool), plants.differ) if runs else None
+        return Spread.of(runs, plants.differ) if runs else None
 
 
 def _knows_plant(choice: Choice, known: FlexibleJointModel, plant: FlexibleJointModel) -> bool:
