@@ -1,6 +1,5 @@
 """The output error of a simulation, thesis (4.21), with a global search and a local refinement."""
 
-import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ from scipy.stats import qmc
 from torquefit.estimation.closed_loop.space import Space
 from torquefit.estimation.free_runs import block_covariance, block_edges
 from torquefit.estimation.levenberg_marquardt import Quadratic, damped_step, levenberg_marquardt
+from torquefit.numerics.threads import thread_count
 
 Simulate = Callable[[np.ndarray], np.ndarray]
 """From all P parameter values to the signals, (signals, rows, n)."""
@@ -23,7 +23,8 @@ _SAMPLES = 32
 """Points drawn over the whole box, of which the best becomes one of the starts."""
 _ROUNDS = ((8, 3), (3, 6), (1, 15))
 """How many starts go on, and for how many steps."""
-_THREADS = min(os.cpu_count() or 1, 8)
+_MOST_THREADS = 8
+"""Each holds the signals of a whole simulation in memory."""
 
 
 @dataclass(frozen=True)
@@ -184,5 +185,5 @@ class OutputError:
 
 def _each(function: Callable[..., np.ndarray], items: Iterable[object]) -> list[np.ndarray]:
     """Compiled simulations release the interpreter's lock, so threads run them side by side."""
-    with ThreadPoolExecutor(_THREADS) as pool:
+    with ThreadPoolExecutor(min(thread_count(), _MOST_THREADS)) as pool:
         return list(pool.map(function, items))
