@@ -108,8 +108,8 @@ class Cascade(eqx.Module):
         if self.notch and state.notch is not None:
             b, a = self.notch.coefficients(self.step)
             raw, feedback = feedback, b[0] * feedback + state.notch[0]
-            pushed = b[1:] * raw - a[1:] * feedback
-            notch = jnp.stack([pushed[0] + state.notch[1], pushed[1]])
+            delayed = b[1:] * raw - a[1:] * feedback
+            notch = jnp.stack([delayed[0] + state.notch[1], delayed[1]])
         torque = wanted = feedforward + (feedback if inertia is None else inertia @ feedback)
         if self.rate_limit is not None:
             reach = self.step * self.rate_limit

@@ -69,9 +69,9 @@ def margins(
     )  # fmt: skip
     feedback = position * plant.sensed + speed * s * plant.motor
     feedback += sum(path * (plant.motor - plant.sensed) for path in deflection)
-    push = plant.motor.T @ plant.mixing
-    closed = plant.mass * s**2 + plant.damping * s + plant.stiffness + push @ feedback
-    sensitivity = 1 - np.einsum("fix,fxi->fi", feedback, np.linalg.solve(closed, push))
+    actuation = plant.motor.T @ plant.mixing
+    closed = plant.mass * s**2 + plant.damping * s + plant.stiffness + actuation @ feedback
+    sensitivity = 1 - np.einsum("fix,fxi->fi", feedback, np.linalg.solve(closed, actuation))
     gain, phase = np.transpose([_crossings(1 / column - 1) for column in sensitivity.T])
     stable = bool(poles.real.max() < _GROWTH)
     return Margins(stable, gain, phase, 1 / np.abs(sensitivity).max(axis=0))
@@ -125,9 +125,9 @@ def _closed_loop(plant: LinearPlant, paths: list[list[Fraction]], step: float) -
     sensors, size = linalg.block_diag(plant.sensed, plant.motor), len(plant.mass)
     if len(paths) > 2:
         sensors = np.vstack([sensors, np.pad(plant.motor - plant.sensed, ((0, 0), (0, size)))])
-    push = np.tile(plant.motor.T @ plant.mixing, len(paths))
+    actuation = np.tile(plant.motor.T @ plant.mixing, len(paths))
     passive = np.hstack([plant.stiffness, plant.damping])
-    force = -np.hstack([passive + push @ direct @ sensors, push @ out])
+    force = -np.hstack([passive + actuation @ direct @ sensors, actuation @ out])
     return np.vstack(
         [
             np.eye(size, force.shape[1], size),

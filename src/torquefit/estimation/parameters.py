@@ -11,7 +11,6 @@ import numpy as np
 from torquefit.errors import InputError, unknown
 from torquefit.mechanics import friction
 from torquefit.mechanics.counterbalance import Counterbalance
-from torquefit.mechanics.geometry import GEOMETRY, displaced
 from torquefit.mechanics.terms import Declaration, declarations
 from torquefit.models.physical import INERTIA, RIPPLE, PhysicalModel
 from torquefit.numerics.arrays import Array
@@ -22,7 +21,7 @@ _UNDECLARED = Declaration("")
 
 @dataclass(frozen=True)
 class Parameter:
-    """One number. `index` is that of its joint; of its body for inertia, payload and geometry."""
+    """One number. `index` is that of its joint; of its body for inertia and payload."""
 
     owner: str
     key: str
@@ -49,23 +48,20 @@ class Parameter:
 class ParameterSet:
     """All P parameters of a model, with their `values`, (P,).
 
-    The groups are inertia, payload, rotor, friction, spring, ripple, counterbalance and geometry.
+    The groups are inertia, payload, rotor, friction, spring, ripple and counterbalance.
     """
 
     entries: tuple[Parameter, ...]
     values: np.ndarray
 
     @classmethod
-    def of(cls, model: PhysicalModel, geometry: bool = False) -> "ParameterSet":
-        """The parameters of `model`, in the order in which `apply` reads them.
-
-        With `geometry`, each joint's displacement from where `model` has it comes last.
-        """
+    def of(cls, model: PhysicalModel) -> "ParameterSet":
+        """The parameters of `model`, in the order in which `apply` reads them."""
         entries, values = [], []
         bodies, joints, sliding = model.tree.bodies, model.joints, model.tree.prismatic
 
         def add(group: str, owner: str, index: int, keys: Mapping, row: Iterable) -> None:
-            along = group not in ("inertia", "payload", "geometry") and sliding[index]
+            along = group not in ("inertia", "payload") and sliding[index]
             for (key, kind), value in zip(keys.items(), row, strict=True):
                 entries.append(
                     Parameter(owner, key, group, index, unit_for(kind.unit, along), kind)
@@ -85,8 +81,6 @@ class ParameterSet:
         for cylinder in model.counterbalances:
             row = [getattr(cylinder, key) for key in _CYLINDER]
             add("counterbalance", joints[cylinder.joint], cylinder.joint, _CYLINDER, row)
-        for body, name in enumerate(bodies if geometry else ()):
-            add("geometry", name, body, GEOMETRY, np.zeros(len(GEOMETRY)))
         return cls(tuple(entries), np.array(values))
 
     def apply(self, model: PhysicalModel, values: Array) -> PhysicalModel:
@@ -110,9 +104,6 @@ class ParameterSet:
                 replace(cylinder, **{key: take() for key in _CYLINDER})
                 for cylinder in model.counterbalances
             ),
-            tree=displaced(model.tree, take(bodies, len(GEOMETRY)))
-            if self.having("geometry").any()
-            else model.tree,
         )
 
     @cached_property

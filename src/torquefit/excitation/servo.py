@@ -22,7 +22,7 @@ _ROWS_PER_WAVE = 8
 _CRAWL = 0.1
 """Of the wide motion's size: slow enough for the joints to stick at each reversal."""
 _ACCELERATION, _RISE = 15.0, 0.03
-"""Well below what a step of its command asks of any servo."""
+"""In rad/s² and s: well below what a step of its command asks of any servo."""
 _DRAWS = 8
 _FIGURE_RATE = 100.0
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from torquefit.errors import InputError, notice
+from torquefit.logs.write import joint_columns
 from torquefit.robot.setup.control import ControlSetup
 from torquefit.robot.setup.per_joint import per_joint
 from torquefit.simulation.loop import ClosedLoop
@@ -58,7 +59,4 @@ def by_joint(
     time: np.ndarray, channels: Mapping[str, np.ndarray], joints: Sequence[str]
 ) -> dict[str, np.ndarray]:
     """`time`, and a column `<channel>_<joint>` for each column of the (rows, n) `channels`."""
-    columns = {"time": np.round(time, 9)}
-    for name, values in channels.items():
-        columns |= {f"{name}_{joint}": values[:, i] for i, joint in enumerate(joints)}
-    return columns
+    return {"time": np.round(time, 9), **joint_columns(channels, joints)}

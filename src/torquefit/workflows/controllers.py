@@ -21,7 +21,7 @@ from torquefit.robot.load import load_robot
 from torquefit.robot.setup.root import SetupSource
 from torquefit.storage.model_file import ModelFile, load
 from torquefit.workflows.arguments import listed
-from torquefit.workflows.sources import is_model, load_source
+from torquefit.workflows.sources import is_model, label, load_source
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def load_plant(source: Any, setup: SetupSource) -> ModelFile:
     stored = load_source(source, setup)
     if not isinstance(stored.model, TorqueModel) or not stored.model.has_forward_dynamics:
         raise InputError(
-            f"{_label(source)}: a {stored.family} model has no forward dynamics of a robot, so it "
+            f"{label(source)}: a {stored.family} model has no forward dynamics of a robot, so it "
             "cannot be the plant. Give a description, or a physical, hybrid or structured model."
         )
     return stored
@@ -56,16 +56,16 @@ def load_like(source: Any, plant: ModelFile, option: str) -> TorqueModel:
     joints = plant.model.joints
     model = load(source).model if is_model(source) else nominal_model(*load_robot(source), joints)
     if not isinstance(model, TorqueModel):
-        raise InputError(f"{option} {_label(source)}: gives no torques. Use a model from `fit`.")
+        raise InputError(f"{option} {label(source)}: gives no torques. Use a model from `fit`.")
     if model.joints != joints:
         raise InputError(
-            f"{option} {_label(source)}: has the joints {', '.join(model.joints)}, but the plant "
+            f"{option} {label(source)}: has the joints {', '.join(model.joints)}, but the plant "
             f"has {', '.join(joints)}. Lock the plant's other joints in the setup file, or use a "
             "model of this robot."
         )
     if option == "--model" and not model.has_forward_dynamics:
         raise InputError(
-            f"--model {_label(source)}: has no mass matrix to choose gains from. Give it as "
+            f"--model {label(source)}: has no mass matrix to choose gains from. Give it as "
             "--feedforward."
         )
     return model
@@ -135,7 +135,3 @@ def _name(source: Any) -> str:
         path = Path(source).resolve()
         name = path.parent.name if path.stem == "model" else path.stem
     return f"model-{name}" if name in (*FEEDFORWARDS, "") else name
-
-
-def _label(source: Any) -> str:
-    return "(the model given)" if isinstance(source, ModelFile) else str(source)

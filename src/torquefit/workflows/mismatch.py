@@ -33,7 +33,8 @@ def mismatched(loop: ClosedLoop, stored: ModelFile, seed: int) -> Mismatch:
     """`[simulation] plants` variants of the loop around the model `stored`.
 
     A fitted model varies by its parameters' covariance and gets its held-out torque error as a
-    disturbance. Values that were not fitted vary by the relative `[simulation] mismatch`.
+    disturbance. An unfitted one varies by the relative `[simulation] mismatch`, and so does a
+    fitted one if that is stated.
     """
     settings, about, rng = stored.setup.simulation, stored.about, np.random.default_rng(seed)
     dynamics, physical = loop.plant.dynamics, stored.model.physical

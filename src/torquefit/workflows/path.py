@@ -54,11 +54,12 @@ def path(
     """Plan a path as a joint trajectory with four continuous derivatives, within the limits.
 
     Args:
-        robot: A URDF, xacro, MJCF or DH file, or "kr300".
+        robot: A URDF, xacro, MJCF or DH file, "kr300", or a model with its own geometry and sag.
         path: A path file, or its content as a mapping.
         model: A model file. With it, the torque limits hold too, and its setup applies.
         setup: A setup file or mapping, for limits, locked joints and the model's payload.
-        frame: The link that follows the path; by default the file's, or else the tip.
+        frame: The link that follows the path; by default the file's, else the one that was
+            calibrated, or else the tip.
         rate: Rows per second.
         out: The CSV file to write.
         report: The HTML page to write.

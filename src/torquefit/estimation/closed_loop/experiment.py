@@ -15,6 +15,7 @@ from torquefit.estimation.closed_loop.replay import Command, Replay
 from torquefit.logs.conditioning import derivatives, steps, stretches
 from torquefit.logs.motion import Motion
 from torquefit.logs.recording import Recording
+from torquefit.mechanics.friction import REFERENCE_TEMPERATURE
 from torquefit.models.base import Predictor
 from torquefit.models.nominal import nominal_model
 from torquefit.motion.limits import Torque
@@ -68,7 +69,8 @@ def reference(recording: Recording, times: np.ndarray) -> Motion:
     """The logged reference and its derivatives at `times`."""
     cutoff = min(recording.rate / 4, 40.0)
     jets = derivatives(recording.time, recording.channels["ref"], cutoff, range(5), times)
-    return Motion(*jets)._replace(ref=jets[0], temperature=np.full_like(jets[0], 25.0))
+    temperature = np.full_like(jets[0], REFERENCE_TEMPERATURE)
+    return Motion(*jets)._replace(ref=jets[0], temperature=temperature)
 
 
 def pieces(recordings: Sequence[Recording], seconds: float = np.inf) -> list[Recording]:

@@ -103,7 +103,6 @@ def _mesh_file(name: str, description: Path, settings: CollisionSetup) -> Path:
     for candidate in candidates:
         if os.path.isfile(candidate):
             note_input(candidate)
-            note_input(candidate)
             return candidate
     remedy = "put it where the description says"
     remedy = "name its folder in collision.packages" if name.startswith("package://") else remedy
