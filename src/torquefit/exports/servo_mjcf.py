@@ -13,6 +13,7 @@ from torquefit.logs.recording import Recording
 from torquefit.mechanics.friction import Friction
 from torquefit.models.servo import UNLIMITED, Conditions, ServoModel, Servos
 from torquefit.robot.description import Actuator, Format, Robot
+from torquefit.robot.mjcf_drives import main_actuator
 from torquefit.servo.fit import ServoFit
 from torquefit.servo.pendulum import payload_of
 from torquefit.servo.search import Solution
@@ -65,9 +66,8 @@ def fitted_for_mujoco(
     """
     solution, model = fit.reduced(plain, creep=1.0), fit.model
     if Servos(*solution.values).delay.max() < _SHORTEST_DELAY:
-        solution = fit.reduced(
-            solution, creep=1.0, delay=0.0
-        )  # Fitted again, as the file will have none.
+        # Fitted again, as the file will have none.
+        solution = fit.reduced(solution, creep=1.0, delay=0.0)
     if not has_mujoco() or not solution.problem.space.free.any():
         return Servos(*solution.values)
     data = solution.problem.data
@@ -93,9 +93,7 @@ def replayed(
 
     written = servo_robot(model, servos, robot)
     plant = in_mujoco(written, model.described.tree)
-    ids = [plant.joint(name).id for name in model.joints]
-    driven = np.isin(plant.actuator_trntype, [0, 1])  # On a joint, in either frame.
-    own = np.array([np.flatnonzero(driven & (plant.actuator_trnid[:, 0] == i))[0] for i in ids])
+    own = np.array([main_actuator(plant, plant.joint(name).id) for name in model.joints])
     gains, biases = plant.actuator_gainprm[own], plant.actuator_biasprm[own]
     gear, data = plant.actuator_gear[own, 0], mujoco.MjData(plant)
 
