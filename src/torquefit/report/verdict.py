@@ -45,7 +45,7 @@ def verdict(outcome: Outcome, entry: Entry) -> tuple[str, str, Tone]:
             error, before = (1e3 * replays.error(name) for name in (FITTED, replays.before))
             headline = f"The {entry.name} model replays unseen motion to {error:.3g} mrad."
             reason = f"Before the fit it was {before:.3g} mrad. No held-out log checks its torque."
-        return headline, " ".join([*warnings, reason]), "fair"
+        return headline, " ".join(filter(None, [outcome.note, *warnings, reason])), "fair"
     tone: Tone = "good" if mean < _GOOD else "fair" if mean < _FAIR else "poor"
     rating = tone.capitalize()
     if warnings and tone != "poor":
