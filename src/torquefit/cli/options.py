@@ -9,7 +9,9 @@ from torquefit.errors import InputError
 
 _DESCRIPTION = "A URDF, xacro, MJCF or DH file, or `kr300`"
 
-Robot = Annotated[str, typer.Argument(metavar="ROBOT", help=f"{_DESCRIPTION}.")]
+Robot = Annotated[
+    str, typer.Argument(metavar="ROBOT", help=f"{_DESCRIPTION}; or a `.tqf` model file.")
+]
 RobotOrNone = Annotated[
     str, typer.Argument(metavar="ROBOT", help=f"{_DESCRIPTION}; `none` for no description.")
 ]

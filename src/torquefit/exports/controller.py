@@ -19,6 +19,7 @@ from torquefit.control.design import (
 )
 from torquefit.control.monitor import CHECKS
 from torquefit.errors import notice
+from torquefit.exports.c_functions import SAMPLES
 from torquefit.exports.c_package import CArray, CFunction, CSetting, write_package
 from torquefit.exports.facts import Facts
 from torquefit.files import PathLike
@@ -30,7 +31,6 @@ from torquefit.numerics.precision import float64
 from torquefit.robot.limits import Limits, joint_limits
 from torquefit.storage.model_file import ModelFile
 
-_SAMPLES = 24
 GAINS = {
     "position_gain": "K_P of each joint [1/s]",
     "velocity_gain": "K_V of each joint, link side [Nm s/rad; 1/s for exact linearisation]",
@@ -134,7 +134,7 @@ def _functions(design: Design, pose: np.ndarray) -> list[CFunction]:
         after, faults = design.monitor.step(state["monitor"], *signals)
         return state | {"monitor": after}, {"faults": faults}
 
-    time = design.feedforward.settings.position_cycle * np.arange(_SAMPLES)[:, None]
+    time = design.feedforward.settings.position_cycle * np.arange(SAMPLES)[:, None]
     phase = 3 * time + np.arange(len(pose))
     waves = [0.05 * 3**k * np.sin(phase + k * np.pi / 2) + (k == 0) * pose for k in range(5)]
     units = ("rad", "rad/s", "rad/s^2", "rad/s^3", "rad/s^4")

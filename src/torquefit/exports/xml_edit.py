@@ -19,10 +19,7 @@ _ATTRIBUTE = re.compile(rf"([^\s=]+)\s*=\s*({_QUOTED})")
 
 
 class XmlEditor:
-    """Edit `root` through the methods, or add elements to it;
-
-    `text` gives the document with those edits.
-    """
+    """Edit `root` through the methods, or add elements to it. `text` gives the result."""
 
     def __init__(self, text: str, source: str) -> None:
         self.root = parse_xml(text, source)

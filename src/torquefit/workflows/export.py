@@ -38,7 +38,8 @@ def export(
     Args:
         model: A fitted model, or a robot description for its unfitted one.
         to: "c" for the model's functions; "controller" for feed-forward, feedback and monitor;
-            "fmu" for either as an FMU, the controller if `feedforward` or `feedback` is given;
+            "fmu" for either as an FMU: the controller, given any of `feedforward`, `feedback` and
+            `trajectory`;
             "urdf" or "mjcf" for the physical part; "table" for sampled feed-forward torques.
         out: A folder for C, otherwise a file.
         trajectory: The motion to sample for a table, or to tune a controller's gains on.

@@ -96,7 +96,7 @@ def fit(
     out: PathLike | None = None,
     progress: Progress = silent,
 ) -> FitResult:
-    """Fit torque models to logs, and score them on data that they have not seen.
+    """Fit torque or servo models to logs, and score them on data that they have not seen.
 
     Args:
         robot: A URDF, xacro, MJCF or DH file, "kr300", or None for a model that needs none.
@@ -254,7 +254,7 @@ def _starting_point(
         if not eqx.tree_equal(old, new, atol=1e-9):
             raise InputError(
                 "--start: that model has other links, geometry or locks than "
-                f"{robot} with this setup. Give `none` as ROBOT for the "
+                f"{getattr(robot, 'source', robot)} with this setup. Give `none` as ROBOT for the "
                 "model's own, or leave out --start."
             )
     return current.robot, current.setup, current.model

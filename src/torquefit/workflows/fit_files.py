@@ -42,7 +42,7 @@ def result_names(models: Sequence[str], robot: Robot | None) -> list[str]:
 
 
 def earlier_results(out: PathLike) -> list[str]:
-    """What an earlier fit may have written to `out`, and this one may not replace."""
+    """What an earlier fit may have written to `out`, and this one might not write again."""
     names = [*DESCRIPTIONS, *SERVO_FILES]
     with suppress(OSError, ValueError, LookupError, TypeError):
         models = json.loads(Path(out, "metrics.json").read_bytes())["models"]

@@ -28,6 +28,6 @@ def command(
     out = out or model.with_name("certificate.json")
     result = console.run(certify, arguments | {"out": out})
     console.show(*result.tables)
-    console.say(f"\nWrote {out}")
+    console.say(f"\nWrote {out}.")
     if not result.certified:
         raise typer.Exit(1)

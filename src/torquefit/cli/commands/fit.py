@@ -56,7 +56,7 @@ def command(
     note: Annotated[str, typer.Option(metavar="TEXT", help="A remark for the report.")] = "",
     seed: options.Seed = 0,
 ) -> None:
-    """Fit torque models to logs, score them on unseen data, and write a report and C."""
+    """Fit torque or servo models to logs, score them on unseen data, and write a report and C."""
     arguments = dict(locals())
     del arguments["settings"]
     arguments |= {"model": model or "physical", "options": options.assignments("--set", settings)}

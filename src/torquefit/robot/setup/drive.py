@@ -88,7 +88,7 @@ class CouplingSetup(Section):
 
 
 class PayloadSetup(Section):
-    """A body held by `link` (default: the tip), in that link's frame.
+    """A body held by `link` (default: the flange, or else the tip), in that link's frame.
 
     `inertia` is [ixx, ixy, ixz, iyy, iyz, izz] about the centre of mass, in a URDF's order.
     """
