@@ -19,6 +19,7 @@ _TICKS = 20  # Encoder counts in one row that are motion, and no flicker.
 _ONE_TICK = 2.5  # Of a torque's resolution: a step of one level, or two with noise.
 _NEAR = 0.1  # How far a velocity's scale may be from a known ratio.
 _STEADY, _CHANGED = 0.06, 0.15  # Of a speed: what counts and cycles vary it by, and a real change.
+_FEWEST_LEVELS = 20  # A torque that uses fewer of its sensor's levels is far from any limit.
 _MOST_STRETCHES = 5  # That are listed to be left out. With more, the log is better made again.
 _RATIOS = {
     -1.0: "its sign is flipped",
@@ -132,7 +133,8 @@ def _stuck_torque(tau: np.ndarray, q: np.ndarray, step: float) -> tuple[list, li
         for a, b in _runs(tau, int(max(8, 0.1 / step, 30 * usual)))
         if (a, b) not in clipped and np.ptp(q[a : b + 1]) > travel > 1e-5
     ]
-    tick = resolution(tau) if frozen else 0.0
+    tick = resolution(tau) if frozen or clipped else 0.0
+    clipped = clipped if top - bottom > _FEWEST_LEVELS * tick else []
     return [
         run for run in frozen if _out_of_character(tau, *run, tick) and not _cruises(q, *run)
     ], clipped

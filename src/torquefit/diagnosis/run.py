@@ -21,6 +21,7 @@ from torquefit.robot.setup.root import Setup
 
 _LEVELS = ("warning", "repaired", "note")
 _FEWEST_ROWS = 20  # In fewer, nothing can be called unusual.
+_CAUSES = ("torque-scale", "joints-swapped")  # Either takes a torque beyond its joint's limit.
 _NO_CURE = (
     "The setup lines that should cure it were tried on the log, and do not. Check the headers' "
     "units and the setup file, or correct it where the log is made."
@@ -71,7 +72,7 @@ class _Checks:
             for joints in dict.fromkeys(each.joints for each in measured):
                 alike = [each for each in measured if each.joints == joints]
                 findings += check_physics(self._probe(setup, joints), robot, setup, alike)
-            named = {j for each in findings if each.kind == "torque-scale" for j in each.joints}
+            named = {j for each in findings if each.kind in _CAUSES for j in each.joints}
             findings += (f for each in measured for f in check_limits(robot, setup, each, named))
         return findings, screened
 
