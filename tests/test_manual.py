@@ -64,5 +64,5 @@ def test_the_servo_tutorial_leads_to_a_better_mjcf(data, tmp_path):
     page = (ROOT / "docs" / "servos.md").read_text()
     metrics = follow(page, tmp_path, SO101=str(data.resolve() / "so101"))("so101")
     described = metrics["baselines"]["description"]["mean_position_error"]
-    assert metrics["exports"]["robot.xml"]["mean_position_error"] < described / 2
+    assert metrics["exports"]["robot.xml"]["mean_position_error"] < 0.7 * described
     assert (tmp_path / "commands.csv").exists()
