@@ -1,6 +1,8 @@
 import json
 import re
+from pathlib import Path
 
+import mujoco
 import numpy as np
 import polars as pl
 import pytest
@@ -10,6 +12,7 @@ from tests import servo_arms as arms
 
 TRUE, DESCRIBED = arms.random_servos(np.random.default_rng(1), 2)
 TRUE["delay"] = [0.012, 0.012]
+STORED = Path(__file__).parents[1] / "compatibility" / "models" / "servo.tqf"
 PLANT = arms.arm_xml(TRUE)
 GAINS = {
     "servo": {key: dict(zip(("j0", "j1"), TRUE[key].tolist(), strict=True)) for key in ("kp", "kd")}
@@ -78,6 +81,31 @@ def test_predict_reads_only_the_first_position(folder):
     assert predicted.columns == ["time", "q_j0", "q_j1"]
     error = np.abs(arms.columns(predicted, "q") - arms.columns(test, "q")).mean()
     assert error == pytest.approx(metrics(folder)["mean_position_error"], rel=1e-6)
+
+
+def test_predict_reads_no_position_after_a_gap():
+    time = np.delete(np.arange(150) / 50, slice(60, 80))
+    wave, joints = 0.3 * np.sin(2 * time), ("shoulder", "elbow")
+    commands = {"time": time} | {f"ref_{joint}": wave for joint in joints}
+    one, other = (
+        torquefit.predict(STORED, commands | {f"q_{joint}": q for joint in joints}, warmup=1)
+        for q in (wave, 1.2 * wave)
+    )
+    assert one.equals(other)
+
+
+def test_a_new_gain_leaves_the_other_values_of_an_exported_mjcf(tmp_path):
+    setup = {"servo": {"kp": {"elbow": 500.0}}}
+    torquefit.export(STORED, to="mjcf", setup=setup, out=tmp_path / "arm.xml")
+    plant = mujoco.MjModel.from_xml_path(str(tmp_path / "arm.xml"))
+    assert plant.actuator_gainprm[:, 0] == pytest.approx([900, 500])
+    assert not plant.actuator_biasprm[:, 2].any()  # The damping already holds the model's kd.
+
+
+def test_dynamics_of_a_servo_model_follow_the_setups_gravity():
+    q = np.array([0.3, 0.5])
+    assert torquefit.dynamics(STORED).gravity(q).any()
+    assert not torquefit.dynamics(STORED, setup={"gravity": [0, 0, 0]}).gravity(q).any()
 
 
 def test_compensated_commands_make_mujocos_arm_follow(folder):

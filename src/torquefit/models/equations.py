@@ -40,13 +40,9 @@ class Equations:
     def of(
         cls, model: Any, robot: Robot | None, setup: Setup, joints: Sequence[str] | None
     ) -> "Equations":
-        """For what a model file holds. Of a servo model, these are its links and armature."""
+        """For what a model file holds."""
         if not isinstance(model, TorqueModel):
-            if not hasattr(model, "mechanics"):
-                raise InputError(
-                    "That model has no robot. Give a description or a model from `fit`."
-                )
-            model = model.mechanics()
+            raise InputError("That model has no robot. Give a description or a model from `fit`.")
         names = tuple(joints or model.joints)
         for name in names:
             if name not in model.joints:

@@ -30,6 +30,8 @@ def estimates(solution: Solution, weights: JointVector) -> list[Estimate]:
     what gives a torque its size. That servos are alike is a guess, and narrows no error bar.
     """
     space, data = solution.problem.space, solution.problem.data
+    if not space.free.any():
+        return []
     known = replace(space.known, alike=np.arange(len(space.known.twin)))
     wider = replace(space, known=known, free=space.free | known.rows("mass"))
     problem, x = replace(solution.problem, space=wider), wider.start

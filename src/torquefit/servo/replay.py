@@ -11,7 +11,7 @@ from torquefit.codegen import native
 from torquefit.logs.recording import Recording
 from torquefit.models.servo import KEYS, Conditions, ServoModel
 from torquefit.numerics.arrays import Array, Float
-from torquefit.servo.steps import Row, Steps
+from torquefit.servo.steps import TAPS, Row, Steps
 from torquefit.simulation import servo
 from torquefit.simulation.loop import delayed
 
@@ -30,14 +30,14 @@ class Replay:
     ) -> Float[Array, "runs steps n"]:
         """The encoders at the start of each step, for each candidate's `ServoModel.values`.
 
-        The candidates' delays must lie within one step of each other.
+        The candidates' delays must lie within one step of each other; a longer one is cut short.
         """
         whole, count = int(candidates[:, _DELAY].min() // steps.step), len(candidates)
         rows = steps.rows._replace(commands=steps.commands(whole))
         rest = np.zeros(candidates.shape[2])
         state = servo.RobotState(rest, rest, rest, rest, self.model.servos.start(rest))
         state, rows = jax.tree.map(lambda x: np.broadcast_to(x, (count, *x.shape)), (state, rows))
-        lag = candidates[:, _DELAY] / steps.step - whole
+        lag = np.minimum(candidates[:, _DELAY] / steps.step - whole, TAPS - 1)
         return self._scan(None, (candidates, lag), state, rows)[1]
 
     def predict(self, model: ServoModel, runs: Sequence[Recording]) -> list[np.ndarray]:

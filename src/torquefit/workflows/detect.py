@@ -195,9 +195,9 @@ def _remarks(
             "The alarm is on for much of the log. If nothing touched the robot, its payload or "
             "friction has changed: state the payload with --setup, or fit again with --start."
         )
-    if unwatched := len(recording) - 1 - int(recording.usable[trace.rows].sum()):
+    if (unwatched := len(recording) - 1 - int(recording.usable[trace.rows].sum())) > 0:
         lacking = f"{unwatched} of {len(recording)} rows lack a value or are left out by the setup"
-        remarks += [f"{lacking}, and were not watched."] * (unwatched > 0)
+        remarks.append(f"{lacking}, and were not watched.")
     if singular := sum(event.singular for event in events):
         remarks.append(
             f"The arm was near a singularity in {singular} of the events. A force in the direction "

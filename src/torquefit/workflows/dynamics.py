@@ -17,11 +17,12 @@ from torquefit.errors import InputError, unknown
 from torquefit.estimation.parameters import ParameterSet
 from torquefit.models.equations import SIGNALS, Equations
 from torquefit.models.nominal import nominal_model
+from torquefit.models.servo import ServoModel
 from torquefit.numerics.arrays import Array
 from torquefit.numerics.precision import float64
 from torquefit.robot.load import RobotSource, load_robot
 from torquefit.robot.setup.root import SetupSource
-from torquefit.storage.model_file import ModelSource
+from torquefit.storage.model_file import ModelSource, load
 from torquefit.workflows.sources import is_model, load_source
 
 
@@ -58,7 +59,10 @@ def dynamics(
         return Dynamics(
             Equations(model, model.tree, model.joints, model.payload_link), threads, precision
         )
-    stored = load_source(robot, setup)
+    stored = load(robot)  # type: ignore[arg-type]
+    if isinstance(stored.model, ServoModel):  # Its links and armature, which `setup` can load.
+        stored = replace(stored, model=stored.model.mechanics())
+    stored = load_source(stored, setup)
     return Dynamics(
         Equations.of(stored.model, stored.robot, stored.setup, names), threads, precision
     )

@@ -1,6 +1,5 @@
 """`export` for a servo model."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from torquefit.authorship import author
@@ -27,7 +26,7 @@ def export_servo(
     stored: ModelFile, to: str, out: PathLike, setup: SetupSource, *, prefix: str, real: str
 ) -> list[str]:
     """Write the C package or a description, and return what that cannot hold."""
-    model, settings = restated_servo(stored, setup)
+    model, _ = restated_servo(stored, setup)
     if to == "c":
         if author(Path(out, LOOP_FILE)):  # It goes with the C files, which have been claimed.
             grant(Path(out, LOOP_FILE))
@@ -40,8 +39,6 @@ def export_servo(
             "`torquefit compensate` gives its feed-forward."
         )
     servos = model.reduced["mujoco" if format == "mjcf" else "isaac"]
-    if settings.servo != stored.setup.servo:
-        servos = replace(servos, kp=model.servos.kp, kd=model.servos.kd)
     robot = servo_robot(model, servos, stored.robot, format)
     write_description(robot, out, format, tree=model.described.tree)
     lost = [TERMS[term] for term in stored.about.get("terms", ()) if term not in _HELD[format]]

@@ -7,8 +7,9 @@ import polars as pl
 
 from torquefit.errors import InputError, notice
 from torquefit.logs.read import LogSource, read_recording
+from torquefit.logs.recording import Recording
 from torquefit.logs.write import joint_columns
-from torquefit.models.servo import ServoModel
+from torquefit.models.servo import ServoModel, Servos
 from torquefit.robot.limits import joint_limits
 from torquefit.robot.setup.per_joint import check_names, per_joint
 from torquefit.robot.setup.root import Setup, SetupSource
@@ -39,9 +40,18 @@ def predict_servo(
         notice("A servo model starts at rest at the first row's position, and reads no later one.")
     limits = joint_limits(stored.robot, settings, model.joints)
     check_units(recording, limits, model.described.tree.prismatic)
-    positions = np.concatenate(Replay(model).predict(model, runs_of([recording])))
+    positions = np.concatenate(Replay(model).predict(model, runs_of([_first_positions(recording)])))
     time = recording.time if recording.stamps is None else recording.stamps
     return pl.DataFrame({"time": time, **joint_columns({"q": positions}, model.joints)})
+
+
+def _first_positions(recording: Recording) -> Recording:
+    """With only the position that begins each episode or new clock. A mere gap is run through."""
+    first = np.isin(np.arange(len(recording)), [0, *recording.starts])
+    if recording.stamps is not None:
+        first[1:] |= np.diff(recording.stamps) < 0
+    q = np.where(first[:, None], recording.q, np.nan)
+    return replace(recording, channels={**recording.channels, "q": q})
 
 
 def restated_servo(stored: ModelFile, setup: SetupSource) -> tuple[ServoModel, Setup]:
@@ -56,5 +66,12 @@ def restated_servo(stored: ModelFile, setup: SetupSource) -> tuple[ServoModel, S
         old, new = (
             per_joint(getattr(s.servo, key), model.joints) for s in (stored.setup, links.setup)
         )
-        gains[key] = np.where(np.isnan(new) | (new == old), getattr(model.servos, key), new)
-    return replace(model, described=links.model, servos=replace(model.servos, **gains)), links.setup
+        gains[key] = np.where(new == old, np.nan, new)
+
+    def with_gains(servos: Servos) -> Servos:
+        changed = {key: np.where(np.isnan(x), getattr(servos, key), x) for key, x in gains.items()}
+        return replace(servos, **changed)
+
+    reduced = {simulator: with_gains(servos) for simulator, servos in model.reduced.items()}
+    model = replace(model, described=links.model, servos=with_gains(model.servos), reduced=reduced)
+    return model, links.setup

@@ -104,7 +104,7 @@ def _scores(folder: Path) -> dict[str, float | None] | None:
             held, checked = metrics["held_out"]["nrmse"], (metrics["validation"] or {}).get("nrmse")
         elif metrics["scored_on_validation_logs"]:
             held, checked = (
-                metrics["models"][metrics["model"]]["fold_nrmse"],
+                metrics["models"][metrics["model"]].get("fold_nrmse"),  # A servo model has none.
                 metrics.get("mean_nrmse"),
             )
         else:
