@@ -19,6 +19,7 @@ from torquefit.identify.families import FAMILIES
 from torquefit.mechanics.friction import SETUP_KEYS
 from torquefit.robot.setup.root import Setup
 from torquefit.statespace.training.settings import Settings
+from torquefit.workflows.fit_servo import servo_options
 
 RECORD = Path(__file__).with_name("surface.txt")
 
@@ -66,6 +67,8 @@ def _commands():
 
 
 def _families():
+    yield "family servo"
+    yield from (f"family servo --set {option}" for option in servo_options(["servo"], {}))
     for name, family in FAMILIES.items():
         yield f"family {name}"
         options = list(

@@ -52,8 +52,9 @@ def test_a_fitted_plant_differs_by_its_covariance_and_its_held_out_error():
     control, plants = {"position_gain": 30, "velocity_gain": 2000}, {"plants": 24}
     plant = arm(elastic=None, friction={}, control=control, simulation=plants)
 
-    def rms_mm(**about):
-        result = simulate(replace(plant, about=about), swing(size=0.0), feedforward="rigid")
+    def rms_mm(setup=None, **about):
+        fitted = replace(plant, about=about)
+        result = simulate(fitted, swing(size=0.0), feedforward="rigid", setup=setup)
         found = result.metrics["mismatch"]["controllers"]["rigid"]["tool_error_mm"]
         return np.sqrt(np.mean(np.square(found)))
 
@@ -64,6 +65,7 @@ def test_a_fitted_plant_differs_by_its_covariance_and_its_held_out_error():
     assert rms_mm(rmse={"elbow": 0.5}) == pytest.approx(expected, rel=0.15)
     offset = {"names": ["elbow.offset"], "matrix": [[0.5**2]]}
     assert rms_mm(rmse={"elbow": 1e-9}, covariance=offset) == pytest.approx(expected, rel=0.3)
+    assert rms_mm({"payload": {"mass": 5.0}}, rmse={"elbow": 1e-9}) > 0.1 * expected
 
 
 def test_a_tool_on_the_only_axis_gets_its_verdict_in_mrad():

@@ -58,6 +58,8 @@ class Spread:
         if lost := int(np.isinf(errors).sum()):
             return f"With {name}, {lost} of {self.plants} plants that differ from the model fail."
         less = f", which is {_range(gain)} times less than with feedback alone"
+        if gain.min() <= 1:
+            less = f", which beats feedback alone on {(gain > 1).sum()} of {self.plants} plants"
         return (
             f"With {name}, expect a {'tool' if self.has_tool else 'joint'} error of "
             f"{_range(errors)} {self.unit} RMS{less if np.isfinite(gain).all() else ''}."

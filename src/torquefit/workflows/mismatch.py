@@ -29,12 +29,12 @@ class Mismatch:
     differ: str = ""
 
 
-def mismatched(loop: ClosedLoop, stored: ModelFile, seed: int) -> Mismatch:
+def mismatched(loop: ClosedLoop, stored: ModelFile, seed: int, new_payload: bool) -> Mismatch:
     """`[simulation] plants` variants of the loop around the model `stored`.
 
     A fitted model varies by its parameters' covariance and gets its held-out torque error as a
     disturbance. An unfitted one varies by the relative `[simulation] mismatch`, and so does a
-    fitted one if that is stated.
+    fitted one if that is stated. A `new_payload`, which no fit has seen, always does.
     """
     settings, about, rng = stored.setup.simulation, stored.about, np.random.default_rng(seed)
     dynamics, physical = loop.plant.dynamics, stored.model.physical
@@ -51,6 +51,9 @@ def mismatched(loop: ClosedLoop, stored: ModelFile, seed: int) -> Mismatch:
         causes.append("the uncertainty of the fitted parameters")
     if physical and size:
         causes.append(f"{size:.0%} in each mass, rotor and friction coefficient")
+    payload = usual if new_payload else size
+    if payload and not size:
+        causes.append(f"{payload:.0%} in the new payload")
     if dynamics.elasticity and usual:
         causes.append(f"{usual:.0%} in each gearbox's play, and in a stiffness that is not fitted")
     if residual.any():
@@ -61,7 +64,7 @@ def mismatched(loop: ClosedLoop, stored: ModelFile, seed: int) -> Mismatch:
     def variant() -> ClosedLoop:
         model, gears = stored.model, dynamics.elasticity
         if physical:
-            drawn = _scaled(next(draws), size, rng)
+            drawn = _scaled(next(draws), size, payload, rng)
             model = drawn if physical is model else eqx.tree_at(lambda m: m.physical, model, drawn)
         gears = gears and _loosened(gears, _stiffness_errors(stored, usual), usual, rng)
         plant = replace(loop.plant, dynamics=replace(dynamics, model=model, elasticity=gears))
@@ -74,7 +77,9 @@ def mismatched(loop: ClosedLoop, stored: ModelFile, seed: int) -> Mismatch:
     return Mismatch(loop, others, "; ".join(causes))
 
 
-def _scaled(model: PhysicalModel, size: float, rng: np.random.Generator) -> PhysicalModel:
+def _scaled(
+    model: PhysicalModel, size: float, payload: float, rng: np.random.Generator
+) -> PhysicalModel:
     """With log-normal factors. A body's ten parameters share one, which keeps it physical."""
     parameters = ParameterSet.of(model)
     values = parameters.values.copy()
@@ -83,7 +88,8 @@ def _scaled(model: PhysicalModel, size: float, rng: np.random.Generator) -> Phys
         body = entry.group in ("inertia", "payload")
         if body or (entry.group in ("rotor", "friction") and entry.declaration.linear):
             key = (entry.owner, entry.group if body else entry.key)
-            values[index] *= factors.setdefault(key, rng.lognormal(0.0, size))
+            spread = payload if entry.group == "payload" else size
+            values[index] *= factors.setdefault(key, rng.lognormal(0.0, spread))
     return parameters.apply(model, values)
 
 

@@ -39,10 +39,11 @@ from torquefit.simulation.schedule import same
 from torquefit.simulation.simulator import Simulator
 from torquefit.simulation.spread import Spread
 from torquefit.simulation.summary import metrics_of, tables_of
-from torquefit.storage.model_file import ModelFile, ModelSource
+from torquefit.storage.model_file import ModelFile, ModelSource, load
 from torquefit.tables import Table
 from torquefit.workflows.controllers import Choice, choices, load_like, load_plant
 from torquefit.workflows.mismatch import Mismatch, mismatched
+from torquefit.workflows.sources import is_model
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,9 @@ def simulate(
         claim_folder(out, [f"{choice.folder}/log.csv" for choice in asked])
     loop = _closed_loop(Plant(dynamics, settings.simulation.integrator), stored, frame)
     ideal = any(_knows_plant(choice, known, dynamics) for choice in asked)
-    plants = mismatched(loop, stored, seed) if ideal else Mismatch(loop)
+    plants = (
+        mismatched(loop, stored, seed, _has_new_payload(stored, plant)) if ideal else Mismatch(loop)
+    )
     simulator = Simulator(plants.nominal, reference, plants.others)
 
     progress = overall(progress, {"Choosing": 0.15, "Simulating": 0.25})
@@ -193,6 +196,13 @@ class _Run:
             self.progress("Simulating plants that differ from the model", done / len(pairs))
             runs[name].append(self.simulator.run(designs[name], self.seed, variant=plant))
         return Spread.of(runs, plants.differ) if runs else None
+
+
+def _has_new_payload(stored: ModelFile, source: Any) -> bool:
+    """Whether the setup has changed the payload of the model file `source`."""
+    if not is_model(source) or (now := stored.model.physical) is None:
+        return False
+    return not np.array_equal(load(source).model.physical.payload, now.payload)
 
 
 def _knows_plant(choice: Choice, known: FlexibleJointModel, plant: FlexibleJointModel) -> bool:
