@@ -10,6 +10,7 @@ from torquefit.diagnosis.suspects import PER_PARAMETER, Suspect, suspects
 from torquefit.numerics.arrays import JointVector
 
 _ASKEW = 0.2  # rad. A centre of mass may lie so far off its line, which looks like an offset.
+_LONE_LEAD = 0.7  # And in all. One joint that sticks through a short log reaches 0.4.
 _LEAD = 0.2  # What an early torque must save for each joint. False ones reach 0.06.
 _ROUNDS = 5  # More faults than this in one log are better mended a few at a time.
 _ENOUGH = 0.25  # The least saving in cost: one joint's residual falls by more than a fifth.
@@ -85,7 +86,7 @@ def _is_delay(probe: Probe, sample: Sample, fault: Fault, saved: float) -> bool:
     less noise. That saves a little at every joint, so a lead must save much at each.
     """
     early = fault.suspect.reading.lag.sum() < fault.earlier.lag.sum()
-    if early and saved < _LEAD * len(fault.suspect.joints):
+    if early and saved < max(_LEAD * len(fault.suspect.joints), _LONE_LEAD):
         return False
     beyond = _loosely(probe, sample, fault, presliding=True)[1]
     if beyond < -0.15 * np.sqrt(len(fault.suspect.joints)):

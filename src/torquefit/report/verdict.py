@@ -81,10 +81,8 @@ def _about_score(outcome: Outcome, entry: Entry) -> Iterator[str]:
             "saved model was then fitted to everything. Another motion is a harder test."
         )
     # On the training logs' scale, as gentler motion has a larger NRMSE for the same error.
-    if (
-        joint_mean(score.rmse / comparison.problem.scale)
-        > _NEW_CONDITIONS * entry.fold_error + _NEGLIGIBLE
-    ):
+    error = joint_mean(score.rmse / comparison.problem.scale)
+    if error > _NEW_CONDITIONS * entry.fold_error + _NEGLIGIBLE and not entry.fitted.warnings:
         yield (
             f"Within the training logs the error is only {entry.fold_error:.3f}, so the scored "
             "data holds motion or conditions that they lack."
