@@ -69,22 +69,20 @@ def test_the_sums_of_folds_solve_and_score_as_the_rows_do():
     assert_allclose(sums.squares(weights), np.bincount(fold, errors**2))
 
 
-@pytest.mark.parametrize(("outlier", "upper"), [(np.inf, np.inf), (2.0, np.inf), (2.0, 1.2)])
-def test_levenberg_marquardt_agrees_with_scipy(outlier, upper):
+@pytest.mark.parametrize("upper", [np.inf, 1.2])
+def test_levenberg_marquardt_agrees_with_scipy(upper):
     time = np.linspace(0, 3, 60)
     measured = 2 * np.exp(-1.5 * time) + 0.02 * np.random.default_rng(0).normal(size=60)
-    measured[::13] += 1
 
     def residual(x):
         return (x[0] * np.exp(-x[1] * time) - measured)[:, None] / 0.02
 
-    def normal(x, errors, weights):
+    def normal(x, errors):
         decay = np.exp(-x[1] * time) / 0.02
         jacobian = np.stack([decay, -x[0] * time * decay], axis=1)[:, None]
-        return normal_equations(jacobian, errors, weights)
+        return normal_equations(jacobian, errors, np.ones(60))
 
     highest = np.array([np.inf, upper])
-    problem = LeastSquares(residual, normal, upper=highest, outlier=outlier)
-    robust = {"loss": "cauchy", "f_scale": outlier} if outlier < np.inf else {}
-    peer = least_squares(lambda x: residual(x)[:, 0], [1.8, 1], bounds=(-np.inf, highest), **robust)
+    problem = LeastSquares(residual, normal, upper=highest)
+    peer = least_squares(lambda x: residual(x)[:, 0], [1.8, 1], bounds=(-np.inf, highest))
     assert_allclose(levenberg_marquardt(problem, np.array([1.8, 1]), 200).x, peer.x, rtol=1e-3)

@@ -116,39 +116,27 @@ def damped_step(
 
 @dataclass(frozen=True)
 class LeastSquares:
-    """Σᵢ ρ(‖rᵢ‖²) + Σ ((x − centre) / spread)² over lower ≤ x ≤ upper.
-
-    ρ(s) = c² ln(1 + s / c²) is Cauchy's loss, under which a row counts with the weight
-    1 / (1 + s / c²). For c = ∞ it is plain least squares.
+    """Σᵢ ‖rᵢ‖² + Σ ((x − centre) / spread)² over lower ≤ x ≤ upper.
 
     Attributes:
         residual: From x to r, (rows, k), in units of its noise.
-        normal: From x, r and the rows' weights w to Σ w JᵀJ and Σ w Jᵀr.
-        outlier: c, the length of a row's residual at which it counts half.
+        normal: From x and r to Σ JᵀJ and Σ Jᵀr.
     """
 
     residual: Callable[[np.ndarray], np.ndarray]
-    normal: Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+    normal: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
     centre: np.ndarray | float = 0.0
     spread: np.ndarray | float = np.inf
     lower: np.ndarray | float = -np.inf
     upper: np.ndarray | float = np.inf
-    outlier: float = np.inf
-
-    def weights(self, residual: Float[Array, "rows k"]) -> Float[Array, " rows"]:
-        """How much each row counts, from 0 to 1."""
-        return 1 / (1 + np.square(residual).sum(axis=1) / self.outlier**2)
 
     def cost(self, x: Float[Array, " p"], residual: Float[Array, "rows k"]) -> float:
         """The objective."""
-        squares = np.square(residual).sum(axis=1)
-        if np.isfinite(self.outlier):
-            squares = self.outlier**2 * np.log1p(squares / self.outlier**2)
-        return float(squares.sum() + np.square((x - self.centre) / self.spread).sum())
+        return float(np.square(residual).sum() + np.square((x - self.centre) / self.spread).sum())
 
     def linearise(self, x: Float[Array, " p"], residual: Float[Array, "rows k"]) -> Quadratic:
-        """The reweighted Gauss-Newton model, with the prior."""
-        gram, gradient = self.normal(x, residual, self.weights(residual))
+        """The Gauss-Newton model, with the prior."""
+        gram, gradient = self.normal(x, residual)
         precision = np.ones(len(x)) / np.square(self.spread)
         gram, gradient = gram + np.diag(precision), gradient + precision * (x - self.centre)
         return Quadratic(
