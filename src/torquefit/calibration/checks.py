@@ -219,6 +219,9 @@ def _mistakes(
         rotation, position = Frame(poses.rotation, poses.position).inverse()
         words = "they are inverted, as for a camera on the robot. Change inverse under [poses]"
         yield words, model, replace(poses, position=position, rotation=rotation)
+    # The angles of an inverted pose go into its position too.
+    for remedy, other in _other_conventions(poses, True) if model.inverse else ():
+        yield f"the orientations are read otherwise. Set {remedy} under [poses]", model, other
     own = tree.frame(model.frame)[0]
     for body, link in enumerate(tree.bodies):
         chain = tree.support(body)
@@ -237,6 +240,19 @@ def _mistakes(
             yield words, model, replace(poses, q=poses.q + offset * only)
 
 
+def _other_conventions(poses: Poses, inverse: bool) -> Iterator[tuple[str, Poses]]:
+    """The keys for each way to read the file's angles, and the poses that it gives."""
+    count = 3 + bool(np.isfinite(poses.angles[:, 3]).any())
+    written = Frame(poses.rotation, poses.position)
+    written = written.inverse() if inverse else written
+    for convention in _CONVENTIONS[count]:
+        for unit, factor in {"": 1.0, "deg": np.pi / 180}.items() if count == 3 else [("", 1.0)]:
+            read = Frame(rotations(factor * poses.angles, convention), written.position)
+            rotation, position = read.inverse() if inverse else read
+            keys = f'convention = "{convention}"' + f' and angle_unit = "{unit}"' * bool(unit)
+            yield keys, replace(poses, rotation=rotation, position=position)
+
+
 def _check_orientation(
     model: CalibratedKinematics, placed: CalibratedKinematics, poses: Poses
 ) -> None:
@@ -248,18 +264,16 @@ def _check_orientation(
     present = error(placed, poses)
     if present < _TURNED / 10:
         return
-    count = 3 + bool(np.isfinite(poses.angles[:, 3]).any())
-    tried = []
-    for convention in _CONVENTIONS[count]:
-        for unit, factor in {"": 1.0, "deg": np.pi / 180}.items() if count == 3 else [("", 1.0)]:
-            other = replace(poses, rotation=rotations(factor * poses.angles, convention))
-            remedy = f'convention = "{convention}"' + f' and angle_unit = "{unit}"' * bool(unit)
-            tried.append((error(register(model, other)[0], other), remedy))
-    least, remedy = min(tried)
+    least, remedy = min(
+        (error(register(model, other)[0], other), remedy)
+        for remedy, other in _other_conventions(poses, model.inverse)
+    )
     if least < _EXPLAINS * present or present > _TURNED:
-        remedy = (
-            remedy if least < _EXPLAINS * present else "orientation = [], to leave them unread,"
-        )
+        if least >= _EXPLAINS * present:
+            # Inverted poses cannot do without their orientations.
+            remedy = (
+                "their convention" if model.inverse else "orientation = [], to leave them unread,"
+            )
         raise InputError(
             f"{poses.files}: the positions fit, but the orientations are "
             f"{np.degrees(present):.3g}° off. Name their columns with orientation, and set "

@@ -21,11 +21,16 @@ _ENOUGH_TO_SCORE = 100
 
 @dataclass(frozen=True)
 class Scored:
-    """`errors`, (rows, 6), of each rung of the calibration and of the whole, `AFTER`."""
+    """`errors`, (rows, 6), of each rung of the calibration and of the whole, `AFTER`.
+
+    Attributes:
+        with_outliers: The errors of the whole with the held-out rows that were outliers, if any.
+    """
 
     name: str
     poses: Poses
     errors: dict[str, np.ndarray]
+    with_outliers: np.ndarray | None = None
 
     def distances(self, rung: str = AFTER) -> np.ndarray:
         """(rows,) in m."""
@@ -34,7 +39,11 @@ class Scored:
     def facts(self) -> dict[str, Any]:
         """For metrics.json."""
         rungs = {name: summary(found) for name, found in self.errors.items()}
-        return {"poses": len(self.poses), **rungs.pop(AFTER), "rungs": rungs}
+        facts: dict[str, Any] = {"poses": len(self.poses), **rungs.pop(AFTER), "rungs": rungs}
+        if self.with_outliers is None:
+            return facts
+        every = {"poses": len(self.with_outliers), **summary(self.with_outliers)}
+        return {**facts, "with_outliers": every}
 
 
 def scored_on(calibration: KinematicFit, poses: Poses) -> Scored:
@@ -43,8 +52,14 @@ def scored_on(calibration: KinematicFit, poses: Poses) -> Scored:
     return Scored(poses.files, poses, rungs | {AFTER: list(rungs.values())[-1]})
 
 
-def cross_validated(calibrate: Callable[[Poses], KinematicFit], poses: Poses) -> Scored:
-    """The errors of calibrations that were made, choices and all, without a fifth of the poses."""
+def cross_validated(
+    calibrate: Callable[[Poses], KinematicFit], poses: Poses, outliers: np.ndarray
+) -> Scored:
+    """The errors of calibrations that were made, choices and all, without a fifth of the poses.
+
+    Each chooses its own outliers. Those of the whole fit, (rows,), are scored apart: one lost
+    marker would swamp the mean, but leaving rows out for their errors flatters it.
+    """
     fold = np.unique(poses.q, axis=0, return_inverse=True)[1].ravel() % FOLDS
     held: list[np.ndarray] = []
     found: dict[str, list[np.ndarray]] = {BEFORE: [], GEOMETRY: [], AFTER: []}
@@ -52,10 +67,15 @@ def cross_validated(calibrate: Callable[[Poses], KinematicFit], poses: Poses) ->
         seen = fold != len(held)
         held.append(np.flatnonzero(~seen))
         trial = calibrate(poses.rows(seen))
+        counted = seen.copy()
+        counted[seen] = ~trial.outliers
         for name, parts in found.items():
-            parts.append(errors(trial.rungs.get(name, trial.model), poses, seen)[~seen])
-    rungs = {name: np.concatenate(parts) for name, parts in found.items()}
-    return Scored("held-out folds", poses.rows(np.concatenate(held)), rungs)
+            parts.append(errors(trial.rungs.get(name, trial.model), poses, counted)[~seen])
+    rows = np.concatenate(held)
+    kept = ~outliers[rows]
+    rungs = {name: np.concatenate(parts)[kept] for name, parts in found.items()}
+    every = None if kept.all() else np.concatenate(found[AFTER])
+    return Scored("held-out folds", poses.rows(rows[kept]), rungs, every)
 
 
 @dataclass(frozen=True)
@@ -80,6 +100,8 @@ class CalibrationOutcome:
     def overall(self) -> Scored:
         """All held-out rows together."""
         parts = self.held_out
+        if len(parts) == 1:
+            return parts[0]
         rungs = {key: np.concatenate([p.errors[key] for p in parts]) for key in parts[0].errors}
         return Scored(
             ", ".join(p.name for p in parts), Poses.joined([p.poses for p in parts]), rungs

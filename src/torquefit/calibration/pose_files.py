@@ -21,12 +21,13 @@ from torquefit.logs.recording import Recording
 from torquefit.logs.selectors import find, lookup
 from torquefit.logs.table import Cells, Table
 from torquefit.logs.timebase import find_timebase
-from torquefit.logs.units import to_si
+from torquefit.logs.units import MASSES, to_si
 from torquefit.logs.vocabulary import POSITIONS
 from torquefit.logs.write import joint_columns
 from torquefit.models.calibrated import Frame
 from torquefit.numerics.arrays import JointRows
 from torquefit.robot.description import Robot
+from torquefit.robot.setup.log import LogSetup
 from torquefit.robot.setup.poses import PosesSetup
 from torquefit.robot.setup.root import Setup
 
@@ -60,13 +61,14 @@ def read_poses(
     """
     if isinstance(source, Recording):
         source = joint_columns({"q": source.q}, source.joints)
+        setup = setup.model_copy(update={"log": LogSetup()})  # It has been applied.
     known = Joints.of(robot, setup, None)
     tables = [(t, bind(t, known, setup.log, ("q",))) for t in open_tables(source, setup.log)]
     table, binding = max(tables, key=lambda pair: len(pair[1].columns))
     columns, settings = _Columns(table), _applying(table, setup.poses)
     logged = _add_joints(columns, binding, joints, needed, setup)
     columns.add("temperature", settings.temperature, "temperature")
-    columns.add("payload", None)
+    _add_payload(columns)
     markers, convention = _add_measurements(columns, settings) if measured else ([], "")
     values, lines = columns.load()
 
@@ -92,7 +94,7 @@ def read_poses(
     parts = [
         Poses(
             position=stacked([f"{axis} {name}" for axis in "xyz"]),
-            marker=np.full(len(q), name) if len(markers) > 1 else own,
+            marker=np.full(len(q), name) if len(markers) > 1 or name in settings.markers else own,
             **common,
         )
         for name in markers or [""]
@@ -174,6 +176,14 @@ def _add_joints(
             columns.add(f"{name}:{joint}", index + 1)
             columns.add(f"direction_{joint}", None)
     return logged
+
+
+def _add_payload(columns: _Columns) -> None:
+    """Ask for the payload, whose unit stands in brackets or ends its name."""
+    columns.add("payload", None, "mass")
+    for number, key in enumerate(columns.table.keys, 1):
+        if (match := re.fullmatch(r"payload_(?:in_)?(.+)", key)) and match[1] in MASSES:
+            columns.add("payload", number, "mass", match[1])
 
 
 def _joint_positions(

@@ -33,6 +33,11 @@ FACTORS: dict[str, dict[str, float]] = {
     "temperature": {"degc": 1.0, "k": 1.0, "degf": 5 / 9},
 }  # fmt: skip
 FACTORS["angle1"]["rpm"] = math.pi / 30
+MASSES = {
+    "kg": 1.0, "kgram": 1.0, "kgrams": 1.0, "g": 1e-3, "gram": 1e-3, "grams": 1e-3, "t": 1e3,
+    "lb": 0.45359237, "lbs": 0.45359237, "oz": 0.028349523125,
+}  # fmt: skip
+"""Apart from `FACTORS`, which tells a column's kind by its unit: in a log, g is an acceleration."""
 ZEROS = {"k": -273.15, "degf": -160 / 9}
 
 _SPELLINGS = [
@@ -81,7 +86,8 @@ def to_si(unit: str, dimensions: tuple[str, ...], place: str) -> tuple[float, fl
     The unit must be of one of `dimensions`. Temperatures go to degrees Celsius.
     """
     name = canonical(unit)
-    factors = {key: factor for each in dimensions for key, factor in FACTORS[each].items()}
+    kinds = FACTORS | {"mass": MASSES}
+    factors = {key: factor for each in dimensions for key, factor in kinds[each].items()}
     if name and name not in factors:
         raise unknown("unit", unit, factors, place)
     return factors.get(name, 1.0), ZEROS.get(name, 0.0)

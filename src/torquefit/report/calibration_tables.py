@@ -55,6 +55,12 @@ def verdict(
     headline = f"{error}: {_mm(after)} after calibration, {_mm(before)} before."
     where = f"of {overall.name}" if outcome.validated else "that were held out in turn"
     sentences = [f"That is on {len(overall.poses)} unseen poses {where}."]
+    if overall.with_outliers is not None:
+        every = np.linalg.norm(overall.with_outliers[:, :3], axis=1)
+        sentences.append(
+            f"It leaves out the outliers, {len(every) - len(overall.poses)} of {len(every)}; "
+            f"with them it is {_mm(float(every.mean()))}."
+        )
     if not (outcome.validated or overall.poses.located.any()):
         sentences.append("They are at the training points; expect more at other places.")
     if outcome.model.terms:

@@ -32,8 +32,8 @@ from torquefit.report import calibration_tables
 from torquefit.robot.description import Robot
 from torquefit.robot.limits import joint_limits
 from torquefit.robot.load import RobotSource
-from torquefit.robot.setup.root import Setup, SetupSource
-from torquefit.storage.model_file import CALIBRATION, ModelFile, ModelSource, save
+from torquefit.robot.setup.root import Setup, SetupSource, layouts
+from torquefit.storage.model_file import CALIBRATION, ModelFile, ModelSource, load, save
 from torquefit.tables import Table
 from torquefit.workflows.arguments import Logs, listed
 from torquefit.workflows.sources import is_model, label, load_source
@@ -77,7 +77,10 @@ def calibrate(
         validate: Poses that are only scored. Without any, parts of `poses` are held out in turn.
         out: The folder for model.tqf, metrics.json, report.html and robot.urdf or robot.xml.
     """
-    stored = load_source(robot, setup)
+    earlier = load(robot) if is_model(robot) else None  # type: ignore[arg-type]
+    inherited = earlier.setup if earlier else Setup()
+    stored = load_source(earlier or robot, setup)
+    stored = replace(stored, setup=_with_layouts(stored.setup, setup, inherited))
     description, settings = stored.robot, stored.setup
     if description is None:
         raise InputError(f"{label(robot)}: has no description. Give a URDF or MJCF as ROBOT.")
@@ -93,12 +96,18 @@ def calibrate(
 
     progress = overall(progress, {"Reading": 0.05})
     progress("Reading the poses", 0.0)
+    reading = settings.model_copy(update={"log": settings.poses.log})
     read = partial(
-        read_poses, robot=description, setup=settings, joints=physical.joints, needed=needed
+        read_poses, robot=description, setup=reading, joints=physical.joints, needed=needed
     )
     training = _with_company(Poses.joined(_told_apart([read(each) for each in listed(poses)])))
     validation = [*map(_with_company, _told_apart([read(each) for each in listed(validate)]))]
     start = described(physical, frame, training, settings.poses.markers)
+    # An earlier calibration may have had other markers.
+    for marker in sorted(
+        settings.poses.markers.keys() - {*start.markers, *inherited.poses.markers}
+    ):
+        raise unknown("marker", marker, filter(None, start.markers), "setup, at poses.markers")
     start = replace(start, inverse=settings.poses.inverse)
     checks.check_files(
         start, training, validation, joint_limits(description, settings, start.joints)
@@ -113,7 +122,7 @@ def calibrate(
     checks.check_fit(found.model, training)
     progress("Scoring", 0.0)
     held_out = [scored_on(found, each) for each in validation]
-    held_out = held_out or [cross_validated(calibrated, training.rows(~found.outliers))]
+    held_out = held_out or [cross_validated(calibrated, training, found.outliers)]
     same = Coincidence.of(found.model, description, training)
     (model, _), (rigid, patched) = (
         placed(each, description, settings, same) for each in (found.model, found.rungs[GEOMETRY])
@@ -130,6 +139,18 @@ def calibrate(
     headline, detail, _ = calibration_tables.verdict(outcome, name)
     tables = tuple(calibration_tables.summary(outcome, distances))
     return CalibrateResult(result, metrics, f"{headline} {detail}", tables)
+
+
+def _with_layouts(settings: Setup, given: SetupSource, inherited: Setup) -> Setup:
+    """With the pose files' layout under `[poses.log]`, where no later log is read by it."""
+    logs, poses = layouts(given, inherited)
+    if logs.model_fields_set and not poses.model_fields_set and inherited.poses.log is None:
+        notice(
+            "[log] was for the model's logs, and is not applied to pose files. If its units, signs "
+            "or offsets hold for them too, give it with --setup."
+        )
+    own = settings.poses.model_copy(update={"log": poses})
+    return settings.model_copy(update={"log": logs, "poses": own})
 
 
 def _effects(setup: Setup) -> list[str]:
@@ -182,6 +203,8 @@ def _with_company(poses: Poses) -> Poses:
 
 def _distances(setup: Setup, training: Poses, validation: Sequence[Poses]) -> Distances:
     labels = {label for poses in (training, *validation) for label in poses.point.tolist() if label}
+    if setup.poses.distances and not labels:
+        notice("The distances under [poses] are not used, as no row has a point label.")
     for first, second, _ in setup.poses.distances if labels else ():
         for name in {first, second} - labels:
             raise unknown("point", name, sorted(labels), "setup, at poses.distances")

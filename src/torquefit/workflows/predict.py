@@ -1,5 +1,7 @@
 """`predict`: a model's output for each row of a log."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 
@@ -15,7 +17,7 @@ from torquefit.models.base import Predictor
 from torquefit.models.hybrid.interval import coverage_warning
 from torquefit.models.servo import ServoModel
 from torquefit.numerics.precision import float64
-from torquefit.robot.setup.root import SetupSource
+from torquefit.robot.setup.root import SetupSource, layouts
 from torquefit.storage.model_file import ModelFile, ModelSource, load
 from torquefit.workflows.predict_pose import gives_pose_alone, predict_pose
 from torquefit.workflows.sources import restated
@@ -53,7 +55,8 @@ def predict(
     stored = load(model)
     placed = restated(stored, setup) if stored.kinematics else None
     if placed and not (one_step or external) and gives_pose_alone(placed, log):
-        frame = pl.DataFrame(predict_pose(placed, log, details))
+        reading = placed.setup.model_copy(update={"log": layouts(setup, stored.setup)[1]})
+        frame = pl.DataFrame(predict_pose(replace(placed, setup=reading), log, details))
     elif stored.gives_torque:
         frame = _torques(stored, log, setup, one_step, external, details)
         frame = frame.hstack(pl.DataFrame(predict_pose(placed, log, details))) if placed else frame

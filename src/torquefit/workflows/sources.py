@@ -84,6 +84,11 @@ def calibrated_source(
     ):
         return source, setup, placed
     setup = load_setup(setup, placed.setup)
+    if setup.poses.log and setup.poses.log.model_fields_set and not setup.log.model_fields_set:
+        notice(
+            "The model's [log] was for its pose files, and is not applied to logs. If its units, "
+            "signs or offsets hold for them too, give it with --setup."
+        )
     own = is_model(source) or source in (None, "none")
     return placed.robot if own else load_geometry(source, setup, placed)[0], setup, placed
 

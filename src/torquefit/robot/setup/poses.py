@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field, PositiveFloat, field_validator
 
-from torquefit.robot.setup.log import Column
+from torquefit.robot.setup.log import Column, LogSetup
 from torquefit.robot.setup.section import Section
 
 _EULER = re.compile(r"(in|ex)trinsic ([xyz])(?!\2)([xyz])(?!\3)[xyz]")
@@ -23,6 +23,7 @@ class PosesSetup(Section):
         markers: The link that carries a marker, where that is not the frame.
         distances: Two labels of points, and the distance between them in m.
         terms: The effects beyond geometry that may be used; by default all.
+        log: Takes the place of `[log]` for pose files, so that one setup reads logs and poses.
     """
 
     position: tuple[Column, Column, Column] | None = None
@@ -35,6 +36,7 @@ class PosesSetup(Section):
     markers: dict[str, str] = Field(default_factory=dict)
     distances: tuple[tuple[str, str, PositiveFloat], ...] = ()
     terms: tuple[str, ...] | None = None
+    log: LogSetup | None = None
 
     @field_validator("convention")
     @classmethod

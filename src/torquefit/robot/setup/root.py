@@ -108,6 +108,21 @@ def load_setup(source: SetupSource, base: Setup | None = None) -> Setup:
     return validate(Setup, _merged(below, values), name)
 
 
+def layouts(source: SetupSource, base: Setup) -> tuple[LogSetup, LogSetup]:
+    """How logs and how pose files are read, when `source` comes with pose files.
+
+    Its `[log]` is then theirs, unless it has `[poses.log]` too. That of `base` is for logs alone.
+    """
+    below = base.stated()
+    below.pop("log", None)
+    below.get("poses", {}).pop("log", None)
+    given = load_setup(source, load_setup(below))
+    stated = given.log if "log" in given.model_fields_set else None
+    if given.poses.log is not None:
+        return stated or base.log, given.poses.log
+    return base.log, stated or base.poses.log or LogSetup()
+
+
 def _merged(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
     merged = dict(below)
     for key, value in above.items():

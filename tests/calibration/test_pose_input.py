@@ -1,0 +1,80 @@
+"""Pose files and setups that must not be misread, and the score's account of outliers."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.spatial.transform import Rotation
+
+import torquefit
+from tests.measured_poses import KR300, TrueRobot, positions, started
+from tests.robots import TWO_LINK, two_link
+from tests.simulated import simulated_log, true_model
+from torquefit.logs.read import read_recording
+from torquefit.robot.setup.root import load_setup
+from torquefit.robot.urdf import parse_urdf
+from torquefit.workflows.sources import calibrated_source
+
+RIGID = {"poses": {"terms": []}}
+DEGREES = RIGID | {"log": {"units": {"q": "deg"}}}
+
+
+def measured(count=20):
+    return TrueRobot(TWO_LINK, "tool").measure(count)
+
+
+def calibrated(robot, poses, setup):
+    return torquefit.calibrate(robot, poses, validate=poses, frame="tool", setup=setup)
+
+
+def test_the_held_out_score_is_also_given_with_the_outliers():
+    poses = measured()
+    poses["x"][3] += 0.2
+    result = torquefit.calibrate(two_link(), poses, frame="tool", setup=RIGID)
+    every = result.metrics["with_outliers"]
+    assert (result.metrics["poses"], every["poses"]) == (19, 20)
+    assert result.metrics["mean_distance"] < 2e-4
+    assert every["mean_distance"] == pytest.approx(0.2 / 20, abs=2e-4)
+    assert "outliers, 1 of 20" in result.verdict
+
+
+def test_logs_and_pose_files_each_keep_their_own_layout(tmp_path):
+    poses, log = measured(), simulated_log(true_model(), seconds=2)
+    degrees = poses | {key: np.degrees(x) for key, x in poses.items() if key.startswith("q_")}
+    torquefit.save(calibrated(two_link(), degrees, DEGREES).model, tmp_path / "model.tqf")
+    placed = torquefit.load(tmp_path / "model.tqf")
+    assert_allclose(torquefit.predict(placed, degrees).to_numpy(), positions(poses), atol=1e-3)
+    native = torquefit.predict(placed, poses, setup={"log": {}})
+    assert_allclose(native.to_numpy(), positions(poses), atol=1e-3)
+    robot, setup, _ = calibrated_source(placed, None, None)
+    assert_allclose(read_recording(log, robot, setup).q[:, 0], log["q_shoulder"])
+
+    fitted = torquefit.ModelFile(true_model(), "physical", two_link(), load_setup(DEGREES))
+    both = calibrated(fitted, poses, None)
+    assert both.metrics["mean_distance"] < 2e-4
+    assert both.model.setup.log == fitted.setup.log
+
+
+@pytest.mark.parametrize(
+    ("header", "kilograms"),
+    [("payload", 500), ("payload [g]", 0.5), ("payload_g", 0.5), ("Payload (lb)", 226.796185)],
+)
+def test_the_payload_is_read_in_its_unit(header, kilograms):
+    poses = started(TWO_LINK, "tool", measured(3) | {header: np.full(3, 500.0)})[1]
+    assert_allclose(poses.payload, kilograms)
+
+
+def test_a_misspelt_marker_is_named():
+    poses = measured() | {"marker": np.full(20, "left")}
+    with pytest.raises(torquefit.InputError, match=r"'lefft'\. Did you mean 'left'"):
+        calibrated(two_link(), poses, {"poses": {"markers": {"lefft": "tool"}}})
+
+
+def test_the_convention_of_inverted_poses_is_named():
+    poses = TrueRobot(KR300, "flange").measure(15, oriented=True)
+    turn = Rotation.from_quat(np.column_stack([poses.pop(f"q{axis}") for axis in "xyzw"])).inv()
+    values = np.hstack([-turn.apply(positions(poses)), turn.as_euler("XYZ")])
+    poses |= dict(zip(("x", "y", "z", "roll", "pitch", "yaw"), values.T, strict=True))
+    with pytest.raises(torquefit.InputError, match='convention = "intrinsic xyz" under'):
+        torquefit.calibrate(
+            parse_urdf(KR300, "robot"), poses, frame="flange", setup={"poses": {"inverse": True}}
+        )
