@@ -10,9 +10,10 @@ import zipfile
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-DESCRIPTIONS = ("robot.urdf", "robot.xml")
+FILE_NAMES: dict[Literal["urdf", "mjcf"], str] = {"urdf": "robot.urdf", "mjcf": "robot.xml"}
+"""What a result folder calls the description, by format."""
 
 _HEAD_BYTES = 2**16
 _UNREADABLE = (OSError, ValueError, LookupError, EOFError, RuntimeError, zipfile.BadZipFile)
@@ -41,6 +42,8 @@ _OPENINGS = {
 _GENERATED = (
     r"(?im)^(/\*| \*|#|//) (written by torquefit\b|checks \w+\.c against values computed in)"
 )
+_WRITE_C = ("fit", "demo", "learn")
+"""Commands whose result has a C package in c/."""
 _OWN_NAMES = {
     "log.csv": "simulate",
     "results.csv": "sweep",
@@ -57,13 +60,14 @@ def author(path: Path) -> str | None:
         if re.match(opening, head):
             return "excite" if command == "path" and _belongs_to_excitation(path) else command
     if re.search(_GENERATED, head):
-        return (folder.name == "c" and folder_author(folder.parent)) or "export"
+        owner = _recorded_command(folder.parent) if folder.name == "c" else None
+        return owner if owner in _WRITE_C else "export"
     if path.name in ("model.tqf", "metrics.json", "report.html") and has_result(folder):
         return folder_author(folder)
     if path.name == "report.html" and re.match(_PAGE, head):
         return folder_author(folder)
-    if path.name in DESCRIPTIONS:
-        return folder_author(folder) if _has_description(folder, path.name) else None
+    if path.name in FILE_NAMES.values():
+        return _recorded_command(folder) if _has_description(folder, path.name) else None
     if command := _OWN_NAMES.get(path.name, ""):
         owner = folder_author(folder) or (command == "simulate" and folder_author(folder.parent))
         return command if owner == command else None
@@ -113,8 +117,8 @@ def _has_description(folder: Path, name: str) -> bool:
     robot = json.dumps(document.get("robot") or document.get("urdf"))
     mjcf = '"format": "mjcf"' in robot
     if _command_in(document.get("about")) == "calibrate":
-        return name == DESCRIPTIONS[mjcf]
-    own = DESCRIPTIONS[mjcf or document.get("family") == "servo"]
+        return name == FILE_NAMES["mjcf" if mjcf else "urdf"]
+    own = FILE_NAMES["mjcf" if mjcf or document.get("family") == "servo" else "urdf"]
     return robot != "null" and '"type": "tree"' in json.dumps(document["model"]) and name == own
 
 

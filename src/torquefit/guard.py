@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
-from torquefit.authorship import DESCRIPTIONS, author, folder_author, has_result
+from torquefit.authorship import FILE_NAMES, author, folder_author, has_result
 from torquefit.errors import InputError
 
 P = ParamSpec("P")
@@ -173,7 +173,7 @@ def _objection(run: _Run, path: Path, named: bool, folder: Path | None) -> str:
     if (command := author(final)) is not None:
         own = command in (run.command, _ALSO_REPLACES.get(run.command))
         return "" if own else f"is a result of `torquefit {command}`"
-    users = path.name in (*DESCRIPTIONS, CMAKE, "checkpoint.npz", "certificate.json")
+    users = path.name in (*FILE_NAMES.values(), CMAKE, "checkpoint.npz", "certificate.json")
     if named or not final.stat().st_size:
         return ""
     if folder and not users and has_result(folder) and folder_author(folder) == run.command:

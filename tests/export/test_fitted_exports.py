@@ -47,6 +47,7 @@ def test_the_stated_scores_are_what_the_outside_libraries_get(fitted, caplog):
         assert stated[format]["mean_nrmse"] == pytest.approx(found, rel=1e-6)
         assert found < stated[format]["unfitted_mean_nrmse"] / 2
     assert f"{stated['urdf']['mean_nrmse']:.3f}" in caplog.text
+    assert all(line in result.verdict for line in result.metrics["export_warnings"])
     own = f"{stated['mjcf']['mean_nrmse']:.3f}"
     assert own in result.verdict and own in (folder / "out/report.html").read_text()
     assert any(table.title == "Held-out error of each file" for table in result.tables)

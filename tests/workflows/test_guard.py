@@ -95,6 +95,15 @@ def test_the_users_file_in_the_folder_stays(here, name):
     refused(here, "is not from `torquefit fit`", "fit", "arm.urdf", "log.csv", out="out")
 
 
+def test_a_copied_model_makes_no_result_of_the_files_beside_it(here):
+    shutil.copy(FOLDER / "physical.tqf", "model.tqf")
+    shutil.copy("arm.urdf", "robot.urdf")
+    write_text(here / "c/torquefit.h", "/* Written by torquefit */")
+    assert (author(here / "c/torquefit.h"), author(here / "robot.urdf")) == ("export", None)
+    shutil.copy("fit/metrics.json", "metrics.json")
+    assert author(here / "c/torquefit.h") == author(here / "robot.urdf") == "fit"
+
+
 def test_excite_replaces_its_own_files_and_no_others(here):
     (here / "arm.yaml").write_text("joint_names: [a]\npoints:\n- positions: [0.5]\n")
     refused(here, r"arm\.yaml: is not from", "excite", "arm.urdf", out="arm.csv", **RANDOM)

@@ -19,15 +19,16 @@ from torquefit.numerics.precision import float64
 from torquefit.robot import inertia
 from torquefit.storage.model_file import ModelFile
 
-_FIELDS = {
-    "q": "position [rad]",
-    "qd": "speed [rad/s]",
-    "qdd": "acceleration [rad/s^2]",
-    "qddd": "jerk [rad/s^3]",
-    "qdddd": "fourth derivative of the position [rad/s^4]",
-    "temperature": "drive temperature [degrees Celsius]",
-    "ref": "position that the controller is asked for [rad]",
+MOTION = {
+    "q": ("position", "rad"),
+    "qd": ("speed", "rad/s"),
+    "qdd": ("acceleration", "rad/s2"),
+    "qddd": ("jerk", "rad/s3"),
+    "qdddd": ("fourth derivative of the position", "rad/s4"),
+    "temperature": ("drive temperature", "degC"),
+    "ref": ("position that the controller is asked for", "rad"),
 }
+"""The meaning and the unit of each field of a motion, for the C header and the FMU."""
 
 
 @float64
@@ -44,7 +45,10 @@ def write_c(
     The model's file `stored` adds its facts, the contact observer and any calibrated pose.
     """
     motion, dt = _test_motion(model)
-    arrays = {name: CArray(_FIELDS[name], getattr(motion, name)) for name in _FIELDS}
+    arrays = {
+        name: CArray(f"{meaning} [{unit}]", getattr(motion, name))
+        for name, (meaning, unit) in MOTION.items()
+    }
     physical = model.physical
 
     def loaded(settings: dict[str, Any]) -> TorqueModel:
@@ -61,7 +65,7 @@ def write_c(
             "The joint torque for one sample of a motion. Call it once per control cycle, in "
             "order: it advances the state.",
             torque,
-            {name: arrays[name] for name in _FIELDS if name in model.inputs}
+            {name: arrays[name] for name in MOTION if name in model.inputs}
             | {"dt": CArray("time since the previous call [s], 0 on the first", dt)},
             {"tau": "torque [Nm]"},
             stateful=True,

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import SubElement
 
+from torquefit.authorship import FILE_NAMES
 from torquefit.errors import InputError, notice
 from torquefit.exports.identified import identified_robot
 from torquefit.exports.mjcf_patch import Generated, patched_mjcf
@@ -22,8 +23,6 @@ from torquefit.robot.description import Format, Robot
 from torquefit.robot.markup import parse_xml
 from torquefit.robot.mjcf_files import MAIN, Merged
 from torquefit.robot.setup.root import load_setup
-
-FILE_NAMES: dict[Format, str] = {"urdf": "robot.urdf", "mjcf": "robot.xml"}
 
 
 def file_name(robot: Robot) -> str:

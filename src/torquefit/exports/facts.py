@@ -33,6 +33,8 @@ class Facts(NamedTuple):
             scored_on += ", before its friction was tracked"
         score, generator = about.get("mean_nrmse"), f"torquefit {version('torquefit')}"
         servo = about.get("mean_position_error")
+        if about.get("score_outdated"):
+            score = servo = None
         return cls(name, stored.family, digest.hexdigest()[:12], score, scored_on, generator, servo)
 
     def __str__(self) -> str:

@@ -7,10 +7,11 @@ from typing import Any
 
 import equinox as eqx
 
+from torquefit.authorship import FILE_NAMES
 from torquefit.errors import InputError, notice
 from torquefit.estimation.parameters import ParameterSet
 from torquefit.exports import projection
-from torquefit.exports.description import FILE_NAMES, write_description
+from torquefit.exports.description import write_description
 from torquefit.exports.file_score import file_score, training_error
 from torquefit.exports.identified import identified_robot
 from torquefit.exports.omissions import omissions
@@ -53,26 +54,35 @@ def with_exports(comparison: Comparison) -> Comparison:
             information = projection.information_of(physical, problem.runs, links)
             for format in FILE_NAMES:
                 nearest = projection.projected(physical, format, information)
-                model = _best(problem, entry, format, nearest)
-                yield format, Export(model, score(model, format), stated[format])
+                model, error = _best(problem, entry, format, nearest)
+                yield format, Export(model, error, score(model, format), stated[format])
 
     entries = [replace(entry, exports=dict(exports(entry))) for entry in comparison.entries]
     return replace(comparison, entries=entries)
 
 
-def _best(problem: Problem, entry: Entry, format: Format, nearest: PhysicalModel) -> PhysicalModel:
-    """The fit of the format's own terms to the logs, or else the `nearest` to the whole model."""
+def _best(
+    problem: Problem, entry: Entry, format: Format, nearest: PhysicalModel
+) -> tuple[PhysicalModel, float]:
+    """The fit of the format's own terms to the logs, or else the `nearest` to the whole model.
+
+    It comes with its file's error on the training logs.
+    """
+
+    def rated(model: PhysicalModel) -> tuple[PhysicalModel, float]:
+        return model, training_error(model, format, problem)
+
     own, shared = entry.fitted.model.physical, problem.shared_fits.get(fit_physical)
     # A family with a test of its own was fitted to something other than the torques.
     if not shared or entry.fitted.score or not eqx.tree_equal(own.tree, shared.model.physical.tree):
-        return nearest
+        return rated(nearest)
     fitted, limits = restricted_fit(problem, format), problem.setup.fit
     parameters = Linearisation(own).parameters
     stated = parameters.select(limits.fixed, terms=True) | parameters.select(limits.bounds)
     if problem.start is None and stated[parameters.having("viscous", "coulomb")].any():
-        return fitted  # Only that fit keeps to what the user has said of them.
-    errors = [training_error(each, format, problem) for each in (nearest, fitted)]
-    return nearest if errors[0] < _CLEARLY * errors[1] else fitted
+        return rated(fitted)  # Only that fit keeps to what the user has said of them.
+    first, second = rated(nearest), rated(fitted)
+    return first if first[1] < _CLEARLY * second[1] else second
 
 
 def concerns(name: str, file: float, model: float, stated: float) -> list[str]:
@@ -151,6 +161,8 @@ def _recalled(stored: ModelFile, format: Format) -> tuple[PhysicalModel, str] | 
 
 
 def _score_in_words(about: Mapping[str, Any], format: Format) -> str:
+    if about.get("score_outdated"):
+        return f"This {format.upper()} has no torque score, as the model has changed since its fit."
     facts = about.get("exports", {}).get(format, {})
     scores: list[Any] = [
         facts.get("mean_nrmse"),

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from torquefit.errors import InputError
-from torquefit.exports.c_model import write_c
+from torquefit.exports.c_model import MOTION, write_c
 from torquefit.exports.c_system import write_system_c
 from torquefit.exports.controller import GAINS, write_controller
 from torquefit.exports.facts import Facts
@@ -17,15 +17,6 @@ from torquefit.mechanics.friction import REFERENCE_TEMPERATURE
 from torquefit.statespace.models.lagged import LaggedModel
 from torquefit.storage.model_file import ModelFile
 
-_MOTION = {
-    "q": ("position", "rad"),
-    "qd": ("speed", "rad/s"),
-    "qdd": ("acceleration", "rad/s2"),
-    "qddd": ("jerk", "rad/s3"),
-    "qdddd": ("fourth derivative of the position", "rad/s4"),
-    "temperature": ("drive temperature", "degC"),
-    "ref": ("position that the controller is asked for", "rad"),
-}
 _USUAL_STEP = 0.001
 
 
@@ -61,9 +52,7 @@ def torque_model(stored: ModelFile, folder: Path, prefix: str, real: str) -> Con
     write_c(stored.model, folder, prefix=prefix, real=real, stored=stored)
     inputs = [name for name in Motion._fields if name in stored.model.inputs]
     starts = {"temperature": REFERENCE_TEMPERATURE}
-    groups = [
-        _by_joint(stored, key, "input", *_MOTION[key], starts.get(key, 0.0)) for key in inputs
-    ]
+    groups = [_by_joint(stored, key, "input", *MOTION[key], starts.get(key, 0.0)) for key in inputs]
     groups.append(_by_joint(stored, "tau", "output", "torque on the link side", "N.m"))
     call = f"P_torque(s, {', '.join(f'v->{key}' for key in inputs)}, dt, v->tau)"
     return Content("The joint torques for a motion.", groups, [call], _USUAL_STEP)
@@ -106,9 +95,7 @@ def controller(stored: ModelFile, folder: Path, prefix: str, real: str, **choice
     sensors = {"link_q": "link encoder", "motor_q": "motor encoder over the gear ratio"}
     groups = [
         *(
-            _by_joint(
-                stored, f"ref_{key}", "input", f"reference {_MOTION[key][0]}", _MOTION[key][1]
-            )
+            _by_joint(stored, f"ref_{key}", "input", f"reference {MOTION[key][0]}", MOTION[key][1])
             for key in wanted
         ),
         *(_by_joint(stored, key, "input", doc, "rad") for key, doc in sensors.items()),

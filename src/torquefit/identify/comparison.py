@@ -26,9 +26,13 @@ _BLACK_BOX_HANDICAP = 1.25
 
 @dataclass(frozen=True)
 class Export:
-    """What goes into a file of one format, that file's held-out score, and the description's."""
+    """What goes into a file of one format, that file's held-out score, and the description's.
+
+    `training_error` is the file's mean NRMSE on the training logs, by which formats are compared.
+    """
 
     model: PhysicalModel
+    training_error: float
     score: Score | None = None
     stated: Score | None = None
 
@@ -100,6 +104,7 @@ def fit_all(problem: Problem, recipes: Sequence[Recipe]) -> Comparison:
     """Fit each recipe. The time of the shared physical fit counts for all that build on it."""
     entries, shared_seconds = [], 0.0
     for recipe in sorted(recipes, key=lambda recipe: recipe.name != "physical"):
+        problem.asked_for.clear()
         started = time.perf_counter()
         fitted = recipe.fit(problem)
         seconds = time.perf_counter() - started
@@ -109,9 +114,9 @@ def fit_all(problem: Problem, recipes: Sequence[Recipe]) -> Comparison:
             )
         if recipe.name == "physical":
             shared_seconds = seconds
-        elif fitted.model.physical is not None:
+        elif fitted.model.physical is not None and fit_physical in problem.asked_for:
             seconds += shared_seconds
-            fitted = _inheriting(fitted, problem.shared_fits.get(fit_physical))
+            fitted = _inheriting(fitted, problem.shared_fits[fit_physical])
         error = np.nan
         if len(fitted.out_of_fold):
             errors = problem.error(fitted.out_of_fold, problem.check_fold)
@@ -120,10 +125,8 @@ def fit_all(problem: Problem, recipes: Sequence[Recipe]) -> Comparison:
     return Comparison(problem, entries)
 
 
-def _inheriting(fitted: Fitted, physical: Fitted | None) -> Fitted:
+def _inheriting(fitted: Fitted, physical: Fitted) -> Fitted:
     """`fitted` with the assumptions and warnings of the physical fit that it builds on."""
-    if physical is None:
-        return fitted
     unchanged = fitted.model.physical is physical.model  # Then its error bars hold too.
     kept = {key: physical.details[key] for key in ["covariance"] * unchanged}
     return replace(

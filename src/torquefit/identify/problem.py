@@ -124,8 +124,14 @@ class Problem:
         """What `once` has fitted so far."""
         return {}
 
+    @cached_property
+    def asked_for(self) -> set[Callable[["Problem"], Any]]:
+        """What `once` was called with. Cleared before a family's fit, it is what that builds on."""
+        return set()
+
     def once(self, fit: Callable[["Problem"], T]) -> T:
         """`fit(self)`, computed once for all the families that build on it."""
+        self.asked_for.add(fit)
         if fit not in self.shared_fits:
             self.shared_fits[fit] = fit(self)
         return self.shared_fits[fit]

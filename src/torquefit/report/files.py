@@ -4,21 +4,23 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from torquefit.exports.description import FILE_NAMES
+from torquefit.authorship import FILE_NAMES
+from torquefit.estimation.parameters import ParameterSet
 from torquefit.exports.fitted import concerns
 from torquefit.exports.identified import identified_robot
 from torquefit.exports.omissions import omissions
 from torquefit.identify.comparison import Comparison, Entry
 from torquefit.identify.scoring import Score, joint_mean
+from torquefit.models.physical import PhysicalModel
 from torquefit.report.page import Page
-from torquefit.robot.description import LEFT_OUT
+from torquefit.robot.description import LEFT_OUT, Format
 from torquefit.tables import Table
 
 _WORTH_IT = 0.9
-"""The other format is suggested where its NRMSE is below this share of the written file's."""
+"""The other format is suggested where its training error is below this share of the file's."""
 
 
-def _means(entry: Entry) -> dict[str, tuple[float, float]]:
+def _means(entry: Entry) -> dict[Format, tuple[float, float]]:
     """The mean NRMSE of each format's file, and of the description in that format."""
     return {
         format: (joint_mean(export.score.nrmse), joint_mean(export.stated.nrmse))
@@ -34,19 +36,40 @@ def file_sentences(comparison: Comparison, entry: Entry) -> tuple[list[str], lis
         return [], []
     own = robot.document.format
     name, (file, stated) = FILE_NAMES[own], means[own]
-    warnings = concerns(name, file, joint_mean(entry.score.nrmse), stated)
+    model, better = joint_mean(entry.score.nrmse), _better_format(entry, own)
+    warnings = concerns(name, file, model, stated)
     sentences = [] if warnings else [f"{name} on its own has {file:.3f}."]
+    if warnings and better == "mjcf" and _has_only_rotors_more(entry.exports["mjcf"].model):
+        mjcf, described = means["mjcf"]
+        if not concerns("The MJCF", mjcf, model, described):
+            return [
+                f"{name} on its own has {file:.3f}, as a URDF has no place for rotors. Prefer "
+                f"`export --to mjcf`, which holds them and has {mjcf:.3f}."
+            ], []
     if own == "mjcf" and any(remark.startswith(LEFT_OUT) for remark in robot.remarks):
         sentences.append(
             f"What was left out in reading the MJCF is still in {name}, and is not in its score."
         )
     if not warnings:
         return sentences, []
-    best = min(means, key=lambda format: means[format])
     advice = "For the whole model, use the C code."
-    if means[best][0] < _WORTH_IT * file:
-        advice = f"`export --to {best}` holds more, and has {means[best][0]:.3f}."
+    if better:
+        advice = f"`export --to {better}` holds more, and has {means[better][0]:.3f}."
     return sentences, [f"{warnings[0]} {advice}"]
+
+
+def _better_format(entry: Entry, own: Format) -> Format | None:
+    """The format that is clearly better than `own` on the training logs, if any."""
+    errors = {format: export.training_error for format, export in entry.exports.items()}
+    best = min(errors, key=lambda format: errors[format])
+    return best if errors[best] < _WORTH_IT * errors[own] else None
+
+
+def _has_only_rotors_more(mjcf: PhysicalModel) -> bool:
+    """Whether the model of an MJCF has rotors, and nothing else that a URDF has no place for."""
+    parameters = ParameterSet.of(mjcf)
+    more = parameters.held_by("mjcf") & ~parameters.held_by("urdf") & (parameters.values != 0)
+    return bool(more.any() and parameters.having("rotor")[more].all())
 
 
 def file_tables(comparison: Comparison, entry: Entry) -> Iterator[Table]:

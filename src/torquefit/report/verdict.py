@@ -1,5 +1,6 @@
 """A fit's conclusion in words: its score, and all that speaks against trusting it."""
 
+import re
 from collections.abc import Iterator
 from typing import Literal
 
@@ -26,8 +27,10 @@ def warnings_of(outcome: Outcome, entry: Entry) -> list[str]:
     """What speaks against the model's values, whatever its mean score."""
     found = list(entry.fitted.warnings)
     if entry.score is not None:
-        joints = np.array(outcome.comparison.problem.joints)[entry.score.nrmse > _UNEXPLAINED]
-        if len(joints) and not found:
+        poor = np.array(outcome.comparison.problem.joints)[entry.score.nrmse > _UNEXPLAINED]
+        # A warning on a joint's parameter, or on a link of the same name, says something else.
+        said = " ".join(warning for warning in found if "cannot be explained" in warning)
+        if joints := [j for j in poor if not re.search(f" {re.escape(j)}(,| cannot)", said)]:
             found.append(
                 f"The model cannot explain the held-out torque of {', '.join(joints)}. That may be "
                 "mere noise, or the joint may be logged wrongly or rest throughout."
@@ -53,9 +56,10 @@ def verdict(outcome: Outcome, entry: Entry) -> tuple[str, str, Tone]:
     headline = (
         f"{rating} fit: the {entry.name} model has a mean NRMSE of {mean:.3f} on unseen data."
     )
-    sentences = [outcome.note, *warnings, *_about_score(outcome, entry)]
-    for group in file_sentences(outcome.comparison, entry):
-        sentences += group
+    on_file, against_file = file_sentences(outcome.comparison, entry)
+    if against_file and tone == "good":  # The headline's words rate the model alone.
+        tone = "fair"
+    sentences = [outcome.note, *warnings, *against_file, *_about_score(outcome, entry), *on_file]
     if count := sum(finding.level == "warning" for finding in outcome.findings):
         sentences.append(f"The input has {count} warning{'s' * (count > 1)} to read first.")
     return headline, " ".join(filter(None, sentences)), tone

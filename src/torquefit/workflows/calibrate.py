@@ -36,7 +36,7 @@ from torquefit.robot.setup.root import Setup, SetupSource, layouts
 from torquefit.storage.model_file import CALIBRATION, ModelFile, ModelSource, load, save
 from torquefit.tables import Table
 from torquefit.workflows.arguments import Logs, listed
-from torquefit.workflows.sources import is_model, label, load_source
+from torquefit.workflows.sources import is_model, label, load_source, with_model
 
 
 @dataclass(frozen=True)
@@ -218,9 +218,9 @@ def _model_file(
 ) -> ModelFile:
     """The model that was `given`, or the description's, on the calibrated geometry."""
     facts = {key: value for key, value in metrics.items() if key != "command"}
+    stored = with_model(stored, on_geometry(stored.model, robot, stored.setup))
     return replace(
         stored,
-        model=on_geometry(stored.model, robot, stored.setup),
         family=stored.family if given else CALIBRATION,
         robot=robot,
         about={**stored.about, "command": "calibrate", "kinematics": facts},

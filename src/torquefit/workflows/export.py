@@ -2,11 +2,13 @@
 
 import inspect
 import os
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
-from torquefit.authorship import author
-from torquefit.errors import InputError, unknown
+from torquefit.authorship import FILE_NAMES, author
+from torquefit.errors import InputError, notice, unknown
 from torquefit.exports.c_package import package_files
 from torquefit.exports.formats import C_PACKAGES, FOR_LEARNED_SYSTEMS, FORMATS
 from torquefit.files import PathLike
@@ -54,24 +56,35 @@ def export(
         raise unknown("format", to, FORMATS, "--to")
     _claim(model, to, Path(out), prefix)
     stored = load_source(model, setup)
+    options = {"trajectory": trajectory, "prefix": prefix, "real": real, "rate": rate}
+    options |= {"feedforward": feedforward, "feedback": feedback}
+    taken = _taken_by(to, options)
     if isinstance(stored.model, ServoModel):
         from torquefit.workflows.export_servo import export_servo
 
-        return export_servo(load(model), to, out, setup, prefix=prefix, real=real)
+        fitted = replace(load(model), about=stored.about)
+        return export_servo(fitted, to, out, setup, prefix=prefix, real=real)
     if not stored.gives_torque and to not in FOR_LEARNED_SYSTEMS:
         others = " or ".join(FOR_LEARNED_SYSTEMS)
         raise InputError(f"--to {to} is for robot models. A learned system exports --to {others}.")
-    options = {"trajectory": trajectory, "prefix": prefix, "real": real, "rate": rate}
-    options |= {"feedforward": feedforward, "feedback": feedback}
-    named = inspect.signature(FORMATS[to]).parameters
-    return FORMATS[to](stored, out, **{key: options[key] for key in options if key in named})
+    return FORMATS[to](stored, out, **taken)
+
+
+def _taken_by(to: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that the format takes. A notice names any other that is not at its default."""
+    named, own = (inspect.signature(each).parameters for each in (FORMATS[to], export))
+    for key, value in options.items():
+        default = own[key].default
+        if key not in named and value is not None and (default is None or value != default):
+            notice(f"--{key} has no effect with --to {to}.")
+    return {key: value for key, value in options.items() if key in named}
 
 
 def _claim(model: ModelSource, to: str, out: Path, prefix: str) -> None:
     """What `fit` or `learn` exported beside a model may be exported from that model again."""
     names = package_files(prefix) if to in C_PACKAGES else ()
     if isinstance(model, str | os.PathLike) and Path(model).name == "model.tqf":
-        again = {"c": "c", "urdf": "robot.urdf", "mjcf": "robot.xml"}.get(to)
+        again = dict([("c", "c"), *FILE_NAMES.items()]).get(to)
         if again and out.resolve() == Path(model).resolve().with_name(again):
             grant(*(file for file in [out / name for name in names] or [out] if author(file)))
     if names:

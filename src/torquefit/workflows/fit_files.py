@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path, PurePath
 from typing import Any
 
-from torquefit.authorship import DESCRIPTIONS
+from torquefit.authorship import FILE_NAMES
 from torquefit.exports.c_check import self_test
 from torquefit.exports.c_model import write_c
 from torquefit.exports.c_package import package_files
@@ -21,6 +21,7 @@ from torquefit.identify.comparison import Entry
 from torquefit.mechanics.tree import with_geometry_of
 from torquefit.numerics.threads import in_background
 from torquefit.progress import Progress
+from torquefit.report.files import file_sentences
 from torquefit.report.fit import write_fit_report
 from torquefit.report.fit_tables import Outcome
 from torquefit.report.verdict import warnings_of
@@ -43,12 +44,13 @@ def result_names(models: Sequence[str], robot: Robot | None) -> list[str]:
 
 def earlier_results(out: PathLike) -> list[str]:
     """What an earlier fit may have written to `out`, and this one might not write again."""
-    names = [*DESCRIPTIONS, *SERVO_FILES]
+    names = [*FILE_NAMES.values(), *SERVO_FILES]
     with suppress(OSError, ValueError, LookupError, TypeError):
         models = json.loads(Path(out, "metrics.json").read_bytes())["models"]
         places = [entry.name for entry in Path(out).iterdir() if entry.name in models]
         if len(models) > 1:
-            names += [f"{place}/{name}" for place in places for name in (*RESULTS, *DESCRIPTIONS)]
+            own = (*RESULTS, *FILE_NAMES.values())
+            names += [f"{place}/{name}" for place in places for name in own]
     return names
 
 
@@ -152,5 +154,6 @@ def _facts(outcome: Outcome, entry: Entry) -> dict[str, Any]:
         "notes": [*filter(None, [outcome.note]), *entry.fitted.notes],
         "assumptions": entry.fitted.assumptions,
         "warnings": warnings_of(outcome, entry),
+        "export_warnings": file_sentences(outcome.comparison, entry)[1],
         **({"calibration": outcome.calibration.facts} if outcome.calibration else {}),
     }

@@ -113,12 +113,28 @@ def restated(stored: ModelFile, setup: SetupSource) -> ModelFile:
         check_setup(stored.robot, settings)
     kinematics = loaded_kinematics(stored, settings)
     if not stored.gives_torque:
+        before = stored.setup
+        changed = settings.gravity != before.gravity or dict(settings.servo) != dict(before.servo)
+        if changed or _new_payload(before, settings):
+            stored = _outdated(stored)
         return replace(stored, setup=settings, kinematics=kinematics)
     if idle := _without_effect(stored.model, stored.setup, settings):
         notice(f"The {stored.family} model stays as fitted, whatever the setup's {idle}.")
     model = _with_stated_loads(stored.model, stored.setup, settings)
     model = _with_stated_stiffness(model, stored.setup, settings)
-    return replace(stored, model=model, setup=settings, kinematics=kinematics)
+    return replace(with_model(stored, model), setup=settings, kinematics=kinematics)
+
+
+def with_model(stored: ModelFile, model: Any) -> ModelFile:
+    """`stored` with `model` in place of its own. If they differ, exports quote no score."""
+    same = model is stored.model or eqx.tree_equal(model, stored.model)
+    return replace(stored if same else _outdated(stored), model=model)
+
+
+def _outdated(stored: ModelFile) -> ModelFile:
+    if "scored_on" not in stored.about:
+        return stored
+    return replace(stored, about={**stored.about, "score_outdated": True})
 
 
 def loaded_kinematics(stored: ModelFile, setup: Setup) -> CalibratedKinematics | None:

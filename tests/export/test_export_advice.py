@@ -1,0 +1,93 @@
+"""What the verdict and `export` say of a result, on scores that the tests make up."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import torquefit
+from tests.compatibility.record import FOLDER
+from tests.robots import two_link
+from torquefit.exports.facts import Facts
+from torquefit.identify.comparison import Comparison, Entry, Export, fit_all
+from torquefit.identify.families import Recipe
+from torquefit.identify.physical.fit import fit_physical, physical
+from torquefit.identify.problem import Fitted, Problem
+from torquefit.logs.conditioning import Conditioning
+from torquefit.models.nominal import nominal_model
+from torquefit.report.files import file_sentences
+from torquefit.report.fit_tables import Outcome
+from torquefit.report.verdict import verdict, warnings_of
+from torquefit.robot.setup.root import Setup
+from torquefit.workflows.sources import restated
+
+
+def score(*nrmse):
+    return SimpleNamespace(nrmse=np.resize(nrmse, 2), rmse=np.resize(nrmse, 2), coverage=None)
+
+
+def outcome_of(entry):
+    problem = SimpleNamespace(robot=two_link(), joints=("shoulder", "elbow"), scale=1.0)
+    return Outcome(Comparison(problem, [entry]), "check.csv", True, (), None, "")
+
+
+@pytest.fixture
+def model():
+    return replace(nominal_model(two_link(), Setup()), rotor=np.array([0.6, 0.2]))
+
+
+def test_an_unexplained_joint_is_named_once_beside_other_warnings(model):
+    others = ("The torque of shoulder cannot be explained.", "The logs push elbow.rotor = 0.")
+    entry = Entry("physical", "", Fitted(model, (), warnings=others), 0, 0.1, score(1.0))
+    assert "held-out torque of elbow. " in warnings_of(outcome_of(entry), entry)[2]
+
+
+@pytest.mark.parametrize(
+    ("training", "held_out", "tone", "advice"),
+    [
+        (0.1, 0.1, "good", "Prefer `export --to mjcf`"),
+        (0.2, 0.2, "fair", "`export --to mjcf` holds more"),
+        (0.4, 0.1, "fair", "use the C code"),
+    ],
+)
+def test_a_poor_urdf_is_a_warning_unless_it_only_lacks_rotors(
+    model, training, held_out, tone, advice
+):
+    exports = {
+        "urdf": Export(model, 0.4, score(0.4), score(0.8)),
+        "mjcf": Export(model, training, score(held_out), score(0.8)),
+    }
+    entry = Entry("physical", "", Fitted(model, ()), 0, 0.1, score(0.1), exports=exports)
+    headline, detail, found = verdict(outcome := outcome_of(entry), entry)
+    assert headline.startswith("Good fit") and found == tone and advice in detail
+    assert len(file_sentences(outcome.comparison, entry)[1]) == (tone != "good")
+
+
+def test_only_a_family_that_builds_on_the_physical_fit_has_its_warnings(model):
+    problem = Problem(two_link(), Setup(), (), (), Conditioning())
+    problem.shared_fits[fit_physical] = Fitted(model, (), warnings=("The masses collapsed.",))
+    fits = {
+        "physical": physical,
+        "apart": lambda problem: Fitted(replace(model), ()),
+        "on top": lambda problem: Fitted(replace(physical(problem).model), ()),
+    }
+    entries = fit_all(problem, [Recipe(name, "", (), fit) for name, fit in fits.items()]).entries
+    assert [len(entry.fitted.warnings) for entry in entries] == [1, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("name", "key"), [("physical", "mean_nrmse"), ("servo", "mean_position_error")]
+)
+def test_a_new_load_ends_the_score(name, key):
+    stored = torquefit.load(FOLDER / f"{name}.tqf")
+    stored = replace(stored, about={"scored_on": "a.csv", key: 0.1})
+    assert "no score" not in str(Facts.of(restated(stored, stored.setup.stated())))
+    for setup in ({"payload": {"mass": 1.5}}, {"gravity": [0, 0, -1.6]}):
+        assert "no score" in str(Facts.of(restated(stored, setup)))
+
+
+def test_an_option_that_the_format_does_not_take_is_named(tmp_path, caplog):
+    torquefit.export(two_link(), to="urdf", out=tmp_path / "a.urdf", rate=10, real="float")
+    ignored = [line.split()[0] for line in caplog.messages if "no effect" in line]
+    assert ignored == ["--real", "--rate"]
