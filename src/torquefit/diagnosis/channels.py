@@ -1,5 +1,6 @@
 """Channels that froze or saturated, and velocities or commands that disagree with the positions."""
 
+import glob
 import os
 from collections.abc import Iterator
 
@@ -82,7 +83,8 @@ def _stuck_finding(
     cure = "Check the sensor and the logger" if kind == "frozen" else "Record a gentler motion"
     if len(runs) > _MOST_STRETCHES:
         return recording.warning(kind, evidence, f"{cure}.", joint)
-    log = {} if recording.source == "data" else {"log": os.path.basename(recording.source)}
+    pattern = glob.escape(os.path.basename(recording.source))
+    log = {} if recording.source == "data" else {"log": pattern}
     stretches = [{**log, "rows": [a + 1, b + 1]} for a, b in sorted(runs)]
     return cured(
         {"log": {"leave_out": stretches}}, kind, recording.source, evidence, joint, first=cure
@@ -226,6 +228,7 @@ def check_commands(recording: Recording, setup: Setup) -> Iterator[Finding]:
         if (
             both.sum() < 50
             or np.ptp(q[both]) < 0.05
+            or not np.ptp(ref[both])
             or abs(np.corrcoef(ref[both], q[both])[0, 1]) < 0.9
         ):
             continue

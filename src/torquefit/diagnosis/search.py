@@ -10,8 +10,8 @@ from torquefit.diagnosis.suspects import PER_PARAMETER, Suspect, suspects
 from torquefit.numerics.arrays import JointVector
 
 _ASKEW = 0.2  # rad. A centre of mass may lie so far off its line, which looks like an offset.
-_LONE_LEAD = 0.7  # And in all. One joint that sticks through a short log reaches 0.4.
 _LEAD = 0.2  # What an early torque must save for each joint. False ones reach 0.06.
+_LONE_LEAD = 0.7  # And in all. One joint that sticks through a short log reaches 0.4.
 _ROUNDS = 5  # More faults than this in one log are better mended a few at a time.
 _ENOUGH = 0.25  # The least saving in cost: one joint's residual falls by more than a fifth.
 _PLAIN = 2.5  # A saving so large that the fit need not be good afterwards.

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from torquefit.errors import InputError, notice
+from torquefit.errors import notice
+from torquefit.logs.lines import Lacking, with_keys
 from torquefit.logs.read import LogSource, read_signals
 from torquefit.logs.recording import Signals
-from torquefit.robot.setup.root import Setup, load_setup
+from torquefit.robot.setup.root import Setup
 
 
 def read_log(source: LogSource, columns: Sequence[str], setup: Setup, step: float = 1.0) -> Signals:
@@ -16,8 +17,8 @@ def read_log(source: LogSource, columns: Sequence[str], setup: Setup, step: floa
     try:
         log = read_signals(source, columns, setup=setup)
         return log if setup.log.clock == "logged" else replace(log, time=_unrounded(log.time))
-    except InputError as error:
-        if "has no time column" not in str(error):
+    except Lacking as error:
+        if error.what != "time":
             raise
     log = read_signals(source, columns, setup=with_rate(setup, 1 / step))
     notice(f"{log.source}: has no time column, so its rows are taken to be {step:g} s apart.")
@@ -43,5 +44,4 @@ def _unrounded(time: np.ndarray) -> np.ndarray:
 
 def with_rate(setup: Setup, rate: float) -> Setup:
     """`setup` for logs that are sampled at `rate` Hz."""
-    stated = setup.stated()
-    return load_setup({**stated, "log": {**stated.get("log", {}), "rate": rate}})
+    return with_keys(setup, {"log": {"rate": rate}})

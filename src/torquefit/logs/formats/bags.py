@@ -64,7 +64,9 @@ def open_tables(file: LogFile) -> list[Table]:
             fix = f"Its {len(stored)} whole messages are read."
             findings.append(Finding("cut-short", "repaired", source, evidence, fix))
     tables = messages.tables()
-    if findings and not tables and not present.keys() - (stated or present):
+    # A bag of other types alone needs its topics listed, even if it is cut short.
+    others = present.keys() - stated if stated else present and _JOINT_STATE not in present.values()
+    if findings and not tables and not others:
         raise InputError(
             f"{source}: is damaged or cut short, or is no ROS bag: it holds no whole message. Copy "
             "or record it again."

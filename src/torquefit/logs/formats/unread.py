@@ -24,14 +24,17 @@ _BY_START = {
     b"CDF\x02": ("a NetCDF 3 file", "Convert it with `nccopy -k nc4`, which gives HDF5"),
     b"ULog\x01": ("a PX4 ULog file", "Convert it with pyulog's `ulog2csv`"),
     b"WPILOG": ("a WPILib data log", "Export it as CSV with WPILib's Data Log Tool"),
-    b"LOGG": (
+    b"LOGG\x90": (
         "a Vector BLF file of CAN frames",
         "Decode its signals with their DBC file, and save them as CSV",
     ),
     b"\xd4\xc3\xb2\xa1": ("a network capture", "Decode its packets, and save the signals as CSV"),
     b"\x0a\x0d\x0d\x0a": ("a network capture", "Decode its packets, and save the signals as CSV"),
     b"TDSh": ("the index of a TDMS file", "Give the .tdms file beside it"),
-    b"RRF": ("a Rerun recording", "Export its series as a data frame, and save that as Parquet"),
+    **dict.fromkeys(
+        (b"RRF0", b"RRF1", b"RRF2"),
+        ("a Rerun recording", "Export its series as a data frame, and save that as Parquet"),
+    ),
     **{bytes([0x80, protocol]): ("a Python pickle", _PICKLE) for protocol in range(2, 6)},
     b"7z\xbc\xaf": ("a 7-Zip archive", _UNPACK),
     b"Rar!": ("a RAR archive", _UNPACK),
