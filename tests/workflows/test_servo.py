@@ -9,6 +9,8 @@ import pytest
 
 import torquefit
 from tests import servo_arms as arms
+from torquefit.logs.recording import Recording
+from torquefit.servo import checks, steps
 
 TRUE, DESCRIBED = arms.random_servos(np.random.default_rng(1), 2)
 TRUE["delay"] = [0.012, 0.012]
@@ -92,6 +94,56 @@ def test_predict_reads_no_position_after_a_gap():
         for q in (wave, 1.2 * wave)
     )
     assert one.equals(other)
+
+
+@pytest.mark.parametrize("clock", ["auto", "steady"])
+def test_later_positions_do_not_set_the_clock_of_a_prediction(clock):
+    even = np.delete(np.arange(300) / 50, 150)
+    time = even + np.random.default_rng(0).uniform(0, 0.004, len(even))
+    wave, joints = 0.3 * np.sin(2 * even), ("shoulder", "elbow")
+    commands = {"time": time} | {f"ref_{joint}": wave for joint in joints}
+    options = {"warmup": 1, "setup": {"log": {"clock": clock}}}
+    one, other = (
+        torquefit.predict(STORED, commands | {f"q_{joint}": q for joint in joints}, **options)
+        for q in (wave, np.where(even > 0, np.nan, wave))
+    )
+    assert one.equals(other)
+
+
+def test_rows_that_are_left_out_shape_no_start_and_show_no_contact():
+    time = np.arange(1000) / 50
+    wave, pushed = np.sin(time)[:, None], (time > 9) & (time < 11)
+    channels = {"ref": wave + 0.01, "q": wave + pushed[:, None]}
+    whole, rest = (Recording("log", time, ("j",), channels, u) for u in (time >= 0, ~pushed))
+    assert [each.kind for each in checks.findings([whole], [wave])] == ["contact"]
+    assert not checks.findings([rest], [wave])
+    assert steps.mean_lag([rest]) == pytest.approx([0.01])
+    assert steps.poses([rest]).max() <= 1
+    assert np.nanmax(np.abs(steps.speeds([rest]))) <= 1
+
+
+def test_detect_refuses_a_servo_model_by_its_name():
+    with pytest.raises(torquefit.InputError, match=r"servo\.tqf: a servo model"):
+        torquefit.detect(STORED, {})
+
+
+def test_a_sweep_gives_the_score_of_predict_on_a_log_with_jitter_and_a_gap(tmp_path):
+    test = {key: np.delete(x, slice(120, 160)) for key, x in log(1, bits=20).items()}
+    test["time"] += np.random.default_rng(0).uniform(0, 0.004, len(test["time"]))
+    robot, train, unseen = (tmp_path / name for name in ("arm.xml", "train.csv", "test.csv"))
+    robot.write_text(PLANT)
+    pl.DataFrame(log(0, 4)).write_csv(train)
+    pl.DataFrame(test).write_csv(unseen)
+    options = {"robot": str(robot), "logs": [str(train)], "validate": [str(unseen)]}
+    study = {"command": "fit", "options": options, "grid": {"seed": [0]}}
+    result = torquefit.sweep(study, out=tmp_path / "out", workers=1)
+    (row,) = result.results.to_dicts()
+    predicted = torquefit.predict(
+        tmp_path / "out/runs" / row["run"] / "model.tqf", unseen, warmup=1
+    )
+    error = np.abs(arms.columns(predicted, "q") - arms.columns(test, "q")).mean()
+    assert row["validation_position_error"] == pytest.approx(error, rel=1e-6)
+    assert [table.title[:19] for table in result.tables] == ["Mean position error"]
 
 
 def test_a_new_gain_leaves_the_other_values_of_an_exported_mjcf(tmp_path):

@@ -65,9 +65,17 @@ def _dimensions(quantity: str, sliding: bool | None) -> tuple[str, ...]:
 
 
 def load_part(
-    table: Table, binding: Binding, base: Timebase, joints: Joints, reported: tuple[str, ...]
+    table: Table,
+    binding: Binding,
+    base: Timebase,
+    joints: Joints,
+    reported: tuple[str, ...],
+    free_run: bool = False,
 ) -> Part:
-    """Load the bound columns. Faults are reported for the quantities in `reported`."""
+    """Load the bound columns. Faults are reported for the quantities in `reported`.
+
+    For a `free_run`, no measured position has a say in the clock or in the commands.
+    """
     settings = binding.settings
     bound = [index for each in binding.columns.values() for index in each.values()]
     cells = table.load([*base.columns, *bound, *flag_columns(table, settings)])
@@ -90,6 +98,8 @@ def load_part(
 
     measured = next((blocks[each] for each in POSITIONS if each in blocks), None)
     position = signals if measured is None else measured
+    if free_run:
+        position = blocks.get("ref", np.full((len(stamps), 1), np.nan))
     own: np.ndarray | slice = slice(None)
     foreign = foreign_rows(measured) if settings.repair and measured is not None else None
     if foreign is not None and foreign.any():
@@ -99,9 +109,13 @@ def load_part(
         )
         where = journal.places(np.flatnonzero(foreign))
         journal.repaired("foreign-rows", f"{evidence}, on {where}", "These rows are masked.")
-        signals[foreign], own = np.nan, np.flatnonzero(~foreign)
-        journal = journal.of_rows(own)
-        journals = {name: each.of_rows(own) for name, each in journals.items()}
+        if free_run:
+            for name in blocks.keys() & {*POSITIONS}:
+                blocks[name][foreign] = np.nan
+        else:
+            signals[foreign], own = np.nan, np.flatnonzero(~foreign)
+            journal = journal.of_rows(own)
+            journals = {name: each.of_rows(own) for name, each in journals.items()}
     if (order := row_order(stamps[own], position[own], journal)) is not None:
         stamps[own], values[own] = stamps[own][order], values[own][order]
     slow = len(stamps[own]) > 1 and bool(usual_step(stamps[own]) >= _PULSE)
@@ -122,7 +136,9 @@ def load_part(
         signals[np.arange(len(stamps))[own][masked]] = np.nan
     if base.column is not None:
         gaps = report_gaps(time, stamps[own], journal, cells.starts)
-        if _may_steady(settings) and (measured is not None or settings.clock == "steady"):
+        # Commands may be computed by the row and sent unevenly, so only positions show jitter.
+        shown = measured is not None and not free_run
+        if _may_steady(settings) and (shown or settings.clock == "steady"):
             time = steady_clock(
                 time, position[own], gaps, journal, force=settings.clock == "steady"
             )

@@ -63,6 +63,7 @@ def read_recording(
     *,
     need: tuple[str, ...] = ("q", "tau"),
     joints: tuple[str, ...] | None = None,
+    free_run: bool = False,
 ) -> Recording:
     """A robot's log in SI units on the link side, with one row per data row of `source`.
 
@@ -70,11 +71,12 @@ def read_recording(
         need: The channels that every joint must have. Others are read if they are there.
         joints: Exactly these, in this order. By default, those of the robot's free joints that
             the log holds.
+        free_run: Repair the clock and the commands without a look at the positions.
     """
     if isinstance(source, Recording):
         return _subset(source, need, joints or source.joints)
     known = Joints.of(robot, setup, joints)
-    recording = read_with_contents(source, known, setup, need)[0]
+    recording = read_with_contents(source, known, setup, need, free_run)[0]
     announce(recording.findings)
     return recording
 
@@ -86,9 +88,10 @@ def read_runs(
     *,
     need: tuple[str, ...] = ("q", "ref"),
     joints: tuple[str, ...] | None = None,
+    free_run: bool = False,
 ) -> list[Recording]:
     """Like `read_recording`, with one recording for each episode of a data set."""
-    return read_recording(source, robot, setup, need=need, joints=joints).runs()
+    return read_recording(source, robot, setup, need=need, joints=joints, free_run=free_run).runs()
 
 
 def logged_channels(source: LogSource, robot: Robot | None, setup: Setup) -> set[str]:
@@ -107,13 +110,13 @@ def logged_channels(source: LogSource, robot: Robot | None, setup: Setup) -> set
 
 
 def read_with_contents(
-    source: LogSource, known: Joints, setup: Setup, need: tuple[str, ...]
+    source: LogSource, known: Joints, setup: Setup, need: tuple[str, ...], free_run: bool = False
 ) -> tuple[Recording, Contents]:
     """A log and its columns, with nothing announced. An error ends with the keys that cure it."""
-    reread = partial(_reread, source, known, need)
+    reread = partial(_reread, source, known, need, free_run)
     try:
         found = find_contents(source, known, setup, need)
-        return replace(load_recording(found, known, setup, need), reread=reread), found
+        return replace(load_recording(found, known, setup, need, free_run), reread=reread), found
     except Lacking as error:
         keys = working_keys(source, known, setup, error, reread)
         if keys is None:
@@ -126,12 +129,14 @@ def read_with_contents(
         raise Lacking(f"{message}\n{tried}\n\n{block(keys)}", error.what, keys["log"]) from None
 
 
-def _reread(source: LogSource, known: Joints, need: tuple[str, ...], setup: Setup) -> Recording:
-    return load_recording(find_contents(source, known, setup, need), known, setup, need)
+def _reread(
+    source: LogSource, known: Joints, need: tuple[str, ...], free_run: bool, setup: Setup
+) -> Recording:
+    return load_recording(find_contents(source, known, setup, need), known, setup, need, free_run)
 
 
 def load_recording(
-    found: Contents, known: Joints, setup: Setup, need: tuple[str, ...]
+    found: Contents, known: Joints, setup: Setup, need: tuple[str, ...], free_run: bool = False
 ) -> Recording:
     """Load, repair and merge the columns that were `found`."""
     reported = tuple(each for each in QUANTITIES if "tau" in need or each not in TORQUES)
@@ -140,7 +145,7 @@ def load_recording(
         base = find_timebase(table, binding.settings, binding.used)
         if base is None and not parts:
             raise no_time(table)
-        part = load_part(table, binding, base or Timebase(None), known, reported)
+        part = load_part(table, binding, base or Timebase(None), known, reported, free_run)
         if parts and (base is None or base.column is None):
             rows, own = len(parts[0].time), len(part.time)
             # At a stated rate, two files that were closed a moment apart still line up.

@@ -1,7 +1,7 @@
 """The comparison of a sweep's runs."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,36 +10,61 @@ from torquefit.report.page import COLOURS, Page
 from torquefit.tables import Table
 
 Row = Mapping[str, Any]
-_SCORES = {"held_out_nrmse": "held-out rows", "validation_nrmse": "validation logs"}
 MAX_PLOTTED = 40
 
 
-def _groups(rows: Sequence[Row], keys: Sequence[str]) -> list[tuple[str, list[Row]]]:
+class Score(NamedTuple):
+    """A kind of error, with its columns for held-out training rows and for validation logs."""
+
+    name: str
+    held: str
+    checked: str
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """Each with its label."""
+        return {self.held: "held-out rows", self.checked: "validation logs"}
+
+
+NRMSE = Score("NRMSE", "held_out_nrmse", "validation_nrmse")
+POSITION = Score(
+    "position error in rad or m", "held_out_position_error", "validation_position_error"
+)
+
+
+def _groups(rows: Sequence[Row], keys: Sequence[str], score: Score) -> list[tuple[str, list[Row]]]:
     """Runs that differ only in their seed, with the lowest median held-out error first."""
     groups: dict[str, list[Row]] = {}
     for row in rows:
         label = ", ".join(f"{key} = {row[key]}" for key in keys if key != "seed") or "all runs"
         groups.setdefault(label, []).append(row)
-    return sorted(
-        groups.items(), key=lambda g: np.median(_values(g[1], "held_out_nrmse") or [np.inf])
-    )
+    return sorted(groups.items(), key=lambda g: np.median(_values(g[1], score.held) or [np.inf]))
 
 
 def _values(rows: Sequence[Row], key: str) -> list[float]:
-    return [row[key] for row in rows if row[key] is not None]
+    return [row[key] for row in rows if row.get(key) is not None]
 
 
-def summary(rows: Sequence[Row], keys: Sequence[str]) -> Table:
+def _filled(rows: Sequence[Row]) -> list[Score]:
+    return [s for s in (NRMSE, POSITION) if any(_values(rows, key) for key in s.columns)]
+
+
+def summaries(rows: Sequence[Row], keys: Sequence[str]) -> tuple[Table, ...]:
+    """A table for each kind of error that the runs have."""
+    return tuple(_summary(rows, keys, score) for score in _filled(rows) or [NRMSE])
+
+
+def _summary(rows: Sequence[Row], keys: Sequence[str], score: Score) -> Table:
     """One line for each setting, with medians over its seeds."""
     lines = []
-    for label, runs in _groups(rows, keys):
-        held, checked = (_values(runs, key) for key in _SCORES)
+    for label, runs in _groups(rows, keys, score):
+        held, checked = (_values(runs, key) for key in score.columns)
         medians = [np.median(values) if values else None for values in (held, checked)]
         extremes = [min(checked or held, default=None), max(checked or held, default=None)]
         done = sum(run["error"] is None for run in runs)
         lines.append([label, f"{done} of {len(runs)}", *medians, *extremes])
     return Table(
-        "Mean NRMSE, median over seeds",
+        f"Mean {score.name}, median over seeds",
         ("Settings", "Finished", "Held-out", "Validation", "Lowest", "Highest"),
         lines,
         "Ordered by the error on held-out training rows. Choosing by the validation logs would "
@@ -47,27 +72,31 @@ def summary(rows: Sequence[Row], keys: Sequence[str]) -> Table:
     )
 
 
+def _plot(page: Page, groups: list[tuple[str, list[Row]]], score: Score) -> None:
+    with page.figure("One dot for each run.", 1.2 + 0.3 * len(groups)) as figure:
+        axes = figure.add_subplot(xlabel=f"mean {score.name}")
+        for shift, (key, label) in enumerate(score.columns.items()):
+            dots = [
+                (v, i + 0.2 * shift - 0.1)
+                for i, (_, runs) in enumerate(groups)
+                for v in _values(runs, key)
+            ]
+            if dots:
+                axes.plot(
+                    *zip(*dots, strict=True), "o", color=COLOURS[shift], alpha=0.7, label=label
+                )
+        axes.set_yticks(range(len(groups)), [label[:70] for label, _ in groups])
+        axes.set_ylim(len(groups) - 0.5, -0.5)
+        figure.legend(loc="outside upper right", ncols=2)
+
+
 def write_report(path: PathLike, command: str, rows: Sequence[Row], keys: Sequence[str]) -> None:
     page = Page(f"Sweep of {command}", f"{len(rows)} runs over {', '.join(keys) or 'no grid'}")
     page.section("Settings")
-    page.table(summary(rows, keys))
-    groups = _groups(rows, keys)[:MAX_PLOTTED]
-    if any(_values(rows, key) for key in _SCORES):
-        with page.figure("One dot for each run.", 1.2 + 0.3 * len(groups)) as figure:
-            axes = figure.add_subplot(xlabel="mean NRMSE")
-            for shift, (key, label) in enumerate(_SCORES.items()):
-                dots = [
-                    (v, i + 0.2 * shift - 0.1)
-                    for i, (_, runs) in enumerate(groups)
-                    for v in _values(runs, key)
-                ]
-                if dots:
-                    axes.plot(
-                        *zip(*dots, strict=True), "o", color=COLOURS[shift], alpha=0.7, label=label
-                    )
-            axes.set_yticks(range(len(groups)), [label[:70] for label, _ in groups])
-            axes.set_ylim(len(groups) - 0.5, -0.5)
-            figure.legend(loc="outside upper right", ncols=2)
+    for table in summaries(rows, keys):
+        page.table(table)
+    for score in _filled(rows):
+        _plot(page, _groups(rows, keys, score)[:MAX_PLOTTED], score)
     page.section("Runs")
     page.table(
         Table(

@@ -10,7 +10,7 @@ from torquefit.errors import InputError
 from torquefit.logs.recording import Finding, Recording
 from torquefit.robot.limits import Limits
 from torquefit.servo.contact import contacts
-from torquefit.servo.steps import STILL, held, moves
+from torquefit.servo.steps import STILL, held, lags, moves, usable_only
 
 _LEAST_SECONDS, _LEAST_ROWS = 1.0, 30
 _TURN = 2 * np.pi
@@ -81,9 +81,11 @@ def findings(runs: Sequence[Recording], replayed: Sequence[np.ndarray]) -> list[
         found.append(
             runs[0].warning("no-motion", evidence, "Record them moving.", *joints[still].tolist())
         )
-    error = np.concatenate([q - run.q for q, run in zip(replayed, runs, strict=True)])
-    lag = np.concatenate([run.channels["ref"] - run.q for run in runs])
-    touched = contacts(error, lag, float(np.median([run.rate for run in runs])))
+    error = np.concatenate(
+        [usable_only(run, q - run.q) for q, run in zip(replayed, runs, strict=True)]
+    )
+    touched = contacts(error, lags(runs), float(np.median([run.rate for run in runs])))
+    touched &= np.concatenate([run.usable for run in runs])[:, None]
     for run, far in zip(runs, np.split(touched, np.cumsum([*map(len, runs)])[:-1]), strict=True):
         parts = [part for (part,) in find_objects(label(far.any(axis=1))[0])]
         ends = [run.time[[part.start, part.stop - 1]] - run.time[0] for part in parts]
@@ -104,7 +106,7 @@ def findings(runs: Sequence[Recording], replayed: Sequence[np.ndarray]) -> list[
 
 def _lag(run: Recording, replayed: np.ndarray) -> float:
     """By how many seconds the measured motion is behind the `replayed` one; NaN if it is still."""
-    speed, error = np.gradient(replayed, run.time, axis=0), replayed - run.q
+    speed, error = np.gradient(replayed, run.time, axis=0), usable_only(run, replayed - run.q)
     fast = np.isfinite(error) & (np.abs(speed) > np.abs(speed).mean(axis=0) + STILL)
     if not fast.any():
         return np.nan
@@ -115,12 +117,12 @@ def _lag(run: Recording, replayed: np.ndarray) -> float:
 
 
 def _uneven_lags(runs: Sequence[Recording], replayed: Sequence[np.ndarray]) -> list[Finding]:
-    lags = np.array([_lag(*pair) for pair in zip(runs, replayed, strict=True)])
-    if not np.isfinite(lags).any():
+    behind = np.array([_lag(*pair) for pair in zip(runs, replayed, strict=True)])
+    if not np.isfinite(behind).any():
         return []
-    early, late = runs[int(np.nanargmin(lags))], runs[int(np.nanargmax(lags))]
+    early, late = runs[int(np.nanargmin(behind))], runs[int(np.nanargmax(behind))]
     # Errors of the friction look the same below half a row and 10 ms, and no bus is 60 ms slower.
-    if not max(0.01, 0.5 / late.rate) < (apart := np.nanmax(lags) - np.nanmin(lags)) < 0.06:
+    if not max(0.01, 0.5 / late.rate) < (apart := np.nanmax(behind) - np.nanmin(behind)) < 0.06:
         return []
     evidence = (
         f"The servos answer {1e3 * apart:.0f} ms later than in {PurePath(early.source).name}, and "

@@ -7,6 +7,7 @@ from scipy.ndimage import maximum_filter1d, minimum_filter1d, uniform_filter1d
 
 from torquefit.numerics.arrays import Array, Bool, JointRows
 from torquefit.servo.objective import Data
+from torquefit.servo.steps import lags
 
 _UNUSUAL, _SECONDS = 6.0, 0.5
 """A contact keeps a joint's error at so many times its median, to one side, for so long."""
@@ -31,7 +32,7 @@ def contacts(error: JointRows, lag: JointRows, rate: float) -> Bool[Array, "rows
 def without_contacts(data: Data, values: np.ndarray) -> Data:
     """`data` without the rows at which any joint is held away from the model with `values`."""
     steps = data.steps
-    lag = np.concatenate([run.channels["ref"] - run.q for run in steps.runs])[steps.picked]
+    lag = lags(steps.runs)[steps.picked]
     error = np.where(data.scored, data.error(values), np.nan)
     held = contacts(error, lag, len(error) / steps.rows.dt.sum()).any(axis=1, keepdims=True)
     return replace(data, measured=np.where(held, np.nan, data.measured))

@@ -11,6 +11,7 @@ from torquefit.models.servo import DECLARED, KEYS, UNLIMITED, Servos
 from torquefit.numerics.arrays import JointVector
 from torquefit.servo.search import Solution
 from torquefit.servo.space import KP, Space
+from torquefit.servo.steps import mean_lag
 
 _MASSES, _UNBOUNDED = 0.15, 1e3
 """The share by which a description's masses may all be off, and a stand-in for no bound."""
@@ -43,7 +44,7 @@ def estimates(solution: Solution, weights: JointVector) -> list[Estimate]:
     covariance = block_covariance(grams, gradients, precision) + np.outer(left, left)
     after = _variances(wider, x, covariance)
     # A value that is surely near zero is determined, though not to within a factor.
-    usual = np.where(np.asarray(wider.coefficients), np.maximum(x, centre), x)
+    usual = np.asarray(np.where(wider.coefficients, np.maximum(x, centre), x))
     before = _variances(wider, usual, np.linalg.inv(precision))
     values, stated = solution.values.ravel(), known.stated.ravel().copy()
     stated[(stated >= UNLIMITED) | (np.repeat(KEYS, len(known.twin)) == "kp") & (stated == 0)] = (
@@ -64,8 +65,7 @@ def _scale_variances(solution: Solution, weights: JointVector) -> np.ndarray:
     Finite differences blur this flat direction of the errors, so it is stated outright.
     """
     space, values, runs = solution.problem.space, solution.values, solution.problem.data.steps.runs
-    lag = np.nanmean(np.concatenate([np.abs(run.channels["ref"] - run.q) for run in runs]), axis=0)
-    loaded = weights > _LOADED * values[KP] * lag
+    loaded = weights > _LOADED * values[KP] * mean_lag(runs)
     twin = space.known.twin
     share = np.where(np.isin(twin, twin[loaded]), _MASSES, _UNBOUNDED) * space.free[KP]
     torques = [[kind.unit.startswith(("Nm", "kg"))] for kind in DECLARED.values()]

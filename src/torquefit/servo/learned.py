@@ -9,7 +9,7 @@ from torquefit.models.servo import KEYS, LearnedTorque, ServoModel
 from torquefit.numerics.arrays import Array, Float
 from torquefit.servo.objective import Data, FreeRun
 from torquefit.servo.replay import Replay
-from torquefit.servo.steps import held
+from torquefit.servo.steps import held, mean_lag, poses, usable_only
 
 _UNITS = 16
 _BOUND = 0.5
@@ -51,11 +51,9 @@ def with_learned_torque(model: ServoModel, data: Data, loads: np.ndarray, seed: 
     is the usual size of the links' torque.
     """
     runs, rng = data.steps.runs, np.random.default_rng(seed)
-    q = np.concatenate([held(run.q) for run in runs])
-    lag = np.nanmean(
-        np.abs(np.concatenate([held(run.channels["ref"]) for run in runs]) - q), axis=0
-    )
-    speed = np.concatenate([np.gradient(held(run.q), run.time, axis=0) for run in runs]).std(axis=0)
+    q, lag = poses(runs), mean_lag(runs)
+    slopes = [np.gradient(usable_only(run, held(run.q)), run.time, axis=0) for run in runs]
+    speed = np.nanstd(np.concatenate(slopes), axis=0)
     bound = _BOUND * model.servos.kp * lag
     network = LearnedTorque(
         centre=np.stack([0 * lag, 0 * lag, 0 * lag, q.mean(axis=0)]),

@@ -19,13 +19,28 @@ _FINE_STEP = 0.002
 
 
 def runs_of(logs: Sequence[Recording]) -> list[Recording]:
-    """The logs, cut at each gap after which the position is known."""
+    """The logs to fit to, cut at each gap."""
+    return [run for log in logs for run in _cut(log, _after_gaps(log))]
+
+
+def free_runs_of(logs: Sequence[Recording]) -> list[Recording]:
+    """The logs to predict, cut at each episode and new clock. A mere gap is run through."""
     runs = []
     for log in logs:
-        parts = stretches(log.time)[1:] if len(log) > 2 else []
-        starts = [part.start for part in parts if np.isfinite(log.q[part.start]).all()]
-        runs += [log.rows(part) for part in map(slice, [0, *starts], [*starts, None])]
+        stamps = log.time if log.stamps is None else log.stamps
+        restarts = [row for row in _after_gaps(log) if stamps[row] < stamps[row - 1]]
+        runs += _cut(log, sorted({*log.starts, *restarts}))
     return runs
+
+
+def _after_gaps(log: Recording) -> list[int]:
+    return [part.start for part in stretches(log.time)[1:]] if len(log) > 2 else []
+
+
+def _cut(log: Recording, rows: Sequence[int]) -> list[Recording]:
+    """Before each of `rows` at which the position is known."""
+    starts = [row for row in rows if np.isfinite(log.q[row]).all()]
+    return [log.rows(part) for part in map(slice, [0, *starts], [*starts, None])]
 
 
 def hold_out(runs: Sequence[Recording]) -> tuple[list[Recording], list[Recording], str]:

@@ -17,7 +17,7 @@ from torquefit.progress import Progress
 from torquefit.servo.objective import Data, FreeRun
 from torquefit.servo.replay import Replay
 from torquefit.servo.space import DELAY, KP, Knowledge, Space
-from torquefit.servo.steps import Steps, held, moves
+from torquefit.servo.steps import Steps, lags, mean_lag, moves, poses, speeds
 
 CORE = ("kp", "armature", "damping", "friction", "delay")
 TERMS = {
@@ -116,9 +116,9 @@ def sampled(replay: Replay, runs: Sequence[Recording], step: float, budget: int)
         for pool, share in zip(pools, shares, strict=True)
         for turn in range(share)
     ]
-    pieces = [replace(p, usable=p.usable & (p.time > p.time[0] + _SETTLING)) for p in pieces]
     steps = Steps.of(pieces, replay.model, step, moving=True)
-    return Data(replay, steps, steps.measured())
+    settled = np.concatenate([p.time > p.time[0] + _SETTLING for p in pieces])[steps.picked]
+    return Data(replay, steps, np.where(settled[:, None], steps.measured(), np.nan))
 
 
 def _pieces(run: Recording) -> list[Recording]:
@@ -133,7 +133,7 @@ def _pieces(run: Recording) -> list[Recording]:
 
 def linearised(model: ServoModel, runs: Sequence[Recording]) -> Linearisation:
     """The links' inertia and weight at poses of the runs."""
-    q = np.concatenate([held(run.q) for run in runs])
+    q = poses(runs)
     q = q[evenly(np.flatnonzero(np.isfinite(q).all(axis=1)), _POSES)]
     links = replace(model.mechanics(), rotor=np.full(q.shape[1], 1e-6))  # No joint is massless.
     return Linearisation.of(FlexibleJointModel(links), Motion(q, 0 * q, 0 * q))
@@ -152,8 +152,7 @@ def first_fit(data: Data, known: Knowledge, links: Linearisation, seed: int) -> 
 
     Geared joints hardly affect each other, so one simulation tries a start for every joint.
     """
-    stated, runs = Servos(*known.stated), data.steps.runs
-    lag = np.nanmean(np.concatenate([np.abs(r.channels["ref"] - r.q) for r in runs]), axis=0) + 1e-6
+    stated, lag = Servos(*known.stated), mean_lag(data.steps.runs) + 1e-6
     usual = np.abs(links.torque).mean(axis=0) / lag
     usual += (links.inertia + stated.armature) * _USUAL_BANDWIDTH**2
     usual = np.where(known.fixed[KP], stated.kp, usual)
@@ -225,7 +224,7 @@ def without_idle_limits(solution: Solution) -> Solution:
 
 def _without(solution: Solution, term: str) -> np.ndarray:
     known = solution.problem.space.known
-    return np.where(np.asarray(known.rows(term)), known.stated, solution.values)
+    return np.asarray(np.where(known.rows(term), known.stated, solution.values))
 
 
 def _price(solution: Solution, term: str) -> float:
@@ -248,12 +247,8 @@ def _switched_on(solution: Solution, term: str) -> Float[Array, "keys n"]:
 def _sizes(solution: Solution, term: str) -> list[dict[str, np.ndarray]]:
     """Four sets of all fields, with `term` on and the motion otherwise much as it was."""
     now, runs = Servos(*solution.values), solution.problem.data.steps.runs
-    stride = lambda run: slice(None, None, max(1, round(0.02 * run.rate)))  # noqa: E731
-    thinned = [(run.time[stride(run)], held(run.q)[stride(run)]) for run in runs if len(run) > 1]
-    speeds = np.concatenate([np.diff(q, axis=0) / np.diff(t)[:, None] for t, q in thinned])
-    speed = np.nanquantile(np.abs(speeds), 0.999, axis=0) + 1e-3
-    lags = np.concatenate([np.abs(run.channels["ref"] - run.q) for run in runs])
-    torque = now.kp * (np.nanquantile(lags, 0.999, axis=0) + 1e-4)
+    speed = np.nanquantile(np.abs(speeds(runs)), 0.999, axis=0) + 1e-3
+    torque = now.kp * (np.nanquantile(np.abs(lags(runs)), 0.999, axis=0) + 1e-4)
 
     def changes(share: float) -> dict[str, np.ndarray | float]:
         less_friction = {"friction": now.friction * (1 - share / 2)}

@@ -10,7 +10,7 @@ from scipy.ndimage import uniform_filter1d
 from torquefit.errors import InputError
 from torquefit.logs.recording import Recording
 from torquefit.models.servo import Conditions, ServoModel
-from torquefit.numerics.arrays import Array, Float, JointRows
+from torquefit.numerics.arrays import Array, Float, JointRows, JointVector
 from torquefit.servo.pendulum import payload_of
 
 MAX_STEPS = 5_000_000
@@ -21,6 +21,8 @@ STILL = 2e-3
 """In rad: a command that moves less stays within a count or two of a servo's encoder."""
 _VOLTAGE_SECONDS = 1.0
 """A servo's own reading of its supply aliases the PWM, so it is averaged over this long."""
+_SPEED_SECONDS = 0.02
+"""Over a shorter time, a difference of positions is mostly the encoder's counts."""
 
 
 class Row(NamedTuple):
@@ -78,8 +80,7 @@ class Steps:
 
     def measured(self) -> JointRows:
         """The picked rows' positions; NaN where they are unknown or left out."""
-        known = [np.where(run.usable[:, None], run.q, np.nan) for run in self.runs]
-        return np.concatenate(known)[self.picked]
+        return np.concatenate([usable_only(run, run.q) for run in self.runs])[self.picked]
 
     def commands(self, whole: int) -> Float[Array, "steps taps n"]:
         """Each step's mean command, if it is late by `whole` steps, by one more, and so on."""
@@ -141,6 +142,37 @@ def conditions_of(run: Recording, model: ServoModel) -> Conditions:
 def moves(runs: Sequence[Recording]) -> np.ndarray:
     """(n,) whether each joint's command moves within some run."""
     return np.any([np.ptp(held(run.channels["ref"]), axis=0) > STILL for run in runs], axis=0)
+
+
+def usable_only(run: Recording, values: JointRows) -> JointRows:
+    """With NaN in the rows of `run` that are excluded or held out."""
+    return np.where(run.usable[:, None], values, np.nan)
+
+
+def lags(runs: Sequence[Recording]) -> JointRows:
+    """The command less the position, in all rows; NaN where it is unknown or left out."""
+    return np.concatenate([usable_only(run, run.channels["ref"] - run.q) for run in runs])
+
+
+def mean_lag(runs: Sequence[Recording]) -> JointVector:
+    """The mean size of `lags`; zero for a joint that has none."""
+    sizes = np.abs(lags(runs))
+    return np.nansum(sizes, axis=0) / np.maximum(np.isfinite(sizes).sum(axis=0), 1)
+
+
+def poses(runs: Sequence[Recording]) -> JointRows:
+    """The positions in the usable rows of all runs."""
+    return np.concatenate([held(run.q)[run.usable] for run in runs])
+
+
+def speeds(runs: Sequence[Recording]) -> JointRows:
+    """Between usable rows about `_SPEED_SECONDS` apart; NaN elsewhere."""
+    found = []
+    for run in (run for run in runs if len(run) > 1):
+        rows = slice(None, None, max(1, round(_SPEED_SECONDS * run.rate)))
+        q = usable_only(run, held(usable_only(run, run.q)))[rows]
+        found.append(np.diff(q, axis=0) / np.diff(run.time[rows])[:, None])
+    return np.concatenate(found)
 
 
 def held(values: JointRows) -> JointRows:

@@ -28,7 +28,7 @@ from torquefit.robot.setup.root import SetupSource
 from torquefit.storage.model_file import ModelFile, ModelSource
 from torquefit.tables import Table
 from torquefit.workflows.arguments import check_ranges
-from torquefit.workflows.sources import load_source, load_torque_model
+from torquefit.workflows.sources import is_model, load_source, load_torque_model
 
 _SHOWN = 20
 _OTHER_RATE = 2.0
@@ -68,7 +68,7 @@ def detect(
     """
     check_ranges(margin=(margin, 0.01, 100))
     claim_folder(out, ("events.csv", "metrics.json", "report.html"))
-    stored = load_torque_model(load_source(model, setup))
+    stored = load_torque_model(model, setup) if is_model(model) else load_source(model, setup)
     joints = stored.model.joints
     progress = overall(progress, {"Reading": 0.1, "Observing": 0.6})
     progress("Reading the log", 0.0)

@@ -34,7 +34,7 @@ from torquefit.servo import checks
 from torquefit.servo.errors import estimates
 from torquefit.servo.fit import ServoFit
 from torquefit.servo.pendulum import pendulum_robot, states_pendulum
-from torquefit.servo.runs import baselines, hold_out, runs_of
+from torquefit.servo.runs import baselines, free_runs_of, hold_out, runs_of
 from torquefit.servo.search import TERMS, Solution
 from torquefit.servo.stated import stated_model
 from torquefit.storage.model_file import ModelFile, save
@@ -133,17 +133,22 @@ def fit_servo(
     return stored, metrics, outcome
 
 
-def _read(robot: Robot | None, setup: Setup, *groups: Logs) -> list[list[Recording]]:
-    """Each group's runs, all with the joints of the first log."""
-    if not listed(groups[0]):
+def _read(
+    robot: Robot | None, setup: Setup, training: Logs, validation: Logs
+) -> list[list[Recording]]:
+    """The runs of both, with the first log's joints. The latter are read as `predict` does."""
+    if not listed(training):
         raise InputError("fit needs at least one log.")
     joints, read = None, []
-    for group in groups:
+    for group, free_run in ((training, False), (validation, True)):
         logs: list[Recording] = []
         for source in listed(group):
-            logs += read_runs(source, robot, setup, need=("ref", "q"), joints=joints)
+            logs += read_runs(
+                source, robot, setup, need=("ref", "q"), joints=joints, free_run=free_run
+            )
             joints = logs[-1].joints
-        runs = [run for run in runs_of(logs) if len(run) > 2 and run.usable.any()]
+        cut = free_runs_of(logs) if free_run else runs_of(logs)
+        runs = [run for run in cut if len(run) > 2 and run.usable.any()]
         if logs and not runs:
             raise InputError(f"{logs[0].source}: has too few rows for a servo model. Record more.")
         read.append(runs)

@@ -7,7 +7,6 @@ import polars as pl
 
 from torquefit.errors import InputError, notice
 from torquefit.logs.read import LogSource, read_recording
-from torquefit.logs.recording import Recording
 from torquefit.logs.write import joint_columns
 from torquefit.models.servo import ServoModel, Servos
 from torquefit.robot.limits import joint_limits
@@ -15,7 +14,7 @@ from torquefit.robot.setup.per_joint import check_names, per_joint
 from torquefit.robot.setup.root import Setup, SetupSource
 from torquefit.servo.checks import check_units
 from torquefit.servo.replay import Replay
-from torquefit.servo.runs import runs_of
+from torquefit.servo.runs import free_runs_of
 from torquefit.servo.steps import held
 from torquefit.storage.model_file import ModelFile
 from torquefit.workflows.sources import restated
@@ -27,7 +26,9 @@ def predict_servo(
     """A free run from rest at the first row's position, or with `warmup` 0 at its command."""
     model, settings = restated_servo(stored, setup)
     need = ("ref",) if warmup == 0 else ("ref", "q")
-    recording = read_recording(log, stored.robot, settings, need=need, joints=model.joints)
+    recording = read_recording(
+        log, stored.robot, settings, need=need, joints=model.joints, free_run=True
+    )
     if warmup == 0:
         commands = held(recording.channels["ref"])
         recording = replace(recording, channels={**recording.channels, "q": commands})
@@ -40,18 +41,9 @@ def predict_servo(
         notice("A servo model starts at rest at the first row's position, and reads no later one.")
     limits = joint_limits(stored.robot, settings, model.joints)
     check_units(recording, limits, model.described.tree.prismatic)
-    positions = np.concatenate(Replay(model).predict(model, runs_of([_first_positions(recording)])))
+    positions = np.concatenate(Replay(model).predict(model, free_runs_of([recording])))
     time = recording.time if recording.stamps is None else recording.stamps
     return pl.DataFrame({"time": time, **joint_columns({"q": positions}, model.joints)})
-
-
-def _first_positions(recording: Recording) -> Recording:
-    """With only the position that begins each episode or new clock. A mere gap is run through."""
-    first = np.isin(np.arange(len(recording)), [0, *recording.starts])
-    if recording.stamps is not None:
-        first[1:] |= np.diff(recording.stamps) < 0
-    q = np.where(first[:, None], recording.q, np.nan)
-    return replace(recording, channels={**recording.channels, "q": q})
 
 
 def restated_servo(stored: ModelFile, setup: SetupSource) -> tuple[ServoModel, Setup]:

@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +12,9 @@ import polars as pl
 from torquefit.errors import notice
 from torquefit.files import PathLike, atomic_folder, locked_folder, write_json
 from torquefit.guard import claim_folder, grant, guarded
+from torquefit.numerics.threads import thread_count
 from torquefit.progress import Progress, silent
-from torquefit.report.sweep import summary, write_report
+from torquefit.report.sweep import NRMSE, POSITION, summaries, write_report
 from torquefit.tables import Table
 from torquefit.workflows.arguments import check_ranges
 from torquefit.workflows.sweeping.pools import run_locally, run_on_dask
@@ -54,8 +54,13 @@ def sweep(
     claim_folder(out, ("metrics.json", "report.html", "results.csv"))
     grant(runs)  # Each run's folder is named after all that its result depends on.
     with locked_folder(runs, "sweep"):
-        errors = _run(jobs, runs, scheduler, workers or _cores(), progress)
-    rows = [_row(job, runs / job.name, errors.get(job.name)) for job in jobs]
+        errors = _run(jobs, runs, scheduler, workers or thread_count(), progress)
+    scores = [_scores(runs / job.name) or {} for job in jobs]
+    servos = any(POSITION.held in each for each in scores)
+    empty = dict.fromkeys([*NRMSE.columns, *(POSITION.columns if servos else ())])
+    rows = [
+        _row(job, empty | own, errors.get(job.name)) for job, own in zip(jobs, scores, strict=True)
+    ]
     results, keys = pl.DataFrame(rows, infer_schema_length=None), list(jobs[0].point)
     with atomic_folder(out) as draft:
         # A spreadsheet would take text that begins with one of these for a formula.
@@ -63,11 +68,7 @@ def sweep(
         results.with_columns(harmless).write_csv(draft / "results.csv")
         write_json(draft / "metrics.json", {"command": jobs[0].command, "runs": rows})
         write_report(draft / "report.html", jobs[0].command, rows, keys)
-    return SweepResult(results, (summary(rows, keys),), len(errors))
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return SweepResult(results, summaries(rows, keys), len(errors))
 
 
 def _run(
@@ -96,28 +97,30 @@ def _run(
 
 
 def _scores(folder: Path) -> dict[str, float | None] | None:
-    """A finished run's mean NRMSE on held-out training rows and on the validation logs."""
+    """A finished run's mean error on held-out training rows and on the validation logs."""
     try:
         command = json.loads((folder / FINISHED).read_bytes())["command"]
         metrics = json.loads((folder / "metrics.json").read_bytes())
         if command == "learn":
             held, checked = metrics["held_out"]["nrmse"], (metrics["validation"] or {}).get("nrmse")
+        elif metrics["model"] == "servo":  # It has no folds, and so one score.
+            column = POSITION.checked if metrics["scored_on_validation_logs"] else POSITION.held
+            return {POSITION.held: None, column: metrics["mean_position_error"]}
         elif metrics["scored_on_validation_logs"]:
             held, checked = (
-                metrics["models"][metrics["model"]].get("fold_nrmse"),  # A servo model has none.
+                metrics["models"][metrics["model"]].get("fold_nrmse"),
                 metrics.get("mean_nrmse"),
             )
         else:
             held, checked = metrics.get("mean_nrmse"), None
     except (OSError, ValueError, KeyError):
         return None
-    return {"held_out_nrmse": held, "validation_nrmse": checked}
+    return {NRMSE.held: held, NRMSE.checked: checked}
 
 
-def _row(job: Job, folder: Path, error: str | None) -> dict[str, Any]:
+def _row(job: Job, scores: dict[str, Any], error: str | None) -> dict[str, Any]:
     point = {
         key: value if isinstance(value, int | float | str) else json.dumps(value)
         for key, value in job.point.items()
     }
-    scores = _scores(folder) or {"held_out_nrmse": None, "validation_nrmse": None}
     return {"run": job.name, **point, **scores, "error": error}
