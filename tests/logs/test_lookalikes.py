@@ -15,3 +15,12 @@ def test_a_title_is_not_taken_for_a_binary_signature(tmp_path, title):
     path = tmp_path / "log.csv"
     np.savetxt(path, table, delimiter=",", header=f"{title}\ntime,q_a,tau_a", comments="")
     np.testing.assert_allclose(read_recording(path, None, load_setup(None)).tau, table[:, 2:])
+
+
+def test_a_torque_file_without_time_is_sorted_with_its_positions(tmp_path):
+    positions = np.column_stack([TIME, np.sin(TIME)])[::-1]
+    np.savetxt(tmp_path / "pos.csv", positions, delimiter=",", header="time,q_a", comments="")
+    np.savetxt(tmp_path / "trq.csv", np.cos(TIME)[::-1], header="tau_a", comments="")
+    setup = load_setup({"log": {"torque_file": "trq.csv"}})
+    recording = read_recording(tmp_path / "pos.csv", None, setup, joints=("a",))
+    np.testing.assert_allclose(recording.tau[:, 0], np.cos(recording.time))

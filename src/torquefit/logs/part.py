@@ -38,7 +38,8 @@ class Part:
 
     `channels` holds each quantity's joints and its (rows, len(joints)) values. `time` is repaired
     and counts from `origin_of(stamps)`; `stamps` is as logged, in s. Values that are `held` stay
-    in force until the next row. `starts` are the rows that begin a later run.
+    in force until the next row. `starts` are the rows that begin a later run. If the rows
+    were sorted by time, `order` has the place of each in the file.
     """
 
     time: RowValues
@@ -48,6 +49,7 @@ class Part:
     findings: tuple[Finding, ...]
     held: bool = False
     starts: tuple[int, ...] = ()
+    order: np.ndarray | None = None
 
 
 def _dimensions(quantity: str, sliding: bool | None) -> tuple[str, ...]:
@@ -118,6 +120,9 @@ def load_part(
             journals = {name: each.of_rows(own) for name, each in journals.items()}
     if (order := row_order(stamps[own], position[own], journal)) is not None:
         stamps[own], values[own] = stamps[own][order], values[own][order]
+        every = np.arange(len(stamps))
+        every[own] = every[own][order]
+        order = every
     slow = len(stamps[own]) > 1 and bool(usual_step(stamps[own]) >= _PULSE)
     for name, block in blocks.items():
         kept = block[own]
@@ -146,7 +151,8 @@ def load_part(
         time = times_through(own, time, len(stamps))
     usable = usable_rows(table.source, settings, time, values[:, len(bound) :])
     channels = {name: (tuple(each), blocks[name]) for name, each in binding.columns.items()}
-    return Part(time, stamps, channels, usable, tuple(journal.findings), table.held, cells.starts)
+    findings = tuple(journal.findings)
+    return Part(time, stamps, channels, usable, findings, table.held, cells.starts, order)
 
 
 def _may_steady(settings: LogSetup) -> bool:

@@ -156,6 +156,9 @@ def load_recording(
                 )
             if own == rows:  # Row for row beside the positions.
                 part = replace(part, stamps=parts[0].stamps)
+                if (order := parts[0].order) is not None:
+                    for _, values in part.channels.values():
+                        values[:] = values[order]
         parts.append(part)
     first, (table, binding) = parts[0], found.tables[0]
     raw = merge(found.source, first, parts, found.joints)
