@@ -109,6 +109,14 @@ def test_torques_in_a_file_of_their_own(tmp_path, rule):
     )
 
 
+def test_a_torque_file_without_time_starts_with_the_positions(tmp_path):
+    later = np.c_[TIME + 0.5, VALUES[:, 1:3]]
+    path = saved(tmp_path, text(",", ["t", "shoulder", "elbow"], later), "pos.csv")
+    saved(tmp_path, text(",", ["shoulder", "elbow"], TAU[:-1]), "pos_tau.csv")
+    log = {"torque_file": "{stem}_tau.csv", "rate": 1 / (TIME[1] - TIME[0])}
+    np.testing.assert_allclose(read(path, log).tau[:-2], TAU[: len(TAU) - 2], atol=1e-9)
+
+
 def test_stretches(tmp_path):
     path = saved(tmp_path, text(",", [*NAMES, "brake"], np.c_[VALUES, np.arange(120) == 70]))
     log = {

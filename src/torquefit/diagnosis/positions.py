@@ -208,7 +208,7 @@ def _estimated(
     log: _Positions, start: Conversion, wrong: np.ndarray, fit: Callable[[Conversion], ProbeFit]
 ) -> Conversion:
     """Each joint's factor by the torques alone: a grid for one joint at a time, then descent."""
-    largest = np.minimum(log.limit, 2 * np.pi) / log.size
+    largest = np.minimum(log.limit, 2 * np.pi) / np.where(log.size > 0, log.size, 1.0)
     factor = start.factor.copy() if start.kind else np.where(wrong, largest / 3, 1.0)
     estimate = Conversion("position-scale", factor, start.zero, shaft=start.shaft)
 

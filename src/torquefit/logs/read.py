@@ -159,6 +159,11 @@ def load_recording(
                 if (order := parts[0].order) is not None:
                     for _, values in part.channels.values():
                         values[:] = values[order]
+            else:  # Its own clock starts at zero, but its first row belongs to their first.
+                elapsed = part.time - part.time[0]
+                part = replace(
+                    part, time=parts[0].time[0] + elapsed, stamps=parts[0].stamps[0] + elapsed
+                )
         parts.append(part)
     first, (table, binding) = parts[0], found.tables[0]
     raw = merge(found.source, first, parts, found.joints)

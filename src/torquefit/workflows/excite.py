@@ -111,6 +111,8 @@ def excite(
     )
     progress = overall(progress, {"Compiling": 0.1, "Drawing": 0.1, "Designing": 0.8})
     if poses is not None:
+        if start is not None or criterion != "logdet":
+            raise InputError("--start and --criterion are for a motion, so --poses takes neither.")
         return excite_poses(robot, model, setup, int(poses), frame, reserve, seed, out, progress)
     if frame is not None:
         raise InputError("--frame is for the poses of a calibration. Add --poses, or leave it out.")
