@@ -13,6 +13,9 @@ from torquefit.report.free_runs import replay_figures
 from torquefit.report.page import Page
 from torquefit.report.verdict import verdict
 
+_LEADING_TABLES = 2
+"""The errors by joint and by written file come before the plots, and all other tables after."""
+
 
 def write_fit_report(outcome: fit_tables.Outcome, entry: Entry, path: PathLike) -> None:
     """The verdict and findings first, then the evidence, then the parameters."""
@@ -38,7 +41,7 @@ def write_fit_report(outcome: fit_tables.Outcome, entry: Entry, path: PathLike) 
 
     page.section("Error")
     shown = [*fit_tables.summary(outcome, entry), *fit_tables.comparisons(comparison)]
-    for table in shown:
+    for table in shown[:_LEADING_TABLES]:
         page.table(table)
     if comparison.held is not None and entry.score is not None:
         units = fit_tables.torque_units(comparison)
@@ -51,6 +54,10 @@ def write_fit_report(outcome: fit_tables.Outcome, entry: Entry, path: PathLike) 
             page.section("Friction")
             figures.friction(entry.fitted.model.physical)
 
+    if shown[_LEADING_TABLES:]:
+        page.section("Comparisons and assumptions")
+    for table in shown[_LEADING_TABLES:]:
+        page.table(table)
     page.section("Parameters")
     page.bullets([*_method(problem), *entry.fitted.notes])
     for table in entry.fitted.tables:
