@@ -19,8 +19,7 @@ State = dict[str, np.ndarray]
 """All that an optimiser needs to go on, so that a resumed run equals an unbroken one."""
 
 SAVE_SECONDS = 10.0
-FORMAT_VERSION = 2
-"""Version 1 holds the same arrays, of a search with a larger budget. It is resumed as it began."""
+FORMAT_VERSION = 1
 
 
 class Optimiser(Protocol):
@@ -45,7 +44,6 @@ class Journal:
         self.runs: dict[str, State] = {}
         self.interrupted = False
         self.deadline = np.inf
-        self.version = FORMAT_VERSION
         self._lock = threading.Lock()
         if resume and path is not None:
             self._read(path)
@@ -64,7 +62,7 @@ class Journal:
         if self._path is not None:
             arrays = {f"{key}/{n}": a for key, run in self.runs.items() for n, a in run.items()}
             with atomic_file(self._path) as draft, open(draft, "wb") as file:
-                np.savez(file, allow_pickle=False, version=self.version, **arrays)
+                np.savez(file, allow_pickle=False, version=FORMAT_VERSION, **arrays)
         self._saved = time.monotonic()
 
     def _read(self, path: Path) -> None:
@@ -75,7 +73,6 @@ class Journal:
             with np.load(path, allow_pickle=False) as arrays:
                 if arrays["version"] > FORMAT_VERSION:
                     raise ValueError("a newer torquefit wrote it")
-                self.version = int(arrays["version"])
                 for name in set(arrays.files) - {"version"}:
                     key, part = name.split("/")
                     self.runs.setdefault(key, {})[part] = arrays[name]

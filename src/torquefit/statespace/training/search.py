@@ -23,9 +23,10 @@ from torquefit.statespace.training.settings import LAGGED, Settings
 from torquefit.statespace.training.task import Task, score_of
 from torquefit.statespace.training.trials import Recipe, Trainer, Trial, joint_residuals
 
-BUDGET, REPEATS = {1: 130.0, 2: 80.0}, {1: 3, 2: 1}
-"""By the checkpoint's version: the nominal seconds of one core at an effort of 1, and how often
-each fold is tried where that is cheap."""
+BUDGET = 130.0
+"""Nominal seconds of one core at an effort of 1."""
+REPEATS = 3
+"""How often each fold is tried where that is cheap."""
 SEARCH_SHARE = 0.55
 NEAR, NEAR_IF_SCARCE = 1.1, 1.3
 """Held-out scores within this factor of the best are not told from it."""
@@ -61,7 +62,7 @@ class Search:
         longest = int(task.series.records.lengths.max())
         usual = min(max(8, 3 * self._outputs), 32, max(2, longest // 40) * self._outputs)
         self._most = max(usual, settings.states or 0)
-        budget = BUDGET[journal.version] * settings.effort
+        budget = BUDGET * settings.effort
         self.trainer = Trainer(task, journal, progress, budget, self._most)
         self._random = np.random.default_rng(seed)
         self.candidates: list[Candidate] = []
@@ -178,9 +179,7 @@ class Search:
             return filled(recipe, {"iterations": int(least * np.clip(times, 1, 3))})
         # The first fold alone would favour the linear models, which it has chosen.
         folds = int(np.clip(times, 3 if recipe.effort > 0.2 else 1, FOLDS))
-        self._folds = [*range(folds)] * (
-            REPEATS[self._journal.version] if times >= 3 * FOLDS else 1
-        )
+        self._folds = [*range(folds)] * (REPEATS if times >= 3 * FOLDS else 1)
         return filled(recipe, {"iterations": least})
 
     def _try(self, *recipes: Recipe) -> None:
