@@ -33,7 +33,8 @@ OPTIONS = {
 }
 SHARE_OF_PHYSICAL_ERROR = {
     **dict.fromkeys(("gp", "gp-kernel"), 0.3),
-    **dict.fromkeys(("gp-recursive", "lwpr", "lagrangian-gp"), 0.95),
+    **dict.fromkeys(("lwpr", "lagrangian-gp"), 0.95),
+    "gp-recursive": 1.001,  # Its folds switch it off on this arm, so it has a test of its own.
 }
 
 
@@ -47,6 +48,20 @@ def outputs(arm, name):
     time, motion, tau = arm.log(3)
     predicted = Predictor(fitted(arm, name).model, details=True).outputs(motion, steps(time))
     return predicted, tau, nrmse(predicted["tau"], tau).mean()
+
+
+def test_the_recursive_gp_learns_what_depends_on_a_joints_own_motion(arm):
+    def with_cogging(seed):
+        time, motion, _ = arm.log(seed)
+        noise = np.random.default_rng(seed).normal(0, 0.03, motion.q.shape)
+        return time, motion, arm.predict(motion, steps(time)) + np.sin(7 * motion.q) + noise
+
+    problem, (time, motion, tau) = arm.problem_of(map(with_cogging, range(3))), with_cogging(3)
+    learned, physical = (
+        nrmse(Predictor(each.fit(problem).model)(motion, steps(time)), tau).mean()
+        for each in recipes(["gp-recursive", "physical"], OPTIONS["gp-recursive"])
+    )
+    assert learned < 0.7 * physical
 
 
 @pytest.mark.parametrize("name", STRUCTURED)
@@ -182,7 +197,7 @@ def test_sampled_models_are_physical_and_as_uncertain_as_the_fit(arm):
     ("options", "message"),
     [
         ({"inertia": "lerned"}, "Did you mean 'learned'"),
-        ({"iterations": 0}, "iterations=0"),
+        ({"iterations": 0}, "iterations: 0"),
         ({"inertia": "none", "objective": "trajectory"}, "no inertia"),
         ({"inertia": "learned", "potential": "learned", "kinematics": True}, "kinematics"),
     ],
