@@ -91,7 +91,8 @@ def test_the_hamiltonians_inertia_is_bounded_whatever_its_network_gives(arm, row
 )
 def test_friction_takes_energy_out_where_it_promises_to(arm, rows, friction, dissipative):
     model = shaken(arm, rows, 3.0, friction=friction)
-    loss = native.map_rows(lambda _, m: model.friction_torque(None, m, 0.0))(None, SAMPLES)
+    rest = model.initial_state()
+    loss = native.map_rows(lambda _, m: model.friction_torque(rest, m, 0 * m.q))(None, SAMPLES)
     power = -loss * SAMPLES.qd
     assert (power.max() <= 0) == dissipative
     assert power.min() < 0

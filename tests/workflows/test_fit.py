@@ -212,7 +212,10 @@ def test_drive_gains_come_from_a_known_payload(logs):
         ({"model": "physicl"}, "Did you mean 'physical'"),
         ({"only": "frictin"}, "Did you mean 'friction'"),
         ({"only": "gains"}, "--loaded"),
-        ({"model": "neural", "options": {"ensemble": "many"}}, "--set ensemble=many"),
+        (
+            {"model": "neural", "options": {"ensemble": "many"}},
+            "--set ensemble: .many. is not allowed. It should be a whole number.",
+        ),
         ({"options": {"width": 3}}, "unknown option 'width'"),
     ],
 )

@@ -57,6 +57,7 @@ def checked(name: str, value: Any, kind: Any) -> Any:
     if get_origin(kind) is Literal:
         raise unknown("value", str(value), get_args(kind), name)
     remedy = problems[0]["msg"].replace("Input", "It").replace("valid integer", "whole number")
+    remedy = remedy.split(", unable to parse")[0]
     raise InputError(f"{name}: {problems[0]['input']!r} is not allowed. {remedy}.")
 
 
