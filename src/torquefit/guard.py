@@ -58,8 +58,7 @@ def guarded(verb: Callable[P, R]) -> Callable[P, R]:
     takes_paths = {
         name
         for name, parameter in signature.parameters.items()
-        if (parameter.annotation is Any or "PathLike" in str(parameter.annotation))
-        and name not in _OUTPUT_ARGUMENTS
+        if _may_be_path(parameter.annotation) and name not in _OUTPUT_ARGUMENTS
     }
 
     @functools.wraps(verb)
@@ -74,6 +73,11 @@ def guarded(verb: Callable[P, R]) -> Callable[P, R]:
             _RUN.reset(token)
 
     return wrapper
+
+
+def _may_be_path(annotation: object) -> bool:
+    """An annotation in quotes names a type that is not imported yet, and so may be anything."""
+    return annotation is Any or isinstance(annotation, str) or "PathLike" in str(annotation)
 
 
 def note_input(*sources: object) -> None:

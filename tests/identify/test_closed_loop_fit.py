@@ -70,7 +70,7 @@ def test_a_signal_of_weight_zero_is_not_read_and_bounds_hold(cold):
     [
         (("ref",), {}, "needs a measured position, speed or torque"),
         (("ref", "tau"), {"speed_weight": 1.0}, "must be 0, as the logs have none"),
-        (("ref", "tau"), {"feedforward": "flat"}, "Choose from: none, gravity, rigid"),
+        (("ref", "tau"), {"feedforward": "elastic"}, "Choose from: none, gravity, rigid"),
         (("ref", "tau"), {"tie": -1.0}, "at least 0"),
     ],
 )

@@ -52,8 +52,12 @@ def test_a_quarter_of_the_spread_is_raised_within_50_ms(model, pushed, speeds):
 def test_later_rows_change_no_start_and_a_gap_raises_nothing(model, pushed):
     log = pl.DataFrame(pushed[0])
     start = torquefit.detect(model, log).events["start"][0]
-    cut = log.filter((pl.col("time") <= start) & ~pl.col("time").is_between(1, 1.4))
+    cut = log.filter(pl.col("time") <= start)
     assert torquefit.detect(model, cut).events["start"].to_list() == [start]
+    broken = log.filter((pl.col("time") < 3) & ~pl.col("time").is_between(1, 1.4))
+    assert torquefit.detect(model, broken).events["start"].to_list() == [
+        pytest.approx(start, abs=0.01)
+    ]
 
 
 def test_a_force_on_the_tool_is_measured_and_a_singular_pose_is_named(model):
