@@ -69,7 +69,8 @@ def author(path: Path) -> str | None:
     if path.name in FILE_NAMES.values():
         return _recorded_command(folder) if _has_description(folder, path.name) else None
     if command := _OWN_NAMES.get(path.name, ""):
-        owner = folder_author(folder) or (command == "simulate" and folder_author(folder.parent))
+        above = folder_author(folder.parent) if command == "simulate" else None
+        owner = folder_author(folder) or above
         return command if owner == command else None
     if path.name == "checkpoint.npz":
         return "learn" if _tried(lambda: _entry(path, "version.npy")) else None

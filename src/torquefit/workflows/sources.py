@@ -5,7 +5,7 @@ import zipfile
 from dataclasses import replace
 from functools import partial
 from itertools import compress
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 import equinox as eqx
 import numpy as np
@@ -28,7 +28,7 @@ _BUILT_IN = ("lock", "rotor_inertia", "friction", "spring", "counterbalance")
 """A joint's keys that a fitted model holds values of its own for."""
 
 
-def is_model(source: object) -> bool:
+def is_model(source: object) -> TypeGuard[ModelSource]:
     """Whether `source` is a fitted model and not a description."""
     if isinstance(source, str | os.PathLike):
         return os.fspath(source).lower().endswith(".tqf") or zipfile.is_zipfile(source)

@@ -47,6 +47,11 @@ _NO_SCALE = (
     "Without a torque, the size of every fitted torque rests on the description's masses alone, "
     "and may be far off. State the drive's gains under [control]."
 )
+_CONFOUNDED = (
+    "Without a torque, damping and rotors trade against the drive's speed feed-forward and lead. "
+    "They may be further off than their errors say, even where the replay is good. For position "
+    "servos, use --model servo."
+)
 _COMPENSATION = (
     *("friction_feedforward", "feedforward_sharpness"),
     *("load_feedforward", "feedforward_offset"),
@@ -162,6 +167,7 @@ def fit_closed_loop(
         setup=_with_gains(setup, model.joints, values, {each.owner for each in bounded}),
         score=score,
         assumptions=tuple(assumptions),
+        warnings=() if weights[2] or warm else (_CONFOUNDED,),
     )
 
 

@@ -17,6 +17,7 @@ from torquefit.identify.prepare import check_fittable, prepare
 from torquefit.identify.problem import Problem
 from torquefit.logs.motion import Motion
 from torquefit.models.physical import PhysicalModel
+from torquefit.robot.setup.per_joint import per_joint
 from torquefit.robot.setup.root import FitSetup
 
 _FEW = ("payload", "rotor", "friction")
@@ -27,12 +28,17 @@ _WORTH_MORE = 0.85
 def with_usual_rotors(problem: Problem, model: PhysicalModel, poses: Motion) -> PhysicalModel:
     """The start without a torque: a rotor that is unstated and free gets half its joint's inertia.
 
-    Without any, the lightest pose would cap K_V far below a real drive's.
+    Without any, the lightest pose would cap K_V far below a real drive's. A light link under
+    stated gains gets more: the K_V / (4 K_P) with which that loop is critically damped.
     """
     parameters, settings = loop_parameters(model), problem.setup.fit
     fixed = parameters.select(settings.fixed)[parameters.having("rotor")] | bool(settings.only)
     stated = np.array([problem.setup.joint(j).rotor_inertia is not None for j in model.joints])
     usual = Linearisation.of(FlexibleJointModel(model), poses).inertia / 2
+    control = problem.setup.control
+    velocity = per_joint(control.velocity_gain, model.joints, 0.0)
+    position = per_joint(control.position_gain, model.joints, np.inf)
+    usual = np.maximum(usual, velocity / (4 * np.where(position > 0, position, np.inf)))
     return replace(model, rotor=np.where(fixed | stated, model.rotor, usual))
 
 
