@@ -5,6 +5,7 @@ import numpy as np
 from tests.robots import two_link
 from torquefit.logs.recording import Recording
 from torquefit.models.nominal import nominal_model
+from torquefit.numerics.precision import float64
 from torquefit.robot.setup.root import load_setup
 from torquefit.workflows.live.simulated_robot import SimulatedRobot
 
@@ -30,6 +31,7 @@ def record(arm, seconds):
     return Recording("arm", time, JOINTS, channels, np.ones(len(time), bool))
 
 
+@float64
 def friction_error(model, share):
     """The largest relative error of the friction torque over the speeds that the arm reaches."""
     v = np.array([-1.0, -0.5, -0.2, 0.2, 0.5, 1.0])[:, None] * np.ones(2)
