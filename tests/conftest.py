@@ -9,6 +9,8 @@ from hypothesis import HealthCheck, settings
 from tests import shapes
 
 shapes.install("torquefit")
+# The test processes already fill the cores. Tests of threads and workers ask for more.
+os.environ.setdefault("TORQUEFIT_THREADS", "1")
 gc.set_threshold(200_000, 10, 100)  # As the command line does, for speed.
 
 settings.register_profile(

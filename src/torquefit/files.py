@@ -137,13 +137,15 @@ def write_text(path: PathLike, text: str) -> None:
 
 def plain(value: Any) -> Any:
     """`value` in strict JSON's types: arrays become lists, NaN and infinities become None."""
-    if type(value) is float:  # First, as matrices bring these by the hundred thousand.
+    if type(value) is float:
         return value if math.isfinite(value) else None
     if hasattr(value, "tolist"):
         return plain(value.tolist())
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
+        if set(map(type, value)) == {float} and math.isfinite(sum(value)):  # A matrix's row.
+            return list(value)
         return [plain(item) for item in value]
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 

@@ -47,6 +47,10 @@ class Sample:
         """(rows, n) each joint's torque that many places from the middle of `LAGS`."""
         return self.later[len(LAGS) // 2 + lags, :, np.arange(len(lags))].T
 
+    def thinned(self, stride: int) -> "Sample":
+        """Every so many rows."""
+        return Sample(*(values[..., ::stride, :].copy() for values in vars(self).values()))
+
     def moved(self, order: np.ndarray, factor: JointVector) -> "Sample":
         """The same rows with q replaced by factor · q[order]."""
         return replace(

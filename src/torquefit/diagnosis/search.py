@@ -20,6 +20,7 @@ _SPOTLESS = 0.05  # Where every joint is below this, nothing is left to explain.
 _PLAIN_SIGN = 0.8  # The saving of one joint that shows its sign, however poor the fit stays.
 _MASKED_DELAY = 0.03  # A delay hides behind an error in the masses, so it needs a second look.
 _OWN_SHARE = 0.4  # Of what the loose model saves: a fault that saves as much is no mere flaw.
+_JOINTS_PER_STRIDE, _FEWEST_ROWS, _REFITTED = 6, 150, 12  # For screening: see `_ranked`.
 _LIKE_MASSES = ("zero-offset", "mixed-angles", "revolutions")
 
 
@@ -97,6 +98,23 @@ def _is_delay(probe: Probe, sample: Sample, fault: Fault, saved: float) -> bool:
     return saved > (0.18 if beyond > 0.02 else 0.55)
 
 
+def _ranked(probe: Probe, sample: Sample, reading: Hypothesis) -> list[Suspect]:
+    """The suspects, the likeliest first.
+
+    Their number and the cost of each both grow with the joints. So a large robot's are screened on
+    fewer rows, and only the best are fitted to all.
+    """
+
+    def merit(suspect: Suspect) -> float:
+        return suspect.fit.cost + PER_PARAMETER * suspect.tuned
+
+    stride = min(len(reading.order) // _JOINTS_PER_STRIDE, len(sample.q) // _FEWEST_ROWS)
+    if stride <= 1:
+        return sorted(suspects(probe, sample, reading), key=merit)
+    best = sorted(suspects(probe, sample.thinned(stride), reading), key=merit)[:_REFITTED]
+    return sorted((replace(each, fit=probe.fit(sample, each.reading)) for each in best), key=merit)
+
+
 def search(probe: Probe, sample: Sample, reading: Hypothesis) -> list[Fault]:
     """The faults, in the order in which they were found. The last one's reading has them all."""
     faults: list[Fault] = []
@@ -104,10 +122,7 @@ def search(probe: Probe, sample: Sample, reading: Hypothesis) -> list[Fault]:
     for _ in range(_ROUNDS):
         if (before.rms < _SPOTLESS * before.spread).all():
             break
-        ranked = sorted(
-            suspects(probe, sample, reading),
-            key=lambda each: each.fit.cost + PER_PARAMETER * each.tuned,
-        )
+        ranked = _ranked(probe, sample, reading)
         tried = (Fault(suspect, reading, before) for suspect in ranked[:4])
         fault = next((each for each in tried if convincing(probe, sample, each)), None)
         if fault is None:

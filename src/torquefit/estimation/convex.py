@@ -20,7 +20,9 @@ from torquefit.estimation.linear import bounded_step
 from torquefit.robot.inertia import TO_PSEUDO, pseudo_inertia
 
 _BASIS = TO_PSEUDO.reshape(10, 4, 4)
-_MAX_STEPS = 30
+_MAX_STEPS = 100
+_PRIMAL_SHARE, _DUAL_SHARE = 0.7, 0.9
+"""A step takes a body, and its multiplier, at most so much of the way to the edge."""
 
 
 @dataclass(frozen=True)
@@ -61,21 +63,27 @@ class Prior:
 
     def derivatives(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The gradient, (P,), and the Hessian, (P, P), of `cost`."""
-        gradient, curvature, _ = self.expansion(values)
+        gradient, changes, _ = self.expansion(values)
         hessian = np.diag(self.spread**-2.0)
-        hessian[self.bodies[:, :, None], self.bodies[:, None, :]] += curvature
+        hessian[self.bodies[:, :, None], self.bodies[:, None, :]] += _bending(changes, self.dual)
         return gradient, hessian
 
     def expansion(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The gradient of `cost`, (P,); the Hessian of each body's term, (K, 10, 10); and
-        W E Wᵀ, (K, 10, 16), for the change E of J by each parameter, where W J Wᵀ = 1.
+        """The gradient of `cost`, (P,); L⁻¹ E L⁻ᵀ, (K, 10, 16), for the change E of J by each
+        parameter; and the Cholesky factor L of J, (K, 4, 4).
         """
-        whiten = np.linalg.inv(np.linalg.cholesky(pseudo_inertia(values[self.bodies] + self.slack)))
+        factor = np.linalg.cholesky(pseudo_inertia(values[self.bodies] + self.slack))
+        whiten = np.linalg.inv(factor)
         pull = self._inverse_reference - whiten.mT @ whiten
         gradient = (values - self.centre) / self.spread**2
         gradient[self.bodies] += self.strength[:, None] * (pull.reshape(-1, 16) @ TO_PSEUDO.T)
         changes = (whiten[:, None] @ _BASIS @ whiten.mT[:, None]).reshape(-1, 10, 16)
-        return gradient, self.strength[:, None, None] * (changes @ changes.mT), changes
+        return gradient, changes, factor
+
+    @cached_property
+    def dual(self) -> np.ndarray:
+        """(K, 4, 4) Lᵀ Z L for the multiplier Z = strength · J⁻¹ that holds at a minimum."""
+        return self.strength[:, None, None] * np.eye(4)
 
     @cached_property
     def _inverse_reference(self) -> np.ndarray:
@@ -91,46 +99,29 @@ def solve(
 ) -> np.ndarray:
     """The minimiser, (P,), from a feasible `start`. Fixed values stay.
 
-    Where the data pulls hard against a weak prior, Newton steps jam at the edge of consistency.
-    The program is then solved with a firmer prior first, as an interior-point method would.
+    Where the data pulls hard against a weak prior, plain Newton steps jam at the edge of
+    consistency. So these are primal-dual steps, with each body's multiplier Z as an unknown.
     """
     if not prior.free.any():
         return start
     gram = gram if isinstance(gram, Arrowhead) else Arrowhead.of(gram)
-    values, settled = _newton(gram, slope, about, prior, start, patience=2)
-    if settled:
-        return values
-    values, weakest = start, np.min(prior.strength, initial=1.0)
-    for floor in np.geomspace(max(100 * weakest, 10.0), weakest, 6):
-        firmer = replace(prior, strength=np.maximum(prior.strength, floor))
-        values = _newton(gram, slope, about, firmer, values, patience=_MAX_STEPS)[0]
-    return values
-
-
-def _newton(
-    gram: Arrowhead,
-    slope: np.ndarray,
-    about: np.ndarray,
-    prior: Prior,
-    values: np.ndarray,
-    patience: int,
-) -> tuple[np.ndarray, bool]:
-    """The last iterate, and whether it settled before `patience` steps were cut very short."""
-    quadratic, belief = gram.plus_diagonal(prior.spread**-2.0), prior.cost(values)
+    values, belief = start, prior.cost(start)
+    quadratic, multiplier = gram.plus_diagonal(prior.spread**-2.0), None
     elimination, bodies = Elimination(quadratic), np.searchsorted(gram.shared, prior.bodies)
     for _ in range(_MAX_STEPS):
         pull = gram @ (values - about) - slope
         room = (np.where(prior.free, bound - values, 0.0) for bound in (prior.lower, prior.upper))
         try:
-            gradient, bending, changes = prior.expansion(values)
+            gradient, changes, factor = prior.expansion(values)
+            dual = prior.dual if multiplier is None else factor.mT @ multiplier @ factor
             hessian = elimination.matrix = replace(quadratic, corner=quadratic.corner.copy())
-            hessian.corner[bodies[:, :, None], bodies[:, None, :]] += bending
+            hessian.corner[bodies[:, :, None], bodies[:, None, :]] += _bending(changes, dual)
             step = bounded_step(hessian, gradient + pull, next(room), next(room), elimination.solve)
-            # A body stays consistent until an eigenvalue of its whitened change reaches −1.
             change = (step[prior.bodies][:, None] @ changes).reshape(-1, 4, 4)
-            length = min(1.0, -0.7 / np.linalg.eigvalsh(change).min(initial=-0.7))
+            length = float(_reach(change, _PRIMAL_SHARE).min(initial=1.0))
+            multiplier = _next_multiplier(dual, prior.dual, change, factor)
         except np.linalg.LinAlgError:  # A body has shrunk to nothing, to within rounding.
-            return values, True
+            break
         # Differences of the quadratic are formed directly: its value is too large to subtract.
         descent, linear, curvature = (gradient + pull) @ step, pull @ step, step @ (gram @ step)
         while length > 1e-9:
@@ -142,8 +133,29 @@ def _newton(
                 break
             length /= 2
         if length <= 1e-9 or -descent < 1e-3 * np.min(prior.strength, initial=1.0):
-            return values, True
-        patience -= length < 0.05
-        if patience <= 0:
             break
-    return values, False
+    return values
+
+
+def _bending(changes: np.ndarray, dual: np.ndarray) -> np.ndarray:
+    """(K, 10, 10) each body's Hessian, tr(Eₐ J⁻¹ E_b Z), from `Prior.expansion` and Lᵀ Z L."""
+    return (changes.reshape(-1, 10, 4, 4) @ dual[:, None]).reshape(-1, 10, 16) @ changes.mT
+
+
+def _reach(change: np.ndarray, share: float) -> np.ndarray:
+    """(K,) the longest t ≤ 1 at which 1 + t · change has gone at most `share` of the way to 0."""
+    return share / np.maximum(-np.linalg.eigvalsh(change)[:, 0], share)
+
+
+def _next_multiplier(
+    dual: np.ndarray, target: np.ndarray, change: np.ndarray, factor: np.ndarray
+) -> np.ndarray:
+    """Z after a Newton step on Z J = strength, (K, 4, 4), as far as it stays positive definite.
+
+    `dual` is Lᵀ Z L, `target` the strength times 1, and `change` the step L⁻¹ ΔJ L⁻ᵀ.
+    """
+    product = dual @ change
+    step = target - dual - (product + product.mT) / 2
+    own, whiten = np.linalg.inv([np.linalg.cholesky(dual), factor])
+    length = _reach(own @ step @ own.mT, _DUAL_SHARE)
+    return whiten.mT @ (dual + length[:, None, None] * step) @ whiten

@@ -7,8 +7,9 @@ import numpy as np
 from torquefit.files import PathLike
 from torquefit.identify.comparison import Entry
 from torquefit.identify.problem import Problem
-from torquefit.report import fit_figures, fit_tables
+from torquefit.report import fit_tables
 from torquefit.report.files import file_section
+from torquefit.report.fit_figures import Figures
 from torquefit.report.free_runs import replay_figures
 from torquefit.report.page import Page
 from torquefit.report.verdict import verdict
@@ -17,7 +18,9 @@ _LEADING_TABLES = 2
 """The errors by joint and by written file come before the plots, and all other tables after."""
 
 
-def write_fit_report(outcome: fit_tables.Outcome, entry: Entry, path: PathLike) -> None:
+def write_fit_report(
+    outcome: fit_tables.Outcome, entry: Entry, figures: Figures, path: PathLike
+) -> None:
     """The verdict and findings first, then the evidence, then the parameters."""
     comparison, problem = outcome.comparison, outcome.comparison.problem
     name = problem.robot.name if problem.robot else "Robot"
@@ -43,16 +46,8 @@ def write_fit_report(outcome: fit_tables.Outcome, entry: Entry, path: PathLike) 
     shown = [*fit_tables.summary(outcome, entry), *fit_tables.comparisons(comparison)]
     for table in shown[:_LEADING_TABLES]:
         page.table(table)
-    if comparison.held is not None and entry.score is not None:
-        units = fit_tables.torque_units(comparison)
-        figures = fit_figures.Figures(page, comparison.held, entry, units)
-        page.section("Measured and predicted")
-        figures.over_time()
-        page.section("Residual")
-        figures.residuals()
-        if entry.fitted.model.physical is not None:
-            page.section("Friction")
-            figures.friction(entry.fitted.model.physical)
+    for part in figures():
+        page.include(part)
 
     if shown[_LEADING_TABLES:]:
         page.section("Comparisons and assumptions")

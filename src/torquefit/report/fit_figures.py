@@ -1,84 +1,110 @@
-"""The figures of a fit's report, all on held-out rows."""
+"""The figures of a fit's report, all on held-out rows. Each can be drawn by a worker."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from torquefit.codegen import native
-from torquefit.identify.comparison import Entry
-from torquefit.identify.scoring import HeldOut
+from torquefit.identify.comparison import Comparison, Entry
 from torquefit.models.physical import PhysicalModel
+from torquefit.numerics.precision import float64
+from torquefit.numerics.workers import Workers
+from torquefit.report.fit_tables import torque_units
 from torquefit.report.page import COLOURS, MEASURED, Page
 
 _MOST_POINTS = 4000
 _MOST_ROWS = 40_000
-_MOST_JOINTS = 24
+_MOST_JOINTS = 12
+"""Of a larger robot, the joints with the largest errors are drawn."""
+_SPEED = "speed, rad/s or m/s"
+
+Figures = Callable[[], Sequence[Page]]
+"""Waits for the figures, as parts of a page."""
 
 
-class Figures:
-    """Draws one model's figures on a page."""
+def start_figures(comparison: Comparison, entry: Entry, workers: Workers) -> Figures:
+    """Offer the figures of `entry` to `workers`."""
+    if (held := comparison.held) is None or entry.score is None:
+        return list
+    joints, units = entry.fitted.model.joints, torque_units(comparison)
+    shown = np.sort(np.argsort(-np.nan_to_num(entry.score.nrmse), kind="stable")[:_MOST_JOINTS])
+    panels = _Panels([f"{joints[j]}, {units[j]}" for j in shown], shown, len(joints))
+    measured, predicted = held.measured, entry.score.predicted
+    fine, few = (slice(None, None, 1 + len(measured) // x) for x in (_MOST_ROWS, _MOST_POINTS))
+    time, residual = np.cumsum(held.stack(lambda run: run.dt)), (measured - predicted)[few]
+    jobs = [
+        workers.offer(panels.over_time, time[fine], measured[fine], predicted[fine]),
+        workers.offer(panels.residual, "speed", _SPEED, held.speed[few], residual),
+        workers.offer(panels.residual, "load", "predicted torque", predicted[few], residual),
+    ]
+    if (model := entry.fitted.model.physical) is not None:
+        motion = [held.stack(lambda run, i=i: run.motion[i])[few].copy() for i in range(3)]  # type: ignore[misc]
+        jobs.append(workers.offer(panels.friction, model, motion, measured[few]))
+    # Workers begin with the first, so this process begins with the last.
+    return lambda: [job() for job in jobs[::-1]][::-1]
 
-    def __init__(self, page: Page, held: HeldOut, entry: Entry, units: Sequence[str]) -> None:
-        assert entry.score is not None
-        self._page, self._held, self._predicted = page, held, entry.score.predicted
-        joints = entry.fitted.model.joints[:_MOST_JOINTS]
-        self._titles = [f"{joint}, {unit}" for joint, unit in zip(joints, units, strict=False)]
-        self._rows = slice(None, None, 1 + len(held.measured) // _MOST_POINTS)
 
-    def over_time(self) -> None:
+@dataclass(frozen=True)
+class _Panels:
+    """One panel for each of the joints `shown`, of `joints` in all."""
+
+    titles: Sequence[str]
+    shown: np.ndarray
+    joints: int
+
+    def over_time(self, time: np.ndarray, measured: np.ndarray, predicted: np.ndarray) -> Page:
         """Measured and predicted torque, one log after the other."""
-        held = self._held
-        time = np.cumsum(held.stack(lambda run: run.dt))
-        rows = slice(None, None, 1 + len(time) // _MOST_ROWS)
+        page = Page("")
+        page.section("Measured and predicted")
         caption = "Torque on the held-out data. The prediction reads the motion alone."
-        with self._page.panels(caption, self._titles, 1, "time, s") as axes:
-            for joint, panel in enumerate(axes):
-                panel.plot(
-                    time[rows], held.measured[rows, joint], color=MEASURED, lw=1.6, label="measured"
-                )
-                panel.plot(time[rows], self._predicted[rows, joint], lw=0.8, label="predicted")
+        if len(self.shown) < self.joints:
+            caption += f" The plots show the {len(self.shown)} joints with the largest errors."
+        with page.panels(caption, self.titles, 1, "time, s") as axes:
+            for joint, panel in zip(self.shown, axes, strict=True):
+                panel.plot(time, measured[:, joint], color=MEASURED, lw=1.6, label="measured")
+                panel.plot(time, predicted[:, joint], lw=0.8, label="predicted")
                 panel.margins(x=0)
+        return page
 
-    def residuals(self) -> None:
-        """What is left, against speed and against load. A trend shows a missing term."""
-        residual = (self._held.measured - self._predicted)[self._rows]
-        for name, label, values in (
-            ("speed", "speed, rad/s or m/s", self._held.speed),
-            ("load", "predicted torque", self._predicted),
-        ):
-            caption = f"Measured minus predicted torque against {name}, with its running median."
-            with self._page.panels(caption, self._titles, xlabel=label) as axes:
-                for panel, x, y in zip(axes, values[self._rows].T, residual.T, strict=False):
-                    _cloud(panel, x, y)
-                    groups = np.array_split(np.argsort(x), min(20, len(x)))
-                    panel.plot(*np.transpose([(np.median(x[g]), np.median(y[g])) for g in groups]))
+    def residual(self, name: str, label: str, values: np.ndarray, residual: np.ndarray) -> Page:
+        """What is left, against speed or against load. A trend shows a missing term."""
+        page = Page("")
+        if name == "speed":
+            page.section("Residual")
+        caption = f"Measured minus predicted torque against {name}, with its running median."
+        with page.panels(caption, self.titles, xlabel=label) as axes:
+            for joint, panel in zip(self.shown, axes, strict=True):
+                x, y = values[:, joint], residual[:, joint]
+                _cloud(panel, x, y)
+                groups = np.array_split(np.argsort(x), min(20, len(x)))
+                panel.plot(*np.transpose([(np.median(x[g]), np.median(y[g])) for g in groups]))
+        return page
 
-    def friction(self, model: PhysicalModel) -> None:
+    @float64
+    def friction(self, model: PhysicalModel, motion: list[np.ndarray], measured: Any) -> Page:
         """The steady friction curve over what the other terms leave of the measured torque."""
-        held, rows = self._held, self._rows
-        motion = [held.stack(lambda run, i=i: run.motion[i])[rows] for i in range(3)]  # type: ignore[misc]
         load = native.map_rows(lambda _, row: model.link_torque(*row))(None, motion)
-        left = model.drive_load(held.measured[rows] - load - motion[2] @ model.rotor_matrix())
+        left = model.drive_load(measured - load - motion[2] @ model.rotor_matrix())
         speed, load = motion[1] @ model.coupling.T, np.abs(model.drive_load(load))
         grid = np.linspace(speed.min(axis=0), speed.max(axis=0), 400)
         curve = native.map_rows(
             lambda weight, v: model.friction.torque(v, weight, model.friction.steady_state(v))
         )
+        heavy, light = (curve(np.percentile(load, share, axis=0), grid) for share in (95, 5))
+        page = Page("")
+        page.section("Friction")
         caption = (
             "Friction at constant speed. The dots are the measured torque less the rigid-body and "
             "spring torques; friction's memory spreads them near zero speed."
         )
-        with self._page.panels(caption, self._titles, xlabel="speed, rad/s or m/s") as axes:
-            for panel, x, y in zip(axes, speed.T, left.T, strict=False):
-                _cloud(panel, x, y)
-            for colour, label, share in (
-                (COLOURS[1], "heavy load", 95),
-                (COLOURS[0], "light load", 5),
-            ):
-                torque = curve(np.percentile(load, share, axis=0), grid)
-                for panel, x, y in zip(axes, grid.T, torque.T, strict=False):
-                    panel.plot(x, y, color=colour, label=label)
+        with page.panels(caption, self.titles, xlabel=_SPEED) as axes:
+            for joint, panel in zip(self.shown, axes, strict=True):
+                _cloud(panel, speed[:, joint], left[:, joint])
+                panel.plot(grid[:, joint], heavy[:, joint], color=COLOURS[1], label="heavy load")
+                panel.plot(grid[:, joint], light[:, joint], color=COLOURS[0], label="light load")
+        return page
 
 
 def _cloud(panel: Any, x: np.ndarray, y: np.ndarray) -> None:

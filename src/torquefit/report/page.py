@@ -6,77 +6,19 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import jinja2
-import matplotlib
-from matplotlib import ticker
-from matplotlib.figure import Figure
-from matplotlib.rcsetup import cycler
 
 from torquefit.files import PathLike, write_text
 from torquefit.logs.recording import Finding
 from torquefit.tables import Table
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 MEASURED = "#9aa3ad"
 COLOURS = ("#1f6fb5", "#d9661f", "#2e9460", "#8a56b0", "#c23b55", "#8a6d3b", "#1a9aa8", "#555555")
-_STYLE: dict[Any, Any] = {
-    "axes.prop_cycle": cycler(color=COLOURS),
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "axes.titlesize": 10,
-    "axes.titlelocation": "left",
-    "grid.color": "#e8ebee",
-    "font.size": 9,
-    "legend.frameon": False,
-    "lines.linewidth": 1.1,
-    # Users' names are text, even with a dollar sign in them.
-    "text.parse_math": False,
-}
-_LETTER, _LINE = 0.085, 0.19  # The width of a digit and the height of a line, in inches.
-
-
-def _plain_log_ticks(figure: Figure) -> None:
-    """Matplotlib labels logarithmic axes in its math markup, which is switched off here."""
-    for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
-        if isinstance(axis.get_major_formatter(), ticker.LogFormatter):
-            axis.set_major_formatter("{x:g}")
-        if axis.get_scale() == "log":
-            axis.set_minor_formatter(ticker.LogFormatter())
-
-
-def _lay_out_plainly(figure: Figure, axes: list[Any], columns: int, legend_rows: int) -> None:
-    """Set margins from the lengths of the labels, unless the panels hold something unusual.
-
-    Matplotlib's own layout measures every label four times, which doubles a figure's time.
-    """
-    if figure.axes != axes or any(panel.get_yscale() != "linear" for panel in axes):
-        return
-    letters = 0
-    for panel in axes:
-        for axis in (panel.xaxis, panel.yaxis):
-            formatter = axis.get_major_formatter()
-            labels = formatter.format_ticks(axis.get_majorticklocs())
-            if not isinstance(formatter, ticker.ScalarFormatter) or formatter.get_offset():
-                return
-        letters = max([letters, *map(len, labels)])
-    (width, height), rows = figure.get_size_inches(), math.ceil(len(axes) / columns)
-    named = [any(getattr(panel, f"get_{x}label")() for panel in axes) for x in "xy"]
-    left, right = _LINE * (1 + named[1]) + _LETTER * letters, 2 * _LETTER
-    top, bottom, foot = 1.4 * _LINE, 1.5 * _LINE, _LINE * named[0]
-    across, down = width / columns, (height - foot - 1.4 * _LINE * legend_rows) / rows
-    figure.set_layout_engine(None)
-    for index, panel in enumerate(axes):
-        row, column = divmod(index, columns)
-        x, y = column * across + left, foot + (rows - 1 - row) * down + bottom
-        size = (across - left - right) / width, (down - top - bottom) / height
-        panel.set_position((x / width, y / height, *size))
-        panel.set_title(panel.get_title("left"), y=1.0)  # Stated, these need no measuring either.
-        for axis in (panel.xaxis, panel.yaxis):
-            if not axis.get_label_text():
-                axis.set_label_coords(0, 0)
 
 
 class Page:
@@ -112,14 +54,13 @@ class Page:
         self._add("table", table=table, folded=len(table.rows) > 24)
 
     @contextmanager
-    def figure(self, caption: str, height: float = 3.0) -> Iterator[Figure]:
+    def figure(self, caption: str, height: float = 3.0) -> Iterator["Figure"]:
         """Yield an empty figure of the page's width and `height` inches to draw on."""
-        with matplotlib.rc_context(_STYLE):
-            figure = Figure(figsize=(10, height), dpi=130, layout="constrained")
+        from torquefit.report.canvas import drawn
+
+        buffer = io.BytesIO()
+        with drawn(buffer, height, COLOURS) as figure:
             yield figure
-            _plain_log_ticks(figure)
-            buffer = io.BytesIO()
-            figure.savefig(buffer, format="png", metadata={"Software": None})
         self._add("figure", caption=caption, png=base64.b64encode(buffer.getvalue()).decode())
 
     @contextmanager
@@ -127,6 +68,8 @@ class Page:
         self, caption: str, titles: Sequence[str], columns: int = 3, xlabel: str = ""
     ) -> Iterator[list[Any]]:
         """Yield one titled axes per title. Labelled lines of the first make one shared legend."""
+        from torquefit.report.canvas import lay_out_plainly
+
         columns = min(columns, len(titles))
         rows = math.ceil(len(titles) / columns)
         with self.figure(caption, 0.7 + rows * (1.35 if columns == 1 else 2.0)) as figure:
@@ -139,7 +82,12 @@ class Page:
             handles, labels = axes[0].get_legend_handles_labels()
             if handles:
                 figure.legend(handles, labels, loc="outside upper right", ncols=min(len(labels), 5))
-            _lay_out_plainly(figure, axes, columns, math.ceil(len(labels) / 5))
+            lay_out_plainly(figure, axes, columns, math.ceil(len(labels) / 5))
+
+    def include(self, part: "Page") -> None:
+        """The blocks of another page."""
+        for block in part._blocks:
+            self._add(**block)
 
     def write(self, path: PathLike) -> None:
         """Write the page atomically."""
@@ -151,4 +99,4 @@ class Page:
         write_text(path, html)
 
     def _add(self, kind: str, **content: Any) -> None:
-        self._blocks.append({"kind": kind, "id": f"block-{len(self._blocks)}", **content})
+        self._blocks.append({**content, "kind": kind, "id": f"block-{len(self._blocks)}"})

@@ -91,7 +91,10 @@ def save(stored: ModelFile, path: PathLike) -> None:
         np.save(buffer, array, allow_pickle=False)
         entries[f"arrays/{index}.npy"] = buffer.getvalue()
     document["checksum"] = _checksum(document, map(zlib.crc32, entries.values()))
-    entries = {"model.json": json.dumps(document, indent=1, allow_nan=False).encode(), **entries}
+    # The facts hold matrices, which take ten times as long to write with a line for each number.
+    about = json.dumps(document.pop("about"), allow_nan=False)
+    text = json.dumps(document, indent=1, allow_nan=False).removesuffix("\n}")
+    entries = {"model.json": f'{text},\n "about": {about}\n}}'.encode(), **entries}
     with atomic_file(path) as draft, zipfile.ZipFile(draft, "w") as archive:
         for name, content in entries.items():
             archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)

@@ -1,36 +1,24 @@
 """`fit`: a description and logs in; scored models, a report and C out."""
 
-import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import equinox as eqx
 
-from torquefit.diagnosis.run import diagnose
 from torquefit.errors import InputError, notice
-from torquefit.estimation.runs import has_motion_and_torque
-from torquefit.exports.fitted import with_exports
 from torquefit.files import PathLike, atomic_folder
 from torquefit.guard import claim_folder, guarded
-from torquefit.identify.comparison import Comparison, fit_all, scored
-from torquefit.identify.families import ModelChoice, Recipe, recipes
-from torquefit.identify.physical.calibration import Calibration, calibrate
-from torquefit.identify.prepare import check_fittable, prepare
-from torquefit.identify.problem import Problem
-from torquefit.identify.scoring import HeldOut, hold_out
+from torquefit.identify.families import ModelChoice, recipes
 from torquefit.logs.read import logged_channels, read_recording
 from torquefit.logs.recording import Finding, Recording
 from torquefit.mechanics.tree import build_tree
 from torquefit.models.base import TorqueModel
-from torquefit.monitoring.thresholds import measure
 from torquefit.numerics.precision import float64
-from torquefit.numerics.threads import in_background
+from torquefit.numerics.workers import FIT_WORKERS, workers
 from torquefit.progress import Progress, overall, silent
 from torquefit.report import fit_tables
-from torquefit.report.fit_tables import Outcome
 from torquefit.report.verdict import verdict
 from torquefit.robot.description import Robot
 from torquefit.robot.load import RobotSource, active_joints, load_optional_robot
@@ -45,6 +33,7 @@ from torquefit.workflows.fit_files import (
     result_names,
     write_results,
 )
+from torquefit.workflows.fit_models import Fitter, outcome_of
 from torquefit.workflows.sources import (
     calibrated_source,
     load_torque_model,
@@ -142,43 +131,22 @@ def fit(
     chosen = recipes(families, options or {})
     claim_folder(out, result_names([recipe.name for recipe in chosen], description))
 
-    passes = (1 if listed(validate) else 2) * (1 if families == ["physical"] else 3)
-    progress = overall(progress, _SHARES | {"Choosing": 0.2 / passes, "Fitting": 0.6 / passes})
-    progress("Reading the logs", 0.0)
     need = tuple(dict.fromkeys(name for recipe in chosen for name in recipe.needs))
-    training, validation, carrying = _read(
-        description, settings, need, begin, logs, validate, loaded
-    )
-    open_loop = all(map(has_motion_and_torque, (*training, *validation)))
-    if all(map(has_motion_and_torque, training)):
-        check_fittable(training)
-    findings = in_background(
-        partial(float64(diagnose), description, settings, training, validation)
-    )
-
-    def problem_of(recordings: Sequence[Recording]) -> Problem:
-        problem = prepare(description, settings, recordings, seed, progress, begin)
-        return replace(problem, earlier=earlier.about) if earlier else problem
-
-    with atomic_folder(out, earlier_results(out)) if out is not None else nullcontext() as folder:
-        calibration: Calibration | None = None
-        if carrying:
-            calibration = calibrate(problem_of([*training, *carrying]), len(training))
-            settings = calibration.setup
-            training, validation = map(calibration.corrected, (training, validation))
-        comparison, tested_on = _compare(problem_of, chosen, training, validation, open_loop)
-        comparison = _with_thresholds(comparison)
-        outcome = Outcome(
-            comparison,
-            tested_on,
-            bool(validation),
-            tuple(findings()),
-            calibration,
-            note,
-            kinematics,
-        )
-        if folder is not None:
-            outcome = write_results(outcome, folder, out or folder, progress)
+    with workers(*FIT_WORKERS) as pool:
+        pool.start()
+        default = families == ["physical"] and not options and not listed(loaded)
+        passes = (1 if listed(validate) or (default and pool.count) else 2) * (1 if default else 3)
+        progress = overall(progress, _SHARES | {"Choosing": 0.2 / passes, "Fitting": 0.6 / passes})
+        progress("Reading the logs", 0.0)
+        read = _read(description, settings, need, begin, logs, validate, loaded)
+        about = earlier.about if earlier else {}
+        fitter = Fitter(description, settings, seed, begin, about, progress)
+        draft = atomic_folder(out, earlier_results(out)) if out is not None else nullcontext()
+        with draft as folder:
+            outcome, figures = outcome_of(fitter, chosen, *read, pool, default, bool(folder))
+            outcome = replace(outcome, note=note, kinematics=kinematics)
+            if folder is not None:
+                outcome = write_results(outcome, figures, folder, out or folder, progress)
     best = outcome.comparison.recommended
     models = {entry.name: model_file_of(outcome, entry) for entry in outcome.comparison.entries}
     headline, detail, _ = verdict(outcome, best)
@@ -195,49 +163,6 @@ def _commands_only(robot: Robot | None, setup: Setup, logs: Logs) -> bool:
     if channels == [{"ref", "q"}]:
         notice("The logs have commands and no torque, so the model is `servo`.")
     return channels == [{"ref", "q"}]
-
-
-def _compare(
-    problem_of: Callable[[Sequence[Recording]], Problem],
-    chosen: Sequence[Recipe],
-    training: Sequence[Recording],
-    validation: Sequence[Recording],
-    open_loop: bool,
-) -> tuple[Comparison, str]:
-    """The fits on all training logs with their scores, and words for what was scored."""
-    if validation or not open_loop:
-        final = fit_all(problem_of(training), chosen)
-        if open_loop:
-            final = scored(final, HeldOut(validation, final.problem.conditioning))
-        entries = [
-            replace(e, own_test=e.fitted.score(validation)) if e.fitted.score and validation else e
-            for e in final.entries
-        ]
-        names = ", ".join(os.path.basename(recording.source) for recording in validation)
-        return with_exports(replace(final, entries=entries)), names
-    rest, held, words = hold_out(training)
-    notice(f"No --validate log was given, so {words} is held out for the score.")
-    trial = fit_all(problem_of(rest), chosen)
-    trial = with_exports(scored(trial, HeldOut(held, trial.problem.conditioning)))
-    tried, held_out, baselines = trial.entries, trial.held, trial.baselines
-    del trial  # Its conditioned logs can be large.
-    final = with_exports(fit_all(problem_of(training), chosen))
-    entries = [each.scored_as(twin) for each, twin in zip(final.entries, tried, strict=True)]
-    return Comparison(final.problem, entries, held_out, baselines), words
-
-
-def _with_thresholds(comparison: Comparison) -> Comparison:
-    problem = comparison.problem
-    if not problem.runs:
-        return comparison
-    entries = [
-        replace(
-            e,
-            contact=measure(e.fitted.model, problem.recordings, problem.runs, e.fitted.out_of_fold),
-        )
-        for e in comparison.entries
-    ]
-    return replace(comparison, entries=entries)
 
 
 def _starting_point(

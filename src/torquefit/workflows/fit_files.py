@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -23,6 +23,7 @@ from torquefit.numerics.threads import in_background
 from torquefit.progress import Progress
 from torquefit.report.files import file_sentences
 from torquefit.report.fit import write_fit_report
+from torquefit.report.fit_figures import Figures
 from torquefit.report.fit_tables import Outcome
 from torquefit.report.verdict import warnings_of
 from torquefit.robot.description import Robot
@@ -54,10 +55,17 @@ def earlier_results(out: PathLike) -> list[str]:
     return names
 
 
-def write_results(outcome: Outcome, folder: Path, out: PathLike, progress: Progress) -> Outcome:
+def write_results(
+    outcome: Outcome,
+    figures: Mapping[str, Figures],
+    folder: Path,
+    out: PathLike,
+    progress: Progress,
+) -> Outcome:
     """Write every model's files; with several, each to a subfolder and the best to the top.
 
-    `folder` is the draft of `out`. Returns the outcome with the C self-tests' time per call.
+    `figures` has each model's, and `folder` is the draft of `out`.
+    Returns the outcome with the C self-tests' time per call.
     """
     comparison = outcome.comparison
     several, count = len(comparison.entries) > 1, len(comparison.entries)
@@ -90,7 +98,7 @@ def write_results(outcome: Outcome, folder: Path, out: PathLike, progress: Progr
             described = identified_robot(export.model if export else physical, robot)
             write_description(described, place / file_name(robot), tree=physical.tree, out=out)
         save(files[entry.name], place / "model.tqf")
-        write_fit_report(outcome, entry, place / "report.html")
+        write_fit_report(outcome, entry, figures[entry.name], place / "report.html")
     outcome = timed()
     for entry in outcome.comparison.entries:
         write_json(places[entry.name] / "metrics.json", metrics_of(outcome, entry))

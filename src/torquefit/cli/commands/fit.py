@@ -60,9 +60,14 @@ def command(
     arguments = dict(locals())
     del arguments["settings"]
     arguments |= {"model": model or "physical", "options": options.assignments("--set", settings)}
-    from torquefit.workflows.fit import fit
+    from torquefit.numerics.workers import FIT_WORKERS, workers
 
-    result = console.run(fit, arguments)
+    with workers(*FIT_WORKERS) as pool:
+        if "servo" not in (model or ()):
+            pool.start()
+        from torquefit.workflows.fit import fit
+
+        result = console.run(fit, arguments)
     show_result(result, out)
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from torquefit.estimation.linear import solve_positive
 from torquefit.estimation.runs import Run
 from torquefit.identify.physical.estimator import Estimate, least_squares, linear_only
 from torquefit.identify.physical.linearise import Linearisation
@@ -60,12 +61,13 @@ def without_bad_joints(
         if distortion < np.log(_SUSPECT):
             break
         heaviest = max(start[last], estimate.values[last], np.finfo(float).tiny)
+        suspects = ~ignored & _could_relieve(linearisation, estimate)
         trials = {
             # Without its own joint, the last link could hide any fault in a tool.
             joint: max(
                 _distortion(linearisation, trial), np.log(max(trial.values[last] / heaviest, 1))
             )
-            for joint in np.flatnonzero(~ignored).tolist()
+            for joint in np.flatnonzero(suspects).tolist()
             if (trial := _if_bad(linearisation, estimate, joint, start))
         }
         if min(trials.values(), default=np.inf) > distortion / 2:
@@ -74,6 +76,23 @@ def without_bad_joints(
         runs = [replace(run, weight=~ignored * np.ones_like(run.tau)) for run in runs]
         estimate = least_squares(linearisation, runs, estimate.prior, start, estimate.scale)
     return estimate, tuple(runs), ignored
+
+
+def _could_relieve(linearisation: Linearisation, estimate: Estimate) -> np.ndarray:
+    """(n,) the joints that share a parameter with one whose error could fall by `_RELIEF`.
+
+    No joint can do better than with all of its parameters to itself. That bound spares most fits.
+    """
+    normal, linear = estimate.normal, linear_only(linearisation, estimate)
+    reads, least = np.zeros((len(normal.columns), len(linear))), []
+    for own, columns, sums in zip(reads, normal.columns, normal.sums, strict=True):
+        total = sums.total()
+        kept = np.flatnonzero(linear[columns] & (total.diagonal()[:-1] > 0))
+        own[columns[kept]], slope = 1, total[kept, -1]
+        least.append(total[-1, -1] - slope @ solve_positive(total[np.ix_(kept, kept)], slope))
+    best = np.maximum(least, 0) / normal.rows + estimate.floor
+    harmed = normal.variance(estimate.values) + estimate.floor >= _RELIEF**2 * best
+    return ((reads @ reads.T > 0) & ~np.eye(len(reads), dtype=bool))[:, harmed].any(axis=1)
 
 
 def _if_bad(

@@ -21,7 +21,9 @@ Outcomes = Generator[tuple[Job, str | None], None, None]
 
 _POLL_SECONDS = 0.1
 _CONNECT_SECONDS = 10
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "TORQUEFIT_THREADS"), "1"
+)
 
 
 def run_locally(jobs: Sequence[Job], runs: Path, workers: int) -> Outcomes:

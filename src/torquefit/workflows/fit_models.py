@@ -1,0 +1,160 @@
+"""The order of `fit`'s work on torque models, and which of it goes to a second process."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from torquefit.diagnosis.run import diagnose
+from torquefit.errors import notice
+from torquefit.estimation.runs import has_motion_and_torque
+from torquefit.exports.fitted import with_exports
+from torquefit.identify.comparison import Comparison, Entry, fit_all, scored
+from torquefit.identify.families import Recipe, recipes
+from torquefit.identify.physical.calibration import calibrate
+from torquefit.identify.prepare import check_fittable, prepare
+from torquefit.identify.problem import Problem
+from torquefit.identify.scoring import HeldOut, Score, hold_out
+from torquefit.logs.recording import Finding, Recording
+from torquefit.models.base import TorqueModel
+from torquefit.monitoring.thresholds import measure
+from torquefit.numerics.precision import float64
+from torquefit.numerics.workers import Workers
+from torquefit.progress import Progress, silent
+from torquefit.report.fit_figures import Figures, start_figures
+from torquefit.report.fit_tables import Outcome
+from torquefit.robot.description import Robot
+from torquefit.robot.setup.root import Setup
+
+_MOST_SHARED_CELLS = 2_000_000
+"""Logs with more rows times joints stay in this process, as a copy would cost too much memory."""
+
+Trial = tuple[Sequence[Entry], HeldOut | None, dict[str, Score]]
+"""The entries, the held-out rows and the baselines of a fit to part of the logs."""
+
+
+@dataclass(frozen=True)
+class Fitter:
+    """What a fit knows besides its logs. `start` is an earlier model, and `about` its facts."""
+
+    robot: Robot | None
+    setup: Setup
+    seed: int
+    start: TorqueModel | None = None
+    about: Mapping[str, Any] = field(default_factory=dict)
+    progress: Progress = silent
+
+    def problem(self, recordings: Sequence[Recording]) -> Problem:
+        """The conditioned logs."""
+        problem = prepare(self.robot, self.setup, recordings, self.seed, self.progress, self.start)
+        return replace(problem, earlier=self.about)
+
+    @float64
+    def trial(
+        self, rest: Sequence[Recording], held: Sequence[Recording], chosen: Sequence[Recipe]
+    ) -> Trial:
+        """Fit `rest` and score on `held`. The conditioned logs, which can be large, are dropped."""
+        trial = fit_all(self.problem(rest), chosen)
+        trial = with_exports(scored(trial, HeldOut(held, trial.problem.conditioning)))
+        return trial.entries, trial.held, trial.baselines
+
+    def physical_trial(self, rest: Sequence[Recording], held: Sequence[Recording]) -> Trial:
+        """`trial` of the default family, in a form that a worker can be sent."""
+        return self.trial(rest, held, recipes(["physical"], {}))
+
+
+def outcome_of(
+    fitter: Fitter,
+    chosen: Sequence[Recipe],
+    training: Sequence[Recording],
+    validation: Sequence[Recording],
+    carrying: Sequence[Recording],
+    pool: Workers,
+    default: bool,
+    drawing: bool,
+) -> tuple[Outcome, dict[str, Figures]]:
+    """The fits on all training logs with their scores, and with `drawing` each one's figures.
+
+    `carrying` are the logs with a payload. With `default`, `chosen` is `physical` as it comes.
+    """
+    logs = (*training, *validation)
+    open_loop = all(map(has_motion_and_torque, logs))
+    if all(map(has_motion_and_torque, training)):
+        check_fittable(training)
+    small = sum(len(each) * len(each.joints) for each in logs) <= _MOST_SHARED_CELLS
+    spare = pool if small else Workers()
+    diagnosis = (_findings, fitter.robot, fitter.setup, training, validation)
+
+    calibration = None
+    if carrying:
+        calibration = calibrate(fitter.problem([*training, *carrying]), len(training))
+        fitter = replace(fitter, setup=calibration.setup)
+        training, validation = map(calibration.corrected, (training, validation))
+
+    def figures_of(comparison: Comparison) -> dict[str, Figures]:
+        entries = comparison.entries if drawing else ()
+        return {entry.name: start_figures(comparison, entry, pool) for entry in entries}
+
+    if validation or not open_loop:
+        findings = spare.offer(*diagnosis)
+        final = _validated(fit_all(fitter.problem(training), chosen), validation, open_loop)
+        figures = figures_of(final)
+        final, found = _finished(final), findings()
+        words = ", ".join(os.path.basename(recording.source) for recording in validation)
+    else:
+        rest, held, words = hold_out(training)
+        notice(f"No --validate log was given, so {words} is held out for the score.")
+        trial = _start_trial(fitter, chosen, rest, held, spare if default else Workers())
+        findings = spare.offer(*diagnosis)
+        final, found = _finished(fit_all(fitter.problem(training), chosen)), findings()
+        tried, held_out, baselines = trial()
+        entries = [each.scored_as(twin) for each, twin in zip(final.entries, tried, strict=True)]
+        final = Comparison(final.problem, entries, held_out, baselines)
+        figures = figures_of(final)
+    return Outcome(final, words, bool(validation), found, calibration, ""), figures
+
+
+def _start_trial(
+    fitter: Fitter,
+    chosen: Sequence[Recipe],
+    rest: Sequence[Recording],
+    held: Sequence[Recording],
+    pool: Workers,
+) -> Callable[[], Trial]:
+    """Without a worker the trial runs first, so that two fits never hold their logs at once."""
+    if pool.count:
+        return pool.offer(replace(fitter, progress=silent).physical_trial, rest, held)
+    trial = fitter.trial(rest, held, chosen)
+    return lambda: trial
+
+
+@float64
+def _findings(
+    robot: Robot | None, setup: Setup, training: Sequence[Recording], others: Sequence[Recording]
+) -> tuple[Finding, ...]:
+    return tuple(diagnose(robot, setup, training, others))
+
+
+def _validated(final: Comparison, validation: Sequence[Recording], open_loop: bool) -> Comparison:
+    if open_loop:
+        final = scored(final, HeldOut(validation, final.problem.conditioning))
+    entries = [
+        replace(e, own_test=e.fitted.score(validation)) if e.fitted.score and validation else e
+        for e in final.entries
+    ]
+    return replace(final, entries=entries)
+
+
+def _finished(comparison: Comparison) -> Comparison:
+    """With each model's URDF and MJCF, and its thresholds for `detect`."""
+    comparison, problem = with_exports(comparison), comparison.problem
+    if not problem.runs:
+        return comparison
+    entries = [
+        replace(
+            e,
+            contact=measure(e.fitted.model, problem.recordings, problem.runs, e.fitted.out_of_fold),
+        )
+        for e in comparison.entries
+    ]
+    return replace(comparison, entries=entries)
