@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 
@@ -20,8 +21,27 @@ def test_a_killed_run_changes_nothing_and_the_next_one_clears_its_drafts(tmp_pat
     with pytest.raises(subprocess.CalledProcessError):
         subprocess.run([sys.executable, "-c", KILLED, tmp_path], check=True)
     assert len(list(tmp_path.iterdir())) == 2
+    (tmp_path / ".torquefit-killed-before-its-lock").mkdir()
+    os.utime(tmp_path / ".torquefit-killed-before-its-lock", (0, 0))
     write_text(tmp_path / "other", "")
     assert {p.name: p.read_text() for p in tmp_path.iterdir()} == {"result": "whole", "other": ""}
+
+
+def test_ctrl_c_waits_for_the_last_rename_and_the_telling_file_moves_first(tmp_path, monkeypatch):
+    moved, replace = [], os.replace
+
+    def interrupted(draft, final):
+        replace(draft, final)
+        moved.append(final.name)
+        signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(os, "replace", interrupted)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell may ignore it.
+    with pytest.raises(KeyboardInterrupt), atomic_folder(tmp_path) as folder:
+        for name in ("events.csv", "metrics.json", "report.html"):
+            (folder / name).write_text("new")
+    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
+    assert moved == ["metrics.json", "events.csv", "report.html"]
 
 
 def test_a_running_job_keeps_its_drafts(tmp_path):

@@ -5,7 +5,10 @@ import json
 import math
 import os
 import shutil
+import signal
 import tempfile
+import threading
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -19,6 +22,10 @@ from torquefit.guard import CMAKE, SCRATCH, check_write, is_replaceable, note_in
 PathLike = str | os.PathLike[str]
 
 MAX_TEXT_BYTES = 32 * 2**20
+_TELLING = (Path("metrics.json"), Path("model.tqf"))
+"""These move first. The guard knows the other files by them, should a kill leave some behind."""
+_LOCKING_SECONDS = 1.0
+"""A hidden folder without drafts that is younger than this may be about to get its lock."""
 
 
 def read_text(path: PathLike) -> str:
@@ -65,11 +72,31 @@ def _scratch(folder: Path, target: PathLike) -> Iterator[Path]:
 
 def _remove_abandoned(folder: Path) -> None:
     """Delete what killed runs left. A run holds its lock from before it has drafts to its end."""
-    for drafts in folder.glob(f"{SCRATCH}*/drafts"):
+    for scratch in folder.glob(f"{SCRATCH}*"):
         with suppress(OSError):
-            with FileLock(drafts.parent / "lock", timeout=0):
-                shutil.rmtree(drafts)
-            shutil.rmtree(drafts.parent)
+            names, age = set(os.listdir(scratch)), time.time() - scratch.stat().st_mtime
+            if "drafts" in names or (names <= {"lock"} and age > _LOCKING_SECONDS):
+                with FileLock(scratch / "lock", timeout=0):
+                    shutil.rmtree(scratch / "drafts", ignore_errors=True)
+                shutil.rmtree(scratch)
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Put off Ctrl-C and a polite kill until the block has ended."""
+    main = threading.current_thread() is threading.main_thread()  # No other is interrupted.
+    numbers = [
+        n for n in (signal.SIGINT, signal.SIGTERM) if main and signal.getsignal(n) is not None
+    ]
+    received: list[int] = []
+    handlers = {n: signal.signal(n, lambda number, _: received.append(number)) for n in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if received:
+            signal.raise_signal(received[0])
 
 
 @contextmanager
@@ -116,17 +143,23 @@ def atomic_folder(path: PathLike, stale: Iterable[str] = ()) -> Iterator[Path]:
                     drafts.remove(entry)
             for entry in drafts:
                 check_write(target / entry, target)
-            for entry in drafts:
-                (target / entry).parent.mkdir(parents=True, exist_ok=True)
-                os.replace(scratch / entry, target / entry)
-            for entry in outdated:
-                with suppress(OSError):
-                    (target / entry).unlink()
-                    for emptied in entry.parents[:-1]:
-                        (target / emptied).rmdir()
+            with _uninterrupted():
+                _move_in(scratch, target, drafts, outdated)
     finally:
         if not existed and target.is_dir() and not any(target.iterdir()):
             target.rmdir()
+
+
+def _move_in(scratch: Path, target: Path, drafts: list[Path], outdated: list[Path]) -> None:
+    for entry in drafts:
+        (target / entry).parent.mkdir(parents=True, exist_ok=True)
+    for entry in sorted(drafts, key=lambda each: each not in _TELLING):
+        os.replace(scratch / entry, target / entry)
+    for entry in outdated:
+        with suppress(OSError):
+            (target / entry).unlink()
+            for emptied in entry.parents[:-1]:
+                (target / emptied).rmdir()
 
 
 def write_text(path: PathLike, text: str) -> None:
