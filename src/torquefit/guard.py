@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar
 
 from torquefit.authorship import FILE_NAMES, author, folder_author, has_result
 from torquefit.errors import InputError
@@ -27,6 +27,8 @@ SCRATCH = ".torquefit-"
 CMAKE = "CMakeLists.txt"
 """A C package may go into a folder with the user's own file of this name, which then stays."""
 _OUTPUT_ARGUMENTS = ("out", "report", "write_setup")
+_WORD_ARGUMENTS = ("to", "prefix", "frame", "criterion", "method", "inputs", "outputs", "note")
+"""An output may be named after one of these. Any other argument that names a file is an input."""
 _ALSO_REPLACES = {"learn": "certify"}
 """A certificate is about the model beside it, and goes with that."""
 
@@ -55,29 +57,19 @@ _RUN: ContextVar[_Run | None] = ContextVar("run", default=None)
 def guarded(verb: Callable[P, R]) -> Callable[P, R]:
     """Guard the writes of `verb`, whose name is the command's."""
     signature = inspect.signature(verb)
-    takes_paths = {
-        name
-        for name, parameter in signature.parameters.items()
-        if _may_be_path(parameter.annotation) and name not in _OUTPUT_ARGUMENTS
-    }
 
     @functools.wraps(verb)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
         token = _RUN.set(_Run(verb.__name__))
         try:
             for name, value in signature.bind(*args, **kwargs).arguments.items():
-                if name in takes_paths:
+                if name not in (*_OUTPUT_ARGUMENTS, *_WORD_ARGUMENTS):
                     note_input(*(value if isinstance(value, list | tuple) else [value]))
             return verb(*args, **kwargs)
         finally:
             _RUN.reset(token)
 
     return wrapper
-
-
-def _may_be_path(annotation: object) -> bool:
-    """An annotation in quotes names a type that is not imported yet, and so may be anything."""
-    return annotation is Any or isinstance(annotation, str) or "PathLike" in str(annotation)
 
 
 def note_input(*sources: object) -> None:

@@ -124,3 +124,14 @@ def test_a_write_that_was_not_claimed_is_checked_too(here):
     with pytest.raises(torquefit.InputError, match="result of `torquefit fit`"):
         simulate()
     assert contents(here) == before
+
+
+def test_an_argument_is_an_input_whatever_its_annotation(here):
+    @guarded
+    def verb(first: str = "", *more, prefix="", out: str):
+        write_text(out, "new")
+
+    for arguments in (["log.csv"], ["", here / "log.csv"]):
+        with pytest.raises(torquefit.InputError, match="is an input"):
+            verb(*arguments, out="log.csv")
+    verb(prefix="log.csv", out="log.csv")
