@@ -39,13 +39,15 @@ class _Run:
 
     Attributes:
         inputs: By device and inode, which a link or another spelling of a path does not change.
+        spellings: The same files by each absolute path that led to them, in order.
         outputs: The claimed paths with their links resolved, each with the option that led to it.
         named: Those of them that an option gave in full.
         granted: Files, or folders with all in them, that are replaced without a further look.
     """
 
     command: str
-    inputs: dict[tuple[int, int], PathLike] = field(default_factory=dict)
+    inputs: set[tuple[int, int]] = field(default_factory=set)
+    spellings: dict[Path, None] = field(default_factory=dict)
     outputs: dict[Path, str] = field(default_factory=dict)
     named: set[Path] = field(default_factory=set)
     granted: set[Path] = field(default_factory=set)
@@ -77,7 +79,8 @@ def note_input(*sources: object) -> None:
     if run := _RUN.get():
         for source in sources:
             if isinstance(source, str | os.PathLike) and (key := _identity(source)):
-                run.inputs[key] = source
+                run.inputs.add(key)
+                run.spellings[Path(os.path.abspath(source))] = None
                 for path, option in run.outputs.items():
                     if _identity(path) == key and not _is_granted(run, path):
                         raise _refusal(source, "is an input", option)
@@ -90,8 +93,8 @@ def inputs_of(read: Callable[[], object]) -> list[Path]:
         read()
     finally:
         _RUN.reset(token)
-    note_input(*run.inputs.values())
-    return [Path(os.path.abspath(path)) for path in run.inputs.values()]
+    note_input(*run.spellings)
+    return list(run.spellings)
 
 
 def grant(*paths: PathLike) -> None:

@@ -185,3 +185,15 @@ def test_the_files_that_logs_and_descriptions_name_are_hashed_and_shipped(tmp_pa
     shutil.rmtree(tmp_path)
     seen = worker.run_remotely(jobs[-1], contents)["seen"].decode()
     assert seen.split() == sorted(Path(name).name for name in texts)
+
+
+def test_a_linked_log_has_its_torque_file_beside_the_link(tmp_path):
+    write_text(tmp_path / "store/3f9a", "positions")
+    write_text(tmp_path / "run_tau.csv", "torques")
+    logs = [tmp_path / "run.csv", tmp_path / "again.csv"]
+    for log in logs:
+        log.symlink_to("store/3f9a")
+    options = {"robot": "kr300", "logs": logs, "setup": {"log": {"torque_file": "{stem}_tau.csv"}}}
+    (job,) = read_study({"command": "fit", "options": options})
+    assert [Path(log).name for log in job.options["logs"]] == ["run.csv", "again.csv"]
+    assert [Path(file).name for file in job.files] == ["run.csv", "run_tau.csv", "again.csv"]

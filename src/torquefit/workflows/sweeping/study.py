@@ -173,13 +173,18 @@ def _arguments(command: str, options: dict[str, Any], place: str) -> dict[str, A
 
 
 def _paths(command: str, options: dict[str, Any], folder: Path, place: str) -> dict[str, str]:
-    """From each path as written, relative to the study file, to the absolute one."""
+    """From each path as written, relative to the study file, to the absolute one.
+
+    A link to a file stays a link, since a log's torque file is sought beside the name given.
+    """
     paths = {}
     for key in FILE_OPTIONS:
         for name in listed(options.get(key)):
             built_in = key == "robot" and name in ("kr300", "none")
             if isinstance(name, str) and not built_in and (key, command) != ("start", "learn"):
-                if not (path := (folder / name).resolve()).exists():
+                path = folder / name
+                path = path.parent.resolve() / path.name if path.is_file() else path.resolve()
+                if not path.exists():
                     raise InputError(f"{place}: {key} names {path}, which does not exist.")
                 paths[name] = str(path)
     return paths
