@@ -104,6 +104,18 @@ def test_a_binary_log_is_replayed(arm, whole, tmp_path):
     assert result.tables[0].rows[0][1:] == pytest.approx(whole[0].tables[0].rows[0][1:], rel=1e-3)
 
 
+def test_a_torque_file_is_found_beside_the_log(arm, whole, tmp_path):
+    rows = [line.split(",") for line in arm[1].splitlines()[:2600]]
+    options = {"out": tmp_path / "out", "setup": {"log": {"torque_file": "{stem}_tau.csv"}}}
+    (tmp_path / "run.csv").write_text("".join(",".join(row[:3]) + "\n" for row in rows))
+    with pytest.raises(InputError, match=f"{tmp_path}/run_tau.csv, does not exist"):
+        watch(arm[0], source=tmp_path / "run.csv", idle=0, **options)
+    (tmp_path / "run_tau.csv").write_text("".join(",".join(row[3:]) + "\n" for row in rows))
+    last = watch(arm[0], source=tmp_path / "run.csv", idle=0, **options).last
+    expected = float(history(whole[1])[0]["friction_elbow"])
+    assert last["friction_elbow"] == pytest.approx(expected, rel=1e-3)
+
+
 def test_mistakes_are_explained_and_nothing_is_overwritten(arm, whole, tmp_path):
     log = tmp_path / "log.csv"
     with pytest.raises(InputError, match="Give --source a log file that exists"):

@@ -22,6 +22,13 @@ def beside(path: Path, rule: str | Renaming | None) -> Path | None:
     return path.parent / path.name.replace(rule.replace, rule.by)
 
 
+def neighbours(path: Path, settings: LogSetup) -> list[Path]:
+    """The existing files of torques, commands or times that are found from the log's folder."""
+    rules = (getattr(settings, key) for key in COMPANIONS.values())
+    files = (beside(path, r) for r in rules if not (isinstance(r, str) and os.path.isabs(r)))
+    return [file for file in files if file and file.exists()]
+
+
 def data_set_root(path: Path) -> Path | None:
     """The LeRobot data set that `path` is, or whose info.json or Parquet file it is."""
     depth = {".json": 1, ".parquet": 2}.get(path.suffix)

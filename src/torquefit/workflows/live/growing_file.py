@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from torquefit.errors import InputError, notice
+from torquefit.logs.files import neighbours
 from torquefit.logs.recording import Recording
 from torquefit.workflows.live.source import MAX_BATCH_ROWS, BatchReader, Source
 
@@ -21,7 +22,7 @@ _FIRST_LINES = 64
 
 
 def open_file(path: Path, reader: BatchReader, seconds: float, cursor: Any) -> Source:
-    """Text is followed as it grows. Other formats cannot be, so they are replayed once."""
+    """One text file is followed as it grows. Any other log cannot be, and is replayed once."""
     try:
         with open(path, "rb") as file:
             start = file.read(_MARKED_BYTES)
@@ -33,6 +34,12 @@ def open_file(path: Path, reader: BatchReader, seconds: float, cursor: Any) -> S
             "a URL such as opc.tcp://127.0.0.1:4840."
         ) from None
     whole = b"\0" in start or (b"\r" in start[:-1] and b"\n" not in start)
+    if not whole and (others := neighbours(path, reader.setup.log)):
+        whole = True
+        notice(
+            f"{path}: is read with {others[0].name}, so it is replayed as it stands. Run watch "
+            "again for later rows, or log to one file to have it followed as it grows."
+        )
     return (Replay if whole else GrowingFile)(path, reader, seconds, cursor or {})
 
 
@@ -161,6 +168,7 @@ class GrowingFile:
                 f"{self._path} (from byte {self.cursor['offset']})" if self._proven else self._path
             )
             message = str(error).replace(str(copy), str(place))
+            message = message.replace(self._folder.name, str(self._path.parent))
             if not (self._proven or self.cursor["offset"]):
                 raise InputError(message) from None
             notice(f"Skipped {len(lines)} lines. {message}")
