@@ -30,7 +30,7 @@ def data_set(root, degrees=False, files=1):
             "action": np.roll(state, -1, 0).astype("f4"),
             "observation.state": state.astype("f4"),
             "timestamp": (np.arange(120) % 40 / 30).astype("f4"),
-            "episode_index": np.arange(120) // 40,
+            "episode_index": np.repeat([4, 7, 12], 40),
         }
     )
     (root / "data/chunk-000").mkdir(parents=True)
@@ -51,6 +51,7 @@ def test_episodes_are_runs_in_radians_by_the_calibration(tmp_path, degrees, file
     setup = load_setup({"log": {"calibration": "follower.json"}})
     runs = read_runs(root, None, setup)
     assert [len(run) for run in runs] == [40] * 3 and not runs[0].findings
+    assert [run.source for run in runs] == [f"{root} episode {index}" for index in (4, 7, 12)]
     np.testing.assert_allclose(np.vstack([run.q for run in runs]), ANGLES, atol=1e-6)
     np.testing.assert_allclose(runs[1].channels["ref"], ANGLES[41:81], atol=1e-6)
     np.testing.assert_allclose(np.diff(runs[2].time), 1 / 30)

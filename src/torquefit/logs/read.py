@@ -188,6 +188,7 @@ def load_recording(
         *(found.source, first.time, found.joints, channels, first.usable, findings, first.stamps),
         facts=table.facts,
         starts=first.starts,
+        episodes=table.episodes,
         origins=origins(found.logged, found.joints),
     )
 

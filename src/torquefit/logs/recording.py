@@ -53,6 +53,7 @@ class Recording:
         stamps: (rows,) the time as it was logged, in s, where `time` is a repaired clock.
         facts: What the file states of the whole recording, such as a pendulum's mass, in SI.
         starts: The rows at which the file says that a later run, such as an episode, begins.
+        episodes: The file's own number for each run, the first included.
         origins: The logged quantity behind "q", "qd" and "tau", by (channel, joint).
         reread: From another `Setup` to the same log as it is read with that.
     """
@@ -66,6 +67,7 @@ class Recording:
     stamps: np.ndarray | None = None
     facts: Mapping[str, float] = field(default_factory=dict)
     starts: tuple[int, ...] = ()
+    episodes: tuple[int, ...] = ()
     origins: Mapping[tuple[str, str], str] = field(default_factory=dict, repr=False)
     reread: Callable[[Any], "Recording"] | None = field(default=None, repr=False, compare=False)
 
@@ -80,19 +82,19 @@ class Recording:
         """A stretch of the recording."""
         channels = {name: values[part] for name, values in self.channels.items()}
         stamps = None if self.stamps is None else self.stamps[part]
-        cut = replace(self, time=self.time[part], usable=self.usable[part], starts=(), reread=None)
-        return replace(cut, channels=channels, stamps=stamps)
+        cut = replace(self, time=self.time[part], usable=self.usable[part], reread=None)
+        return replace(cut, channels=channels, stamps=stamps, starts=(), episodes=())
 
     def runs(self) -> list["Recording"]:
         """One recording for each run that the file marks. The first keeps the findings."""
         if not self.starts:
             return [self]
-        spans = enumerate(pairwise([0, *self.starts, len(self)]))
+        spans = zip(self.episodes, pairwise([0, *self.starts, len(self)]), strict=True)
         return [
             replace(
                 self.rows(slice(*span)),
                 source=f"{self.source} episode {number}",
-                findings=() if number else self.findings,
+                findings=() if span[0] else self.findings,
             )
             for number, span in spans
         ]

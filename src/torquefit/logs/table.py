@@ -86,6 +86,7 @@ class Table:
         findings: What was repaired or assumed in opening the file.
         held: Whether a row stays in force until the next one, as a command does.
         text: From a column's index and loaded cells to its text in the same rows.
+        episodes: The file's own number for each run that `Cells.starts` marks off.
     """
 
     source: str
@@ -98,6 +99,7 @@ class Table:
     findings: tuple[Finding, ...] = ()
     held: bool = False
     text: Callable[[int, Cells], list[str]] | None = None
+    episodes: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         check_limit(self.source, len(self.headers), "columns")

@@ -68,7 +68,8 @@ def open_tables(file: LogFile) -> list[Table]:
                 columns[f"{prefix}_{joint}{unit}"] = factor * signals[feature][joint] + zero
     table = record_table(source, columns, f"LeRobot data set of {len(starts) + 1} episodes")
     load = lambda indices: replace(table.load(indices), starts=starts)  # noqa: E731
-    return [replace(table, load=load, findings=tuple(findings))]
+    episodes = tuple(_episode_of(frame)[[0, *starts]].tolist())
+    return [replace(table, load=load, findings=tuple(findings), episodes=episodes)]
 
 
 def _by_joint(feature: Mapping[str, Any], series: pl.Series) -> dict[str, np.ndarray]:
@@ -86,10 +87,14 @@ def _by_joint(feature: Mapping[str, Any], series: pl.Series) -> dict[str, np.nda
     }
 
 
+def _episode_of(frame: pl.DataFrame) -> np.ndarray:
+    return frame["episode_index"].to_numpy().reshape(-1)
+
+
 def _clock(frame: pl.DataFrame, rate: float) -> tuple[np.ndarray, tuple[int, ...]]:
     """Each episode's time goes on after a pause. Returns it, and the rows that start an episode."""
     stamps = frame["timestamp"].to_numpy().astype(float).reshape(-1)
-    starts = np.flatnonzero(np.diff(frame["episode_index"].to_numpy().reshape(-1))) + 1
+    starts = np.flatnonzero(np.diff(_episode_of(frame))) + 1
     even = np.round(stamps * rate) / rate
     time = (
         even if np.allclose(even, stamps, 1e-6, 1e-6) else stamps
