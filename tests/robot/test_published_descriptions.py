@@ -126,6 +126,13 @@ def test_xacro_is_expanded_whatever_the_file_is_called(tmp_path):
     ("name", "text", "message"),
     [
         ("a.sdf", '<sdf version="1.7"><model/></sdf>', "is an SDF.*URDF, xacro, MJCF.*rod -f"),
+        (
+            "a.sdf",
+            '<sdf><model><link name="base"/><link name="a"><inertial><mass>2</mass></inertial>'
+            '</link><link name="b"><inertial><mass>2</mass><inertia><ixx>1</ixx></inertia>'
+            "</inertial></link></model></sdf>",
+            "first complete 'base', 'a' in this form.*<inertial><mass>",
+        ),
         ("a.usda", "#usda 1.0", "is a USD scene"),
         ("a.srdf", '<robot name="a"><group name="arm"/></robot>', "SRDF"),
         ("a.xml", "<mujocoinclude/>", "one part of an MJCF"),
