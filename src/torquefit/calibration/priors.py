@@ -37,11 +37,10 @@ _SAMPLE = 1000
 def reach_of(model: CalibratedKinematics, poses: Poses) -> float:
     """The summed length of the links up to the marker, with sliding joints' travel, in m."""
     tree = model.tree
-    body, placement = tree.frame(model.frame)
-    chain = tree.support(body)
-    lengths = np.linalg.norm([*tree.placement[chain[1:], :3, 3], placement[:3, 3]], axis=1)
+    chain = tree.support(tree.frame(model.frame)[0])
     travel = [np.ptp(poses.q[:, tree.coordinates[each]]) for each in chain if tree.sliding[each]]
-    return float(lengths.sum() + sum(travel) + np.linalg.norm(model.marker_poses[0, :3, 3])) or 1.0
+    marker = np.linalg.norm(model.marker_poses[0, :3, 3])
+    return float(tree.length(model.frame) + sum(travel) + marker) or 1.0
 
 
 def joint_names(tree: Tree) -> list[str]:

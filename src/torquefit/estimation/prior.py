@@ -46,7 +46,16 @@ class Sizes:
             np.concatenate([x[run.use] for x, run in zip(signal, runs, strict=True)]).std(axis=0)
             for signal in zip(*signals, strict=True)
         ]
-        # A joint that stands still still needs a scale.
+        return cls._floored(sizes)
+
+    @classmethod
+    def among(cls, *signals: np.ndarray) -> "Sizes":
+        """From torque, position, speed and acceleration, (rows, n) each, which may hold NaN."""
+        return cls._floored([np.ma.masked_invalid(x).std(axis=0).filled(0.0) for x in signals])
+
+    @classmethod
+    def _floored(cls, sizes: Sequence[np.ndarray]) -> "Sizes":
+        """A joint that stands still still needs a scale."""
         return cls(*(np.maximum(size, max(1e-3 * size.max(), 1e-9)) for size in sizes))
 
     def typical(self, entry: Parameter, value: float) -> float:

@@ -68,6 +68,12 @@ class Tree(eqx.Module):
         """The bodies from the base out to `body`."""
         return [] if body == BASE else [*self.support(self.parents[body]), body]
 
+    def length(self, link: str) -> float:
+        """The summed length of the links from the first joint out to `link`, in m."""
+        body, offset = self.frame(link)
+        between = self.placement[self.support(body)[1:], :3, 3]
+        return float(np.linalg.norm(between, axis=1).sum() + np.linalg.norm(offset[:3, 3]))
+
     @property
     def prismatic(self) -> np.ndarray:
         """(n,) whether each coordinate is a length."""

@@ -13,8 +13,9 @@ from torquefit.estimation.closed_loop import experiment as closed
 from torquefit.estimation.closed_loop.drive import with_drive
 from torquefit.estimation.closed_loop.objective import OutputError, Simulate
 from torquefit.estimation.closed_loop.replay import Replay, partly_fixed
-from torquefit.estimation.closed_loop.space import Space, friction_in_use, sizes_among
+from torquefit.estimation.closed_loop.space import Space, friction_in_use
 from torquefit.estimation.parameters import ParameterSet
+from torquefit.estimation.prior import Sizes
 from torquefit.estimation.runs import usable_rows
 from torquefit.logs.conditioning import Conditioning, condition, steps, stretches
 from torquefit.logs.motion import Motion
@@ -198,7 +199,7 @@ class Tracker:
     def _space(self, batch: _Batch, free: np.ndarray, values: np.ndarray) -> Space:
         """Each coefficient is tied in units of the joint's whole friction, or of itself."""
         parameters = replace(self.parameters, values=values)
-        sizes = sizes_among(batch.torque, *batch.motion[:3])
+        sizes = Sizes.among(batch.torque, *batch.motion[:3])
         # A model that has next to no friction yet must be free to gain some.
         whole = np.maximum(np.abs(self.friction(sizes.speed)), 0.1 * sizes.torque)
         sizes = replace(sizes, torque=whole)

@@ -200,7 +200,7 @@ def build_chain(robot: Robot, setup: Setup, frame: str | None = None, place: str
         notice(f"The tool is taken to be the link {frame!r}; --frame chooses another.")
     if frame not in tree.frames:
         raise unknown("link", frame, tree.frames, place or robot.source)
-    last, offset = tree.frame(frame)
+    last = tree.frame(frame)[0]
     if last == BASE:
         raise InputError(
             f"{place or robot.source}: no joint moves the link {frame!r}. "
@@ -208,10 +208,8 @@ def build_chain(robot: Robot, setup: Setup, frame: str | None = None, place: str
         )
     limits = joint_limits(robot, setup, tree.joints)
     moves, periodic = np.zeros(len(tree.joints), bool), ~tree.prismatic
-    support = tree.support(last)
-    reach = np.linalg.norm(offset[:3, 3])
-    reach += np.linalg.norm(tree.placement[support[1:], :3, 3], axis=1).sum()
-    for body in support:
+    reach = tree.length(frame)
+    for body in tree.support(last):
         joint = tree.coordinates[body]
         moves[joint] = True
         periodic[joint] &= not tree.sliding[body] and tree.multiplier[body] % 1 == 0

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from torquefit.control.design import (
     FEEDBACKS,
     FEEDFORWARDS,
@@ -40,15 +42,21 @@ class Choice:
         return re.sub(r"[^\w+-]", "_", self.name)
 
 
-def load_plant(source: Any, setup: SetupSource) -> ModelFile:
-    """A description's nominal model or a fitted one, with `setup` laid over its own."""
-    stored = load_source(source, setup)
+def load_plant(source: Any, setup: SetupSource) -> tuple[ModelFile, bool]:
+    """A description's nominal model or a fitted one, with `setup` laid over its own.
+
+    The second value says whether `setup` has changed a fitted model's payload.
+    """
+    fitted = load(source) if is_model(source) else None
+    stored = load_source(fitted or source, setup)
     if not isinstance(stored.model, TorqueModel) or not stored.model.has_forward_dynamics:
         raise InputError(
             f"{label(source)}: a {stored.family} model has no forward dynamics of a robot, so it "
             "cannot be the plant. Give a description, or a physical, hybrid or structured model."
         )
-    return stored
+    if fitted is None or (now := stored.model.physical) is None:
+        return stored, False
+    return stored, not np.array_equal(fitted.model.physical.payload, now.payload)
 
 
 def load_like(source: Any, plant: ModelFile, option: str) -> TorqueModel:

@@ -39,11 +39,10 @@ from torquefit.simulation.schedule import same
 from torquefit.simulation.simulator import Simulator
 from torquefit.simulation.spread import Spread
 from torquefit.simulation.summary import metrics_of, tables_of
-from torquefit.storage.model_file import ModelFile, ModelSource, load
+from torquefit.storage.model_file import ModelFile, ModelSource
 from torquefit.tables import Table
 from torquefit.workflows.controllers import Choice, choices, load_like, load_plant
 from torquefit.workflows.mismatch import Mismatch, mismatched
-from torquefit.workflows.sources import is_model
 
 
 @dataclass(frozen=True)
@@ -105,7 +104,7 @@ def simulate(
         JobError: No controller that was asked for reached the end. The files are still written.
     """
     claim_folder(out, ("metrics.json", "report.html", "log.csv"))
-    stored = load_plant(plant, setup)
+    stored, new_payload = load_plant(plant, setup)
     robot, settings, joints = stored.robot, stored.setup, stored.model.joints
     check_settings(settings, robot, stored.model)
     stride = log_stride(settings.control, rate)
@@ -121,9 +120,7 @@ def simulate(
         claim_folder(out, [f"{choice.folder}/log.csv" for choice in asked])
     loop = _closed_loop(Plant(dynamics, settings.simulation.integrator), stored, frame)
     ideal = any(_knows_plant(choice, known, dynamics) for choice in asked)
-    plants = (
-        mismatched(loop, stored, seed, _has_new_payload(stored, plant)) if ideal else Mismatch(loop)
-    )
+    plants = mismatched(loop, stored, seed, new_payload) if ideal else Mismatch(loop)
     simulator = Simulator(plants.nominal, reference, plants.others)
 
     progress = overall(progress, {"Choosing": 0.15, "Simulating": 0.25})
@@ -196,13 +193,6 @@ class _Run:
             self.progress("Simulating plants that differ from the model", done / len(pairs))
             runs[name].append(self.simulator.run(designs[name], self.seed, variant=plant))
         return Spread.of(runs, plants.differ) if runs else None
-
-
-def _has_new_payload(stored: ModelFile, source: Any) -> bool:
-    """Whether the setup has changed the payload of the model file `source`."""
-    if not is_model(source) or (now := stored.model.physical) is None:
-        return False
-    return not np.array_equal(load(source).model.physical.payload, now.payload)
 
 
 def _knows_plant(choice: Choice, known: FlexibleJointModel, plant: FlexibleJointModel) -> bool:

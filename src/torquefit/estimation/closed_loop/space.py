@@ -94,12 +94,6 @@ class Space:
         return values
 
 
-def sizes_among(*signals: np.ndarray) -> Sizes:
-    """From torque, position, speed and acceleration, (rows, n) each, which may hold NaN."""
-    sizes = [np.ma.masked_invalid(signal).std(axis=0).filled(0.0) for signal in signals]
-    return Sizes(*(np.maximum(size, max(1e-3 * size.max(), 1e-9)) for size in sizes))
-
-
 def friction_in_use(parameters: ParameterSet) -> np.ndarray:
     """(P,) the five per joint of the thesis's (4.20), and each further coefficient that is set."""
     coefficients = parameters.having("friction") & parameters.linear

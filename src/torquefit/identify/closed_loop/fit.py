@@ -16,7 +16,7 @@ from torquefit.estimation.closed_loop.experiment import (
 )
 from torquefit.estimation.closed_loop.objective import OutputError
 from torquefit.estimation.closed_loop.replay import Replay
-from torquefit.estimation.closed_loop.space import Space, friction_in_use, sizes_among
+from torquefit.estimation.closed_loop.space import Space, friction_in_use
 from torquefit.estimation.free_runs import (
     MEMORY,
     Estimate,
@@ -226,7 +226,7 @@ def _sizes(model: PhysicalModel, parts: Sequence[Recording], torque: np.ndarray 
         torque = np.concatenate(
             [predict(m, steps(p.time)) for m, p in zip(motions, parts, strict=True)]
         )
-    return sizes_among(torque, *np.concatenate([motion[:3] for motion in motions], axis=1))
+    return Sizes.among(torque, *np.concatenate([motion[:3] for motion in motions], axis=1))
 
 
 def _gains_at_bounds(space: Space, x: np.ndarray) -> list[Parameter]:
