@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from torquefit.models.calibrated import Conditions
+from torquefit.models.calibrated import PoseConditions
 from torquefit.numerics.arrays import Array, Float, JointRows, RowValues
 
 
@@ -77,10 +77,10 @@ class Poses:
             self.marker[row]
         )
 
-    def conditions(self, usual_temperature: float) -> Conditions:
+    def conditions(self, usual_temperature: float) -> PoseConditions:
         """With the usual temperature, and no further payload, where the files state none."""
         temperature = np.where(np.isnan(self.temperature), usual_temperature, self.temperature)
-        return Conditions(self.direction, temperature, np.nan_to_num(self.payload))
+        return PoseConditions(self.direction, temperature, np.nan_to_num(self.payload))
 
 
 def rotations(angles: Float[Array, "rows 4"], convention: str) -> Float[Array, "rows 3 3"]:

@@ -61,7 +61,7 @@ def checked(name: str, value: Any, kind: Any) -> Any:
     raise InputError(f"{name}: {problems[0]['input']!r} is not allowed. {remedy}.")
 
 
-def per_joint(name: str, values: Any, joints: int) -> np.ndarray | None:
+def joint_option(name: str, values: Any, joints: int) -> np.ndarray | None:
     """(n,) from `Amounts` or `Shares`; None stays None."""
     if values is None:
         return None

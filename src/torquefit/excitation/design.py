@@ -26,7 +26,7 @@ _SHRINKS = (1.0, 0.995, 0.99, 0.98, 0.96, 0.93, 0.9, 0.85, 0.8, 0.7, 0.6, 0.5, 0
 
 
 @dataclass(frozen=True)
-class Design:
+class MotionDesign:
     """The periods of a motion, one after the other, and how it compares.
 
     `figure` names the measure, which is lower for a better motion: the variance of the predicted
@@ -56,7 +56,7 @@ def design(
     earlier: Mapping[str, Any] | None = None,
     bounds: Mapping[str, tuple[float, float]] | None = None,
     progress: Progress = silent,
-) -> Design:
+) -> MotionDesign:
     """A motion within `envelope` by one of `CRITERIA`.
 
     A duration above `LONGEST_PERIOD` is split into equal periods: a designed one is repeated, and
@@ -92,7 +92,7 @@ def design(
         progress("Comparing with random motions", index / _COMPARED)
         others.append(measure(search.jets(search.settle(search.draw(rng)))))
     value = measure(search.jets(periods[0].coefficients))
-    return Design(periods, figure, value, float(np.median(others)), information.rank)
+    return MotionDesign(periods, figure, value, float(np.median(others)), information.rank)
 
 
 def feasible(envelope: Envelope, motion: FourierMotion, rate: float) -> FourierMotion:

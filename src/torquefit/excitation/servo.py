@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from torquefit.errors import notice
-from torquefit.excitation.design import LONGEST_PERIOD, Design, feasible
+from torquefit.excitation.design import LONGEST_PERIOD, MotionDesign, feasible
 from torquefit.excitation.envelope import Envelope
 from torquefit.excitation.search import MotionSearch
 from torquefit.logs.motion import Motion
@@ -53,7 +53,7 @@ def servo_design(
     rate: float,
     seed: int,
     progress: Progress,
-) -> Design:
+) -> MotionDesign:
     """Each part is the most informative of a few random ones within `envelope`.
 
     The wide part varies the load and the speed, for the gain, the damping and the friction. The
@@ -78,7 +78,9 @@ def servo_design(
         )
         periods.append(feasible(envelope, best, rate))
     others = [_variance([drawn(wide) for _ in periods]) for _ in range(_DRAWS)]
-    return Design(periods, "variance", _variance(periods), float(np.median(others)), 4 * len(start))
+    return MotionDesign(
+        periods, "variance", _variance(periods), float(np.median(others)), 4 * len(start)
+    )
 
 
 def _variance(periods: list[FourierMotion]) -> float:

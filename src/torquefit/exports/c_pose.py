@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from torquefit.exports.c_functions import SAMPLES, CArray, CFunction
-from torquefit.models.calibrated import CalibratedKinematics, Conditions, Frame
+from torquefit.models.calibrated import CalibratedKinematics, Frame, PoseConditions
 from torquefit.models.physical import PhysicalModel
 
 
@@ -28,7 +28,7 @@ def pose_function(kinematics: CalibratedKinematics, physical: PhysicalModel | No
         if physical and physical.payload_link == model.physical.payload_link:
             change = settings["payload"] - physical.payload
             model = model.with_payload(model.physical.payload + change)
-        bodies = model.bodies(q, Conditions(**conditions), jnp)
+        bodies = model.bodies(q, PoseConditions(**conditions), jnp)
         rotation, position = model.link(bodies, model.frame)
         seen = Frame.of(model.base).then(model.marker(bodies, 0))
         marker = (seen.inverse() if model.inverse else seen).position

@@ -57,7 +57,7 @@ class Frame(NamedTuple):
         return Frame(back.rotation, -back.turn(self.position))
 
 
-class Conditions(NamedTuple):
+class PoseConditions(NamedTuple):
     """What a pose depends on beside q. None stands for the middle of what was measured.
 
     Attributes:
@@ -173,7 +173,7 @@ class CalibratedKinematics:
         return replace(self, physical=self.physical.with_payload(payload))
 
     def bodies(
-        self, q: Positions, conditions: Conditions | None = None, xp: ModuleType = np
+        self, q: Positions, conditions: PoseConditions | None = None, xp: ModuleType = np
     ) -> list[Frame]:
         """The pose of each body in the root link's frame."""
         if not self.terms:
@@ -212,10 +212,10 @@ class CalibratedKinematics:
         return total
 
     def strain(
-        self, q: Positions, conditions: Conditions | None = None, xp: ModuleType = np
+        self, q: Positions, conditions: PoseConditions | None = None, xp: ModuleType = np
     ) -> Strain:
         """The loads and all else that the terms read, on the undeflected robot."""
-        tree, given = self.tree, conditions or Conditions()
+        tree, given = self.tree, conditions or PoseConditions()
         frames, drivers = self.rigid_bodies(q, xp), np.array(tree.coordinates)
         sliding = np.array(tree.sliding)[:, None]
         axis = np.hstack([tree.axis * sliding, tree.axis * ~sliding])

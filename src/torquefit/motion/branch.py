@@ -7,7 +7,7 @@ from scipy.interpolate import BSpline, make_interp_spline
 
 from torquefit.codegen import native
 from torquefit.errors import InputError
-from torquefit.motion.chain import Chain, Target, damped_step
+from torquefit.motion.chain import Chain, Target, least_norm_step
 from torquefit.motion.curves import ToolCurve
 from torquefit.motion.solver import TOLERANCE
 from torquefit.numerics.arrays import Array, JointVector
@@ -60,7 +60,7 @@ class Follower:
         def newton(_: int, state: tuple) -> tuple[JointVector, JointVector, Array]:
             q = state[0] + state[1]
             error, jacobian = chain.linearise(q, target)
-            step = damped_step(jacobian, error, _DAMPING * (error @ error) + 1e-12, weights)
+            step = least_norm_step(jacobian, error, _DAMPING * (error @ error) + 1e-12, weights)
             return q, chain.unit * step, chain.misses(error)
 
         q, _step, misses = jax.lax.fori_loop(0, 6, newton, (q, jnp.zeros_like(q), jnp.zeros(2)))

@@ -243,7 +243,7 @@ def rotation_vector(rotation: Rotation) -> Vector3:
     return axis * (jnp.arctan2(sine, cosine) / jnp.sqrt(axis @ axis + 1e-300))
 
 
-def damped_step(
+def least_norm_step(
     jacobian: Float[Array, "e n"], error: PoseError, damping: Scalar, weights: JointVector
 ) -> JointVector:
     """d = W Jᵀ (J W Jᵀ + λ 1)⁻¹ e: the least step, in the metric W⁻¹, that best removes e.

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from torquefit.codegen import native
-from torquefit.motion.chain import Chain, PoseError, Target, damped_step
+from torquefit.motion.chain import Chain, PoseError, Target, least_norm_step
 from torquefit.numerics.arrays import Array, Bool, Float, Int, JointRows, JointVector, Scalar
 
 RESTARTS = 200
@@ -124,7 +124,7 @@ class Solver:
         # λ ∝ |e|² keeps far steps short and singular ones finite, and vanishes at a solution.
         damping = old.damping * jnp.where(better, _EASE, _STIFFEN)
         weights = jnp.where(chain.free(q, error @ jacobian), 1.0, 0.0)
-        step = damped_step(jacobian, error, damping * cost + 1e-14, weights)
+        step = least_norm_step(jacobian, error, damping * cost + 1e-14, weights)
 
         polishing = old.attempt > restarts
         gained = cost < old.milestone * jnp.where(polishing, 1 - 1e-12, _PROGRESS)

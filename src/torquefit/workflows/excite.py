@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from torquefit.errors import InputError, JobError, notice, unknown
-from torquefit.excitation.design import CRITERIA, Design, design
+from torquefit.excitation.design import CRITERIA, MotionDesign, design
 from torquefit.excitation.envelope import Envelope, with_reserve
 from torquefit.excitation.servo import servo_design, with_servo_limits
 from torquefit.exports.joint_trajectory import write_joint_trajectory
@@ -207,7 +207,7 @@ def _pose(start: Sequence[float] | None, joints: tuple[str, ...]) -> np.ndarray 
     return pose
 
 
-def _summary(found: Design, criterion: str, aimed: bool) -> str:
+def _summary(found: MotionDesign, criterion: str, aimed: bool) -> str:
     if criterion == "condition":
         return (
             f"The friction regressor's condition number is {found.value:.3g}; the median random "

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from torquefit.codegen import native
-from torquefit.estimation.options import Amounts, Ensemble, Hidden, Iterations, Shares, per_joint
+from torquefit.estimation.options import Amounts, Ensemble, Hidden, Iterations, Shares, joint_option
 from torquefit.identify.hybrid import schedule
 from torquefit.identify.hybrid.continuous import fit_continuous
 from torquefit.identify.hybrid.correction import train_correction
@@ -102,10 +102,10 @@ def _limits(
     fallback: bool,
 ) -> GuardSettings:
     joints = len(problem.joints)
-    weight = per_joint("gamma", gamma, joints)
+    weight = joint_option("gamma", gamma, joints)
     return GuardSettings(
         None if weight is None else 1 - weight,
-        per_joint("torque_bound", bound, joints),
-        per_joint("rate_bound", rate, joints),
+        joint_option("torque_bound", bound, joints),
+        joint_option("rate_bound", rate, joints),
         fallback,
     )

@@ -12,7 +12,7 @@ from torquefit.codegen import native
 from torquefit.errors import notice, unknown
 from torquefit.mechanics.kinematics import body_poses
 from torquefit.mechanics.tree import BASE, Tree
-from torquefit.motion.collision.gaps import Distance, PairGap, PlaneGap, Poses, Solid
+from torquefit.motion.collision.gaps import BodyPoses, Distance, PairGap, PlaneGap, Solid
 from torquefit.motion.collision.shapes import Hull, robot_shapes
 from torquefit.numerics.arrays import JointVector
 from torquefit.robot.description import Robot
@@ -42,9 +42,9 @@ class Clearance:
     def __init__(
         self, robot: Robot, setup: Setup, tree: Tree, samples: np.ndarray, home: np.ndarray
     ) -> None:
-        def place(q: JointVector) -> Poses:
+        def place(q: JointVector) -> BodyPoses:
             rotations, origins = zip(*body_poses(tree, q), (np.eye(3), np.zeros(3)), strict=True)
-            return Poses(jnp.stack(rotations), jnp.stack(origins))  # type: ignore[arg-type]
+            return BodyPoses(jnp.stack(rotations), jnp.stack(origins))  # type: ignore[arg-type]
 
         self._place = native.map_rows(lambda _, q: place(q))
         self._pull = native.map_rows(lambda _, row: jax.vjp(place, row[0])[1](row[1])[0])
@@ -82,7 +82,7 @@ class Clearance:
         values = np.reshape([distance.value for distance in found], (len(found), len(q))).T
 
         def pullback(weights: np.ndarray) -> np.ndarray:
-            total = Poses(np.zeros_like(poses.rotation), np.zeros_like(poses.origin))
+            total = BodyPoses(np.zeros_like(poses.rotation), np.zeros_like(poses.origin))
             for gap, distance, weight in zip(self.gaps, found, weights.T, strict=True):
                 if weight.any():
                     _add_gradient(total, poses, gap.first.body, distance, weight)
@@ -100,7 +100,7 @@ class Clearance:
         if listed := ", ".join(dict.fromkeys(names)):
             self.unchecked.append(f"{what} {listed}: {reason}.")
 
-    def _add_planes(self, solids: list[Solid], gravity: np.ndarray, poses: Poses) -> None:
+    def _add_planes(self, solids: list[Solid], gravity: np.ndarray, poses: BodyPoses) -> None:
         floor, box, margin = self._settings.floor, self._settings.box, self._settings.margin
         up = -gravity / np.linalg.norm(gravity) if gravity.any() else np.eye(3)[2]
 
@@ -137,7 +137,7 @@ class Clearance:
         self.gaps += gaps
         self.margins += [margin] * len(gaps)
 
-    def _add_pairs(self, robot: Robot, solids: list[Solid], poses: Poses) -> None:
+    def _add_pairs(self, robot: Robot, solids: list[Solid], poses: BodyPoses) -> None:
         for link in itertools.chain(*self._settings.ignore):
             if link not in robot.links:
                 raise unknown("link", link, robot.links, "setup, at collision.ignore")
@@ -172,7 +172,7 @@ class Clearance:
 
 
 def _add_gradient(
-    total: Poses, poses: Poses, body: int, distance: Distance, weight: np.ndarray
+    total: BodyPoses, poses: BodyPoses, body: int, distance: Distance, weight: np.ndarray
 ) -> None:
     """Add the gradient of weight · normal · (R x + p) in a body's R and p, x being its point."""
     near = distance.near

@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 from torquefit.motion.collision.shapes import Hull
 
 
-class Poses(NamedTuple):
+class BodyPoses(NamedTuple):
     """Of every body, then of the base: (rows, B + 1, 3, 3) and (rows, B + 1, 3)."""
 
     rotation: np.ndarray
@@ -37,7 +37,7 @@ class Solid:
     body: int
     shape: Hull
 
-    def capsule(self, poses: Poses) -> tuple[np.ndarray, np.ndarray, float]:
+    def capsule(self, poses: BodyPoses) -> tuple[np.ndarray, np.ndarray, float]:
         """The ends, each (rows, 3), and the radius of a capsule around it."""
         ends, radius = self.shape.bound
         rotation, origin = poses.rotation[:, self.body], poses.origin[:, self.body]
@@ -63,7 +63,7 @@ class Solid:
         triangles.extend([coal.Triangle(*triangle) for triangle in corners.tolist()])
         return coal.Convex(vertices, triangles), np.eye(3), centre
 
-    def placed(self, poses: Poses, rows: np.ndarray) -> tuple[Any, list[Any]]:
+    def placed(self, poses: BodyPoses, rows: np.ndarray) -> tuple[Any, list[Any]]:
         """The library's geometry, and its pose at each of `rows`."""
         import coal
 
@@ -84,7 +84,7 @@ class PlaneGap:
     def __str__(self) -> str:
         return f"{self.first.shape.link} and {self.name}"
 
-    def distance(self, poses: Poses, reach: float) -> Distance:
+    def distance(self, poses: BodyPoses, reach: float) -> Distance:
         """Exact wherever it is below `reach`."""
         shape, body = self.first.shape, self.first.body
         start, end, radius = self.first.capsule(poses)
@@ -107,7 +107,7 @@ class PairGap:
     def __str__(self) -> str:
         return f"{self.first.shape.link} and {self.second.shape.link}"
 
-    def distance(self, poses: Poses, reach: float) -> Distance:
+    def distance(self, poses: BodyPoses, reach: float) -> Distance:
         """Exact wherever it is below `reach`."""
         import coal
 
