@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar
 
 from torquefit.authorship import FILE_NAMES, author, folder_author, has_result
 from torquefit.errors import InputError
@@ -27,6 +27,8 @@ SCRATCH = ".torquefit-"
 CMAKE = "CMakeLists.txt"
 """A C package may go into a folder with the user's own file of this name, which then stays."""
 _OUTPUT_ARGUMENTS = ("out", "report", "write_setup")
+_WORD_ARGUMENTS = ("to", "prefix", "frame", "criterion", "method", "inputs", "outputs", "note")
+"""An output may be named after one of these. Any other argument that names a file is an input."""
 _ALSO_REPLACES = {"learn": "certify"}
 """A certificate is about the model beside it, and goes with that."""
 
@@ -37,13 +39,15 @@ class _Run:
 
     Attributes:
         inputs: By device and inode, which a link or another spelling of a path does not change.
+        spellings: The same files by each absolute path that led to them, in order.
         outputs: The claimed paths with their links resolved, each with the option that led to it.
         named: Those of them that an option gave in full.
         granted: Files, or folders with all in them, that are replaced without a further look.
     """
 
     command: str
-    inputs: dict[tuple[int, int], PathLike] = field(default_factory=dict)
+    inputs: set[tuple[int, int]] = field(default_factory=set)
+    spellings: dict[Path, None] = field(default_factory=dict)
     outputs: dict[Path, str] = field(default_factory=dict)
     named: set[Path] = field(default_factory=set)
     granted: set[Path] = field(default_factory=set)
@@ -55,18 +59,13 @@ _RUN: ContextVar[_Run | None] = ContextVar("run", default=None)
 def guarded(verb: Callable[P, R]) -> Callable[P, R]:
     """Guard the writes of `verb`, whose name is the command's."""
     signature = inspect.signature(verb)
-    takes_paths = {
-        name
-        for name, parameter in signature.parameters.items()
-        if _may_be_path(parameter.annotation) and name not in _OUTPUT_ARGUMENTS
-    }
 
     @functools.wraps(verb)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
         token = _RUN.set(_Run(verb.__name__))
         try:
             for name, value in signature.bind(*args, **kwargs).arguments.items():
-                if name in takes_paths:
+                if name not in (*_OUTPUT_ARGUMENTS, *_WORD_ARGUMENTS):
                     note_input(*(value if isinstance(value, list | tuple) else [value]))
             return verb(*args, **kwargs)
         finally:
@@ -75,17 +74,13 @@ def guarded(verb: Callable[P, R]) -> Callable[P, R]:
     return wrapper
 
 
-def _may_be_path(annotation: object) -> bool:
-    """An annotation in quotes names a type that is not imported yet, and so may be anything."""
-    return annotation is Any or isinstance(annotation, str) or "PathLike" in str(annotation)
-
-
 def note_input(*sources: object) -> None:
     """Protect those of `sources` that are files, for the rest of the present command."""
     if run := _RUN.get():
         for source in sources:
             if isinstance(source, str | os.PathLike) and (key := _identity(source)):
-                run.inputs[key] = source
+                run.inputs.add(key)
+                run.spellings[Path(os.path.abspath(source))] = None
                 for path, option in run.outputs.items():
                     if _identity(path) == key and not _is_granted(run, path):
                         raise _refusal(source, "is an input", option)
@@ -98,8 +93,8 @@ def inputs_of(read: Callable[[], object]) -> list[Path]:
         read()
     finally:
         _RUN.reset(token)
-    note_input(*run.inputs.values())
-    return [Path(os.path.abspath(path)) for path in run.inputs.values()]
+    note_input(*run.spellings)
+    return list(run.spellings)
 
 
 def grant(*paths: PathLike) -> None:
