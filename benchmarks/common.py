@@ -9,6 +9,8 @@ from torquefit.tables import Table
 DATA = Path(os.environ.get("TORQUEFIT_DATA", Path(__file__).parents[2] / "shared" / "data"))
 TEXTBOOK = DATA.parent / "tools" / "textbook.py"
 """Weighted least squares on Pinocchio's regressor: the baseline that comes with the recordings."""
+AS_INSTALLED = {"JAX_COMPILATION_CACHE_DIR": "", "PYTHONDONTWRITEBYTECODE": ""}
+"""The environment of a timed command: no cache of JAX's, and the bytecode that pip would write."""
 
 
 def best_seconds(work, repeats=5, clock=time.perf_counter):

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pinocchio as pin
 
-from benchmarks.common import print_table
+from benchmarks.common import AS_INSTALLED, print_table
 from torquefit.logs.write import write_table
 
 ROWS, RATE = 6000, 100
@@ -60,7 +60,7 @@ def write_case(folder, limbs, length):
 def fit(folder):
     """The seconds, processor seconds and peak gigabytes of one fit."""
     command = [sys.executable, "-m", "torquefit", "fit", "robot.urdf", "log.csv", "--out", "out"]
-    environment = os.environ | {"TORQUEFIT_CACHE": "cache", "JAX_COMPILATION_CACHE_DIR": ""}
+    environment = os.environ | AS_INSTALLED | {"TORQUEFIT_CACHE": "cache"}
     start, quiet = time.perf_counter(), subprocess.DEVNULL
     child = subprocess.Popen(command, cwd=folder, env=environment, stdout=quiet, stderr=quiet)
     _, status, usage = os.wait4(child.pid, 0)

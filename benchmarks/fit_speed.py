@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import DATA, TEXTBOOK, best_seconds, print_table
+from benchmarks.common import AS_INSTALLED, DATA, TEXTBOOK, best_seconds, print_table
 from benchmarks.datasets import splits
 from torquefit.estimation.runs import make_runs
 from torquefit.identify.physical.start import first_estimate
@@ -26,7 +26,7 @@ def run_seconds(*command, **environment):
     start = time.perf_counter()
     subprocess.run(
         [sys.executable, *map(str, command)],
-        env=os.environ | {"JAX_COMPILATION_CACHE_DIR": ""} | environment,
+        env=os.environ | AS_INSTALLED | environment,
         check=True,
         capture_output=True,
     )

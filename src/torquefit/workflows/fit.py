@@ -33,7 +33,7 @@ from torquefit.workflows.fit_files import (
     result_names,
     write_results,
 )
-from torquefit.workflows.fit_models import Fitter, outcome_of
+from torquefit.workflows.fit_models import Fitter, draft_of
 from torquefit.workflows.sources import (
     calibrated_source,
     load_torque_model,
@@ -141,12 +141,14 @@ def fit(
         read = _read(description, settings, need, begin, logs, validate, loaded)
         about = earlier.about if earlier else {}
         fitter = Fitter(description, settings, seed, begin, about, progress)
-        draft = atomic_folder(out, earlier_results(out)) if out is not None else nullcontext()
-        with draft as folder:
-            outcome, figures = outcome_of(fitter, chosen, *read, pool, default, bool(folder))
-            outcome = replace(outcome, note=note, kinematics=kinematics)
-            if folder is not None:
-                outcome = write_results(outcome, figures, folder, out or folder, progress)
+        hidden = atomic_folder(out, earlier_results(out)) if out is not None else nullcontext()
+        with hidden as folder:
+            draft = draft_of(fitter, chosen, read, pool, default, drawing=folder is not None)
+            draft = replace(draft, outcome=replace(draft.outcome, note=note, kinematics=kinematics))
+            if folder is None:
+                outcome = draft.finished()
+            else:
+                outcome = write_results(draft, folder, out or folder, progress)
     best = outcome.comparison.recommended
     models = {entry.name: model_file_of(outcome, entry) for entry in outcome.comparison.entries}
     headline, detail, _ = verdict(outcome, best)

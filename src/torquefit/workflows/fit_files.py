@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -23,12 +23,12 @@ from torquefit.numerics.threads import in_background
 from torquefit.progress import Progress
 from torquefit.report.files import file_sentences
 from torquefit.report.fit import write_fit_report
-from torquefit.report.fit_figures import Figures
 from torquefit.report.fit_tables import Outcome
 from torquefit.report.verdict import warnings_of
 from torquefit.robot.description import Robot
 from torquefit.robot.setup.root import load_setup
 from torquefit.storage.model_file import ModelFile, save
+from torquefit.workflows.fit_models import Draft
 
 _MATRICES = ("information", "covariance")
 C_FILES = tuple(f"c/{name}" for name in package_files())
@@ -55,31 +55,28 @@ def earlier_results(out: PathLike) -> list[str]:
     return names
 
 
-def write_results(
-    outcome: Outcome,
-    figures: Mapping[str, Figures],
-    folder: Path,
-    out: PathLike,
-    progress: Progress,
-) -> Outcome:
+def write_results(draft: Draft, folder: Path, out: PathLike, progress: Progress) -> Outcome:
     """Write every model's files; with several, each to a subfolder and the best to the top.
 
-    `figures` has each model's, and `folder` is the draft of `out`.
-    Returns the outcome with the C self-tests' time per call.
+    `folder` will become `out`. Returns the finished outcome, with the C code's time per call.
     """
-    comparison = outcome.comparison
+    comparison = draft.outcome.comparison
     several, count = len(comparison.entries) > 1, len(comparison.entries)
     places = {
         entry.name: folder / entry.name if several else folder for entry in comparison.entries
     }
-    files = {entry.name: model_file_of(outcome, entry) for entry in comparison.entries}
     self_tests: list[Callable[[], dict[str, float] | None]] = []
     for done, entry in enumerate(comparison.entries):
         progress("Writing and testing the C code", done / count)
-        write_c(entry.fitted.model, places[entry.name] / "c", stored=files[entry.name])
+        write_c(
+            entry.fitted.model, places[entry.name] / "c", stored=model_file_of(draft.outcome, entry)
+        )
         self_tests.append(in_background(partial(self_test, places[entry.name] / "c")))
         if several:  # The reports then compare the times, so each test runs alone.
             self_tests[-1]()
+
+    outcome = draft.finished()
+    comparison = outcome.comparison
 
     def timed() -> Outcome:
         entries = [
@@ -97,8 +94,8 @@ def write_results(
             export = entry.exports.get(robot.document.format)
             described = identified_robot(export.model if export else physical, robot)
             write_description(described, place / file_name(robot), tree=physical.tree, out=out)
-        save(files[entry.name], place / "model.tqf")
-        write_fit_report(outcome, entry, figures[entry.name], place / "report.html")
+        save(model_file_of(outcome, entry), place / "model.tqf")
+        write_fit_report(outcome, entry, draft.figures[entry.name], place / "report.html")
     outcome = timed()
     for entry in outcome.comparison.entries:
         write_json(places[entry.name] / "metrics.json", metrics_of(outcome, entry))

@@ -63,20 +63,39 @@ class Fitter:
         return self.trial(rest, held, recipes(["physical"], {}))
 
 
-def outcome_of(
+@dataclass(frozen=True)
+class Draft:
+    """An outcome with all that the C code needs, so that its compiler can start before the rest.
+
+    `figures` has each model's, and `findings` waits for the diagnosis.
+    """
+
+    outcome: Outcome
+    figures: Mapping[str, Figures]
+    findings: Callable[[], tuple[Finding, ...]]
+
+    def finished(self) -> Outcome:
+        """With the findings, and with each model's URDF and MJCF."""
+        comparison = self.outcome.comparison
+        if not any(entry.exports for entry in comparison.entries):
+            comparison = with_exports(comparison)
+        return replace(self.outcome, comparison=comparison, findings=self.findings())
+
+
+def draft_of(
     fitter: Fitter,
     chosen: Sequence[Recipe],
-    training: Sequence[Recording],
-    validation: Sequence[Recording],
-    carrying: Sequence[Recording],
+    read: Sequence[Sequence[Recording]],
     pool: Workers,
     default: bool,
     drawing: bool,
-) -> tuple[Outcome, dict[str, Figures]]:
+) -> Draft:
     """The fits on all training logs with their scores, and with `drawing` each one's figures.
 
-    `carrying` are the logs with a payload. With `default`, `chosen` is `physical` as it comes.
+    `read` has the training logs, the validation logs and those with a payload. With `default`,
+    `chosen` is `physical` as it comes.
     """
+    training, validation, carrying = read
     logs = (*training, *validation)
     open_loop = all(map(has_motion_and_torque, logs))
     if all(map(has_motion_and_torque, training)):
@@ -99,19 +118,20 @@ def outcome_of(
         findings = spare.offer(*diagnosis)
         final = _validated(fit_all(fitter.problem(training), chosen), validation, open_loop)
         figures = figures_of(final)
-        final, found = _finished(final), findings()
+        final = _with_thresholds(final)
         words = ", ".join(os.path.basename(recording.source) for recording in validation)
     else:
         rest, held, words = hold_out(training)
         notice(f"No --validate log was given, so {words} is held out for the score.")
         trial = _start_trial(fitter, chosen, rest, held, spare if default else Workers())
         findings = spare.offer(*diagnosis)
-        final, found = _finished(fit_all(fitter.problem(training), chosen)), findings()
+        final = with_exports(fit_all(fitter.problem(training), chosen))
+        final = _with_thresholds(final)
         tried, held_out, baselines = trial()
         entries = [each.scored_as(twin) for each, twin in zip(final.entries, tried, strict=True)]
         final = Comparison(final.problem, entries, held_out, baselines)
         figures = figures_of(final)
-    return Outcome(final, words, bool(validation), found, calibration, ""), figures
+    return Draft(Outcome(final, words, bool(validation), (), calibration, ""), figures, findings)
 
 
 def _start_trial(
@@ -145,9 +165,8 @@ def _validated(final: Comparison, validation: Sequence[Recording], open_loop: bo
     return replace(final, entries=entries)
 
 
-def _finished(comparison: Comparison) -> Comparison:
-    """With each model's URDF and MJCF, and its thresholds for `detect`."""
-    comparison, problem = with_exports(comparison), comparison.problem
+def _with_thresholds(comparison: Comparison) -> Comparison:
+    problem = comparison.problem
     if not problem.runs:
         return comparison
     entries = [
