@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,7 @@ from torquefit.codegen import toolchain
 from torquefit.robot.load import load_robot
 
 ROWS, MANY_ROWS, FEW_ROWS = 20_000, 200_000, 2_000
+ROUNDS = 12
 ROBOTS = {"ur10e": "ur10e/ur10e.urdf", "kr300": "kr300/kr300.urdf", "lwr4": "lwr4/kuka_lwr4.urdf"}
 
 GENERATE = """
@@ -66,8 +68,10 @@ def casadi_functions(urdf, folder):
         yield rows
 
 
-def nanoseconds(work, rows, clock=time.process_time):
-    return best_seconds(work, 9, clock) / rows * 1e9
+def nanoseconds(works, rows, clock=time.process_time):
+    """The least time of each work for one row. They take turns, as a machine's speed drifts."""
+    rounds = [[best_seconds(work, 3, clock) for work in works] for _ in range(ROUNDS)]
+    return np.min(rounds, axis=0) / rows * 1e9
 
 
 def compare(name):
@@ -84,7 +88,7 @@ def compare(name):
     samples = [tuple(x[i] for x in motion) for i in range(FEW_ROWS)]
 
     def line(work, target, ours, theirs, peer_name="Pinocchio", rows=(ROWS, ROWS)):
-        own_ns, peer_ns = nanoseconds(ours, rows[0]), nanoseconds(theirs, rows[1])
+        own_ns, peer_ns = nanoseconds((ours, theirs), np.array(rows))
         expected = np.array(theirs())
         error = np.abs(np.array(ours())[: len(expected)] - expected).max() / np.abs(expected).max()
         return [name, work, own_ns, peer_name, peer_ns, peer_ns / own_ns, target, f"{error:.0e}"]
@@ -123,12 +127,8 @@ def compare(name):
         rows=(FEW_ROWS, FEW_ROWS),
     )
     for rows in (ROWS, MANY_ROWS):
-        one, two = (
-            nanoseconds(
-                lambda x=x, rows=rows: x.inverse_dynamics(*many[:, :rows]), rows, time.perf_counter
-            )
-            for x in (arm, double)
-        )
+        works = [partial(x.inverse_dynamics, *many[:, :rows]) for x in (arm, double)]
+        one, two = nanoseconds(works, rows, time.perf_counter)
         same = np.abs(arm.inverse_dynamics(*many) - double.inverse_dynamics(*many)).max()
         yield [
             name,

@@ -17,8 +17,18 @@ from benchmarks.common import print_table
 from torquefit.errors import JobError
 from torquefit.numerics.metrics import nrmse
 from torquefit.numerics.precision import float64
+from torquefit.progress import silent
+from torquefit.robot.setup.root import Setup
 from torquefit.statespace.models.conditions import largest_real_part
+from torquefit.statespace.training.prepare import assemble, prepare
+from torquefit.statespace.training.recipes import first_recipe, likely_hold
+from torquefit.statespace.training.run import Journal
+from torquefit.statespace.training.search import BUDGET
+from torquefit.statespace.training.settings import read_settings
+from torquefit.statespace.training.trials import Trainer
+from torquefit.storage.model_file import ModelFile
 from torquefit.workflows.certify import certify
+from torquefit.workflows.system_logs import read_log
 
 FIGURES = Path(__file__).parents[1] / "docs" / "figures"
 AS_IN_THE_THESIS = {
@@ -38,39 +48,49 @@ def _save(figure, name):
     figure.savefig(FIGURES / f"{name}.png", dpi=90)
 
 
-def tank_network(seeds, steps=3000, batch=16, chosen=4 / 0.543):
+@float64
+def single_model(data, seed, **options):
+    """One model on all training rows, at the check where it fits them best.
+
+    `learn` would keep a fifth of the rows to choose on, which the thesis does not.
+    """
+    settings, names = read_settings(options), (*data.inputs, *data.outputs)
+    logs = [read_log(log, names, Setup()) for log in data.train]
+    task, drive = prepare(logs, len(data.inputs), settings)
+    trainer = Trainer(task, Journal(), silent, BUDGET, 8)
+    recipe = first_recipe(trainer, settings, likely_hold(task), settings.states, 0.0)
+    member = trainer.train(recipe, None, seed, len(task.series)).member
+    return ModelFile(assemble(task, drive, [member], "median"), "state-space")
+
+
+def tank_network(seeds, steps=5000, batch=32):
     """Table 5.1: single models of the thesis's own network, with each way of finding τ.
 
-    `chosen` is the τ that the thesis's cross-validation found. With None it is found anew.
+    The cross-validated τ is the one that the thesis found.
     """
-    data = learn_data.tanks()
     options = AS_IN_THE_THESIS | {"states": 6, "hidden": (64, 64), "output_network": True}
     options |= {"integrator": "rk4", "hold": "constant", "horizon": 128, "batch": batch}
-    options |= {"learning_rate": 3e-3, "warmup": 5}
-    if chosen is None:
-        grid = options | {"iterations": steps // 5, "per_state": False}
-        chosen = data.learn(normalization="cross-validated", **grid).metrics["settings"][
-            "time_scale"
-        ]
+    options |= {"learning_rate": 3e-3, "warmup": 5, "iterations": steps}
     ways = {
         "trained": {"normalization": "trained", "time_scale": 40.0},
-        "cross-validated": {"time_scale": chosen, "per_state": False},
+        "cross-validated": {"time_scale": 4 / 0.543, "per_state": False},
         "best linear approximation": {"per_state": False},
     }
-    data, rows = replace(data, warmup=5), []
+    data, rows = replace(learn_data.tanks(), warmup=5), []
     for name, way in ways.items():
-        models = [data.learn(seed=s, iterations=steps, **options, **way).model for s in seeds]
+        models = [single_model(data, seed, **options, **way) for seed in seeds]
         errors = [data.error(model) for model in models]
+        fitted = np.mean([replace(data, test=data.train[0]).error(model) for model in models])
         ratios = [4 * np.exp(-m.model.members[0].system.log_time_scale).mean() for m in models]
         each = " ".join(f"{error:.3f}" for error in errors)
-        rows.append([name, np.mean(ratios), np.mean(errors), min(errors), each])
+        rows.append([name, np.mean(ratios), fitted, np.mean(errors), min(errors), each])
         print(*rows[-1], flush=True)
-    print_table(["τ", "T_s / τ", "Mean RMSE, V", "Best", "Each seed"], rows)
+    print_table(["τ", "T_s / τ", "Training, V", "Mean RMSE, V", "Best", "Each seed"], rows)
 
 
 def tank_network_in_full(seeds):
-    """The same with the thesis's batch and its most steps: some ten minutes for each model."""
-    tank_network(seeds, steps=20_000, batch=64, chosen=None)
+    """The same with the thesis's batch and its most steps: some twenty minutes for each model."""
+    tank_network(seeds, steps=20_000, batch=64)
 
 
 def normalization(seeds):

@@ -1,5 +1,6 @@
 import gc
 import os
+from concurrent.futures import Future
 from pathlib import Path
 
 import jax
@@ -29,6 +30,22 @@ def _precision(request):
     """Float64 for the lower layers. The verbs must switch it on themselves."""
     with jax.enable_x64(request.path.parent.name not in ("cli", "workflows")):
         yield
+
+
+@pytest.fixture
+def patient_workers(monkeypatch):
+    """No job is taken back from the workers, and none may fail there."""
+    replies = []
+
+    class Patient(Future):
+        def cancel(self):
+            replies.append(self.result(timeout=600))
+            return False
+
+    monkeypatch.setattr("torquefit.numerics.workers.Future", Patient)
+    yield
+    assert replies
+    assert None not in replies
 
 
 @pytest.fixture(scope="session")

@@ -45,6 +45,22 @@ def test_the_convex_program_agrees_with_a_conic_solver(strength):
     assert cost.value <= least + 1e-4
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_hard_pull_against_a_weak_prior_still_reaches_the_minimum(seed):
+    """A conic solver fails here. But a small Newton decrement proves a convex minimum."""
+    rng = np.random.default_rng(seed)
+    rows, target = 300 * rng.normal(size=(12, 10)), 500 * rng.normal(size=12)
+    body = from_central(2.0, np.array([0.1, 0.2, 0.0]), np.diag([0.3, 0.4, 0.5]))
+    far, bodies = np.full(10, np.inf), np.arange(10)[None]
+    prior = Prior(
+        far > 0, body, far, -far, far, bodies, body[None], 0 * body[None], np.array([0.1])
+    )
+    ours = solve(rows.T @ rows, rows.T @ target, np.zeros(10), prior, body)
+    gradient, hessian = prior.derivatives(ours)
+    gradient = gradient + rows.T @ (rows @ ours - target)
+    assert abs(gradient @ np.linalg.solve(hessian + rows.T @ rows, gradient)) < 1e-3
+
+
 def test_the_normal_equations_match_finite_differences_through_the_state():
     terms = ("stribeck", "degressive", "memory", "adhesion", "windup", "windup_adhesion")
     loads = dict.fromkeys(("load", "memory_load", "adhesion_load"), 0.05)

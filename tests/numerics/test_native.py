@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from torquefit.codegen import kernel, native, toolchain
+from torquefit.codegen import kernel, native, toolchain, traces
 
 needs_compiler = pytest.mark.skipif(not toolchain.find_compiler(), reason="needs a C compiler")
 
@@ -139,6 +139,29 @@ def test_a_damaged_library_is_rebuilt(cache, tmp_path, monkeypatch):
     monkeypatch.setenv("TORQUEFIT_CACHE", str(tmp_path / "other"))
     assert scaled(2.0)[1] == 4
     assert other.stat().st_size == library.stat().st_size
+
+
+@needs_compiler
+def test_a_named_function_is_traced_once_and_again_if_the_cache_is_damaged(cache):
+    traced = []
+
+    def run(factor, rows):
+        def body(_, row):
+            traced.append(factor)
+            return factor * row
+
+        return native.map_rows(body, name=traces.name_of(factor))(None, rows).tolist()
+
+    assert [run(x, np.ones(1)) for x in (2.0, 3.0, 2.0)] == [[2], [3], [2]]
+    assert run(2.0, np.ones((1, 2))) == [[2, 2]]
+    assert traced == [2, 3, 2]
+    for library in cache.glob("*.so"):
+        library.unlink()
+    assert run(3.0, np.ones(1)) == [3]
+    for entry in cache.glob("*.trace"):
+        entry.write_bytes(entry.read_bytes()[:50])
+    assert run(3.0, np.ones(1)) == [3]
+    assert traced == [2, 3, 2, 3, 3]
 
 
 @needs_compiler

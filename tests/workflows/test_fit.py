@@ -1,5 +1,6 @@
 """Known parameters are recovered from simulated logs."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -49,6 +50,19 @@ def test_friction_is_recovered_and_no_needless_term_is_kept(result):
     assert_allclose(friction.sharpness, 60, rtol=0.05)
     assert result.metrics["terms"] == {"shoulder": [], "elbow": []}
     assert max(result.metrics["rmse"].values()) < 0.05
+
+
+@pytest.mark.usefixtures("patient_workers")
+def test_a_fit_does_not_depend_on_the_workers(logs, tmp_path, monkeypatch):
+    def written(threads):
+        monkeypatch.setenv("TORQUEFIT_THREADS", threads)
+        fit(two_link(), logs[0], out=tmp_path / threads)
+        page = (tmp_path / threads / "report.html").read_text()
+        return (tmp_path / threads / "model.tqf").read_bytes(), re.findall("<img[^>]*>", page)
+
+    alone = written("1")
+    assert len(alone[1]) == 4
+    assert written("2") == alone
 
 
 def test_base_parameters_lie_within_their_standard_errors(result):

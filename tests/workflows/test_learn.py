@@ -17,6 +17,7 @@ from torquefit.numerics.precision import float64
 from torquefit.robot.setup.root import load_setup
 from torquefit.statespace.models.core import AffineNetwork
 from torquefit.statespace.models.rollout import rollout
+from torquefit.statespace.models.series import Series, Windows
 from torquefit.statespace.models.system import as_series
 from torquefit.workflows.learn import learn
 from torquefit.workflows.predict import predict
@@ -157,12 +158,40 @@ def test_an_interrupted_run_keeps_its_best_model_and_resumes_to_the_same_end(tmp
     assert not (tmp_path / "checkpoint.npz").exists()
 
 
-def test_the_model_does_not_depend_on_the_number_of_threads(monkeypatch):
+@pytest.mark.usefixtures("patient_workers")
+def test_the_model_does_not_depend_on_the_workers(monkeypatch):
     def fitted(threads):
         monkeypatch.setenv("TORQUEFIT_THREADS", threads)
         return weights(learn(TRAIN, **SMALL | {"ensemble": 3, "iterations": 10}))
 
-    np.testing.assert_array_equal(fitted("1"), fitted("3"))
+    np.testing.assert_array_equal(fitted("1"), fitted("2"))
+
+
+def test_an_oversampled_log_is_learned_as_well_from_merged_rows(monkeypatch):
+    time = np.arange(6000) / 1000
+    force = np.sin(2 * time) + np.sin(3.1 * time)
+    log = {"time": time, "u": force, "y": scipy.signal.lsim(([9], [1, 2, 9]), force, time)[1]}
+    assert systems.task_of(log).oversampling >= 8
+    strides, coarsened = [], Series.coarsened
+    monkeypatch.setattr(
+        Series, "coarsened", lambda *given: strides.append(given[2]) or coarsened(*given)
+    )
+    result = learn(log, inputs="u", outputs="y", model="linear", states=2, effort=0.01)
+    poles = np.linalg.eigvals(result.model.model.members[0].system.core()[0])
+    np.testing.assert_allclose(np.poly(poles), [1, 2, 9], rtol=0.01)
+    assert max(strides) >= 8
+    noisy = log | {"u": force + np.random.default_rng(0).normal(size=6000)}
+    assert systems.task_of(noisy).oversampling == 1
+
+
+def test_merged_rows_keep_the_impulse_and_the_time_of_each_window():
+    inputs = np.random.default_rng(0).normal(size=(40, 2))
+    series = Series(inputs, np.arange(40.0)[:, None], np.append(np.full(39, 0.5), 0))
+    merged = series.coarsened(Windows(np.array([0, 22]), np.array([22, 18])), 4, "constant")
+    assert merged.outputs[:, 0].tolist() == [0, 4, 8, 12, 16, 20, 22, 26, 30, 34, 38]
+    assert merged.records.lengths.tolist() == [6, 5]
+    impulse = 0.5 * (inputs[:20].sum(axis=0) + inputs[22:38].sum(axis=0))
+    np.testing.assert_allclose(merged.steps @ merged.inputs, impulse)
 
 
 def test_scoring_on_windows_forgives_a_drift_that_a_free_run_does_not():

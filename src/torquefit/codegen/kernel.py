@@ -160,9 +160,17 @@ class Kernel:
         self._outputs = [(t.shape, storage[kind_of(t.dtype)]) for t in jaxpr.out_avals]
         self._types = [result_type(t.dtype, layout) for t in jaxpr.out_avals]
         jaxpr = expanded(jaxpr)
-        self._run = toolchain.load(
-            compiler, fingerprint(jaxpr, *layout), _sources(jaxpr, layout)
-        ).run
+        library = toolchain.place(compiler, fingerprint(jaxpr, *layout), ".so")
+        self._file = library.name
+        self._run = toolchain.load(compiler, library, _sources(jaxpr, layout)).run
+        self._run.restype = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_run": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._run = toolchain.reopen(toolchain.cache_folder() / self._file).run
         self._run.restype = None
 
     def __call__(

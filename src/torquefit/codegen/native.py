@@ -21,6 +21,7 @@ from jax.extend.core import jaxpr_as_fun
 from torquefit.codegen.graph import Unsupported
 from torquefit.codegen.kernel import Kernel, Layout, result_type
 from torquefit.codegen.toolchain import find_compiler
+from torquefit.codegen.traces import remembered
 from torquefit.errors import notice
 from torquefit.numerics.precision import float64
 from torquefit.numerics.threads import thread_count
@@ -43,24 +44,34 @@ def function(body: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *arguments: run(arguments, None, None, one_row)[1]
 
 
-def map_rows(body: Callable[[Any, Any], Any], *, lanes: bool = True) -> Callable[[Any, Any], Any]:
-    """From `body(shared, row) -> out`, make `run(shared, rows) -> outs`."""
+def map_rows(
+    body: Callable[[Any, Any], Any], *, lanes: bool = True, name: str = ""
+) -> Callable[[Any, Any], Any]:
+    """From `body(shared, row) -> out`, make `run(shared, rows) -> outs`.
+
+    With a `name` from `traces.name_of`, later processes need not trace `body` again.
+    """
     run = _runner(
         lambda shared, _own, _carry, row: (None, body(shared, row)),
         lanes,
         np.s_[:, None],
         np.s_[:, 0],
+        name,
     )
     return lambda shared, rows: run(shared, None, None, rows)[1]
 
 
-def scan_rows(body: Step) -> Step:
+def scan_rows(body: Step, *, name: str = "") -> Step:
     """From `body(shared, carry, row) -> (carry, out)`, make `run(shared, carry, rows)`.
 
-    It returns the last carry and the stacked outputs.
+    It returns the last carry and the stacked outputs. `name` is as for `map_rows`.
     """
     run = _runner(
-        lambda shared, _own, carry, row: body(shared, carry, row), False, np.s_[None], np.s_[0, ...]
+        lambda shared, _own, carry, row: body(shared, carry, row),
+        False,
+        np.s_[None],
+        np.s_[0, ...],
+        name,
     )
     return lambda shared, carry, rows: run(shared, None, carry, rows)
 
@@ -76,7 +87,7 @@ def scan_runs(body: RunStep, *, lanes: bool = True) -> RunStep:
     return _runner(body, lanes, np.s_[...], np.s_[...])
 
 
-def _runner(body: RunStep, lanes: bool, into: Any, back: Any) -> RunStep:
+def _runner(body: RunStep, lanes: bool, into: Any, back: Any, name: str = "") -> RunStep:
     """`scan_runs` for arrays that lack an axis: the index `into` adds it, and `back` removes it."""
     compiled: dict[Any, tuple[Callable[..., Any], Any]] = {}
     compiling = threading.Lock()
@@ -101,7 +112,8 @@ def _runner(body: RunStep, lanes: bool, into: Any, back: Any) -> RunStep:
                     for tree, pairs in zip(trees, types, strict=True)
                 ]
                 shared, own, carry, row = abstract
-                compiled[key] = compile_step(body, shared, own, carry, row, lanes)
+                make = functools.partial(compile_step, body, shared, own, carry, row, lanes)
+                compiled[key] = remembered(repr((name, lanes, key)), make) if name else make()
         kernel, tree = compiled[key]
         leaves = [x for leaves in arrays for x in leaves]
         return jax.tree.unflatten(tree, [x[back] for x in kernel(*size, leaves, thread_count())])

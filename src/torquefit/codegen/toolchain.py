@@ -20,6 +20,7 @@ import platformdirs
 from torquefit.codegen.graph import Unsupported
 
 CACHE_BYTES = 512 * 2**20
+_KINDS = (".so", ".trace")
 _LONGEST_BUILD = 86_400  # s
 
 # No flag here may change a result beyond rounding: NaN and infinities keep their meaning.
@@ -78,14 +79,16 @@ def _machine(compiler: tuple[str, ...]) -> str:
     return repr((facts, platform.system(), platform.machine(), processor))
 
 
-def load(compiler: tuple[str, ...], key: str, sources: Iterable[str]) -> ctypes.CDLL:
-    """The library known by `key`. If it is new, it is the first of `sources` that compiles."""
+def place(compiler: tuple[str, ...], key: str, ending: str) -> Path:
+    """Where the cache keeps what is known by `key`."""
     name = hashlib.sha256((key + _machine(compiler)).encode()).hexdigest()[:40]
-    library = cache_folder() / f"{name}.so"
-    if _whole(library):
-        with contextlib.suppress(OSError):
-            os.utime(library)
-            return ctypes.CDLL(str(library))
+    return cache_folder() / f"{name}{ending}"
+
+
+def load(compiler: tuple[str, ...], library: Path, sources: Iterable[str]) -> ctypes.CDLL:
+    """The cache's `library`. If it is new, it is the first of `sources` that compiles."""
+    with contextlib.suppress(OSError):
+        return reopen(library)
     try:
         _build(compiler, sources, library)
         loaded = ctypes.CDLL(str(library))
@@ -95,13 +98,28 @@ def load(compiler: tuple[str, ...], key: str, sources: Iterable[str]) -> ctypes.
     return loaded
 
 
-def _whole(library: Path) -> bool:
-    """Whether a library ends in its own checksum. Loading a cut one would crash the process."""
+def reopen(library: Path) -> ctypes.CDLL:
+    """A library that was built before. Loading a cut one would crash the process."""
+    if not is_whole(library):
+        raise FileNotFoundError(library)
+    os.utime(library)
+    return ctypes.CDLL(str(library))
+
+
+def is_whole(entry: Path) -> bool:
+    """Whether a file of the cache ends in its own checksum."""
     try:
-        content = library.read_bytes()
+        content = entry.read_bytes()
     except OSError:
         return False
     return hashlib.sha256(content[:-32]).digest() == content[-32:]
+
+
+def publish(draft: Path, entry: Path) -> None:
+    """Move `draft` into the cache, with its checksum."""
+    content = draft.read_bytes()
+    draft.write_bytes(content + hashlib.sha256(content).digest())
+    os.replace(draft, entry)
 
 
 def _build(compiler: tuple[str, ...], sources: Iterable[str], library: Path) -> None:
@@ -120,9 +138,7 @@ def _build(compiler: tuple[str, ...], sources: Iterable[str], library: Path) -> 
             lines = done.stderr.decode(errors="replace").splitlines() or ["no message"]
             reason = next((line for line in lines if "error" in line), lines[0])
             raise Unsupported(f"{compiler[0]} failed: {reason}")
-        content = draft.read_bytes()
-        draft.write_bytes(content + hashlib.sha256(content).digest())
-        os.replace(draft, library)
+        publish(draft, library)
 
 
 def _trim(folder: Path) -> None:
@@ -132,7 +148,7 @@ def _trim(folder: Path) -> None:
             if time.time() - scratch.stat().st_mtime > _LONGEST_BUILD:
                 shutil.rmtree(scratch)
     with contextlib.suppress(OSError):
-        entries = [(path.stat(), path) for path in folder.glob("*.so")]
+        entries = [(path.stat(), path) for path in folder.iterdir() if path.suffix in _KINDS]
         total = 0
         for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
             total += status.st_size

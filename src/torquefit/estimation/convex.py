@@ -20,7 +20,12 @@ from torquefit.estimation.linear import bounded_step
 from torquefit.robot.inertia import TO_PSEUDO, pseudo_inertia
 
 _BASIS = TO_PSEUDO.reshape(10, 4, 4)
-_MAX_STEPS = 100
+_MAX_STEPS = 40
+_SETTLED = 1e-3
+"""The solution is found when a step would gain less than this share of the weakest strength."""
+_PATIENCE, _SHORT = 2, 0.05
+"""Newton's method is jammed once so many steps were cut to less than this share."""
+_SOFTENING = 10.0
 _PRIMAL_SHARE, _DUAL_SHARE = 0.7, 0.9
 """A step takes a body, and its multiplier, at most so much of the way to the edge."""
 
@@ -99,13 +104,38 @@ def solve(
 ) -> np.ndarray:
     """The minimiser, (P,), from a feasible `start`. Fixed values stay.
 
-    Where the data pulls hard against a weak prior, plain Newton steps jam at the edge of
-    consistency. So these are primal-dual steps, with each body's multiplier Z as an unknown.
+    Where the data pulls hard against a weak prior, Newton steps jam at the edge of consistency.
+    The program is then solved with ever less firm priors, as an interior-point method would.
     """
     if not prior.free.any():
         return start
     gram = gram if isinstance(gram, Arrowhead) else Arrowhead.of(gram)
-    values, belief = start, prior.cost(start)
+    weakest = float(np.min(prior.strength, initial=1.0))
+    values, gain = _newton(gram, slope, about, prior, start, _SETTLED * weakest, _PATIENCE)
+    if not gain:
+        return values
+    values, floor = start, max(gain / max(prior.bodies.size, 1), _SOFTENING * weakest)
+    while floor > weakest:
+        firmer = replace(prior, strength=np.maximum(prior.strength, floor))
+        values, floor = _newton(gram, slope, about, firmer, values, floor)[0], floor / _SOFTENING
+    return _newton(gram, slope, about, prior, values, _SETTLED * weakest)[0]
+
+
+def _newton(
+    gram: Arrowhead,
+    slope: np.ndarray,
+    about: np.ndarray,
+    prior: Prior,
+    values: np.ndarray,
+    tolerance: float,
+    patience: int = _MAX_STEPS,
+) -> tuple[np.ndarray, float]:
+    """Primal-dual steps, in which each body's multiplier Z is an unknown too.
+
+    Returns the last iterate and 0, once a step promises less than `tolerance`. If `patience` steps
+    are cut short before that, it returns what the last one promised.
+    """
+    belief = prior.cost(values)
     quadratic, multiplier = gram.plus_diagonal(prior.spread**-2.0), None
     elimination, bodies = Elimination(quadratic), np.searchsorted(gram.shared, prior.bodies)
     for _ in range(_MAX_STEPS):
@@ -121,7 +151,7 @@ def solve(
             length = float(_reach(change, _PRIMAL_SHARE).min(initial=1.0))
             multiplier = _next_multiplier(dual, prior.dual, change, factor)
         except np.linalg.LinAlgError:  # A body has shrunk to nothing, to within rounding.
-            break
+            return values, 0.0
         # Differences of the quadratic are formed directly: its value is too large to subtract.
         descent, linear, curvature = (gradient + pull) @ step, pull @ step, step @ (gram @ step)
         while length > 1e-9:
@@ -132,9 +162,12 @@ def solve(
                 values, belief = trial, after
                 break
             length /= 2
-        if length <= 1e-9 or -descent < 1e-3 * np.min(prior.strength, initial=1.0):
+        if length <= 1e-9 or -descent < tolerance:
+            return values, 0.0
+        patience -= length < _SHORT
+        if patience <= 0:
             break
-    return values
+    return values, float(-descent)
 
 
 def _bending(changes: np.ndarray, dual: np.ndarray) -> np.ndarray:

@@ -69,17 +69,22 @@ class Workers:
                 self._children.append(child)
                 threading.Thread(target=self._feed, args=(child,), daemon=True).start()
 
-    def offer(self, function: Callable[..., R], *arguments: Any) -> Callable[[], R]:
-        """Offer the job to the workers. The result waits for its value, or computes it."""
+    def offer(
+        self, function: Callable[..., R], *arguments: Any, otherwise: Callable[[], R] | None = None
+    ) -> Callable[[], R]:
+        """Offer the job to the workers. The result waits for its value.
+
+        If no worker has it, the result computes it, or else calls `otherwise`.
+        """
         job, future = partial(function, *arguments), Future[Any]()
         if not self._most:
-            return job
+            return otherwise or job
         self.start()
         self._offers.put((future, job))
 
         def result() -> R:
             if future.cancel() or (reply := future.result()) is None:
-                return job()
+                return (otherwise or job)()
             for message in reply[1]:
                 notice(message)
             return reply[0]

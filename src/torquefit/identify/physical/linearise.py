@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from torquefit.codegen import native
+from torquefit.codegen.traces import name_of
 from torquefit.estimation.arrowhead import Arrowhead
 from torquefit.estimation.linear import FoldSums
 from torquefit.estimation.parameters import Parameter, ParameterSet
@@ -23,6 +24,7 @@ from torquefit.numerics.threads import in_parallel
 
 # A chunk's tables should stay in the processor's cache, yet be long enough to repay a call.
 _CHUNK_CELLS, _SHORTEST_CHUNK, _LONGEST_CHUNK = 600_000, 400, 8192
+_KERNELS = ("memory", "sensitivities", "torque")
 _GAIN = Declaration("", 0.5)
 _STATE_SHAPES = [key for key, each in FIELDS.items() if each.is_shape and "state" in each.uses]
 
@@ -102,13 +104,19 @@ class Linearisation:
         self._not_payload = ~self.parameters.having("payload")
         self._state_shapes = np.array([self.parameters.having(key) for key in _STATE_SHAPES])
         structure = self.model_at(np.zeros(len(self.parameters.values)))
+
+        def kernels() -> tuple[Any, Any, Any]:
+            # Another class, such as a user's own, could change without the name changing.
+            own = all(type(x).__module__.startswith("torquefit.") for x in (model, model.friction))
+            names = [name_of(kind, structure) if own else "" for kind in _KERNELS]
+            return (
+                native.scan_rows(self._remember, name=names[0]),
+                native.map_rows(self._sensitivities, name=names[1]),
+                native.scan_rows(lambda v, state, row: self._step(v, state, *row), name=names[2]),
+            )
+
         self._memory, self._jacobian, self._torque = native.kept(
-            ("linearisation", structure),
-            lambda: (
-                native.scan_rows(self._remember),
-                native.map_rows(self._sensitivities),
-                native.scan_rows(lambda values, state, row: self._step(values, state, *row)),
-            ),
+            ("linearisation", structure), kernels
         )
 
     def model_at(self, values: np.ndarray) -> PhysicalModel:

@@ -92,7 +92,8 @@ def _could_relieve(linearisation: Linearisation, estimate: Estimate) -> np.ndarr
         least.append(total[-1, -1] - slope @ solve_positive(total[np.ix_(kept, kept)], slope))
     best = np.maximum(least, 0) / normal.rows + estimate.floor
     harmed = normal.variance(estimate.values) + estimate.floor >= _RELIEF**2 * best
-    return ((reads @ reads.T > 0) & ~np.eye(len(reads), dtype=bool))[:, harmed].any(axis=1)
+    shares = (reads @ reads.T > 0) & ~np.eye(len(reads), dtype=bool)
+    return shares @ harmed
 
 
 def _if_bad(

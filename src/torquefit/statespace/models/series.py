@@ -80,6 +80,25 @@ class Series:
         times = self.clock[rows, None] - spacing * np.arange(lag)[::-1]
         return self.sample(np.maximum(times, self.clock[firsts, None])).reshape(len(rows), -1)
 
+    def coarsened(self, windows: "Windows", stride: int, hold: str) -> "Series":
+        """Every `stride`-th row of `windows`, each window as a record of its own.
+
+        Each input is the mean of those that it stands for, so the impulse stays the same.
+        """
+        kept = Windows(windows.firsts, -(-windows.lengths // stride))
+        firsts, ends = (
+            np.repeat(x, kept.lengths) for x in (kept.firsts, kept.firsts + windows.lengths)
+        )
+        rows = firsts + stride * (kept.rows - firsts)
+        lowest = rows - (stride // 2 if hold == "linear" else 0)
+        lowest, highest = np.maximum(lowest, firsts), np.minimum(lowest + stride, ends)
+        inputs = np.add.reduceat(
+            np.pad(self.inputs, ((0, 1), (0, 0))), np.column_stack([lowest, highest]).ravel()
+        )[::2]
+        following = np.where(rows + stride < ends, rows + stride, rows)
+        steps = self.clock[following] - self.clock[rows]
+        return Series(inputs / (highest - lowest)[:, None], self.outputs[rows], steps)
+
     def refined(self, step: float, hold: str) -> tuple["Series", np.ndarray]:
         """Long steps cut into parts of about `step`; and where the original rows went.
 

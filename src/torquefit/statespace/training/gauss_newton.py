@@ -1,10 +1,11 @@
 """Levenberg-Marquardt on the simulation error, over ever longer windows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from types import SimpleNamespace
 
 import numpy as np
+import scipy.fft
 
 from torquefit.estimation.levenberg_marquardt import Quadratic, levenberg_marquardt
 from torquefit.statespace.models.recursive import RecursiveModel
@@ -16,8 +17,12 @@ from torquefit.statespace.training.shooting import Shooting
 from torquefit.statespace.training.task import Task
 
 STEPS_PER_CHECK = 5
+_FINE_SHARE = 0.25
+"""Of the checks, the last so many use every row, where the others may use merged rows."""
 _CONVERGED = 2e-4
 """A stage ends when its steps remove less than this share of the cost, on average."""
+_DAMPING = 1e-2
+"""Where each stage begins."""
 _STIFFEST, _RIGID = 100, 1e60
 """An initial state is damped by its window's rows, up to the first; a pinned one by the second."""
 
@@ -31,7 +36,11 @@ class Decay:
 
 
 class GaussNewton:
-    """Trains `start` on `spans`, cut into windows of each of the `horizons` in turn."""
+    """Trains `start` on `spans`, cut into windows of each of the `horizons` in turn.
+
+    All but the last steps merge `stride` rows into one. The model runs in continuous time, so it
+    needs little correction at the log's own rate.
+    """
 
     def __init__(
         self,
@@ -42,6 +51,7 @@ class GaussNewton:
         horizons: list[int],
         iterations: int,
         decay: Decay,
+        stride: int = 1,
     ) -> None:
         self._task, self._start, self._decay = task, start, decay
         self._series = task.training(fold)
@@ -54,12 +64,15 @@ class GaussNewton:
             for horizon in horizons
         ]
         self.checks = max(-(-iterations // STEPS_PER_CHECK), 1)
-        self._iterations = iterations
+        self._iterations, self._stride = iterations, stride
+        self._rough_checks = int((1 - _FINE_SHARE) * self.checks) if stride > 1 else 0
+        self._rough: dict[int, Shooting] = {}
 
     def begin(self) -> State:
         vector = self._parameters.initial
         with np.errstate(all="ignore"):
-            return self._enter(0, vector, self._warmed_up(0, vector))
+            state = self._enter(0, vector, self._warmed_up(0, vector))
+        return state | {"rough": np.array(self._rough_checks > 0)}
 
     def member(self, state: State) -> RecursiveModel:
         with np.errstate(all="ignore"):
@@ -75,20 +88,30 @@ class GaussNewton:
         last = len(self._stages) - 1
         due = min(last, int(check / self.checks / 0.4 * last))
         with np.errstate(all="ignore"):
-            stage = int(state["stage"])
+            stage, rough = int(state["stage"]), bool(state.get("rough", False))
             if stage < last and (state["converged"] or stage < due):
                 states, _ = self._stages[stage].simulate(state["vector"], state["starts"])
                 starts = states[self._stages[stage + 1].windows.offsets]
                 state = self._enter(stage + 1, state["vector"], starts)
-            elif state["converged"]:
+            elif state["converged"] and not rough:
                 return None
-            return self._descend(state, check * STEPS_PER_CHECK)
+            settled = bool(state["converged"])
+            if rough and (settled or check >= self._rough_checks):
+                rough, state = False, state | {"damping": np.minimum(state["damping"], _DAMPING)}
+            return self._descend(state | {"rough": np.array(rough)}, check * STEPS_PER_CHECK)
+
+    def _shooting(self, stage: int, rough: bool) -> Shooting:
+        fine = self._stages[stage]
+        if rough and stage not in self._rough:
+            series = self._series.coarsened(fine.windows, self._stride, self._start.hold)
+            self._rough[stage] = replace(fine, series=series, windows=series.records)
+        return self._rough[stage] if rough else fine
 
     def _enter(self, stage: int, vector: np.ndarray, starts: np.ndarray) -> State:
         if self._start.system.drifting:
             starts = np.where(self._pinned(stage), self._warmed_up(stage, vector), starts)
         starts[self._known(stage)] = self._start.rest
-        numbers = {"stage": stage, "damping": 1e-2, "converged": False}
+        numbers = {"stage": stage, "damping": _DAMPING, "converged": False}
         return {"vector": vector, "starts": starts} | {k: np.array(v) for k, v in numbers.items()}
 
     def _warmed_up(self, stage: int, vector: np.ndarray) -> np.ndarray:
@@ -120,16 +143,17 @@ class GaussNewton:
         if self._decay.fixed is not None:
             return self._decay.fixed * np.isfinite(errors).sum() * self._shares
         errors = np.nan_to_num(errors)
-        power = np.abs(np.fft.rfft(errors[:32768], axis=0)) ** 2
+        length = scipy.fft.prev_fast_len(min(len(errors), 32768), real=True)
+        power = np.abs(np.fft.rfft(errors[:length], axis=0)) ** 2
         independent = np.sum(power.sum(axis=0) ** 2 / ((power**2).sum(axis=0) + 1e-300)) * 2
-        independent = max(independent * max(len(errors) / 32768, 1), 10)
+        independent = max(independent * len(errors) / length, 10)
         ramp = min(1.0, 0.05 * 1.25 ** min(done, 20))
         strength = ramp * self._decay.prior * np.sum(errors**2) / independent
         return strength * self._shares / (1 + vector**2 / 4)
 
     def _descend(self, state: State, done: int) -> State:
         stage, size, iterations = int(state["stage"]), len(state["vector"]), count(done)
-        shooting, pinned = self._stages[stage], self._pinned(stage)
+        shooting, pinned = self._shooting(stage, bool(state["rough"])), self._pinned(stage)
         lengths = np.minimum(shooting.windows.lengths, _STIFFEST)[:, None]
         stiffness = np.where(pinned, _RIGID, lengths)
 

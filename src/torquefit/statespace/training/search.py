@@ -1,13 +1,14 @@
 """The defaults: choose a recipe on held-out rows, then train an ensemble of it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from torquefit.estimation.folds import FOLDS
+from torquefit.numerics.workers import workers
 from torquefit.progress import Progress
 from torquefit.statespace.models.recursive import RecursiveModel
 from torquefit.statespace.training.networks import widened
@@ -19,14 +20,16 @@ from torquefit.statespace.training.recipes import (
     variations,
 )
 from torquefit.statespace.training.run import Journal
-from torquefit.statespace.training.settings import LAGGED, Settings
+from torquefit.statespace.training.settings import Settings
 from torquefit.statespace.training.task import Task, score_of
-from torquefit.statespace.training.trials import Recipe, Trainer, Trial, joint_residuals
+from torquefit.statespace.training.trials import Job, Recipe, Trainer, Trial, joint_residuals
 
 BUDGET = 130.0
 """Nominal seconds of one core at an effort of 1."""
 REPEATS = 3
 """How often each fold is tried where that is cheap."""
+MOST_WORKERS = 7
+"""Each takes some 300 MB, and a recipe has too few trials for more."""
 SEARCH_SHARE = 0.55
 NEAR, NEAR_IF_SCARCE = 1.1, 1.3
 """Held-out scores within this factor of the best are not told from it."""
@@ -72,6 +75,10 @@ class Search:
         self._rows, self._folds, self._linear_score = len(task.series), [0], np.inf
 
     def run(self) -> None:
+        with workers(MOST_WORKERS, __name__) as self.trainer.workers:
+            self._run()
+
+    def _run(self) -> None:
         hold = self.settings.hold or likely_hold(self.task)
         order = self._linear_order(hold)
         base = first_recipe(self.trainer, self.settings, hold, order, self._linear_score)
@@ -190,18 +197,30 @@ class Search:
                 chosen.append(recipe)
                 planned += len(self._folds) * self.trainer.cost(recipe, self._rows)
         jobs = [self._job(recipe, fold, self._rows) for recipe in chosen for fold in self._folds]
-        trials, count = self.trainer.together(jobs), len(self._folds)
-        for first in range(0, len(trials), count):
-            if self.best is not None and self._journal.over and len(trials) > 1:
+        count = len(self._folds)
+        if len(chosen) == 1:
+            tried = [self._raced(jobs)]
+        else:
+            trials = self.trainer.together(jobs)
+            tried = [Candidate(tuple(trials[at : at + count])) for at in range(0, len(jobs), count)]
+        for candidate in tried:
+            if self.best is not None and self._journal.over and len(jobs) > 1:
                 return  # Some of its trials have not been trained.
-            self.candidates.append(candidate := Candidate(tuple(trials[first : first + count])))
+            self.candidates.append(candidate)
             if self.best is None or candidate.score < self._bar(candidate.recipe, self.best):
                 self.best = candidate
 
-    def _job(self, recipe: Recipe, fold: int | None, rows: int) -> Callable[[], Trial]:
-        if recipe.model not in LAGGED:
-            self.trainer.linear_start(recipe)  # Fitted once, before threads ask for it.
-        return partial(self.trainer.train, recipe, fold, self._seed(), rows)
+    def _raced(self, jobs: list[Job]) -> Candidate:
+        """Repeat the folds only for a recipe that beats the best one's first run through them."""
+        count = len(set(self._folds))
+        first = Candidate(tuple(self.trainer.together(jobs[:count])))
+        if self.best is not None and first.score > Candidate(self.best.trials[:count]).score:
+            self.trainer.spent += len(jobs[count:]) * self.trainer.cost(first.recipe, self._rows)
+            return first
+        return Candidate(first.trials + tuple(self.trainer.together(jobs[count:])))
+
+    def _job(self, recipe: Recipe, fold: int | None, rows: int) -> Job:
+        return Job(recipe, fold, self._seed(), rows)
 
     def _bar(self, recipe: Recipe, best: Candidate) -> float:
         """The score to beat."""
@@ -243,7 +262,7 @@ class Search:
         # A polish takes whatever is left of the budget, so such members come one at a time.
         polished = not (adam or task.scarce) or best.recipe.optimizer == "adam+gauss-newton"
         while len(self.finals) < most and not self._journal.over:
-            jobs, spare = list[Callable[[], Trial]](), trainer.budget - trainer.spent
+            jobs, spare = list[Job](), trainer.budget - trainer.spent
             for index in range(len(self.finals), len(self.finals) + 1 if polished else most):
                 recipe = near[index % len(near)].recipe
                 whole = task.scarce and self._rows > len(task.series) / 3

@@ -13,6 +13,9 @@ from torquefit.statespace.models.system import Channels, Member
 SHORT_LOG = 4000
 FEW_PACES = 150
 LONGEST_RUN, MOST_WINDOWS = 25_000, 64
+ROWS_PER_PACE, MOST_MERGED, MERGED_VARIANCE = 40, 12, 0.02
+"""Merging leaves so many rows in each pace, joins so many at most, and costs no input more than
+this share of its variance."""
 FAILED = 1e3
 """The score of a model that diverges."""
 
@@ -68,6 +71,20 @@ class Task:
             stride *= 2
         gain = max(change(2 * stride) - change(stride), 0.05)
         return max(stride * float(np.sqrt(3 / gain)), 1.0)
+
+    @cached_property
+    def oversampling(self) -> int:
+        """How many rows may be merged into one for a rough fit, as nothing changes much in them."""
+        inputs, stride = (
+            self.series.inputs[:200_000],
+            min(int(self.pace / ROWS_PER_PACE), MOST_MERGED),
+        )
+        while stride > 1:
+            blocks = inputs[: len(inputs) // stride * stride].reshape(-1, stride, inputs.shape[1])
+            if blocks.var(axis=1).mean(axis=0).max() < MERGED_VARIANCE:
+                return stride
+            stride //= 2
+        return 1
 
     @cached_property
     def warmup(self) -> int:

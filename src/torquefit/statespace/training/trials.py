@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import asdict, dataclass, replace
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -13,7 +14,8 @@ from torquefit.errors import JobError
 from torquefit.numerics.integrators import TABLEAUX
 from torquefit.numerics.precision import float64
 from torquefit.numerics.threads import thread_count
-from torquefit.progress import Progress
+from torquefit.numerics.workers import Workers
+from torquefit.progress import Progress, silent
 from torquefit.statespace.models.recursive import RecursiveModel
 from torquefit.statespace.models.system import Member
 from torquefit.statespace.training import windows
@@ -21,7 +23,7 @@ from torquefit.statespace.training.forecasts import adam_for_forecast
 from torquefit.statespace.training.gauss_newton import Decay, GaussNewton
 from torquefit.statespace.training.linear import LinearModels
 from torquefit.statespace.training.networks import fit_encoder, with_networks, with_overflow
-from torquefit.statespace.training.run import Journal, Optimiser, optimise
+from torquefit.statespace.training.run import Journal, Optimiser, State, optimise
 from torquefit.statespace.training.settings import ADAPTIVE, LAGGED, Settings
 from torquefit.statespace.training.task import Task, score_of
 
@@ -29,6 +31,8 @@ SHRINK, PRIOR = 0.1, 0.3
 """Adam's decoupled decay and Gauss-Newton's prior, at a `Recipe.restraint` of 1."""
 COMPILATION = 1.2
 """Nominal seconds for the kernels of a new shape of model."""
+_LEAST_STRIDE = 3
+"""Merging fewer rows than this saves too little."""
 _SINCE_FIRST_CHECKPOINTS = (("spill", False), ("scoring", "free-run"))
 """Left out of a run's name, so that a checkpoint of version 1 still finds its runs."""
 
@@ -47,6 +51,15 @@ class Recipe(Settings):
     sketched: bool = False
     stops: bool = False
     spill: bool = False
+
+
+class Job(NamedTuple):
+    """One model to train, without the rows of `fold`, on about so many `rows`."""
+
+    recipe: Recipe
+    fold: int | None
+    seed: int
+    rows: int
 
 
 @dataclass(frozen=True)
@@ -85,6 +98,7 @@ class Trainer:
     ) -> None:
         self.task, self.journal, self._progress = task, journal, progress
         self.budget, self.spent, self.stage = budget, 0.0, "Linear models"
+        self.workers = Workers()
         self._compiled: set[tuple] = set()
         self._lock, self._shown = threading.Lock(), 0.0
         self.linear = LinearModels(task, self._refine, most_states)
@@ -133,17 +147,45 @@ class Trainer:
             return self.linear.sketch(recipe.states, recipe.hold)
         return self.linear.get(recipe.structure, recipe.states, recipe.hold)[0]
 
-    def together(self, jobs: Sequence[Callable[[], Trial]]) -> list[Trial]:
-        """Run `jobs` on threads. None depends on another, nor the work counted on their order."""
+    def together(self, jobs: Sequence[Job]) -> list[Trial]:
+        """Run `jobs` side by side. None depends on another, nor the work counted on their order."""
+        for job in jobs:
+            if job.recipe.model not in LAGGED:
+                self.linear_start(job.recipe)  # Fitted once, before several ask for it.
         if len(jobs) <= 1 or thread_count() == 1:
-            return [job() for job in jobs]
+            return [self.train(*job) for job in jobs]
+        if all(job.recipe.optimizer == "gauss-newton" for job in jobs):
+            return self._with_workers(jobs)
         with ThreadPoolExecutor(thread_count()) as pool:
-            futures = [pool.submit(float64(job)) for job in jobs]
+            futures = [pool.submit(float64(self.train), *job) for job in jobs]
             try:
                 wait(futures)
             except KeyboardInterrupt:
                 self.journal.interrupted = True
         return [future.result() for future in futures]
+
+    def _with_workers(self, jobs: Sequence[Job]) -> list[Trial]:
+        """Gauss-Newton takes many short steps in Python, which threads would only slow down.
+
+        A worker returns a job's entry of the journal, from which it is then resumed at its end.
+        """
+
+        def offer(job: Job) -> Callable[[], dict[str, State]]:
+            key = self._key(job.fold, _name(job.recipe, job.seed, job.rows, fresh=True))
+            if self.journal.over or key in self.journal.runs:
+                return dict
+            shared = (self.task, self.linear_start(job.recipe), self.journal.deadline)
+            return self.workers.offer(_entries, *shared, job, otherwise=dict)
+
+        trials = []
+        for job, entries in [(job, offer(job)) for job in jobs][::-1]:  # Workers begin in front.
+            try:
+                for key, entry in ({} if self.journal.interrupted else entries()).items():
+                    self.journal.keep(key, entry)
+            except KeyboardInterrupt:
+                self.journal.interrupted = True
+            trials.append(self.train(*job))
+        return trials[::-1]
 
     def train(
         self,
@@ -152,8 +194,9 @@ class Trainer:
         seed: int,
         rows: int,
         start: RecursiveModel | None = None,
+        linear: RecursiveModel | None = None,
     ) -> Trial:
-        """Train from the recipe's linear model, or go on from `start` by Gauss-Newton."""
+        """Train from `linear`, by default the recipe's, or go on from `start` by Gauss-Newton."""
         rng, shrink = np.random.default_rng(seed), SHRINK * recipe.restraint
         optimiser: Optimiser
         if recipe.model in LAGGED:
@@ -161,7 +204,7 @@ class Trainer:
         elif start is not None:
             optimiser = self._gauss_newton(recipe, fold, start, rows, fresh=False)
         else:
-            linear = self.linear_start(recipe)
+            linear = linear or self.linear_start(recipe)
             first = _stepped(
                 with_networks(self.task, linear, recipe, rng), self.task, recipe.integrator
             )
@@ -173,9 +216,7 @@ class Trainer:
                 optimiser = self._gauss_newton(recipe, fold, first, rows, fresh=True)
             else:
                 optimiser = windows.adam_for(self.task, fold, first, recipe, shrink, seed)
-        named = asdict(replace(recipe, time_limit=None))
-        named = {k: v for k, v in named.items() if (k, v) not in _SINCE_FIRST_CHECKPOINTS}
-        name = repr((named, seed, rows, start is None))
+        name = _name(recipe, seed, rows, start is None)
         cost, blind = self.cost(recipe, rows), self.blind(recipe)
         member, scores = self._run(optimiser, recipe, fold, name, cost, blind)
         wanted = recipe.initial_state in ("encoder", "derivatives")
@@ -201,7 +242,11 @@ class Trainer:
                 0 if fresh else -2 :
             ]
         decay = Decay(recipe.weight_decay, PRIOR * recipe.restraint)
-        return GaussNewton(self.task, fold, start, spans, horizons, recipe.iterations or 1, decay)
+        # A longer step than the fastest pole allows would make the integrator diverge.
+        stride = int(min(self.task.oversampling, 1 / max(fastest_pole(start, self.task), 1e-3)))
+        stride = stride if fresh and _LEAST_STRIDE <= stride <= min(horizons) / 12 else 1
+        iterations = recipe.iterations or 1
+        return GaussNewton(self.task, fold, start, spans, horizons, iterations, decay, stride)
 
     def _refine(self, guess: RecursiveModel, name: str) -> RecursiveModel:
         recipe = Recipe(states=guess.system.states, optimizer="gauss-newton", iterations=20)
@@ -214,6 +259,9 @@ class Trainer:
         assert isinstance(member, RecursiveModel)
         return member
 
+    def _key(self, fold: int | None, name: str) -> str:
+        return hashlib.sha256(f"{self.task.fingerprint}{fold}{name}".encode()).hexdigest()[:20]
+
     def _run(
         self,
         optimiser: Optimiser,
@@ -223,8 +271,6 @@ class Trainer:
         cost: float,
         blind: bool = False,
     ) -> tuple[Member, np.ndarray]:
-        key = hashlib.sha256(f"{self.task.fingerprint}{fold}{name}".encode()).hexdigest()[:20]
-
         def tick(done: float) -> None:
             with self._lock:
                 self._shown = max(self._shown, min((self.spent + done * cost) / self.budget, 0.99))
@@ -235,7 +281,9 @@ class Trainer:
                 return score_of(self.task.free_run(member, fold, trained=True))
             return self.task.score(member, fold)
 
-        member, scores = optimise(optimiser, score, recipe, self.journal, key, tick, blind)
+        member, scores = optimise(
+            optimiser, score, recipe, self.journal, self._key(fold, name), tick, blind
+        )
         shape = jax.tree.structure(member), *map(np.shape, jax.tree.leaves(member))
         with self._lock:
             self.spent += 0.0 if shape in self._compiled else COMPILATION
@@ -247,6 +295,22 @@ class Trainer:
                 "--learning-rate."
             )
         return member, scores
+
+
+def _name(recipe: Recipe, seed: int, rows: int, fresh: bool) -> str:
+    """What tells a run from the others of its fold."""
+    named = asdict(replace(recipe, time_limit=None))
+    named = {k: v for k, v in named.items() if (k, v) not in _SINCE_FIRST_CHECKPOINTS}
+    return repr((named, seed, rows, fresh))
+
+
+@float64
+def _entries(task: Task, linear: RecursiveModel, deadline: float, job: Job) -> dict[str, State]:
+    """The journal of `job` alone."""
+    journal = Journal()
+    journal.deadline = deadline
+    Trainer(task, journal, silent, 1.0, 1).train(*job, linear=linear)
+    return journal.runs
 
 
 def fastest_pole(member: RecursiveModel, task: Task) -> float:

@@ -1,0 +1,57 @@
+"""Kernels that are found in the cache without tracing their function, which can take seconds.
+
+That needs a name for what the function computes. It is made of the function's constants and of
+all of torquefit's source, so it suits only functions that run no code of the user's.
+"""
+
+import contextlib
+import functools
+import hashlib
+import os
+import pickle
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import equinox
+import jax
+
+from torquefit.codegen import toolchain
+from torquefit.codegen.kernel import Kernel
+
+Compiled = tuple[Callable[..., Any], Any]
+"""A kernel, and the form of its results."""
+
+
+def name_of(*constants: Any) -> str:
+    """A name for a function that closes over `constants` alone. Arrays must be NumPy's or JAX's."""
+    return hashlib.sha256(_code_digest() + pickle.dumps(constants)).hexdigest()
+
+
+@functools.cache
+def _code_digest() -> bytes:
+    package = Path(__file__).parents[1]
+    sources = [*sorted(package.rglob("*.py")), *sorted(package.glob("codegen/*.h"))]
+    versions = f"{jax.__version__} {equinox.__version__}".encode()
+    return hashlib.sha256(b"".join([versions, *map(Path.read_bytes, sources)])).digest()
+
+
+def remembered(name: str, compiled: Callable[[], Compiled]) -> Compiled:
+    """`compiled()`, or what it gave under this `name` in any process."""
+    if (compiler := toolchain.find_compiler()) is None:
+        return compiled()
+    path = toolchain.place(compiler, name, ".trace")
+    if toolchain.is_whole(path):
+        with contextlib.suppress(OSError):  # Its library may have been deleted.
+            os.utime(path)
+            return pickle.loads(path.read_bytes())
+    result = compiled()
+    if isinstance(result[0], Kernel):
+        with (
+            contextlib.suppress(OSError),
+            tempfile.TemporaryDirectory(prefix=".build-", dir=path.parent) as scratch,
+        ):
+            (draft := Path(scratch, path.name)).write_bytes(pickle.dumps(result))
+            toolchain.publish(draft, path)
+    return result

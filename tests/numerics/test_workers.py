@@ -1,0 +1,77 @@
+import logging
+import os
+import subprocess
+import sys
+import time
+
+import pytest
+
+from torquefit.errors import notice
+from torquefit.numerics.workers import workers
+
+
+@pytest.fixture
+def pool(monkeypatch):
+    monkeypatch.setenv("TORQUEFIT_THREADS", "2")
+    with workers(1) as pool:
+        yield pool
+
+
+def by_worker(pool, function, *arguments):
+    """The job's result, once the worker has got past it."""
+    job = pool.offer(function, *arguments)
+    pool.offer(int)
+    while pool._offers.qsize():
+        time.sleep(0.01)
+    return job()
+
+
+def test_a_worker_runs_a_job_and_hands_on_its_notices(pool, caplog):
+    assert by_worker(pool, os.getpid) != os.getpid()
+    with caplog.at_level(logging.WARNING, "torquefit"):
+        by_worker(pool, notice, "a remark")
+    assert caplog.messages == ["a remark"]
+
+
+def test_what_a_worker_cannot_do_is_done_at_home(pool):
+    assert by_worker(pool, lambda: os.getpid()) == os.getpid()
+    with pytest.raises(ValueError, match="invalid literal"):
+        by_worker(pool, int, "x")
+    assert by_worker(pool, os.getpid) != os.getpid()
+    pool._children[0].kill()
+    pool._children[0].wait()
+    assert pool.offer(os.getpid)() == os.getpid()
+
+
+def test_one_thread_means_no_worker(monkeypatch):
+    monkeypatch.setenv("TORQUEFIT_THREADS", "1")
+    with workers(4) as pool:
+        assert pool.offer(os.getpid)() == os.getpid()
+        assert not pool._children
+
+
+def test_a_busy_worker_ends_when_its_parent_is_killed():
+    program = (
+        "import time\nfrom torquefit.numerics.workers import workers\n"
+        "with workers(1) as pool:\n"
+        "    pool.offer(time.sleep, 600)\n"
+        "    while pool._offers.qsize(): time.sleep(0.01)\n"
+        "    print(pool._children[0].pid, flush=True)\n"
+        "    time.sleep(600)"
+    )
+    environment = os.environ | {"TORQUEFIT_THREADS": "2"}
+    with subprocess.Popen(
+        [sys.executable, "-c", program], stdout=subprocess.PIPE, env=environment
+    ) as parent:
+        worker = int(parent.stdout.readline())
+        parent.kill()
+
+    def alive():
+        state = subprocess.run(["ps", "-o", "stat=", "-p", str(worker)], capture_output=True)
+        return state.stdout.strip()[:1] not in (b"", b"Z")
+
+    for _ in range(600):
+        if not alive():
+            break
+        time.sleep(0.05)
+    assert not alive()
