@@ -6,6 +6,7 @@ import pytest
 from torquefit.errors import InputError
 from torquefit.exports.c_check import self_test
 from torquefit.exports.c_model import write_c
+from torquefit.identify.comparison import fit_all
 from torquefit.identify.families import recipes
 from torquefit.identify.physical.fit import physical as physical_fit
 from torquefit.logs.conditioning import steps
@@ -91,6 +92,13 @@ def test_the_network_is_silent_until_a_joint_has_moved(hybrid):
     outputs = hybrid.predictor.outputs(Motion(still + 0.1, still, still), np.full(40, 0.05))
     assert not outputs["learned"].any()
     assert hybrid.run()["learned"][3].all()
+
+
+def test_a_hybrid_reports_the_parameters_of_its_physical_part(bench, physical):
+    (entry,) = fit_all(bench.problem, recipes(["hybrid"], SMALL | {"iterations": 5})).entries
+    for key in ("parameters", "base_parameters", "information"):
+        assert entry.fitted.details[key] is physical.fitted.details[key]
+    assert "Drive parameters" in [table.title for table in entry.fitted.tables]
 
 
 @pytest.mark.parametrize("name", ["hybrid", "neural"])

@@ -126,12 +126,19 @@ def fit_all(problem: Problem, recipes: Sequence[Recipe]) -> Comparison:
 
 
 def _inheriting(fitted: Fitted, physical: Fitted) -> Fitted:
-    """`fitted` with the assumptions and warnings of the physical fit that it builds on."""
-    unchanged = fitted.model.physical is physical.model  # Then its error bars hold too.
-    kept = {key: physical.details[key] for key in ["covariance"] * unchanged}
+    """`fitted` with the assumptions and warnings of the physical fit that it builds on.
+
+    If that fit's model is kept as it is, its parameters and their error bars hold too.
+    """
+    if fitted.model.physical is physical.model:
+        fitted = replace(
+            fitted,
+            notes=(*fitted.notes, *physical.notes),
+            tables=(*fitted.tables, *physical.tables),
+            details={**physical.details, **fitted.details},
+        )
     return replace(
         fitted,
-        details={**kept, **fitted.details},
         assumptions=tuple(dict.fromkeys(fitted.assumptions + physical.assumptions)),
         warnings=tuple(dict.fromkeys(fitted.warnings + physical.warnings)),
     )
