@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import rich.progress
 import rich.table
@@ -25,6 +25,7 @@ Result = TypeVar("Result")
 _OUT = Console(markup=False, highlight=False, emoji=False)
 _ERR = Console(markup=False, highlight=False, emoji=False, stderr=True)
 _QUIET_SECONDS = 10.0
+_GAP = 3  # The characters between two columns of a table.
 
 
 def say(text: str) -> None:
@@ -47,9 +48,15 @@ def show(*tables: Table) -> None:
     """Print tables."""
     for table in tables:
         grid = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-        for name, numeric in zip(table.header, table.numeric(), strict=True):
-            grid.add_column(name, justify="right" if numeric else "left", overflow="fold")
-        for row in table.cells():
+        cells = table.cells()
+        columns = list(zip(table.header, *cells, strict=True))
+        too_wide = sum(max(map(len, column)) + _GAP for column in columns) - _GAP > _OUT.width
+        for (name, *values), numeric in zip(columns, table.numeric(), strict=True):
+            # Left to itself, rich narrows all columns alike, and so cuts words and numbers in two.
+            width = max(map(len, [*name.split(), *values])) if numeric and too_wide else None
+            justify: Literal["left", "right"] = "right" if numeric else "left"
+            grid.add_column(name, justify=justify, overflow="fold", width=width)
+        for row in cells:
             grid.add_row(*row)
         _OUT.print(f"\n{table.title}", style="bold", soft_wrap=True)
         _OUT.print(grid)

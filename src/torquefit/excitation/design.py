@@ -29,12 +29,11 @@ _SHRINKS = (1.0, 0.995, 0.99, 0.98, 0.96, 0.93, 0.9, 0.85, 0.8, 0.7, 0.6, 0.5, 0
 class MotionDesign:
     """The periods of a motion, one after the other, and how it compares.
 
-    `figure` names the measure, which is lower for a better motion: the variance of the predicted
+    `value` is a measure that is lower for a better motion: the variance of the predicted
     torque, or the condition number. `typical` is its median over random feasible motions.
     """
 
     periods: list[FourierMotion]
-    figure: str
     value: float
     typical: float
     base_parameters: int
@@ -67,7 +66,7 @@ def design(
     search, rng = MotionSearch(envelope, basis, start), np.random.default_rng(seed)
     progress("Compiling the dynamics", 0.0)
     information = Information(envelope.physical, envelope.states, duration, earlier)
-    figure, measure = "prediction variance", information.variance
+    measure = information.variance
 
     def checked(coefficients: np.ndarray, cost: Criterion | None) -> FourierMotion:
         for _ in range(_RETRIES):
@@ -85,14 +84,14 @@ def design(
         cost: Criterion = information
         if criterion == "condition":
             cost = condition = Condition(envelope.physical, envelope.limits.velocity, bounds or {})
-            figure, measure = "condition number", condition.number
+            measure = condition.number
         periods = [checked(search.best(cost, rng, progress), cost)] * count
     others = []
     for index in range(_COMPARED):
         progress("Comparing with random motions", index / _COMPARED)
         others.append(measure(search.jets(search.settle(search.draw(rng)))))
     value = measure(search.jets(periods[0].coefficients))
-    return MotionDesign(periods, figure, value, float(np.median(others)), information.rank)
+    return MotionDesign(periods, value, float(np.median(others)), information.rank)
 
 
 def feasible(envelope: Envelope, motion: FourierMotion, rate: float) -> FourierMotion:

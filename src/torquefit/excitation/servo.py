@@ -78,9 +78,7 @@ def servo_design(
         )
         periods.append(feasible(envelope, best, rate))
     others = [_variance([drawn(wide) for _ in periods]) for _ in range(_DRAWS)]
-    return MotionDesign(
-        periods, "variance", _variance(periods), float(np.median(others)), 4 * len(start)
-    )
+    return MotionDesign(periods, _variance(periods), float(np.median(others)), 4 * len(start))
 
 
 def _variance(periods: list[FourierMotion]) -> float:

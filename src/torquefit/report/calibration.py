@@ -55,6 +55,8 @@ def _distributions(page: Page, outcome: CalibrationOutcome) -> None:
                 distances = np.maximum(1e3 * np.quantile(each.distances(rung), shares), 1e-6)
                 panel.semilogx(distances, 100 * shares, label=label, color=colour)
             panel.set_ylabel("poses [%]")
+        if len(panels) == 1:  # A lone panel is otherwise as low as a time series.
+            panels[0].figure.set_figheight(3.0)
 
 
 def _workspace(page: Page, outcome: CalibrationOutcome, overall: Scored, rows: np.ndarray) -> None:

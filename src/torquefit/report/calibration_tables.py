@@ -198,7 +198,8 @@ def _effects(outcome: CalibrationOutcome) -> Table:
     width = len(header) - (not outcome.validated)
     note = (
         "Mean distances on regions of the training poses, each left out in turn. An effect is used "
-        "if its gain there is clear, and is then refined, so the next row may start lower. Effects "
+        "if its gain there is clear, and is then refined, so the next row may start lower. "
+        "Compliance needs no gain: every arm sags, so it stays unless it clearly harms. Effects "
         "that these poses cannot show are not listed."
     )
     return Table("What each effect buys", header[:width], [row[:width] for row in rows], note)

@@ -28,13 +28,20 @@ _STYLE: dict[Any, Any] = {
 _LETTER, _LINE = 0.085, 0.19  # The width of a digit and the height of a line, in inches.
 
 
+class _PlainLogFormatter(ticker.LogFormatter):
+    """Labels the ticks that Matplotlib would, as 0.06 and not as 6e-02."""
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return super().__call__(x, pos) and f"{x:g}"
+
+
 def _plain_log_ticks(figure: Figure) -> None:
     """Matplotlib labels logarithmic axes in its math markup, which is switched off here."""
     for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
         if isinstance(axis.get_major_formatter(), ticker.LogFormatter):
             axis.set_major_formatter("{x:g}")
         if axis.get_scale() == "log":
-            axis.set_minor_formatter(ticker.LogFormatter())
+            axis.set_minor_formatter(_PlainLogFormatter())
 
 
 def lay_out_plainly(figure: Figure, axes: list[Any], columns: int, legend_rows: int) -> None:

@@ -126,7 +126,7 @@ def page(
     for log, models in scores.items():
         page.section(log)
         _predictions(page, models)
-    page.section("Figures")
+    page.section("Tables")
     for table in tables:
         page.table(table)
     for name, each in compared.items():

@@ -57,7 +57,7 @@ def contact_page(
 
     if shown := sorted(strongest[:_CLOSE_UPS], key=lambda event: event.first):
         page.section("The strongest contacts")
-        titles = [f"{joints[event.joint]} at {time[event.first]:.2f} s" for event in shown]
+        titles = [f"{joints[event.joint]} at {trace.time[event.first]:.3f} s" for event in shown]
         caption = "The joint that felt each most, in Nm or N. The line marks when it was raised."
         with page.panels(caption, titles, xlabel="time since it was raised, s") as axes:
             for event, panel in zip(shown, axes, strict=True):
@@ -69,7 +69,7 @@ def contact_page(
                 panel.fill_between(since, -limit, limit, color=MEASURED, alpha=0.3, lw=0)
                 panel.plot(since, trace.contact[rows, event.joint])
                 panel.axvline(0, color=COLOURS[1], lw=0.8)
-    page.section("Figures")
+    page.section("Events and thresholds")
     for table in tables:
         page.table(table)
     return page

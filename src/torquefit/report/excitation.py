@@ -29,9 +29,6 @@ def write_excitation_page(
     page.section("Not checked")
     page.bullets(unchecked)
     page.text("Run the slowed copy first, with a hand on the stop button.")
-    page.section("Limits")
-    for table in tables:
-        page.table(table)
     page.section("Motion")
     rows = thinned(len(trajectory), _POINTS)
     time = trajectory.time[rows]
@@ -48,4 +45,7 @@ def write_excitation_page(
                 share = series[rows, index] / getattr(limits, name)[index]
                 panel.plot(time, share, color=colour, label=name, linewidth=0.8)
             panel.set_ylim(-1.08, 1.08)
+    page.section("Limits")
+    for table in tables:
+        page.table(table)
     page.write(path)

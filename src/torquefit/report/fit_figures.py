@@ -18,7 +18,6 @@ _MOST_POINTS = 4000
 _MOST_ROWS = 40_000
 _MOST_JOINTS = 12
 """Of a larger robot, the joints with the largest errors are drawn."""
-_SPEED = "speed, rad/s or m/s"
 
 Figures = Callable[[], Sequence[Page]]
 """Waits for the figures, as parts of a page."""
@@ -30,13 +29,15 @@ def start_figures(comparison: Comparison, entry: Entry, workers: Workers) -> Fig
         return list
     joints, units = entry.fitted.model.joints, torque_units(comparison)
     shown = np.sort(np.argsort(-np.nan_to_num(entry.score.nrmse), kind="stable")[:_MOST_JOINTS])
-    panels = _Panels([f"{joints[j]}, {units[j]}" for j in shown], shown, len(joints))
+    speeds = dict.fromkeys("m/s" if units[j] == "N" else "rad/s" for j in shown)
+    speed = f"speed, {' or '.join(speeds)}"
+    panels = _Panels([f"{joints[j]}, {units[j]}" for j in shown], shown, len(joints), speed)
     measured, predicted = held.measured, entry.score.predicted
     fine, few = (slice(None, None, 1 + len(measured) // x) for x in (_MOST_ROWS, _MOST_POINTS))
     time, residual = np.cumsum(held.stack(lambda run: run.dt)), (measured - predicted)[few]
     jobs = [
         workers.offer(panels.over_time, time[fine], measured[fine], predicted[fine]),
-        workers.offer(panels.residual, "speed", _SPEED, held.speed[few], residual),
+        workers.offer(panels.residual, "speed", speed, held.speed[few], residual),
         workers.offer(panels.residual, "load", "predicted torque", predicted[few], residual),
     ]
     if (model := entry.fitted.model.physical) is not None:
@@ -53,6 +54,7 @@ class _Panels:
     titles: Sequence[str]
     shown: np.ndarray
     joints: int
+    speed_label: str
 
     def over_time(self, time: np.ndarray, measured: np.ndarray, predicted: np.ndarray) -> Page:
         """Measured and predicted torque, one log after the other."""
@@ -93,17 +95,20 @@ class _Panels:
             lambda weight, v: model.friction.torque(v, weight, model.friction.steady_state(v))
         )
         heavy, light = (curve(np.percentile(load, share, axis=0), grid) for share in (95, 5))
+        curves = [(COLOURS[1], "heavy load", heavy), (COLOURS[0], "light load", light)]
+        if np.allclose(light, heavy):
+            curves = [(COLOURS[0], "fitted", light)]
         page = Page("")
         page.section("Friction")
         caption = (
             "Friction at constant speed. The dots are the measured torque less the rigid-body and "
             "spring torques; friction's memory spreads them near zero speed."
         )
-        with page.panels(caption, self.titles, xlabel=_SPEED) as axes:
+        with page.panels(caption, self.titles, xlabel=self.speed_label) as axes:
             for joint, panel in zip(self.shown, axes, strict=True):
                 _cloud(panel, speed[:, joint], left[:, joint])
-                panel.plot(grid[:, joint], heavy[:, joint], color=COLOURS[1], label="heavy load")
-                panel.plot(grid[:, joint], light[:, joint], color=COLOURS[0], label="light load")
+                for colour, label, torque in curves:
+                    panel.plot(grid[:, joint], torque[:, joint], color=colour, label=label)
         return page
 
 

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from torquefit.files import PathLike
-from torquefit.report.page import COLOURS, MEASURED, Page
+from torquefit.report.page import COLOURS, MEASURED, Page, Tone
 from torquefit.statespace.models.system import LearnedSystem
 from torquefit.statespace.training.scores import FreeRun
 from torquefit.tables import Table, format_cell
 
 MAX_POINTS = 4000
 MAX_PLOTS = 3
+_RAN_AWAY = 10  # An NRMSE that would only flatten the rest of a plot.
 _DESCRIBED = (
     *("model", "structure", "states", "lag", "hidden", "activation", "input_affine"),
     *("stops", "spill", "output_network", "hold", "integrator", "time_scale", "restraint"),
@@ -33,7 +34,7 @@ def error_table(metrics: Mapping[str, Any]) -> Table:
         ("Data", "Output", "RMSE", "NRMSE", "Linear RMSE", "Linear NRMSE"),
         rows,
         f"The first {metrics['warmup']} rows of a log set the initial state and are not scored. "
-        "Held-out rows chose the model; validation logs chose nothing.",
+        "The held-out rows chose the model; validation logs have no say in it.",
     )
 
 
@@ -67,7 +68,11 @@ def write_report(
         f"{describe(metrics['settings'])}; {model.aggregate} of {len(model.members)}, "
         f"{model.size} parameters in all; rows {model.step:g} s apart",
     )
-    _verdict(page, metrics)
+    page.verdict(*verdict(metrics))
+    logs = {run.log.source: run.log for run in (*training, *validation)}
+    if findings := [finding for log in logs.values() for finding in log.findings]:
+        page.section("Findings")
+        page.findings(findings)
     page.section("Accuracy")
     page.table(error_table(metrics))
     for label, runs in (("Validation", validation), ("Training", training)):
@@ -89,15 +94,12 @@ def write_report(
     ]
     note = (
         "A gain that could be luck does not change the choice; models that score nearly as well "
-        "may join the ensemble. The restraint scales the weight decay."
+        "may join the ensemble."
     )
+    if any("restraint" in row[0] for row in rows):
+        note += " The restraint scales the weight decay."
     page.table(Table("Models tried", ("Model", "Held-out NRMSE", ""), rows, note))
-    with page.figure("Each member's error during training. It keeps its best.") as figure:
-        axes = figure.add_subplot(xlabel="check", ylabel="NRMSE", yscale="log")
-        for scores in histories:
-            checks = np.flatnonzero(scores < 10)
-            axes.plot(checks, scores[checks], color=COLOURS[0], alpha=0.5)
-        axes.locator_params(axis="x", integer=True)
+    _plot_training(page, histories)
     page.section("Stability")
     if stability is None:
         page.text(
@@ -105,15 +107,11 @@ def write_report(
         )
     else:
         page.table(stability)
-    logs = {run.log.source: run.log for run in (*training, *validation)}
-    findings = [finding for log in logs.values() for finding in log.findings]
-    if findings:
-        page.section("The logs")
-        page.findings(findings)
     page.write(path)
 
 
-def _verdict(page: Page, metrics: Mapping[str, Any]) -> None:
+def verdict(metrics: Mapping[str, Any]) -> tuple[str, str, Tone]:
+    """A headline, its explanation, and how the result rates."""
     unseen = metrics["validation"] or metrics["held_out"]
     error, linear = unseen["nrmse"], unseen["linear_nrmse"]
     where = "the validation logs" if metrics["validation"] else "held-out rows of the training logs"
@@ -122,8 +120,8 @@ def _verdict(page: Page, metrics: Mapping[str, Any]) -> None:
         detail += " Those rows also chose the model, so give --validate for an unbiased figure."
     if metrics["interrupted"]:
         detail += " Training was cut short, and this is the best model up to then."
-    page.verdict(
-        f"Free-run NRMSE {format_cell(error)} on {where}",
+    return (
+        f"The model has a free-run NRMSE of {format_cell(error)} on {where}.",
         detail,
         "good"
         if error < min(0.3, linear)
@@ -131,6 +129,17 @@ def _verdict(page: Page, metrics: Mapping[str, Any]) -> None:
         if error < min(0.9, 1.05 * linear)
         else "poor",
     )
+
+
+def _plot_training(page: Page, histories: Sequence[np.ndarray]) -> None:
+    checks = [np.flatnonzero(scores < _RAN_AWAY) for scores in histories]
+    if all(len(each) <= 2 for each in checks):  # A start and an end make no curve.
+        return
+    with page.figure("Each member's error during training. It keeps its best.") as figure:
+        axes = figure.add_subplot(xlabel="check", ylabel="NRMSE", yscale="log")
+        for scores, each in zip(histories, checks, strict=True):
+            axes.plot(each, scores[each], ".-", color=COLOURS[0], alpha=0.5)
+        axes.locator_params(axis="x", integer=True)
 
 
 def _plot_run(page: Page, model: LearnedSystem, run: FreeRun, label: str) -> None:

@@ -17,6 +17,8 @@ from torquefit.tables import Table
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+Tone = Literal["good", "fair", "poor"]
+
 MEASURED = "#9aa3ad"
 COLOURS = ("#1f6fb5", "#d9661f", "#2e9460", "#8a56b0", "#c23b55", "#8a6d3b", "#1a9aa8", "#555555")
 
@@ -28,7 +30,7 @@ class Page:
         self._title, self._subtitle = title, subtitle
         self._blocks: list[dict[str, Any]] = []
 
-    def verdict(self, headline: str, detail: str, tone: Literal["good", "fair", "poor"]) -> None:
+    def verdict(self, headline: str, detail: str, tone: Tone) -> None:
         """The conclusion, in a coloured box."""
         self._add("verdict", headline=headline, detail=detail, tone=tone)
 

@@ -23,7 +23,7 @@ def path_page(
     torque: Torque | None,
     tables: Sequence[Table],
 ) -> Page:
-    """The page of a planned path; `tables` come first."""
+    """The page of a planned path: the verdict, the plots, and `tables`."""
     trajectory = plan.trajectory
     page = Page(f"Path of {name}", f"Link {chain.frame}, {len(trajectory)} rows")
     checked = "acceleration, jerk and known torque" if torque else "acceleration and jerk"
@@ -32,8 +32,6 @@ def path_page(
         f"Every row keeps the position, velocity, {checked} limits. Collisions are not checked.",
         "good",
     )
-    for table in tables:
-        page.table(table)
 
     every = thinned(len(trajectory), _DRAWN)
     time, kinematics = trajectory.time[every], chain.kinematics(trajectory.motion.q[every])
@@ -62,4 +60,7 @@ def path_page(
             for row in plan.starts[1:-1]:
                 panel.axvline(trajectory.time[row], color=MEASURED, linewidth=0.6)
             panel.set_xlim(0, trajectory.duration)
+    page.section("Moves and limits")
+    for table in tables:
+        page.table(table)
     return page

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from torquefit.estimation.free_runs import (
 from torquefit.files import PathLike
 from torquefit.logs.recording import Finding
 from torquefit.report.free_runs import replay_figures
-from torquefit.report.page import Page
+from torquefit.report.page import Page, Tone
 from torquefit.servo.search import CORE
 from torquefit.tables import Table
 
@@ -47,13 +46,16 @@ class ServoOutcome:
     assumptions: Sequence[str]
     remark: str = ""
 
-    def verdict(self) -> tuple[str, str, Literal["good", "fair", "poor"]]:
+    def verdict(self) -> tuple[str, str, Tone]:
         """The headline, the reasons and the tone."""
         error, lag = self.unseen.error(FITTED), self.unseen.error(COMMAND)
-        tone: Literal["good", "fair", "poor"] = (
-            "good" if error < _GOOD * lag else "fair" if error < _FAIR * lag else "poor"
-        )
+        tone: Tone = "good" if error < _GOOD * lag else "fair" if error < _FAIR * lag else "poor"
         warnings = self.warnings()
+        if any(e.parameter.key == "kp" and e.standard_error is None for e in self.estimates):
+            warnings.append(
+                "Positions show a joint's values only in proportion to its kp, which is enough to "
+                "simulate its motion. State kp under [servo] if you know it."
+            )
         tone = "fair" if tone == "good" and self._bad_joints() else tone
         before = f"The commands themselves are {1e3 * lag:.3g} mrad off"
         if DESCRIBED in self.unseen.positions:
@@ -98,11 +100,14 @@ class ServoOutcome:
 
 
 def write_servo_report(outcome: ServoOutcome, path: PathLike) -> None:
-    """The verdict first, then the replays, the errors and the values."""
+    """The verdict and findings first, then the replays, the errors and the values."""
     page = Page(
         f"{outcome.robot}: servo model", "Position servos, identified from positions alone."
     )
     page.verdict(*outcome.verdict())
+    if outcome.findings:
+        page.section("Findings")
+        page.findings(outcome.findings)
     page.section("Replay")
     replay_figures(page, outcome.unseen)
     page.section("Error")
@@ -113,9 +118,6 @@ def write_servo_report(outcome: ServoOutcome, path: PathLike) -> None:
         errors = 1e3 * np.array([unseen.by_run(name).mean(axis=1) for name in unseen.positions])
         rows = list(zip(unseen.names, *errors, strict=True))
         page.table(Table("Error by log, in mrad", ("log", *unseen.positions), rows))
-    if outcome.findings:
-        page.section("Findings")
-        page.findings(outcome.findings)
     page.section("Parameters")
     page.bullets([*outcome.notes, *outcome.assumptions])
     page.table(estimate_table(outcome.estimates))

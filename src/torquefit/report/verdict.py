@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from typing import Literal
 
 import numpy as np
 
@@ -12,8 +11,7 @@ from torquefit.identify.scoring import joint_mean
 from torquefit.models.hybrid.interval import coverage_warning
 from torquefit.report.files import file_sentences
 from torquefit.report.fit_tables import Outcome
-
-Tone = Literal["good", "fair", "poor"]
+from torquefit.report.page import Tone
 
 _GOOD, _FAIR = 0.25, 0.6
 """Mean NRMSE. Textbook least squares reaches about the first on an industrial arm."""
@@ -76,9 +74,10 @@ def _about_score(outcome: Outcome, entry: Entry) -> Iterator[str]:
         unfitted = joint_mean(comparison.baselines["unfitted"].nrmse)
         yield f"The unfitted description has {unfitted:.3f}."
     worst = int(np.nanargmax(score.nrmse))
-    yield f"The worst joint is {comparison.problem.joints[worst]}, at {score.nrmse[worst]:.3f}."
+    joint = comparison.problem.joints[worst]
+    yield f"The model's worst joint is {joint}, at {score.nrmse[worst]:.3f}."
     if outcome.validated:
-        yield f"Scored on {outcome.tested_on}, which chose nothing."
+        yield f"Scored on {outcome.tested_on}, which had no say in the fit."
     else:
         yield (
             f"No validation log was given, so {outcome.tested_on} was held out and scored; the "

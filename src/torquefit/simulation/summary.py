@@ -12,6 +12,12 @@ from torquefit.simulation.loop import ClosedLoop
 from torquefit.simulation.outcome import Outcome
 from torquefit.tables import Table
 
+_FEEDFORWARDS = {
+    "none": "is feedback alone",
+    "rigid": "adds the model's torque for rigid gearboxes",
+    "flat": "adds the model's torque for elastic gearboxes",
+}
+
 
 def metrics_of(
     joints: Sequence[str],
@@ -102,11 +108,14 @@ def _comparison(loop: ClosedLoop, outcomes: Mapping[str, Outcome]) -> Table:
             remark = f"at a torque limit for {100 * outcome.limited.max():.2g}% of the time"
         sizes = (outcome.tool.rms, outcome.tool.max, outcome.joint.max.max())
         rows.append((name, *(1e3 * float(size) for size in sizes), remark))
+    tool = f"The tool is the origin of {loop.tool}." if loop.tool else "This model has no geometry."
+    known = [f"{name} {words}" for name, words in _FEEDFORWARDS.items() if name in outcomes]
+    named = "Controllers are named after their feed-forward" + ": " * bool(known)
     return Table(
         "Tracking error (simulated)",
         ("controller", "tool RMS [mm]", "tool max [mm]", "joint max [mrad]", "run"),
         rows,
-        f"The tool is the origin of {loop.tool}." if loop.tool else "This model has no geometry.",
+        f"{named}{', '.join(known)}. {tool}",
     )
 
 

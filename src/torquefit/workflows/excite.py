@@ -215,15 +215,22 @@ def _summary(found: MotionDesign, criterion: str, aimed: bool) -> str:
         )
     if criterion == "servo":
         return (
-            "A wide, a crawling and a quick part, to send as position commands. The servos' values "
-            f"get {found.value / found.typical:.2g} times the variance of wide motion alone."
+            "The motion has a wide, a crawling and a quick part. Send its q_ columns as position "
+            f"commands. The servos' fitted values should be {_certainty(found)} from wide motion "
+            "alone."
         )
     together = ", each together with the earlier model's data" if aimed else ""
     return (
-        f"Fitting the {found.base_parameters} base parameters to this motion gives "
-        f"{found.value / found.typical:.2g} times the {found.figure} of the median random "
-        f"feasible motion{together}."
+        f"The motion shows {found.base_parameters} base parameters. Torques predicted from it "
+        f"should be {_certainty(found)} from a typical random motion within the same "
+        f"limits{together}."
     )
+
+
+def _certainty(found: MotionDesign) -> str:
+    """The ratio of the variances in words, as one of standard deviations."""
+    ratio = (found.typical / found.value) ** 0.5
+    return f"{ratio:.{1 if ratio >= 1 else 2}f} times as precise as those"
 
 
 def _usage(

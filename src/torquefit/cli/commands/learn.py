@@ -29,14 +29,16 @@ def command(
     """Learn a continuous-time model of any system. What you leave open is chosen from the data."""
     arguments = dict(locals()) | settings
     del arguments["settings"]
-    from torquefit.report.learn import describe
+    from torquefit.report.learn import describe, verdict
     from torquefit.workflows.learn import learn
 
     result = console.run(learn, arguments)
     metrics = result.metrics
     console.say(f"Ensemble of {metrics['members']}: {describe(metrics['settings'])}")
     console.show(*result.tables)
-    console.say(f"\nWrote {out / 'model.tqf'}.")
+    headline, detail, _ = verdict(metrics)
+    console.say(f"\n{headline} {detail}")
+    console.say(f"Wrote {out / 'model.tqf'}.")
     console.name_report(out / "report.html")
     if result.interrupted:
         raise typer.Exit(130)
