@@ -12,6 +12,8 @@ from torquefit.identify.physical.solution import Solution
 from torquefit.identify.problem import Problem
 from torquefit.tables import Table
 
+_DECIMALS = 14
+"""Of a starting value, so that a zero which a rotation has blurred is shown as zero."""
 _HEADER = ("Value", "Standard error", "Start", "Unit", "From")
 
 
@@ -25,7 +27,8 @@ def describe(
 
     def cells(combination: np.ndarray, unit: str) -> list[Any]:
         error, source = uncertainty.of(combination)
-        return [combination @ values, error, combination @ parameters.values, unit, source]
+        start = round(float(combination @ parameters.values), _DECIMALS) + 0.0
+        return [combination @ values, error, start, unit, source]
 
     def rows(chosen: np.ndarray) -> list[list[Any]]:
         return [
