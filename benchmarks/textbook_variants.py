@@ -16,9 +16,11 @@ from benchmarks.datasets import splits
 from torquefit.estimation.runs import usable_rows
 
 URDFS = {
+    "kr300": "kr300/kr300.urdf",
     "kr300-fast": "kr300/kr300.urdf",
     "lwr4": "lwr4/kuka_lwr4.urdf",
     "ur10e": "ur10e/ur10e.urdf",
+    "pendulum": "pendulum/double_pendulum.urdf",
 }
 CUTOFFS = (0.3, 0.5, 1, 2, 3, 5, 10, 15, 20)
 STRENGTHS = np.geomspace(1e-7, 1e-1, 7)
@@ -35,7 +37,7 @@ def described(model):
 
 def variants(name):
     textbook = runpy.run_path(str(TEXTBOOK))
-    _, _, (train,), (test,) = splits()[name].read()
+    _, _, logs, (test,) = splits()[name].read()
     model = textbook["load_model"](DATA / URDFS[name], test.joints)
     start, sizes = described(model)
     scored, best = usable_rows(test), {}
@@ -45,14 +47,14 @@ def variants(name):
         best[label] = min(best.get(label, np.inf), error)
 
     protocols = {"as read": ("q", 0.0)}
-    if "motor_q" in train.channels:
+    if name == "kr300-fast":
         protocols["motor encoders, from 2 s on"] = ("motor_q", 2.0)
     for protocol, (channel, skip) in protocols.items():
-        kept = usable_rows(train) & (train.time - train.time[0] >= skip)
-        time, q = train.time[kept], train.channels[channel][kept]
-        for cutoff in CUTOFFS:
-            tau = textbook["smooth"](time, train.tau[kept], cutoff, (0,))[0]
-            rows = textbook["regressor"](model, time, q, cutoff) / tau.std(0)[:, None]
+        kept = [log.rows(usable_rows(log) & (log.time - log.time[0] >= skip)) for log in logs]
+        for cutoff in (each for each in CUTOFFS if each <= test.rate / 2 + 0.01):
+            tau = np.vstack([textbook["smooth"](x.time, x.tau, cutoff, (0,))[0] for x in kept])
+            rows = [textbook["regressor"](model, x.time, x.channels[channel], cutoff) for x in kept]
+            rows = np.concatenate(rows) / tau.std(0)[:, None]
             rows, target = rows.reshape(-1, len(start)), (tau / tau.std(0)).ravel()
             unseen = textbook["regressor"](model, test.time, test.channels[channel], cutoff)
             judge(f"unfitted, {protocol}", unseen @ start)
