@@ -123,13 +123,15 @@ def barrier(seeds):
     """Sec. 5.2.6: EMPS at every tenth row, trained on 264 steps, with and without (5.54)."""
     full = learn_data.emps()
     emps = learn_data.Benchmark([full.train[0][::10]], full.test[::10], ["u"], ["y"], 20, "mm")
-    options = AS_IN_THE_THESIS | {"states": 3, "hidden": 16, "horizon": 264, "batch": 16}
-    options |= {"iterations": 4000, "integrator": "heun", "time_scale": 0.3, "warmup": 20}
-    options |= {"scoring": "windows"}
+    # With free states, the windows' error stays at 5 to 13 mm, where the thesis has 1 mm.
+    options = AS_IN_THE_THESIS | {"structure": "second-order", "states": 2, "hidden": 16}
+    options |= {"initial_state": "derivatives", "lag": 10, "weight_decay": None, "warmup": 20}
+    options |= {"optimizer": "adam", "iterations": 8000, "horizon": 264, "batch": 16}
+    options |= {"integrator": "heun", "scoring": "windows"}
     windows = [replace(emps, test=emps.train[0][at : at + 284]) for at in range(0, 2200, 264)]
     figure, rows = Figure(figsize=(8, 3), layout="constrained"), []
     for axes, stability in zip(figure.subplots(1, 2, sharey=True), ("none", "weak"), strict=True):
-        models = [emps.learn(seed=seed, stability=stability, **options).model for seed in seeds]
+        models = [single_model(emps, seed, stability=stability, **options) for seed in seeds]
         errors = [emps.error(model) for model in models]
         poles = [float(float64(largest_real_part)(m.model.members[0].system)) for m in models]
         fitted = [np.mean([window.error(model) for window in windows]) for model in models]

@@ -15,15 +15,20 @@ from torquefit.estimation.runs import usable_rows
 TARGETS = {"kr300": 0.20, "kr300-fast": 0.22, "ur10e": 0.15, "lwr4": 0.40, "pendulum": None}
 
 
-def textbook_error(robot, train, test):
-    """The baseline's mean NRMSE, at the cutoff that is best on the test record itself."""
-    textbook = runpy.run_path(str(TEXTBOOK))
+def textbook_model(textbook, robot, joints):
+    """Pinocchio's model. It needs a link that one of the descriptions only refers to."""
     with tempfile.TemporaryDirectory() as folder:
         urdf, text = Path(folder, "robot.urdf"), robot.urdf
         if 'link="world"' in text and 'name="world"' not in text:
             text = text.replace("</robot>", '<link name="world"/></robot>')
         urdf.write_text(text)
-        model = textbook["load_model"](urdf, test.joints)
+        return textbook["load_model"](urdf, joints)
+
+
+def textbook_error(robot, train, test):
+    """The baseline's mean NRMSE, at the cutoff that is best on the test record itself."""
+    textbook = runpy.run_path(str(TEXTBOOK))
+    model = textbook_model(textbook, robot, test.joints)
 
     def rows(log):
         kept = usable_rows(log)

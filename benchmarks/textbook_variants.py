@@ -11,17 +11,11 @@ import runpy
 
 import numpy as np
 
-from benchmarks.common import DATA, TEXTBOOK, print_table
+from benchmarks.common import TEXTBOOK, print_table
 from benchmarks.datasets import splits
+from benchmarks.physical_accuracy import textbook_model
 from torquefit.estimation.runs import usable_rows
 
-URDFS = {
-    "kr300": "kr300/kr300.urdf",
-    "kr300-fast": "kr300/kr300.urdf",
-    "lwr4": "lwr4/kuka_lwr4.urdf",
-    "ur10e": "ur10e/ur10e.urdf",
-    "pendulum": "pendulum/double_pendulum.urdf",
-}
 CUTOFFS = (0.3, 0.5, 1, 2, 3, 5, 10, 15, 20)
 STRENGTHS = np.geomspace(1e-7, 1e-1, 7)
 
@@ -37,8 +31,8 @@ def described(model):
 
 def variants(name):
     textbook = runpy.run_path(str(TEXTBOOK))
-    _, _, logs, (test,) = splits()[name].read()
-    model = textbook["load_model"](DATA / URDFS[name], test.joints)
+    robot, _, logs, (test,) = splits()[name].read()
+    model = textbook_model(textbook, robot, test.joints)
     start, sizes = described(model)
     scored, best = usable_rows(test), {}
 
@@ -69,7 +63,7 @@ def variants(name):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("names", nargs="*", default=list(URDFS))
+    parser.add_argument("names", nargs="*", default=list(splits()))
     logging.disable(logging.WARNING)
     rows = [row for name in parser.parse_args().names for row in variants(name)]
     print_table(["Data", "Fit", "Test NRMSE"], rows)
