@@ -6,6 +6,7 @@ A study is the name of a function here. Figures go to docs/figures.
 
 import argparse
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -123,25 +124,25 @@ def barrier(seeds):
     """Sec. 5.2.6: EMPS at every tenth row, trained on 264 steps, with and without (5.54)."""
     full = learn_data.emps()
     emps = learn_data.Benchmark([full.train[0][::10]], full.test[::10], ["u"], ["y"], 20, "mm")
-    # With free states, the windows' error stays at 5 to 13 mm, where the thesis has 1 mm.
-    options = AS_IN_THE_THESIS | {"structure": "second-order", "states": 2, "hidden": 16}
-    options |= {"initial_state": "derivatives", "lag": 10, "weight_decay": None, "warmup": 20}
-    options |= {"optimizer": "adam", "iterations": 8000, "horizon": 264, "batch": 16}
-    options |= {"integrator": "heun", "scoring": "windows"}
+    shared = AS_IN_THE_THESIS | {"hidden": 16, "horizon": 264, "batch": 16, "warmup": 20}
+    shared |= {"integrator": "heun", "scoring": "windows"}
+    free = shared | {"states": 3, "iterations": 4000, "time_scale": 0.3}
+    # Free states leave 5 to 13 mm in the windows. This reaches about the thesis's 1 mm.
+    axis = shared | {"structure": "second-order", "states": 2, "weight_decay": None, "lag": 10}
+    axis |= {"initial_state": "derivatives", "optimizer": "adam", "iterations": 8000}
+    trainers = {
+        "free": lambda **given: emps.learn(**free, **given).model,
+        "position and velocity": lambda **given: single_model(emps, **axis, **given),
+    }
     windows = [replace(emps, test=emps.train[0][at : at + 284]) for at in range(0, 2200, 264)]
-    figure, rows = Figure(figsize=(8, 3), layout="constrained"), []
-    for axes, stability in zip(figure.subplots(1, 2, sharey=True), ("none", "weak"), strict=True):
-        models = [single_model(emps, seed, stability=stability, **options) for seed in seeds]
-        errors = [emps.error(model) for model in models]
-        poles = [float(float64(largest_real_part)(m.model.members[0].system)) for m in models]
-        fitted = [np.mean([window.error(model) for window in windows]) for model in models]
-        rows += [[stability, *row] for row in zip(fitted, errors, poles, strict=True)]
-        axes.plot(emps.test["time"], emps.test["y"], color="0.6", linewidth=3)
-        axes.plot(emps.test["time"], np.hstack([emps.run(m) for m in models]), "C0", linewidth=0.8)
-        axes.set(title=f"stability: {stability}", xlabel="time [s]", ylim=(-100, 400))
-    figure.axes[0].set_ylabel("position [mm]")
-    print_table(["Barrier", "Training windows, mm", "Test record, mm", "Largest Re λ, 1/s"], rows)
-    _save(figure, "learn-barrier")
+    rows = []
+    for states, stability, seed in product(trainers, ("none", "weak"), seeds):
+        model = trainers[states](seed=seed, stability=stability)
+        pole = float(float64(largest_real_part)(model.model.members[0].system))
+        fitted = np.mean([window.error(model) for window in windows])
+        rows.append([states, stability, fitted, emps.error(model), pole])
+    header = ["States", "Barrier", "Training windows, mm", "Test record, mm", "Largest Re λ, 1/s"]
+    print_table(header, rows)
 
 
 def discrete(seeds):
