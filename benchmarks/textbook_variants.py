@@ -16,7 +16,7 @@ from benchmarks.datasets import splits
 from benchmarks.physical_accuracy import textbook_model
 from torquefit.estimation.runs import usable_rows
 
-CUTOFFS = (0.3, 0.5, 1, 2, 3, 5, 10, 15, 20)
+CUTOFFS = (0.3, 0.5, 1, 2, 3, 4, 5, 7, 10, 15, 20)
 STRENGTHS = np.geomspace(1e-7, 1e-1, 7)
 
 

@@ -12,6 +12,8 @@ from tests import shapes
 shapes.install("torquefit")
 # The test processes already fill the cores. Tests of threads and workers ask for more.
 os.environ.setdefault("TORQUEFIT_THREADS", "1")
+# The tests' models are so small that XLA takes longer to optimise their code than to run it.
+jax.config.update("jax_disable_most_optimizations", True)
 gc.set_threshold(200_000, 10, 100)  # As the command line does, for speed.
 
 settings.register_profile(

@@ -60,7 +60,7 @@ def test_the_command_writes_a_model_that_beats_the_linear_one(tmp_path, plain, c
             ]
         )
     assert done.value.code == 0
-    assert "Linear NRMSE" in capsys.readouterr().out
+    assert "Free-run error" in capsys.readouterr().out
     folder = tmp_path / "o"
     assert {p.name for p in folder.iterdir()} == {"model.tqf", "metrics.json", "report.html", "c"}
     assert_keys_kept("learn", folder / "metrics.json")
