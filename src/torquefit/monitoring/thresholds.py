@@ -269,13 +269,13 @@ def _dry_friction(model: TorqueModel, creep: np.ndarray) -> tuple[np.ndarray, np
     """The largest friction at the joints in sliding below `creep`, and its share of a load."""
     if model.physical is None:
         return 0 * creep, 0 * creep
-    speeds = np.array([1, -1])[:, None, None] * np.geomspace(creep / 100, creep, 5)
-    ahead, back = np.swapaxes(_sliding(model.physical.friction, speeds), 0, 1)
-    unloaded, loaded = np.abs(ahead - back).max(axis=1) / 2
+    speeds = np.geomspace(creep / 100, creep, 5)
+    ahead, back = (_sliding(model.physical.friction, sign * speeds) for sign in (1, -1))
+    unloaded, loaded = np.abs(np.subtract(ahead, back)).max(axis=1) / 2
     return unloaded @ np.abs(model.physical.coupling), np.abs(loaded - unloaded)
 
 
-@native.function
+@partial(native.map_rows, lanes=False)
 def _sliding(friction: Friction, speeds: Array) -> list[Array]:
     """The friction without load and under a load of 1 Nm."""
     return [friction.torque(speeds, load, friction.steady_state(speeds)) for load in (0.0, 1.0)]
