@@ -6,6 +6,8 @@ import time
 
 import pytest
 
+from torquefit import installation
+from torquefit.codegen import traces
 from torquefit.errors import notice
 from torquefit.numerics.workers import workers
 
@@ -48,6 +50,14 @@ def test_one_thread_means_no_worker(monkeypatch):
     with workers(4) as pool:
         assert pool.offer(os.getpid)() == os.getpid()
         assert not pool._children
+
+
+def test_source_that_changed_since_the_import_gets_no_worker_and_no_name(pool, monkeypatch):
+    monkeypatch.setattr(installation, "_IMPORTED", 0.0)
+    monkeypatch.setattr(traces, "_code_digest", traces._code_digest.__wrapped__)
+    assert pool.offer(os.getpid)() == os.getpid()
+    assert not pool._children
+    assert traces.name_of(1.0) == ""
 
 
 def test_a_busy_worker_ends_when_its_parent_is_killed():

@@ -14,11 +14,13 @@ from torquefit.cli.app import main
 from torquefit.errors import InputError
 from torquefit.exports.c_check import self_test
 from torquefit.numerics.precision import float64
+from torquefit.numerics.workers import Workers
 from torquefit.robot.setup.root import load_setup
 from torquefit.statespace.models.core import AffineNetwork
 from torquefit.statespace.models.rollout import rollout
 from torquefit.statespace.models.series import Series, Windows
 from torquefit.statespace.models.system import as_series
+from torquefit.statespace.training.trials import Trainer
 from torquefit.workflows.learn import learn
 from torquefit.workflows.predict import predict
 from torquefit.workflows.system_logs import read_log
@@ -167,6 +169,21 @@ def test_the_model_does_not_depend_on_the_workers(monkeypatch):
     np.testing.assert_array_equal(fitted("1"), fitted("2"))
 
 
+def test_ctrl_c_between_the_members_keeps_those_that_are_done(monkeypatch):
+    monkeypatch.setenv("TORQUEFIT_THREADS", "2")
+    monkeypatch.setattr(Workers, "start", lambda _: None)
+    train, finals = Trainer.train, []
+
+    def interrupting(self, recipe, fold, *rest):
+        if fold is None and len(finals.append(0) or finals) == 3:
+            raise KeyboardInterrupt
+        return train(self, recipe, fold, *rest)
+
+    monkeypatch.setattr(Trainer, "train", interrupting)
+    result = learn(TRAIN, **SMALL | {"ensemble": 4, "iterations": 10})
+    assert (result.interrupted, result.metrics["members"]) == (True, 2)
+
+
 def test_an_oversampled_log_is_learned_as_well_from_merged_rows(monkeypatch):
     time = np.arange(6000) / 1000
     force = np.sin(2 * time) + np.sin(3.1 * time)
@@ -182,6 +199,8 @@ def test_an_oversampled_log_is_learned_as_well_from_merged_rows(monkeypatch):
     assert max(strides) >= 8
     noisy = log | {"u": force + np.random.default_rng(0).normal(size=6000)}
     assert systems.task_of(noisy).oversampling == 1
+    sparse = log | {"y": np.where(np.arange(6000) % 10, np.nan, log["y"])}
+    assert systems.task_of(sparse).oversampling == 1
 
 
 def test_merged_rows_keep_the_impulse_and_the_time_of_each_window():

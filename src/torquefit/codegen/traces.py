@@ -17,6 +17,7 @@ from typing import Any
 import equinox
 import jax
 
+from torquefit import installation
 from torquefit.codegen import toolchain
 from torquefit.codegen.kernel import Kernel
 
@@ -25,16 +26,18 @@ Compiled = tuple[Callable[..., Any], Any]
 
 
 def name_of(*constants: Any) -> str:
-    """A name for a function that closes over `constants` alone. Arrays must be NumPy's or JAX's."""
-    return hashlib.sha256(_code_digest() + pickle.dumps(constants)).hexdigest()
+    """A name for a function that closes over `constants` alone; "" if the code has none."""
+    code = _code_digest()
+    return code and hashlib.sha256(code.encode() + pickle.dumps(constants)).hexdigest()
 
 
 @functools.cache
-def _code_digest() -> bytes:
-    package = Path(__file__).parents[1]
-    sources = [*sorted(package.rglob("*.py")), *sorted(package.glob("codegen/*.h"))]
+def _code_digest() -> str:
+    if not installation.unchanged():
+        return ""
     versions = f"{jax.__version__} {equinox.__version__}".encode()
-    return hashlib.sha256(b"".join([versions, *map(Path.read_bytes, sources)])).digest()
+    sources = map(Path.read_bytes, installation.source_files())
+    return hashlib.sha256(b"".join([versions, *sources])).hexdigest()
 
 
 def remembered(name: str, compiled: Callable[[], Compiled]) -> Compiled:

@@ -25,14 +25,20 @@ from typing import IO, Any, TypeVar
 
 from threadpoolctl import threadpool_limits
 
+from torquefit import installation
 from torquefit.errors import LOGGER, notice
 from torquefit.numerics.threads import thread_count
 
 FIT_WORKERS = (2, "torquefit.workflows.fit_models", "torquefit.report.canvas")
 """The arguments of `workers` for `fit`. The command starts them before its own imports."""
 
+MOST_SHARED_CELLS = 2_000_000
+"""Logs with more rows times joints or outputs are not copied to workers, to spare memory."""
+
 R = TypeVar("R")
-_Offer = tuple["Future[Any]", Callable[[], Any]]
+_Offer = tuple["Future[Any]", Callable[[], Any], Callable[[Any], None]]
+_BLAS_USERS: list[Any] = []  # The first entry is the limit that is in force.
+_BLAS_LOCK = threading.Lock()
 _CURRENT: ContextVar["Workers | None"] = ContextVar("workers", default=None)
 
 
@@ -50,46 +56,51 @@ class Workers:
         return self._most
 
     def start(self) -> None:
-        """Start the processes, which then take some seconds to import, unless they are running."""
+        """Start one more process, if there may be one. It takes some seconds to import."""
         # Embedded in another program, `sys.executable` is that program.
-        if not os.path.basename(sys.executable or "").lower().startswith(("python", "pypy")):
+        python = os.path.basename(sys.executable or "").lower().startswith(("python", "pypy"))
+        if len(self._children) >= self._most or not python or not installation.unchanged():
             return
         paths = os.pathsep.join(map(os.path.abspath, sys.path))
         alone = {"PYTHONPATH": paths, "TORQUEFIT_THREADS": "1", "JAX_PLATFORMS": "cpu"}
         with suppress(OSError):
-            while len(self._children) < self._most:
-                child = subprocess.Popen(
-                    [sys.executable, "-P", "-m", __name__, *self._modules],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.DEVNULL,
-                    env={"OPENBLAS_NUM_THREADS": "1", **os.environ, **alone},
-                    start_new_session=True,  # Ctrl-C is the parent's to handle.
-                )
-                self._children.append(child)
-                threading.Thread(target=self._feed, args=(child,), daemon=True).start()
+            child = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, *self._modules],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                env={"OPENBLAS_NUM_THREADS": "1", **os.environ, **alone},
+                start_new_session=True,  # Ctrl-C is the parent's to handle.
+            )
+            self._children.append(child)
+            threading.Thread(target=self._feed, args=(child,), daemon=True).start()
 
-    def offer(
-        self, function: Callable[..., R], *arguments: Any, otherwise: Callable[[], R] | None = None
-    ) -> Callable[[], R]:
-        """Offer the job to the workers. The result waits for its value.
-
-        If no worker has it, the result computes it, or else calls `otherwise`.
-        """
-        job, future = partial(function, *arguments), Future[Any]()
-        if not self._most:
-            return otherwise or job
-        self.start()
-        self._offers.put((future, job))
+    def offer(self, function: Callable[..., R], *arguments: Any) -> Callable[[], R]:
+        """Offer the job to the workers. The result waits for its value, or computes it."""
+        job, values = partial(function, *arguments), list[R]()
+        settle = self.prepare(values.append, job)
 
         def result() -> R:
-            if future.cancel() or (reply := future.result()) is None:
-                return (otherwise or job)()
-            for message in reply[1]:
-                notice(message)
-            return reply[0]
+            settle()
+            return values[0] if values else job()
 
         return result
+
+    def prepare(self, deliver: Callable[[R], None], job: Callable[[], R]) -> Callable[[], None]:
+        """Offer `job`, and call `deliver` with its value on another thread if a worker finds it.
+
+        The result withdraws the offer, or waits for the worker that has taken it.
+        """
+        if not self._most:
+            return lambda: None
+        self.start()
+        self._offers.put((future := Future[Any](), job, deliver))
+
+        def settle() -> None:
+            for message in () if future.cancel() else future.result() or ():
+                notice(message)
+
+        return settle
 
     def close(self) -> None:
         """End the processes, whatever they are doing."""
@@ -105,13 +116,14 @@ class Workers:
         with suppress(OSError), child.stdin, child.stdout:
             ready = child.stdout.read(1)
             while ready and child.poll() is None and (offer := self._offers.get()):
-                future, job = offer
+                future, job, deliver = offer
                 if future.set_running_or_notify_cancel():
-                    reply = None
+                    notices = None
                     with suppress(Exception):
                         _send(child.stdin, pickle.dumps(job, pickle.HIGHEST_PROTOCOL))
-                        reply = pickle.loads(_receive(child.stdout))
-                    future.set_result(reply)
+                        value, notices = pickle.loads(_receive(child.stdout))
+                        deliver(value)
+                    future.set_result(notices)
 
 
 @contextmanager
@@ -126,10 +138,22 @@ def workers(most: int, *modules: str) -> Iterator[Workers]:
         yield pool
 
 
-def _one_blas_thread() -> Any:
-    """Our matrices are small, and a sum must round alike in every process."""
+@contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """Our matrices are small, and a sum must round alike in every process.
+
+    The limit is the whole process's, so it ends with the last of the calls that overlap.
+    """
     chosen = os.environ.get("OPENBLAS_NUM_THREADS", "")
-    return threadpool_limits(max(int(chosen), 1) if chosen.isdecimal() else 1, "blas")
+    with _BLAS_LOCK:
+        count = max(int(chosen), 1) if chosen.isdecimal() else 1
+        _BLAS_USERS.append(None if _BLAS_USERS else threadpool_limits(count, "blas"))
+    try:
+        yield
+    finally:
+        with _BLAS_LOCK:
+            if limit := _BLAS_USERS.pop():
+                limit.restore_original_limits()
 
 
 def _send(pipe: IO[bytes], message: bytes) -> None:

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import matplotlib
-from matplotlib import ticker
+from matplotlib import style, ticker
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
@@ -79,7 +78,7 @@ def lay_out_plainly(figure: Figure, axes: list[Any], columns: int, legend_rows: 
 @contextmanager
 def drawn(png: io.BytesIO, height: float, colours: Sequence[str]) -> Iterator[Figure]:
     """Yield an empty figure of the page's width and `height` inches, and then write it to `png`."""
-    with matplotlib.rc_context(_STYLE | {"axes.prop_cycle": cycler(color=colours)}):
+    with style.context(["default", _STYLE, {"axes.prop_cycle": cycler(color=colours)}]):
         figure = Figure(figsize=(10, height), dpi=130, layout="constrained")
         yield figure
         _plain_log_ticks(figure)

@@ -33,7 +33,7 @@ from torquefit.workflows.fit_files import (
     result_names,
     write_results,
 )
-from torquefit.workflows.fit_models import Fitter, draft_of
+from torquefit.workflows.fit_models import Fitter, draft_of, shareable
 from torquefit.workflows.sources import (
     calibrated_source,
     load_torque_model,
@@ -43,7 +43,7 @@ from torquefit.workflows.sources import (
 )
 
 # Of the work that remains when a stage starts, roughly.
-_SHARES = {"Reading": 0.03, "Scoring": 0.1, "Training": 0.15}
+_SHARES = {"Scoring": 0.1, "Training": 0.15}
 _SERVO_SHARES = {"Reading": 0.02, "Fitting": 0.2}
 
 
@@ -132,13 +132,13 @@ def fit(
     claim_folder(out, result_names([recipe.name for recipe in chosen], description))
 
     need = tuple(dict.fromkeys(name for recipe in chosen for name in recipe.needs))
+    progress("Reading the logs", 0.0)
+    read = _read(description, settings, need, begin, logs, validate, loaded)
     with workers(*FIT_WORKERS) as pool:
-        pool.start()
         default = families == ["physical"] and not options and not listed(loaded)
-        passes = (1 if listed(validate) or (default and pool.count) else 2) * (1 if default else 3)
+        one_pass = read[1] or (default and pool.count and shareable(read[0]))
+        passes = (1 if one_pass else 2) * (1 if default else 3)
         progress = overall(progress, _SHARES | {"Choosing": 0.2 / passes, "Fitting": 0.6 / passes})
-        progress("Reading the logs", 0.0)
-        read = _read(description, settings, need, begin, logs, validate, loaded)
         about = earlier.about if earlier else {}
         fitter = Fitter(description, settings, seed, begin, about, progress)
         hidden = atomic_folder(out, earlier_results(out)) if out is not None else nullcontext()

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from torquefit.diagnosis.run import diagnose
@@ -19,15 +20,13 @@ from torquefit.logs.recording import Finding, Recording
 from torquefit.models.base import TorqueModel
 from torquefit.monitoring.thresholds import measure
 from torquefit.numerics.precision import float64
-from torquefit.numerics.workers import Workers
+from torquefit.numerics.threads import in_background
+from torquefit.numerics.workers import MOST_SHARED_CELLS, Workers
 from torquefit.progress import Progress, silent
 from torquefit.report.fit_figures import Figures, start_figures
 from torquefit.report.fit_tables import Outcome
 from torquefit.robot.description import Robot
 from torquefit.robot.setup.root import Setup
-
-_MOST_SHARED_CELLS = 2_000_000
-"""Logs with more rows times joints stay in this process, as a copy would cost too much memory."""
 
 Trial = tuple[Sequence[Entry], HeldOut | None, dict[str, Score]]
 """The entries, the held-out rows and the baselines of a fit to part of the logs."""
@@ -82,6 +81,11 @@ class Draft:
         return replace(self.outcome, comparison=comparison, findings=self.findings())
 
 
+def shareable(logs: Sequence[Recording]) -> bool:
+    """Whether the logs are small enough to be copied to a worker."""
+    return sum(len(each) * len(each.joints) for each in logs) <= MOST_SHARED_CELLS
+
+
 def draft_of(
     fitter: Fitter,
     chosen: Sequence[Recipe],
@@ -100,9 +104,11 @@ def draft_of(
     open_loop = all(map(has_motion_and_torque, logs))
     if all(map(has_motion_and_torque, training)):
         check_fittable(training)
-    small = sum(len(each) * len(each.joints) for each in logs) <= _MOST_SHARED_CELLS
-    spare = pool if small else Workers()
-    diagnosis = (_findings, fitter.robot, fitter.setup, training, validation)
+    spare = pool if shareable(logs) else Workers()
+    diagnosis = partial(_findings, fitter.robot, fitter.setup, training, validation)
+
+    def diagnosed() -> Callable[[], tuple[Finding, ...]]:
+        return spare.offer(diagnosis) if spare.count else in_background(diagnosis)
 
     calibration = None
     if carrying:
@@ -115,7 +121,7 @@ def draft_of(
         return {entry.name: start_figures(comparison, entry, pool) for entry in entries}
 
     if validation or not open_loop:
-        findings = spare.offer(*diagnosis)
+        findings = diagnosed()
         final = _validated(fit_all(fitter.problem(training), chosen), validation, open_loop)
         figures = figures_of(final)
         final = _with_thresholds(final)
@@ -124,7 +130,7 @@ def draft_of(
         rest, held, words = hold_out(training)
         notice(f"No --validate log was given, so {words} is held out for the score.")
         trial = _start_trial(fitter, chosen, rest, held, spare if default else Workers())
-        findings = spare.offer(*diagnosis)
+        findings = diagnosed()
         final = with_exports(fit_all(fitter.problem(training), chosen))
         final = _with_thresholds(final)
         tried, held_out, baselines = trial()

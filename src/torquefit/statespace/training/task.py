@@ -16,6 +16,7 @@ LONGEST_RUN, MOST_WINDOWS = 25_000, 64
 ROWS_PER_PACE, MOST_MERGED, MERGED_VARIANCE = 40, 12, 0.02
 """Merging leaves so many rows in each pace, joins so many at most, and costs no input more than
 this share of its variance."""
+MOST_MISSING = 0.1
 FAILED = 1e3
 """The score of a model that diverges."""
 
@@ -79,7 +80,8 @@ class Task:
             self.series.inputs[:200_000],
             min(int(self.pace / ROWS_PER_PACE), MOST_MERGED),
         )
-        while stride > 1:
+        # Of an output that is logged less often, the rows that are kept might hold no sample.
+        while stride > 1 and np.isnan(self.series.outputs).mean(axis=0).max() < MOST_MISSING:
             blocks = inputs[: len(inputs) // stride * stride].reshape(-1, stride, inputs.shape[1])
             if blocks.var(axis=1).mean(axis=0).max() < MERGED_VARIANCE:
                 return stride

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -14,7 +15,7 @@ from torquefit.errors import JobError
 from torquefit.numerics.integrators import TABLEAUX
 from torquefit.numerics.precision import float64
 from torquefit.numerics.threads import thread_count
-from torquefit.numerics.workers import Workers
+from torquefit.numerics.workers import MOST_SHARED_CELLS, Workers
 from torquefit.progress import Progress, silent
 from torquefit.statespace.models.recursive import RecursiveModel
 from torquefit.statespace.models.system import Member
@@ -170,21 +171,29 @@ class Trainer:
         A worker returns a job's entry of the journal, from which it is then resumed at its end.
         """
 
-        def offer(job: Job) -> Callable[[], dict[str, State]]:
-            key = self._key(job.fold, _name(job.recipe, job.seed, job.rows, fresh=True))
-            if self.journal.over or key in self.journal.runs:
-                return dict
-            shared = (self.task, self.linear_start(job.recipe), self.journal.deadline)
-            return self.workers.offer(_entries, *shared, job, otherwise=dict)
+        def keep(entries: dict[str, State]) -> None:
+            for key, entry in entries.items():
+                self.journal.keep(key, entry)
 
-        trials = []
-        for job, entries in [(job, offer(job)) for job in jobs][::-1]:  # Workers begin in front.
+        def offer(job: Job) -> Callable[[], None]:
+            key = self._key(job.fold, _name(job.recipe, job.seed, job.rows, fresh=True))
+            large = self.task.series.outputs.size + self.task.series.inputs.size > MOST_SHARED_CELLS
+            if self.journal.over or key in self.journal.runs or large:
+                return lambda: None
+            shared = (self.task, self.linear_start(job.recipe), self.journal.deadline)
+            return self.workers.prepare(keep, partial(_entries, *shared, job))
+
+        offers, trials = [*map(offer, jobs[:-1]), lambda: None], list[Trial]()
+        while len(trials) < len(jobs):
+            index = len(jobs) - 1 - len(trials)  # The workers begin with the first.
             try:
-                for key, entry in ({} if self.journal.interrupted else entries()).items():
-                    self.journal.keep(key, entry)
+                if not self.journal.interrupted:
+                    offers[index]()
+                trials.append(self.train(*jobs[index]))
             except KeyboardInterrupt:
+                if self.journal.interrupted:
+                    raise
                 self.journal.interrupted = True
-            trials.append(self.train(*job))
         return trials[::-1]
 
     def train(
