@@ -41,7 +41,8 @@ def find_coupling(problem: Problem) -> np.ndarray | None:
     if not len(involved) or abs(np.linalg.det(coupling)) < 0.1:
         return None
     before, after = (first_estimate(replace(problem, coupling=k))[1] for k in (None, coupling))
-    shares = after.normal.variance(after.values) / before.normal.variance(before.values)
+    with np.errstate(invalid="ignore"):  # A constant torque leaves no error, and proves nothing.
+        shares = after.normal.variance(after.values) / before.normal.variance(before.values)
     return coupling if np.sqrt(shares[involved].prod()) < _CONVINCING else None
 
 
