@@ -215,6 +215,7 @@ class Search:
         count = len(set(self._folds))
         first = Candidate(tuple(self.trainer.together(jobs[:count])))
         if self.best is not None and first.score > Candidate(self.best.trials[:count]).score:
+            # Counted as done, so that the time saved is not spent on further recipes.
             self.trainer.spent += len(jobs[count:]) * self.trainer.cost(first.recipe, self._rows)
             return first
         return Candidate(first.trials + tuple(self.trainer.together(jobs[count:])))

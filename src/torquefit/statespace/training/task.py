@@ -76,12 +76,12 @@ class Task:
     @cached_property
     def oversampling(self) -> int:
         """How many rows may be merged into one for a rough fit, as nothing changes much in them."""
-        inputs, stride = (
-            self.series.inputs[:200_000],
-            min(int(self.pace / ROWS_PER_PACE), MOST_MERGED),
-        )
         # Of an output that is logged less often, the rows that are kept might hold no sample.
-        while stride > 1 and np.isnan(self.series.outputs).mean(axis=0).max() < MOST_MISSING:
+        if np.isnan(self.series.outputs).mean(axis=0).max() >= MOST_MISSING:
+            return 1
+        inputs = self.series.inputs[:200_000]
+        stride = min(int(self.pace / ROWS_PER_PACE), MOST_MERGED)
+        while stride > 1:
             blocks = inputs[: len(inputs) // stride * stride].reshape(-1, stride, inputs.shape[1])
             if blocks.var(axis=1).mean(axis=0).max() < MERGED_VARIANCE:
                 return stride

@@ -171,13 +171,14 @@ class Trainer:
         A worker returns a job's entry of the journal, from which it is then resumed at its end.
         """
 
+        large = self.task.series.outputs.size + self.task.series.inputs.size > MOST_SHARED_CELLS
+
         def keep(entries: dict[str, State]) -> None:
             for key, entry in entries.items():
                 self.journal.keep(key, entry)
 
         def offer(job: Job) -> Callable[[], None]:
             key = self._key(job.fold, _name(job.recipe, job.seed, job.rows, fresh=True))
-            large = self.task.series.outputs.size + self.task.series.inputs.size > MOST_SHARED_CELLS
             if self.journal.over or key in self.journal.runs or large:
                 return lambda: None
             shared = (self.task, self.linear_start(job.recipe), self.journal.deadline)
