@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks import false_alarms, faults
+from benchmarks import false_alarms, faults, fit_large, mujoco_arms
 from benchmarks.datasets import splits
 from tests.robots import TWO_LINK, two_link
 from torquefit.diagnosis.run import diagnose
@@ -149,6 +149,22 @@ def test_real_logs_raise_no_false_alarm(data, name):
 @pytest.mark.parametrize("seed", [2, 4, 40, 53, 62, 65, 73, 102, 127, 1187])
 def test_coarse_sensors_hard_stops_and_extreme_rates_raise_no_false_alarm(seed):
     assert false_alarms.alarms(seed)[1] == []
+
+
+def test_the_centre_of_a_link_that_spins_about_its_length_is_not_taken_for_a_wrong_zero():
+    spinning = mujoco_arms.random_arm(32)
+    robot = parse_urdf(spinning.urdf, "arm.urdf")
+    log = read_recording(mujoco_arms.record(spinning, 30, [32, 0]), robot, Setup())
+    assert diagnose(robot, Setup(), [log]) == []
+
+
+def test_a_fault_is_found_among_many_joints_although_they_are_screened_on_few_rows(tmp_path):
+    fit_large.write_case(tmp_path, 2, 6)
+    robot = load_robot(tmp_path / "robot.urdf")[0]
+    log = read_recording(tmp_path / "log.csv", robot, Setup())
+    tau = log.tau * np.where(np.array(log.joints) == "j7", -1, 1)
+    found = diagnose(robot, Setup(), [replace(log, channels={**log.channels, "tau": tau})])
+    assert [(finding.kind, *finding.joints) for finding in found] == [("sign-flipped", "j7")]
 
 
 def test_a_joint_whose_position_is_not_logged_is_not_said_to_rest(arm):

@@ -10,10 +10,13 @@ saving of 0.7 halves one joint's residual.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from torquefit.codegen import native
 from torquefit.diagnosis.sample import LAGS, Sample
+from torquefit.mechanics.kinematics import body_poses
 from torquefit.mechanics.rigid_body import inverse_dynamics
 from torquefit.models.nominal import nominal_model
 from torquefit.numerics.arrays import JointMatrix, JointRows, JointVector, Vector3
@@ -171,6 +174,28 @@ class Probe:
         index = np.arange(len(self.model.joints))
         ones, gravity = np.ones(len(index)), np.asarray(self.model.gravity)
         return Hypothesis(index, ones, 0 * ones, index, ones, 0 * index, gravity, np.diag(ones))
+
+    def off_axis(self, poses: JointRows) -> JointVector:
+        """The sine of the angle from each joint's axis to the centre of the mass that it carries.
+
+        Turning the joint by θ turns the line to that centre by θ times this, so a link that spins
+        about its own length hardly moves it. It is the mean over some `poses`, and 1 for a slide.
+        """
+        tree, inertia = self.model.tree, self.model.loaded_inertia
+        carries = np.array(
+            [np.isin(range(len(inertia)), tree.support(b)) for b in range(len(inertia))]
+        )
+
+        def sines(_: None, q: JointVector) -> jax.Array:
+            rotation, origin = map(jnp.stack, zip(*body_poses(tree, q), strict=True))
+            moments = inertia[:, :1] * origin + jnp.einsum("bij,bj->bi", rotation, inertia[:, 1:4])
+            lever = carries.T @ moments - carries.T @ inertia[:, :1] * origin
+            along = jnp.einsum("bi,bij,bj->b", lever, rotation, tree.axis)
+            return jnp.sqrt(jnp.maximum(1 - along**2 / ((lever**2).sum(1) + 1e-30), 0))
+
+        mean = native.map_rows(sines)(None, poses).mean(axis=0)
+        own = [tree.coordinates.index(joint) for joint in range(len(tree.joints))]
+        return np.where(tree.prismatic, 1.0, mean[own])
 
     def regression(
         self, sample: Sample, reading: Hypothesis, *, loose: bool = False, presliding: bool = False

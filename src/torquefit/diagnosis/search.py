@@ -63,9 +63,10 @@ def convincing(probe: Probe, sample: Sample, fault: Fault) -> bool:
     if suspect.kind == "torque-delay":
         return _is_delay(probe, sample, fault, float(trusted))
     loose, confirmed = _loosely(probe, sample, fault, presliding=False)
-    turn = np.abs(suspect.reading.offset - fault.earlier.offset).max()
-    if suspect.kind == "zero-offset" and turn < _ASKEW and confirmed < _MASKED_DELAY:
-        return False
+    if suspect.kind == "zero-offset" and confirmed < _MASKED_DELAY:
+        turn = np.abs(suspect.reading.offset - fault.earlier.offset)
+        if (turn * probe.off_axis(sample.q)).max() < _ASKEW:
+            return False
     return confirmed > _ENOUGH or (
         confirmed > -0.05 and saved.sum() > _OWN_SHARE * (before.cost - loose)
     )
