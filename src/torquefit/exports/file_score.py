@@ -30,7 +30,8 @@ _IMPEDANCE, _RATE = 0.9 / (1 - 0.9), 2 / (0.95 * 0.02)
 def file_score(model: PhysicalModel, robot: Robot, format: Format, held: HeldOut) -> Score:
     """The held-out error of the file of `format` that `model` is written as."""
     file = _File(model, robot, format)
-    return held.of(np.concatenate([file.torque(run)[run.use] for run in runs_for_files(held)]))
+    torque = np.concatenate([file.torque(run)[run.use] for run in runs_for_files(held)])
+    return held.of(torque).without_rows()
 
 
 def training_error(model: PhysicalModel, format: Format, problem: Problem) -> float:

@@ -157,5 +157,5 @@ def scored(comparison: Comparison, held: HeldOut) -> Comparison:
         baselines |= shared.ladder
     scores = held.score_physical(baselines)
     if problem.start is not None:
-        scores["start"] = held.score(problem.start)
+        scores["start"] = held.score(problem.start).without_rows()
     return Comparison(problem, entries, held, scores)

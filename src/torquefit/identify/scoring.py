@@ -43,6 +43,10 @@ class Score:
     coverage: np.ndarray | None = None
     one_step: np.ndarray | None = None
 
+    def without_rows(self) -> "Score":
+        """The figures alone. A fit keeps a dozen scores, and draws only its own predictions."""
+        return replace(self, predicted=np.empty((0, len(self.rmse))))
+
     def facts(self, joints: Sequence[str]) -> dict[str, Any]:
         """For metrics.json."""
         by_joint = {
@@ -117,7 +121,8 @@ class HeldOut:
         scores = {}
         for name, model in models.items():
             passes = Linearisation(model)
-            scores[name] = self.of(self.stack(partial(passes.predict, passes.parameters.values)))
+            predict = partial(passes.predict, passes.parameters.values)
+            scores[name] = self.of(self.stack(predict)).without_rows()
         return scores
 
     def of(self, predicted: np.ndarray) -> Score:
