@@ -13,12 +13,12 @@ import pinocchio
 
 from benchmarks.common import best_seconds, print_table
 from benchmarks.control_accuracy import lemniscate
+from benchmarks.plain_files import write_mjcf
 from torquefit.codegen import native
 from torquefit.control.design import Designer, flexible_joint_model, poses_along
 from torquefit.control.flexible_joints import FlexibleJointModel
 from torquefit.exports.c_check import self_test
 from torquefit.exports.controller import write_controller
-from torquefit.exports.description import write_mjcf
 from torquefit.logs.motion import Motion
 from torquefit.mechanics.friction import Friction
 from torquefit.motion.trajectory import Trajectory

@@ -22,7 +22,7 @@ import pinocchio
 import torquefit
 from benchmarks.common import print_table
 from benchmarks.datasets import splits
-from torquefit.exports.description import write_mjcf, write_urdf
+from benchmarks.plain_files import write_mjcf, write_urdf
 from torquefit.exports.file_score import runs_for_files
 from torquefit.identify.scoring import HeldOut, joint_mean
 from torquefit.numerics.precision import float64

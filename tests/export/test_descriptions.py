@@ -8,9 +8,9 @@ import numpy as np
 import pinocchio
 import pytest
 
+from benchmarks.plain_files import write_mjcf, write_urdf
 from tests.robots import TWO_LINK, random_urdf, two_link
 from torquefit.codegen import native
-from torquefit.exports.description import write_mjcf, write_urdf
 from torquefit.mechanics.friction import FIELDS, Friction
 from torquefit.models.nominal import nominal_model
 from torquefit.robot import inertia

@@ -3,11 +3,11 @@ import os
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 
 from torquefit import installation
-from torquefit.codegen import traces
 from torquefit.errors import notice
 from torquefit.numerics.workers import workers
 
@@ -52,12 +52,20 @@ def test_one_thread_means_no_worker(monkeypatch):
         assert not pool._children
 
 
-def test_source_that_changed_since_the_import_gets_no_worker_and_no_name(pool, monkeypatch):
+def test_source_that_changed_since_the_import_gets_no_worker_and_shares_no_cache(pool, monkeypatch):
+    named = installation.digest.__wrapped__
+    before = named("codegen")
+    assert before == named("codegen") != named()
     monkeypatch.setattr(installation, "_IMPORTED", 0.0)
-    monkeypatch.setattr(traces, "_code_digest", traces._code_digest.__wrapped__)
     assert pool.offer(os.getpid)() == os.getpid()
     assert not pool._children
-    assert traces.name_of(1.0) == ""
+    assert len({before, named("codegen"), named("codegen")}) == 3
+
+
+def test_a_clock_that_is_years_behind_does_not_pass_for_an_upgrade(monkeypatch):
+    monkeypatch.setattr(installation, "_IMPORTED", 0.0)
+    monkeypatch.setattr(installation, "time", SimpleNamespace(time=lambda: 60.0))
+    assert installation.unchanged()
 
 
 def test_a_busy_worker_ends_when_its_parent_is_killed():

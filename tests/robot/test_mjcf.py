@@ -11,6 +11,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 import torquefit
+from benchmarks.plain_files import write_mjcf
 from tests.mjcf_models import in_mujoco, write_random_mjcf
 from torquefit.errors import InputError
 from torquefit.exports import description
@@ -181,8 +182,8 @@ def test_coupled_drives_become_tendons_in_the_users_file(tmp_path):
     robot, setup = load_robot(arm(tmp_path))
     coupling, rotor = np.array([[1, 0], [0.5, 1]]), np.array([0.7, 0.3])
     model = dataclasses.replace(nominal_model(robot, setup), coupling=coupling, rotor=rotor)
-    description.write_mjcf(dataclasses.replace(model, rotor=2 * rotor), robot, tmp_path / "old.xml")
-    description.write_mjcf(model, load_robot(tmp_path / "old.xml")[0], tmp_path / "out.xml")
+    write_mjcf(dataclasses.replace(model, rotor=2 * rotor), robot, tmp_path / "old.xml")
+    write_mjcf(model, load_robot(tmp_path / "old.xml")[0], tmp_path / "out.xml")
     data = mujoco.MjData(peer := in_mujoco(tmp_path / "out.xml"))
     data.qacc = [1, 2]
     mujoco.mj_inverse(peer, data)

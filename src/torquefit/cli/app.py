@@ -1,7 +1,5 @@
 """The `torquefit` program. Nothing heavy is imported until a command runs."""
 
-import atexit
-import gc
 import importlib
 import io
 import os
@@ -14,6 +12,7 @@ import typer
 
 from torquefit.cli import console
 from torquefit.errors import InputError, JobError
+from torquefit.numerics.garbage import collect_rarely
 
 COMMANDS = (
     *("demo", "inspect", "fit", "calibrate", "learn", "predict", "certify", "export"),
@@ -56,9 +55,7 @@ def main(arguments: list[str] | None = None) -> None:
     """Run a command and exit: 0 done, 2 bad input, 1 a job that could not succeed."""
     # Our matrices are small, and NumPy's and SciPy's thread pools get in each other's way.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # By default, searching for cycles takes a fifth of the time of imports, tracing and plotting.
-    gc.set_threshold(200_000, 10, 100)
-    atexit.register(gc.freeze)  # The search at exit finds nothing that the system would not free.
+    collect_rarely()
     # A polite kill unwinds like Ctrl-C, so that drafts are removed and checkpoints are written.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe's encoding may lack "µ" or "−".

@@ -1,27 +1,20 @@
 """A digest of a jaxpr with its constants, so that a cached library is found without lowering."""
 
-import functools
 import hashlib
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jax.extend.core import Literal
 
+from torquefit import installation
 from torquefit.codegen.graph import kind_of
 from torquefit.codegen.lower import literal_value
 
 
-@functools.cache
-def _compiler_digest() -> str:
-    """A change to the compiler itself must not meet libraries that an earlier one made."""
-    sources = sorted(Path(__file__).parent.glob("*.*"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
-
-
 def fingerprint(jaxpr: Any, *context: Any) -> str:
     """Equal for jaxprs that compute the same in the same way, in any process."""
-    return _digest([_compiler_digest(), repr(context), _describe(jaxpr, {})])
+    # A change to the compiler itself must not meet libraries that an earlier one made.
+    return _digest([installation.digest("codegen"), repr(context), _describe(jaxpr, {})])
 
 
 def _digest(parts: list[str]) -> str:

@@ -5,7 +5,6 @@ all of torquefit's source, so it suits only functions that run no code of the us
 """
 
 import contextlib
-import functools
 import hashlib
 import os
 import pickle
@@ -26,18 +25,9 @@ Compiled = tuple[Callable[..., Any], Any]
 
 
 def name_of(*constants: Any) -> str:
-    """A name for a function that closes over `constants` alone; "" if the code has none."""
-    code = _code_digest()
-    return code and hashlib.sha256(code.encode() + pickle.dumps(constants)).hexdigest()
-
-
-@functools.cache
-def _code_digest() -> str:
-    if not installation.unchanged():
-        return ""
-    versions = f"{jax.__version__} {equinox.__version__}".encode()
-    sources = map(Path.read_bytes, installation.source_files())
-    return hashlib.sha256(b"".join([versions, *sources])).hexdigest()
+    """A name for a function that closes over `constants` alone."""
+    code = f"{installation.digest()} {jax.__version__} {equinox.__version__}"
+    return hashlib.sha256(code.encode() + pickle.dumps(constants)).hexdigest()
 
 
 def remembered(name: str, compiled: Callable[[], Compiled]) -> Compiled:

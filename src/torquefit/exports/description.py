@@ -10,15 +10,12 @@ from xml.etree.ElementTree import SubElement
 
 from torquefit.authorship import FILE_NAMES
 from torquefit.errors import InputError, notice
-from torquefit.exports.identified import identified_robot
 from torquefit.exports.mjcf_patch import Generated, patched_mjcf
 from torquefit.exports.new_mjcf import new_mjcf
 from torquefit.exports.new_urdf import new_urdf
-from torquefit.exports.omissions import omissions
 from torquefit.exports.urdf_patch import patched_urdf
 from torquefit.files import PathLike, atomic_file, read_text
 from torquefit.mechanics.tree import Tree, build_tree
-from torquefit.models.physical import PhysicalModel
 from torquefit.robot.description import Format, Robot
 from torquefit.robot.markup import parse_xml
 from torquefit.robot.mjcf_files import MAIN, Merged
@@ -28,18 +25,6 @@ from torquefit.robot.setup.root import load_setup
 def file_name(robot: Robot) -> str:
     """What a result folder calls the patched description."""
     return FILE_NAMES[robot.document.format]
-
-
-def write_urdf(model: PhysicalModel, robot: Robot, path: PathLike) -> list[str]:
-    """Write the model's values as they are; return what URDF cannot hold of them, a line each."""
-    write_description(identified_robot(model, robot, "urdf"), path, "urdf")
-    return omissions(model, robot, "urdf")
-
-
-def write_mjcf(model: PhysicalModel, robot: Robot, path: PathLike) -> list[str]:
-    """The same for MJCF."""
-    write_description(identified_robot(model, robot, "mjcf"), path, "mjcf", tree=model.tree)
-    return omissions(model, robot, "mjcf")
 
 
 def write_description(

@@ -6,7 +6,6 @@ So a result never depends on the workers, and an error is raised where the user 
 `multiprocessing` would run the user's script again in each worker.
 """
 
-import gc
 import importlib
 import logging
 import os
@@ -27,10 +26,8 @@ from threadpoolctl import threadpool_limits
 
 from torquefit import installation
 from torquefit.errors import LOGGER, notice
+from torquefit.numerics.garbage import collect_rarely
 from torquefit.numerics.threads import thread_count
-
-FIT_WORKERS = (2, "torquefit.workflows.fit_models", "torquefit.report.canvas")
-"""The arguments of `workers` for `fit`. The command starts them before its own imports."""
 
 MOST_SHARED_CELLS = 2_000_000
 """Logs with more rows times joints or outputs are not copied to workers, to spare memory."""
@@ -178,7 +175,7 @@ def _serve(modules: list[str]) -> None:
         os._exit(0)  # The parent was killed.
 
     threading.Thread(target=listen, daemon=True).start()
-    gc.set_threshold(200_000, 10, 100)
+    collect_rarely()
     for module in modules:
         importlib.import_module(module)
     notices = BufferingHandler(sys.maxsize)

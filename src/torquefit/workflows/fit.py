@@ -16,7 +16,6 @@ from torquefit.logs.recording import Finding, Recording
 from torquefit.mechanics.tree import build_tree
 from torquefit.models.base import TorqueModel
 from torquefit.numerics.precision import float64
-from torquefit.numerics.workers import FIT_WORKERS, workers
 from torquefit.progress import Progress, overall, silent
 from torquefit.report import fit_tables
 from torquefit.report.verdict import verdict
@@ -33,7 +32,8 @@ from torquefit.workflows.fit_files import (
     result_names,
     write_results,
 )
-from torquefit.workflows.fit_models import Fitter, draft_of, shareable
+from torquefit.workflows.fit_models import Fitter, draft_of, waits_for_trial
+from torquefit.workflows.fit_workers import fit_workers
 from torquefit.workflows.sources import (
     calibrated_source,
     load_torque_model,
@@ -134,10 +134,9 @@ def fit(
     need = tuple(dict.fromkeys(name for recipe in chosen for name in recipe.needs))
     progress("Reading the logs", 0.0)
     read = _read(description, settings, need, begin, logs, validate, loaded)
-    with workers(*FIT_WORKERS) as pool:
+    with fit_workers() as pool:
         default = families == ["physical"] and not options and not listed(loaded)
-        one_pass = read[1] or (default and pool.count and shareable(read[0]))
-        passes = (1 if one_pass else 2) * (1 if default else 3)
+        passes = (2 if waits_for_trial(read, pool, default) else 1) * (1 if default else 3)
         progress = overall(progress, _SHARES | {"Choosing": 0.2 / passes, "Fitting": 0.6 / passes})
         about = earlier.about if earlier else {}
         fitter = Fitter(description, settings, seed, begin, about, progress)

@@ -66,24 +66,37 @@ class Fitter:
 class Draft:
     """An outcome with all that the C code needs, so that its compiler can start before the rest.
 
-    `figures` has each model's, and `findings` waits for the diagnosis.
+    `figures` has each model's, `findings` waits for the diagnosis, and `exported` says whether the
+    models have their URDF and MJCF yet.
     """
 
     outcome: Outcome
     figures: Mapping[str, Figures]
     findings: Callable[[], tuple[Finding, ...]]
+    exported: bool
 
     def finished(self) -> Outcome:
         """With the findings, and with each model's URDF and MJCF."""
         comparison = self.outcome.comparison
-        if not any(entry.exports for entry in comparison.entries):
+        if not self.exported:
             comparison = with_exports(comparison)
         return replace(self.outcome, comparison=comparison, findings=self.findings())
 
 
-def shareable(logs: Sequence[Recording]) -> bool:
-    """Whether the logs are small enough to be copied to a worker."""
-    return sum(len(each) * len(each.joints) for each in logs) <= MOST_SHARED_CELLS
+def _spare(pool: Workers, logs: Sequence[Recording]) -> Workers:
+    """`pool`, or no workers if the logs are too large to be copied to one."""
+    cells = sum(len(each) * len(each.joints) for each in logs)
+    return pool if cells <= MOST_SHARED_CELLS else Workers()
+
+
+def _needs_trial(training: Sequence[Recording], validation: Sequence[Recording]) -> bool:
+    """Whether the score must come from another fit, to part of the training logs."""
+    return not validation and all(map(has_motion_and_torque, training))
+
+
+def waits_for_trial(read: Sequence[Sequence[Recording]], pool: Workers, default: bool) -> bool:
+    """Whether `draft_of` makes two fits in this process, one after the other."""
+    return _needs_trial(read[0], read[1]) and not (default and _spare(pool, read[0]).count)
 
 
 def draft_of(
@@ -102,9 +115,10 @@ def draft_of(
     training, validation, carrying = read
     logs = (*training, *validation)
     open_loop = all(map(has_motion_and_torque, logs))
+    two_fits = _needs_trial(training, validation)
     if all(map(has_motion_and_torque, training)):
         check_fittable(training)
-    spare = pool if shareable(logs) else Workers()
+    spare = _spare(pool, logs)
     diagnosis = partial(_findings, fitter.robot, fitter.setup, training, validation)
 
     def diagnosed() -> Callable[[], tuple[Finding, ...]]:
@@ -120,7 +134,7 @@ def draft_of(
         entries = comparison.entries if drawing else ()
         return {entry.name: start_figures(comparison, entry, pool) for entry in entries}
 
-    if validation or not open_loop:
+    if not two_fits:
         findings = diagnosed()
         final = _validated(fit_all(fitter.problem(training), chosen), validation, open_loop)
         figures = figures_of(final)
@@ -137,7 +151,8 @@ def draft_of(
         entries = [each.scored_as(twin) for each, twin in zip(final.entries, tried, strict=True)]
         final = Comparison(final.problem, entries, held_out, baselines)
         figures = figures_of(final)
-    return Draft(Outcome(final, words, bool(validation), (), calibration, ""), figures, findings)
+    outcome = Outcome(final, words, bool(validation), (), calibration, "")
+    return Draft(outcome, figures, findings, exported=two_fits)
 
 
 def _start_trial(

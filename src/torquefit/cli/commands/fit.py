@@ -60,9 +60,9 @@ def command(
     arguments = dict(locals())
     del arguments["settings"]
     arguments |= {"model": model or "physical", "options": options.assignments("--set", settings)}
-    from torquefit.numerics.workers import FIT_WORKERS, workers
+    from torquefit.workflows.fit_workers import fit_workers
 
-    with workers(*FIT_WORKERS) as pool:
+    with fit_workers() as pool:
         if "servo" not in (model or ()):
             pool.start()
         from torquefit.workflows.fit import fit

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from torquefit.logs.conditioning import filled
 from torquefit.numerics.arrays import Array, Float, Int, RowMask, RowValues
 from torquefit.statespace.models.core import between
 
@@ -118,12 +119,8 @@ class Series:
 
 def bridge(time: RowValues, values: Float[Array, "rows columns"]) -> Float[Array, "rows columns"]:
     """`values` with straight lines across NaN cells; an empty column becomes 0."""
-    filled = np.zeros_like(values)
-    for column, cells in enumerate(values.T):
-        known = ~np.isnan(cells)
-        if known.any():
-            filled[:, column] = np.interp(time, time[known], cells[known])
-    return filled
+    values = filled(time, values)
+    return np.nan_to_num(values) if np.isnan(values).any() else values
 
 
 @dataclass(frozen=True)

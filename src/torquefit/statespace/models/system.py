@@ -140,11 +140,7 @@ def as_series(
     outputs: Channels,
 ) -> Series:
     """Records of (time, u, y) in the log's units, z-scored. Missing inputs are bridged."""
-    drives = [inputs.scaled(u) for _, u, _ in records]
-    filled = [
-        bridge(time, u) if np.isnan(u).any() else u
-        for (time, _, _), u in zip(records, drives, strict=True)
-    ]
+    filled = [bridge(time, inputs.scaled(u)) for time, u, _ in records]
     return Series(
         np.concatenate(filled),
         np.concatenate([outputs.scaled(y) for _, _, y in records]),
