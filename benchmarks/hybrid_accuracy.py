@@ -1,6 +1,6 @@
 """Neural and hybrid models on the real test records, with their intervals and their C.
 
-python -m benchmarks.hybrid_accuracy [SPLIT...] [--model NAME]... [--jointly]
+python -m benchmarks.hybrid_accuracy [SPLIT...] [--model NAME]... [--set KEY=VALUE]...
 """
 
 import argparse
@@ -14,6 +14,7 @@ import numpy as np
 
 from benchmarks.common import print_table
 from benchmarks.datasets import splits
+from torquefit.cli.options import assignments
 from torquefit.exports.c_check import self_test
 from torquefit.exports.c_model import write_c
 from torquefit.identify.families import recipes
@@ -92,11 +93,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("split", nargs="*", default=list(all_splits()))
     parser.add_argument("--model", action="append")
-    parser.add_argument("--jointly", action="store_true")
+    parser.add_argument("--set", action="append")
     args = parser.parse_args()
     logging.disable(logging.WARNING)
     names = ["physical", *(args.model or ["hybrid", "neural"])]
-    chosen = recipes(names, {"jointly": True} if args.jointly else {})
+    chosen = recipes(names, assignments("--set", args.set))
     print_table(HEADER, [row for split in args.split for row in compare(split, chosen)])
 
 
