@@ -6,8 +6,31 @@ import numpy as np
 
 from torquefit.files import PathLike
 from torquefit.monitoring.tracking import STILL, WORSE
-from torquefit.report.page import COLOURS, MEASURED, Page
+from torquefit.report.page import COLOURS, MEASURED, Page, Tone
 from torquefit.tables import Table
+
+_NOTICEABLE = 0.05  # %: less would be shown as no change.
+
+
+def verdict(summary: Table, last: Mapping[str, str]) -> tuple[str, str, Tone]:
+    """The largest drift, and the joints that the `last` batch could not refit."""
+    changes = {row[0]: float(row[-1]) for row in summary.rows}
+    known = [joint for joint, change in changes.items() if abs(change) >= _NOTICEABLE]
+    headline = "Friction is as it was at the start."
+    if known:
+        most = max(known, key=lambda joint: abs(changes[joint]))
+        way = "up" if changes[most] > 0 else "down"
+        headline = f"Friction has changed most at {most}: {way} by {abs(changes[most]):.1f}%."
+    still, worse = (
+        ", ".join(joint for joint in changes if last[f"status_{joint}"] == status)
+        for status in (STILL, WORSE)
+    )
+    said = ["model.tqf has the latest friction."]
+    if still:
+        said.append(f"In the last batch {still} moved too little for a refit.")
+    if worse:
+        said.append(f"The last batch fits poorly at {worse}: look for a contact or a new payload.")
+    return headline, " ".join(said), "poor" if worse else "fair" if still else "good"
 
 
 def write_drift_page(
@@ -19,6 +42,7 @@ def write_drift_page(
         return np.array([row[name] or "nan" for row in rows], float)
 
     page = Page("Friction on the running robot", f"Batch {rows[-1]['batch']}, {rows[-1]['clock']}")
+    page.verdict(*verdict(summary, rows[-1]))
     page.table(summary)
     minutes = column("elapsed") / 60
     caption = "Friction at the speed in the table, in Nm or N. Marked batches changed nothing."

@@ -60,10 +60,11 @@ def ik_page(
 def _missed(targets: Target, answers: Answers, solved: np.ndarray) -> Table:
     missed = np.flatnonzero(~solved)
     worst = missed[np.argsort(-answers.misses[missed].max(axis=1), kind="stable")[:_LISTED]]
-    errors = answers.misses * [1e3, 180 / np.pi]
+    kinds = 1 + (targets.rotation is not None)
+    errors = (answers.misses * [1e3, 180 / np.pi])[:, :kinds]
     return Table(
         "Not solved, worst first",
-        ("target", "x [m]", "y [m]", "z [m]", "distance [mm]", "angle [deg]"),
+        ("target", "x [m]", "y [m]", "z [m]", *("distance [mm]", "angle [deg]")[:kinds]),
         [[row + 1, *targets.position[row].round(6), *errors[row]] for row in worst],
         f"{len(missed) - len(worst)} more are in the output file." if len(missed) > _LISTED else "",
     )

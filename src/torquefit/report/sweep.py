@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torquefit.files import PathLike
-from torquefit.report.page import COLOURS, Page
-from torquefit.tables import Table
+from torquefit.report.page import COLOURS, Page, Tone
+from torquefit.tables import Table, format_cell
 
 Row = Mapping[str, Any]
 MAX_PLOTTED = 40
@@ -90,13 +90,49 @@ def _plot(page: Page, groups: list[tuple[str, list[Row]]], score: Score) -> None
         figure.legend(loc="outside upper right", ncols=2)
 
 
+def verdict(rows: Sequence[Row], keys: Sequence[str]) -> tuple[str, str, Tone]:
+    """Which settings do best on held-out training rows, and whether the seeds can tell."""
+    failed = sum(row["error"] is not None for row in rows)
+    if failed == len(rows):
+        return "No run finished.", "The table of runs gives each one's error.", "poor"
+    scores = _filled(rows) or [NRMSE]
+    groups, score = _groups(rows, keys, scores[0]), scores[0]
+    (label, runs), errors = groups[0], [_values(runs, score.held) for _, runs in groups]
+    held, checked = errors[0], _values(runs, score.checked)
+    said, clear = [], len(groups) == 1
+    if held:
+        headline = f"Best settings: {label}."
+        if clear:
+            headline = f"{len(rows) - failed} of {len(rows)} runs finished."
+        middle = format_cell(np.median(held))
+        said.append(f"Their median {score.name} on held-out training rows is {middle}.")
+    else:
+        headline = "No settings are chosen, as the runs have no error on held-out training rows."
+    if held and checked:
+        said.append(f"On the validation logs it is {format_cell(np.median(checked))}.")
+    if len(groups) > 1 and errors[1]:
+        if min(map(len, errors[:2])) < 2:
+            said.append("One seed cannot show whether that lead is chance.")
+        elif clear := max(held) < min(errors[1]):
+            said.append(f"Each of their runs beats each run of the next best, {groups[1][0]}.")
+        else:
+            said.append(f"Their runs overlap with those of the next best, {groups[1][0]}.")
+    if len(scores) > 1:
+        said.append("Servo models have another kind of error, and are ranked apart below.")
+    if failed:
+        said.append(f"{failed} of {len(rows)} runs failed.")
+    return headline, " ".join(said), "good" if clear and not failed else "fair"
+
+
 def write_report(path: PathLike, command: str, rows: Sequence[Row], keys: Sequence[str]) -> None:
+    """The verdict, the settings in order, and every run."""
     page = Page(f"Sweep of {command}", f"{len(rows)} runs over {', '.join(keys) or 'no grid'}")
+    page.verdict(*verdict(rows, keys))
     page.section("Settings")
-    for table in summaries(rows, keys):
-        page.table(table)
     for score in _filled(rows):
         _plot(page, _groups(rows, keys, score)[:MAX_PLOTTED], score)
+    for table in summaries(rows, keys):
+        page.table(table)
     page.section("Runs")
     page.table(
         Table(
