@@ -8,16 +8,18 @@ import subprocess
 import sys
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SIMULATED, REAL = (ROOT / "docs" / "tutorial.md").read_text().split("## A real UR10e")
+SERVO, REAL_SERVO = (ROOT / "docs" / "servos.md").read_text().split("## A real SO-101")
 
 
-def follow(text, folder, **variables):
-    """Run the `sh` blocks of `text` in a copy of the tutorial's files."""
-    shutil.copytree(ROOT / "examples" / "tutorial", folder, dirs_exist_ok=True)
+def follow(text, folder, example="tutorial", **variables):
+    """Run the `sh` blocks of `text` in a copy of an example's files."""
+    shutil.copytree(ROOT / "examples" / example, folder, dirs_exist_ok=True)
     script = "\n".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL))
     search = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     environment = os.environ | {"PATH": search} | variables
@@ -60,9 +62,18 @@ def test_the_table_of_the_papers_names_real_code_and_tests():
         assert re.search(pattern, (ROOT / folder / file).read_text(), re.MULTILINE), (file, name)
 
 
-def test_the_servo_tutorial_leads_to_a_better_mjcf(data, tmp_path):
-    page = (ROOT / "docs" / "servos.md").read_text()
-    metrics = follow(page, tmp_path, SO101=str(data.resolve() / "so101"))("so101")
+def test_the_servo_tutorial_leads_to_a_better_mjcf_and_better_tracking(tmp_path):
+    metrics = follow(SERVO, tmp_path, "servo")("fitted")
+    described = metrics["baselines"]["description"]["mean_position_error"]
+    assert metrics["exports"]["robot.xml"]["mean_position_error"] < 0.1 * described
+    wanted, plain, compensated = (
+        pl.read_csv(tmp_path / name).select(pl.col("^q_.*$")).to_numpy()
+        for name in ("second.csv", "check.csv", "followed.csv")
+    )
+    assert abs(compensated - wanted).mean() < 0.2 * abs(plain - wanted).mean()
+
+
+def test_the_servo_tutorial_fits_the_real_so101(data, tmp_path):
+    metrics = follow(REAL_SERVO, tmp_path, SO101=str(data.resolve() / "so101"))("so101")
     described = metrics["baselines"]["description"]["mean_position_error"]
     assert metrics["exports"]["robot.xml"]["mean_position_error"] < 0.7 * described
-    assert (tmp_path / "commands.csv").exists()

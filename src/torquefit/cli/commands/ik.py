@@ -41,7 +41,7 @@ def command(
         list[str] | None,
         typer.Option(
             metavar="NAME=VALUES",
-            help="`neurons`, `teaching_gain`, `error_gain`, `delay` or `iterations`. "
+            help="`neurons`, `teaching_gain`, `error_gain`, `delay`, `iterations` or `mode`. "
             "Several values, as in `delay=1,2,4`, are swept. Repeatable.",
         ),
     ] = None,

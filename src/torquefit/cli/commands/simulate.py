@@ -32,7 +32,9 @@ def command(
         ),
     ] = None,
     setup: options.Setup = None,
-    frame: options.Frame = None,
+    frame: Annotated[
+        str | None, typer.Option(metavar="LINK", help="The tool's link. Default: the payload's.")
+    ] = None,
     rate: Annotated[
         float | None, typer.Option(metavar="HZ", help="The log's rows per second. Default: 250.")
     ] = None,
