@@ -129,6 +129,8 @@ def test_a_model_brings_its_torque_and_its_setup(arm):
         ),
         ({"start": [0, 2.5]}, "elbow must lie strictly between"),
         ({"start": [0]}, "give 2 numbers"),
+        ({"start": {"elbow": 2.5}}, "elbow must lie strictly between"),
+        ({"start": {"elbw": 0.5}}, "Did you mean 'elbow'"),
         ({"duration": float("nan")}, "--duration"),
         ({"duration": 3000}, "limit of 4,000,000 rows"),
         ({"criterion": "logdt"}, "Did you mean 'logdet'"),

@@ -9,12 +9,21 @@ from tests.logs.arm_log import NAMES, TAU, TIME, VALUES, Q, assert_clean, saved,
 from tests.robots import TWO_LINK
 from torquefit.cli.app import main
 from torquefit.robot.setup.root import Setup, load_setup
+from torquefit.storage.model_file import save
 from torquefit.workflows.inspect import inspect
+from torquefit.workflows.sources import load_source
 
 
 @pytest.fixture
 def urdf(tmp_path):
     return saved(tmp_path, TWO_LINK, "arm.urdf")
+
+
+def test_a_model_file_stands_for_its_description_and_setup(tmp_path, urdf):
+    setup = {"joints": {"elbow": {"gear": 50.0}}}
+    save(load_source(urdf, setup), tmp_path / "model.tqf")
+    found, expected = inspect(tmp_path / "model.tqf"), inspect(urdf, setup=setup)
+    assert found.tables[0].cells() == expected.tables[0].cells() != inspect(urdf).tables[0].cells()
 
 
 def test_the_suggested_mapping_reads_a_log_without_a_header(tmp_path, urdf):

@@ -15,6 +15,7 @@ from torquefit.errors import InputError
 from torquefit.exports.c_check import self_test
 from torquefit.numerics.precision import float64
 from torquefit.numerics.workers import Workers
+from torquefit.report.learn import verdict
 from torquefit.robot.setup.root import load_setup
 from torquefit.statespace.models.core import AffineNetwork
 from torquefit.statespace.models.rollout import rollout
@@ -71,6 +72,25 @@ def test_the_command_writes_a_model_that_beats_the_linear_one(tmp_path, plain, c
     # The same seed gives the same model, so the validation log chose nothing.
     assert error(folder / "model.tqf") == error(plain.model)
     assert self_test(folder / "c") or not shutil.which("cc")
+
+
+@pytest.mark.parametrize(
+    ("outputs", "words"),
+    [(["y", "z"], "leaves out what is constant there: z"), (["z"], "every output is constant")],
+)
+def test_an_output_that_is_constant_in_the_validation_log_has_no_nrmse(tmp_path, outputs, words):
+    train, test = TRAIN | {"z": 2 * TRAIN["y"]}, TEST | {"z": np.full(300, 0.1)}
+    options = SMALL | {"outputs": outputs, "iterations": 2, "structure": "latent"}
+    metrics = learn(train, validate=test, out=tmp_path, **options).metrics
+    scores = {name: each["nrmse"] for name, each in metrics["validation"]["outputs"].items()}
+    assert scores["z"] is None
+    assert metrics["mean_nrmse"] == scores.get("y")
+    assert words in (tmp_path / "report.html").read_text()
+
+
+def test_a_diverging_free_run_gets_a_verdict(plain):
+    lost = plain.metrics | {"validation": {"nrmse": None, "linear_nrmse": 0.5, "constant": []}}
+    assert verdict(lost)[::2] == ("The model's free run diverges on the validation logs.", "poor")
 
 
 def test_a_model_predicts_at_other_rates_and_without_outputs(plain):

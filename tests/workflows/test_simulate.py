@@ -1,4 +1,5 @@
 import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -130,6 +131,11 @@ def test_the_command_writes_logs_metrics_and_a_report(tmp_path, capsys):
     gaps = [tool(a) - tool(b) for a, b in zip(columns(log, "q"), columns(log, "ref"), strict=True)]
     stated = metrics["controllers"]["frictionless"]["tool_error_mm"]["rms"]
     assert stated == pytest.approx(1e3 * np.sqrt(np.mean(np.sum(np.square(gaps), 1))), rel=0.01)
+
+    shutil.copytree(out / "flat", out / "mine")
+    assert run("simulate", *files, *choices[2:], "--out", out) == 0
+    assert "With frictionless, the tool error is" in capsys.readouterr().out
+    assert [log.parent.name for log in out.glob("*/log.csv")] == ["mine"]
 
 
 def test_the_log_of_a_bare_urdf_has_the_torque_of_its_motion():

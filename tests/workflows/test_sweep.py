@@ -107,15 +107,20 @@ def test_a_run_is_named_by_its_options_and_the_content_of_its_logs(tmp_path):
 def test_a_fit_study_passes_family_options_on(tmp_path):
     (tmp_path / "log.csv").touch()
     text = (
-        'command = "fit"\n[options]\nrobot = "kr300"\nlogs = "log.csv"\n[grid]\nneural.width = [8]'
+        'command = "fit"\n[options]\nrobot = "kr300"\nlogs = "log.csv"\n'
+        '[grid]\nmodel = ["neural", "physical"]\nneural.hidden = [8]'
     )
     (tmp_path / "study.toml").write_text(text)
     options = read_study(tmp_path / "study.toml")[0].options
     assert options == {
         "robot": "kr300",
         "logs": str(tmp_path / "log.csv"),
-        "options": {"neural.width": 8},
+        "model": "neural",
+        "options": {"neural.hidden": 8},
     }
+    (tmp_path / "study.toml").write_text(text.replace("hidden", "hiden"))
+    with pytest.raises(InputError, match=r"study\.toml.*Did you mean 'neural\.hidden'"):
+        read_study(tmp_path / "study.toml")
 
 
 def test_a_fit_sweep_reads_the_scores_that_fit_writes(tmp_path, monkeypatch):
@@ -197,3 +202,13 @@ def test_a_linked_log_has_its_torque_file_beside_the_link(tmp_path):
     (job,) = read_study({"command": "fit", "options": options})
     assert [Path(log).name for log in job.options["logs"]] == ["run.csv", "again.csv"]
     assert [Path(file).name for file in job.files] == ["run.csv", "run_tau.csv", "again.csv"]
+
+
+def test_a_linked_bag_has_its_torque_file_beside_the_link(tmp_path):
+    write_text(tmp_path / "store/3f9a/metadata.yaml", "positions")
+    write_text(tmp_path / "bag_tau.csv", "torques")
+    (tmp_path / "bag").symlink_to("store/3f9a")
+    setup = {"log": {"torque_file": "{stem}_tau.csv"}}
+    options = {"robot": "kr300", "logs": tmp_path / "bag", "setup": setup}
+    (job,) = read_study({"command": "fit", "options": options})
+    assert [Path(file).name for file in job.files] == ["metadata.yaml", "bag_tau.csv"]

@@ -114,6 +114,15 @@ def test_a_torque_file_is_found_beside_the_log(arm, whole, tmp_path):
     last = watch(arm[0], source=tmp_path / "run.csv", idle=0, **options).last
     expected = float(history(whole[1])[0]["friction_elbow"])
     assert last["friction_elbow"] == pytest.approx(expected, rel=1e-3)
+    setup = {"log": {"torque_file": str(tmp_path / "run_tau.csv")}}
+    again = watch(arm[0], source=tmp_path / "run.csv", idle=0, out=tmp_path / "again", setup=setup)
+    assert again.last["friction_elbow"] == last["friction_elbow"]
+
+
+def test_a_log_too_short_for_a_batch_is_named(arm, tmp_path, caplog):
+    (tmp_path / "log.csv").write_text("".join(arm[1].splitlines(keepends=True)[:200]))
+    assert watch(arm[0], source=tmp_path / "log.csv", out=tmp_path / "out", idle=0).batches == 0
+    assert "gave no batch. That needs at least 5 s" in caplog.text
 
 
 def test_mistakes_are_explained_and_nothing_is_overwritten(arm, whole, tmp_path):

@@ -15,20 +15,30 @@ _AROUND = 0.6
 """Seconds shown on either side of an event."""
 
 
+def thresholds_in_words(origin: str, margin: float) -> str:
+    """A sentence on where the thresholds come from."""
+    return f"The thresholds are {origin}{'' if margin == 1 else f', times {margin:g}'}."
+
+
 def contact_page(
     stored: ModelFile,
     trace: Trace,
     events: Sequence[Event],
+    starts: np.ndarray,
     verdict: str,
     metrics: Mapping[str, Any],
     tables: Sequence[Table],
 ) -> Page:
-    """The verdict, the whole log by joint, the strongest events, and the tables."""
+    """The verdict, the whole log by joint, the strongest events, and the tables.
+
+    `starts` has each event's time by the log's own stamps, as the tables give it.
+    """
     name, joints = stored.robot.name if stored.robot else "the robot", stored.model.joints
     page = Page(f"Contacts of {name}", "This detector is no safety function, and replaces none.")
-    factor = "" if metrics["margin"] == 1 else f", times {metrics['margin']:g}"
-    detail = [f"The thresholds are {metrics['thresholds']}{factor}.", *metrics["notes"]]
-    page.verdict(verdict, " ".join(dict.fromkeys(detail)), "fair" if events else "good")
+    detail, origin = metrics["notes"], thresholds_in_words(metrics["thresholds"], metrics["margin"])
+    if not any(note.startswith(origin) for note in detail):
+        detail = [origin, *detail]
+    page.verdict(verdict, " ".join(detail), "fair" if events else "good")
 
     page.section("The whole log")
     time = trace.time - trace.time[0]
@@ -57,7 +67,8 @@ def contact_page(
 
     if shown := sorted(strongest[:_CLOSE_UPS], key=lambda event: event.first):
         page.section("The strongest contacts")
-        titles = [f"{joints[event.joint]} at {trace.time[event.first]:.3f} s" for event in shown]
+        stamps = {event.first: start for event, start in zip(events, starts, strict=True)}
+        titles = [f"{joints[event.joint]} at {stamps[event.first]:.3f} s" for event in shown]
         caption = "The joint that felt each most, in Nm or N. The line marks when it was raised."
         with page.panels(caption, titles, xlabel="time since it was raised, s") as axes:
             for event, panel in zip(shown, axes, strict=True):

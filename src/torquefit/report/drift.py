@@ -1,6 +1,7 @@
 """The page that shows how friction has drifted."""
 
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 import numpy as np
 
@@ -14,7 +15,7 @@ _NOTICEABLE = 0.05  # %: less would be shown as no change.
 
 def verdict(summary: Table, last: Mapping[str, str]) -> tuple[str, str, Tone]:
     """The largest drift, and the joints that the `last` batch could not refit."""
-    changes = {row[0]: float(row[-1]) for row in summary.rows}
+    changes = {str(row[0]): cast(float, row[-1]) for row in summary.rows}
     known = [joint for joint, change in changes.items() if abs(change) >= _NOTICEABLE]
     headline = "Friction is as it was at the start."
     if known:

@@ -42,7 +42,8 @@ def write_excitation_page(
     with page.panels(caption, trajectory.joints, xlabel="time [s]") as axes:
         for index, panel in enumerate(axes):
             for colour, (name, series) in zip(COLOURS, values.items(), strict=False):
-                share = series[rows, index] / getattr(limits, name)[index]
+                limit = getattr(limits, name)[index]
+                share = series[rows, index] / (limit if np.isfinite(limit) else np.nan)
                 panel.plot(time, share, color=colour, label=name, linewidth=0.8)
             panel.set_ylim(-1.08, 1.08)
     page.section("Limits")

@@ -113,22 +113,26 @@ def write_report(
 def verdict(metrics: Mapping[str, Any]) -> tuple[str, str, Tone]:
     """A headline, its explanation, and how the result rates."""
     unseen = metrics["validation"] or metrics["held_out"]
-    error, linear = unseen["nrmse"], unseen["linear_nrmse"]
+    error, linear = (np.inf if unseen[k] is None else unseen[k] for k in ("nrmse", "linear_nrmse"))
     where = "the validation logs" if metrics["validation"] else "held-out rows of the training logs"
-    detail = f"The best linear model has {format_cell(linear)}; 1 is no better than a constant."
+    constant = unseen.get("constant", ())
+    if len(constant) == len(metrics["outputs"]):
+        detail = "The table gives the RMSE. Validate on a log in which the outputs move."
+        return f"The model has no NRMSE, as every output is constant in {where}.", detail, "fair"
+    headline = f"The model has a free-run NRMSE of {format_cell(error)} on {where}."
+    if error == np.inf:
+        headline = f"The model's free run diverges on {where}."
+    peer = "diverges" if linear == np.inf else f"has {format_cell(linear)}"
+    detail = f"The best linear model {peer}; 1 is no better than a constant."
+    if constant:
+        detail += f" The mean leaves out what is constant there: {', '.join(constant)}."
     if not metrics["validation"]:
         detail += " Those rows also chose the model, so give --validate for an unbiased figure."
     if metrics["interrupted"]:
         detail += " Training was cut short, and this is the best model up to then."
-    return (
-        f"The model has a free-run NRMSE of {format_cell(error)} on {where}.",
-        detail,
-        "good"
-        if error < min(0.3, linear)
-        else "fair"
-        if error < min(0.9, 1.05 * linear)
-        else "poor",
-    )
+    if error < min(0.3, linear):
+        return headline, detail, "good"
+    return headline, detail, "fair" if error < min(0.9, 1.05 * linear) else "poor"
 
 
 def _plot_training(page: Page, histories: Sequence[np.ndarray]) -> None:

@@ -18,6 +18,7 @@ from torquefit.files import PathLike
 from torquefit.logs.recording import Finding
 from torquefit.report.free_runs import replay_figures
 from torquefit.report.page import Page, Tone
+from torquefit.report.verdict import about_input, about_test
 from torquefit.servo.search import CORE
 from torquefit.tables import Table
 
@@ -33,12 +34,15 @@ class ServoOutcome:
 
     Attributes:
         unseen: Runs that shaped nothing. Each written file is in it under its name.
+        unit: Of a thousandth of the positions.
         outputs: For each file, how it was scored or why it was not.
     """
 
     robot: str
     unseen: FreeRuns
     tested_on: str
+    validated: bool
+    unit: str
     outputs: Mapping[str, str]
     estimates: Sequence[Estimate]
     findings: tuple[Finding, ...]
@@ -57,11 +61,13 @@ class ServoOutcome:
                 "simulate its motion. State kp under [servo] if you know it."
             )
         tone = "fair" if tone == "good" and self._bad_joints() else tone
-        before = f"The commands themselves are {1e3 * lag:.3g} mrad off"
+        before = f"The commands themselves are {1e3 * lag:.3g} {self.unit} off"
         if DESCRIBED in self.unseen.positions:
             before += f", and the description {1e3 * self.unseen.error(DESCRIBED):.3g}"
-        headline = f"{tone.capitalize()} fit: {1e3 * error:.3g} mrad on unseen motion."
-        return headline, " ".join(filter(None, [f"{before}.", *warnings, self.remark])), tone
+        headline = f"{tone.capitalize()} fit: {1e3 * error:.3g} {self.unit} on unseen motion."
+        basis = about_test(self.tested_on, self.validated), about_input(self.findings)
+        sentences = [f"{before}.", *warnings, *basis, self.remark]
+        return headline, " ".join(filter(None, sentences)), tone
 
     def warnings(self) -> list[str]:
         """What the score alone would hide."""
@@ -75,7 +81,8 @@ class ServoOutcome:
                 found.append(f"{name} is no better than {other}.")
             elif error > _MUCH_WORSE * unseen.error(FITTED) + _NEGLIGIBLE * unseen.error(COMMAND):
                 found.append(
-                    f"{name} cannot hold all of the model, and is {1e3 * error:.3g} mrad off."
+                    f"{name} cannot hold all of the model, and is {1e3 * error:.3g} "
+                    f"{self.unit} off."
                 )
         return found + undetermined(e for e in self.estimates if e.parameter.key in CORE)
 
@@ -87,7 +94,7 @@ class ServoOutcome:
             (name, 1e3 * unseen.error(name) if name in unseen.positions else None, how)
             for name, how in self.outputs.items()
         ]
-        files = Table("Each file's own error", ("file", "mrad", "simulated by"), rows)
+        files = Table("Each file's own error", ("file", self.unit, "simulated by"), rows)
         errors = unseen.table(f"Error on {self.tested_on}", models)
         return (errors, files) if rows else (errors,)
 
@@ -117,7 +124,7 @@ def write_servo_report(outcome: ServoOutcome, path: PathLike) -> None:
     if len(unseen.runs) > 1:
         errors = 1e3 * np.array([unseen.by_run(name).mean(axis=1) for name in unseen.positions])
         rows = list(zip(unseen.names, *errors, strict=True))
-        page.table(Table("Error by log, in mrad", ("log", *unseen.positions), rows))
+        page.table(Table(f"Error by log, in {outcome.unit}", ("log", *unseen.positions), rows))
     page.section("Parameters")
     page.bullets([*outcome.notes, *outcome.assumptions])
     page.table(estimate_table(outcome.estimates))

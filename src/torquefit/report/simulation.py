@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from torquefit.control.feedforward import link_encoders
-from torquefit.report.page import COLOURS, MEASURED, Page
+from torquefit.report.page import COLOURS, MEASURED, Page, Tone
 from torquefit.simulation.loop import ClosedLoop
 from torquefit.simulation.outcome import Outcome
 from torquefit.simulation.spread import Spread
@@ -25,7 +25,7 @@ def simulation_page(
     """`tables` are those of `simulation.summary`. With `ideal`, `best`'s model is the plant."""
     joints = loop.plant.dynamics.model.joints
     page = Page(f"Closed-loop simulation of {robot}", "Every figure on this page is simulated.")
-    _verdict(page, outcomes, best, spread, ideal)
+    page.verdict(*verdict(outcomes, best, spread, ideal))
     others = iter(COLOURS[1:] * len(outcomes))
     colours = {
         name: COLOURS[0] if name == best else MEASURED if name == "none" else next(others)
@@ -91,13 +91,13 @@ def _spread_figure(
         axes.set(xlim=(0, None), ylim=(len(own) - 0.5, -0.5))
 
 
-def _verdict(
-    page: Page, outcomes: Mapping[str, Outcome], best: str, spread: Spread | None, ideal: bool
-) -> None:
+def verdict(
+    outcomes: Mapping[str, Outcome], best: str, spread: Spread | None, ideal: bool
+) -> tuple[str, str, Tone]:
+    """The error to expect of `best`, what that rests on, and how it rates."""
     outcome, baseline = outcomes[best], outcomes.get("none")
     if outcome.ending:
-        page.verdict(f"{best} did not reach the end.", str(outcome.ending), "poor")
-        return
+        return f"{best} did not reach the end.", str(outcome.ending), "poor"
     has_tool = outcome.tool.rms > 0
     tripped = f" The monitor trips, first for {outcome.faults[0]}." if outcome.faults else ""
     what, unit = ("tool", "mm") if has_tool else ("joint", "mrad")
@@ -107,8 +107,7 @@ def _verdict(
             f"On the model itself, the best case, the error is {format_cell(outcome.error)} {unit}."
         )
         good = not outcome.faults and bool((spread.gain(best) > 1).all())
-        page.verdict(spread.verdict(best), detail + tripped, "good" if good else "fair")
-        return
+        return spread.verdict(best), detail + tripped, "good" if good else "fair"
     detail = "A real robot has effects that this plant lacks."
     if ideal:
         detail = f"The controller knows the plant exactly, so this is the best case. {detail}"
@@ -121,7 +120,7 @@ def _verdict(
             f"{'saves' if saved > 0 else 'costs'} {format_cell(abs(saved))} {unit}. {detail}"
         )
     headline = f"With {best}, the {what} error is {format_cell(outcome.error)} {unit} RMS."
-    page.verdict(headline, detail + tripped, "good" if good else "fair")
+    return headline, detail + tripped, "good" if good else "fair"
 
 
 def _conditions(loop: ClosedLoop) -> list[str]:

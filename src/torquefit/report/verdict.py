@@ -1,13 +1,14 @@
 """A fit's conclusion in words: its score, and all that speaks against trusting it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from torquefit.estimation.free_runs import FITTED
 from torquefit.identify.comparison import Entry
 from torquefit.identify.scoring import joint_mean
+from torquefit.logs.recording import Finding
 from torquefit.models.hybrid.interval import coverage_warning
 from torquefit.report.files import file_sentences
 from torquefit.report.fit_tables import Outcome
@@ -58,9 +59,23 @@ def verdict(outcome: Outcome, entry: Entry) -> tuple[str, str, Tone]:
     if against_file and tone == "good":  # The headline's words rate the model alone.
         tone = "fair"
     sentences = [outcome.note, *warnings, *against_file, *_about_score(outcome, entry), *on_file]
-    if count := sum(finding.level == "warning" for finding in outcome.findings):
-        sentences.append(f"The input has {count} warning{'s' * (count > 1)} to read first.")
-    return headline, " ".join(filter(None, sentences)), tone
+    return headline, " ".join(filter(None, [*sentences, about_input(outcome.findings)])), tone
+
+
+def about_input(findings: Sequence[Finding]) -> str:
+    """A sentence that points to the warnings among `findings`, if there are any."""
+    count = sum(finding.level == "warning" for finding in findings)
+    return f"The input has {count} warning{'s' * (count > 1)} to read first." if count else ""
+
+
+def about_test(tested_on: str, validated: bool) -> str:
+    """A sentence on the data that gave the score."""
+    if validated:
+        return f"Scored on {tested_on}, which had no say in the fit."
+    return (
+        f"No validation log was given, so {tested_on} was held out and scored; the "
+        "saved model was then fitted to everything. Another motion is a harder test."
+    )
 
 
 def _about_score(outcome: Outcome, entry: Entry) -> Iterator[str]:
@@ -76,13 +91,7 @@ def _about_score(outcome: Outcome, entry: Entry) -> Iterator[str]:
     worst = int(np.nanargmax(score.nrmse))
     joint = comparison.problem.joints[worst]
     yield f"The model's worst joint is {joint}, at {score.nrmse[worst]:.3f}."
-    if outcome.validated:
-        yield f"Scored on {outcome.tested_on}, which had no say in the fit."
-    else:
-        yield (
-            f"No validation log was given, so {outcome.tested_on} was held out and scored; the "
-            "saved model was then fitted to everything. Another motion is a harder test."
-        )
+    yield about_test(outcome.tested_on, outcome.validated)
     # On the training logs' scale, as gentler motion has a larger NRMSE for the same error.
     error = joint_mean(score.rmse / comparison.problem.scale)
     if error > _NEW_CONDITIONS * entry.fold_error + _NEGLIGIBLE and not entry.fitted.warnings:

@@ -22,6 +22,7 @@ from torquefit.monitoring.samples import has_speeds, samples
 from torquefit.monitoring.thresholds import thresholds_of
 from torquefit.numerics.precision import float64
 from torquefit.progress import Progress, overall, silent
+from torquefit.report.contact import contact_page, thresholds_in_words
 from torquefit.robot.limits import joint_limits
 from torquefit.robot.load import RobotSource
 from torquefit.robot.setup.root import SetupSource
@@ -89,7 +90,8 @@ def detect(
 
     remarks = _remarks(recording, trace, events, chosen.rate)
     if chosen.rate is None:
-        remarks.insert(0, f"The thresholds are {chosen.origin}. A new fit gives better ones.")
+        origin = thresholds_in_words(chosen.origin, margin)
+        remarks.insert(0, f"{origin} A new fit gives better ones.")
     for remark in remarks:
         notice(remark)
     name, seconds = PurePath(recording.source).name, float(np.ptp(trace.time))
@@ -112,13 +114,11 @@ def detect(
         }
     )
     if out is not None:
-        from torquefit.report.contact import contact_page
-
         progress("Writing the report", 0.0)
         with atomic_folder(out) as draft:
             write_table(draft / "events.csv", columns)
             write_json(draft / "metrics.json", metrics)
-            page = contact_page(stored, trace, events, verdict, metrics, tables)
+            page = contact_page(stored, trace, events, columns["start"], verdict, metrics, tables)
             page.write(draft / "report.html")
     return DetectResult(pl.DataFrame(columns, nan_to_null=True), verdict, metrics, tables)
 

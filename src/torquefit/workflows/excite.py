@@ -1,6 +1,6 @@
 """`excite`: design the motion to record."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from torquefit.exports.joint_trajectory import write_joint_trajectory
 from torquefit.files import PathLike, atomic_folder
 from torquefit.guard import claim_beside, claim_file, guarded
 from torquefit.models.nominal import nominal_model
+from torquefit.motion.chain import Posture
 from torquefit.motion.fourier import MIN_HARMONICS
 from torquefit.motion.limits import limited_values, planning_limits
 from torquefit.motion.trajectory import Trajectory, write_trajectory
@@ -71,7 +72,7 @@ def excite(
     criterion: str = "logdet",
     model: ModelSource | None = None,
     setup: SetupSource = None,
-    start: Sequence[float] | None = None,
+    start: Posture | None = None,
     rate: float = 1000.0,
     harmonics: int | None = None,
     slowdown: float = 4.0,
@@ -89,7 +90,8 @@ def excite(
             "random" for training networks and for validation, or "servo" for `fit --model servo`.
         model: An earlier fit. Its torque is held to the limits, and "logdet" aims at what its
             data left undetermined. Without it the description's masses give the torque.
-        start: The pose at both ends, in rad or m; by default zero or the nearest free pose.
+        start: The pose at both ends, in rad or m, for all joints in order or some by name; by
+            default zero or the nearest free pose.
         rate: Of the controller, in Hz: the rows of the file.
         harmonics: Of one period; by default those up to 1 Hz.
         slowdown: How many times longer the copy for a first trial takes.
@@ -143,7 +145,7 @@ def excite(
     limits = planning_limits(description, settings, nominal.joints, bounded=True)
     usable = with_reserve(limits, description, settings, nominal.joints, reserve)
     envelope = Envelope(description, settings, usable, source, source.physical or nominal, slowdown)
-    pose = envelope.start(_pose(start, nominal.joints))
+    pose = envelope.start(_pose(start, nominal.joints, envelope.home))
     common: dict[str, Any] = {
         "duration": duration,
         "rate": rate,
@@ -196,10 +198,14 @@ def _claimed(table: Path) -> list[Path]:
     return [table, *others]
 
 
-def _pose(start: Sequence[float] | None, joints: tuple[str, ...]) -> np.ndarray | None:
+def _pose(start: Posture | None, joints: tuple[str, ...], home: np.ndarray) -> np.ndarray | None:
     if start is None:
         return None
-    pose = np.asarray(() if isinstance(start, Mapping) else start, float)
+    if isinstance(start, Mapping):
+        for name in start.keys() - joints:
+            raise unknown("joint", name, joints, "--start")
+        start = [start.get(joint, usual) for joint, usual in zip(joints, home, strict=True)]
+    pose = np.asarray(start, float)
     if pose.shape != (len(joints),) or not np.isfinite(pose).all():
         raise InputError(
             f"--start: give {len(joints)} numbers in rad or m, for {', '.join(joints)}."

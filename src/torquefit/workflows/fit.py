@@ -20,7 +20,7 @@ from torquefit.progress import Progress, overall, silent
 from torquefit.report import fit_tables
 from torquefit.report.verdict import verdict
 from torquefit.robot.description import Robot
-from torquefit.robot.load import RobotSource, active_joints, load_optional_robot
+from torquefit.robot.load import RobotSource, load_optional_robot
 from torquefit.robot.setup.root import Setup, SetupSource, load_setup
 from torquefit.storage.model_file import CALIBRATION, ModelFile, ModelSource
 from torquefit.tables import Table
@@ -32,6 +32,7 @@ from torquefit.workflows.fit_files import (
     result_names,
     write_results,
 )
+from torquefit.workflows.fit_inputs import announce_locked
 from torquefit.workflows.fit_models import Fitter, draft_of, waits_for_trial
 from torquefit.workflows.fit_workers import fit_workers
 from torquefit.workflows.sources import (
@@ -203,10 +204,5 @@ def _read(
             recordings.append(read_recording(source, robot, setup, need=need, joints=joints))
             joints = recordings[-1].joints
         read.append(recordings)
-    absent = [j for j in active_joints(robot, setup) if j not in read[0][0].joints] if robot else []
-    if absent:
-        notice(
-            f"{read[0][0].source} has no columns for {', '.join(absent)}: locked at zero. "
-            "Set lock under [joints.NAME] in the setup file for another position."
-        )
+    announce_locked(robot, setup, read[0][0])
     return read

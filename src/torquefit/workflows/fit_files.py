@@ -26,8 +26,8 @@ from torquefit.report.fit import write_fit_report
 from torquefit.report.fit_tables import Outcome
 from torquefit.report.verdict import warnings_of
 from torquefit.robot.description import Robot
-from torquefit.robot.setup.root import load_setup
 from torquefit.storage.model_file import ModelFile, save
+from torquefit.workflows.fit_inputs import lasting
 from torquefit.workflows.fit_models import Draft
 
 _MATRICES = ("information", "covariance")
@@ -107,9 +107,7 @@ def write_results(draft: Draft, folder: Path, out: PathLike, progress: Progress)
 def model_file_of(outcome: Outcome, entry: Entry) -> ModelFile:
     """The model with its description, setup and scores."""
     problem = outcome.comparison.problem
-    setup = entry.fitted.setup or problem.setup
-    if setup.fit.only or setup.fit.fixed:  # These belong to one run, not to the robot.
-        setup = load_setup({"fit": {"only": (), "fixed": ()}}, setup)
+    setup = lasting(entry.fitted.setup or problem.setup)
     about = plain({**entry.fitted.details, **_facts(outcome, entry)})
     about |= {"export_values": plain(kept_exports(entry))} if entry.exports else {}
     about |= {"contact": plain(entry.contact)} if entry.contact else {}

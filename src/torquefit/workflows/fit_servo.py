@@ -28,8 +28,7 @@ from torquefit.progress import Progress
 from torquefit.report.servo import ServoOutcome, write_servo_report
 from torquefit.robot.description import Robot
 from torquefit.robot.limits import joint_limits
-from torquefit.robot.load import active_joints
-from torquefit.robot.setup.root import Setup, load_setup
+from torquefit.robot.setup.root import Setup
 from torquefit.servo import checks
 from torquefit.servo.errors import estimates
 from torquefit.servo.fit import ServoFit
@@ -40,6 +39,7 @@ from torquefit.servo.stated import stated_model
 from torquefit.storage.model_file import ModelFile, save
 from torquefit.workflows.arguments import Logs, listed
 from torquefit.workflows.fit_files import RESULTS, SERVO_FILES, earlier_results
+from torquefit.workflows.fit_inputs import announce_locked, lasting
 
 MJCF, (LOOP, ISAAC) = "robot.xml", SERVO_FILES
 _NO_MUJOCO = "not scored: install torquefit[mjcf]"
@@ -105,6 +105,8 @@ def fit_servo(
             robot.name,
             FreeRuns(tested, positions),
             words,
+            bool(validation),
+            "mm" if sliding.all() else "mrad or mm" if sliding.any() else "mrad",
             outputs,
             estimates(fit.solution, fit.weights),
             (*dict.fromkeys(logged), *found),
@@ -112,12 +114,8 @@ def fit_servo(
             _assumptions(fit),
             note,
         )
-        facts = _facts(outcome, fit, training, bool(validation), seed)
-        kept = (
-            load_setup({"fit": {"only": (), "fixed": ()}}, setup)
-            if setup.fit.only or setup.fit.fixed
-            else setup
-        )
+        facts = _facts(outcome, fit, training, seed)
+        kept = lasting(setup)
         stored = ModelFile(model, "servo", robot, kept, about=plain(facts), kinematics=kinematics)
         metrics = plain(facts | _comparison(outcome))
         if folder is not None:
@@ -158,11 +156,7 @@ def _read(
             "A servo model needs the links' masses. Give a URDF, xacro or MJCF file as ROBOT; only "
             "logs that state a pendulum, as BAM's do, need none."
         )
-    if absent := [j for j in active_joints(robot, setup) if j not in first.joints] if robot else []:
-        notice(
-            f"{first.source} has no columns for {', '.join(absent)}: locked at zero. "
-            "Set lock under [joints.NAME] in the setup file for another position."
-        )
+    announce_locked(robot, setup, first)
     return read
 
 
@@ -232,7 +226,7 @@ def _assumptions(fit: ServoFit) -> list[str]:
 
 
 def _facts(
-    outcome: ServoOutcome, fit: ServoFit, training: Sequence[Recording], validated: bool, seed: int
+    outcome: ServoOutcome, fit: ServoFit, training: Sequence[Recording], seed: int
 ) -> dict[str, Any]:
     """What goes into the model file too."""
     unseen = outcome.unseen
@@ -241,7 +235,7 @@ def _facts(
         "joints": fit.stated.joints,
         **unseen.facts(FITTED),
         "scored_on": outcome.tested_on,
-        "scored_on_validation_logs": validated,
+        "scored_on_validation_logs": outcome.validated,
         "training_logs": list(dict.fromkeys(PurePath(run.source).name for run in training)),
         "seed": seed,
         "terms": fit.solution.terms,

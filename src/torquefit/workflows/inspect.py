@@ -45,7 +45,7 @@ def inspect(
     """Read a description and its logs, and run the checks that `fit` runs.
 
     Args:
-        robot: A URDF, xacro, MJCF or DH file, "kr300", or "none".
+        robot: A URDF, xacro, MJCF or DH file, "kr300", "none", or the path of a model file.
         logs: One log or a list of them: paths, data frames, or mappings of names to arrays.
         validate: Logs meant for validation, which should not repeat a motion of `logs`.
         write_setup: Where to write a commented setup file. A log whose columns cannot be bound
@@ -54,6 +54,10 @@ def inspect(
     if write_setup and isinstance(setup, str | os.PathLike) and Path(setup) == Path(write_setup):
         grant(setup)  # Its keys carry over, and a copy of it is kept.
     claim_file(write_setup, "--write-setup")
+    if isinstance(robot, str | os.PathLike) and os.fspath(robot).lower().endswith(".tqf"):
+        from torquefit.workflows.sources import calibrated_source  # It imports JAX, which is slow.
+
+        robot, setup, _ = calibrated_source(robot, setup, None)
     description, settings = load_optional_robot(robot, setup)
     tables = [robot_table(description, settings)] if description else []
     findings: list[Finding] = []

@@ -53,6 +53,8 @@ def predict(
     """
     claim_file(out)
     stored = load(model)
+    if warmup is not None and stored.gives_torque:
+        notice("--warmup is for learned systems and servos, and has no effect on a torque model.")
     placed = restated(stored, setup) if stored.kinematics else None
     if placed and not (one_step or external) and gives_pose_alone(placed, log):
         reading = placed.setup.model_copy(update={"log": layouts(setup, stored.setup)[1]})

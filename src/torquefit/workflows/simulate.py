@@ -1,9 +1,10 @@
 """`simulate`: controllers compared on a simulated robot."""
 
+import json
 import os
 import shutil
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
@@ -27,6 +28,7 @@ from torquefit.mechanics.tree import BASE, build_tree
 from torquefit.motion.trajectory import read_trajectory
 from torquefit.numerics.precision import float64
 from torquefit.progress import Progress, overall, silent
+from torquefit.report.simulation import simulation_page, verdict
 from torquefit.robot.flange import flange
 from torquefit.robot.limits import joint_limits
 from torquefit.robot.load import RobotSource
@@ -41,7 +43,7 @@ from torquefit.simulation.spread import Spread
 from torquefit.simulation.summary import metrics_of, tables_of
 from torquefit.storage.model_file import ModelFile, ModelSource
 from torquefit.tables import Table
-from torquefit.workflows.controllers import Choice, choices, load_like, load_plant
+from torquefit.workflows.controllers import Choice, choices, folder_of, load_like, load_plant
 from torquefit.workflows.mismatch import Mismatch, mismatched
 
 
@@ -53,7 +55,7 @@ class SimulateResult:
         best: The controller with the smallest error among those asked for.
         log: That controller's log by column, if there was no `out` to stream it to.
         metrics: The content of metrics.json.
-        verdict: The error to expect of `best`, where plants that differ from its model were run.
+        verdict: The error to expect of `best`, in words.
     """
 
     best: str
@@ -130,7 +132,9 @@ def simulate(
     designs = {c.name: designer.design(c.kind, c.feedback, c.dynamics) for c in wanted}
 
     with ExitStack() as stack:
-        folder = None if out is None else stack.enter_context(atomic_folder(out))
+        folder = None
+        if out is not None:
+            folder = stack.enter_context(atomic_folder(out, _earlier_logs(out)))
         run, outcomes, logs = _Run(simulator, stride, seed, folder, progress), {}, {}
         for choice in wanted:
             outcomes[choice.name], logs[choice.name] = run(choice, designs[choice.name])
@@ -140,18 +144,15 @@ def simulate(
         metrics = plain(facts | {"mismatch": spread and spread.facts()})
         tables = tables_of(joints, loop, designs, outcomes)
         if folder:
-            from torquefit.report.simulation import simulation_page
-
             _place_log(folder, best, alone=len(asked) == 1)
             write_json(folder / "metrics.json", metrics)
             title = robot.name if robot else "the robot"
             page = simulation_page(title, loop, outcomes, best.name, tables, spread, ideal=ideal)
             page.write(folder / "report.html")
     _announce(asked, outcomes, best, out)
-    if spread is None:
-        return SimulateResult(best.name, logs[best.name], metrics, tables)
-    tables = (spread.table(), *tables)
-    return SimulateResult(best.name, logs[best.name], metrics, tables, spread.verdict(best.name))
+    headline, detail, _ = verdict(outcomes, best.name, spread, ideal)
+    tables = (spread.table(), *tables) if spread else tables
+    return SimulateResult(best.name, logs[best.name], metrics, tables, f"{headline} {detail}")
 
 
 @dataclass(frozen=True)
@@ -225,6 +226,14 @@ def _closed_loop(plant: Plant, stored: ModelFile, frame: str | None) -> ClosedLo
 def _rank(outcome: Outcome) -> tuple[float, float]:
     """Those that came furthest first, then by the tool's error where there is one."""
     return -outcome.ending.time if outcome.ending else -np.inf, outcome.error
+
+
+def _earlier_logs(out: PathLike) -> list[str]:
+    """Where an earlier simulation in `out` may have put each controller's log."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        names = json.loads(Path(out, "metrics.json").read_bytes())["controllers"]
+        return [f"{folder_of(name)}/log.csv" for name in names]
+    return []
 
 
 def _place_log(folder: Path, best: Choice, alone: bool) -> None:

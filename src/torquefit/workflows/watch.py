@@ -100,6 +100,11 @@ def watch(
                         on_batch(run.result())
             finally:
                 run.draw()
+    if not run.history.state["batches"] and batches != 0:
+        notice(
+            f"{source}: gave no batch. That needs at least {batch / 2:g} s of data, which is half "
+            "of --batch, and in a text log each line of data must start with a number."
+        )
     return run.result()
 
 

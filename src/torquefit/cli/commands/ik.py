@@ -62,6 +62,8 @@ def command(
     result = console.run(ik, arguments | {"start": options.posture(start), "network": swept})
     for table in result.tables:
         console.show(dataclasses.replace(table, rows=table.rows[:_SHOWN]))
+        if len(table.rows) > _SHOWN:
+            console.say(f"--report has all {len(table.rows)} rows.")
     missed = (~result.solved).nonzero()[0]
     console.say(f"\nSolved {result.solved.sum()} of {len(result.solved)} targets.")
     # Only the numerical solver's full search is evidence that a target cannot be reached.

@@ -29,7 +29,11 @@ def command(
     arguments = dict(locals())
     from torquefit.workflows.watch import WatchResult, watch
 
+    result: WatchResult | None = None
+
     def show(state: WatchResult) -> None:
+        nonlocal result
+        result = state
         row, parts = state.last, []
         for joint in state.model.model.joints:
             status = row[f"status_{joint}"]
@@ -43,6 +47,7 @@ def command(
         result = watch(**arguments, on_batch=show)
     except KeyboardInterrupt:
         console.say(f"Stopped. The same command resumes from {out}.")
+    if result is None:
         return
     console.show(*result.tables)
     console.say(f"\n{result.batches} batches so far; the model and the history are in {out}.")

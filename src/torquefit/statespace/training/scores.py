@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from torquefit.errors import InputError
 from torquefit.logs.recording import Signals
 from torquefit.numerics import losses
+from torquefit.numerics.metrics import varies
 from torquefit.statespace.models.system import LearnedSystem, Prediction, check_steps
 from torquefit.statespace.training.prepare import between_gaps
 from torquefit.statespace.training.task import Task
@@ -54,7 +56,10 @@ def _free_run(model: LearnedSystem, baseline: LearnedSystem, log: Signals) -> Fr
 
 
 def summary(runs: Sequence[FreeRun], model: LearnedSystem, quantile: float = 0.5) -> dict[str, Any]:
-    """Every metric of each output over all rows past the warm-ups, and the mean NRMSE."""
+    """Every metric of each output over all rows past the warm-ups, and the mean NRMSE.
+
+    An output that is constant in these logs has no NRMSE or R², and is left out of the mean.
+    """
     measured, predicted, linear = (
         np.concatenate([pick(run)[run.warmup :] for run in runs])
         for pick in (lambda r: r.measured, lambda r: r.prediction.outputs, lambda r: r.linear)
@@ -65,10 +70,16 @@ def summary(runs: Sequence[FreeRun], model: LearnedSystem, quantile: float = 0.5
             for name in losses.NAMES
         }
         values |= {f"linear_{n}": losses.metric(n, linear, measured) for n in ("rmse", "nrmse")}
+    varying = varies(measured)
+    for name in ("nrmse", "linear_nrmse", "r2"):
+        values[name] = np.where(varying, values[name], np.nan)
     return {
         "logs": list(dict.fromkeys(run.log.source for run in runs)),
-        "nrmse": float(values["nrmse"].mean()),
-        "linear_nrmse": float(values["linear_nrmse"].mean()),
+        **{
+            name: float(values[name][varying].mean()) if varying.any() else np.nan
+            for name in ("nrmse", "linear_nrmse")
+        },
+        "constant": list(compress(model.outputs.names, ~varying)),
         "outputs": {
             output: {name: float(column[index]) for name, column in values.items()}
             for index, output in enumerate(model.outputs.names)

@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import tempfile
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -11,7 +12,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from torquefit.errors import InputError, notice
-from torquefit.logs.files import neighbours
+from torquefit.logs.files import log_files, neighbours
 from torquefit.logs.recording import Recording
 from torquefit.workflows.live.source import MAX_BATCH_ROWS, BatchReader, Source
 
@@ -34,13 +35,27 @@ def open_file(path: Path, reader: BatchReader, seconds: float, cursor: Any) -> S
             "a URL such as opc.tcp://127.0.0.1:4840."
         ) from None
     whole = b"\0" in start or (b"\r" in start[:-1] and b"\n" not in start)
-    if not whole and (others := neighbours(path, reader.setup.log)):
+    if not whole and (others := _read_whole_with(path, reader, seconds)):
         whole = True
         notice(
             f"{path}: is read with {others[0].name}, so it is replayed as it stands. Run watch "
             "again for later rows, or log to one file to have it followed as it grows."
         )
     return (Replay if whole else GrowingFile)(path, reader, seconds, cursor or {})
+
+
+def _read_whole_with(path: Path, reader: BatchReader, seconds: float) -> list[Path]:
+    """The companion files that keep the log from being read in pieces, if there are any.
+
+    One with an absolute path and a clock of its own can be joined to any piece.
+    """
+    others = neighbours(path, reader.setup.log)
+    if others or not (others := log_files(path, reader.setup)[1:]):
+        return others
+    with suppress(InputError), closing(GrowingFile(path, reader, seconds, {})) as trial:
+        trial.poll(last=True)
+        return []
+    return others
 
 
 class Replay:

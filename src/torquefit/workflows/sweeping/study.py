@@ -21,7 +21,7 @@ from torquefit.robot.setup.root import Setup, load_setup
 from torquefit.statespace.training.settings import Settings, read_settings
 from torquefit.storage.model_file import load
 from torquefit.workflows.arguments import listed
-from torquefit.workflows.sources import load_geometry
+from torquefit.workflows.sources import is_model, load_geometry
 
 MAX_JOBS = 10_000
 FILE_OPTIONS = ("robot", "logs", "validate", "loaded", "setup", "start")
@@ -120,7 +120,26 @@ def read_study(source: StudySource) -> list[Job]:
             read[given] = {str(path): sha(path) for path in found}
         job = Job(command, options, point, read[given], list(paths.values()))
         jobs.setdefault(job.name, job)
+    if command == "fit" and all(mistakes := [_mistake(job.options) for job in jobs.values()]):
+        raise InputError(f"{place}: {mistakes[0]}")
     return list(jobs.values())
+
+
+def _mistake(options: Mapping[str, Any]) -> str:
+    """What `fit` would say against these models and their options, which may suit other runs."""
+    from torquefit.identify.families import recipes
+    from torquefit.workflows.fit_servo import servo_options
+
+    models, given = listed(options.get("model", "physical")), options.get("options", {})
+    if models in (["servo"], ["physical"]):  # Logs without a torque make the default a servo.
+        with suppress(InputError):
+            servo_options(models, given)
+            return ""
+    try:
+        servo_options(models, given) if "servo" in models else recipes(models, given)
+    except InputError as error:
+        return str(error)
+    return ""
 
 
 def _note_files(command: str, options: Mapping[str, Any]) -> None:
@@ -129,7 +148,8 @@ def _note_files(command: str, options: Mapping[str, Any]) -> None:
     note_input(options.get("robot"), options.get("setup"), start)
     setup = Setup()
     with suppress(InputError):  # The run itself will say what is wrong, and stop no other.
-        setup = load_setup(options.get("setup"), start and load(start).setup)
+        model = options["robot"] if is_model(options.get("robot")) else start
+        setup = load_setup(options.get("setup"), model and load(model).setup)
         if options.get("robot") not in (None, "none", "kr300"):
             load_geometry(options["robot"], setup)
     for key in ("logs", "validate", "loaded"):
@@ -175,7 +195,7 @@ def _arguments(command: str, options: dict[str, Any], place: str) -> dict[str, A
 def _paths(command: str, options: dict[str, Any], folder: Path, place: str) -> dict[str, str]:
     """From each path as written, relative to the study file, to the absolute one.
 
-    A link to a file stays a link, since a log's torque file is sought beside the name given.
+    A link stays a link, since a log's torque file is sought beside the name given.
     """
     paths = {}
     for key in FILE_OPTIONS:
@@ -183,7 +203,7 @@ def _paths(command: str, options: dict[str, Any], folder: Path, place: str) -> d
             built_in = key == "robot" and name in ("kr300", "none")
             if isinstance(name, str) and not built_in and (key, command) != ("start", "learn"):
                 path = folder / name
-                path = path.parent.resolve() / path.name if path.is_file() else path.resolve()
+                path = path.parent.resolve() / path.name if path.is_symlink() else path.resolve()
                 if not path.exists():
                     raise InputError(f"{place}: {key} names {path}, which does not exist.")
                 paths[name] = str(path)
