@@ -10,6 +10,7 @@ from torquefit.diagnosis.suspects import PER_PARAMETER, Suspect, suspects
 from torquefit.numerics.arrays import JointVector
 
 _ASKEW = 0.2  # rad. A centre of mass may lie so far off its line, which looks like an offset.
+_NUDGE = 0.05  # Of its distance from the joint: no description places that centre more closely.
 _LEAD = 0.2  # What an early torque must save for each joint. False ones reach 0.06.
 _LONE_LEAD = 0.7  # And in all. One joint that sticks through a short log reaches 0.4.
 _ROUNDS = 5  # More faults than this in one log are better mended a few at a time.
@@ -65,7 +66,7 @@ def convincing(probe: Probe, sample: Sample, fault: Fault) -> bool:
     loose, confirmed = _loosely(probe, sample, fault, presliding=False)
     if suspect.kind == "zero-offset" and confirmed < _MASKED_DELAY:
         turn = np.abs(suspect.reading.offset - fault.earlier.offset)
-        if (turn * probe.off_axis(sample.q)).max() < _ASKEW:
+        if turn.max() < _ASKEW or (turn * probe.off_axis(sample.q)).max() < _NUDGE:
             return False
     return confirmed > _ENOUGH or (
         confirmed > -0.05 and saved.sum() > _OWN_SHARE * (before.cost - loose)
