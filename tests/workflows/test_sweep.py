@@ -3,6 +3,7 @@ import shutil
 import signal
 import threading
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -14,6 +15,9 @@ from tests.robots import TWO_LINK
 from tests.simulated import simulated_log, true_model
 from torquefit.errors import InputError
 from torquefit.files import write_text
+from torquefit.robot.setup.root import load_setup
+from torquefit.storage.model_file import save
+from torquefit.workflows.sources import load_source
 from torquefit.workflows.sweep import sweep
 from torquefit.workflows.sweeping import pools, worker
 from torquefit.workflows.sweeping.study import read_study
@@ -202,6 +206,19 @@ def test_a_linked_log_has_its_torque_file_beside_the_link(tmp_path):
     (job,) = read_study({"command": "fit", "options": options})
     assert [Path(log).name for log in job.options["logs"]] == ["run.csv", "again.csv"]
     assert [Path(file).name for file in job.files] == ["run.csv", "run_tau.csv", "again.csv"]
+
+
+def test_a_model_given_as_the_robot_names_the_torque_file_by_its_own_setup(tmp_path):
+    setup = load_setup({"log": {"torque_file": "{stem}_tau.csv"}})
+    save(replace(load_source("kr300", None), setup=setup), tmp_path / "arm.tqf")
+    write_text(tmp_path / "run.csv", "positions")
+    options = {"robot": tmp_path / "arm.tqf", "logs": tmp_path / "run.csv"}
+
+    def name_with(torques):
+        write_text(tmp_path / "run_tau.csv", torques)
+        return read_study({"command": "fit", "options": options})[0].name
+
+    assert name_with("first") != name_with("second")
 
 
 def test_a_linked_bag_has_its_torque_file_beside_the_link(tmp_path):

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import signal
 import subprocess
 import sys
 
@@ -117,6 +118,26 @@ def test_a_torque_file_is_found_beside_the_log(arm, whole, tmp_path):
     setup = {"log": {"torque_file": str(tmp_path / "run_tau.csv")}}
     again = watch(arm[0], source=tmp_path / "run.csv", idle=0, out=tmp_path / "again", setup=setup)
     assert again.last["friction_elbow"] == last["friction_elbow"]
+
+
+def test_ctrl_c_prints_the_table_of_the_batches_so_far(arm, tmp_path):
+    log, out = tmp_path / "log.csv", tmp_path / "out"
+    log.write_text(arm[1][: len(arm[1]) // 4])
+    command = [sys.executable, "-m", "torquefit", "watch", arm[0], "--source", log, "--out", out]
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        text=True,
+        # A shell's background job ignores Ctrl-C, and would pass that on.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        next(line for line in process.stdout if line.startswith("batch 1 "))
+        process.send_signal(signal.SIGINT)
+        rest = process.stdout.read()
+    assert process.returncode == 0
+    assert "The same command resumes" in rest
+    assert all(joint in rest for joint in JOINTS)
+    assert len(history(out)) == 1
 
 
 def test_a_log_too_short_for_a_batch_is_named(arm, tmp_path, caplog):
