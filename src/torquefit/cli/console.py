@@ -5,11 +5,12 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import rich.progress
 import rich.table
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 
 from torquefit.errors import LOGGER
@@ -26,6 +27,7 @@ _OUT = Console(markup=False, highlight=False, emoji=False)
 _ERR = Console(markup=False, highlight=False, emoji=False, stderr=True)
 _QUIET_SECONDS = 10.0
 _GAP = 3  # The characters between two columns of a table.
+_LONG_WORD = 20  # A longer word, such as a path, may be broken over lines.
 
 
 def say(text: str) -> None:
@@ -47,21 +49,35 @@ def error(text: str) -> None:
 def show(*tables: Table) -> None:
     """Print tables."""
     for table in tables:
-        grid = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-        cells = table.cells()
-        columns = list(zip(table.header, *cells, strict=True))
-        too_wide = sum(max(map(len, column)) + _GAP for column in columns) - _GAP > _OUT.width
-        for (name, *values), numeric in zip(columns, table.numeric(), strict=True):
-            # Left to itself, rich narrows all columns alike, and so cuts words and numbers in two.
-            width = max(map(len, [*name.split(), *values])) if numeric and too_wide else None
-            justify: Literal["left", "right"] = "right" if numeric else "left"
-            grid.add_column(name, justify=justify, overflow="fold", width=width)
-        for row in cells:
-            grid.add_row(*row)
         _OUT.print(f"\n{table.title}", style="bold", soft_wrap=True)
-        _OUT.print(grid)
+        _OUT.print(_grid(table), crop=False)
         if table.note:
             say(table.note)
+
+
+def _grid(table: Table) -> rich.table.Table:
+    """The table, wrapped between words to the terminal's width, or as near to that as it goes."""
+    cells, numeric = table.cells(), table.numeric()
+    columns = list(zip(table.header, *cells, strict=True))
+    widths = [max(map(cell_len, column)) for column in columns]
+    # Left to itself, rich narrows all columns alike, and so cuts words and numbers in two.
+    least = [
+        min(max(map(cell_len, " ".join(column).split()), default=0), _LONG_WORD)
+        for column in columns
+    ]
+    gaps = _GAP * (len(columns) - 1)
+    while sum(widths) + gaps > _OUT.width and widths != least:
+        # A column of numbers wraps only its header, so it gives way first.
+        narrowable = [index for index, width in enumerate(widths) if width > least[index]]
+        widths[max(narrowable, key=lambda index: (numeric[index], widths[index]))] -= 1
+    grid = rich.table.Table(
+        box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, width=sum(widths) + gaps
+    )
+    for name, width, number in zip(table.header, widths, numeric, strict=True):
+        grid.add_column(name, justify="right" if number else "left", overflow="fold", width=width)
+    for row in cells:
+        grid.add_row(*row)
+    return grid
 
 
 def show_findings(findings: Iterable["Finding"]) -> None:
