@@ -151,10 +151,15 @@ def test_coarse_sensors_hard_stops_and_extreme_rates_raise_no_false_alarm(seed):
     assert false_alarms.alarms(seed)[1] == []
 
 
-def test_the_centre_of_a_link_that_spins_about_its_length_is_not_taken_for_a_wrong_zero():
-    spinning = mujoco_arms.random_arm(32)
-    robot = parse_urdf(spinning.urdf, "arm.urdf")
-    log = read_recording(mujoco_arms.record(spinning, 30, [32, 0]), robot, Setup())
+@pytest.mark.parametrize(
+    ("seed", "seconds", "motion"),
+    [(32, 30, 0), (88, 8, 1)],
+    ids=["a spinning link's centre is no wrong zero", "sticking is no slight mix of angles"],
+)
+def test_a_sound_log_from_mujoco_raises_no_false_alarm(seed, seconds, motion):
+    simulated = mujoco_arms.random_arm(seed)
+    robot = parse_urdf(simulated.urdf, "arm.urdf")
+    log = read_recording(mujoco_arms.record(simulated, seconds, [seed, motion]), robot, Setup())
     assert diagnose(robot, Setup(), [log]) == []
 
 

@@ -11,6 +11,7 @@ from torquefit.numerics.arrays import JointVector
 
 _ASKEW = 0.2  # rad. A centre of mass may lie so far off its line, which looks like an offset.
 _NUDGE = 0.05  # Of its distance from the joint: no description places that centre more closely.
+_SLIGHT_MIX = 0.1  # A smaller share mostly moves a joint's reversals, as sticking does too.
 _LEAD = 0.2  # What an early torque must save for each joint. False ones reach 0.06.
 _LONE_LEAD = 0.7  # And in all. One joint that sticks through a short log reaches 0.4.
 _ROUNDS = 5  # More faults than this in one log are better mended a few at a time.
@@ -68,6 +69,9 @@ def convincing(probe: Probe, sample: Sample, fault: Fault) -> bool:
         turn = np.abs(suspect.reading.offset - fault.earlier.offset)
         if turn.max() < _ASKEW or (turn * probe.off_axis(sample.q)).max() < _NUDGE:
             return False
+    share = np.abs(suspect.reading.unmix - fault.earlier.unmix).max()
+    if suspect.kind == "mixed-angles" and suspect.tuned and share < _SLIGHT_MIX:
+        return confirmed > _ENOUGH
     return confirmed > _ENOUGH or (
         confirmed > -0.05 and saved.sum() > _OWN_SHARE * (before.cost - loose)
     )
