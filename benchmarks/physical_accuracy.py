@@ -87,9 +87,11 @@ def payload():
     urdf, bare, loaded = (DATA / "ur10e" / f for f in ("ur10e.urdf", "unloaded.csv", "loaded.csv"))
     both = torquefit.fit(urdf, bare, loaded=loaded, setup=ur10e_setup(UR_LOGGED_GAINS))
     refit = torquefit.fit(urdf, loaded, start=both.model, only="payload")
+    estimated = torquefit.fit(urdf, bare, loaded=loaded, setup=ur10e_setup())
     masses = {
         "--loaded": both.metrics["calibration"]["payload"]["mass"],
         "--start, --only payload": refit.metrics["parameters"]["payload.mass"]["value"],
+        "--loaded, with the authors' gains": estimated.metrics["calibration"]["payload"]["mass"],
     }
     rows = [[way, mass, f"{mass / 2.805 - 1:+.1%}"] for way, mass in masses.items()]
     print_table(["Method", "Payload, kg", "Against 2.805 kg"], rows)
