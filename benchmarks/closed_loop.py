@@ -46,13 +46,14 @@ if __name__ == "__main__":
     print_table(
         (
             *("Joint", "RMSE on A", "RMSE on B", "Target", "Over B's noise", "The same in motion"),
-            *("Position RMSE on B, mrad", "Table 4.2"),
+            *("Position RMSE on B, mrad", "Position gain, 1/s", "Table 4.2"),
         ),
         [
             (
                 *(joint, on_a[rmse][joint], on_b[rmse][joint], 1.15 * stated),
                 *(each[rmse][joint] / each[noise][joint] for each in (on_b, moving)),
                 1e3 * on_b["position_rmse"][joint],
+                metrics["closed_loop"]["controller"][f"{joint}.position_gain"],
                 " / ".join(f"{value:.2f}" for value in TABLE_4_2[joint]),
             )
             for joint, stated in NOISE.items()
