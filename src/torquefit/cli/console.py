@@ -65,13 +65,14 @@ def _grid(table: Table) -> rich.table.Table:
         min(max(map(cell_len, " ".join(column).split()), default=0), _LONG_WORD)
         for column in columns
     ]
-    gaps = _GAP * (len(columns) - 1)
+    gaps = _GAP * len(columns) - 1
     while sum(widths) + gaps > _OUT.width and widths != least:
         # A column of numbers wraps only its header, so it gives way first.
         narrowable = [index for index, width in enumerate(widths) if width > least[index]]
         widths[max(narrowable, key=lambda index: (numeric[index], widths[index]))] -= 1
+    # The last column is padded too, as versions of rich count an unpadded edge differently.
     grid = rich.table.Table(
-        box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, width=sum(widths) + gaps
+        box=box.SIMPLE_HEAD, show_edge=False, padding=(0, _GAP - 1, 0, 0), width=sum(widths) + gaps
     )
     for name, width, number in zip(table.header, widths, numeric, strict=True):
         grid.add_column(name, justify="right" if number else "left", overflow="fold", width=width)
