@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.integrate import cumulative_trapezoid
+from scipy.interpolate import make_interp_spline
 from scipy.spatial.transform import Rotation
 
 from torquefit.motion import curves
@@ -65,3 +66,10 @@ def test_turning_through_waypoints_takes_the_short_way():
     headings = np.unwrap(np.arctan2(path[:, 1, 0], path[:, 0, 0]))
     np.testing.assert_allclose(headings[::10], np.unwrap(angles))
     assert (np.diff(headings) > 0).all()
+
+
+def test_a_straight_line_scales_every_derivative_by_its_slope():
+    line = make_interp_spline([0.0, 1.0], [[1.0, 0.0], [3.0, -1.0]], 1)
+    inner = list(np.random.default_rng(0).uniform(0, 1, (5, 50)))
+    for found, rate in zip(compose(line, inner)[1:], inner[1:], strict=True):
+        assert found == pytest.approx(np.outer(rate, [2, -1]))

@@ -14,6 +14,7 @@ from torquefit.logs.motion import Motion
 from torquefit.logs.recording import DERIVATIVES, Recording
 from torquefit.numerics.arrays import Array, Float, JointRows, RowMask, RowValues
 from torquefit.numerics.filters import zero_phase_low_pass
+from torquefit.numerics.splines import derivative
 from torquefit.numerics.stored import stored
 
 MIN_ROWS = 8  # A quintic spline needs six, and the cubic that continues its ends two more.
@@ -184,7 +185,7 @@ def _by_stretch(
             own = cutoff[first] if isinstance(cutoff, tuple) else cutoff
             spline = _smooth(time[part] - origin, values[part, columns], own)
             for result, order in zip(results, orders, strict=True):
-                result[start:stop, columns] = spline(at[start:stop] - origin, order)
+                result[start:stop, columns] = derivative(spline, at[start:stop] - origin, order)
     return results
 
 

@@ -1,12 +1,14 @@
 """Progress from 0 to 1, rest to rest, with four continuous derivatives."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 
 import numpy as np
 from scipy.interpolate import PPoly
+
+from torquefit.numerics.splines import Differentiable, derivative
 
 Jet = Sequence[np.ndarray]
 """A value and its first four derivatives."""
@@ -71,9 +73,9 @@ class Profile:
         return PPoly(levels[None], subsets @ self.widths).antiderivative(5)
 
 
-def compose(outer: Callable[[np.ndarray, int], np.ndarray], inner: Jet) -> Jet:
+def compose(outer: Differentiable, inner: Jet) -> Jet:
     """The jet of f(u(t)) from the spline `outer` = f and the jet of u (Faà di Bruno's formula)."""
-    f0, f1, f2, f3, f4 = (outer(inner[0], order) for order in range(5))
+    f0, f1, f2, f3, f4 = (derivative(outer, inner[0], order) for order in range(5))
     u1, u2, u3, u4 = (u.reshape(-1, *[1] * (f0.ndim - 1)) for u in inner[1:])
     square = u1 * u1
     return [

@@ -17,6 +17,7 @@ from torquefit.logs.motion import Motion
 from torquefit.motion.chain import Chain
 from torquefit.motion.limits import Torque
 from torquefit.motion.profile import Profile, compose
+from torquefit.numerics.splines import derivative
 from torquefit.robot.limits import Limits
 
 SHORTEST_SMOOTHING = 0.004
@@ -114,7 +115,7 @@ class Timing:
 
         The control points lie on the exact map, so each spline is a monotone smoothing of it.
         """
-        rates = [self.curve(self._grid, order) for order in (1, 2, 3)]
+        rates = [derivative(self.curve, self._grid, order) for order in (1, 2, 3)]
         need = self._needs(rates, self._tool_rate).max(axis=0)
         if np.ptp(need) <= _EVEN_NEED * need.max():
             return [_EVEN]
