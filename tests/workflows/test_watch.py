@@ -123,14 +123,11 @@ def test_a_torque_file_is_found_beside_the_log(arm, whole, tmp_path):
 def test_ctrl_c_prints_the_table_of_the_batches_so_far(arm, tmp_path):
     log, out = tmp_path / "log.csv", tmp_path / "out"
     log.write_text(arm[1][: len(arm[1]) // 4])
-    command = [sys.executable, "-m", "torquefit", "watch", arm[0], "--source", log, "--out", out]
-    with subprocess.Popen(
-        command,
-        stdout=subprocess.PIPE,
-        text=True,
-        # A shell's background job ignores Ctrl-C, and would pass that on.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as process:
+    # A shell's background job ignores Ctrl-C, and passes that on to its children.
+    start = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
+    start += "from torquefit.cli.app import main; main()"
+    command = [sys.executable, "-c", start, "watch", arm[0], "--source", log, "--out", out]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         next(line for line in process.stdout if line.startswith("batch 1 "))
         process.send_signal(signal.SIGINT)
         rest = process.stdout.read()

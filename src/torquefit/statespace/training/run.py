@@ -73,7 +73,8 @@ class Journal:
             with np.load(path, allow_pickle=False) as arrays:
                 if arrays["version"] > FORMAT_VERSION:
                     raise ValueError("a newer torquefit wrote it")
-                for name in set(arrays.files) - {"version"}:
+                # Before 2.2, NumPy stores the option `allow_pickle` as if it were an array.
+                for name in set(arrays.files) - {"version", "allow_pickle"}:
                     key, part = name.split("/")
                     self.runs.setdefault(key, {})[part] = arrays[name]
         except (OSError, ValueError, KeyError, EOFError, TypeError, zipfile.BadZipFile) as error:
