@@ -35,8 +35,9 @@ def runner(plant, output=lambda state: state.q):
 @pytest.mark.parametrize(("integrator", "tolerance"), [("rk4", 1e-10), ("implicit", 2e-5)])
 def test_the_rigid_plant_agrees_with_mujoco(integrator, tolerance):
     urdf = random_urdf(3, 4, ("revolute", "prismatic"), tree=False)
-    # MuJoCo 3.5 reads a URDF's inertia without the rotation of its frame.
-    urdf = re.sub(r'(<inertial><origin [^>]*) rpy="[^"]*"', r"\1", urdf)
+    if mujoco.__version__.startswith("3."):
+        # MuJoCo 3.5 reads a URDF's inertia without the rotation of its frame.
+        urdf = re.sub(r'(<inertial><origin [^>]*) rpy="[^"]*"', r"\1", urdf)
     model = load_source(parse_urdf(urdf, "random"), None).model
     peer = mujoco.MjModel.from_xml_string(urdf)
     peer.opt.timestep, peer.opt.integrator = 5e-4, mujoco.mjtIntegrator.mjINT_RK4
