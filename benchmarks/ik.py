@@ -5,6 +5,7 @@
 Targets are made, and answers are judged, by Pinocchio.
 """
 
+import logging
 import sys
 import time
 from pathlib import Path
@@ -26,6 +27,7 @@ ROBOTS = {
     "LWR 4+": (DATA / "lwr4" / "kuka_lwr4.urdf", "lwr_7_link"),
 }
 TOLERANCE, POSES, SEED = 1e-5, 10_000, 2024
+SINGLE_CALLS = 300
 
 
 class Judge:
@@ -101,7 +103,8 @@ def toolbox_rows(name, judge, frame):
 
 def score(name, solver, claimed, solved, seconds):
     false = int((claimed & ~solved).sum())
-    return [name, solver, f"{solved.mean():.2%}", false, 1e6 * seconds / POSES, POSES / seconds]
+    each = seconds / len(solved)
+    return [name, solver, f"{solved.mean():.2%}", false, 1e6 * each, 1 / each]
 
 
 def solver_rows(name, source, frame):
@@ -111,21 +114,22 @@ def solver_rows(name, source, frame):
     targets = Target(judge.poses[:, :3, 3], judge.poses[:, :3, :3])
 
     def batch():
-        return [solver.solve(targets, starts)]
+        return solver.solve(targets, starts)
+
+    def at_once():
+        return [ik(source, judge.table, frame=frame)]
 
     def singly():
-        return [solver.solve(targets.rows(slice(i, i + 1)), starts[:1]) for i in range(POSES)]
+        return [ik(source, pose, frame=frame) for pose in judge.table[:SINGLE_CALLS]]
 
-    def verb():
-        return ik(source, judge.table, frame=frame)
-
-    for label, work in (("compiled solver", batch), ("compiled solver, a call per pose", singly)):
-        seconds, answers = best_seconds(work, 2, time.process_time), work()
-        claimed = np.concatenate([each.misses.max(axis=1) <= TOLERANCE for each in answers])
-        solved = judge.solved(np.vstack([each.q for each in answers]))
+    seconds, answers = best_seconds(batch, 2, time.process_time), batch()
+    claimed = answers.misses.max(axis=1) <= TOLERANCE
+    yield score(name, "torquefit, the solver alone", claimed, judge.solved(answers.q), seconds)
+    for label, work in (("all poses in one `ik()`", at_once), ("an `ik()` for each", singly)):
+        seconds, results = best_seconds(work, 2, time.process_time), work()
+        claimed = np.concatenate([each.solved for each in results])
+        solved = judge.solved(np.vstack([each.q for each in results]))
         yield score(name, f"torquefit, {label}", claimed, solved, seconds)
-    seconds, result = best_seconds(verb, 2, time.process_time), verb()
-    yield score(name, "torquefit, all of `ik()`", result.solved, judge.solved(result.q), seconds)
     yield from toolbox_rows(name, judge, frame)
 
 
@@ -205,6 +209,7 @@ def sweep():
 
 
 if __name__ == "__main__":
+    logging.disable(logging.WARNING)
     for part in sys.argv[1:] or ("solver", "network", "modes", "sweep"):
         {"solver": solver, "network": network, "modes": modes, "sweep": sweep}[part]()
         print()

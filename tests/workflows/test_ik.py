@@ -7,6 +7,7 @@ from tests.robots import TWO_LINK, random_urdf, two_link
 from tests.tool_poses import ARM, EXAMPLES, Reference
 from torquefit.cli.app import main
 from torquefit.errors import InputError
+from torquefit.motion.chain import Chain
 from torquefit.robot.urdf import parse_urdf
 from torquefit.workflows.ik import ik
 
@@ -116,6 +117,14 @@ def test_limits_locks_and_joints_off_the_chain():
     assert locked.joints == ("shoulder",) and locked.q[0, 0] == pytest.approx(0.3)
     inner = ik(two_link(), [0, 0, 9], frame="lower", start={"elbow": 0.7})
     assert inner.q[0] == pytest.approx([-np.pi / 2, 0.7], abs=1e-5)
+
+
+def test_a_robot_is_traced_once_and_a_changed_one_again(monkeypatch):
+    longer = parse_urdf(TWO_LINK.replace('xyz="0.4 0 0"', 'xyz="0.401 0 0"'), "two_link.urdf")
+    for robot in (two_link(), longer):
+        check_solves(robot, "tool", 20)
+    monkeypatch.delattr(Chain, "linearise")
+    check_solves(two_link(), "tool", 30)
 
 
 def test_a_mimic_joint_follows_its_leader():

@@ -1,7 +1,7 @@
 """The part of a robot that carries a tool frame, and how far that frame is from a target."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from types import ModuleType
 from typing import NamedTuple, TypeAlias
@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from torquefit.codegen import native
+from torquefit.codegen.traces import name_of
 from torquefit.errors import InputError, notice, unknown
 from torquefit.mechanics.kinematics import body_poses, frame_jacobian, frame_pose
 from torquefit.mechanics.tree import BASE, Tree, build_tree
@@ -95,6 +96,12 @@ class Chain:
     def unit(self) -> np.ndarray:
         """(n,) the joint step that counts as 1: a radian, or the reach."""
         return np.where(self.tree.prismatic, self.reach, 1.0)
+
+    def kernel_name(self, purpose: str) -> str:
+        """For a kernel that closes over this chain alone. A calibrated one is code, so has none."""
+        if self.calibrated:
+            return ""
+        return name_of(purpose, [getattr(self, field.name) for field in fields(self)])
 
     def random(self, count: int, seed: int) -> np.ndarray:
         """Postures drawn evenly from the ranges, (count, n)."""
@@ -189,7 +196,7 @@ class Chain:
             skeleton = jnp.stack([jnp.zeros(3), *origins, position])
             return Kinematics(position, rotation, self._jacobian(q), skeleton)
 
-        return native.map_rows(kinematics)
+        return native.map_rows(kinematics, name=self.kernel_name("kinematics"))
 
 
 def build_chain(robot: Robot, setup: Setup, frame: str | None = None, place: str = "") -> Chain:

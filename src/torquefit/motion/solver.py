@@ -67,9 +67,11 @@ class Solver:
         self._chain = chain
         # Every target sees the same postures, so its answer does not depend on the other rows.
         self._settings = (np.float64(tolerance), np.int32(restarts), chain.random(1024, seed))
-        self._each = native.map_rows(lambda settings, row: self._search(settings, *row))
-        self._following = native.scan_rows(self._follow)
-        self._trace = native.map_rows(self._trace_row)
+        self._each = native.map_rows(
+            lambda settings, row: self._search(settings, *row), name=chain.kernel_name("search")
+        )
+        self._following = native.scan_rows(self._follow, name=chain.kernel_name("follow"))
+        self._trace = native.map_rows(self._trace_row, name=chain.kernel_name("history"))
 
     def solve(self, targets: Target, starts: np.ndarray, follow: bool = False) -> Answers:
         """The answers from `starts`, (rows, n); with `follow`, from the last solved row."""
