@@ -146,7 +146,7 @@ def test_real_logs_raise_no_false_alarm(data, name):
     assert [f for f in diagnose(robot, setup, train[:3], test) if f.level == "warning"] == []
 
 
-@pytest.mark.parametrize("seed", [2, 4, 40, 53, 62, 65, 73, 102, 127, 1187])
+@pytest.mark.parametrize("seed", [2, 4, 40, 53, 62, 65, 73, 102, 127, 1187, 3080, 3315, 3492])
 def test_coarse_sensors_hard_stops_and_extreme_rates_raise_no_false_alarm(seed):
     assert false_alarms.alarms(seed)[1] == []
 

@@ -123,10 +123,12 @@ def _stuck_torque(tau: np.ndarray, q: np.ndarray, step: float) -> tuple[list, li
     runs = _runs(np.where((tau == top) | (tau == bottom), tau, np.nan), 2)
     extreme = [(a, b) for a, b in runs if np.ptp(q[a : b + 1]) > 0]
     # A coarse sensor repeats every level; a limit is met far more often than the levels below it.
-    inner = tau[(tau > bottom) & (tau < top)]
+    # That must be so in motion too, since a joint at rest may hold any level for long.
+    inner, moving = tau[(tau > bottom) & (tau < top)], tau[1:][q[1:] != q[:-1]]
     clipped = []
     for level, nearest in ((top, inner.max(initial=bottom)), (bottom, inner.min(initial=top))):
-        if np.sum(tau == level) > 5 * np.sum(tau == nearest) + 3 and len(inner) > len(tau) / 20:
+        often = all(np.sum(x == level) > 5 * np.sum(x == nearest) + 3 for x in (tau, moving))
+        if often and len(inner) > len(tau) / 20:
             clipped += [run for run in extreme if tau[run[0]] == level]
     changes = np.flatnonzero(tau[1:] != tau[:-1])
     usual = np.percentile(np.diff(changes), 90) - 1 if len(changes) > 20 else 0

@@ -8,6 +8,7 @@ _REACH = 8  # Rows on each side that show how much the signal usually bends.
 _WIDEST = 3  # Rows. A longer excursion could be real motion or a real torque.
 _FLOOR = 0.02  # Of the channel's range: a smaller spike does no harm.
 _PLAIN, _SMALL = 8, 50  # Usual bends that a large spike exceeds, and that a small one must.
+_NOISE = 4  # Median bends, which are 6.6 standard deviations of white noise.
 _OUTSIDE = 2.0  # Ranges from a torque's middle: no real acceleration takes it so far.
 _TURN = (1.6 * np.pi, 2.02 * np.pi)  # A wrap is a full turn, less the motion in one step.
 
@@ -62,6 +63,7 @@ def spikes(values: np.ndarray, suspects: np.ndarray, *, steps: bool, pulses: boo
     low, high = np.percentile(known, [2, 98]) if len(known) else (0.0, 0.0)
     tick = resolution(values)
     floor = max(_FLOOR * (high - low), 2.5 * tick, 2e-3)
+    noise = _NOISE * _median_bend(values)
 
     def implausible(
         rows: np.ndarray, centre: float = (low + high) / 2, span: float = high - low
@@ -84,7 +86,9 @@ def spikes(values: np.ndarray, suspects: np.ndarray, *, steps: bool, pulses: boo
         # The larger of the closest bends and the quieter side: a second spike may be near.
         sides = np.minimum(bends[:, : _REACH - 1].max(1), bends[:, -_REACH + 1 :].max(1))
         usual = np.maximum(sides, bends[:, _REACH - 3 : _REACH + width + 1].max(1))
-        far = distance > np.where(zero, 2 * usual + floor, _PLAIN * usual + 10 * floor)
+        # The noise of a coarse sensor meets zero now and then, also between quiet rows.
+        lost = np.maximum(2 * usual + floor, noise)
+        far = distance > np.where(zero, lost, _PLAIN * usual + 10 * floor)
         far |= (distance > _SMALL * np.maximum(usual, tick)) & (distance > floor)
         # A torque that ripples bends a lot, yet stays clear of zero.
         low, high = np.fmin.reduce(around, 1), np.fmax.reduce(around, 1)
@@ -92,6 +96,14 @@ def spikes(values: np.ndarray, suspects: np.ndarray, *, steps: bool, pulses: boo
         found.append((starts[far, None] + np.arange(width)).ravel())
     spiked = np.unique(np.concatenate(found))
     return implausible(spiked) if pulses else spiked
+
+
+def _median_bend(values: np.ndarray) -> float:
+    """The median size of the second difference, over a spread of the rows."""
+    rows = np.arange(1, len(values) - 1, 1 + len(values) // 2000)
+    bends = np.abs(values[rows + 1] - 2 * values[rows] + values[rows - 1])
+    known = bends[np.isfinite(bends)]
+    return float(np.median(known)) if len(known) else 0.0
 
 
 def _at_ends(values: np.ndarray, floor: float) -> np.ndarray:
