@@ -46,8 +46,8 @@ def test_each_loads_or_names_its_cure(data, robot, name, cure, setup, shape):
             read(data, robot, name)
     recording = read(data, robot, name, setup)
     assert recording.q.shape == recording.tau.shape == shape
-    # One torque of the SARCOS set drops to exactly zero for a row.
-    assert np.isnan(recording.tau).sum() == ("sarcos" in name)
+    # SARCOS's coarse and noisy torques meet zero dozens of times, and none is a lost packet.
+    assert not np.isnan(recording.tau).any()
 
 
 def test_the_nested_mat_file_is_the_csv_made_from_it(data):
