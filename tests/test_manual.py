@@ -11,6 +11,9 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+import torquefit
+from torquefit import parts
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SIMULATED, REAL = (ROOT / "docs" / "tutorial.md").read_text().split("## A real UR10e")
@@ -77,3 +80,8 @@ def test_the_servo_tutorial_fits_the_real_so101(data, tmp_path):
     metrics = follow(REAL_SERVO, tmp_path, SO101=str(data.resolve() / "so101"))("so101")
     described = metrics["baselines"]["description"]["mean_position_error"]
     assert metrics["exports"]["robot.xml"]["mean_position_error"] < 0.7 * described
+
+
+def test_every_public_name_is_in_the_manual():
+    page = (ROOT / "docs" / "python.md").read_text()
+    assert [name for name in (*torquefit.__all__, *parts.__all__) if f"`{name}" not in page] == []

@@ -1,11 +1,10 @@
-"""The keys that released commands write to metrics.json, with the type of each value.
+"""The keys of metrics.json that the released manuals show, with the type of each value.
 
 metrics.txt has one line for each. The tests of the commands pass what they have written anyway to
-`assert_keys_kept`. To add the keys of a file: `python -m tests.compatibility.metrics KIND FILE`.
+`assert_keys_kept`.
 """
 
 import json
-import sys
 from pathlib import Path
 
 RECORD = Path(__file__).with_name("metrics.txt")
@@ -37,9 +36,3 @@ def keys(kind, content):
 def assert_keys_kept(kind, file):
     released = {line for line in RECORD.read_text().splitlines() if line.split()[0] == kind}
     assert released and sorted(released - keys(kind, json.loads(file.read_text()))) == []
-
-
-if __name__ == "__main__":
-    lines = keys(sys.argv[1], json.loads(Path(sys.argv[2]).read_text()))
-    lines = {a for a in lines if not any(b.startswith(f"{a} ") for b in lines)}
-    RECORD.write_text("\n".join(sorted(lines | set(RECORD.read_text().splitlines()))) + "\n")
