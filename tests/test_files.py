@@ -27,7 +27,7 @@ def test_a_killed_run_changes_nothing_and_the_next_one_clears_its_drafts(tmp_pat
     assert {p.name: p.read_text() for p in tmp_path.iterdir()} == {"result": "whole", "other": ""}
 
 
-def test_ctrl_c_waits_for_the_last_rename_and_the_telling_file_moves_first(tmp_path, monkeypatch):
+def test_ctrl_c_waits_for_the_last_rename(tmp_path, monkeypatch):
     moved, replace = [], os.replace
 
     def interrupted(draft, final):
@@ -41,7 +41,7 @@ def test_ctrl_c_waits_for_the_last_rename_and_the_telling_file_moves_first(tmp_p
         for name in ("events.csv", "metrics.json", "report.html"):
             (folder / name).write_text("new")
     assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
-    assert moved == ["metrics.json", "events.csv", "report.html"]
+    assert moved == ["events.csv", "metrics.json", "report.html"]
 
 
 def test_a_running_job_keeps_its_drafts(tmp_path):

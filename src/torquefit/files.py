@@ -1,6 +1,12 @@
-"""Reading small text files, and writing so that a failed run leaves earlier results whole."""
+"""Reading small text files, and the one writer of results.
+
+A result is drafted in a hidden folder, listed in the manifest and renamed into place. So a failed
+run leaves earlier results whole, and a later run knows which files it may replace.
+"""
 
 import codecs
+import filecmp
+import itertools
 import json
 import math
 import os
@@ -9,7 +15,7 @@ import signal
 import tempfile
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -17,13 +23,12 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from torquefit.errors import InputError, notice
-from torquefit.guard import CMAKE, SCRATCH, check_write, is_replaceable, note_input
+from torquefit.guard import CMAKE, SCRATCH, check_write, is_input, note_input, present_command
+from torquefit.manifest import MANIFEST, Written, read_manifest, sha256, write_manifest, writer
 
 PathLike = str | os.PathLike[str]
 
 MAX_TEXT_BYTES = 32 * 2**20
-_TELLING = (Path("metrics.json"), Path("model.tqf"))
-"""These move first. The guard knows the other files by them, should a kill leave some behind."""
 _LOCKING_SECONDS = 1.0
 """A hidden folder without drafts that is younger than this may be about to get its lock."""
 
@@ -117,49 +122,106 @@ def atomic_file(path: PathLike) -> Iterator[Path]:
         yield draft
         with open(draft, "rb+") as file:
             os.fsync(file.fileno())
-        check_write(target)
-        os.replace(draft, final)
+        _deliver({final.name: draft}, final.parent, scratch.parent, whole=False)
 
 
 @contextmanager
-def atomic_folder(path: PathLike, stale: Iterable[str] = ()) -> Iterator[Path]:
+def atomic_folder(path: PathLike, *, whole: bool = False) -> Iterator[Path]:
     """Yield an empty folder whose files move into `path` only if the block succeeds.
 
-    Each file is replaced by a rename. Files of other names in `path` are left alone, except
-    those in `stale`: results of an earlier run that would now mislead, as far as the guard finds
-    them to be that. A subfolder goes with the last of its files.
+    Files of other names in `path` are left alone. If the drafts are the command's `whole` result,
+    what else it wrote there earlier would now mislead, and is removed unless it was changed.
     """
     target = Path(path)
     existed = target.exists()
     try:
         with _scratch(target, target) as scratch:
             yield scratch
-            drafts = sorted(p.relative_to(scratch) for p in scratch.rglob("*") if p.is_file())
-            outdated = [Path(name) for name in stale if not (scratch / name).exists()]
-            outdated = [entry for entry in outdated if is_replaceable(target / entry, target)]
-            for entry in [each for each in drafts if each.name == CMAKE]:
-                if not is_replaceable(target / entry, target):
-                    notice(f"{target / entry}: is not from torquefit, and stays as it is.")
-                    drafts.remove(entry)
-            for entry in drafts:
-                check_write(target / entry, target)
-            with _uninterrupted():
-                _move_in(scratch, target, drafts, outdated)
+            files = sorted(p for p in scratch.rglob("*") if p.is_file() and p.name != MANIFEST)
+            drafts = {file.relative_to(scratch).as_posix(): file for file in files}
+            for name in [name for name in drafts if Path(name).name == CMAKE]:
+                if _differs(target / name, drafts[name]) and writer(target / name) is None:
+                    notice(f"{target / name}: may be your own work, and stays as it is.")
+                    del drafts[name]
+            _deliver(drafts, target, scratch.parent, whole)
     finally:
         if not existed and target.is_dir() and not any(target.iterdir()):
             target.rmdir()
 
 
-def _move_in(scratch: Path, target: Path, drafts: list[Path], outdated: list[Path]) -> None:
-    for entry in drafts:
-        (target / entry).parent.mkdir(parents=True, exist_ok=True)
-    for entry in sorted(drafts, key=lambda each: each not in _TELLING):
-        os.replace(scratch / entry, target / entry)
-    for entry in outdated:
-        with suppress(OSError):
-            (target / entry).unlink()
-            for emptied in entry.parents[:-1]:
-                (target / emptied).rmdir()
+def keep_copy(path: Path) -> Path:
+    """A copy of `path` beside it: the first of NAME.bak, NAME.bak1, ... that is free or equal."""
+    names = (Path(f"{path}.bak{number or ''}") for number in itertools.count())
+    copy = next(name for name in names if not name.is_symlink() and not _differs(name, path))
+    shutil.copy2(path, copy)
+    return copy
+
+
+def _differs(path: Path, other: Path) -> bool:
+    return path.exists() and not filecmp.cmp(path, other, shallow=False)
+
+
+def _deliver(drafts: Mapping[str, Path], folder: Path, scratch: Path, whole: bool) -> None:
+    """Move each draft to its name in `folder`, with nothing of the user's lost."""
+    command = present_command(folder)
+    if command is None:
+        with _uninterrupted():
+            _move_in(drafts, folder)
+        return
+    new = {name: Written(command, (sha256(draft),)) for name, draft in drafts.items()}
+    with _manifest_lock(folder), _uninterrupted():
+        theirs = [name for name in drafts if check_write(folder / name)]
+        if copies := [keep_copy(folder / n) for n in theirs if _differs(folder / n, drafts[n])]:
+            notice(
+                f"{folder}: what was there may be your own work, and is kept as "
+                f"{', '.join(copy.relative_to(folder).as_posix() for copy in copies)}."
+            )
+        listed = {n: each for n, each in read_manifest(folder).items() if (folder / n).is_file()}
+        # Wherever a kill ends the renames, each file has one of its two hashes.
+        replaced = {
+            name: Written(command, entry.hashes + listed[name].hashes)
+            for name, entry in new.items()
+            if name in listed
+        }
+        write_manifest(folder, listed | new | replaced, scratch)
+        _move_in(drafts, folder)
+        for name in sorted(listed.keys() - new.keys()) if whole else ():
+            if listed[name].command == command and _removed(name, listed[name], folder):
+                del listed[name]
+        write_manifest(folder, listed | new, scratch)
+
+
+@contextmanager
+def _manifest_lock(folder: Path) -> Iterator[None]:
+    """Runs that write single files to one folder take turns with its manifest."""
+    with FileLock(lock := folder / ".torquefit.lock"):
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                lock.unlink()
+
+
+def _move_in(drafts: Mapping[str, Path], folder: Path) -> None:
+    for name in drafts:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    for name, draft in drafts.items():
+        os.replace(draft, folder / name)
+
+
+def _removed(name: str, entry: Written, folder: Path) -> bool:
+    """Remove an outdated file if it is as it was written. A subfolder goes with its last file."""
+    path = folder / name
+    if folder.resolve() not in path.resolve().parents or is_input(path):
+        return False
+    if sha256(path) not in entry.hashes:
+        notice(f"{path}: is no part of this result. It has been changed, and so it stays.")
+        return False
+    path.unlink()
+    with suppress(OSError):
+        for emptied in Path(name).parents[:-1]:
+            (folder / emptied).rmdir()
+    return True
 
 
 def write_text(path: PathLike, text: str) -> None:

@@ -1,22 +1,21 @@
-"""The guard that every write of a command passes.
+"""What a command may write: never over an input, another command's result or the user's work.
 
-A command never replaces one of its inputs, another of its own outputs, the result of another
-command, or a file that no option named and that it did not write. It does replace its own earlier
-result. A verb is marked `@guarded` and claims its outputs first, so that a refusal comes before
-the work; readers report each file through `note_input`; and `files` checks each write once more.
+A verb is marked `@guarded` and claims its outputs first, so that a refusal comes before the work.
+Readers report each file through `note_input`. Whose a file is, the manifest alone says.
 """
 
 import functools
 import inspect
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
-from torquefit.authorship import FILE_NAMES, author, folder_author, has_result
 from torquefit.errors import InputError
+from torquefit.manifest import records, writer
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -29,8 +28,6 @@ CMAKE = "CMakeLists.txt"
 _OUTPUT_ARGUMENTS = ("out", "report", "write_setup")
 _WORD_ARGUMENTS = ("to", "prefix", "frame", "criterion", "method", "inputs", "outputs", "note")
 """An output may be named after one of these. Any other argument that names a file is an input."""
-_ALSO_REPLACES = {"learn": "certify"}
-"""A certificate is about the model beside it, and goes with that."""
 
 
 @dataclass
@@ -41,19 +38,27 @@ class _Run:
         inputs: By device and inode, which a link or another spelling of a path does not change.
         spellings: The same files by each absolute path that led to them, in order.
         outputs: The claimed paths with their links resolved, each with the option that led to it.
-        named: Those of them that an option gave in full.
-        granted: Files, or folders with all in them, that are replaced without a further look.
+        granted: Inputs that the command is meant to rewrite.
     """
 
     command: str
     inputs: set[tuple[int, int]] = field(default_factory=set)
     spellings: dict[Path, None] = field(default_factory=dict)
     outputs: dict[Path, str] = field(default_factory=dict)
-    named: set[Path] = field(default_factory=set)
     granted: set[Path] = field(default_factory=set)
 
 
 _RUN: ContextVar[_Run | None] = ContextVar("run", default=None)
+
+
+@contextmanager
+def running(command: str) -> Iterator[_Run]:
+    """What the block writes is a result of `command`."""
+    token = _RUN.set(run := _Run(command))
+    try:
+        yield run
+    finally:
+        _RUN.reset(token)
 
 
 def guarded(verb: Callable[P, R]) -> Callable[P, R]:
@@ -62,14 +67,11 @@ def guarded(verb: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(verb)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
-        token = _RUN.set(_Run(verb.__name__))
-        try:
+        with running(verb.__name__):
             for name, value in signature.bind(*args, **kwargs).arguments.items():
                 if name not in (*_OUTPUT_ARGUMENTS, *_WORD_ARGUMENTS):
                     note_input(*(value if isinstance(value, list | tuple) else [value]))
             return verb(*args, **kwargs)
-        finally:
-            _RUN.reset(token)
 
     return wrapper
 
@@ -82,64 +84,77 @@ def note_input(*sources: object) -> None:
                 run.inputs.add(key)
                 run.spellings[Path(os.path.abspath(source))] = None
                 for path, option in run.outputs.items():
-                    if _identity(path) == key and not _is_granted(run, path):
+                    if _identity(path) == key and path not in run.granted:
                         raise _refusal(source, "is an input", option)
 
 
 def inputs_of(read: Callable[[], object]) -> list[Path]:
     """The files that `read` takes as inputs. They are inputs of the present command too."""
-    token = _RUN.set(run := _Run(""))
-    try:
+    with running("") as run:
         read()
-    finally:
-        _RUN.reset(token)
     note_input(*run.spellings)
     return list(run.spellings)
 
 
-def grant(*paths: PathLike) -> None:
-    """Exempt files or folders that the present command is meant to rewrite, inputs or not."""
+def grant(path: PathLike) -> None:
+    """Let the present command rewrite `path`, though it may be an input."""
     if run := _RUN.get():
-        run.granted.update(map(_resolved, paths))
+        run.granted.add(_resolved(path))
+
+
+def join_result_of(model: PathLike) -> None:
+    """What the present command writes becomes a part of the result that holds the file `model`."""
+    if run := _RUN.get():
+        run.command = writer(Path(model)) or run.command
 
 
 def claim_file(path: PathLike | None, option: str = "--out") -> None:
-    """Announce a file that `option` names. One of the user's that is no input may be replaced."""
+    """Announce a file that `option` names. One of the user's there will be kept as a copy."""
     if path is not None:
-        _claim(Path(path), option, named=True, folder=None)
+        _claim(Path(path), option, may_copy=True)
 
 
-def claim_beside(paths: Iterable[PathLike], option: str = "--out") -> None:
-    """Announce files that no option names, which go beside the one that `option` does."""
-    for path in paths:
-        _claim(Path(path), option, named=False, folder=None)
+def claim_folder(folder: PathLike | None, names: Iterable[str], also: Iterable[str] = ()) -> None:
+    """Announce files in the folder of --out. One of the user's among them is refused.
+
+    Args:
+        names: Files that every result of the command has. If all are there and no manifest lists
+            any, they may be from a release that kept none. They will then be kept as copies.
+        also: The other files of this result.
+    """
+    if folder is None:
+        return
+    always, others = ([Path(folder, name) for name in each] for each in (names, also))
+    unlisted = bool(always) and all(path.is_file() and not records(path) for path in always)
+    for path in (*always, *others):
+        if path.name != CMAKE:
+            _claim(path, "--out", may_copy=unlisted)
 
 
-def claim_folder(folder: PathLike | None, names: Iterable[str]) -> None:
-    """Announce the files `names` in the folder of --out."""
-    if folder is not None:
-        for name in names:
-            if Path(name).name != CMAKE:
-                _claim(Path(folder, name), "--out", named=False, folder=Path(folder))
-
-
-def check_write(path: Path, folder: Path | None = None) -> None:
-    """The last look before `path` is replaced, on its own or as a part of `folder`."""
-    if run := _RUN.get():
-        option = run.outputs.get(_resolved(path), "--out")
-        named = folder is None or _resolved(path) in run.named
-        if reason := _objection(run, path, named, folder):
-            raise _refusal(path, reason, option)
-        run.granted.add(_resolved(path))  # Some files are replaced after every batch.
-
-
-def is_replaceable(path: Path, folder: Path | None = None) -> bool:
-    """Whether `path` is absent or the present command's own earlier result, and no input."""
+def present_command(target: Path) -> str | None:
+    """Whose result `target` will be. Drafts, and files written outside a command, are nobody's."""
     run = _RUN.get()
-    return run is None or not _objection(run, path, False, folder)
+    drafted = any(part.startswith(SCRATCH) for part in _resolved(target).parts)
+    return None if run is None or drafted else run.command
 
 
-def _claim(path: Path, option: str, named: bool, folder: Path | None) -> None:
+def is_input(path: Path) -> bool:
+    """Whether the present command has read `path`, and is not meant to rewrite it."""
+    run = _RUN.get()
+    return run is not None and _identity(path) in run.inputs and _resolved(path) not in run.granted
+
+
+def check_write(path: Path, option: str = "--out") -> bool:
+    """Refuse an input or another command's result. Returns whether the user's work lies there."""
+    if is_input(path):
+        raise _refusal(path, "is an input", option)
+    command = writer(path)
+    if command not in (None, present_command(path)):
+        raise _refusal(path, f"is a result of `torquefit {command}`", option)
+    return command is None and path.is_file() and path.stat().st_size > 0
+
+
+def _claim(path: Path, option: str, may_copy: bool) -> None:
     run, final = _RUN.get(), _resolved(path)
     if os.path.isdir(path):
         raise InputError(f"{path}: is a folder, where a file is to go. Choose another {option}.")
@@ -155,29 +170,11 @@ def _claim(path: Path, option: str, named: bool, folder: Path | None) -> None:
         raise InputError(
             f"{path}: two results of this run would go there. Choose another {option}."
         )
-    if reason := _objection(run, path, named, folder):
+    if check_write(path, option) and not may_copy:
+        changed = "was changed after torquefit wrote it"
+        reason = changed if records(path) else f"is not from `torquefit {run.command}`"
         raise _refusal(path, reason, option)
     run.outputs[final] = option
-    if named:
-        run.named.add(final)
-
-
-def _objection(run: _Run, path: Path, named: bool, folder: Path | None) -> str:
-    """Why the file at `path` must stay; empty if there is none, or it may go."""
-    key, final = _identity(path), _resolved(path)
-    if key is None or _is_granted(run, final):
-        return ""
-    if key in run.inputs:
-        return "is an input"
-    if (command := author(final)) is not None:
-        own = command in (run.command, _ALSO_REPLACES.get(run.command))
-        return "" if own else f"is a result of `torquefit {command}`"
-    users = path.name in (*FILE_NAMES.values(), CMAKE, "checkpoint.npz", "certificate.json")
-    if named or not final.stat().st_size:
-        return ""
-    if folder and not users and has_result(folder) and folder_author(folder) == run.command:
-        return ""
-    return f"is not from `torquefit {run.command}`"
 
 
 def _refusal(path: PathLike, reason: str, option: str) -> InputError:
@@ -185,11 +182,6 @@ def _refusal(path: PathLike, reason: str, option: str) -> InputError:
     return InputError(
         f"{path}: {reason}, and the result would replace it. Choose another {option}{remedy}."
     )
-
-
-def _is_granted(run: _Run, final: Path) -> bool:
-    drafted = any(part.startswith(SCRATCH) for part in final.parts)
-    return drafted or not run.granted.isdisjoint((final, *final.parents))
 
 
 def _resolved(path: PathLike) -> Path:

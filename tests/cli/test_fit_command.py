@@ -17,6 +17,8 @@ from tests.robots import TWO_LINK
 from tests.simulated import simulated_log, true_model
 from torquefit.cli.app import main
 from torquefit.exports.c_check import self_test
+from torquefit.files import atomic_folder
+from torquefit.guard import running
 from torquefit.workflows import fit_files
 
 HOSTILE = "<img src=x onerror=alert(1)> */ $x^$"
@@ -62,7 +64,7 @@ def contents(folder):
 
 def test_fit_writes_every_file_and_they_work(folder):
     out = folder / "out"
-    assert {p.name for p in out.iterdir()} == {
+    assert {p.name for p in out.glob("[!.]*")} == {
         "model.tqf",
         "metrics.json",
         "report.html",
@@ -166,11 +168,10 @@ def test_no_input_is_replaced_by_a_result(folder, tmp_path, capsys):
 
 
 def test_a_fit_clears_the_subfolders_of_an_earlier_comparison(folder, tmp_path, monkeypatch):
-    for name in ("", "physical", "neural", "mine"):
-        shutil.copytree(folder / "out", tmp_path / name, dirs_exist_ok=True)
-    metrics = json.loads((tmp_path / "metrics.json").read_text())
-    metrics["models"]["neural"] = {}
-    (tmp_path / "metrics.json").write_text(json.dumps(metrics))
+    with running("fit"), atomic_folder(tmp_path) as draft:
+        for name in ("", "physical", "neural"):
+            shutil.copytree(folder / "out", draft / name, dirs_exist_ok=True)
+    shutil.copytree(folder / "out", tmp_path / "mine")
     (tmp_path / "neural/notes.txt").write_text("mine")
     monkeypatch.setattr(fit_files, "write_fit_report", lambda *_: None)
     assert run(*fit_arguments(folder)[:-1], tmp_path) == 0

@@ -65,7 +65,12 @@ def test_the_command_writes_a_model_that_beats_the_linear_one(tmp_path, plain, c
     assert done.value.code == 0
     assert "Free-run error" in capsys.readouterr().out
     folder = tmp_path / "o"
-    assert {p.name for p in folder.iterdir()} == {"model.tqf", "metrics.json", "report.html", "c"}
+    assert {p.name for p in folder.glob("[!.]*")} == {
+        "model.tqf",
+        "metrics.json",
+        "report.html",
+        "c",
+    }
     assert_keys_kept("learn", folder / "metrics.json")
     scores = json.loads((folder / "metrics.json").read_text())["validation"]
     assert scores["nrmse"] < 0.1 * scores["linear_nrmse"]

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import SubElement
 
-from torquefit.authorship import FILE_NAMES
 from torquefit.errors import InputError, notice
 from torquefit.exports.mjcf_patch import Generated, patched_mjcf
 from torquefit.exports.new_mjcf import new_mjcf
@@ -16,7 +15,7 @@ from torquefit.exports.new_urdf import new_urdf
 from torquefit.exports.urdf_patch import patched_urdf
 from torquefit.files import PathLike, atomic_file, read_text
 from torquefit.mechanics.tree import Tree, build_tree
-from torquefit.robot.description import Format, Robot
+from torquefit.robot.description import FILE_NAMES, Format, Robot
 from torquefit.robot.markup import parse_xml
 from torquefit.robot.mjcf_files import MAIN, Merged
 from torquefit.robot.setup.root import load_setup

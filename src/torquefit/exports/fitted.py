@@ -7,7 +7,6 @@ from typing import Any
 
 import equinox as eqx
 
-from torquefit.authorship import FILE_NAMES
 from torquefit.errors import InputError, notice
 from torquefit.estimation.parameters import ParameterSet
 from torquefit.exports import projection
@@ -24,7 +23,7 @@ from torquefit.identify.problem import Problem
 from torquefit.identify.scoring import Score, joint_mean
 from torquefit.models.nominal import nominal_model
 from torquefit.models.physical import PhysicalModel
-from torquefit.robot.description import Format, Robot
+from torquefit.robot.description import FILE_NAMES, Format, Robot
 from torquefit.robot.limits import joint_limits
 from torquefit.storage.model_file import ModelFile
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from torquefit.authorship import FILE_NAMES
 from torquefit.estimation.parameters import ParameterSet
 from torquefit.exports.fitted import concerns
 from torquefit.exports.identified import identified_robot
@@ -13,7 +12,7 @@ from torquefit.identify.comparison import Comparison, Entry
 from torquefit.identify.scoring import Score, joint_mean
 from torquefit.models.physical import PhysicalModel
 from torquefit.report.page import Page
-from torquefit.robot.description import LEFT_OUT, Format
+from torquefit.robot.description import FILE_NAMES, LEFT_OUT, Format
 from torquefit.tables import Table
 
 _WORTH_IT = 0.9

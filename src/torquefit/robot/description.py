@@ -16,6 +16,8 @@ COORDINATES = {"fixed": 0, "ball": 3, "planar": 3, "floating": 6}
 """The degrees of freedom of each kind of joint that does not have exactly one."""
 
 Format = Literal["urdf", "mjcf"]
+FILE_NAMES: dict[Format, str] = {"urdf": "robot.urdf", "mjcf": "robot.xml"}
+"""What a result folder calls the description."""
 Range = tuple[float, float]
 UNLIMITED = (-np.inf, np.inf)
 GRAVITY = (0.0, 0.0, -9.81)

@@ -233,7 +233,7 @@ def _write(stored: ModelFile, outcome: CalibrationOutcome, metrics: Any, out: Pa
 
     robot = stored.robot
     assert robot is not None
-    with atomic_folder(out) as folder:
+    with atomic_folder(out, whole=True) as folder:
         target = Path(folder, file_name(robot))
         if stored.family == CALIBRATION or getattr(stored.model, "physical", None) is None:
             write_description(robot, target, out=out)

@@ -1,5 +1,6 @@
 """`certify`: prove that a learned system is stable, or say why that fails."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from torquefit.errors import InputError
 from torquefit.files import PathLike, plain, write_json
-from torquefit.guard import claim_beside, claim_file, guarded
+from torquefit.guard import claim_file, guarded, join_result_of
 from torquefit.numerics.precision import float64
 from torquefit.progress import Progress, silent
 from torquefit.statespace.models import conditions
@@ -48,10 +49,10 @@ def certify(
         step: The integrator's step, in s (default: the time between the training rows).
         out: The JSON file for the verdicts and their matrices.
     """
-    if out is not None and Path(out).name == "certificate.json":  # The command's default.
-        claim_beside([out])
-    else:
-        claim_file(out)
+    stored = isinstance(model, str | os.PathLike) and Path(model).resolve()
+    if stored and out is not None and Path(out).resolve() == stored.with_name("certificate.json"):
+        join_result_of(stored)  # The next `learn` there then removes it with its model.
+    claim_file(out)
     system = load(model).model
     name = "The model" if isinstance(model, ModelFile) else f"{model}:"
     if not isinstance(system, LearnedSystem) or not isinstance(system.members[0], RecursiveModel):

@@ -19,7 +19,7 @@ from torquefit.progress import Progress, silent
 from torquefit.robot.limits import Limits, joint_limits
 from torquefit.robot.load import load_robot
 from torquefit.workflows.fit import FitResult, fit
-from torquefit.workflows.fit_files import result_names
+from torquefit.workflows.fit_files import RESULTS, other_names
 
 _RATE, _SECONDS, _LOGS = 50, 40, 6
 _MODELS = ("physical", "neural", "hybrid")
@@ -36,9 +36,9 @@ def demo(*, out: PathLike | None = None, seed: int = 0, progress: Progress = sil
     """
     names = [*(f"logs/train_{index}.csv" for index in range(1, _LOGS)), "logs/validate.csv"]
     robot, setup = load_robot("kr300")
-    claim_folder(out, [*result_names(_MODELS, robot), *names])
+    claim_folder(out, [*RESULTS, *names], other_names(_MODELS, robot))
     progress("Simulating the logs", 0.0)
-    with nullcontext() if out is None else atomic_folder(out) as draft:
+    with nullcontext() if out is None else atomic_folder(out, whole=True) as draft:
         logs = []
         for name, log in zip(names, simulated_logs(seed), strict=True):
             logs.append(replace(read_recording(log, robot, setup), source=name))

@@ -13,7 +13,7 @@ from torquefit.excitation.envelope import Envelope, with_reserve
 from torquefit.excitation.servo import servo_design, with_servo_limits
 from torquefit.exports.joint_trajectory import write_joint_trajectory
 from torquefit.files import PathLike, atomic_folder
-from torquefit.guard import claim_beside, claim_file, guarded
+from torquefit.guard import claim_file, claim_folder, guarded
 from torquefit.models.nominal import nominal_model
 from torquefit.motion.chain import Posture
 from torquefit.motion.fourier import MIN_HARMONICS
@@ -194,7 +194,7 @@ def _claimed(table: Path) -> list[Path]:
     endings = (".yaml", ".slow.csv", ".slow.yaml", ".html")
     others = [table.with_name(table.stem + ending) for ending in endings]
     claim_file(table)
-    claim_beside(others)
+    claim_folder(table.parent, [path.name for path in others])
     return [table, *others]
 
 

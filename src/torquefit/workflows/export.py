@@ -7,14 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
-from torquefit.authorship import FILE_NAMES, author
 from torquefit.errors import InputError, notice, unknown
 from torquefit.exports.c_package import package_files
 from torquefit.exports.formats import C_PACKAGES, FOR_LEARNED_SYSTEMS, FORMATS
 from torquefit.files import PathLike
-from torquefit.guard import claim_file, claim_folder, grant, guarded
+from torquefit.guard import claim_file, claim_folder, guarded, join_result_of
 from torquefit.models.servo import ServoModel
 from torquefit.numerics.precision import float64
+from torquefit.robot.description import FILE_NAMES
 from torquefit.robot.setup.root import SetupSource
 from torquefit.storage.model_file import ModelSource, load
 from torquefit.workflows.sources import load_source
@@ -86,7 +86,7 @@ def _claim(model: ModelSource, to: str, out: Path, prefix: str) -> None:
     if isinstance(model, str | os.PathLike) and Path(model).name == "model.tqf":
         again = dict([("c", "c"), *FILE_NAMES.items()]).get(to)
         if again and out.resolve() == Path(model).resolve().with_name(again):
-            grant(*(file for file in [out / name for name in names] or [out] if author(file)))
+            join_result_of(model)
     if names:
         claim_folder(out, names)
     else:

@@ -1,15 +1,12 @@
 """`export` for a servo model."""
 
-from pathlib import Path
-
-from torquefit.authorship import author
 from torquefit.errors import InputError
 from torquefit.exports.description import write_description
 from torquefit.exports.facts import Facts
 from torquefit.exports.servo_c import LOOP_FILE, write_servo_c
 from torquefit.exports.servo_mjcf import servo_robot
 from torquefit.files import PathLike
-from torquefit.guard import grant
+from torquefit.guard import claim_folder
 from torquefit.robot.description import Format
 from torquefit.robot.setup.root import SetupSource
 from torquefit.servo.search import TERMS
@@ -28,8 +25,7 @@ def export_servo(
     """Write the C package or a description, and return what that cannot hold."""
     model, _ = restated_servo(stored, setup)
     if to == "c":
-        if author(Path(out, LOOP_FILE)):  # It goes with the C files, which have been claimed.
-            grant(Path(out, LOOP_FILE))
+        claim_folder(out, [LOOP_FILE])
         write_servo_c(model, out, prefix=prefix, real=real, facts=Facts.of(stored))
         return []
     format = next((each for each in _HELD if each == to), None)

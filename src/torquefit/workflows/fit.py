@@ -26,10 +26,10 @@ from torquefit.storage.model_file import CALIBRATION, ModelFile, ModelSource
 from torquefit.tables import Table
 from torquefit.workflows.arguments import Logs, listed
 from torquefit.workflows.fit_files import (
-    earlier_results,
+    RESULTS,
     metrics_of,
     model_file_of,
-    result_names,
+    other_names,
     write_results,
 )
 from torquefit.workflows.fit_inputs import announce_locked
@@ -130,7 +130,7 @@ def fit(
         words = " ".join(said.verdict()[:2])
         return FitResult(stored, {"servo": stored}, facts, words, said.findings, said.tables())
     chosen = recipes(families, options or {})
-    claim_folder(out, result_names([recipe.name for recipe in chosen], description))
+    claim_folder(out, RESULTS, other_names([recipe.name for recipe in chosen], description))
 
     need = tuple(dict.fromkeys(name for recipe in chosen for name in recipe.needs))
     progress("Reading the logs", 0.0)
@@ -141,7 +141,7 @@ def fit(
         progress = overall(progress, _SHARES | {"Choosing": 0.2 / passes, "Fitting": 0.6 / passes})
         about = earlier.about if earlier else {}
         fitter = Fitter(description, settings, seed, begin, about, progress)
-        hidden = atomic_folder(out, earlier_results(out)) if out is not None else nullcontext()
+        hidden = atomic_folder(out, whole=True) if out is not None else nullcontext()
         with hidden as folder:
             draft = draft_of(fitter, chosen, read, pool, default, drawing=folder is not None)
             draft = replace(draft, outcome=replace(draft.outcome, note=note, kinematics=kinematics))

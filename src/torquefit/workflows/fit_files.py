@@ -1,15 +1,12 @@
 """The files that `fit` writes."""
 
-import json
 import shutil
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePath
 from typing import Any
 
-from torquefit.authorship import FILE_NAMES
 from torquefit.exports.c_check import self_test
 from torquefit.exports.c_model import write_c
 from torquefit.exports.c_package import package_files
@@ -33,26 +30,15 @@ from torquefit.workflows.fit_models import Draft
 _MATRICES = ("information", "covariance")
 C_FILES = tuple(f"c/{name}" for name in package_files())
 SERVO_FILES = ("c/mujoco_servo.py", "isaac_lab.json")
-RESULTS = ("model.tqf", "metrics.json", "report.html", *C_FILES)
+RESULTS = ("model.tqf", "metrics.json", "report.html")
+"""The files of every command that fits a model."""
 
 
-def result_names(models: Sequence[str], robot: Robot | None) -> list[str]:
-    """The files that a fit of `models` writes."""
-    names = [*RESULTS, *([file_name(robot)] if robot else [])]
+def other_names(models: Sequence[str], robot: Robot | None) -> list[str]:
+    """The files that a fit of `models` writes besides `RESULTS`."""
+    names = [*C_FILES, *([file_name(robot)] if robot else [])]
     places = models if len(models) > 1 else ()
-    return [*names, *(f"{place}/{name}" for place in places for name in names)]
-
-
-def earlier_results(out: PathLike) -> list[str]:
-    """What an earlier fit may have written to `out`, and this one might not write again."""
-    names = [*FILE_NAMES.values(), *SERVO_FILES]
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        models = json.loads(Path(out, "metrics.json").read_bytes())["models"]
-        places = [entry.name for entry in Path(out).iterdir() if entry.name in models]
-        if len(models) > 1:
-            own = (*RESULTS, *FILE_NAMES.values())
-            names += [f"{place}/{name}" for place in places for name in own]
-    return names
+    return [*names, *(f"{place}/{name}" for place in places for name in (*RESULTS, *names))]
 
 
 def write_results(draft: Draft, folder: Path, out: PathLike, progress: Progress) -> Outcome:

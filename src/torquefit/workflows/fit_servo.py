@@ -38,7 +38,7 @@ from torquefit.servo.search import TERMS, Solution
 from torquefit.servo.stated import stated_model
 from torquefit.storage.model_file import ModelFile, save
 from torquefit.workflows.arguments import Logs, listed
-from torquefit.workflows.fit_files import RESULTS, SERVO_FILES, earlier_results
+from torquefit.workflows.fit_files import C_FILES, RESULTS, SERVO_FILES
 from torquefit.workflows.fit_inputs import announce_locked, lasting
 
 MJCF, (LOOP, ISAAC) = "robot.xml", SERVO_FILES
@@ -75,7 +75,7 @@ def fit_servo(
     progress: Progress,
 ) -> tuple[ModelFile, dict[str, Any], ServoOutcome]:
     """The model, the contents of metrics.json, and what there is to say."""
-    claim_folder(out, [*RESULTS, MJCF, LOOP, ISAAC])
+    claim_folder(out, RESULTS, [*C_FILES, MJCF, LOOP, ISAAC])
     progress("Reading the logs", 0.0)
     training, validation = _read(robot, setup, logs, validate)
     robot = robot or pendulum_robot(training[0])
@@ -89,7 +89,7 @@ def fit_servo(
     if not validation:
         notice(f"No --validate log was given, so {words} is held out for the score.")
 
-    with atomic_folder(out, earlier_results(out)) if out is not None else nullcontext() as folder:
+    with atomic_folder(out, whole=True) if out is not None else nullcontext() as folder:
         fit = ServoFit.chosen(stated, robot, setup, rest, seed, progress).refined(rest, progress)
         model, isaac = _completed(fit, robot, residual, progress)
         positions = baselines(fit.sample.replay, stated, tested)

@@ -1,8 +1,6 @@
 """`inspect`: what torquefit understands of a robot and its logs, and what looks wrong."""
 
-import itertools
 import os
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,7 +8,7 @@ from typing import TYPE_CHECKING
 from torquefit.diagnosis.description import check_description, robot_table
 from torquefit.diagnosis.template import setup_template
 from torquefit.errors import notice
-from torquefit.files import PathLike, write_text
+from torquefit.files import PathLike, keep_copy, write_text
 from torquefit.guard import claim_file, grant, guarded
 from torquefit.logs.joints import Joints
 from torquefit.logs.recording import Finding, Recording
@@ -84,8 +82,5 @@ def inspect(
 def _write(path: Path, text: str) -> None:
     """A file that is already there may hold a user's work, so it is kept beside the new one."""
     if path.is_file() and path.read_bytes() != text.encode():
-        names = (f"{path}.bak{number or ''}" for number in itertools.count())
-        backup = next(name for name in names if not os.path.exists(name))
-        shutil.copy2(path, backup)
-        notice(f"The earlier {path.name} is kept as {backup}.")
+        notice(f"The earlier {path.name} is kept as {keep_copy(path)}.")
     write_text(path, text)

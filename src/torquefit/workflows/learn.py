@@ -1,5 +1,6 @@
 """`learn`: a continuous-time model of any system, from a table of its inputs and outputs."""
 
+import shutil
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from torquefit.errors import InputError, JobError, notice
 from torquefit.exports.c_system import exportable, write_system_c
 from torquefit.exports.facts import Facts
 from torquefit.files import PathLike, atomic_folder, plain, write_json
-from torquefit.guard import claim_folder, guarded
+from torquefit.guard import claim_file, claim_folder, guarded
 from torquefit.numerics.precision import float64
 from torquefit.progress import Progress, silent
 from torquefit.report.learn import error_table, write_report
@@ -32,7 +33,6 @@ from torquefit.workflows.fit_files import C_FILES, RESULTS
 from torquefit.workflows.system_logs import read_log, with_rate
 
 CHECKPOINT = "checkpoint.npz"
-_OPTIONAL = ("certificate.json", *C_FILES)
 """Files that not every run writes. Those of an earlier run would be taken for this one's."""
 
 
@@ -81,9 +81,8 @@ def learn(
         raise InputError(f"--seed: {seed!r} is not a whole number of 0 or more.")
     if resume and out is None:
         raise InputError("`resume` needs `out`, the folder that holds the checkpoint.")
-    claim_folder(
-        out, [*RESULTS, CHECKPOINT, *["certificate.json"] * (settings.stability != "none")]
-    )
+    claim_folder(out, RESULTS, [*C_FILES, *["certificate.json"] * (settings.stability != "none")])
+    claim_file(checkpoint := None if out is None else Path(out) / CHECKPOINT)
     chosen = load_setup(setup) if rate is None else with_rate(load_setup(setup), rate)
     training, validation = (
         [read_log(source, names, chosen) for source in listed(each)] for each in (logs, validate)
@@ -93,7 +92,6 @@ def learn(
     task, drive = prepare(training, count, settings)
     for log in validation:
         check_scorable(log, task, settings.model in LAGGED)
-    checkpoint = None if out is None else Path(out) / CHECKPOINT
     journal = Journal(checkpoint, resume)
     journal.deadline = began + (settings.time_limit or np.inf)
 
@@ -132,7 +130,7 @@ def learn(
         stability, metrics["certified"] = certified.tables[0], certified.certified
     if out is not None:
         progress("Writing", 0.98)
-        with atomic_folder(out, _OPTIONAL) as draft:
+        with atomic_folder(out, whole=True) as draft:
             save(stored, draft / "model.tqf")
             write_json(draft / "metrics.json", metrics)
             histories = [trial.scores for trial in search.members()]
@@ -145,8 +143,8 @@ def learn(
                 write_system_c(model, draft / "c", facts=Facts.of(stored))
             else:
                 notice("No C is written for an adaptive integrator, whose run time has no bound.")
-        if not journal.interrupted:
-            (Path(out) / CHECKPOINT).unlink(missing_ok=True)
+            if journal.interrupted and journal.runs:  # It stays a part of the result.
+                shutil.copyfile(Path(out, CHECKPOINT), draft / CHECKPOINT)
     tables = (error_table(metrics), *([stability] if stability else []))
     return LearnResult(stored, metrics, tables, journal.interrupted)
 

@@ -1,10 +1,9 @@
 """`simulate`: controllers compared on a simulated robot."""
 
-import json
 import os
 import shutil
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
@@ -43,7 +42,7 @@ from torquefit.simulation.spread import Spread
 from torquefit.simulation.summary import metrics_of, tables_of
 from torquefit.storage.model_file import ModelFile, ModelSource
 from torquefit.tables import Table
-from torquefit.workflows.controllers import Choice, choices, folder_of, load_like, load_plant
+from torquefit.workflows.controllers import Choice, choices, load_like, load_plant
 from torquefit.workflows.mismatch import Mismatch, mismatched
 
 
@@ -134,7 +133,7 @@ def simulate(
     with ExitStack() as stack:
         folder = None
         if out is not None:
-            folder = stack.enter_context(atomic_folder(out, _earlier_logs(out)))
+            folder = stack.enter_context(atomic_folder(out, whole=True))
         run, outcomes, logs = _Run(simulator, stride, seed, folder, progress), {}, {}
         for choice in wanted:
             outcomes[choice.name], logs[choice.name] = run(choice, designs[choice.name])
@@ -226,14 +225,6 @@ def _closed_loop(plant: Plant, stored: ModelFile, frame: str | None) -> ClosedLo
 def _rank(outcome: Outcome) -> tuple[float, float]:
     """Those that came furthest first, then by the tool's error where there is one."""
     return -outcome.ending.time if outcome.ending else -np.inf, outcome.error
-
-
-def _earlier_logs(out: PathLike) -> list[str]:
-    """Where an earlier simulation in `out` may have put each controller's log."""
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        names = json.loads(Path(out, "metrics.json").read_bytes())["controllers"]
-        return [f"{folder_of(name)}/log.csv" for name in names]
-    return []
 
 
 def _place_log(folder: Path, best: Choice, alone: bool) -> None:

@@ -11,7 +11,7 @@ import polars as pl
 
 from torquefit.errors import notice
 from torquefit.files import PathLike, atomic_folder, locked_folder, write_json
-from torquefit.guard import claim_folder, grant, guarded
+from torquefit.guard import claim_folder, guarded
 from torquefit.numerics.threads import thread_count
 from torquefit.progress import Progress, silent
 from torquefit.report.sweep import NRMSE, POSITION, summaries, write_report
@@ -52,7 +52,6 @@ def sweep(
     jobs, runs = read_study(study), Path(out).resolve() / "runs"
     check_ranges(workers=(workers, 1, math.inf))
     claim_folder(out, ("metrics.json", "report.html", "results.csv"))
-    grant(runs)  # Each run's folder is named after all that its result depends on.
     with locked_folder(runs, "sweep"):
         errors = _run(jobs, runs, scheduler, workers or thread_count(), progress)
     scores = [_scores(runs / job.name) or {} for job in jobs]

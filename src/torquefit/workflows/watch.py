@@ -13,7 +13,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from torquefit.authorship import folder_author
 from torquefit.errors import InputError, notice
 from torquefit.estimation.closed_loop.experiment import feedforward_of
 from torquefit.files import PathLike, locked_folder
@@ -80,9 +79,9 @@ def watch(
         on_batch: Called after each batch has been saved.
     """
     check_ranges(batch=(batch, 1, 3600), idle=(idle, 0, np.inf), batches=(batches, 0, np.inf))
-    if folder_author(Path(out)) == "watch":  # The tracked model may resume its own watch.
+    if Path(out, "state.json").exists():  # The tracked model may resume its own watch.
         grant(Path(out, "model.tqf"))
-    claim_folder(out, ("model.tqf", "report.html", "history.csv", "state.json"))
+    claim_folder(out, ["state.json"], ("model.tqf", "report.html"))
     stored = load_torque_model(model, setup)
     settings, loop = stored.setup, _controller(stored) if closed_loop else None
     tracked = stored.about.get("watch", {}).get("tracked", ())

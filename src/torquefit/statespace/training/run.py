@@ -1,5 +1,6 @@
 """One optimisation from start to end: the stopping rules of thesis sec. 3.5.4, and checkpoints."""
 
+import contextvars
 import threading
 import time
 import zipfile
@@ -45,6 +46,7 @@ class Journal:
         self.interrupted = False
         self.deadline = np.inf
         self._lock = threading.Lock()
+        self._context = contextvars.copy_context()  # It says whose result the file is.
         if resume and path is not None:
             self._read(path)
 
@@ -56,7 +58,7 @@ class Journal:
         with self._lock:
             self.runs[key] = entry
             if time.monotonic() - self._saved > SAVE_SECONDS:
-                self.save()
+                self._context.run(self.save)
 
     def save(self) -> None:
         if self._path is not None:

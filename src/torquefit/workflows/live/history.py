@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from torquefit.errors import InputError
-from torquefit.files import plain, write_json
+from torquefit.errors import InputError, notice
+from torquefit.files import keep_copy, plain, write_json
 
 FORMAT_VERSION = 1
 
@@ -34,8 +34,7 @@ class History:
                     f"{self.table}: exists without its state.json. Choose another --out."
                 )
             self._commit({"batches": 0}, 0)
-        with open(self.table, "ab") as file:
-            file.truncate(min(self.state["bytes"], file.tell()))
+        self._cut(self.state["bytes"])
 
     def append(self, row: Mapping[str, Any], state: Mapping[str, Any]) -> None:
         """Record a batch and the state after it."""
@@ -57,6 +56,18 @@ class History:
             return [
                 r for i, r in enumerate(csv.DictReader(file)) if i % stride == 0 or i == count - 1
             ]
+
+    def _cut(self, size: int) -> None:
+        """Drop the row that a killed run left beyond `size` bytes. Anything else is an edit."""
+        with open(self.table, "ab+") as file:
+            end = file.tell()
+            file.seek(max(size - 1, 0))
+            last, beyond = file.read(1), file.read()
+            row = b"%d," % (self.state["batches"] + 1)
+            ours = last == b"\n" and row.startswith(beyond[: len(row)]) and b"\n" not in beyond[:-1]
+            if size and end > size and not ours:
+                notice(f"{self.table}: was changed, and is kept as {keep_copy(self.table)}.")
+            file.truncate(min(size, end))
 
     def _commit(self, state: Mapping[str, Any], size: int) -> None:
         self.state = {"version": FORMAT_VERSION, "identity": self._identity, "bytes": size, **state}

@@ -14,6 +14,7 @@ from typing import Any
 
 from torquefit.errors import InputError, JobError, notice
 from torquefit.files import atomic_folder
+from torquefit.guard import running
 from torquefit.workflows.sweeping import worker
 from torquefit.workflows.sweeping.study import Job
 
@@ -29,15 +30,15 @@ _ONE_THREAD = dict.fromkeys(
 def run_locally(jobs: Sequence[Job], runs: Path, workers: int) -> Outcomes:
     """One process for each job, so that a crash takes no other job with it."""
     waiting = deque((job, False) for job in jobs)
-    running: dict[subprocess.Popen[bytes], tuple[Job, bool]] = {}
+    active: dict[subprocess.Popen[bytes], tuple[Job, bool]] = {}
     try:
-        while waiting or running:
-            while waiting and len(running) < workers:
-                running[_start(waiting[0][0], runs)] = waiting[0]
+        while waiting or active:
+            while waiting and len(active) < workers:
+                active[_start(waiting[0][0], runs)] = waiting[0]
                 waiting.popleft()
             time.sleep(_POLL_SECONDS)
-            for process in [each for each in running if each.poll() is not None]:
-                job, retried = running.pop(process)
+            for process in [each for each in active if each.poll() is not None]:
+                job, retried = active.pop(process)
                 _finish(process)
                 killed = process.returncode not in (0, 1, 2)
                 if killed and not retried:
@@ -50,9 +51,9 @@ def run_locally(jobs: Sequence[Job], runs: Path, workers: int) -> Outcomes:
                     reason = said.rpartition("\n")[2] or "it failed"
                     yield job, reason if process.returncode else None
     finally:
-        for process in running:
+        for process in active:
             process.terminate()
-        for process in running:
+        for process in active:
             _finish(process)
 
 
@@ -119,12 +120,13 @@ def run_on_dask(jobs: Sequence[Job], runs: Path, address: str) -> Outcomes:
             except Exception as error:  # Whatever a job raises is that job's failure alone.
                 yield futures[future], f"{type(error).__name__}: {error}"
                 continue
-            with atomic_folder(runs / futures[future].name) as draft:
+            job = futures[future]
+            with running(job.command), atomic_folder(runs / job.name) as draft:
                 for name, content in files.items():
                     (draft / name).parent.mkdir(parents=True, exist_ok=True)
                     (draft / name).write_bytes(content)
             future.release()
-            yield futures[future], None
+            yield job, None
 
 
 def _as_they_end(ending: Any, client: Any, address: str) -> Iterator[Any]:
