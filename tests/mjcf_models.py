@@ -100,3 +100,51 @@ def in_mujoco(path):
     model = spec.compile()
     model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONSTRAINT
     return model
+
+
+def write_random_scene(folder, seed):
+    """A model of mostly unnamed bodies, attached twice, with actuators of every width."""
+    rng = np.random.default_rng(seed)
+    joints = []
+
+    def body(depth):
+        name = f'name="b{rng.integers(10**6)}"' * (rng.random() < 0.3)
+        geom = f'<geom size=".04" pos="{_text(rng.normal(size=3) / 9)}" mass="{rng.random() + 1}"/>'
+        joint = ""
+        if not joints or rng.random() < 0.6:
+            named = not joints or rng.random() < 0.6
+            joints.extend([f"j{len(joints)}"] * named)
+            joint = f'name="{joints[-1]}" ' * named + f'type="{rng.choice(["hinge", "slide"])}"'
+            joint = f'<joint {joint} axis="{_text(rng.normal(size=3))}"/>'
+        below = "".join(body(depth - 1) for _ in range(rng.integers(1, 3) if depth else 0))
+        return f'<body {name} pos="{_text(rng.normal(size=3) / 5)}">{joint}{geom}{below}</body>'
+
+    def actuator(joint):
+        gear, limit, kp = rng.uniform(-3, 3), rng.uniform(0.5, 2), rng.uniform(1, 9)
+        kind = rng.choice(
+            [
+                "motor",
+                f'position kp="{kp}" kv=".3"',
+                f'pid kp="{kp}" kv=".3" input="{rng.choice(["pos", "pos vel", "pos vel ff"])}"',
+                f'general gainprm=".5" biastype="affine" biasprm="0 {-kp} -.2"',
+            ]
+        )
+        target = f'{rng.choice(["joint", "tendon"])}="{joint}" gear="{gear}"'
+        ranges = f'ctrlrange="{-limit} {limit / 2}" forcerange="{-3 * limit} {2 * limit}"'
+        return f'<{kind} name="{joint}" {target} {ranges} armature="{rng.random() / 50}"/>'
+
+    tree = body(2)
+    tendon = '<fixed name="{0}"><joint joint="{0}" coef="-.7"/></fixed>'.format
+    (folder / "arm.xml").write_text(
+        f'<mujoco><worldbody><body name="base">{tree}</body></worldbody>'
+        f"<tendon>{''.join(map(tendon, joints))}</tendon>"
+        f"<actuator>{''.join(map(actuator, rng.permutation(joints)))}</actuator></mujoco>"
+    )
+    mount = '<body euler="{}"><attach model="arm" body="base" prefix="{}"/></body>'.format
+    (folder / "scene.xml").write_text(
+        '<mujoco><actuator><orientation joint="neck" kp="1"/></actuator>'
+        '<asset><model name="arm" file="arm.xml"/></asset><worldbody>'
+        f"{mount('0 20 0', 'l_')}{mount('70 0 10', 'r_')}"
+        '<body><joint name="neck" type="ball"/><geom size=".1"/></body></worldbody></mujoco>'
+    )
+    return folder / "scene.xml"

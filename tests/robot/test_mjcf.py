@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 
 import torquefit
 from benchmarks.plain_files import write_mjcf
-from tests.mjcf_models import in_mujoco, write_random_mjcf
+from tests.mjcf_models import in_mujoco, write_random_mjcf, write_random_scene
 from torquefit.errors import InputError
 from torquefit.exports import description
 from torquefit.exports.description import write_description
@@ -66,6 +66,48 @@ def test_the_mechanics_are_mujocos(seed, tmp_path):
     assert_agrees(robot, setup, in_mujoco(path))
     assert robot.joints["j0"].drive.actuator == Actuator("position", 120, 8, (-6, 8), (-1, 1))
     assert robot.joints[robot.movable[-1]].effort == 5
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_mass_gravity_and_actuation_of_attached_models_are_mujocos(seed, tmp_path):
+    path, rng = write_random_scene(tmp_path, seed), np.random.default_rng(seed)
+    robot, setup = load_robot(path)
+    model, data = nominal_model(robot, setup), mujoco.MjData(peer := in_mujoco(path))
+    n = peer.nv - 3  # The ball joint comes last.
+    data.qpos[:n] = q = rng.normal(size=n) / 3
+    mujoco.mj_forward(peer, data)
+    mass = np.zeros((peer.nv, peer.nv))
+    for column, unit in zip(mass, np.eye(peer.nv), strict=True):
+        mujoco.mj_mulM(peer, data, column, unit)
+    with jax.disable_jit():
+        ours = model.link_mass_matrix(q) + np.diag(model.rotor)
+    np.testing.assert_allclose(ours, mass[:n, :n], atol=1e-9)
+    np.testing.assert_allclose(torque(model, q, 0 * q, 0 * q), data.qfrc_bias[:n], atol=1e-9)
+
+    # Each control at one end of its range gives that end of the command's range.
+    data.qvel[:n], forces = rng.normal(size=n), []
+    for end in (-99, 99):
+        data.ctrl[peer.actuator_ctrladr[1:]] = end
+        mujoco.mj_forward(peer, data)
+        forces.append(data.qfrc_actuator[:n].copy())
+    for index, name in enumerate(model.joints):
+        law = robot.joints[name].drive.actuator or Actuator("motor", command=(0, 0))
+        wanted = np.array(law.command)
+        if law.kind == "position":
+            wanted = law.kp * (wanted - q[index]) - law.kd * data.qvel[index]
+        expected = np.sort(forces, axis=0)[:, index]
+        np.testing.assert_allclose(np.clip(wanted, *law.torque), expected, atol=1e-9)
+
+
+def test_a_tendon_over_tied_fingers_drives_the_first(tmp_path):
+    end = (
+        '<tendon><fixed name="both"><joint joint="a" coef=".5"/><joint joint="b" coef="-1"/>'
+        '</fixed></tendon><equality><joint joint1="a" joint2="b" polycoef="0 -.5 0 0 0"/>'
+        '</equality><actuator><position tendon="both" kp="100"/></actuator>'
+    )
+    robot, _ = load_robot(arm(tmp_path, end=end))
+    assert (robot.movable, robot.remarks) == (("a",), ())
+    assert robot.joints["a"].drive.actuator.kp == pytest.approx(100 * 2.5**2)
 
 
 def edited_at_random(robot, seed):

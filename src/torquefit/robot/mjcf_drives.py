@@ -22,9 +22,10 @@ from torquefit.robot.description import (
 _FREE, _BALL, _SLIDE, _HINGE = range(4)
 """MuJoCo's `mjtJoint`."""
 _JOINT_EQUALITY = 2
-_FIXED_GAIN, _NO_BIAS, _AFFINE_BIAS = 0, 0, 1
-_ON_A_JOINT = (0, 1)
-"""MuJoCo's `mjtTrn` for `joint` and `jointinparent`."""
+_NO_BIAS, _AFFINE_BIAS = 0, 1
+_ON_A_JOINT, _ON_A_TENDON = (0, 1), 3
+"""MuJoCo's `mjtTrn` for `joint` and `jointinparent`, and for `tendon`."""
+_JOINT_WRAP = _POSITION_INPUT = 1
 
 
 def joint_of(model: Any, index: int, parent: str, child: str, origin: Pose) -> Joint:
@@ -57,17 +58,56 @@ def joint_of(model: Any, index: int, parent: str, child: str, origin: Pose) -> J
     )
 
 
-def actuators_on(model: Any, joint: int) -> list[int]:
-    """The actuators that act on a joint directly."""
-    direct = np.isin(model.actuator_trntype, _ON_A_JOINT) & (model.actuator_trnid[:, 0] == joint)
-    return [int(index) for index in np.flatnonzero(direct)]
+def _row(model: Any, table: str, actuator: int) -> int:
+    """An actuator's first row among the controls ("ctrl") or the forces ("out"): it may have
+    several of each. In earlier versions of MuJoCo it has one."""
+    rows = getattr(model, f"actuator_{table}adr", None)
+    return actuator if rows is None else int(rows[actuator])
+
+
+def _ties(model: Any, joint: int) -> dict[int, tuple[float, float]]:
+    """The joints that equalities tie to `joint`, itself included, each as (a, b) of a · q + b."""
+    laws, ties = list(_linear_laws(model)), {joint: (1.0, 0.0)}
+    for _ in laws:
+        for y, x, slope, offset in (law for law in laws if law[2]):
+            if x in ties:
+                ties.setdefault(y, (slope * ties[x][0], slope * ties[x][1] + offset))
+            elif y in ties:
+                ties[x] = ties[y][0] / slope, (ties[y][1] - offset) / slope
+    return ties
+
+
+def transmission(model: Any, actuator: int, joint: int) -> tuple[float, float] | None:
+    """(gear, zero) such that the actuator's length is gear · q + zero, if it drives `joint` alone.
+
+    It does so directly, or through a fixed tendon that starts at `joint` and whose other joints
+    are tied to it, as the fingers of a gripper are.
+    """
+    kind, target = model.actuator_trntype[actuator], model.actuator_trnid[actuator, 0]
+    gear = float(model.actuator_gear[_row(model, "out", actuator), 0])
+    if kind != _ON_A_TENDON:
+        return (gear, 0.0) if kind in _ON_A_JOINT and target == joint else None
+    path = slice(model.tendon_adr[target], model.tendon_adr[target] + model.tendon_num[target])
+    joints = model.wrap_objid[path].tolist()
+    if (model.wrap_type[path] != _JOINT_WRAP).any() or joints[0] != joint:
+        return None
+    if not (ties := _ties(model, joint)).keys() >= {*joints}:
+        return None
+    ratio, zero = gear * model.wrap_prm[path] @ np.array([ties[each] for each in joints])
+    return float(ratio), float(zero)
+
+
+def actuators_on(model: Any, joint: int) -> dict[int, float]:
+    """The actuators that drive a joint alone, with their gears."""
+    found = {i: transmission(model, i, joint) for i in range(len(model.actuator_trntype))}
+    return {index: each[0] for index, each in found.items() if each}
 
 
 def actuators_share(model: Any, joint: int) -> tuple[float, float]:
     """The armature and the damping that a joint has through its actuators' gears."""
     own = actuators_on(model, joint)
     armature, damping = (
-        float(getattr(model, key)[own] @ model.actuator_gear[own, 0] ** 2)
+        float(sum(getattr(model, key)[index] * gear**2 for index, gear in own.items()))
         if hasattr(model, key)  # Earlier versions of MuJoCo have neither.
         else 0.0
         for key in ("actuator_armature", "actuator_damping")
@@ -88,39 +128,49 @@ def _range(limited: bool, ends: np.ndarray, factor: float = 1.0) -> Range:
     return (low, high) if limited else UNLIMITED
 
 
-def _kind(actuator: Any) -> str | None:
-    gain, (offset, stiffness, damping) = actuator.gainprm[0], actuator.biasprm[:3]
-    if actuator.gaintype[0] != _FIXED_GAIN or not (gain and actuator.gear[0]):
+def _gain(model: Any, index: int) -> float:
+    """The actuator's force for each unit of its first control; 0 if that is no constant."""
+    import mujoco
+
+    kind = mujoco.mjtGain(model.actuator_gaintype[index]).name
+    if kind == "mjGAIN_PID" and model.actuator_ctrlspec[index] & _POSITION_INPUT:
+        return -float(model.actuator_biasprm[index, 1])
+    return float(model.actuator_gainprm[index, 0]) if kind == "mjGAIN_FIXED" else 0.0
+
+
+def _kind(model: Any, index: int) -> str | None:
+    gain, (offset, stiffness, damping) = _gain(model, index), model.actuator_biasprm[index, :3]
+    bias, integrates = model.actuator_biastype[index], model.actuator_dyntype[index] == 1
+    if not gain or integrates:
         return None
-    if actuator.biastype[0] == _NO_BIAS or not (offset or stiffness or damping):
+    if bias == _NO_BIAS or not (offset or stiffness or damping):
         return "motor"
-    integrates = actuator.dyntype[0] == 1
-    servo = actuator.biastype[0] == _AFFINE_BIAS and stiffness == -gain and not offset
-    return "position" if servo and not integrates else None
+    return "position" if bias == _AFFINE_BIAS and stiffness < 0 and not offset else None
 
 
 def main_actuator(model: Any, joint: int) -> int | None:
     """The joint's first position actuator, or else its first motor."""
-    own = actuators_on(model, joint)
-    ranked = (i for kind in ("position", "motor") for i in own if _kind(model.actuator(i)) == kind)
-    return next(ranked, None)
+    own = [index for index, gear in actuators_on(model, joint).items() if gear]
+    return next((i for kind in ("position", "motor") for i in own if _kind(model, i) == kind), None)
 
 
 def _actuator(model: Any, joint: int) -> Actuator | None:
     if (index := main_actuator(model, joint)) is None:
         return None
-    actuator = model.actuator(index)
-    gear, gain = float(actuator.gear[0]), float(actuator.gainprm[0])
-    own = _range(actuator.forcelimited[0], actuator.forcerange, gear)
+    gear, zero = transmission(model, index, joint) or (0.0, 0.0)
+    own = _range(model.actuator_forcelimited[index], model.actuator_forcerange[index], gear)
     total = _range(model.jnt_actfrclimited[joint], model.jnt_actfrcrange[joint])
     torque = max(own[0], total[0]), min(own[1], total[1])
     delay = float(model.actuator_delay[index]) if hasattr(model, "actuator_delay") else 0.0
-    if _kind(actuator) == "motor":
-        command = _range(actuator.ctrllimited[0], actuator.ctrlrange, gear * gain)
+    control, gain = _row(model, "ctrl", index), _gain(model, index)
+    limited, ends = model.actuator_ctrllimited[control], model.actuator_ctrlrange[control]
+    if _kind(model, index) == "motor":
+        command = _range(limited, ends, gear * gain)
         return Actuator("motor", torque=torque, command=command, delay=delay)
-    command = _range(actuator.ctrllimited[0], actuator.ctrlrange, 1 / gear)
-    damping = 0.0 - float(actuator.biasprm[2])
-    return Actuator("position", gain * gear**2, damping * gear**2, torque, command, delay)
+    # force = gain · control − kp · length − kd · speed, which rests at length = gain / kp · control
+    kp, kd = (0.0 - float(each) for each in model.actuator_biasprm[index, 1:3])
+    command = _range(limited, gain / kp * ends - zero, 1 / gear)
+    return Actuator("position", kp * gear**2, kd * gear**2, torque, command, delay)
 
 
 def _joint_equalities(model: Any) -> Iterator[int]:
@@ -130,22 +180,28 @@ def _joint_equalities(model: Any) -> Iterator[int]:
             yield int(index)
 
 
+def _linear_laws(model: Any) -> Iterator[tuple[int, int, float, float]]:
+    """(y, x, slope, offset) of q_y = slope · q_x + offset. The slope of a held joint is zero."""
+    for index in _joint_equalities(model):
+        y, x = int(model.eq_obj1id[index]), int(model.eq_obj2id[index])
+        constant, slope = model.eq_data[index, 0], model.eq_data[index, 1] * (x >= 0)
+        rest = model.qpos0[model.jnt_qposadr[[y, x]]]
+        yield y, x, float(slope), float(rest[0] + constant - slope * rest[1])
+
+
 def with_equalities(
     model: Any, joints: dict[str, Joint]
 ) -> tuple[dict[str, Joint], dict[str, float]]:
-    """The joints with y − y₀ = a₀ + a₁ (x − x₀) as mimics, and the positions of those held."""
+    """The joints with their linear equalities as mimics, and the positions of those held."""
     joints, locks = dict(joints), {}
-    for index in _joint_equalities(model):
-        ids = model.eq_obj1id[index], model.eq_obj2id[index]
-        (constant, slope), first = model.eq_data[index, :2], model.joint(ids[0])
-        if ids[1] < 0 or not slope:
-            locks[first.name] = float(first.qpos0[0] + constant)
+    for y, x, slope, offset in _linear_laws(model):
+        if not slope:
+            locks[model.joint(y).name] = offset
             continue
-        second = model.joint(ids[1])
-        offset = float(first.qpos0[0] + constant - slope * second.qpos0[0])
+        first, second = model.joint(y).name, model.joint(x).name
         choices = [
-            (first.name, Mimic(second.name, float(slope), offset)),
-            (second.name, Mimic(first.name, float(1 / slope), float(-offset / slope))),
+            (first, Mimic(second, slope, offset)),
+            (second, Mimic(first, 1 / slope, 0.0 - offset / slope)),
         ]
         # The joint with the actuator is the one that a log has.
         for follower, mimic in sorted(choices, key=lambda x: bool(joints[x[0]].drive.actuator)):

@@ -2,6 +2,7 @@
 
 import copy
 import posixpath
+import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -128,7 +129,10 @@ class Merged:
         handler = mujoco.get_mju_user_warning()
         mujoco.set_mju_user_warning(LOGGER.info)
         try:
-            return mujoco.MjModel.from_xml_string(tostring(root, encoding="unicode"))
+            with warnings.catch_warnings(action="ignore"):
+                spec = mujoco.MjSpec.from_string(tostring(root, encoding="unicode"))
+                _name_generated(spec)
+                return spec.compile()
         except ValueError as error:
             # Its line numbers are those of the merged text.
             lines = [line.split(", line ")[0] for line in str(error).strip().splitlines()]
@@ -153,6 +157,17 @@ class Merged:
             else:
                 children.append(self._copied(child, key))
         return children
+
+
+def _name_generated(spec: Any) -> None:
+    """Name the bodies and joints that no element here stands for, as in an attached model."""
+    names = {each.name for each in (*spec.bodies, *spec.joints)}
+    for count, body in enumerate(spec.bodies):
+        if not body.name:
+            body.name = unused(f"body{count}", names)
+        for joint in body.joints:
+            if not joint.name:
+                joint.name = unused(f"{body.name}_joint", names)
 
 
 def _own_joints(element: Element) -> Iterator[Element]:
