@@ -1,7 +1,5 @@
 """Read the XML of a description."""
 
-import codecs
-import contextlib
 import math
 import re
 from pathlib import Path
@@ -11,6 +9,7 @@ import numpy as np
 from defusedxml import DefusedXmlException, ElementTree
 
 from torquefit.errors import InputError
+from torquefit.text import encoding_of
 
 
 def parse_xml(text: str, source: str) -> Element:
@@ -30,16 +29,14 @@ def parse_xml(text: str, source: str) -> Element:
 
 def as_saved(text: str, path: Path | None = None) -> tuple[str, str]:
     """`text` with the line endings of the file at `path`, and the encoding to write it back in."""
-    declared = re.match(r"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""", text)
-    encoding = "utf-8"
-    with contextlib.suppress(LookupError, UnicodeError):
-        if declared and "<".encode(declared[1]).endswith((b"<", b"<\0")):
-            encoding = codecs.lookup(declared[1]).name
     raw = path.read_bytes() if path and path.is_file() else b""
-    for codec in ("utf-8-sig" if raw.startswith(codecs.BOM_UTF8) else "utf-8", encoding):
-        if re.sub(r"\r\n?", "\n", saved := raw.decode(codec, "replace")) == text:
-            return saved, codec
-    return text, encoding
+    encoding = encoding_of(raw, path)
+    saved = raw.decode(encoding, "replace")
+    # A file in UTF-16 that declares something else is of no use to other programs.
+    wide = encoding.startswith(("utf-16", "utf-32")) and encoding[:6] not in text[:100].lower()
+    if re.sub(r"\r\n?", "\n", saved) == text and not wide:
+        return saved, encoding
+    return text, encoding_of(text[:100].encode("ascii", "ignore"), path)
 
 
 def numbers(element: Element | None, key: str, place: str, *default: float) -> np.ndarray:
