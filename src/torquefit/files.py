@@ -4,7 +4,6 @@ A result is drafted in a hidden folder, listed in the manifest and renamed into 
 run leaves earlier results whole, and a later run knows which files it may replace.
 """
 
-import codecs
 import filecmp
 import itertools
 import json
@@ -25,6 +24,7 @@ from filelock import FileLock, Timeout
 from torquefit.errors import InputError, notice
 from torquefit.guard import CMAKE, SCRATCH, check_write, is_input, note_input, present_command
 from torquefit.manifest import MANIFEST, Written, read_manifest, sha256, write_manifest, writer
+from torquefit.text import encoding_of
 
 PathLike = str | os.PathLike[str]
 
@@ -46,11 +46,7 @@ def read_text(path: PathLike) -> str:
             f"{path}: larger than the limit of {MAX_TEXT_BYTES >> 20} MB for a description or "
             "settings file. Check the order of the arguments."
         )
-    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = raw.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252", errors="replace")
+    text = raw.decode(encoding_of(raw, path), "replace")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

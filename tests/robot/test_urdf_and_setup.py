@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose
 
 from tests.robots import TWO_LINK
 from torquefit.errors import InputError
+from torquefit.exports.description import write_description
 from torquefit.robot.limits import joint_limits
 from torquefit.robot.load import load_robot
 from torquefit.robot.setup.root import load_setup
@@ -39,6 +40,28 @@ def test_files_load_however_they_were_saved(tmp_path, encoding):
     (tmp_path / "a.toml").write_text("# 30°\n[joints.elbow]\ngear = 80\n", encoding, newline="\r\n")
     robot, setup = load_robot(tmp_path / "a.urdf", tmp_path / "a.toml")
     assert setup.gears(robot.movable).tolist() == [1, 80]
+
+
+@pytest.mark.parametrize(
+    ("declared", "codec", "name"),
+    [
+        ("Shift_JIS", "cp932", "上腕①"),
+        ("windows-1251", "cp1251", "плечо"),
+        ("ISO-8859-2", "iso8859-2", "łokieć"),
+        ("GB2312", "gbk", "关节1"),
+        ("EUC-KR", "euc-kr", "어깨"),
+        ("UTF-16", "utf-16", "ώμος"),
+        ("windows-1251", "utf-8", "плечо"),
+        ("utf-8", "cp1252", "muñeca"),
+    ],
+)
+def test_names_and_comments_come_back_in_the_files_encoding(tmp_path, declared, codec, name):
+    urdf = f'<?xml version="1.0" encoding="{declared}"?>\n<!-- {name} -->' + TWO_LINK
+    (tmp_path / "a.urdf").write_text(urdf.replace("elbow", name), codec, newline="\r\n")
+    robot, _ = load_robot(tmp_path / "a.urdf")
+    assert robot.movable == ("shoulder", name)
+    write_description(robot, tmp_path / "b.urdf")
+    assert (tmp_path / "b.urdf").read_bytes() == (tmp_path / "a.urdf").read_bytes()
 
 
 def test_limits_of_zero_are_unknown_and_the_setup_replaces_them():
