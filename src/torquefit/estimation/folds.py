@@ -6,11 +6,14 @@ the path was first passed, and it is the places that are shared out.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import PurePath
 from typing import NamedTuple
 
 import numpy as np
 from scipy.fft import irfft, next_fast_len, rfft
 
+from torquefit.logs.recording import Recording
 from torquefit.numerics.arrays import Array, Float
 
 FOLDS = 5
@@ -75,6 +78,34 @@ def split(
         passed = np.cumsum(np.bincount(joined[np.concatenate(counted)], minlength=len(joined)))
         fold_at = np.clip((passed - 1) * FOLDS // max(passed[-1], 1), 0, FOLDS - 1)
     return Split([fold_at[place] for place in places], False, distinct)
+
+
+def hold_out(
+    recordings: Sequence[Recording], folds: Sequence[np.ndarray], settling: float | None = None
+) -> tuple[list[Recording], list[Recording], str]:
+    """The logs without one of their `folds`, that fold alone, and words for what it is.
+
+    The fold is the last but one, because logs tend to end at rest. It comes with so many seconds
+    on either side for a filter and a state to settle, or by default with all rows before it.
+    """
+    chosen = max(max(int(fold.max()) for fold in folds) - 1, 0)
+    rest, held, words = [], [], []
+    for recording, fold in zip(recordings, folds, strict=True):
+        inside, others = (recording.usable & each for each in (fold == chosen, fold != chosen))
+        if others.any():
+            rest.append(replace(recording, usable=others))
+        if len(rows := np.flatnonzero(inside)) > 1:
+            margin = int((settling or 0) * recording.rate)
+            first = 0 if settling is None else max(0, rows[0] - margin)
+            held.append(replace(recording, usable=inside).rows(slice(first, rows[-1] + 1 + margin)))
+            own = np.flatnonzero(fold == chosen)
+            ends = [*own[np.flatnonzero(np.diff(own) > 1)], own[-1]]
+            start, stop = recording.time[[own[0], ends[0]]] - recording.time[0]
+            name, repeats = PurePath(recording.source).name, " and its repeats" * (len(ends) > 1)
+            words.append(
+                f"{start:.1f} s to {stop:.1f} s of {name}{repeats}" if others.any() else name
+            )
+    return rest, held, " and ".join(dict.fromkeys(words))
 
 
 def evenly(indices: np.ndarray, count: int) -> np.ndarray:

@@ -69,6 +69,20 @@ def solve_positive(matrix: Float[Array, "p p"], right: np.ndarray) -> np.ndarray
     return lapack.dpotrs(cholesky(matrix, matrix.diagonal()), right, lower=True)[0]
 
 
+def inverse(matrix: Float[Array, "p p"]) -> Float[Array, "p p"]:
+    """Of a positive definite matrix, kept symmetric."""
+    solved = solve_positive(matrix, np.eye(len(matrix)))
+    return (solved + solved.T) / 2
+
+
+def square_root(matrix: Float[Array, "p p"]) -> Float[Array, "p p"]:
+    """R with R Rᵀ = matrix, which may be singular and whose entries span many magnitudes."""
+    scale = np.sqrt(np.maximum(matrix.diagonal(), 0))
+    safe = np.where(scale > 0, scale, 1.0)
+    sizes, axes = np.linalg.eigh(matrix / np.outer(safe, safe))
+    return scale[:, None] * axes * np.sqrt(np.maximum(sizes, 0))
+
+
 def bounded_step(
     hessian: Array,
     gradient: Float[Array, " p"],

@@ -15,7 +15,7 @@ from typing import Literal
 import numpy as np
 from scipy.special import expit
 
-from torquefit.estimation.linear import solve_positive
+from torquefit.estimation.linear import inverse, solve_positive
 from torquefit.numerics.arrays import Array, Float
 
 Matrix = Float[Array, "p p"]
@@ -42,12 +42,6 @@ def redundancy(residuals: Sequence[np.ndarray]) -> np.ndarray:
         ]
     )
     return np.maximum(spreads.max(axis=0) / np.maximum(spreads[0], np.finfo(float).tiny), 1.0)
-
-
-def inverse(matrix: Matrix) -> Matrix:
-    """Of a positive definite matrix, kept symmetric."""
-    solved = solve_positive(matrix, np.eye(len(matrix)))
-    return (solved + solved.T) / 2
 
 
 def error_covariance(information: Matrix, tuned: Matrix, known: Matrix) -> tuple[Matrix, Matrix]:

@@ -3,13 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 
 from torquefit.errors import InputError
-from torquefit.estimation.runs import Run, folds_of, make_runs, usable_rows
+from torquefit.estimation.runs import Run, make_runs
 from torquefit.identify.physical.linearise import Linearisation
 from torquefit.logs.conditioning import Conditioning
 from torquefit.logs.recording import Recording
@@ -21,8 +20,6 @@ _MOVING = 0.1
 """The robot is in motion while any joint exceeds this share of its root-mean-square speed."""
 _IDLE = 0.01
 """A joint with less than this share of the fastest one's speed shows only noise."""
-_SETTLING = 10.0
-"""The seconds on either side of a held-out stretch that settle the filter and the model's state."""
 
 
 @dataclass(frozen=True)
@@ -133,31 +130,3 @@ class HeldOut:
             for rows in (self.moving, ~self.moving)
         )
         return Score(predicted, error, error / scale, moving, resting)
-
-
-def hold_out(recordings: Sequence[Recording]) -> tuple[list[Recording], list[Recording], str]:
-    """The logs without one fold, that fold alone, and words for what it is.
-
-    The fold is the last but one, because logs tend to end at rest.
-    """
-    uses, folds = [usable_rows(recording) for recording in recordings], folds_of(recordings)
-    chosen = max(int(fold.max()) for fold in folds) - 1
-    training, held, words = [], [], []
-    for recording, use, fold in zip(recordings, uses, folds, strict=True):
-        inside = fold == chosen
-        if (use & ~inside).any():
-            training.append(replace(recording, usable=recording.usable & ~inside))
-        if (use & inside).any():
-            rows = np.flatnonzero(inside)
-            first, last = rows[0], rows[-1]
-            margin = int(_SETTLING * recording.rate)
-            part = slice(max(0, first - margin), last + 1 + margin)
-            held.append(replace(recording, usable=recording.usable & inside).rows(part))
-            ends = [*rows[np.flatnonzero(np.diff(rows) > 1)], last]
-            start, stop = recording.time[[first, ends[0]]] - recording.time[0]
-            repeats = " and its repeats" * (len(ends) > 1)
-            name = PurePath(recording.source).name
-            words.append(
-                name if inside.all() else f"{start:.1f} s to {stop:.1f} s of {name}{repeats}"
-            )
-    return training, held, " and ".join(words)

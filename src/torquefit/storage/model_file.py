@@ -15,6 +15,7 @@ import jax
 import numpy as np
 
 from torquefit.errors import InputError
+from torquefit.estimation.posterior import Posterior
 from torquefit.files import PathLike, atomic_file, plain
 from torquefit.guard import note_input
 from torquefit.logs.conditioning import Conditioning
@@ -65,6 +66,16 @@ class ModelFile:
     def gives_torque(self) -> bool:
         """Whether `model` is a robot's `TorqueModel`."""
         return isinstance(self.model, TorqueModel)
+
+    @property
+    def posterior(self) -> Posterior | None:
+        """What the fit knows of the model's parameters; None if it gave no error bars."""
+        return Posterior.from_facts(self.about)
+
+    @property
+    def kinematic_posterior(self) -> Posterior | None:
+        """The same for the calibration."""
+        return Posterior.from_facts(self.about.get("kinematics", {}))
 
 
 ModelSource = PathLike | ModelFile

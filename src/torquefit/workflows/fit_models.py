@@ -8,14 +8,15 @@ from typing import Any
 
 from torquefit.diagnosis.run import diagnose
 from torquefit.errors import notice
-from torquefit.estimation.runs import has_motion_and_torque
+from torquefit.estimation.folds import hold_out
+from torquefit.estimation.runs import folds_of, has_motion_and_torque
 from torquefit.exports.fitted import with_exports
 from torquefit.identify.comparison import Comparison, Entry, fit_all, scored
 from torquefit.identify.families import Recipe, recipes
 from torquefit.identify.physical.calibration import calibrate
 from torquefit.identify.prepare import check_fittable, prepare
 from torquefit.identify.problem import Problem
-from torquefit.identify.scoring import HeldOut, Score, hold_out
+from torquefit.identify.scoring import HeldOut, Score
 from torquefit.logs.recording import Finding, Recording
 from torquefit.models.base import TorqueModel
 from torquefit.monitoring.thresholds import measure
@@ -27,6 +28,9 @@ from torquefit.report.fit_figures import Figures, start_figures
 from torquefit.report.fit_tables import Outcome
 from torquefit.robot.description import Robot
 from torquefit.robot.setup.root import Setup
+
+_SETTLING = 10.0
+"""The seconds on either side of a held-out stretch that settle the filter and the model's state."""
 
 Trial = tuple[Sequence[Entry], HeldOut | None, dict[str, Score]]
 """The entries, the held-out rows and the baselines of a fit to part of the logs."""
@@ -141,7 +145,7 @@ def draft_of(
         final = _with_thresholds(final)
         words = ", ".join(os.path.basename(recording.source) for recording in validation)
     else:
-        rest, held, words = hold_out(training)
+        rest, held, words = hold_out(training, folds_of(training), _SETTLING)
         notice(f"No --validate log was given, so {words} is held out for the score.")
         trial = _start_trial(fitter, chosen, rest, held, spare if default else Workers())
         findings = diagnosed()

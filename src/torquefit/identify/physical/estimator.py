@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from torquefit.estimation.convex import Prior, solve
+from torquefit.estimation.normal import Normal
 from torquefit.estimation.runs import Run, sampled
 from torquefit.estimation.uncertainty import redundancy
-from torquefit.identify.physical.linearise import Linearisation, Normal
+from torquefit.identify.physical.linearise import Linearisation
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -12,8 +11,8 @@ from jax import Array
 
 from torquefit.codegen import native
 from torquefit.codegen.traces import name_of
-from torquefit.estimation.arrowhead import Arrowhead
 from torquefit.estimation.linear import FoldSums
+from torquefit.estimation.normal import Normal
 from torquefit.estimation.parameters import Parameter, ParameterSet
 from torquefit.estimation.runs import Run
 from torquefit.logs.motion import Motion
@@ -27,58 +26,6 @@ _CHUNK_CELLS, _SHORTEST_CHUNK, _LONGEST_CHUNK = 600_000, 400, 8192
 _KERNELS = ("memory", "sensitivities", "torque")
 _GAIN = Declaration("", 0.5)
 _STATE_SHAPES = [key for key, each in FIELDS.items() if each.is_shape and "state" in each.uses]
-
-
-@dataclass(frozen=True)
-class Normal:
-    """Sums over the settled rows of each fold and joint, about the parameters `values`.
-
-    `sums[j]` is for the Jacobian of joint j's torque over its own `columns[j]`, and its residual.
-    So any weighting, folds and parameters can be solved and scored without another pass.
-    `drives` are groups of parameters that share no joint's torque with another group.
-    """
-
-    values: np.ndarray
-    columns: Sequence[np.ndarray]
-    sums: Sequence[FoldSums]
-    counts: np.ndarray
-    drives: Sequence[np.ndarray] = ()
-    _systems: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
-
-    def system(self, weights: np.ndarray, without: int | None = None) -> tuple[Any, Any]:
-        """Σ w JᵀJ, (P, P), and Σ w Jᵀr, (P,), over all folds but `without`."""
-        size = len(self.values)
-        gram, slope = np.zeros((size, size)), np.zeros(size)
-        for weight, columns, sums in zip(weights, self.columns, self.sums, strict=True):
-            total = weight * sums.total(without)
-            gram[np.ix_(columns, columns)] += total[:-1, :-1]
-            slope[columns] += total[:-1, -1]
-        return gram, slope
-
-    def arrowhead(self, weights: np.ndarray, without: int | None = None) -> tuple[Arrowhead, Any]:
-        """`system` with its zeros known. It is kept, as cross-validation asks for it many times."""
-        if self._systems.get("weights") != weights.tobytes():
-            self._systems.clear()
-            self._systems["weights"] = weights.tobytes()
-        if without not in self._systems:
-            gram, slope = self.system(weights, without)
-            self._systems[without] = Arrowhead.of(gram, self.drives), slope
-        return self._systems[without]
-
-    def squares(self, values: np.ndarray | None = None) -> np.ndarray:
-        """(folds, n) the sum of squared residuals at `values`, by the linearised model."""
-        step = np.zeros_like(self.values) if values is None else values - self.values
-        pairs = zip(self.sums, self.columns, strict=True)
-        return np.stack([sums.squares(step[columns]) for sums, columns in pairs], axis=1)
-
-    @property
-    def rows(self) -> np.ndarray:
-        """(n,) how many rows count for each joint, or 1 for none."""
-        return np.maximum(self.counts.sum(axis=0), 1)
-
-    def variance(self, values: np.ndarray | None = None) -> np.ndarray:
-        """(n,) the mean squared residual at `values`."""
-        return self.squares(values).sum(axis=0) / self.rows
 
 
 class Linearisation:

@@ -1,0 +1,78 @@
+"""A fit's conclusion: how small its error is, and whether its values can be believed."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from torquefit.estimation.posterior import Posterior
+from torquefit.logs.recording import Finding
+
+Grade = Literal["good", "fair", "poor"]
+_NAMED = 6
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Programs read `grade` and `findings`; the words follow from them.
+
+    Attributes:
+        grade: Of the error on unseen data; None if there is none.
+        score: That error as the rest of a sentence, such as "the model has an NRMSE of 0.1".
+        findings: What speaks against the values is a warning, and what limits them a note.
+        remarks: Further sentences, such as on the data that gave the score.
+    """
+
+    grade: Grade | None
+    score: str
+    findings: tuple[Finding, ...] = ()
+    remarks: tuple[str, ...] = ()
+
+    @property
+    def warnings(self) -> list[str]:
+        """The cause and the next step of each warning."""
+        return [_words(each) for each in self.findings if each.level == "warning"]
+
+    @property
+    def tone(self) -> Grade:
+        """Good only if the error is small and the values can be believed."""
+        return (
+            "fair" if self.grade is None or (self.grade == "good" and self.warnings) else self.grade
+        )
+
+    @property
+    def headline(self) -> str:
+        """One sentence."""
+        if self.grade is None:
+            return f"{self.score[:1].upper()}{self.score[1:]}."
+        doubtful = self.warnings and self.grade != "poor"
+        return f"{'Doubtful' if doubtful else self.grade.capitalize()} fit: {self.score}."
+
+    @property
+    def detail(self) -> str:
+        """The warnings, what is known of the values, and the remarks."""
+        notes = [_words(each) for each in self.findings if each.level != "warning"]
+        return " ".join(filter(None, [*self.warnings, *notes, *self.remarks]))
+
+    def __str__(self) -> str:
+        return f"{self.headline} {self.detail}".strip()
+
+
+def value_findings(
+    posterior: Posterior, source: str, remedy: str, names: Sequence[str] | None = None
+) -> Iterator[Finding]:
+    """What the misfit test says of the values, and which of `names`, or of all, are left open.
+
+    `remedy` is the family's next step for an effect that its model lacks.
+    """
+    if posterior.misfit is not None:
+        found = list(posterior.misfit.findings(source, remedy))
+        evidence = "What the fit leaves follows no signal, so its values hold within their errors."
+        yield from found or [Finding("no-misfit", "note", source, evidence, "")]
+    if left := [name for name in posterior.undetermined if names is None or name in names]:
+        more = f" and {len(left) - _NAMED} more" * (len(left) > _NAMED)
+        evidence = f"The logs do not determine {', '.join(left[:_NAMED])}{more}."
+        yield Finding("undetermined", "note", source, evidence, "")
+
+
+def _words(finding: Finding) -> str:
+    return f"{finding.evidence} {finding.fix}".strip()
