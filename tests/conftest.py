@@ -1,6 +1,6 @@
 import gc
 import os
-from concurrent.futures import Future
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jax
@@ -39,12 +39,13 @@ def patient_workers(monkeypatch):
     """No job is taken back from the workers, and none may fail there."""
     replies = []
 
-    class Patient(Future):
-        def cancel(self):
-            replies.append(self.result(timeout=600))
-            return False
+    class Patient(ThreadPoolExecutor):
+        def submit(self, *job):
+            future = super().submit(*job)
+            future.cancel = lambda: replies.append(future.result(timeout=600))
+            return future
 
-    monkeypatch.setattr("torquefit.numerics.workers.Future", Patient)
+    monkeypatch.setattr("torquefit.numerics.workers.ThreadPoolExecutor", Patient)
     yield
     assert replies
     assert None not in replies

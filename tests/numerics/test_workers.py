@@ -1,7 +1,9 @@
 import logging
 import os
+import signal
 import subprocess
 import sys
+import threading
 import time
 from types import SimpleNamespace
 
@@ -22,9 +24,7 @@ def pool(monkeypatch):
 def by_worker(pool, function, *arguments):
     """The job's result, once the worker has got past it."""
     job = pool.offer(function, *arguments)
-    pool.offer(int)
-    while pool._offers.qsize():
-        time.sleep(0.01)
+    pool._pool.threads.submit(int).result()
     return job()
 
 
@@ -36,20 +36,20 @@ def test_a_worker_runs_a_job_and_hands_on_its_notices(pool, caplog):
 
 
 def test_what_a_worker_cannot_do_is_done_at_home(pool):
-    assert by_worker(pool, lambda: os.getpid()) == os.getpid()
+    unpicklable = threading.Lock()
+    assert by_worker(pool, lambda _: os.getpid(), unpicklable) == os.getpid()
     with pytest.raises(ValueError, match="invalid literal"):
         by_worker(pool, int, "x")
-    assert by_worker(pool, os.getpid) != os.getpid()
-    pool._children[0].kill()
-    pool._children[0].wait()
-    assert pool.offer(os.getpid)() == os.getpid()
+    assert (worker := by_worker(pool, os.getpid)) != os.getpid()
+    os.kill(worker, signal.SIGKILL)
+    assert by_worker(pool, os.getpid) == os.getpid()
 
 
 def test_one_thread_means_no_worker(monkeypatch):
     monkeypatch.setenv("TORQUEFIT_THREADS", "1")
     with workers(4) as pool:
         assert pool.offer(os.getpid)() == os.getpid()
-        assert not pool._children
+        assert pool._pool is None
 
 
 def test_source_that_changed_since_the_import_gets_no_worker_and_shares_no_cache(pool, monkeypatch):
@@ -57,8 +57,7 @@ def test_source_that_changed_since_the_import_gets_no_worker_and_shares_no_cache
     before = named("codegen")
     assert before == named("codegen") != named()
     monkeypatch.setattr(installation, "_IMPORTED", 0.0)
-    assert pool.offer(os.getpid)() == os.getpid()
-    assert not pool._children
+    assert by_worker(pool, os.getpid) == os.getpid()
     assert len({before, named("codegen"), named("codegen")}) == 3
 
 
@@ -68,21 +67,22 @@ def test_a_clock_that_is_years_behind_does_not_pass_for_an_upgrade(monkeypatch):
     assert installation.unchanged()
 
 
-def test_a_busy_worker_ends_when_its_parent_is_killed():
-    program = (
-        "import time\nfrom torquefit.numerics.workers import workers\n"
+def test_a_script_needs_no_main_guard_and_its_busy_worker_ends_when_it_is_killed(tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import os, time\nfrom torquefit.numerics.workers import workers\n"
+        "open('runs', 'a').write('once')\n"
         "with workers(1) as pool:\n"
+        "    pool.prepare(lambda pid: print(pid, flush=True), os.getpid)\n"
         "    pool.offer(time.sleep, 600)\n"
-        "    while pool._offers.qsize(): time.sleep(0.01)\n"
-        "    print(pool._children[0].pid, flush=True)\n"
         "    time.sleep(600)"
     )
     environment = os.environ | {"TORQUEFIT_THREADS": "2"}
     with subprocess.Popen(
-        [sys.executable, "-c", program], stdout=subprocess.PIPE, env=environment
+        [sys.executable, "script.py"], stdout=subprocess.PIPE, env=environment, cwd=tmp_path
     ) as parent:
         worker = int(parent.stdout.readline())
         parent.kill()
+    assert (tmp_path / "runs").read_text() == "once"
 
     def alive():
         state = subprocess.run(["ps", "-o", "stat=", "-p", str(worker)], capture_output=True)

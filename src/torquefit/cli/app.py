@@ -12,7 +12,7 @@ import typer
 
 from torquefit.cli import console
 from torquefit.errors import InputError, JobError
-from torquefit.numerics.garbage import collect_rarely
+from torquefit.numerics.workers import collect_rarely
 
 COMMANDS = (
     *("demo", "inspect", "fit", "calibrate", "learn", "predict", "certify", "export"),
@@ -55,6 +55,7 @@ def main(arguments: list[str] | None = None) -> None:
     """Run a command and exit: 0 done, 2 bad input, 1 a job that could not succeed."""
     # Our matrices are small, and NumPy's and SciPy's thread pools get in each other's way.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("PYTHONSAFEPATH", "1")  # No helper process imports from this folder.
     collect_rarely()
     # A polite kill unwinds like Ctrl-C, so that drafts are removed and checkpoints are written.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

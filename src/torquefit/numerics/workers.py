@@ -1,76 +1,101 @@
 """Spare processes for work that holds Python's global interpreter lock, which threads cannot share.
 
-A job is a pure function of this package with its arguments. It is only offered to the workers:
-whoever needs its result first runs it at home if no worker has begun it, or if one failed at it.
-So a result never depends on the workers, and an error is raised where the user can see its cause.
-`multiprocessing` would run the user's script again in each worker.
+The processes are loky's: unlike those of `multiprocessing`, they never run the user's script again.
+Each is the only one of its executor, so that a crash takes no other job with it.
 """
 
+import atexit
+import gc
 import importlib
 import logging
+import multiprocessing
 import os
-import pickle
-import queue
-import subprocess
+import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
 from logging.handlers import BufferingHandler
-from typing import IO, Any, TypeVar
+from typing import Any, TypeVar
 
 from threadpoolctl import threadpool_limits
 
 from torquefit import installation
 from torquefit.errors import LOGGER, notice
-from torquefit.numerics.garbage import collect_rarely
 from torquefit.numerics.threads import thread_count
 
 MOST_SHARED_CELLS = 2_000_000
 """Logs with more rows times joints or outputs are not copied to workers, to spare memory."""
 
 R = TypeVar("R")
-_Offer = tuple["Future[Any]", Callable[[], Any], Callable[[Any], None]]
 _BLAS_USERS: list[Any] = []  # The first entry is the limit that is in force.
 _BLAS_LOCK = threading.Lock()
+_AT_WORK = threading.Lock()  # Held in a child process during a job that may finish its files.
 _CURRENT: ContextVar["Workers | None"] = ContextVar("workers", default=None)
 
 
+class ProcessPool:
+    """`threads` that each wait for a process. All end with `close`, or if this one is killed."""
+
+    def __init__(self, threads: ThreadPoolExecutor, environment: Mapping[str, str]) -> None:
+        self.threads = threads
+        self._watched, self._lifeline = multiprocessing.Pipe(duplex=False)
+        paths = os.pathsep.join(map(os.path.abspath, sys.path))
+        self._environment = {
+            **environment,
+            "PYTHONPATH": paths,
+            "PYTHONSAFEPATH": "1",
+            "OPENBLAS_NUM_THREADS": str(_blas_threads()),
+            "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # Loky would take JAX's caches for a leak.
+        }
+
+    def process(self, modules: Sequence[str] = (), output: str = os.devnull) -> Any:
+        """The executor of a new process, which imports `modules` and prints to `output`."""
+        import loky
+
+        begin = {"initializer": _begin, "initargs": (self._watched, modules, output)}
+        return loky.ProcessPoolExecutor(1, env=self._environment, **begin)
+
+    def close(self) -> None:
+        """End the processes and the threads, and drop the jobs that have not begun."""
+        self.threads.shutdown(wait=False, cancel_futures=True)
+        with self._watched, self._lifeline:
+            self._lifeline.send(None)
+            self.threads.shutdown()
+
+
+def interruptible(job: Callable[[], R]) -> R:
+    """Run `job` in a pool's process so that the pool's end is a Ctrl-C to it, and waits for it."""
+    with _AT_WORK:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            return job()
+        finally:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
 class Workers:
-    """Up to `most` processes, one for each spare core, which first import `modules`."""
+    """Up to `most` processes, one for each spare core, which first import `modules`.
+
+    A job is a pure function with its arguments. It is only offered to the workers: whoever needs
+    its result runs it at home if no worker has begun it, or if one failed at it. So a result never
+    depends on the workers, and an error is raised where the user can see its cause.
+    """
 
     def __init__(self, most: int = 0, modules: tuple[str, ...] = ()) -> None:
-        self._offers: queue.SimpleQueue[_Offer | None] = queue.SimpleQueue()
-        self._children: list[subprocess.Popen[bytes]] = []
-        self._most, self._modules = min(most, thread_count() - 1), modules
-
-    @property
-    def count(self) -> int:
-        """How many there may be."""
-        return self._most
-
-    def start(self) -> None:
-        """Start one more process, if there may be one. It takes some seconds to import."""
         # Embedded in another program, `sys.executable` is that program.
         python = os.path.basename(sys.executable or "").lower().startswith(("python", "pypy"))
-        if len(self._children) >= self._most or not python or not installation.unchanged():
-            return
-        paths = os.pathsep.join(map(os.path.abspath, sys.path))
-        alone = {"PYTHONPATH": paths, "TORQUEFIT_THREADS": "1", "JAX_PLATFORMS": "cpu"}
-        with suppress(OSError):
-            child = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, *self._modules],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                env={"OPENBLAS_NUM_THREADS": "1", **os.environ, **alone},
-                start_new_session=True,  # Ctrl-C is the parent's to handle.
-            )
-            self._children.append(child)
-            threading.Thread(target=self._feed, args=(child,), daemon=True).start()
+        self.count = min(most, thread_count() - 1) if most and python else 0
+        self._modules, self._own = modules, threading.local()
+        self._pool: ProcessPool | None = None
+        self._processes: list[Any] = []
+
+    def start(self) -> None:
+        """Start a process before it is needed, as it takes some seconds to import."""
+        self.prepare(int, int)
 
     def offer(self, function: Callable[..., R], *arguments: Any) -> Callable[[], R]:
         """Offer the job to the workers. The result waits for its value, or computes it."""
@@ -83,15 +108,17 @@ class Workers:
 
         return result
 
-    def prepare(self, deliver: Callable[[R], None], job: Callable[[], R]) -> Callable[[], None]:
+    def prepare(self, deliver: Callable[[R], object], job: Callable[[], R]) -> Callable[[], None]:
         """Offer `job`, and call `deliver` with its value on another thread if a worker finds it.
 
         The result withdraws the offer, or waits for the worker that has taken it.
         """
-        if not self._most:
+        if not self.count:
             return lambda: None
-        self.start()
-        self._offers.put((future := Future[Any](), job, deliver))
+        if self._pool is None:
+            threads = ThreadPoolExecutor(self.count, initializer=self._start_process)
+            self._pool = ProcessPool(threads, {"TORQUEFIT_THREADS": "1", "JAX_PLATFORMS": "cpu"})
+        future = self._pool.threads.submit(self._run, deliver, job)
 
         def settle() -> None:
             for message in () if future.cancel() else future.result() or ():
@@ -101,26 +128,27 @@ class Workers:
 
     def close(self) -> None:
         """End the processes, whatever they are doing."""
-        self._most = 0
-        for child in self._children:
-            child.kill()
-            self._offers.put(None)
-        for child in self._children:
-            child.wait()
+        for process in self._processes:
+            process.shutdown(kill_workers=True)
+        if self._pool is not None:
+            self._pool.close()
+        self._pool, self.count = None, 0
 
-    def _feed(self, child: "subprocess.Popen[bytes]") -> None:
-        assert child.stdin and child.stdout
-        with suppress(OSError), child.stdin, child.stdout:
-            ready = child.stdout.read(1)
-            while ready and child.poll() is None and (offer := self._offers.get()):
-                future, job, deliver = offer
-                if future.set_running_or_notify_cancel():
-                    notices = None
-                    with suppress(Exception):
-                        _send(child.stdin, pickle.dumps(job, pickle.HIGHEST_PROTOCOL))
-                        value, notices = pickle.loads(_receive(child.stdout))
-                        deliver(value)
-                    future.set_result(notices)
+    def _start_process(self) -> None:
+        """A thread takes no offer until its process is ready, so offers can be withdrawn."""
+        with suppress(Exception):
+            if self._pool is not None and installation.unchanged():
+                self._own.process = self._pool.process(self._modules)
+                self._processes.append(self._own.process)
+                self._own.process.submit(_limit_blas).result()
+
+    def _run(self, deliver: Callable[[R], object], job: Callable[[], R]) -> list[str] | None:
+        """Run `job` in this thread's process. Returns its notices, or None if it failed."""
+        with suppress(Exception):
+            value, notices = self._own.process.submit(_with_notices, job).result()
+            deliver(value)
+            return notices
+        return None
 
 
 @contextmanager
@@ -135,16 +163,30 @@ def workers(most: int, *modules: str) -> Iterator[Workers]:
         yield pool
 
 
+def collect_rarely() -> None:
+    """By default, the search for cycles takes a fifth of the time of imports, tracing and plots.
+
+    This is for our own processes. The library leaves a user's process alone.
+    """
+    gc.set_threshold(200_000, 10, 100)
+    atexit.register(gc.freeze)  # The search at exit finds nothing that the system would not free.
+
+
+def _blas_threads() -> int:
+    """Our matrices are small, and a sum must round alike in every process."""
+    chosen = os.environ.get("OPENBLAS_NUM_THREADS", "")
+    return max(int(chosen), 1) if chosen.isdecimal() else 1
+
+
+def _limit_blas() -> None:
+    threadpool_limits(_blas_threads(), "blas")
+
+
 @contextmanager
 def _one_blas_thread() -> Iterator[None]:
-    """Our matrices are small, and a sum must round alike in every process.
-
-    The limit is the whole process's, so it ends with the last of the calls that overlap.
-    """
-    chosen = os.environ.get("OPENBLAS_NUM_THREADS", "")
+    """The limit is the whole process's, so it ends with the last of the calls that overlap."""
     with _BLAS_LOCK:
-        count = max(int(chosen), 1) if chosen.isdecimal() else 1
-        _BLAS_USERS.append(None if _BLAS_USERS else threadpool_limits(count, "blas"))
+        _BLAS_USERS.append(None if _BLAS_USERS else threadpool_limits(_blas_threads(), "blas"))
     try:
         yield
     finally:
@@ -153,46 +195,30 @@ def _one_blas_thread() -> Iterator[None]:
                 limit.restore_original_limits()
 
 
-def _send(pipe: IO[bytes], message: bytes) -> None:
-    pipe.write(len(message).to_bytes(8))
-    pipe.write(message)
-    pipe.flush()
+def _begin(lifeline: Any, modules: Sequence[str], output: str) -> None:
+    """Set up a child process. It ends once `lifeline` has a message, or its other end is gone."""
 
+    def watch() -> None:
+        lifeline.poll(None)
+        signal.raise_signal(signal.SIGTERM)
+        with _AT_WORK:
+            os._exit(130)
 
-def _receive(pipe: IO[bytes]) -> bytes:
-    """Empty once the other end has closed."""
-    return pipe.read(int.from_bytes(pipe.read(8)))
-
-
-def _serve(modules: list[str]) -> None:
-    """Answer each job with its result and its notices, or with None."""
-    replies, jobs = open(os.dup(1), "wb"), queue.SimpleQueue[bytes]()  # noqa: SIM115
-    os.dup2(2, 1)
-
-    def listen() -> None:
-        while message := _receive(sys.stdin.buffer):
-            jobs.put(message)
-        os._exit(0)  # The parent was killed.
-
-    threading.Thread(target=listen, daemon=True).start()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle.
+    with open(output, "wb") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+    threading.Thread(target=watch, daemon=True).start()
     collect_rarely()
     for module in modules:
         importlib.import_module(module)
+
+
+def _with_notices(job: Callable[[], R]) -> tuple[R, list[str]]:
     notices = BufferingHandler(sys.maxsize)
     notices.setLevel(logging.WARNING)
     LOGGER.addHandler(notices)
-    replies.write(b"+")
-    replies.flush()
-    with _one_blas_thread():
-        while True:
-            reply = pickle.dumps(None)
-            with suppress(Exception):
-                value = pickle.loads(jobs.get())()
-                said = [record.getMessage() for record in notices.buffer]
-                reply = pickle.dumps((value, said), pickle.HIGHEST_PROTOCOL)
-            notices.flush()
-            _send(replies, reply)
-
-
-if __name__ == "__main__":
-    _serve(sys.argv[1:])
+    try:
+        return job(), [record.getMessage() for record in notices.buffer]
+    finally:
+        LOGGER.removeHandler(notices)
