@@ -40,7 +40,8 @@ def test_what_a_worker_cannot_do_is_done_at_home(pool):
     assert by_worker(pool, lambda _: os.getpid(), unpicklable) == os.getpid()
     with pytest.raises(ValueError, match="invalid literal"):
         by_worker(pool, int, "x")
-    assert (worker := by_worker(pool, os.getpid)) != os.getpid()
+    worker = by_worker(pool, os.getpid)
+    assert worker != os.getpid()
     os.kill(worker, signal.SIGKILL)
     assert by_worker(pool, os.getpid) == os.getpid()
 

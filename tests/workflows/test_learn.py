@@ -196,7 +196,7 @@ def test_the_model_does_not_depend_on_the_workers(monkeypatch):
 
 def test_ctrl_c_between_the_members_keeps_those_that_are_done(monkeypatch):
     monkeypatch.setenv("TORQUEFIT_THREADS", "2")
-    monkeypatch.setattr(Workers, "start", lambda _: None)
+    monkeypatch.setattr(Workers, "_start_process", lambda _: None)
     train, finals = Trainer.train, []
 
     def interrupting(self, recipe, fold, *rest):

@@ -3,6 +3,7 @@ import shutil
 import signal
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,11 +16,13 @@ from tests.robots import TWO_LINK
 from tests.simulated import simulated_log, true_model
 from torquefit.errors import InputError
 from torquefit.files import write_text
+from torquefit.numerics.workers import ProcessPool, interruptible
 from torquefit.robot.setup.root import load_setup
 from torquefit.storage.model_file import save
 from torquefit.workflows.sources import load_source
 from torquefit.workflows.sweep import sweep
-from torquefit.workflows.sweeping import pools, worker
+from torquefit.workflows.sweeping import local
+from torquefit.workflows.sweeping.cluster import run_remotely
 from torquefit.workflows.sweeping.study import read_study
 
 STUDY = """
@@ -41,19 +44,20 @@ def study(folder, grid):
 
 
 def test_a_killed_process_and_a_failing_run_lose_nothing_and_a_rerun_skips(tmp_path, monkeypatch):
-    started, start = [], pools._start
+    started, start = [], ProcessPool.process
 
-    def start_and_kill_the_first(job, runs):
-        started.append(job.point["outputs"])
-        process = start(job, runs)
+    def start_and_kill_the_first(pool, output):
+        started.append(Path(output).parent.name)
+        process = start(pool, output=output)
         if len(started) == 1:
-            process.kill()
+            os.kill(process.submit(os.getpid).result(), signal.SIGKILL)
         return process
 
-    monkeypatch.setattr(pools, "_start", start_and_kill_the_first)
+    monkeypatch.setattr(ProcessPool, "process", start_and_kill_the_first)
     path = study(tmp_path, 'outputs = ["y", "=absent"]')
-    result = sweep(path, out=tmp_path / "out", workers=2)
-    assert (started, result.failed) == (["y", "=absent", "y"], 1)
+    result = sweep(path, out=tmp_path / "out", workers=1)
+    assert (started, result.failed) == (result.results["run"][[0, 1, 0]].to_list(), 1)
+    assert "absent" in (tmp_path / "out" / "runs" / started[1] / "output.txt").read_text()
     assert result.results["held_out_nrmse"][0] < 0.01
     assert "absent" in result.results["error"][1]
     assert ",'=absent," in (tmp_path / "out" / "results.csv").read_text()
@@ -63,11 +67,23 @@ def test_a_killed_process_and_a_failing_run_lose_nothing_and_a_rerun_skips(tmp_p
     assert again.results["held_out_nrmse"][0] == result.results["held_out_nrmse"][0]
 
 
-def test_a_run_stops_when_its_sweep_is_gone(tmp_path):
-    job = read_study(study(tmp_path, 'outputs = ["y"]'))[0]
-    process = pools._start(job, tmp_path)
-    process.stdin.close()
-    assert process.wait() == 130
+def test_a_run_is_interrupted_when_its_sweep_ends_and_may_finish_its_files(tmp_path):
+    def work():
+        try:
+            (tmp_path / "begun").touch()
+            while True:
+                time.sleep(0.01)
+        except KeyboardInterrupt:
+            time.sleep(0.2)
+            (tmp_path / "checkpoint").touch()
+
+    pool = ProcessPool(ThreadPoolExecutor(1), {})
+    with pool.process() as process:
+        pool.threads.submit(process.submit(interruptible, work).exception)
+        while not (tmp_path / "begun").exists():
+            time.sleep(0.01)
+        pool.close()
+        assert (tmp_path / "checkpoint").exists()
 
 
 def test_a_dask_worker_is_killed_and_every_run_still_finishes(tmp_path):
@@ -130,7 +146,7 @@ def test_a_fit_study_passes_family_options_on(tmp_path):
 def test_a_fit_sweep_reads_the_scores_that_fit_writes(tmp_path, monkeypatch):
     def in_this_process(jobs, runs, _):
         for job in jobs:
-            worker.run(job, runs / job.name)
+            local.run(job, runs / job.name)
             yield job, None
 
     monkeypatch.setattr("torquefit.workflows.sweep.run_locally", in_this_process)
@@ -189,10 +205,10 @@ def test_the_files_that_logs_and_descriptions_name_are_hashed_and_shipped(tmp_pa
         write_text(out / "seen", " ".join(sorted(p.name for p in Path(robot).parent.rglob("*.*"))))
         assert Path(logs[1], "part_0.db3").read_text() == "rows\n"
 
-    monkeypatch.setattr(worker, "verb", lambda _: fit)
+    monkeypatch.setattr(local, "verb", lambda _: fit)
     contents = {path: Path(path).read_bytes() for path in jobs[-1].files}
     shutil.rmtree(tmp_path)
-    seen = worker.run_remotely(jobs[-1], contents)["seen"].decode()
+    seen = run_remotely(jobs[-1], contents)["seen"].decode()
     assert seen.split() == sorted(Path(name).name for name in texts)
 
 

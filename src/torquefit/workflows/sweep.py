@@ -17,7 +17,8 @@ from torquefit.progress import Progress, silent
 from torquefit.report.sweep import NRMSE, POSITION, summaries, write_report
 from torquefit.tables import Table
 from torquefit.workflows.arguments import check_ranges
-from torquefit.workflows.sweeping.pools import run_locally, run_on_dask
+from torquefit.workflows.sweeping.cluster import run_on_dask
+from torquefit.workflows.sweeping.local import run_locally
 from torquefit.workflows.sweeping.study import Job, StudySource, read_study
 
 FINISHED = "finished.json"
