@@ -169,3 +169,22 @@ def test_a_log_to_predict_from_needs_only_its_first_positions(tmp_path):
     recording = read(saved(tmp_path, text(",", names, values).replace("nan", "")), **SERVO)
     np.testing.assert_array_equal(np.c_[recording.channels["ref"], recording.q], values[:, 1:])
     assert not recording.findings
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("ref_{}", "ref_qd_{}", "ref_tau_{}"),
+        ("q_des_{}", "dq_des_{}", "tau_ff_{}"),
+        ("{}.target_position", "{}.target_velocity", "{}.feedforward_torque"),
+    ],
+)
+def test_the_whole_command_is_read_under_its_usual_names(names):
+    joints, columns = ("hip", "knee"), {"time": TIME}
+    for name, values in zip(("q_{}", *names), (Q, Q + 0.01, 2 * Q, TAU), strict=True):
+        columns |= {name.format(joint): x for joint, x in zip(joints, values.T, strict=True)}
+    (run,) = read_runs(columns, None, load_setup({"log": {"sign": {"knee": -1}}}))
+    assert run.joints == joints
+    assert run.channels.keys() == {"q", "ref", "ref_qd", "ref_tau"}
+    assert run.channels["ref_qd"] == pytest.approx(2 * Q * [1, -1])
+    assert run.channels["ref_tau"] == pytest.approx(TAU * [1, -1])

@@ -103,6 +103,40 @@ def test_gain_voltage_and_torque_off_act_as_logged():
     assert fallen[-1, 1] == pytest.approx(np.pi / 2, abs=0.05)
 
 
+def test_a_commanded_speed_and_torque_act_with_the_position():
+    ramp, speed = 0.5 * TIME, np.full((150, 2), 0.5)
+    plain = base(run(ramp))[-1]
+    assert base(run(ramp, ref_qd=speed))[-1] - plain == pytest.approx(0.3 * 0.5 / 15, rel=1e-3)
+    assert base(run(ramp, ref_tau=0.4 * speed))[-1] - plain == pytest.approx(0.2 / 15, rel=1e-3)
+    kick = run(0 * TIME, ref_tau=speed * (TIME[:, None] >= 1))
+    assert np.flatnonzero(base(kick, delay=0.1))[0] == 56
+
+
+def test_an_integrator_or_a_compensation_carries_the_weight():
+    def sag(**values):
+        return moved(run(0 * TIME), friction=0.0, **values)[:, 1] * 15
+
+    weight = 0.12 * 9.81 * 0.077
+    assert sag(ki=60.0).max() > weight / 2 > 1e3 * abs(sag(ki=60.0)[-1])
+    assert sag(ki=60.0, preload=1.0) == pytest.approx(0, abs=1e-9)
+    assert sag(ki=60.0, integral_limit=0.03)[-1] == pytest.approx(weight - 0.03, rel=1e-3)
+    assert sag(gravity_compensation=0.8)[-1] == pytest.approx(0.2 * weight, rel=1e-3)
+
+
+def test_the_torque_speed_line_sets_the_top_speed():
+    q = base(run(9.0 * (TIME > 0.1)), friction=0.0, saturation_torque=3.0, no_load_speed=2.0)
+    assert np.gradient(q, TIME).max() == pytest.approx(3.0 / (3.0 / 2.0 + 0.5), rel=0.01)
+
+
+def test_a_filter_on_the_speed_acts_like_less_armature_in_slow_motion():
+    wave, values = run(0.3 * np.sin(4 * TIME)), {"friction": 0.0, "kd": 1.0}
+    plain, filtered, lighter = (
+        base(wave, **values, **more)[50:]
+        for more in ({}, {"speed_filter": 0.008}, {"armature": 0.012})
+    )
+    assert np.abs(filtered - lighter).max() < 0.1 * np.abs(filtered - plain).max()
+
+
 def test_a_test_benchs_pendulum_is_a_mass_on_a_rod():
     facts = {"mass": 0.5, "length": 0.2, "arm_mass": 0.06}
     log = replace(run(TIME), joints=("joint",), facts=facts)

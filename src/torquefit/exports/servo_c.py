@@ -19,7 +19,7 @@ from torquefit.exports.facts import Facts
 from torquefit.exports.servo_mjcf import run_in_mujoco, servo_robot
 from torquefit.files import PathLike, write_text
 from torquefit.logs.recording import Recording
-from torquefit.models.servo import Conditions, ServoModel
+from torquefit.models.servo import Command, Conditions, ServoModel, ServoState
 from torquefit.robot.description import Robot
 from torquefit.simulation.loop import delayed
 
@@ -52,7 +52,7 @@ def write_servo_c(
         inner = inner._replace(target=jnp.where(started > 0, inner.target, command))
         late = delayed(queue, jnp.minimum(delay / dt, length - 1))
         position = servos.reading(inner, q)
-        inner, effort = model.effort(inner, late, q, qd, load, Conditions(**more), dt)
+        inner, effort = model.effort(inner, Command(late), q, qd, load, Conditions(**more), dt)
         return (queue, inner, jnp.ones(())), {**effort._asdict(), "position": position}
 
     wave = np.sin(np.arange(SAMPLES)[:, None] / 3 + np.arange(size))
@@ -102,7 +102,7 @@ def write_servo_c(
         joints=ascii(list(model.joints)),
         prefix=prefix,
         real=real,
-        words=length * size + 4 * size + 8,
+        words=length * size + len(ServoState._fields) * size + 8,
         **values,
     )
     write_text(Path(folder, LOOP_FILE), text)

@@ -12,7 +12,7 @@ from torquefit.logs.names import Columns, by_name, labelled, logged_joints
 from torquefit.logs.selectors import by_number, lookup, select
 from torquefit.logs.table import IN_MEMORY, Table, fold
 from torquefit.logs.units import dimension
-from torquefit.logs.vocabulary import MEANINGS, POSITIONS, TORQUES, without_suffix
+from torquefit.logs.vocabulary import COMMANDS, MEANINGS, POSITIONS, TORQUES, without_suffix
 from torquefit.robot.setup.log import LogSetup
 
 _FOR_ANY_FILE = ("rate", "clock", "repair", "keep", "leave_out")
@@ -20,6 +20,7 @@ _NOT_MEASURED = (
     r"(^|_)(ref(erence)?|des(ired)?|cmd|command(ed)?|target|goal|err(or)?|output)s?($|_)"
 )
 """A struct of this name, as in `desired.positions`, holds what a controller made of the motion."""
+_AS_COMMAND = {"q": "ref", "qd": "ref_qd"} | {each: each for each in COMMANDS}
 
 
 @dataclass(frozen=True)
@@ -164,11 +165,8 @@ def _groups(table: Table, settings: LogSetup, bare: str) -> list[tuple[str, list
         words = (without_suffix(fold(each))[0] for each in (stem, last))
         meaning = next(filter(None, map(MEANINGS.get, words)), None)
         if home and re.search(_NOT_MEASURED, home.rpartition(".")[2]):
-            meaning = (
-                "ref"
-                if meaning in ("q", "ref") and "err" not in home and "output" not in home
-                else None
-            )
+            commanded = "err" not in home and "output" not in home
+            meaning = _AS_COMMAND.get(meaning or "") if commanded else None
         if meaning:
             groups.append((meaning, group))
     return groups

@@ -14,12 +14,12 @@ from torquefit.logs.reshape import unflattened, with_time
 from torquefit.logs.selectors import by_number
 from torquefit.logs.table import Table
 from torquefit.logs.timebase import find_timebase, no_time
-from torquefit.logs.vocabulary import POSITIONS, QUANTITIES, TORQUES
+from torquefit.logs.vocabulary import COMMANDS, POSITIONS, QUANTITIES, TORQUES
 from torquefit.robot.setup.log import LogSetup
 
 Bound = tuple[Table, Binding]
 
-_HELD_APART = {"tau": TORQUES, "ref": ("ref",)}
+_HELD_APART = {"tau": TORQUES, "ref": COMMANDS}
 
 
 def bound_tables(
@@ -96,10 +96,13 @@ def _companion(file: Path, joints: Joints, settings: LogSetup, channel: str) -> 
         update={"columns": columns, "keep": [], "leave_out": [], "time": time}
     )
     tables = []
-    for table, binding in _opened(file, joints, own, quantities, channel):
+    for table, binding in _opened(file, joints, own, {*quantities} - {*COMMANDS[1:]}, channel):
         if alike and "ref" not in binding.columns:
             name = next((each for each in POSITIONS if each in binding.columns), "q")
-            binding = binding.read_as({(name, j): "ref" for j in binding.columns.get(name, ())})
+            meant = zip((name, "qd", "tau"), COMMANDS, strict=True)
+            binding = binding.read_as(
+                {(old, j): new for old, new in meant for j in binding.columns.get(old, ())}
+            )
         tables.append((replace(table, held=channel == "ref"), binding.only(quantities)))
     if not any(binding.columns for _, binding in tables):
         raise InputError(

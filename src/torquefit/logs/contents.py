@@ -16,7 +16,7 @@ from torquefit.logs.lines import Lacking
 from torquefit.logs.link_side import missing_constant, torque_source
 from torquefit.logs.recording import Finding
 from torquefit.logs.table import Table
-from torquefit.logs.vocabulary import POSITIONS, QUANTITIES, SERVO_SETTINGS, TORQUES
+from torquefit.logs.vocabulary import COMMANDS, POSITIONS, QUANTITIES, SERVO_SETTINGS, TORQUES
 from torquefit.robot.setup.root import Setup
 
 _FILES = {"tau": ("torques", "torque_file"), "ref": ("commands", "command_file")}
@@ -59,7 +59,7 @@ def find_contents(source: object, joints: Joints, setup: Setup, need: tuple[str,
     whole = Contents(name, (), _without_rivals(bound_tables(source, joints, setup.log, need)))
     chosen, logged = _choose_joints(whole, joints, need), whole.logged
     unused = {*TORQUES} - {torque_source(logged, joint) for joint in chosen}
-    unused |= set() if "ref" in need else {*SERVO_SETTINGS}
+    unused |= set() if "ref" in need else {*SERVO_SETTINGS, *COMMANDS[1:]}
     for channel, quantities in (("q", ("shaft_q", "shaft_qd")), ("tau", TORQUES)):
         if problem := missing_constant(logged, chosen, setup, channel):
             spare = all(any(j in logged.get(q, ()) for q in POSITIONS[:-1]) for j in chosen)

@@ -103,7 +103,7 @@ def link_side(
             chosen = raw[name] if has[name].all() else np.where(has[name], raw[name], below)
         return chosen
 
-    for quantity in (*DERIVATIVES, "link_q", "ref"):
+    for quantity in (*DERIVATIVES, "link_q", "ref", "ref_qd"):
         if settings.mix and quantity in raw:
             _unmix(raw[quantity], has[quantity], None, settings.mix, joints, setup, quantity)
     if coupling := setup.coupling:

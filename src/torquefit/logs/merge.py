@@ -56,7 +56,8 @@ def merge(
                 continue
             if quantity not in merged:
                 merged[quantity] = np.full((len(base.time), len(joints)), np.nan, order="F")
-            align = _held if part.held or quantity in ("gain", "enabled") else resample
+            stepwise = quantity in ("gain", "enabled", "ref_qd", "ref_tau")
+            align = _held if part.held or stepwise else resample
             for name, column in zip(names, values.T, strict=True):
                 aligned = column if twin else align(time, column, base.time)
                 merged[quantity][:, joints.index(name)] = aligned

@@ -24,6 +24,13 @@ def logged_joints(table: Table, *, mapped: bool) -> tuple[str, ...]:
                     found.setdefault(
                         name[len(quantity) + 1 :].casefold(), name[len(quantity) + 1 :]
                     )
+        # `q_des_hip` and `ref_qd_hip` are further columns of the joint `hip`.
+        others = tuple(w.partition("_")[2] for w in MEANINGS if w.startswith(("q_", "ref_")))
+        found = {
+            key: name
+            for key, name in found.items()
+            if not (key.partition("_")[0] in others and key.partition("_")[2] in found)
+        }
         check_limit(table.source, len(found), "joints")
         if found:
             return tuple(found.values())

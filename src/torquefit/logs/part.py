@@ -55,7 +55,7 @@ class Part:
 def _dimensions(quantity: str, sliding: bool | None) -> tuple[str, ...]:
     if quantity in ("current", "temperature", "voltage"):
         return (quantity,)
-    if quantity in TORQUES:
+    if quantity in (*TORQUES, "ref_tau"):
         pair = ("torque", "force")
         sliding = None if quantity == "motor_tau" else sliding
     else:

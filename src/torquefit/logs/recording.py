@@ -12,7 +12,7 @@ from torquefit.numerics.arrays import JointRows, RowMask, RowValues
 DERIVATIVES = ("q", "qd", "qdd", "qddd", "qdddd")
 CHANNELS = (
     *DERIVATIVES, "tau", "ref", "link_q", "motor_q", "motor_qd", "temperature", "gain", "enabled",
-    "voltage",
+    "voltage", "ref_qd", "ref_tau",
 )  # fmt: skip
 
 
@@ -48,6 +48,7 @@ class Recording:
             it was not logged or was masked as bad. Temperature is in degrees Celsius. All of
             them are in joint coordinates: a coupling has been taken out. A servo's `gain` is in
             its own unit, `enabled` is 0 while its torque is off, and `voltage` is in V.
+            `ref_qd` and `ref_tau` are the speed and the feed-forward torque that it was sent.
         usable: (rows,) False where the user left a stretch out of fitting and scoring.
         findings: What the reader repaired or assumed.
         stamps: (rows,) the time as it was logged, in s, where `time` is a repaired clock.

@@ -11,11 +11,18 @@ POSITIONS = ("q", "link_q", "motor_q", "shaft_q")
 SPEEDS = ("qd", "motor_qd", "shaft_qd")
 TORQUES = ("tau", "motor_tau", "current", "drive_tau")
 SERVO_SETTINGS = ("gain", "enabled", "voltage")
+COMMANDS = ("ref", "ref_qd", "ref_tau")
 
 TIME_NAMES = (
     "time", "t", "times", "timestamp", "timestamps", "time_stamp", "stamp", "x_value", "datetime",
     "date_time", "elapsed", "elapsed_time", "zeit", "tout", "seconds", "date",
 )  # fmt: skip
+
+
+def _commanded(words: str, marks: str = "des desired cmd ref target") -> str:
+    """Each of `words` with each of the `marks` of a command before it, and after it."""
+    return " ".join(f"{w}_{mark} {mark}_{w}" for w in words.split() for mark in marks.split())
+
 
 # Universal Robots' RTDE has target_moment too, but that is a model's output, not a measurement.
 _SYNONYMS = {
@@ -24,7 +31,10 @@ _SYNONYMS = {
     "qdd": "ddq",
     "tau": "torque torques effort efforts joint_torque joint_torques actual_current_as_torque",
     "current": "currents actual_current",
-    "ref": "target_q target_positions target_position goal_position",
+    "ref": "target_q target_positions goal_position " + _commanded("q pos position"),
+    "ref_qd": _commanded("qd dq vel velocity"),
+    # A "commanded" torque may be the whole output of the controller, so that word is not enough.
+    "ref_tau": _commanded("tau torque effort", "ff feedforward"),
     "temperature": "temp temperatures joint_temperatures",
 }
 MEANINGS = {quantity: quantity for quantity in QUANTITIES} | {

@@ -7,6 +7,7 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
+from torquefit.mechanics.rigid_body import gravity_torque
 from torquefit.mechanics.terms import Declaration, coefficient, declarations, shape
 from torquefit.models.physical import PhysicalModel
 from torquefit.numerics.arrays import Array, Float, JointVector, Scalar
@@ -27,12 +28,30 @@ class Conditions(NamedTuple):
     enabled: Any = 1.0
 
 
+class Command(NamedTuple):
+    """What the servos are sent: a position, a speed and a feed-forward torque."""
+
+    position: Any
+    speed: Any = 0.0
+    torque: Any = 0.0
+
+
 class ServoState(NamedTuple):
-    """The ramped target with its speed, and the output's place within the backlash."""
+    """What the servos remember.
+
+    Attributes:
+        target: The ramped command, with its `target_speed`.
+        play: The output's place within the backlash.
+        integral: The integrator's torque.
+        speed: The joint's at the start of the last step, and the same `filtered`.
+    """
 
     target: JointVector
     target_speed: JointVector
     play: JointVector
+    integral: JointVector
+    speed: JointVector
+    filtered: JointVector
 
 
 class Effort(NamedTuple):
@@ -53,13 +72,20 @@ class Effort(NamedTuple):
 class Servos(eqx.Module):
     """Position servos on the link side. Every field is (n,), in Nm, rad and s.
 
-    The command is late by `delay`. A target r follows it, no faster than `target_speed` and
-    `target_acceleration` allow. With the encoder's reading q, the gain g and the voltage v:
+    The whole `Command` is late by `delay`. A target r follows its position, no faster than
+    `target_speed` and `target_acceleration` allow. With the encoder's reading q, its speed ω after
+    a low-pass of the time constant `speed_filter`, the gain g and the voltage v:
 
         e = r + command_offset − q,  less the `dead_band` on either side
-        u = g v (kp e − kd q̇ + feedforward ṙ),  within ± v · stall_torque
+        I = ∫ ki e dt,  within ± integral_limit
+        u = g v (kp e + I + kd (speed − ω) + feedforward ṙ) + torque,  within ± v · stall_torque
         τ = enabled · (u − back_emf q̇),  within ± torque_limit
         τ = L + armature q̈ + damping q̇ + f
+
+    In the direction of the motion τ also stays below the motor's torque-speed line,
+    saturation_torque · (v − |q̇| / no_load_speed), and ends with it. The commanded torque includes
+    the share `gravity_compensation` of the description's gravity torque. At the start of a run the
+    integrator holds the share `preload` of what keeps the joint still.
 
     L is the links' load. Dry friction f holds a joint at rest while it can, and otherwise is
 
@@ -94,6 +120,13 @@ class Servos(eqx.Module):
     backlash: JointVector = coefficient("rad", 1.0, "backlash")
     zero: JointVector = coefficient("rad", 0.05, "zero", **_SHIFTS)
     mass: JointVector = coefficient("", 0.2, "mass", **_SHIFTS)
+    ki: JointVector = coefficient("Nm/(rad s)", 1.0, "ki")
+    integral_limit: JointVector = shape("Nm", "integral_limit", default=UNLIMITED)
+    preload: JointVector = coefficient("", 1.0, "preload")
+    gravity_compensation: JointVector = coefficient("", 1.0, "gravity_compensation")
+    saturation_torque: JointVector = shape("Nm", "torque_speed", default=UNLIMITED)
+    no_load_speed: JointVector = shape("rad/s", "torque_speed", default=UNLIMITED)
+    speed_filter: JointVector = coefficient("s", 1.0, "speed_filter")
 
     @classmethod
     def of(cls, joints: int, **values: Any) -> "Servos":
@@ -107,8 +140,8 @@ class Servos(eqx.Module):
         return np.array([getattr(self, key) for key in KEYS])
 
     def start(self, command: JointVector) -> ServoState:
-        """The state after `command` has long been held."""
-        return ServoState(command, 0 * command, 0 * command)
+        """The state after the position `command` has long been held, with an empty integrator."""
+        return ServoState(command, *[0 * command] * (len(ServoState._fields) - 1))
 
     def reading(self, state: ServoState, q: JointVector) -> JointVector:
         """The encoders, when the motors are at the description's angles `q`."""
@@ -117,7 +150,7 @@ class Servos(eqx.Module):
     def step(
         self,
         state: ServoState,
-        command: JointVector,
+        command: Command,
         q: JointVector,
         qd: JointVector,
         load: JointVector,
@@ -125,20 +158,30 @@ class Servos(eqx.Module):
         dt: Scalar,
     ) -> tuple[ServoState, Effort]:
         """The state after `dt` seconds of the delayed `command`, and the effort meanwhile."""
-        speed = self._ramp_speed(command - state.target, state.target_speed, dt)
+        speed = self._ramp_speed(command.position - state.target, state.target_speed, dt)
         target = state.target + dt * speed
         # A ramp is half-way in mid-step; a target that has caught up was there all the time.
         middle = target - jnp.minimum(
-            jnp.abs(command - target), jnp.abs(dt / 2 * speed)
+            jnp.abs(command.position - target), jnp.abs(dt / 2 * speed)
         ) * jnp.sign(speed)
         error = middle + self.command_offset - self.reading(state, q) - dt / 2 * qd
         error -= jnp.clip(error, -self.dead_band, self.dead_band)
+        integral = state.integral + dt * self.ki * error
+        integral = conditions.enabled * jnp.clip(
+            integral, -self.integral_limit, self.integral_limit
+        )
+        # The low-pass by the midpoint rule: within a step it passes this share of a change.
+        passed = dt / (2 * self.speed_filter + dt)
+        filtered = state.filtered + passed * (state.speed + qd - 2 * state.filtered)
+        seen = filtered + passed * (qd - filtered)
+
         gain = conditions.gain * conditions.voltage
-        drive = gain * (self.kp * error - self.kd * qd + self.feedforward * speed)
-        damping = gain * (self.kp * dt / 2 + self.kd)
+        drive = self.kp * error + (state.integral + integral) / 2 + self.feedforward * speed
+        drive = gain * (drive + self.kd * (command.speed - seen)) + command.torque
+        damping = gain * (self.kp * dt / 2 + self.kd * passed)
         drive, damping = _limited(drive, damping, conditions.voltage * self.stall_torque)
-        torque, damping = _limited(
-            drive - self.back_emf * qd, damping + self.back_emf, self.torque_limit
+        torque, damping = self._within_motor(
+            drive - self.back_emf * qd, damping + self.back_emf, qd, conditions.voltage
         )
         torque, damping = conditions.enabled * torque, conditions.enabled * damping
 
@@ -147,7 +190,18 @@ class Servos(eqx.Module):
         friction *= 1 + self.stiction * jnp.exp(-jnp.abs(qd) / self.stiction_speed)
         play = state.play - dt * (qd + load / (self.kp * _SETTLING))
         play = jnp.clip(play, -self.backlash, self.backlash)
-        return ServoState(target, speed, play), Effort(torque, damping, friction)
+        after = ServoState(target, speed, play, integral, qd, filtered)
+        return after, Effort(torque, damping, friction)
+
+    def _within_motor(
+        self, torque: JointVector, damping: JointVector, qd: JointVector, voltage: Any
+    ) -> tuple[JointVector, JointVector]:
+        """`_limited` by the current, and by the torque-speed line."""
+        slope = self.saturation_torque / self.no_load_speed
+        line = voltage * self.saturation_torque - slope * qd * jnp.sign(torque)
+        limit = jnp.clip(line, 1 / UNLIMITED, self.torque_limit)
+        limited, damping = _limited(torque, damping, limit)
+        return limited, damping + jnp.where((limit == line) & (jnp.abs(torque) > line), slope, 0.0)
 
     def _ramp_speed(self, distance: JointVector, speed: JointVector, dt: Scalar) -> JointVector:
         """The highest speed from which the target can still stop, √(2 a d) for a short step."""
@@ -188,6 +242,7 @@ class ServoModel(eqx.Module):
         step: The longest step of a simulation, in s.
         gain: (n,) the logged gain at which the servos' values hold; NaN if none was logged.
         voltage: Likewise the supply voltage.
+        commands: Those of "ref_qd" and "ref_tau" that the logs had.
         reduced: By simulator, "mujoco" or "isaac", servos fitted with only the terms that it has.
     """
 
@@ -198,6 +253,7 @@ class ServoModel(eqx.Module):
     voltage: JointVector
     reduced: dict[str, Servos] = eqx.field(default_factory=dict)
     learned: LearnedTorque | None = None
+    commands: tuple[str, ...] = eqx.field(static=True, default=())
 
     @property
     def joints(self) -> tuple[str, ...]:
@@ -217,20 +273,27 @@ class ServoModel(eqx.Module):
     def effort(
         self,
         state: ServoState,
-        command: JointVector,
+        command: Command,
         q: JointVector,
         qd: JointVector,
         load: JointVector,
         conditions: Conditions,
         dt: Scalar,
     ) -> tuple[ServoState, Effort]:
-        """`Servos.step`, with the learned torque."""
+        """`Servos.step`, with the gravity compensation and the learned torque."""
+        carried = self.servos.gravity_compensation * self.weight(q + dt / 2 * qd)
+        command = command._replace(torque=command.torque + carried)
         after, effort = self.servos.step(state, command, q, qd, load, conditions, dt)
         if self.learned is None:
             return after, effort
         reading = self.servos.reading(state, q)
         learned = self.learned(jnp.stack([after.target - reading, qd, load, reading]))
         return after, effort._replace(torque=effort.torque + conditions.enabled * learned)
+
+    def weight(self, q: JointVector) -> JointVector:
+        """The gravity torque that a controller knows: the description's, without a payload."""
+        links = self.described
+        return gravity_torque(links.tree, links.inertia, links.gravity, q)
 
     def mechanics(self) -> PhysicalModel:
         """The links with their fitted masses, and the servos' armature, without friction."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from torquefit.codegen import native
 from torquefit.logs.recording import Recording
-from torquefit.models.servo import KEYS, Conditions, ServoModel
+from torquefit.models.servo import KEYS, Command, Conditions, ServoModel
 from torquefit.numerics.arrays import Array, Float
 from torquefit.servo.steps import TAPS, Row, Steps
 from torquefit.simulation import servo
@@ -46,9 +46,17 @@ class Replay:
         return steps.at_rows(self.positions(model.values[None], steps)[0])
 
     def _advance(self, _: None, own: Any, state: servo.RobotState, row: Row) -> Any:
-        model, command = self.model.with_values(own[0]), delayed(row.commands, own[1])
-        fresh = servo.start(model, row.start[0], row.start[1], command)
-        state = jax.tree.map(lambda new, old: jnp.where(row.fresh, new, old), fresh, state)
+        model = self.model.with_values(own[0])
+        command = Command(*(0.0 if x is None else delayed(x, own[1]) for x in row.commands))
         conditions = Conditions(*(1.0 if each is None else each for each in row.conditions))
+        fresh = servo.start(model, row.start[0], row.start[1], command.position)
+        state = jax.tree.map(lambda new, old: jnp.where(row.fresh, new, old), fresh, state)
+        # A run that starts in motion is cut from a longer one, in which the integrator has settled.
+        integral = jnp.maximum(model.servos.preload, row.start[2])
+        integral *= servo.steady_integral(model, state, command, conditions, row.dt)
+        inner = state.servos._replace(
+            integral=jnp.where(row.fresh, integral, state.servos.integral)
+        )
+        state = state._replace(servos=inner)
         after = servo.advance(model, state, command, conditions, row.dt, row.payload)
         return after, model.servos.reading(state.servos, state.q)

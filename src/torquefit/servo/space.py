@@ -18,6 +18,7 @@ from torquefit.numerics.arrays import Array, Bool, Float
 from torquefit.robot.description import Robot
 from torquefit.robot.setup.per_joint import per_joint
 from torquefit.robot.setup.root import Setup
+from torquefit.robot.setup.servo import STATED
 
 KP, DELAY = KEYS.index("kp"), KEYS.index("delay")
 _PER_KP = {"Nm": 1e-3, "Nm s/rad": 3e-3, "kg m²": 3e-5}
@@ -82,7 +83,7 @@ class Knowledge:
         fixed = parameters.select(settings.fixed, terms=True)
         fixed |= ~parameters.select(settings.only) if settings.only else False
         fixed = fixed.reshape(stated.shape)
-        for key in ("kp", "kd"):
+        for key in STATED:
             fixed[KEYS.index(key)] |= ~np.isnan(per_joint(getattr(setup.servo, key), joints))
         if (unknown_kp := fixed[KP] & (stated[KP] == 0)).any():
             raise InputError(

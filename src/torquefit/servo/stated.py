@@ -5,11 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from torquefit.logs.recording import Recording
+from torquefit.logs.vocabulary import COMMANDS
 from torquefit.models.nominal import nominal_model
 from torquefit.models.servo import UNLIMITED, ServoModel, Servos
 from torquefit.robot.description import Actuator, Range, Robot
 from torquefit.robot.setup.per_joint import check_names, per_joint
 from torquefit.robot.setup.root import Setup
+from torquefit.robot.setup.servo import STATED
 
 USUAL_STEP = 0.005
 
@@ -43,14 +45,20 @@ def stated_model(robot: Robot, setup: Setup, logs: Sequence[Recording]) -> Servo
         setup.joint(j).torque or np.abs(torque_range(a)).max()
         for j, a in zip(joints, actuators, strict=True)
     ]
+    given = {
+        key: per_joint(getattr(setup.servo, key), joints, getattr(Servos.of(1), key).item())
+        for key in STATED
+    }
     servos = Servos.of(
         len(joints),
         kp=gain("kp"),
         kd=gain("kd"),
+        **{key: x for key, x in given.items() if key not in ("kp", "kd")},
         delay=np.array([each.delay for each in actuators]),
         armature=links.rotor,
         damping=links.friction.viscous,
         friction=links.friction.coulomb,
         torque_limit=np.minimum(limits, UNLIMITED),
     )
-    return ServoModel(links, servos, USUAL_STEP, usual("gain"), usual("voltage"))
+    sent = tuple(name for name in COMMANDS[1:] if any(name in log.channels for log in logs))
+    return ServoModel(links, servos, USUAL_STEP, usual("gain"), usual("voltage"), commands=sent)

@@ -9,7 +9,8 @@ from scipy.ndimage import uniform_filter1d
 
 from torquefit.errors import InputError
 from torquefit.logs.recording import Recording
-from torquefit.models.servo import Conditions, ServoModel
+from torquefit.logs.vocabulary import COMMANDS
+from torquefit.models.servo import Command, Conditions, ServoModel
 from torquefit.numerics.arrays import Array, Float, JointRows, JointVector
 from torquefit.servo.pendulum import payload_of
 
@@ -26,7 +27,10 @@ _SPEED_SECONDS = 0.02
 
 
 class Row(NamedTuple):
-    """What the simulation is given in one step. Where `fresh`, it starts anew from `start`."""
+    """What the simulation is given in one step.
+
+    Where `fresh`, it starts anew from `start`: a position, a speed, and 1 if it is in mid-motion.
+    """
 
     dt: Any
     fresh: Any
@@ -55,7 +59,7 @@ class Steps:
     index: np.ndarray
     picked: np.ndarray
     moving: bool
-    _delayed: dict[int, np.ndarray] = field(default_factory=dict)
+    _delayed: dict[int, Command] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -82,18 +86,27 @@ class Steps:
         """The picked rows' positions; NaN where they are unknown or left out."""
         return np.concatenate([usable_only(run, run.q) for run in self.runs])[self.picked]
 
-    def commands(self, whole: int) -> Float[Array, "steps taps n"]:
-        """Each step's mean command, if it is late by `whole` steps, by one more, and so on."""
+    def commands(self, whole: int) -> Command:
+        """Each step's mean command, if it is late by `whole` steps, by one more, and so on.
+
+        Each part is (steps, taps, n), or None if no run has it.
+        """
         if whole not in self._delayed:
             if len(self._delayed) >= 2:  # A search goes to and fro between two at most.
                 self._delayed.pop(next(iter(self._delayed)))
             lags = self.step * (whole + np.arange(TAPS))
-            self._delayed[whole] = np.concatenate(
-                [
-                    np.stack([mean_command(run, time - lag, self.step) for lag in lags], axis=1)
-                    for run, time in zip(self.runs, self.times, strict=True)
-                ]
-            )
+
+            def taps(name: str) -> np.ndarray | None:
+                if not any(name in run.channels for run in self.runs):
+                    return None
+                return np.concatenate(
+                    [
+                        np.stack([mean_command(run, t - lag, self.step, name) for lag in lags], 1)
+                        for run, t in zip(self.runs, self.times, strict=True)
+                    ]
+                )
+
+            self._delayed[whole] = Command(*map(taps, COMMANDS))
         return self._delayed[whole]
 
     def at_rows(self, positions: Float[Array, "steps n"]) -> list[np.ndarray]:
@@ -105,12 +118,19 @@ class Steps:
         ]
 
 
-def mean_command(run: Recording, starts: np.ndarray, last: float) -> np.ndarray:
+def commands_of(run: Recording) -> Command:
+    """At each row, (rows, n). A speed or a torque that is not logged is zero."""
+    absent = np.zeros(run.q.shape)
+    return Command(*(np.nan_to_num(held(run.channels.get(name, absent))) for name in COMMANDS))
+
+
+def mean_command(run: Recording, starts: np.ndarray, last: float, name: str = "ref") -> np.ndarray:
     """The mean of the held command from each of `starts` to the next, and then for `last` s.
 
     Before the first row the first command holds.
     """
-    command, edges = held(run.channels["ref"]), np.append(starts, starts[-1] + last)
+    command = np.nan_to_num(held(run.channels.get(name, np.zeros(run.q.shape))))
+    edges = np.append(starts, starts[-1] + last)
     row = np.maximum(np.searchsorted(run.time, edges, "right") - 1, 0)
     change = command - command[0]  # Keeps the integral small, and so its differences exact.
     integral = np.cumsum(np.diff(run.time)[:, None] * change[:-1], axis=0)
@@ -199,8 +219,8 @@ def _grid(time: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray, np.nda
 
 def _rows(run: Recording, model: ServoModel, time: np.ndarray, step: float, moving: bool) -> Row:
     row = np.searchsorted(run.time, time + 1e-9, "right") - 1
-    start = np.zeros((len(time), 2, len(model.joints)))
-    start[0] = first_state(run, moving)
+    start = np.zeros((len(time), 3, len(model.joints)))
+    start[0, :2], start[0, 2] = first_state(run, moving), moving
     # What the model has never seen vary is left out, and so costs nothing.
     used = (~np.isnan(model.gain).all(), ~np.isnan(model.voltage).all(), True)
     logged = zip(conditions_of(run, model), used, strict=True)

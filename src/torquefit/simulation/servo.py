@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 
 from torquefit.control.flexible_joints import FlexibleJointModel
-from torquefit.models.servo import Conditions, ServoModel, ServoState
+from torquefit.models.servo import Command, Conditions, ServoModel, ServoState
 from torquefit.numerics.arrays import JointVector, Scalar
 from torquefit.simulation.plant import Inputs, Plant
 from torquefit.simulation.sticking import DryFriction
@@ -27,13 +27,27 @@ def start(
 ) -> RobotState:
     """The state in which the encoders show `reading`, after `command` has long been held."""
     rest = jnp.zeros_like(reading)
-    return RobotState(reading + model.servos.zero, qd, rest, rest, model.servos.start(command))
+    inner = model.servos.start(command)._replace(speed=qd, filtered=qd)
+    return RobotState(reading + model.servos.zero, qd, rest, rest, inner)
+
+
+def steady_integral(
+    model: ServoModel, state: RobotState, command: Command, conditions: Conditions, dt: Scalar
+) -> JointVector:
+    """The torque with which each integrator would keep its joint at the present speed."""
+    servos, q, qd = model.servos, state.q, state.qd
+    needed = (1 + servos.mass - servos.gravity_compensation) * model.weight(q + dt / 2 * qd)
+    needed += (servos.damping + servos.back_emf) * qd + servos.friction * jnp.sign(qd)
+    error = command.position + servos.command_offset - servos.reading(state.servos, q)
+    rest = (needed - command.torque) / jnp.maximum(conditions.gain * conditions.voltage, 1e-9)
+    rest -= servos.kp * error + servos.kd * (command.speed - qd)
+    return jnp.where(servos.ki > 0, rest, 0.0)
 
 
 def advance(
     model: ServoModel,
     state: RobotState,
-    command: JointVector,
+    command: Command,
     conditions: Conditions,
     dt: Scalar,
     payload: Any = None,

@@ -12,6 +12,7 @@ from torquefit.models.servo import ServoModel, Servos
 from torquefit.robot.limits import joint_limits
 from torquefit.robot.setup.per_joint import check_names, per_joint
 from torquefit.robot.setup.root import Setup, SetupSource
+from torquefit.robot.setup.servo import STATED
 from torquefit.servo.checks import check_units
 from torquefit.servo.replay import Replay
 from torquefit.servo.runs import free_runs_of
@@ -54,7 +55,7 @@ def restated_servo(stored: ModelFile, setup: SetupSource) -> tuple[ServoModel, S
         links.setup.servo, "servo", model.joints if stored.robot is None else stored.robot.movable
     )
     gains = {}
-    for key in ("kp", "kd"):
+    for key in STATED:
         old, new = (
             per_joint(getattr(s.servo, key), model.joints) for s in (stored.setup, links.setup)
         )

@@ -16,7 +16,7 @@ Selector = Column | list[Column]
 Quantity = Literal[
     "q", "qd", "qdd", "qddd", "qdddd", "ref", "link_q", "motor_q", "motor_qd", "shaft_q",
     "shaft_qd", "tau", "motor_tau", "current", "drive_tau", "temperature", "gain", "enabled",
-    "voltage",
+    "voltage", "ref_qd", "ref_tau",
 ]  # fmt: skip
 
 _Level = PositiveFloat | dict[str, PositiveFloat]
