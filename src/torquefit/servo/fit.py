@@ -1,6 +1,6 @@
 """The family `servo`: position servos fitted to commands and positions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,6 +18,9 @@ from torquefit.servo.objective import Data
 from torquefit.servo.replay import Replay
 from torquefit.servo.search import Solution
 from torquefit.servo.space import DELAY, Knowledge
+
+Simulator = Callable[[Servos, Sequence[Recording], bool], Sequence[np.ndarray]]
+"""From servos, runs and whether these start in motion, to each run's positions."""
 
 _SEARCH_STEPS, _FINAL_STEPS = 120_000, 400_000
 """The most steps, times the number of joints, that are simulated while the terms are chosen, and
@@ -109,6 +112,42 @@ class ServoFit:
     def predict(self, model: ServoModel, runs: Sequence[Recording]) -> list[np.ndarray]:
         """`Replay.predict`, without compiling again where that can be spared."""
         return (Replay(model) if model.learned else self.sample.replay).predict(model, runs)
+
+    def plain(
+        self,
+        terms: Collection[str] = (),
+        near: Servos | None = None,
+        simulator: Simulator | None = None,
+        iterations: int = 15,
+        **held: float,
+    ) -> Servos:
+        """The best servos for a simulator that has only the plain terms and these `terms`.
+
+        The `held` values are not fitted, and `near` is an earlier result to start from. With a
+        `simulator` the errors are its own, and our replay gives only their derivatives.
+        """
+        start = self.reduced(**held) if near is None else self.solution
+        values, known = start.values if near is None else near.values, start.problem.space.known
+        kept = [t for t in self.solution.terms if t in terms and t != "mass"]
+        if near is None:
+            values = np.where(known.rows(*kept), self.solution.values, values)
+        given = {key: np.full(values.shape[1], value) for key, value in held.items()}
+        values, lower = replace(Servos(*values), **given).values, known.lower.copy()
+        lower[DELAY] = lower[DELAY].clip(min=0.0)
+        known = replace(known, lower=lower, fixed=known.fixed | known.rows(*held))
+        data = self.sample
+
+        def errors(values: np.ndarray) -> np.ndarray:
+            assert simulator
+            positions = simulator(Servos(*values), data.steps.runs, data.steps.moving)
+            return data.misfit(np.concatenate(positions)[data.steps.picked])
+
+        start = start.on(data, exact=_affordable(data) > 1)
+        space = replace(start.problem.space, known=known)
+        problem = replace(start.problem, space=space, simulator=simulator and errors)
+        limited = {"torque_limit", "voltage_limit"} & {*self.solution.terms}
+        kept += ["torque_limit"] * bool(limited)
+        return Servos(*replace(start, problem=problem).refitted(iterations, values, kept).values)
 
     def reduced(self, near: Solution | None = None, **held: float) -> Solution:
         """The best servos with only the terms of a common simulator, and the `held` values.
