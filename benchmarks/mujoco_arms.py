@@ -1,6 +1,7 @@
 """Random servo-driven arms, simulated in MuJoCo, with descriptions that are off."""
 
-from dataclasses import dataclass
+import copy
+from dataclasses import dataclass, replace
 
 import mujoco
 import numpy as np
@@ -8,6 +9,15 @@ import numpy as np
 STEP = 1e-3
 RATES = (50, 100, 200, 250, 500, 1000)
 MASS_ERROR = 0.3
+DESCRIBABLE = {
+    "plain": (),
+    "sensor": ("offset",),
+    "spring": ("spring",),
+    "load": ("load",),
+}
+"""Kinds of arm that the physical model has terms for, with those terms. See `_further_torque`."""
+LACKING = ("cogging", "drag", "warming", "cable", "saturation", "elastic", "late")
+"""Kinds with an effect that it has no term for."""
 _AXES = np.eye(3)
 
 
@@ -16,6 +26,7 @@ class Arm:
     """A description, and the plant that it describes badly.
 
     `truth` has the plant's parameters under torquefit's names, and `gains` the servo's kp and kd.
+    `typical` is the size of each joint's torque, and `kind` one of `DESCRIBABLE` or `LACKING`.
     """
 
     urdf: str
@@ -27,6 +38,8 @@ class Arm:
     noise: np.ndarray
     pace: float
     stops: bool
+    typical: np.ndarray
+    kind: str = "plain"
 
     @property
     def joints(self):
@@ -100,7 +113,31 @@ def random_arm(seed, shape_seed=None):
         truth |= dict(zip(keys, drive, strict=True))
     rate, bits = int(rng.choice(RATES)), int(rng.integers(12, 18))
     noise = typical * rng.uniform(0.003, 0.03)
-    return Arm(described, plant, truth, gains, rate, bits, noise, pace, bool(rng.random() < 0.35))
+    stops = bool(rng.random() < 0.35)
+    return Arm(described, plant, truth, gains, rate, bits, noise, pace, stops, typical)
+
+
+def of_kind(arm, kind):
+    """The arm with one more effect. A torque sensor in the link sees no rotor and no friction."""
+    drives = [name for name in arm.truth if name.startswith("j")]
+    truth = arm.truth | (dict.fromkeys(drives, 0.0) if kind == "sensor" else {})
+    return replace(arm, kind=kind, truth=truth)
+
+
+def _further_torque(arm, time, data, sizes):
+    """What opposes the motion beyond MuJoCo's own terms. `sizes`, (n,), are near 1."""
+    q, v, size = data.qpos, data.qvel, sizes * arm.typical
+    if arm.kind == "spring":
+        return 0.4 * size * q * (np.arange(len(q)) == 1)
+    if arm.kind == "cogging":
+        return 0.06 * size * np.sin(7 * q + 10 * sizes)
+    if arm.kind == "drag":
+        return 0.1 * size * v * np.abs(v)
+    if arm.kind == "warming":  # The truth is the mean over half a minute.
+        return arm.plant.dof_damping * sizes * v * (0.25 - time / 60)
+    if arm.kind == "cable":
+        return 0.1 * size * np.sin(1.5 * np.roll(q, 1) + 10 * sizes) * np.cos(q)
+    return 0.0
 
 
 def _reference(arm, time, rng):
@@ -122,18 +159,61 @@ def _reference(arm, time, rng):
 
 def record(arm, seconds, seed):
     """A native log. The servo reads the encoder at 1 kHz, and damps with the true speed."""
-    rng, data = np.random.default_rng(seed), mujoco.MjData(arm.plant)
+    rng, plant = np.random.default_rng(seed), copy.copy(arm.plant)
     time, count = np.arange(0, seconds + 1, STEP), 2 * np.pi / 2**arm.bits
-    reference = _reference(arm, time, rng)
-    q, tau = np.empty((2, *reference.shape))
+    data, reference = mujoco.MjData(plant), _reference(arm, time, rng)
+    q, tau, load = np.zeros((3, *reference.shape))
     data.qpos[:], (kp, kd) = reference[0], arm.gains
+    sizes = np.random.default_rng(arm.bits + arm.rate).uniform(0.6, 1.4, plant.nv)
+    motor = _Motor(arm, reference[0]) if arm.kind == "elastic" else None
+    if motor:
+        plant.dof_armature[:] *= 1e-3
+        plant.dof_damping[:], plant.dof_frictionloss[:] = motor.gear_damping, 0
     for row, target in enumerate(reference):
-        q[row] = np.round(data.qpos / count) * count
-        data.qfrc_applied[:] = tau[row] = kp * (target - q[row]) - kd * data.qvel
-        mujoco.mj_step(arm.plant, data)
+        sensed = motor.data if motor else data
+        q[row] = np.round(sensed.qpos / count) * count
+        tau[row] = kp * (target - q[row]) - kd * sensed.qvel
+        driving = motor.step(tau[row], data) if motor else tau[row]
+        data.qfrc_applied[:] = driving - _further_torque(arm, time[row], data, sizes)
+        mujoco.mj_step(plant, data)
+        if arm.kind in ("sensor", "load"):
+            mujoco.mj_rne(plant, data, 1, load[row])
+        if arm.kind == "load":
+            plant.dof_frictionloss[:] = arm.plant.dof_frictionloss + 0.08 * np.abs(load[row])
+    if arm.kind == "sensor":
+        tau = load + 0.3 * (sizes - 1) * arm.typical
+    if arm.kind == "saturation":  # The motor gives less torque for each ampere at high currents.
+        tau = tau * (1 + 0.03 * (tau / np.abs(tau).max(axis=0)) ** 2 * sizes)
+    if arm.kind == "late":
+        tau = np.roll(tau, 12, axis=0)
     rows = slice(round(1 / STEP), None, round(1 / (STEP * arm.rate)))
     tau = tau[rows] + arm.noise * rng.normal(size=tau[rows].shape)
     log = {"time": time[rows] - 1}
     for prefix, values in (("q", q[rows]), ("tau", tau)):
         log |= {f"{prefix}_{joint}": v for joint, v in zip(arm.joints, values.T, strict=True)}
     return log
+
+
+class _Motor:
+    """The rotors as a MuJoCo model of their own, each tied to its link by a spring of 8 Hz."""
+
+    def __init__(self, arm, start):
+        body = '<body><joint/><inertial pos="0 0 0" mass="1e-9" diaginertia="1e-12 1e-12 1e-12"/>'
+        bodies = f"{body}</body>" * arm.plant.nv
+        self.plant = mujoco.MjModel.from_xml_string(
+            f'<mujoco><option timestep="{STEP}"/><worldbody>{bodies}</worldbody></mujoco>'
+        )
+        for key in ("dof_armature", "dof_damping", "dof_frictionloss"):
+            getattr(self.plant, key)[:] = getattr(arm.plant, key)
+        self.data = mujoco.MjData(self.plant)
+        mujoco.mj_setConst(self.plant, self.data)
+        self.data.qpos[:], links = start, arm.plant.dof_M0 - arm.plant.dof_armature
+        rate = 2 * np.pi * 8
+        self.stiffness, self.gear_damping = links * rate**2, links * 0.1 * rate
+
+    def step(self, torque, link):
+        """Advance the rotors, and return the torque on the links but for their own damping."""
+        driving = self.stiffness * (self.data.qpos - link.qpos) + self.gear_damping * self.data.qvel
+        self.data.qfrc_applied[:] = torque - driving + self.gear_damping * link.qvel
+        mujoco.mj_step(self.plant, self.data)
+        return driving
