@@ -15,6 +15,7 @@ import pytest
 from tests.warming import JOINTS, friction_error, warming_arm
 from torquefit.errors import InputError, JobError
 from torquefit.robot.setup.root import load_setup
+from torquefit.storage.model_file import load
 from torquefit.workflows.serve import serve
 from torquefit.workflows.watch import watch
 
@@ -113,13 +114,34 @@ def test_credentials_and_certificates(cold, tmp_path, monkeypatch):
 
     with serving(cold, {"username": "ada", "speed": 2, "duration": 24, **server}) as url:
         with pytest.raises(InputError, match="refused the connection"):
-            attempt("plain", username="ada")
+            attempt("plain", username="ada", allow_insecure_password=True)
         with pytest.raises(InputError, match="refused the connection"):
             attempt("stranger", **live | {"username": "bob"})
         with pytest.raises(InputError, match=r"live\.nodes\.tau: ns=2;s=Torque answers BadNodeId"):
             attempt("typo", **live, nodes={"time": "ns=2;s=time", "tau": "ns=2;s=Torque"})
         assert attempt("good", **live).batches == 1
+    assert load(tmp_path / "good/model.tqf").setup.live.username is None
     assert not any(b"right horse" in file.read_bytes() for file in (tmp_path / "good").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("keys", "danger"),
+    [
+        ({}, "not encrypted"),
+        ({"mode": "Sign", "server_certificate": "s.der"}, "not encrypted"),
+        ({"mode": "SignAndEncrypt"}, "any server"),
+    ],
+)
+def test_a_password_that_others_could_get_is_not_sent(cold, tmp_path, monkeypatch, keys, danger):
+    monkeypatch.setenv("TORQUEFIT_PASSWORD", "right horse")
+    live = {"username": "ada", **keys, **(certificate(tmp_path, "client") if keys else {})}
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"opc.tcp://127.0.0.1:{listener.getsockname()[1]}"
+        with pytest.raises(InputError, match=f"{danger}.*allow_insecure_password"):
+            watch(cold, source=url, out=tmp_path / "out", setup={"live": live})
+        listener.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            listener.accept()
 
 
 def test_single_samples_with_units_and_a_clock_of_dates():

@@ -39,6 +39,11 @@ def package_folders(name: str, file: Path, stated: Mapping[str, str]) -> Iterato
         yield from filter(os.path.isdir, sorted(root.glob(f"*/{glob.escape(name)}")))
 
 
+def package_of(path: Path) -> tuple[str, Path] | None:
+    """The name and the folder of the package that holds `path`, if a package.xml tells."""
+    return next(((name, each) for each in path.parents if (name := _package_name(each))), None)
+
+
 def _manifests(root: Path, depth: int) -> list[Path]:
     return sorted(root.glob("*/" * depth + "package.xml"))
 

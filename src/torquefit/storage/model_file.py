@@ -6,6 +6,7 @@ import io
 import json
 import math
 import pkgutil
+import re
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -26,6 +27,7 @@ from torquefit.models.calibrated import CalibratedKinematics
 from torquefit.numerics.precision import float64
 from torquefit.numerics.stored import STORED_CLASSES
 from torquefit.robot.description import Robot
+from torquefit.robot.portable import portable, portable_setup, without_folders
 from torquefit.robot.setup.root import Setup, load_setup
 from torquefit.robot.urdf import parse_urdf
 from torquefit.storage.upgrades import upgraded
@@ -34,6 +36,7 @@ FORMAT_VERSION = 2
 MAX_UNPACKED_BYTES = 2**30
 CALIBRATION = "calibration"
 """The family of a description that was calibrated, and whose dynamics were not fitted."""
+_TEXT = re.compile(r'"(?:[^"\\]|\\.)*"')
 _MODEL_PACKAGES = ("torquefit.models", "torquefit.statespace.models")
 
 
@@ -82,7 +85,7 @@ ModelSource = PathLike | ModelFile
 
 
 def save(stored: ModelFile, path: PathLike) -> None:
-    """Write the file atomically. Equal models give equal bytes."""
+    """Write the file atomically. Equal models give equal bytes, with no path or login."""
     arrays: list[np.ndarray] = []
     document = {
         "format": "torquefit",
@@ -90,8 +93,8 @@ def save(stored: ModelFile, path: PathLike) -> None:
         "family": stored.family,
         "model": _encode(stored.model, arrays),
         "conditioning": _encode(stored.conditioning, arrays),
-        "robot": _encode(stored.robot and _read_from("", stored.robot), None),
-        "setup": stored.setup.stated(),
+        "robot": _encode(stored.robot and _read_from("", portable(stored.robot)[0]), None),
+        "setup": portable_setup(stored.setup),
         "about": plain(stored.about),
     }
     if stored.kinematics is not None:
@@ -104,6 +107,7 @@ def save(stored: ModelFile, path: PathLike) -> None:
     document["checksum"] = _checksum(document, map(zlib.crc32, entries.values()))
     # The facts hold matrices, which take ten times as long to write with a line for each number.
     about = json.dumps(document.pop("about"), allow_nan=False)
+    about = _TEXT.sub(lambda text: json.dumps(without_folders(json.loads(text[0]))), about)
     text = json.dumps(document, indent=1, allow_nan=False).removesuffix("\n}")
     entries = {"model.json": f'{text},\n "about": {about}\n}}'.encode(), **entries}
     with atomic_file(path) as draft, zipfile.ZipFile(draft, "w") as archive:

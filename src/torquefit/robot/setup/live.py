@@ -6,11 +6,15 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from torquefit.robot.setup.section import Section
 
+LOGIN = (
+    *("username", "certificate", "private_key", "server_certificate", "user_certificate"),
+    *("user_key", "allow_insecure_password"),
+)
+"""The keys that belong to one user at one server. No model file remembers them."""
+
 
 class LiveSetup(Section):
     """Where `watch` finds the signals, and how it judges a batch. docs/watch.md has each key.
-
-    Passwords are no keys, because a model file remembers its setup.
 
     Attributes:
         nodes: OPC UA node ids by native column ("q_a1 [deg]"), or by quantity for all joints.
@@ -19,6 +23,7 @@ class LiveSetup(Section):
         certificate: The client's, with its `private_key`; they switch encryption on.
         server_certificate: Trust only the server that has this one.
         user_certificate: With `user_key`, logs in instead of `username`.
+        allow_insecure_password: Send it unencrypted, or to a server that is not known.
         min_speed: Slower rows are not used, in rad/s or m/s.
         tie: λ₄ of the thesis's (4.21): larger follows more slowly, and more smoothly.
         tolerance: A batch is refused if its error is this many times the usual one.
@@ -33,6 +38,7 @@ class LiveSetup(Section):
     server_certificate: str | None = None
     user_certificate: str | None = None
     user_key: str | None = None
+    allow_insecure_password: bool = False
     policy: Literal["Basic256Sha256", "Aes128Sha256RsaOaep", "Aes256Sha256RsaPss"] = (
         "Basic256Sha256"
     )

@@ -6,7 +6,7 @@ from torquefit.robot.setup.section import Section
 
 
 class XacroSetup(Section):
-    """Values for `<xacro:arg>`, and the folders of packages, relative to the xacro file."""
+    """Values for `$(arg)` and `$(env)`, and the folders of packages, from the xacro file's."""
 
     arguments: dict[str, str | bool | int | float] = Field(default_factory=dict)
     packages: dict[str, str] = Field(default_factory=dict)

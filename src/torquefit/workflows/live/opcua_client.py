@@ -37,17 +37,8 @@ async def make_client(url: str, settings: LiveSetup) -> Client:
     client.name = client.description = "torquefit watch"
     client.session_timeout = 60_000
     if settings.username is not None:
-        if PASSWORD not in os.environ:
-            raise InputError(
-                f"setup, at live.username: put the password in the variable {PASSWORD}."
-            )
         client.set_user(settings.username)
-        client.set_password(os.environ[PASSWORD])
-        if settings.certificate is None or settings.mode != "SignAndEncrypt":
-            notice(
-                "The password is sent over a channel that is not encrypted, and may be readable "
-                'there. Set certificate and private_key under [live], with mode = "SignAndEncrypt".'
-            )
+        client.set_password(_password(settings))
     if settings.user_certificate:
         client.user_certificate = await _loaded(settings, "user_certificate")
         client.user_private_key = await _loaded(settings, "user_key")
@@ -68,6 +59,25 @@ async def make_client(url: str, settings: LiveSetup) -> Client:
             ua.MessageSecurityMode[settings.mode],
         )
     return client
+
+
+def _password(settings: LiveSetup) -> str:
+    """The password, if it can reach only the server that the user has named."""
+    if PASSWORD not in os.environ:
+        raise InputError(f"setup, at live.username: put the password in the variable {PASSWORD}.")
+    if settings.certificate is None or settings.mode != "SignAndEncrypt":
+        danger = "over a channel that is not encrypted"
+        remedy = 'certificate, private_key and server_certificate, with mode = "SignAndEncrypt"'
+    elif settings.server_certificate is None:
+        danger, remedy = "to any server that answers at that address", "server_certificate"
+    else:
+        return os.environ[PASSWORD]
+    if not settings.allow_insecure_password:
+        raise InputError(
+            f"setup, at live.username: the password would be sent {danger}. Under [live], set "
+            f"{remedy}; or accept the risk with allow_insecure_password = true."
+        )
+    return os.environ[PASSWORD]
 
 
 def application_uri(certificate: x509.Certificate) -> str | None:
