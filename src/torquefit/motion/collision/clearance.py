@@ -48,7 +48,8 @@ class Clearance:
 
         self._place = native.map_rows(lambda _, q: place(q))
         self._pull = native.map_rows(lambda _, row: jax.vjp(place, row[0])[1](row[1])[0])
-        self._tree, self._settings = tree, setup.collision
+        packages = setup.xacro.packages | setup.collision.packages
+        self._tree, self._settings = tree, setup.collision.model_copy(update={"packages": packages})
         self.gaps: list[Gap] = []
         self.margins: list[float] = []
         self.unchecked: list[str] = []
