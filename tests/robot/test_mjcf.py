@@ -1,7 +1,6 @@
 """MJCF descriptions, read and patched, against MuJoCo itself."""
 
 import dataclasses
-import logging
 
 import jax
 import mujoco
@@ -205,18 +204,17 @@ def test_a_joint_equality_is_a_mimic_of_the_driven_joint(driven, tmp_path):
     assert torque(model, *motion)[0] == pytest.approx(data.qfrc_inverse @ spread / spread[own])
 
 
-def test_what_is_held_or_left_out_is_named(tmp_path, caplog):
+def test_what_is_left_out_is_listed_with_its_joints(tmp_path):
     end = (
         '<tendon><fixed name="cable" stiffness="2"><joint joint="a" coef="1"/></fixed></tendon>'
         '<equality><connect name="loop" body1="upper" anchor="0 0 0"/></equality>'
         '<actuator><velocity name="wheel" joint="b"/></actuator>'
     )
     floor = '<geom type="plane" size="1 1 1" pos="0 0 -.2"/>'
-    with caplog.at_level(logging.WARNING, "torquefit"):
-        robot, setup = load_robot(arm(tmp_path, base="<freejoint/>", world=floor, end=end))
+    robot, setup = load_robot(arm(tmp_path, base="<freejoint/>", world=floor, end=end))
     assert (robot.movable, setup.collision.floor) == (("a", "b"), -0.2)
-    for words in ("(base_joint) is held as in a fixture", "(cable)", "(loop)", "(wheel)"):
-        assert words in caplog.text
+    found = [(each.kind, each.joints) for each in robot.omissions]
+    assert found == [("loop", ("base_joint", "a")), ("force", ("a",)), ("note", ())]
     assert description.in_mujoco(robot).nq == 2
 
 

@@ -1,5 +1,7 @@
 """Whatever in a description would change a result is honoured or named."""
 
+import re
+
 import numpy as np
 import pinocchio
 import pytest
@@ -9,6 +11,7 @@ from tests.robots import TWO_LINK
 from torquefit.errors import InputError
 from torquefit.exports.description import write_description
 from torquefit.motion.collision.shapes import robot_shapes
+from torquefit.robot.left_out import admitted
 from torquefit.robot.limits import joint_limits
 from torquefit.robot.load import load_robot
 
@@ -76,36 +79,42 @@ def test_a_path_keeps_to_the_acceleration_and_jerk_of_the_description(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ('"elbow" type="revolute"', '"elbow" type="floating"', "floating joint (elbow) is held"),
-        (LIMIT, f'{LIMIT}<dynamics armature="0.1"/>', "rotor inertia (elbow)"),
-        (LIMIT, f'{LIMIT}<orign xyz="1 0 0"/>', "unknown element <orign>, in joint 'elbow'"),
-        (LIMIT, f'{LIMIT}<axis xyz="1 0 0"/>', "a second <axis>"),
+        ('"elbow" type="revolute"', '"elbow" type="floating"', "floating joint elbow is held"),
+        (LIMIT, f'{LIMIT}<dynamics armature="0.1"/>', "rotor inertia of elbow"),
+        (
+            '<origin xyz="0.5 0 0"',
+            '<orign xyz="0.5 0 0"',
+            "unknown element <orign>, in joint 'elbow'",
+        ),
         ('xyz="0.5 0 0"', 'xyz="0.5 0 0" quat="1 0 0 0"', "unknown attribute quat of <origin>"),
         ('xyz="0.5 0 0"', 'rpy="0 0 0" quat_xyzw="1 0 0 0"', "quat_xyzw beside rpy"),
         (
             "</robot>",
             '<gazebo reference="elbow"><springStiffness>2</springStiffness></gazebo></robot>',
-            "joint springs (elbow)",
+            "spring on elbow",
         ),
         (
             "</robot>",
             '<transmission name="wrist"><joint name="shoulder"/><joint name="elbow"/>'
             "</transmission></robot>",
-            "several joints (wrist). State [coupling]",
-        ),
-        (
-            "</robot>",
-            '<ros2_control><joint name="elbow"><command_interface name="position">'
-            '<param name="min">-1</param></command_interface></joint></ros2_control></robot>',
-            "narrower limits (elbow)",
+            "wrist of shoulder, elbow is not modelled. State [coupling]",
         ),
     ],
 )
-def test_what_is_left_out_is_named(old, new, words, tmp_path, caplog):
-    load_robot(changed(tmp_path))
-    assert not caplog.text
-    load_robot(changed(tmp_path, old, new))
-    assert words in caplog.text
+def test_what_is_left_out_is_refused_by_name(old, new, words, tmp_path):
+    admitted(*load_robot(changed(tmp_path)), "torque")
+    with pytest.raises(InputError, match=re.escape(words)):
+        admitted(*load_robot(changed(tmp_path, old, new)), "torque")
+
+
+def test_the_narrower_limits_of_ros2_control_are_kept(tmp_path):
+    control = (
+        '<ros2_control><joint name="elbow"><command_interface name="position">'
+        '<param name="min">-1</param></command_interface><command_interface name="velocity">'
+        '<param name="max">0.5</param></command_interface></joint></ros2_control></robot>'
+    )
+    limits = joint_limits(*load_robot(changed(tmp_path, "</robot>", control)), ["elbow"])
+    assert (limits.lower[0], limits.velocity[0]) == (-1, 0.5)
 
 
 def test_xacro_is_expanded_whatever_the_file_is_called(tmp_path):

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import Literal
 
 import numpy as np
 
 from torquefit.logs.recording import Finding
 from torquefit.robot.description import Robot
 from torquefit.robot.inertia import is_consistent, to_central
+from torquefit.robot.left_out import Gap
 from torquefit.robot.setup.root import Setup
 from torquefit.tables import Table
 
@@ -36,7 +38,19 @@ def robot_table(robot: Robot, setup: Setup) -> Table:
         if joint.soft[0] > joint.lower or joint.soft[1] < joint.upper
     ]
     note += f" Motions keep to the soft limits: {', '.join(soft)}." if soft else ""
+    laws = {name: robot.leader(x) for name, x in robot.joints.items() if x.mimic}
+    coupled = [
+        f"{name} = {x.multiplier:g} × {x.joint}" + f" {x.offset:+g}" * bool(x.offset)
+        for name, x in laws.items()
+    ]
+    note += f" These joints follow others: {', '.join(coupled)}." if coupled else ""
     return Table(f"Robot {robot.name} ({robot.source})", header, rows, note)
+
+
+def as_finding(gap: Gap) -> Finding:
+    """A gap that matters is a warning: a fit would refuse it."""
+    level: Literal["warning", "note"] = "warning" if gap.matters else "note"
+    return Finding(gap.kind, level, gap.source, gap.cause, gap.remedy, gap.joints)
 
 
 def _moving_links(robot: Robot) -> dict[str, str]:
@@ -109,6 +123,11 @@ def check_description(robot: Robot) -> Iterator[Finding]:
         )
         fix = "Check the units and the order of ixx ... izz. The fit gives a possible one."
         yield finding("impossible-inertia", impossible, what, fix)
+    tied = tuple(name for name, joint in robot.joints.items() if joint.mimic)
+    if tied and robot.document.format == "mjcf":
+        evidence = f"equalities tie {', '.join(tied)} to other joints, so the model lacks them"
+        fix = "Their masses and drives count with the joints that they follow."
+        yield Finding("left-out-followers", "note", robot.source, evidence, fix, tied)
     for link in robot.undeclared:
         evidence = f"a joint uses the link {link!r}, which is never declared"
         fix = f'It is taken as the fixed world. Other tools will need <link name="{link}"/>.'

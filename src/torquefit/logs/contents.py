@@ -24,11 +24,15 @@ _FILES = {"tau": ("torques", "torque_file"), "ref": ("commands", "command_file")
 
 @dataclass(frozen=True)
 class Contents:
-    """The tables to load, the one that gives the clock first, each cut to the columns in use."""
+    """The tables to load, the one that gives the clock first, each cut to the columns in use.
+
+    `unread` is the same for the positions of the robot's other joints, if the log has any.
+    """
 
     source: str
     joints: tuple[str, ...]
     tables: list[Bound]
+    unread: "Contents | None" = None
 
     @property
     def logged(self) -> dict[str, set[str]]:
@@ -71,7 +75,10 @@ def find_contents(source: object, joints: Joints, setup: Setup, need: tuple[str,
     cut = [pair for pair in cut if pair[1].columns]
     cut.sort(key=lambda pair: -sum(len(pair[1].columns.get(each, ())) for each in POSITIONS))
     _check_overlap(name, cut)
-    return Contents(name, chosen, cut)
+    others = tuple(j for j in joints.names if j in logged.get("q", ()) and j not in chosen)
+    rest = [(table, binding.only(("q",), others)) for table, binding in whole.tables]
+    unread = Contents(name, others, [pair for pair in rest if pair[1].columns])
+    return Contents(name, chosen, cut, unread if others else None)
 
 
 def _without_rivals(tables: list[Bound]) -> list[Bound]:

@@ -14,13 +14,15 @@ from torquefit.robot.setup.root import Setup
 class Joints:
     """`names` is every joint that a log may hold, and is empty if only the log can tell.
 
-    `wanted` is those to read, if the caller insists.
+    `wanted` is those to read, if the caller insists. If they may have been `touched`, a spike of
+    torque or speed is no fault.
     """
 
     names: tuple[str, ...]
     wanted: tuple[str, ...] | None
     locked: frozenset[str]
     robot: Robot | None
+    touched: bool = False
 
     @classmethod
     def of(cls, robot: Robot | None, setup: Setup, wanted: tuple[str, ...] | None) -> Self:

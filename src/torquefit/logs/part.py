@@ -76,7 +76,7 @@ def load_part(
 ) -> Part:
     """Load the bound columns. Faults are reported for the quantities in `reported`.
 
-    For a `free_run`, no measured position has a say in the clock or in the commands.
+    For a `free_run`, measured positions only tell whether the stamps jitter.
     """
     settings = binding.settings
     bound = [index for each in binding.columns.values() for index in each.values()]
@@ -142,7 +142,8 @@ def load_part(
     if base.column is not None:
         gaps = report_gaps(time, stamps[own], journal, cells.starts)
         # Commands may be computed by the row and sent unevenly, so only positions show jitter.
-        shown = measured is not None and not free_run
+        shown = measured is not None and not np.isnan(measured[len(measured) // 2 :]).all()
+        position = measured if measured is not None and shown else position
         if _may_steady(settings) and (shown or settings.clock == "steady"):
             time = steady_clock(
                 time, position[own], gaps, journal, force=settings.clock == "steady"
@@ -243,7 +244,7 @@ def _repair(
             jumps = repairs.unwrap(values, suspects, *limits)
             found("wrapped", "jumps by a full turn", jumps, "The angle is unwrapped.", joint)
             suspects = repairs.screen(values)[0] if len(jumps) else suspects
-        if quantity in _MEASURED:
+        if quantity in (POSITIONS if joints.touched else _MEASURED):
             rows = repairs.spikes(values, suspects, steps=torque, pulses=torque and slow)
             found("spike", f"jumps to {values[rows[:1]].sum():.3g} and back", rows, masked, joint)
             values[rows] = np.nan

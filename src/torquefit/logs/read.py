@@ -33,6 +33,7 @@ from torquefit.logs.timebase import Timebase, find_timebase, no_time, seconds
 from torquefit.logs.units import FACTORS, dimension, to_si
 from torquefit.logs.vocabulary import POSITIONS, QUANTITIES, TORQUES
 from torquefit.robot.description import Robot
+from torquefit.robot.left_out import of_unread, refuse
 from torquefit.robot.setup.log import LogSetup
 from torquefit.robot.setup.root import Setup
 
@@ -64,6 +65,7 @@ def read_recording(
     need: tuple[str, ...] = ("q", "tau"),
     joints: tuple[str, ...] | None = None,
     free_run: bool = False,
+    touched: bool = False,
 ) -> Recording:
     """A robot's log in SI units on the link side, with one row per data row of `source`.
 
@@ -71,13 +73,16 @@ def read_recording(
         need: The channels that every joint must have. Others are read if they are there.
         joints: Exactly these, in this order. By default, those of the robot's free joints that
             the log holds.
-        free_run: Repair the clock and the commands without a look at the positions.
+        free_run: Repair the commands without a look at the positions.
+        touched: Contacts are sought, so spikes of torque and speed are evidence, and stay.
     """
     if isinstance(source, Recording):
         return _subset(source, need, joints or source.joints)
-    known = Joints.of(robot, setup, joints)
+    known = replace(Joints.of(robot, setup, joints), touched=touched)
     recording = read_with_contents(source, known, setup, need, free_run)[0]
     announce(recording.findings)
+    if robot is not None:
+        refuse(of_unread(robot, setup, recording.joints, recording.unread, recording.source))
     return recording
 
 
@@ -190,7 +195,19 @@ def load_recording(
         starts=first.starts,
         episodes=table.episodes,
         origins=origins(found.logged, found.joints),
+        unread=_unread(found.unread, known, setup),
     )
+
+
+def _unread(found: Contents | None, known: Joints, setup: Setup) -> dict[str, np.ndarray]:
+    """Columns that nothing needs must not make the log unreadable."""
+    if found is None:
+        return {}
+    try:
+        other = load_recording(found, known, setup, ("q",))
+    except InputError:
+        return {}
+    return dict(zip(other.joints, other.q[other.usable].T, strict=True))
 
 
 def _subset(recording: Recording, need: tuple[str, ...], joints: tuple[str, ...]) -> Recording:

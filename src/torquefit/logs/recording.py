@@ -56,6 +56,7 @@ class Recording:
         starts: The rows at which the file says that a later run, such as an episode, begins.
         episodes: The file's own number for each run, the first included.
         origins: The logged quantity behind "q", "qd" and "tau", by (channel, joint).
+        unread: Positions of the robot's other joints that the log has, by joint, in no order.
         reread: From another `Setup` to the same log as it is read with that.
     """
 
@@ -70,6 +71,7 @@ class Recording:
     starts: tuple[int, ...] = ()
     episodes: tuple[int, ...] = ()
     origins: Mapping[tuple[str, str], str] = field(default_factory=dict, repr=False)
+    unread: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False, compare=False)
     reread: Callable[[Any], "Recording"] | None = field(default=None, repr=False, compare=False)
 
     def __len__(self) -> int:

@@ -12,7 +12,7 @@ from torquefit.identify.comparison import Comparison, Entry
 from torquefit.identify.scoring import Score, joint_mean
 from torquefit.models.physical import PhysicalModel
 from torquefit.report.page import Page
-from torquefit.robot.description import FILE_NAMES, LEFT_OUT, Format
+from torquefit.robot.description import FILE_NAMES, Format
 from torquefit.tables import Table
 
 _WORTH_IT = 0.9
@@ -45,10 +45,6 @@ def file_sentences(comparison: Comparison, entry: Entry) -> tuple[list[str], lis
                 f"{name} on its own has {file:.3f}, as a URDF has no place for rotors. Prefer "
                 f"`export --to mjcf`, which holds them and has {mjcf:.3f}."
             ], []
-    if own == "mjcf" and any(remark.startswith(LEFT_OUT) for remark in robot.remarks):
-        sentences.append(
-            f"What was left out in reading the MJCF is still in {name}, and is not in its score."
-        )
     if not warnings:
         return sentences, []
     advice = "For the whole model, use the C code."

@@ -1,6 +1,6 @@
 """A robot as data, whichever file it came from: links, joints, drives and shapes, in SI units."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -21,8 +21,6 @@ FILE_NAMES: dict[Format, str] = {"urdf": "robot.urdf", "mjcf": "robot.xml"}
 Range = tuple[float, float]
 UNLIMITED = (-np.inf, np.inf)
 GRAVITY = (0.0, 0.0, -9.81)
-LEFT_OUT = "Left out:"
-"""How a remark begins that names a force or a limit of the file which is not taken over."""
 
 
 @stored("shape")
@@ -147,13 +145,20 @@ def moved_along(joint: Joint, position: float) -> Joint:
     return replace(joint, origin=joint.origin @ motion) if position else joint
 
 
-def held_remark(joints: Iterable[Joint]) -> Iterator[str]:
-    """What to tell the user about each kind of joint with more than one coordinate."""
-    joints = list(joints)
-    for kind in ("floating", "planar", "ball"):
-        if names := ", ".join(joint.name for joint in joints if joint.kind == kind):
-            held = "held as in a fixture, in the pose that the file gives it"
-            yield f"Each {kind} joint ({names}) is {held}. Record the logs that way."
+@stored("omission")
+@dataclass(frozen=True)
+class Omission:
+    """Something in a description that acts on `joints` and is not taken over.
+
+    `left_out` judges it by its `kind`. A fit finds a "value" from the logs, and a "note" changes
+    no result. `key` is the key of the setup file that can state it instead.
+    """
+
+    kind: Literal["loop", "geometry", "force", "value", "note"]
+    what: str
+    joints: tuple[str, ...]
+    remedy: str
+    key: str = ""
 
 
 @stored("document")
@@ -183,9 +188,10 @@ class Robot:
         joints: By name, depth first, so that a parent comes before its children.
         undeclared: Links that joints use but the file never declares, such as `world`.
         settings: Keys of the setup file that the description states itself, such as gravity.
-        remarks: Sentences on what the file holds, would change a result, and is not honoured.
+        remarks: Sentences on what was assumed in reading the file.
         tendons: Coupled drives, for an MJCF that is to be written.
         unedited: The robot that `document` describes, if this one differs from it.
+        omissions: What the file holds and this lacks.
     """
 
     name: str
@@ -198,6 +204,7 @@ class Robot:
     remarks: tuple[str, ...] = ()
     tendons: tuple[Tendon, ...] = ()
     unedited: "Robot | None" = field(default=None, repr=False)
+    omissions: tuple[Omission, ...] = ()
 
     @property
     def stated(self) -> "Robot":

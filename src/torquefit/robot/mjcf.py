@@ -18,8 +18,9 @@ from torquefit.numerics.rotations import from_quaternion
 from torquefit.robot import inertia
 from torquefit.robot.description import GRAVITY, Document, Joint, Link, Robot, Shape, moved_along
 from torquefit.robot.markup import as_saved, parse_xml
-from torquefit.robot.mjcf_drives import joint_of, remarks_on, with_equalities
+from torquefit.robot.mjcf_drives import joint_of, with_equalities
 from torquefit.robot.mjcf_files import MAIN, Merged, read_includes, unused
+from torquefit.robot.mjcf_omissions import omissions_of
 from torquefit.robot.urdf import MAX_LINKS
 
 WORLD = "world"
@@ -49,7 +50,7 @@ def parse_mjcf(text: str, path: Path) -> Robot:
         links=links,
         joints=joints,
         settings=_settings(model, locks),
-        remarks=tuple(remarks_on(model, joints)),
+        omissions=tuple(omissions_of(model)),
     )
 
 

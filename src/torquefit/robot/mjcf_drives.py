@@ -1,6 +1,6 @@
-"""The joints of MuJoCo's model with their drives and equalities, and what cannot be taken over."""
+"""The joints of MuJoCo's model with their drives and equalities."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +8,6 @@ import numpy as np
 
 from torquefit.numerics.arrays import Pose
 from torquefit.robot.description import (
-    LEFT_OUT,
     UNLIMITED,
     Actuator,
     Drive,
@@ -16,7 +15,6 @@ from torquefit.robot.description import (
     JointKind,
     Mimic,
     Range,
-    held_remark,
 )
 
 _FREE, _BALL, _SLIDE, _HINGE = range(4)
@@ -173,7 +171,7 @@ def _actuator(model: Any, joint: int) -> Actuator | None:
     return Actuator("position", kp * gear**2, kd * gear**2, torque, command, delay)
 
 
-def _joint_equalities(model: Any) -> Iterator[int]:
+def joint_equalities(model: Any) -> Iterator[int]:
     """Those that tie two joints linearly, or hold one."""
     for index in np.flatnonzero((model.eq_type == _JOINT_EQUALITY) & model.eq_active0.astype(bool)):
         if _enabled(model, "EQUALITY") and not model.eq_data[index, 2:5].any():
@@ -182,7 +180,7 @@ def _joint_equalities(model: Any) -> Iterator[int]:
 
 def _linear_laws(model: Any) -> Iterator[tuple[int, int, float, float]]:
     """(y, x, slope, offset) of q_y = slope · q_x + offset. The slope of a held joint is zero."""
-    for index in _joint_equalities(model):
+    for index in joint_equalities(model):
         y, x = int(model.eq_obj1id[index]), int(model.eq_obj2id[index])
         constant, slope = model.eq_data[index, 0], model.eq_data[index, 1] * (x >= 0)
         rest = model.qpos0[model.jnt_qposadr[[y, x]]]
@@ -214,39 +212,3 @@ def with_equalities(
 def _leaders(joints: dict[str, Joint], name: str) -> list[str]:
     mimic = joints[name].mimic
     return [name, *(_leaders(joints, mimic.joint) if mimic else ())]
-
-
-def remarks_on(model: Any, joints: dict[str, Joint]) -> Iterator[str]:
-    """A sentence on each kind of thing that acts in MuJoCo but not here."""
-    yield from held_remark(joints.values())
-
-    def left_out(what: str, kind: str, indices: Iterable[Any]) -> Iterator[str]:
-        names = [getattr(model, kind)(int(i)).name or f"number {i + 1}" for i in indices]
-        if names:
-            yield f"{LEFT_OUT} {what} ({', '.join(dict.fromkeys(names))})."
-
-    def nonzero(*keys: str) -> np.ndarray:
-        arrays = [getattr(model, key) for key in keys if hasattr(model, key)]
-        found = [np.nonzero(array)[0] for array in arrays]
-        return np.unique(np.concatenate([np.zeros(0, int), *found]))
-
-    others = sorted(set(np.flatnonzero(model.eq_active0)) - set(_joint_equalities(model)))
-    yield from left_out("equalities that close a loop or are not linear", "equality", others)
-    tendons = (f"tendon_{key}" for key in ("stiffness", "damping", "frictionloss", "armature"))
-    yield from left_out("the forces of tendons", "tendon", nonzero(*tendons, "tendon_limited"))
-    yield from left_out("gravity compensation", "body", nonzero("body_gravcomp"))
-    curved = [*nonzero("jnt_stiffnesspoly"), *model.dof_jntid[nonzero("dof_dampingpoly")]]
-    yield from left_out("nonlinear stiffness and damping", "joint", curved)
-    used = {
-        main_actuator(model, joint)
-        for joint in range(model.njnt)
-        if model.jnt_type[joint] >= _SLIDE
-    }
-    unused = [i for i in range(len(model.actuator_trntype)) if i not in used]
-    yield from left_out("actuators beyond one motor or position servo a joint", "actuator", unused)
-    lagging = [i for i in nonzero("actuator_dyntype") if i in used]
-    yield from left_out("the filters of actuators", "actuator", lagging)
-    if model.opt.density or model.opt.viscosity:
-        yield f"{LEFT_OUT} the drag of the surrounding fluid."
-    if model.nflex:
-        yield f"{LEFT_OUT} the elasticity of flexible bodies."

@@ -21,10 +21,9 @@ from torquefit.robot.description import (
     Range,
     Robot,
     Shape,
-    held_remark,
 )
 from torquefit.robot.markup import as_saved, numbers, parse_xml
-from torquefit.robot.urdf_remarks import remarks_on
+from torquefit.robot.urdf_omissions import omissions_of, with_control_limits
 
 MAX_LINKS = 2000
 _BOUNDLESS = 1e15  # SDF says "no limit" as 1e16, and its converters pass that on.
@@ -62,9 +61,9 @@ def parse_urdf(text: str, source: str, path: Path | None = None) -> Robot:
         source=source,
         document=Document("urdf", *as_saved(text, path)),
         links={name: links.get(name, Link(name, None)) for name in names},
-        joints={joint.name: joint for joint in ordered},
+        joints={joint.name: with_control_limits(root, joint) for joint in ordered},
         undeclared=undeclared,
-        remarks=(*held_remark(ordered), *remarks_on(root, joints)),
+        omissions=tuple(omissions_of(root, joints)),
     )
 
 

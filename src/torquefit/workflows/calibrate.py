@@ -79,7 +79,7 @@ def calibrate(
     """
     earlier = load(robot) if is_model(robot) else None  # type: ignore[arg-type]
     inherited = earlier.setup if earlier else Setup()
-    stored = load_source(earlier or robot, setup)
+    stored = load_source(earlier or robot, setup, "poses")
     stored = replace(stored, setup=_with_layouts(stored.setup, setup, inherited))
     description, settings = stored.robot, stored.setup
     if description is None:

@@ -20,6 +20,7 @@ from torquefit.models.nominal import nominal_model
 from torquefit.models.servo import ServoModel
 from torquefit.numerics.arrays import Array
 from torquefit.numerics.precision import float64
+from torquefit.robot.left_out import admitted, of_description, refuse
 from torquefit.robot.load import RobotSource, load_robot
 from torquefit.robot.setup.root import SetupSource
 from torquefit.storage.model_file import ModelSource, load
@@ -55,7 +56,12 @@ def dynamics(
     if names is not None and not 0 < len(names) == len(set(names)):
         raise InputError(f"joints is {list(names)}. Name at least one joint, and each only once.")
     if not is_model(robot):
-        model = nominal_model(*load_robot(robot, setup), names)  # type: ignore[arg-type]
+        description, settings = load_robot(robot, setup)  # type: ignore[arg-type]
+        if names:
+            refuse(of_description(description, settings, names, "torque"))
+        else:
+            settings = admitted(description, settings, "torque")
+        model = nominal_model(description, settings, names)
         return Dynamics(
             Equations(model, model.tree, model.joints, model.payload_link), threads, precision
         )

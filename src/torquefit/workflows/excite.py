@@ -21,6 +21,7 @@ from torquefit.motion.limits import limited_values, planning_limits
 from torquefit.motion.trajectory import Trajectory, write_trajectory
 from torquefit.numerics.precision import float64
 from torquefit.progress import Progress, overall, silent
+from torquefit.robot.left_out import admitted
 from torquefit.robot.limits import Limits
 from torquefit.robot.load import RobotSource
 from torquefit.robot.setup.root import SetupSource
@@ -128,6 +129,7 @@ def excite(
     files = [] if out is None else _claimed(Path(out))
     stored = None if model is None else load_torque_model(model, setup)
     description, settings = load_geometry(robot, stored.setup if stored else setup, stored)
+    settings = admitted(description, settings, "poses" if stored else "fit")
     nominal = nominal_model(description, settings, stored.model.joints if stored else None)
     if len(nominal.joints) > MAX_JOINTS:
         raise InputError(

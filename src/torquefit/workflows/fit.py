@@ -20,6 +20,7 @@ from torquefit.progress import Progress, overall, silent
 from torquefit.report import fit_tables
 from torquefit.report.verdict import verdict
 from torquefit.robot.description import Robot
+from torquefit.robot.left_out import refuse
 from torquefit.robot.load import RobotSource, load_optional_robot
 from torquefit.robot.setup.root import Setup, SetupSource, load_setup
 from torquefit.storage.model_file import CALIBRATION, ModelFile, ModelSource
@@ -32,7 +33,7 @@ from torquefit.workflows.fit_files import (
     other_names,
     write_results,
 )
-from torquefit.workflows.fit_inputs import announce_locked
+from torquefit.workflows.fit_inputs import gaps_of
 from torquefit.workflows.fit_models import Fitter, draft_of, waits_for_trial
 from torquefit.workflows.fit_workers import fit_workers
 from torquefit.workflows.sources import (
@@ -204,5 +205,5 @@ def _read(
             recordings.append(read_recording(source, robot, setup, need=need, joints=joints))
             joints = recordings[-1].joints
         read.append(recordings)
-    announce_locked(robot, setup, read[0][0])
+    refuse(gaps_of(robot, setup, [log for group in read for log in group]))
     return read

@@ -1,20 +1,22 @@
 """What the fits of torque models and of servos do alike with their inputs."""
 
-from torquefit.errors import notice
+from collections.abc import Iterator, Sequence
+
 from torquefit.logs.recording import Recording
+from torquefit.robot import left_out
 from torquefit.robot.description import Robot
-from torquefit.robot.load import active_joints
 from torquefit.robot.setup.root import Setup, load_setup
 
 
-def announce_locked(robot: Robot | None, setup: Setup, first: Recording) -> None:
-    """Name the joints that are locked because the `first` log lacks them."""
-    joints = active_joints(robot, setup) if robot else ()
-    if absent := [joint for joint in joints if joint not in first.joints]:
-        notice(
-            f"{first.source} has no columns for {', '.join(absent)}: locked at zero. "
-            "Set lock under [joints.NAME] in the setup file for another position."
-        )
+def gaps_of(robot: Robot | None, setup: Setup, logs: Sequence[Recording]) -> Iterator[left_out.Gap]:
+    """What a fit of `logs`, which all have the same joints, would leave out."""
+    if robot is None:
+        return
+    joints = logs[0].joints
+    yield from left_out.of_description(robot, setup, joints, "fit")
+    yield from left_out.of_absent(robot, setup, joints, logs[0].source)
+    for log in logs:
+        yield from left_out.of_support(robot, setup, joints, log.channels, log.source)
 
 
 def lasting(setup: Setup) -> Setup:

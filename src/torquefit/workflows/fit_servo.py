@@ -27,6 +27,7 @@ from torquefit.models.servo import ServoModel, Servos
 from torquefit.progress import Progress
 from torquefit.report.servo import ServoOutcome, write_servo_report
 from torquefit.robot.description import Robot
+from torquefit.robot.left_out import refuse
 from torquefit.robot.limits import joint_limits
 from torquefit.robot.setup.root import Setup
 from torquefit.servo import checks
@@ -39,7 +40,7 @@ from torquefit.servo.stated import stated_model
 from torquefit.storage.model_file import ModelFile, save
 from torquefit.workflows.arguments import Logs, listed
 from torquefit.workflows.fit_files import C_FILES, RESULTS, SERVO_FILES
-from torquefit.workflows.fit_inputs import announce_locked, lasting
+from torquefit.workflows.fit_inputs import gaps_of, lasting
 
 MJCF, (LOOP, ISAAC) = "robot.xml", SERVO_FILES
 _NO_MUJOCO = "not scored: install torquefit[mjcf]"
@@ -156,7 +157,7 @@ def _read(
             "A servo model needs the links' masses. Give a URDF, xacro or MJCF file as ROBOT; only "
             "logs that state a pendulum, as BAM's do, need none."
         )
-    announce_locked(robot, setup, first)
+    refuse(gaps_of(robot, setup, [run for group in read for run in group]))
     return read
 
 

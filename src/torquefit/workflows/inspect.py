@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from torquefit.diagnosis.description import check_description, robot_table
+from torquefit.diagnosis.description import as_finding, check_description, robot_table
 from torquefit.diagnosis.template import setup_template
 from torquefit.errors import notice
 from torquefit.files import PathLike, keep_copy, write_text
@@ -13,7 +13,8 @@ from torquefit.guard import claim_file, grant, guarded
 from torquefit.logs.joints import Joints
 from torquefit.logs.recording import Finding, Recording
 from torquefit.progress import Progress, overall, silent
-from torquefit.robot.load import RobotSource, load_optional_robot
+from torquefit.robot.left_out import light_linkages, of_description
+from torquefit.robot.load import RobotSource, active_joints, load_optional_robot
 from torquefit.robot.setup.root import SetupSource, load_setup
 from torquefit.tables import Table
 
@@ -69,7 +70,11 @@ def inspect(
         )
         tables += of_logs
     elif description:
-        findings = sorted(check_description(description), key=lambda x: x.level != "warning")
+        held = light_linkages(description, settings)
+        free = [name for name in active_joints(description, settings) if name not in held]
+        gaps = map(as_finding, of_description(description, settings, free, "fit"))
+        found = (*gaps, *check_description(description))
+        findings = sorted(found, key=lambda x: x.level != "warning")
     if write_setup is not None:
         joints = Joints.of(description, settings, None).names
         joints = joints or (recordings[0].joints if recordings else ())

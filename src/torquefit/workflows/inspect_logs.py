@@ -2,6 +2,7 @@
 
 import os
 
+from torquefit.diagnosis.description import as_finding
 from torquefit.diagnosis.run import diagnose, in_order
 from torquefit.diagnosis.summary import log_tables
 from torquefit.errors import InputError
@@ -15,10 +16,11 @@ from torquefit.logs.recording import Finding, Recording
 from torquefit.numerics.precision import float64
 from torquefit.progress import Progress
 from torquefit.robot.description import Robot
-from torquefit.robot.load import active_joints
+from torquefit.robot.left_out import of_unread
 from torquefit.robot.setup.root import Setup
 from torquefit.tables import Table
 from torquefit.workflows.arguments import Logs, listed
+from torquefit.workflows.fit_inputs import gaps_of
 
 
 @float64
@@ -61,9 +63,12 @@ def inspect_logs(
         shown = [table.rows for table in tables]
         *columns, extent = log_tables(recording, found)
         tables += [*(table for table in columns if table.rows not in shown), extent]
-        findings += _absent_joints(description, settings, recording)
+        findings += map(as_finding, gaps_of(description, settings, [recording]))
+        if description:
+            held = recording.joints, recording.unread, recording.source
+            findings += map(as_finding, of_unread(description, settings, *held))
     progress("Checking", 0.0)
-    findings = in_order(findings + diagnose(description, settings, *groups))
+    findings = in_order([*dict.fromkeys(findings), *diagnose(description, settings, *groups)])
     recordings = (*groups[0], *groups[1])
     return findings, recordings, tables, guesses
 
@@ -95,11 +100,3 @@ def _as_finding(kind: str, source: str, error: InputError) -> Finding:
     if keys := getattr(error, "keys", None):
         return cured({"log": keys}, kind, source, evidence)
     return Finding(kind, "warning", source, evidence, fix)
-
-
-def _absent_joints(robot: Robot | None, setup: Setup, recording: Recording) -> list[Finding]:
-    free = active_joints(robot, setup) if robot else ()
-    absent = tuple(joint for joint in free if joint not in recording.joints)
-    evidence = f"it lacks {', '.join(absent)}, which will be locked at 0"
-    fix = "For another position, set lock under [joints.NAME]."
-    return [Finding("not-logged", "note", recording.source, evidence, fix, absent)] * bool(absent)

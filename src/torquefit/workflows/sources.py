@@ -17,6 +17,7 @@ from torquefit.models.calibrated import CalibratedKinematics
 from torquefit.models.nominal import nominal_model
 from torquefit.motion.chain import Chain, build_chain
 from torquefit.robot.description import Robot
+from torquefit.robot.left_out import Use, admitted, of_description, refuse
 from torquefit.robot.load import RobotSource, check_setup, load_robot
 from torquefit.robot.setup.root import Setup, SetupSource, load_setup
 from torquefit.storage.model_file import CALIBRATION, ModelFile, ModelSource, load
@@ -35,10 +36,13 @@ def is_model(source: object) -> TypeGuard[ModelSource]:
     return isinstance(source, ModelFile)
 
 
-def load_source(source: ModelSource | RobotSource, setup: SetupSource) -> ModelFile:
+def load_source(
+    source: ModelSource | RobotSource, setup: SetupSource, use: Use = "torque"
+) -> ModelFile:
     """A description's unfitted model or a fitted one, with `setup` laid over its own."""
     if not isinstance(source, ModelFile) and not is_model(source):
         robot, settings = load_robot(source, setup)
+        settings = admitted(robot, settings, use)
         return ModelFile(nominal_model(robot, settings), "physical", robot, settings)
     stored = load(source)  # type: ignore[arg-type]
     return restated(stored, setup) if stored.robot or stored.gives_torque else stored
@@ -154,6 +158,7 @@ def calibrated_chain(
     if frame is None and kinematics and kinematics.frame in robot.links:
         frame = kinematics.frame
     chain = build_chain(robot, setup, frame, place)
+    refuse(of_description(robot, setup, [*compress(chain.joints, chain.moves)], "poses"))
     if not (stored and stored.robot and kinematics and kinematics.terms):
         return chain
     known = stored.robot.joints

@@ -30,7 +30,8 @@ def command(
     console.say("")
     console.show_findings(result.findings)
     if not any(finding.level == "warning" for finding in result.findings):
-        console.say("Nothing looks wrong.")
+        omitted = any(finding.kind.startswith("left-out") for finding in result.findings)
+        console.say("What is left out changes no fit." if omitted else "Nothing looks wrong.")
     if keys := merged(*(finding.setup for finding in result.findings)):
         console.say(
             "\nThese lines were tried on the log. Add those that are true of your robot to the "
