@@ -90,8 +90,8 @@ def test_motor_encoders_stand_in_for_link_encoders():
 def test_joints_are_those_logged_locked_or_asked_for():
     columns = dict(zip(NAMES, VALUES.T, strict=True))
     assert read({k: v for k, v in columns.items() if "shoulder" not in k}).joints == ("elbow",)
-    columns["q_elbow"] = 0.2 + 1e-3 * columns["q_elbow"]
-    assert read(columns, setup={"joints": {"elbow": {"lock": 0.2}}}).joints == ("shoulder",)
+    parked = columns | {"q_elbow": 0.2 + 1e-3 * columns["q_elbow"]}
+    assert read(parked, setup={"joints": {"elbow": {"lock": 0.2}}}).joints == ("shoulder",)
     np.testing.assert_array_equal(read(columns, joints=("elbow", "shoulder")).q, Q[:, ::-1])
     assert_clean(read(columns, robot=None))
 
