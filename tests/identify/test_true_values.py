@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pinocchio as pin
 import pytest
 from numpy.testing import assert_allclose
 
@@ -106,3 +107,34 @@ def test_a_term_is_switched_off_whole_by_its_name(result):
     }
     assert parameters.bounded({"adhesion": (0, 0)})[1][parameters.of_term("adhesion")].max() == 0
     assert parameters.bounded({"adhesion": (0, 5)})[1][names == "j1.adhesion_load"] == np.inf
+
+
+def test_several_joints_off_scale_are_all_named_and_left_out():
+    """A lift and the wrist log a small signal that says little about their load."""
+    joints = [("lift", "0 0 1", 0, 9), ("j1", "0 0 1", 0.1, 2), ("j2", "0 1 0", 0.1, 2)]
+    joints += [("j3", "0 1 0", 0.3, 2), ("w1", "0 1 0", 0.3, 0.8), ("w2", "1 0 0", 0.1, 0.8)]
+    links = "".join(
+        f'<link name="l{i + 1}"><inertial><origin xyz="0.1 0.04 0"/><mass value="{m}"/><inertia '
+        f'ixx="{m / 500}" iyy="{m / 140}" izz="{m / 125}" ixy="0" ixz="0" iyz="0"/></inertial>'
+        f'</link><joint name="{name}" type="{"revolute" if i else "prismatic"}">'
+        f'<parent link="l{i}"/><child link="l{i + 1}"/><origin xyz="{x} 0 0"/><axis xyz="{axis}"/>'
+        f'<limit lower="-2" upper="2" effort="{50 if i else 2000}" velocity="3"/></joint>'
+        for i, (name, axis, x, m) in enumerate(joints)
+    )
+    urdf = f'<robot name="arm"><link name="l0"/>{links}</robot>'
+    plant, rng, time = pin.buildModelFromXML(urdf), np.random.default_rng(0), np.arange(1500) / 50
+    rate, size = rng.uniform(0.3, 1.0, 6), np.array([0.15, 0.7, 0.6, 0.7, 0.8, 0.8])
+    q, qd = size * np.sin(np.outer(time, rate)), size * rate * np.cos(np.outer(time, rate))
+    data, rows = plant.createData(), zip(q, qd, -(rate**2) * q, strict=True)
+    tau = np.array([pin.rnea(plant, data, *row).copy() for row in rows])
+    tau += 6 * qd + 2.5 * np.tanh(50 * qd) + rng.normal(0, 0.8, q.shape)
+    tau[:, 0] = 1 + 0.8 * np.tanh(200 * qd[:, 0]) + rng.normal(0, 0.4, len(time))
+    tau[:, 4:] = 0.03 * np.tanh(50 * qd[:, 4:]) + rng.normal(0, 0.03, (len(time), 2))
+
+    log = {"time": time, "q": q, "tau": tau}
+    result = fit(parse_urdf(urdf, "arm.urdf"), log, validate=log)
+    named = [each.joints for each in result.findings if each.kind == "torque-scale"]
+    assert named == [("lift", "w1", "w2")]
+    assert "torque of lift, w1, w2 cannot be explained" in result.verdict
+    assert_allclose(result.model.model.inertia[:, 0].sum(), 16.6, rtol=0.15)
+    assert_allclose([result.metrics["rmse"][j] for j in ("j1", "j2", "j3")], 0.8, rtol=0.1)

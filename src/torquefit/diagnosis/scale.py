@@ -13,7 +13,8 @@ from torquefit.numerics.arrays import JointVector
 from torquefit.robot.description import Robot
 from torquefit.robot.setup.root import Setup
 
-_USUAL = (0.3, 4.0)  # Between these, a gain may be a poor drive constant or a poor description.
+USUAL_GAINS = (0.3, 4.0)
+"""Between these, a gain may be a poor drive constant or a poor description."""
 _NEEDED = 0.8  # What an odd gain must save: more than half of one joint's residual.
 _REFUTED = 0.25  # A gain that costs this much is refuted by the joint's own rigid-body torque.
 _GEARED = 3.0  # Friction of this many residuals is measured well enough to compare with.
@@ -37,10 +38,16 @@ def check_scale(
     sizes = np.ones(len(reading.gain))
     for joint, gain in enumerate(np.abs(reading.gain)):
         # A joint that rests may be held by its brake, or be a gripper with nothing in it.
-        if sample.moving[reading.order][joint] and not _USUAL[0] < gain < _USUAL[1]:
+        if sample.moving[reading.order][joint] and not USUAL_GAINS[0] < gain < USUAL_GAINS[1]:
             undone = reading.gain / np.where(np.arange(len(sizes)) == joint, gain, 1)
             if regression.fit(replace(reading, gain=undone))[0].cost > fit.cost + _NEEDED:
                 sizes[joint] = gain
+    # A load that never changes, as on a lift, passes for an offset. But the drive must hold it.
+    logged, load = (np.linalg.norm(x, axis=0) for x in (regression.torque(reading), fit.rigid))
+    held = np.abs(reading.gain) * logged / load
+    judged = probe.trusted & sample.moving[reading.order] & (sizes == 1) & (logged > 0)
+    judged[list(reading.springs)] = False
+    sizes = np.where(judged & (held < USUAL_GAINS[0]), held, sizes)
     joints = [robot.joints[name] for name in recording.joints]
     limits = np.array([setup.joint(joint.name).torque or joint.effort for joint in joints])
     turning = np.array([joint.kind != "prismatic" for joint in joints])

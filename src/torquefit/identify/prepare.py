@@ -15,7 +15,7 @@ from torquefit.estimation.runs import (
     usable_rows,
 )
 from torquefit.identify.physical.coupling import coupling_notes, find_coupling
-from torquefit.identify.physical.plausibility import without_bad_joints
+from torquefit.identify.physical.outlying_joints import without_bad_joints
 from torquefit.identify.physical.start import first_estimate
 from torquefit.identify.problem import Problem
 from torquefit.logs.conditioning import PLAIN, Conditioning, logged_order
