@@ -21,9 +21,11 @@ from torquefit.logs.motion import Motion
 from torquefit.mechanics.stiffness import Elasticity
 from torquefit.models.base import Predictor
 from torquefit.robot.setup.elastic import ElasticSetup
+from torquefit.robot.setup.root import load_setup
 from torquefit.simulation.loop import ClosedLoop
 from torquefit.simulation.plant import Plant
 from torquefit.simulation.simulator import Simulator
+from torquefit.workflows.sources import load_source, restated
 
 needs_c = pytest.mark.skipif(not find_compiler(), reason="needs a C compiler")
 CONTROL = {"delay": 0.0003, "filter": 800, "notch": 200, "ramp": 0.1, "measured": ["gravity"]}
@@ -129,3 +131,31 @@ def test_a_flat_table_has_the_motors_reference_and_names_broken_limits(tmp_path)
     assert np.abs(target - columns(table, "q")).max() > 4e-4
     with pytest.raises(InputError, match="--trajectory"):
         write_feedforward_table(stored, None, tmp_path / "other.csv")
+
+
+def test_an_unstable_controller_is_not_written(tmp_path):
+    stored = arm(control={"position_gain": 3e4, "velocity_gain": 5e4})
+    with pytest.raises(InputError, match="unstable"):
+        write_controller(stored, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_gear_of_unknown_damping_is_given_a_usual_one(tmp_path, caplog):
+    """These gains run stably in a simulation of this joint with a damping of 0.5 Nm s/rad."""
+    (tmp_path / "joint.urdf").write_text(
+        '<robot name="r"><link name="base"/><link name="arm"><inertial><mass value="1"/>'
+        '<inertia ixx=".0064" iyy=".0064" izz=".0064"/></inertial></link><joint name="j" '
+        'type="continuous"><parent link="base"/><child link="arm"/></joint></robot>'
+    )
+    control = {"position_cycle": 0.001, "velocity_cycle": 0.001, "delay": 0.002}
+    control |= {"position_gain": 15, "velocity_gain": 25, "integral_time": 0.1}
+    joint = {"gear": 100, "rotor_inertia": 2e-5, "elastic": {"stiffness": 5e3, "backlash": 1e-5}}
+    stored = load_source(tmp_path / "joint.urdf", {"control": control, "joints": {"j": joint}})
+    assert write_controller(stored, tmp_path / "out").margins.stable
+    assert "damping is not known for j" in caplog.text
+    fitted = replace(stored, setup=load_setup({"control": control}))
+    undamped = restated(fitted, {"joints": {"j": {"elastic": {"damping": 0}}}})
+    gears = undamped.model.elasticity
+    assert (gears.stiffness[0], gears.backlash[0]) == (5e3, 1e-5)
+    with pytest.raises(InputError, match="unstable"):
+        write_controller(undamped, tmp_path / "other")

@@ -15,6 +15,7 @@ from benchmarks.datasets import ur10e_setup
 from tests.pushed_arm import PushedArm
 from tests.robots import TWO_LINK, two_link
 from torquefit.cli.app import main
+from torquefit.robot.setup.root import load_setup
 
 ARM = PushedArm(TWO_LINK, rotor=[0.4, 0.1], dry=[1.0, 0.4], centre=np.array([0.0, 1.5]))
 
@@ -130,3 +131,20 @@ def test_the_six_pushes_on_a_real_ur10e_and_none_without(data):
     first = pl.read_csv(folder / "pushed.csv", has_header=False)[0, 0]
     starts = torquefit.detect(model, folder / "pushed.csv").events["start"] - first
     assert starts.to_list() == pytest.approx([1, 3, 5.5, 8.5, 12, 14.5], abs=0.5)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 3])
+def test_a_short_knock_is_no_spike_to_repair(model, rows):
+    log = ARM.log(2, 3)
+    hit = len(log["time"]) // 2
+    log["tau_shoulder"][hit : hit + rows] += 200
+    assert torquefit.detect(model, log).events["joint"].to_list() == ["shoulder"]
+    assert torquefit.predict(model, log, external=True)["external_shoulder"][hit] > 150
+
+
+def test_stretches_of_the_fit_are_not_left_out_of_later_logs(model, pushed):
+    setup = {"log": {"leave_out": [{"time": [1, 3]}]}}
+    remembering = replace(model, setup=load_setup(setup, model.setup))
+    assert torquefit.detect(remembering, pushed[0]).verdict == "2 contacts in 5.7 s of data."
+    verdict = torquefit.detect(model, pushed[0], setup=setup).verdict
+    assert verdict.startswith("1 contact in the 3.7 s of data that were watched.")

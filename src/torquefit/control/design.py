@@ -1,7 +1,8 @@
 """From a model, the setup file and two names to a whole controller."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,8 @@ from torquefit.robot.setup.root import Setup
 
 FEEDFORWARDS = ("none", "rigid", "flat")
 FEEDBACKS = ("conventional", "model-based", "linearising", "none")
+_GEAR_DAMPING = (0.02, 0.05, 0.1)
+"""Shares of critical damping that are usual for robots' gearboxes."""
 POSES = 200
 """Samples of a motion at which the inertia is looked at; enough to find its extremes."""
 
@@ -34,6 +37,13 @@ def flexible_joint_model(model: TorqueModel, setup: Setup) -> FlexibleJointModel
     """The model with its stiffness, at the simulation's temperature."""
     physical, stated = model.physical, setup.simulation.temperature
     elasticity = physical.elasticity if physical else None
+    for index, joint in enumerate(model.joints):
+        section = setup.joint(joint).elastic
+        if section and not (section.stiffness or (elasticity and elasticity.elastic[index])):
+            raise InputError(
+                f"setup, at joints.{joint}.elastic: the model has no stiffness for that joint. "
+                "State stiffness there too."
+            )
     if physical and elasticity and (bare := elasticity.elastic & (physical.rotor <= 0)).any():
         names = ", ".join(np.array(model.joints)[bare])
         notice(f"{names}: treated as rigid. An elastic joint needs a gear and a rotor_inertia.")
@@ -165,9 +175,19 @@ class Designer:
         gains = choose_gains(model, settings, linearising)
         link_filter = choose_link_filter(model, gains, settings, linearising)
         margins = plant.margins(gains, settings, linearising, link_filter=link_filter)
-        if not margins.stable:
-            notice("The feedback is unstable on the linearised robot. Lower the gains or delay.")
-        elif settings.link_encoders:
+        open_, joints = self._undamped(), self.plant.model.joints
+        for ratio in _GEAR_DAMPING if open_.any() else ():
+            if margins.stable:
+                break
+            plant = replace(plant, assumed_damping=ratio * open_)
+            margins = plant.margins(gains, settings, linearising, link_filter=link_filter)
+            if margins.stable:
+                notice(
+                    f"The gears' damping is not known for {', '.join(compress(joints, open_))}. "
+                    f"The loop is stable with {ratio:.0%} of critical damping, which is usual, "
+                    "and its margins assume that. State damping under [joints.NAME.elastic]."
+                )
+        if margins.stable and settings.link_encoders:
             slack = plant.margins(gains, settings, linearising, slack=True, link_filter=link_filter)
             if not slack.stable:
                 notice(
@@ -175,6 +195,13 @@ class Designer:
                     "joint may hunt. Lower control.link_filter, or use the motor encoders."
                 )
         return _Tuning(gains, margins, link_filter)
+
+    def _undamped(self) -> np.ndarray:
+        """(n,) the elastic gears whose damping is neither fitted nor stated."""
+        gears, joints = self.plant.elasticity, self.plant.model.joints
+        sections = (self.setup.joint(name).elastic for name in joints)
+        stated = np.array([bool(each and "damping" in each.model_fields_set) for each in sections])
+        return self.plant.elastic & ~stated & (gears is None or gears.damping == 0)
 
 
 def monitor_of(

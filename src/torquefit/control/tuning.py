@@ -36,12 +36,14 @@ class Linearisation:
         link_mass: (rows, n, n) the inertia without the rotors.
         torque: (rows, n) from the model's initial state.
         load: (rows, n) the part of it that passes through the gearboxes, without friction.
+        assumed_damping: (n,) a share of critical damping that is added to each gearbox's own.
     """
 
     dynamics: FlexibleJointModel
     link_mass: np.ndarray
     torque: np.ndarray
     load: np.ndarray
+    assumed_damping: np.ndarray | float = 0.0
 
     @classmethod
     def of(cls, dynamics: FlexibleJointModel, motion: Motion) -> "Linearisation":
@@ -118,7 +120,10 @@ class Linearisation:
             loose = slack * self.unloaded * gears.play * gears.inverse_sharpness / 2
             compliance = 1 / gears.stiffness + loose
             stiffness = deflection.T @ (deflection / compliance[:, None])
-            damping += deflection.T @ (deflection * gears.damping[:, None])
+            mobility = np.diagonal(deflection @ np.linalg.solve(mass, deflection.T))
+            critical = 2 * np.sqrt(gears.stiffness / np.where(gears.elastic, mobility, np.inf))
+            dampers = gears.damping + self.assumed_damping * critical
+            damping += deflection.T @ (deflection * dampers[:, None])
         sensed = np.where(on_link[:, None], link, motor)
         return LinearPlant(mass, damping, stiffness, motor, sensed, np.eye(size))
 

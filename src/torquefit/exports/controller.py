@@ -18,7 +18,7 @@ from torquefit.control.design import (
     poses_along,
 )
 from torquefit.control.monitor import CHECKS
-from torquefit.errors import notice
+from torquefit.errors import InputError, notice
 from torquefit.exports.c_functions import SAMPLES
 from torquefit.exports.c_package import CArray, CFunction, CSetting, write_package
 from torquefit.exports.facts import Facts
@@ -67,6 +67,11 @@ def write_controller(
         poses = poses_along(read_trajectory(trajectory, stored.robot, setup, model.joints))
     designer = Designer(dynamics, dynamics, poses, setup, limits)
     design = designer.design(natural_kind(dynamics, feedforward), feedback)
+    if design.margins and not design.margins.stable:
+        raise InputError(
+            "The feedback is unstable on the linearised robot, so no controller is written. Lower "
+            "the gains or the delay under [control], or leave the gains out to have them chosen."
+        )
     gains = design.controller.cascade.gains
     if design.margins and not setup.control.velocity_gain:
         notice(

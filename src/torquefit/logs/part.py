@@ -26,6 +26,7 @@ from torquefit.robot.setup.log import LogSetup
 
 _MEASURED = (*POSITIONS, *TORQUES, *SPEEDS)
 _PULSE = 0.04  # s. With rows this far apart, a real acceleration may last for only three of them.
+_KNOCK = 0.05  # rad or m. No impact moves a joint further than this and back within three rows.
 _ENCODINGS = {
     "wrap": "jumps by {:g} where it changes sign: a signed number was read as unsigned",
     "sign_bit": "has {:g} added where it is negative: it is a magnitude with a sign bit",
@@ -246,6 +247,9 @@ def _repair(
             suspects = repairs.screen(values)[0] if len(jumps) else suspects
         if quantity in (POSITIONS if joints.touched else _MEASURED):
             rows = repairs.spikes(values, suspects, steps=torque, pulses=torque and slow)
+            if joints.touched and len(rows):
+                sound = np.setdiff1d(np.flatnonzero(np.isfinite(values)), rows)
+                rows = rows[np.abs(values[rows] - np.interp(rows, sound, values[sound])) > _KNOCK]
             found("spike", f"jumps to {values[rows[:1]].sum():.3g} and back", rows, masked, joint)
             values[rows] = np.nan
     for (kind, what, fix), hit in faults.items():

@@ -51,8 +51,9 @@ class Elasticity(eqx.Module):
 
     @classmethod
     def of(cls, drives: Sequence[ElasticSetup | None]) -> "Elasticity":
-        """From one section per drive, None for a rigid one."""
-        rows = [_completed(drive or ElasticSetup(stiffness=1.0, curve="rigid")) for drive in drives]
+        """From one section per drive, None for a rigid one. So is one without a stiffness."""
+        rigid = ElasticSetup(stiffness=1.0, curve="rigid")
+        rows = [_completed(drive if drive and drive.stiffness else rigid) for drive in drives]
         columns = {key: [row[key] for row in rows] for key in rows[0]}
         curves, orders = tuple(columns.pop("curve")), tuple(columns.pop("order"))
         return cls(curves, orders, **{key: np.array(x, float) for key, x in columns.items()})
@@ -146,10 +147,10 @@ def elasticity_of(setup: Setup, joints: Sequence[str]) -> Elasticity | None:
 
 def _completed(drive: ElasticSetup) -> dict[str, Any]:
     """The section with what it leaves open assumed; docs/control.md gives the reasons."""
-    play = drive.backlash + drive.lost_motion or 1.0
+    play, stiffness = drive.backlash + drive.lost_motion or 1.0, drive.stiffness or 1.0
     assumed = {
-        "lost_motion_stiffness": drive.stiffness / 5,
+        "lost_motion_stiffness": stiffness / 5,
         "smooth_sharpness": 300 / play,
-        "inverse_sharpness": 40 / (drive.stiffness * play),
+        "inverse_sharpness": 40 / (stiffness * play),
     }
     return assumed | drive.model_dump(exclude_none=True)

@@ -32,7 +32,7 @@ _LINGERING = 10
 """The baseline follows so many times more slowly while the pose stays, and during an alarm."""
 _MOST_NOVEL = 3.0
 """The largest factor on the thresholds of a joint that is brisker than in training."""
-_SETTLING, _FEWEST_STEPS = 0.15, 4
+SETTLING, _FEWEST_STEPS = 0.15, 4
 """No alarm is raised for so many seconds, and steps, after a start."""
 
 CAUSES = ("constant", "speed", "load", "swing", "reversal", "standstill")
@@ -149,8 +149,8 @@ def follow(
     state: Residual, creep: JointVector, qd: Array, tau: Array, predicted: Array, dt: Scalar
 ) -> tuple[Residual, Evidence]:
     """Advance r and the causes by one step, from what `midpoint` and the model gave."""
-    age = jnp.where(dt > 0, state.age + jnp.minimum(dt, _SETTLING / _FEWEST_STEPS), 0.0)
-    armed = age > 0.99 * _SETTLING
+    age = jnp.where(dt > 0, state.age + jnp.minimum(dt, SETTLING / _FEWEST_STEPS), 0.0)
+    armed = age > 0.99 * SETTLING
     fast = jnp.where(state.age * dt > 0, _gain(dt, RESPONSE), 1.0)
     middle, slow = (jnp.where(armed, _gain(dt, time), 1.0) for time in (STEADY, BASELINE))
 
@@ -183,7 +183,7 @@ def follow(
     causes = jnp.stack([jnp.ones_like(qd), pace[0], jnp.abs(expected), swing, turning, still])
     kept = (expected, lagging, usual, swing, heading, reversal, departure, speed, still)
     baseline += slow * jnp.maximum(jnp.abs(direction).max(), 1 / _LINGERING) * (contact - baseline)
-    after = Residual(contact, steady, baseline, *kept, jnp.minimum(age, _SETTLING))
+    after = Residual(contact, steady, baseline, *kept, jnp.minimum(age, SETTLING))
     jolt = jnp.abs(expected - lagging)
     return after, Evidence(sudden, jnp.abs(steady), causes, jolt, pace, armed)
 

@@ -17,7 +17,7 @@ from torquefit.logs.recording import Recording
 from torquefit.logs.write import write_table
 from torquefit.mechanics.tree import build_tree
 from torquefit.monitoring.events import Event, Trace, find_events, located
-from torquefit.monitoring.observer import Observer, extras
+from torquefit.monitoring.observer import SETTLING, Observer, extras
 from torquefit.monitoring.samples import has_speeds, samples
 from torquefit.monitoring.thresholds import thresholds_of
 from torquefit.numerics.precision import float64
@@ -74,7 +74,9 @@ def detect(
     progress = overall(progress, {"Reading": 0.1, "Observing": 0.6})
     progress("Reading the log", 0.0)
     need = ("q", "tau", *{"ref"}.intersection(stored.model.inputs))
-    recording = read_recording(log, stored.robot, stored.setup, need=need, joints=joints)
+    recording = read_recording(
+        log, stored.robot, stored.setup, need=need, joints=joints, touched=True
+    )
     effort = joint_limits(stored.robot, stored.setup, joints).torque
     chosen = thresholds_of(stored.model, stored.about, effort, has_speeds(recording))
     if chosen is None:
@@ -94,9 +96,15 @@ def detect(
         remarks.insert(0, f"{origin} A new fit gives better ones.")
     for remark in remarks:
         notice(remark)
-    name, seconds = PurePath(recording.source).name, float(np.ptp(trace.time))
+    name, watched = PurePath(recording.source).name, _watched(recording, trace)
+    seconds = float(np.ptp(recording.time) * watched.mean())
     count = {0: "No contact", 1: "1 contact"}.get(len(events), f"{len(events)} contacts")
     verdict = f"{count} in {seconds:.1f} s of {name}."
+    if not watched.all():
+        verdict = (
+            f"{count} in the {seconds:.1f} s of {name} that were watched. {np.sum(~watched)} of "
+            f"its {len(watched)} rows were not: they lack a value, follow a gap or are left out."
+        )
     sample = slice(None, None, 1 + len(trace.time) // 100_000)
     typical, nearest = np.median(trace.threshold[sample], axis=0), trace.level.max(axis=0)
     tables = _tables(columns, joints, typical, nearest)
@@ -153,6 +161,14 @@ def observe(
     return Trace(rows[:done], recording.time[rows[:done]], *(x[:done] for x in kept.values()))
 
 
+def _watched(recording: Recording, trace: Trace) -> np.ndarray:
+    """(rows,) where an alarm could be raised, and the rows in which the observer first settles."""
+    watched, armed = np.zeros(len(recording), bool), trace.level.any(axis=1)
+    watched[trace.rows] = armed
+    first = recording.time < recording.time[0] + SETTLING + 6 / recording.rate
+    return watched | (first & recording.usable & np.isfinite(recording.tau).all(axis=1))
+
+
 def _located(
     events: list[Event], trace: Trace, recording: Recording, stored: ModelFile
 ) -> list[Event]:
@@ -195,9 +211,6 @@ def _remarks(
             "The alarm is on for much of the log. If nothing touched the robot, its payload or "
             "friction has changed: state the payload with --setup, or fit again with --start."
         )
-    if (unwatched := len(recording) - 1 - int(recording.usable[trace.rows].sum())) > 0:
-        lacking = f"{unwatched} of {len(recording)} rows lack a value or are left out by the setup"
-        remarks.append(f"{lacking}, and were not watched.")
     if singular := sum(event.singular for event in events):
         remarks.append(
             f"The arm was near a singularity in {singular} of the events. A force in the direction "

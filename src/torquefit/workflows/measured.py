@@ -14,6 +14,7 @@ from torquefit.robot.setup.root import SetupSource, load_setup
 from torquefit.statespace.models.system import LearnedSystem
 from torquefit.storage.model_file import ModelFile
 from torquefit.tables import Table
+from torquefit.workflows.sources import remembered
 from torquefit.workflows.system_logs import read_log
 
 
@@ -45,7 +46,7 @@ def beside_measurement(
     stored: ModelFile, log: LogSource, frame: pl.DataFrame, setup: SetupSource, warmup: int | None
 ) -> Measured | None:
     """`frame`, as `predict` gave it for `log`, with the measured outputs, if there are any."""
-    settings, model = load_setup(setup, stored.setup), stored.model
+    settings, model = load_setup(setup, remembered(stored)), stored.model
     try:
         if isinstance(model, LearnedSystem):
             names = model.outputs.names

@@ -113,7 +113,9 @@ def _torques(
             f"--one-step: the {stored.family} model never reads measured torque. Leave it out."
         )
     need = ("q", *["tau"] * (one_step or external), *["ref"] * ("ref" in model.inputs))
-    recording = read_recording(log, stored.robot, settings, need=need, joints=model.joints)
+    recording = read_recording(
+        log, stored.robot, settings, need=need, joints=model.joints, touched=external
+    )
     conditioning = stored.conditioning
     if settings.fit.cutoff != stored.setup.fit.cutoff:
         conditioning = Conditioning(settings.fit.cutoff, logged=False)

@@ -17,7 +17,7 @@ from torquefit.models.calibrated import CalibratedKinematics
 from torquefit.models.nominal import nominal_model
 from torquefit.motion.chain import Chain, build_chain
 from torquefit.robot.description import Robot
-from torquefit.robot.left_out import Use, admitted, of_description, refuse
+from torquefit.robot.left_out import NEGLIGIBLE, Use, admitted, effect, of_description, refuse
 from torquefit.robot.load import RobotSource, check_setup, load_robot
 from torquefit.robot.setup.root import Setup, SetupSource, load_setup
 from torquefit.storage.model_file import CALIBRATION, ModelFile, ModelSource, load
@@ -25,7 +25,7 @@ from torquefit.storage.model_file import CALIBRATION, ModelFile, ModelSource, lo
 Loaded = TypeVar("Loaded", TorqueModel, CalibratedKinematics)
 _ROUNDING = 1e-6
 """What writing a description as text may change in a pose."""
-_BUILT_IN = ("lock", "rotor_inertia", "friction", "spring", "counterbalance")
+_BUILT_IN = ("rotor_inertia", "friction", "spring", "counterbalance")
 """A joint's keys that a fitted model holds values of its own for."""
 
 
@@ -56,7 +56,7 @@ def load_torque_model(source: ModelSource, setup: SetupSource = None) -> ModelFi
             f"{label(source)}: a {stored.family} model gives no joint torques. Give one from `fit`"
             f"{' on logs with torques' * (stored.family == 'servo')}."
         )
-    return stored if setup is None else restated(stored, setup)
+    return restated(stored, setup)
 
 
 def label(source: object) -> str:
@@ -87,7 +87,7 @@ def calibrated_source(
         placed is start and placed.family != CALIBRATION and not is_model(source)
     ):
         return source, setup, placed
-    setup = load_setup(setup, placed.setup)
+    setup = load_setup(setup, remembered(placed))
     if setup.poses.log and setup.poses.log.model_fields_set and not setup.log.model_fields_set:
         notice(
             "The model's [log] was for its pose files, and is not applied to logs. If its units, "
@@ -107,14 +107,26 @@ def with_origins_of(fitted: Robot, robot: Robot) -> Robot:
     return robot.edited(origins=origins) if fitted.unedited else robot
 
 
+def remembered(stored: ModelFile) -> Setup:
+    """The model's setup without the stretches to keep or leave out, which were of its own logs."""
+    log = stored.setup.log
+    if not (log.keep or log.leave_out):
+        return stored.setup
+    lasting = log.model_dump(exclude_unset=True, exclude={"keep", "leave_out"})
+    return load_setup({"log": lasting}, stored.setup)
+
+
 def restated(stored: ModelFile, setup: SetupSource) -> ModelFile:
     """The model file with `setup` laid over its own.
 
-    A new payload, gravity or stiffness takes effect. A notice names the changes that cannot.
+    A new payload, gravity or stiffness takes effect, or is refused. A notice names the starting
+    values of a fit that have changed.
     """
-    settings = load_setup(setup, stored.setup)
+    settings = load_setup(setup, remembered(stored))
     if stored.robot:
         check_setup(stored.robot, settings)
+    if stored.gives_torque:
+        _check_changes(stored, settings)
     kinematics = loaded_kinematics(stored, settings)
     if not stored.gives_torque:
         before = stored.setup
@@ -191,11 +203,27 @@ def _without_effect(model: TorqueModel, before: Setup, after: Setup) -> str:
             getattr(before.joint(j), key) != getattr(new, key) for j, new in after.joints.items()
         )
     ]
-    keys += ["coupling"] * (after.coupling != before.coupling)
-    if model.physical is None:
-        keys += ["payload"] * _new_payload(before, after)
-        keys += ["gravity"] * (after.gravity != before.gravity)
-    return ", ".join(keys)
+    couplings = (each.coupling_matrix(model.joints) for each in (before, after))
+    return ", ".join(keys + ["coupling"] * (not np.array_equal(*couplings)))
+
+
+def _check_changes(stored: ModelFile, after: Setup) -> None:
+    """Refuse a change of the robot that the model cannot follow."""
+    before, model = stored.setup, stored.model
+    if model.physical is None and (_new_payload(before, after) or after.gravity != before.gravity):
+        raise InputError(
+            f"setup: a {stored.family} model has no masses, so it cannot follow another payload or "
+            "gravity. Fit it again on logs with them, or use a physical or hybrid model."
+        )
+    for name, joint in after.joints.items():
+        held = before.joint(name).lock or 0.0
+        if stored.robot and name not in model.joints and joint.lock not in (None, held):
+            moved = {name: np.array([joint.lock])}
+            if effect(stored.robot, before, model.joints, [name], moved) > NEGLIGIBLE:
+                raise InputError(
+                    f"setup, at joints.{name}.lock: the model was fitted with that joint at "
+                    f"{held:g}, and holds only there. Fit it again, or with the joint moving."
+                )
 
 
 def _with_stated_loads(model: Loaded, before: Setup, after: Setup) -> Loaded:
@@ -221,7 +249,8 @@ def _with_stated_stiffness(model: TorqueModel, before: Setup, after: Setup) -> T
     for index, (old, new) in enumerate(pairs):
         drive = new
         if fitted and fitted.elastic[index]:
-            changed = {key: x for key, x in new or () if old is None or x != getattr(old, key)}
+            stated = new.model_dump(exclude_unset=True) if new else {}
+            changed = {key: x for key, x in stated.items() if not old or x != getattr(old, key)}
             drive = fitted.drive(index).model_copy(update=changed)
         drives.append(drive)
     where = lambda each: each.physical.elasticity  # noqa: E731

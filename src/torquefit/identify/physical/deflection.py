@@ -163,7 +163,7 @@ def _best(normals: np.ndarray, free: tuple[int, ...]) -> tuple[int, np.ndarray]:
 
 def _terms(drive: ElasticSetup, torque: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The deflection of the stiffness, and that of the play."""
-    linear = torque / drive.stiffness
+    linear = torque / (drive.stiffness or np.inf)
     return linear, _DEFLECTION(Elasticity.of([drive]), torque[:, None])[:, 0] - linear
 
 

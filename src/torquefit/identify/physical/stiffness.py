@@ -41,7 +41,13 @@ def fit_elasticity(problem: Problem, fitted: Fitted) -> Fitted:
         if len(rows) >= _MIN_ROWS:
             rows = rows[:: -(-len(rows) // _MAX_ROWS)]
             fits[joint] = (fit_gearbox(Deflections(*np.array(deflections)[:, rows]), known), known)
-        drives.append(fits[joint][0].drive if joint in fits else known)
+        drive, partial = (
+            fits[joint][0].drive if joint in fits else known,
+            problem.setup.joint(joint),
+        )
+        if drive and partial.elastic and not known:
+            drive = drive.model_copy(update=partial.elastic.model_dump(exclude_unset=True))
+        drives.append(drive)
     if not fits:
         return fitted
     elasticity = Elasticity.of(drives) if any(drives) else None
@@ -93,7 +99,7 @@ def _notes(problem: Problem, fits: Fits) -> list[str]:
         if known is None:
             return False
         play = abs(fit.play - known.backlash - known.lost_motion) > 3 * fit.play_error + _SAME_PLAY
-        apart = abs(fit.stiffness - known.stiffness) - 0.1 * known.stiffness
+        apart = abs(fit.stiffness - (stated := known.stiffness or 0.0)) - 0.1 * stated
         return (fit.play_known and play) or (
             fit.stiffness_known and apart > 3 * fit.stiffness_error
         )

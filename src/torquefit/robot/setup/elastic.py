@@ -10,9 +10,12 @@ Curve = Literal["inverse", "smooth", "piecewise", "rigid"]
 
 
 class ElasticSetup(Section):
-    """A gearbox's stiffness curve on the link side; `mechanics.stiffness` defines each value."""
+    """A gearbox's stiffness curve on the link side; `mechanics.stiffness` defines each value.
 
-    stiffness: PositiveFloat
+    Without a `stiffness`, the other keys are laid over a fitted one.
+    """
+
+    stiffness: PositiveFloat | None = None
     backlash: NonNegativeFloat = 0.0
     lost_motion: NonNegativeFloat = 0.0
     lost_motion_stiffness: PositiveFloat | None = None
