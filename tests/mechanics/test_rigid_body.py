@@ -79,3 +79,35 @@ def test_a_locked_joint_is_a_free_joint_held_still():
     free = torque(two_link(), Setup(), *np.array([[0.4, 0.8], [1.1, 0], [-0.7, 0]]))
     held = torque(two_link(), locked, *np.array([[0.4], [1.1], [-0.7]]))
     assert_allclose(held, free[:1], atol=1e-12)
+
+
+def test_a_floating_base_agrees_with_pinocchio():
+    text = random_urdf(1)
+    model = pin.buildModelFromXML(text, pin.JointModelFreeFlyer())
+    model.gravity.linear = GRAVITY
+    data, robot = model.createData(), parse_urdf(text, "random")
+    tree = build_tree(robot, Setup(), list(model.names)[2:], floating=True)
+    inertia, rng = body_inertias(robot, tree), np.random.default_rng(0)
+    turned, qd, qdd = rng.normal(size=(3, model.nv))
+    pose = pin.integrate(model, pin.neutral(model), turned)
+    q = np.r_[pose[:7], turned[6:]]
+    assert (tree.positions, tree.velocities) == (len(tree.joints) + 7, model.nv)
+
+    ours = native.function(
+        lambda q, qd, qdd: {
+            "tau": rigid_body.inverse_dynamics(tree, inertia, GRAVITY, q, qd, qdd),
+            "qdd": rigid_body.forward_dynamics(tree, inertia, GRAVITY, q, qd, qdd),
+            "jacobian": kinematics.frame_jacobian(tree, q, "l6"),
+            "potential": rigid_body.potential_energy(tree, inertia, GRAVITY, q),
+        }
+    )(q, qd, qdd)
+
+    frame = model.getFrameId("l6")
+    theirs = {
+        "tau": pin.rnea(model, data, pose, qd, qdd).copy(),
+        "qdd": pin.aba(model, data, pose, qd, qdd).copy(),
+        "jacobian": pin.computeFrameJacobian(model, data, pose, frame, pin.LOCAL_WORLD_ALIGNED),
+        "potential": pin.computePotentialEnergy(model, data, pose),
+    }
+    for name, value in theirs.items():
+        assert_allclose(ours[name], value, rtol=1e-9, atol=1e-9, err_msg=name)

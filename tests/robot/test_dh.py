@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from torquefit.errors import InputError
-from torquefit.mechanics.tree import joint_motion
+from torquefit.mechanics.joints import joint_motion
 from torquefit.robot.inertia import to_central
 from torquefit.robot.load import load_robot
 

@@ -9,7 +9,8 @@ import numpy as np
 from torquefit.calibration.poses import Poses
 from torquefit.calibration.scores import carried_by, markers_among, numbered
 from torquefit.mechanics.geometry import GEOMETRY, cayley
-from torquefit.mechanics.tree import BASE, skew
+from torquefit.mechanics.joints import skew
+from torquefit.mechanics.tree import BASE
 from torquefit.models.calibrated import TERMS, CalibratedKinematics, Frame
 from torquefit.numerics.arrays import Array, Float
 

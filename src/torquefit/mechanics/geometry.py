@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from torquefit.mechanics.joints import skew
 from torquefit.mechanics.terms import FORMATS, Declaration
-from torquefit.mechanics.tree import Tree, skew
+from torquefit.mechanics.tree import Tree
 from torquefit.numerics.arrays import Array, Float, Pose
 
 _SHIFT = Declaration("m", 0.02, signed=True, linear=False, formats=FORMATS)

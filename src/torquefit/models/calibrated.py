@@ -16,7 +16,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from torquefit.mechanics.geometry import cayley
-from torquefit.mechanics.tree import BASE, Tree, joint_motion
+from torquefit.mechanics.joints import joint_motion
+from torquefit.mechanics.tree import BASE, Tree
 from torquefit.models.physical import PhysicalModel
 from torquefit.numerics.arrays import Array, Float, Pose
 from torquefit.numerics.stored import stored

@@ -8,17 +8,22 @@ from torquefit.mechanics.counterbalance import Counterbalance
 from torquefit.mechanics.friction import Friction
 from torquefit.mechanics.stiffness import elasticity_of
 from torquefit.mechanics.tree import body_inertias, build_tree
-from torquefit.models.physical import PhysicalModel, payload_map
+from torquefit.models.physical import PhysicalModel, Pin, payload_map
 from torquefit.robot.description import Robot
 from torquefit.robot.flange import flange
 from torquefit.robot.setup.root import Setup
 
 
-def nominal_model(robot: Robot, setup: Setup, joints: Sequence[str] | None = None) -> PhysicalModel:
-    """The unfitted model over `joints` (default: all that are not locked)."""
-    tree = build_tree(robot, setup, joints)
+def nominal_model(
+    robot: Robot, setup: Setup, joints: Sequence[str] | None = None, *, floating: bool = False
+) -> PhysicalModel:
+    """The unfitted model over `joints` (default: all that are not locked).
+
+    With `floating`, the trunk is free and carries the payload by default.
+    """
+    tree = build_tree(robot, setup, joints, floating=floating)
     drives = [setup.joint(name) for name in tree.joints]
-    link = setup.payload.link or flange(robot, tree.joints)
+    link = setup.payload.link or (robot.trunk if floating else flange(robot, tree.joints))
     described = [robot.total_drive(name) for name in tree.joints]
     pairs = list(zip(drives, described, strict=True))
     rotor = [
@@ -51,4 +56,11 @@ def nominal_model(robot: Robot, setup: Setup, joints: Sequence[str] | None = Non
             if drive.counterbalance
         ),
         elasticity=elasticity_of(setup, tree.joints),
+        pins=tuple(_pin(robot, name) for name in (tree.closure.passive if tree.closure else ())),
     )
+
+
+def _pin(robot: Robot, name: str) -> Pin:
+    own = robot.total_drive(name)
+    values = map(np.array, (own.damping, own.friction, own.stiffness, own.rest))
+    return Pin(name, *values, fitted=not robot.joints[name].part_of)  # type: ignore[misc]

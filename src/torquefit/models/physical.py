@@ -41,14 +41,30 @@ RIPPLE = dict.fromkeys(
 """The columns of `ripple`."""
 
 
+@stored("pin")
+class Pin(eqx.Module):
+    """A passive joint of a loop takes damping · q̇ + frictionloss · sign q̇ + stiffness · (q − rest).
+
+    It is not `fitted` if it is part of a ball joint, as no file has a place for such values.
+    """
+
+    joint: str = eqx.field(static=True)
+    damping: Scalar = field(metadata=declared("Nm s/rad", 0.1, formats=FORMATS))
+    frictionloss: Scalar = field(metadata=declared("Nm", 0.1, formats=FORMATS))
+    stiffness: Scalar
+    rest: Scalar
+    fitted: bool = eqx.field(static=True, default=True)
+
+
 @stored("physical")
 class PhysicalModel(TorqueModel):
     """τ = L + Kᵀ (rotor · K q̈ + friction(K q̇, K⁻ᵀ L)), where the gearboxes transmit
 
         L = M(q) q̈ + C(q, q̇) q̇ + g(q) + spring · (q − spring_rest) + counterbalance(q)
-            + ripple · [sin 2q, cos 2q, sin 4q, cos 4q].
+            + ripple · [sin 2q, cos 2q, sin 4q, cos 4q] + Gᵀ pins(p, G q̇).
 
-    K q is each motor's angle over its gear ratio. The state is the friction's.
+    K q is each motor's angle over its gear ratio. The state is the friction's. The passive joints p
+    of a closed chain move at G q̇.
 
     Attributes:
         tree: The geometry.
@@ -81,6 +97,7 @@ class PhysicalModel(TorqueModel):
     counterbalances: tuple[Counterbalance, ...] = ()
     thermal: bool = eqx.field(static=True, default=False)
     elasticity: Elasticity | None = None
+    pins: tuple[Pin, ...] = ()
 
     @property
     def joints(self) -> tuple[str, ...]:
@@ -133,7 +150,25 @@ class PhysicalModel(TorqueModel):
         rigid = rigid_body.inverse_dynamics(
             self.tree, self.loaded_inertia, self.gravity, q, qd, qdd
         )
-        return rigid + self.spring_torque(q)
+        return rigid + self.spring_torque(q) + self.pin_torque(q, qd)
+
+    def pin_torque(self, q: JointVector, qd: JointVector) -> Array:
+        """What the passive joints' friction and springs take of the driven ones, (n,)."""
+        if (closure := self.tree.closure) is None:
+            return np.zeros(len(self.joints))
+        passive = closure.positions(q)
+        ratios = closure.ratios(jnp.concatenate([q, passive]))
+        # A pin borrows the sharpness of a drive, and has no say in it.
+        sharpness = jax.lax.stop_gradient(self.friction.sharpness)
+        torques = [
+            pin.damping * speed
+            + pin.frictionloss * jnp.tanh(sharpness[drivers[0]] * speed)
+            + pin.stiffness * (position - pin.rest)
+            for pin, drivers, position, speed in zip(
+                self.pins, closure.drivers, passive, ratios @ qd, strict=True
+            )
+        ]
+        return jnp.stack(torques) @ ratios
 
     def spring_torque(self, q: JointVector) -> Array:
         """The torque of springs, ripple and counterbalances, (n,)."""
@@ -179,6 +214,9 @@ class PhysicalModel(TorqueModel):
         """Of gravity and `spring_torque`, in J. Its gradient is `gravity_torque`."""
         weight = rigid_body.potential_energy(self.tree, self.loaded_inertia, self.gravity, q)
         springs = jnp.sum(self.spring * (q - self.spring_rest) ** 2) / 2
+        passive = self.tree.closure.positions(q) if self.tree.closure else ()
+        for pin, position in zip(self.pins, passive, strict=True):
+            springs += pin.stiffness * (position - pin.rest) ** 2 / 2
         # A harmonic's integral is minus its derivative over its order squared.
         slopes = jax.jvp(_harmonics, (q,), (jnp.ones_like(q),))[1]
         springs -= jnp.sum(self.ripple * slopes / np.array([4, 4, 16, 16]))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise, takewhile
 from typing import Any, Literal
 
 import numpy as np
@@ -111,6 +112,9 @@ class Joint:
     `origin` is the pose of the child link in the parent's at position zero, and `axis` a unit
     vector in the child's frame. A limit that is unknown is infinite. `soft` is the range that the
     robot's own controller keeps the position in.
+
+    In a loop, a `passive` joint has no drive, and `home` is the position in the described assembly.
+    It may be `part_of` a ball or free joint, whose last hinge is its `spin` about the rod.
     """
 
     name: str
@@ -128,6 +132,10 @@ class Joint:
     soft: Range = UNLIMITED
     drive: Drive = Drive()
     mimic: Mimic | None = None
+    passive: bool = False
+    home: float = 0.0
+    part_of: str = ""
+    spin: bool = False
 
     @property
     def moves(self) -> bool:
@@ -143,6 +151,37 @@ def moved_along(joint: Joint, position: float) -> Joint:
     else:
         motion[:3, :3] = about_axis(joint.axis, position)
     return replace(joint, origin=joint.origin @ motion) if position else joint
+
+
+@stored("loop")
+@dataclass(frozen=True)
+class Loop:
+    """Two `links` are joined at the origins of `frames`, (2, 4, 4), and by a `weld` rigidly."""
+
+    name: str
+    links: tuple[str, str]
+    frames: np.ndarray
+    weld: bool = False
+
+
+@stored("length")
+@dataclass(frozen=True)
+class Length:
+    """Σ coefficient · q over the `joints`, plus the way through `points` on links, less `rest`."""
+
+    joints: dict[str, float]
+    points: tuple[tuple[str, np.ndarray], ...] = ()
+    rest: float = 0.0
+
+
+@stored("tie")
+@dataclass(frozen=True)
+class Tie:
+    """The first length is a polynomial of the second, as with a cam, a belt or a push rod."""
+
+    name: str
+    lengths: tuple[Length, Length]
+    polynomial: tuple[float, ...]
 
 
 @stored("omission")
@@ -179,7 +218,7 @@ class Document:
 @stored("robot")
 @dataclass(frozen=True)
 class Robot:
-    """A tree of links.
+    """A tree of links, which `loops` and `ties` may close.
 
     Attributes:
         name: The description's own name.
@@ -205,6 +244,8 @@ class Robot:
     tendons: tuple[Tendon, ...] = ()
     unedited: "Robot | None" = field(default=None, repr=False)
     omissions: tuple[Omission, ...] = ()
+    loops: tuple[Loop, ...] = ()
+    ties: tuple[Tie, ...] = ()
 
     @property
     def stated(self) -> "Robot":
@@ -228,8 +269,19 @@ class Robot:
 
     @property
     def movable(self) -> tuple[str, ...]:
-        """The joints with a coordinate of their own: neither fixed nor mimic."""
-        return tuple(name for name, j in self.joints.items() if j.moves and j.mimic is None)
+        """The joints that can be driven: neither fixed, nor mimic, nor passive."""
+        own = (joint for joint in self.joints.values() if joint.moves and joint.mimic is None)
+        return tuple(joint.name for joint in own if not joint.passive)
+
+    @property
+    def trunk(self) -> str:
+        """The link that floats if the robot does: the root, unless that stands for the world."""
+        path = self.chain(self.joints[self.movable[0]].parent)
+        held = list(takewhile(lambda joint: not joint.moves, path))
+        free = next((joint for joint in held if joint.kind == "floating"), None)
+        if free is None and held and (self.root == "world" or self.root in self.undeclared):
+            free = held[0]
+        return free.child if free else self.root
 
     def leader(self, joint: Joint) -> Mimic:
         """How `joint` follows the joint that finally drives it, which may be itself."""
@@ -286,12 +338,40 @@ class Robot:
             link = above[link].parent
         return path[::-1]
 
+    def fork(self, first: str, second: str) -> tuple[list[Joint], list[Joint]]:
+        """The joints to each of two links, from the last link that carries both."""
+        one, other = self.chain(first), self.chain(second)
+        shared = sum(a is b for a, b in zip(one, other, strict=False))
+        return one[shared:], other[shared:]
+
+    def joints_in(self, loop: Loop | Tie) -> list[str]:
+        """The driven and the passive joints that a loop constrains."""
+        if isinstance(loop, Loop):
+            pairs, joints = [loop.links], []
+        else:
+            pairs = [(a[0], b[0]) for each in loop.lengths for a, b in pairwise(each.points)]
+            joints = [self.joints[name] for each in loop.lengths for name in each.joints]
+        joints += [joint for pair in pairs for path in self.fork(*pair) for joint in path]
+        return list(dict.fromkeys(self.leader(joint).joint for joint in joints if joint.moves))
+
+    @property
+    def looped(self) -> set[str]:
+        """The driven and the passive joints of all loops."""
+        return {name for each in (*self.loops, *self.ties) for name in self.joints_in(each)}
+
     def tip(self, joints: Sequence[str]) -> str:
         """Where a tool sits by default: behind the most of `joints`, then the most fixed joints."""
+        following = {
+            name
+            for loop in (*self.loops, *self.ties)
+            if set(inside := self.joints_in(loop)) & set(joints)
+            for name in inside
+            if self.joints[name].passive
+        }
 
         def depth(link: str) -> tuple[int, int, int]:
             path = self.chain(link)
-            moved = sum(joint.name in joints for joint in path)
+            moved = sum(joint.name in joints or joint.name in following for joint in path)
             return moved, moved - sum(joint.moves for joint in path), len(path)
 
         return max(self.links, key=depth)
