@@ -9,7 +9,7 @@ holds only for a right model, independent noise and a true prior. The covariance
 - what each parameter that was not fitted, but is in doubt, would move.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -99,6 +99,17 @@ class Posterior:
         error = float(np.sqrt(max(after, 0.0))) if source in ("data", "both") else None
         value, start = (float(factors @ each[used]) for each in (self.values, self.start))
         return Value(value, error, start, unit, source)
+
+    def only(self, names: Collection[str]) -> "Posterior":
+        """The marginal posterior of those of `names` that are uncertain."""
+        kept = [index for index, name in enumerate(self.names) if name in names]
+        return Posterior(
+            tuple(self.names[index] for index in kept),
+            tuple(self.units[index] for index in kept),
+            *(each[kept] for each in (self.values, self.start, self.lower, self.upper)),
+            *(matrix[np.ix_(kept, kept)] for matrix in (self.covariance, self.before)),
+            self.misfit,
+        )
 
     def covariance_of(self, names: Sequence[str]) -> np.ndarray:
         """The covariance in the order of `names`, with zeros for those that are not uncertain."""
