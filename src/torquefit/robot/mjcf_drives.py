@@ -139,7 +139,7 @@ def _gain(model: Any, index: int) -> float:
 def _kind(model: Any, index: int) -> str | None:
     gain, (offset, stiffness, damping) = _gain(model, index), model.actuator_biasprm[index, :3]
     bias, integrates = model.actuator_biastype[index], model.actuator_dyntype[index] == 1
-    if not gain or integrates:
+    if not gain or integrates or model.actuator_plugin[index] >= 0:
         return None
     if bias == _NO_BIAS or not (offset or stiffness or damping):
         return "motor"
