@@ -87,6 +87,7 @@ class Table:
         held: Whether a row stays in force until the next one, as a command does.
         text: From a column's index and loaded cells to its text in the same rows.
         episodes: The file's own number for each run that `Cells.starts` marks off.
+        advice: What else the file holds, for the end of a message about a missing column.
     """
 
     source: str
@@ -100,6 +101,7 @@ class Table:
     held: bool = False
     text: Callable[[int, Cells], list[str]] | None = None
     episodes: tuple[int, ...] = ()
+    advice: str = ""
 
     def __post_init__(self) -> None:
         check_limit(self.source, len(self.headers), "columns")

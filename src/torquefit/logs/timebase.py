@@ -16,6 +16,7 @@ from torquefit.robot.setup.log import LogSetup
 # Stamps from 1970 show their unit: these bounds are the years 2001 to 2096 in each.
 _EPOCHS = {unit: (1e9 / SECONDS[unit], 4e9 / SECONDS[unit]) for unit in ("s", "ms", "us", "ns")}
 _SLOWEST = 0.15  # s between the rows of a robot's log.
+_PAUSE = 1000  # Steps between episodes.
 _SERIAL = (36526, 73051)  # The years 2000 to 2100 as spreadsheets count them.
 
 
@@ -86,7 +87,21 @@ def epoch_unit(stamp: float) -> str | None:
 def seconds(
     table: Table, base: Timebase, cells: Cells, settings: LogSetup, *, robot: bool
 ) -> np.ndarray:
-    """The stamps in s. The time column, if there is one, is the first of `cells`."""
+    """The stamps in s. The time column, if there is one, is the first of `cells`.
+
+    An episode whose clock starts again goes on after a pause, so that nothing joins it to the last.
+    """
+    time = _logged(table, base, cells, settings, robot)
+    if starts := list(cells.starts):
+        steps, shifts = np.diff(time, prepend=time[0]), np.zeros(len(time))
+        shifts[starts] = np.fmax(_PAUSE * np.nanmedian(steps) - steps[starts], 0)
+        time = time + np.cumsum(shifts)
+    return time
+
+
+def _logged(
+    table: Table, base: Timebase, cells: Cells, settings: LogSetup, robot: bool
+) -> np.ndarray:
     if base.column is None:
         return np.arange(len(cells.values)) / base.rate
     raw = cells.values[:, 0]

@@ -45,7 +45,7 @@ _SPELLINGS = [
     (r"μ|micro", "u"), (r"milli", "m"), (r"nano", "n"), (r"kilo", "k"),
     (r"(?<!arc)(seconds?|secs?|sek)", "s"), (r"minutes?", "min"), (r"hours?", "h"),
     (r"days?", "d"), (r"newtons?", "n"), (r"met(er|re)s?", "m"), (r"amp(ere)?s?", "a"),
-    (r"^(deg)?c(elsius)?$", "degc"), (r"kelvin", "k"), (r"volts?", "v"),
+    (r"^(deg/?)?c(elsius)?$", "degc"), (r"kelvin", "k"), (r"volts?", "v"),
     (r"s-([1-4])$", r"/s\1"), (r"/s1$", "/s"),
     (r"/s/s$", "/s2"), (r"(?<=[a-z])-(?=[a-z])", ""), (r"^(rev|1|u)/min$", "rpm"),
 ]  # fmt: skip
@@ -56,7 +56,7 @@ _SUFFIXED = re.compile(r"(.+?)(?:\s+in\s+|\s*/\s*|\s+)(\S+)")
 def canonical(unit: str) -> str:
     """One spelling for a unit: `N·m` gives `nm`, `°/sec²` gives `deg/s2`, and `-` gives ``."""
     text = unicodedata.normalize("NFKC", unit.replace("º", "°")).lower().replace("−", "-")
-    text = re.sub(r"[\s·⋅*^.\[\]()]", "", text.replace("_per_", "/").replace("_", "/"))
+    text = re.sub(r"[\s·⋅*^.\[\]()]", "", re.sub(r"[_ ]per[_ ]|_", "/", text))
     for pattern, short in _SPELLINGS:
         text = re.sub(pattern, short, text)
     return "" if text in ("-", "1", "si") else text
@@ -78,6 +78,14 @@ def split_header(header: str) -> tuple[str, str]:
     if match and dimension(match[2]) and (len(match[2]) > 1 or match[2] in "s°"):
         return match[1], match[2]
     return text, ""
+
+
+def with_unit(name: str, unit: str) -> str:
+    """`name [unit]`, unless the name has a unit already or `unit` is none."""
+    text = re.sub(r"[\[\](){}\0]", "", unit).strip()
+    if text in ("", "1") or split_header(name)[1]:
+        return name
+    return f"{name} [{text}{'.0' * text.isdigit()}]"  # Digits alone would be an index.
 
 
 def to_si(unit: str, dimensions: tuple[str, ...], place: str) -> tuple[float, float]:

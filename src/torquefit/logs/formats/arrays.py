@@ -1,5 +1,6 @@
 """Named arrays as a table: what npz, MAT, TDMS and Parquet files hold."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,15 +16,23 @@ from torquefit.logs.formats.stream import LogFile
 from torquefit.logs.limits import check_limit
 from torquefit.logs.recording import Finding
 from torquefit.logs.table import STEP_NAMES, Cells, Places, Table
-from torquefit.logs.units import split_header
+from torquefit.logs.units import split_header, with_unit
+
+MATRICES = ((4, 4), (3, 4), (4, 3), (3, 3))
+"""The shapes of poses and rotations. One of them in each sample is read row by row."""
 
 
 @dataclass(frozen=True)
 class Variable:
-    """An array whose shape is known before it is read."""
+    """An array whose shape is known before it is read.
+
+    `units` has one entry for all its columns, or one for each. `labels` are their names.
+    """
 
     shape: tuple[int, ...]
     read: Callable[[], Any]
+    units: Sequence[str] = ()
+    labels: Sequence[str] = ()
 
 
 def array_table(
@@ -34,20 +43,29 @@ def array_table(
     Unless `rows_first`, the samples of a matrix run along its longer side.
     """
     headers: list[str] = []
-    origins: list[tuple[str, int | None, bool]] = []
+    origins: list[tuple[str, int, bool]] = []
+    labels, unread = {}, []
     for name, variable in variables.items():
         shape = variable.shape if rows_first else tuple(n for n in variable.shape if n != 1)
         shape = (1,) if not shape and name in STEP_NAMES else shape
-        if len(shape) not in (1, 2) or 0 in shape:
+        turned = not rows_first and shape[1:] not in MATRICES and shape[:1] < shape[-1:]
+        rows, each = (shape[-1:], shape[:-1]) if turned else (shape[:1], shape[1:])
+        if len(each) > 1 and each not in MATRICES:
+            unread.append(f"{name} {shape}")
+        if not rows or 0 in shape or (len(each) > 1 and each not in MATRICES):
             continue
-        turned = len(shape) == 2 and not rows_first and shape[0] < shape[1]
-        width = 1 if len(shape) == 1 else shape[0 if turned else 1]
+        width, (stem, unit) = math.prod(each), split_header(name)
         check_limit(source, len(headers) + width, "columns")
-        check_limit(source, shape[-1 if turned else 0], "rows")
-        stem, unit = split_header(name)
-        numbered = [f"{stem}[{k + 1}]" + f" [{unit}]" * bool(unit) for k in range(width)]
-        headers += numbered if width > 1 else [name]
-        origins += [(name, k if width > 1 else None, turned) for k in range(width)]
+        check_limit(source, rows[0], "rows")
+        units = (
+            variable.units if len(variable.units) == width else [" ".join(variable.units)] * width
+        )
+        if len(variable.labels) == width:
+            labels |= dict(enumerate(variable.labels, len(headers)))
+        for k in range(width):
+            numbered = f"{stem}[{k + 1}]" if width > 1 else name
+            headers.append(with_unit(numbered, unit or units[k]))
+            origins.append((name, k, turned))
     if not headers:
         raise InputError(f"{source}: holds no rows of numbers. Check that it is the right file.")
 
@@ -55,9 +73,11 @@ def array_table(
         held: dict[str, np.ndarray] = {}
         for name, index, turned in (origins[column] for column in columns):
             if name not in held:
-                held[name] = np.squeeze(np.asarray(variables[name].read()))
-            array = held[name].T if turned else held[name]
-            yield array.reshape(-1) if index is None else np.atleast_2d(array)[:, index]
+                array = np.asarray(variables[name].read())
+                array = np.atleast_1d(array if rows_first else np.squeeze(array))
+                array = np.moveaxis(array, -1, 0) if turned else array
+                held[name] = array.reshape(len(array), -1)
+            yield held[name][:, index]
 
     def load(columns: Sequence[int]) -> Cells:
         return _cells(source, [headers[column] for column in columns], columns, [*vectors(columns)])
@@ -65,7 +85,25 @@ def array_table(
     def text(column: int, _: Cells) -> list[str]:
         return [_text(cell) for cell in next(vectors([column])).tolist()]
 
-    return Table(source, tuple(headers), load, form, text=text)
+    advice = f" Its arrays {', '.join(unread[:6])} have too many axes to be read." * bool(unread)
+    return Table(source, tuple(headers), load, form, labels=labels, text=text, advice=advice)
+
+
+def memory_columns(source: str, columns: Mapping[str, np.ndarray], form: str) -> Table:
+    """Arrays that are already in memory, with a row for each sample, as a table."""
+    variables = {name: Variable(values.shape, values.view) for name, values in columns.items()}
+    return array_table(source, variables, form, rows_first=True)
+
+
+def as_episodes(table: Table, lengths: Sequence[int], numbers: Sequence[int]) -> Table:
+    """`table` as runs of these `lengths`, which the file calls by these `numbers`."""
+    starts = tuple(np.cumsum(lengths)[:-1].tolist())
+    return replace(
+        table,
+        load=lambda used: replace(table.load(used), starts=starts),
+        form=f"{table.form} of {len(lengths)} episodes",
+        episodes=tuple(numbers),
+    )
 
 
 def _text(cell: object) -> str:

@@ -7,66 +7,65 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from torquefit.errors import InputError
 from torquefit.logs.formats.arrays import chosen_topics
+from torquefit.logs.formats.bag_storage import STORAGES, Stored, Topic, stored_messages
 from torquefit.logs.formats.messages import Messages
 from torquefit.logs.formats.stream import ZSTD, LogFile, unpacked, zstd
 from torquefit.logs.limits import check_limit
-from torquefit.logs.lines import Lacking
+from torquefit.logs.lines import Lacking, block
 from torquefit.logs.recording import Finding
 from torquefit.logs.selectors import natural
 from torquefit.logs.table import Table
 
-if TYPE_CHECKING:
-    from torquefit.logs.formats.bag_storage import Stored, Topic
-
 _JOINT_STATE = "sensor_msgs/msg/JointState"
-_ENDINGS = {b"#ROSBAG": ".bag", b"SQLite format 3": ".db3", b"\x89MCAP": ".mcap"}
+_DYNAMIC_STATE = "control_msgs/msg/DynamicJointState"
+_CONTROLLER_STATE = "control_msgs/msg/JointTrajectoryControllerState"
+_COMMANDS = "std_msgs/msg/Float64MultiArray"
 _STORAGE = re.compile(r".*\.(bag|db3|mcap)(\.active|\.zstd?|\.gz|\.bz2|\.xz)?")
 _STATE_WORDS = "state|joint|status|feedback"  # In the name or type of a topic that is worth a try.
 
 
 def open_tables(file: LogFile) -> list[Table]:
-    """The topics that the setup file names, or else those of `JointState` messages."""
+    """The topics that the setup file names, or else the joints' and the controllers' states."""
     path = file.path.parent if file.path.name == "metadata.yaml" else file.path
     parts = [replace(file, path=each) for each in _parts(path)] if path.is_dir() else [file]
-    if not any(map(_ending, parts)):
+    if not any(map(_storage, parts)):
         return []
-    from torquefit.logs.formats.bag_storage import stored_messages
-
     source, stated = str(path), file.settings.topics
-    form = "ROS 1 bag" if _ending(parts[0]) == ".bag" else "ROS 2 bag"
-    messages, present, findings = Messages(source, form, stated), {}, []
+    present: dict[str, Topic] = {}
 
-    def wanted(topic: "Topic") -> bool:
-        present[topic.name] = topic.type
-        if stated is None:
-            return topic.type == _JOINT_STATE
-        return topic.name.strip("/") in [name.strip("/") for name in stated]
+    def wanted(topic: Topic) -> bool:
+        present[topic.name] = topic
+        if stated is not None:
+            return topic.name.strip("/") in [name.strip("/") for name in stated]
+        defined = topic.type in (_DYNAMIC_STATE, _CONTROLLER_STATE) and bool(topic.definition)
+        return topic.type == _JOINT_STATE or defined
 
+    stored, findings = list[Stored](), []
     for part in parts:
-        stored: list[Stored] = []
-        whole = False
-        if ending := _ending(part):
-            with _plain_file(part, ending) as plain:
-                stored, whole = stored_messages(plain, wanted)
-        for topic, received, raw in stored:
-            data = zstd.decompress(raw) if raw.startswith(ZSTD) else raw
-            messages.add(
-                topic.name, _decoder(source, topic, ending == ".bag")(data), 1e-9 * received
-            )
+        found, whole = _messages_of(part, wanted)
+        stored += sorted(found, key=lambda message: message[1])
         if not whole:
             evidence = (
                 f"{part.path.name} is cut short or was never closed, as when a recorder is killed"
             )
-            fix = f"Its {len(stored)} whole messages are read."
+            fix = f"Its {len(found)} whole messages are read."
             findings.append(Finding("cut-short", "repaired", source, evidence, fix))
+    kinds = {topic.type for topic, _, _ in stored}
+    form = f"ROS {1 if any(each.encoding == 'ros1' for each in present.values()) else 2} bag"
+    messages = Messages(source, form, stated)
+    for topic, received, raw in stored:
+        # Unless topics are named, the joints' states are those of the first type that has them.
+        spare = stated is None and _JOINT_STATE in kinds
+        if not (spare and topic.type == _DYNAMIC_STATE):
+            spare |= stated is None and _DYNAMIC_STATE in kinds
+            only = ("reference", "desired") if spare and topic.type == _CONTROLLER_STATE else ()
+            messages.add(topic.name, _decoder(source, topic)(raw), 1e-9 * received, only)
     tables = messages.tables()
     # A bag of other types alone needs its topics listed, even if it is cut short.
-    others = present.keys() - stated if stated else present and _JOINT_STATE not in present.values()
-    if findings and not tables and not others:
+    if findings and not tables and all(map(wanted, list(present.values()))):
         raise InputError(
             f"{source}: is damaged or cut short, or is no ROS bag: it holds no whole message. Copy "
             "or record it again."
@@ -75,7 +74,21 @@ def open_tables(file: LogFile) -> list[Table]:
         chosen_topics(source, list(present), stated)
     if not tables:
         raise _no_states(source, present, bool(stated))
-    return [replace(table, findings=tuple(findings)) for table in tables]
+    advice = _commands(tables, [each for each in list(present.values()) if not wanted(each)])
+    return [replace(table, findings=tuple(findings), advice=advice) for table in tables]
+
+
+def _messages_of(part: LogFile, wanted: Callable[[Topic], bool]) -> tuple[list[Stored], bool]:
+    if (start := _storage(part)) is None:
+        return [], False
+    with _plain_file(part) as plain:
+        found, whole = stored_messages(plain, start, wanted)
+    if found and not whole:
+        try:
+            _decoder(str(part.path), found[-1][0])(found[-1][2])
+        except Exception:  # The file breaks off inside this message.
+            found.pop()
+    return found, whole
 
 
 def _parts(folder: Path) -> list[Path]:
@@ -93,22 +106,20 @@ def _parts(folder: Path) -> list[Path]:
     return sorted(files, key=lambda file: natural(file.name))
 
 
-def _ending(file: LogFile) -> str | None:
-    if len(file.members) > 1:
-        return None
-    return next((each for start, each in _ENDINGS.items() if file.content.startswith(start)), None)
+def _storage(file: LogFile) -> bytes | None:
+    return next((x for x in STORAGES if len(file.members) < 2 and file.content.startswith(x)), None)
 
 
 @contextmanager
-def _plain_file(file: LogFile, ending: str) -> Iterator[Path]:
-    """The file unpacked, and under the ending by which it is known."""
-    if file.path.suffix == ending and file.magic == file.content:
+def _plain_file(file: LogFile) -> Iterator[Path]:
+    """The file, unpacked."""
+    if file.content.startswith(file.magic):
         yield file.path
         return
     with tempfile.TemporaryDirectory() as folder:
         with (
-            unpacked(file) as (packed, _),
-            open(plain := Path(folder, "part" + ending), "wb") as copy,
+            unpacked(file) as packed,
+            open(plain := Path(folder, "part"), "wb") as copy,
             suppress(EOFError),
         ):
             while piece := packed.read1(2**20):  # type: ignore[attr-defined]
@@ -118,11 +129,16 @@ def _plain_file(file: LogFile, ending: str) -> Iterator[Path]:
 
 
 @cache
-def _decoder(source: str, topic: "Topic", ros1: bool) -> Callable[[bytes], object]:
+def _decoder(source: str, topic: Topic) -> Callable[[bytes], object]:
     """From a message's bytes to an object, by the definition in the bag or the standard one."""
     from rosbags import typesys
 
-    stores = typesys.Stores
+    if topic.encoding not in ("ros1", "cdr"):
+        raise InputError(
+            f"{source}: {topic.name} is encoded as {topic.encoding}, and not as ROS messages are. "
+            "Save it as JSON or CSV, for example with `mcap cat --json`."
+        )
+    stores, ros1 = typesys.Stores, topic.encoding == "ros1"
     if topic.type == _JOINT_STATE or not topic.definition:
         store = typesys.get_typestore(stores.ROS1_NOETIC if ros1 else stores.LATEST)
     else:
@@ -140,14 +156,28 @@ def _decoder(source: str, topic: "Topic", ros1: bool) -> Callable[[bytes], objec
             "file, or record with `--storage mcap`, which keeps definitions."
         )
     read = store.deserialize_ros1 if ros1 else store.deserialize_cdr
-    return lambda data: read(data, topic.type)
+    return lambda raw: read(zstd.decompress(raw) if raw.startswith(ZSTD) else raw, topic.type)
 
 
-def _no_states(source: str, present: dict[str, str], stated: bool) -> InputError:
-    listed = ", ".join(f"{name} ({kind})" for name, kind in list(present.items())[:40]) or "none"
-    likely = [
-        name for name, kind in present.items() if re.search(_STATE_WORDS, f"{name} {kind}".lower())
-    ]
+def _commands(tables: list[Table], unread: list[Topic]) -> str:
+    """What to tell of the topics that may hold the commands, should a column be missing."""
+    for topic in unread:
+        if topic.type == _COMMANDS:
+            topics = [*dict.fromkeys(table.topic for table in tables), topic.name]
+            return (
+                f"\nIf {topic.name} holds position commands in the description's joint order, "
+                "these lines in a setup file read it as a servo's log:\n\n"
+                + block({"log": {"topics": topics, "columns": {"ref": "data"}}})
+            )
+        if topic.type == _CONTROLLER_STATE:
+            return f" The commands are on {topic.name}: add it to topics under [log]."
+    return ""
+
+
+def _no_states(source: str, present: dict[str, Topic], stated: bool) -> InputError:
+    named = {name: f"{name} ({topic.type})" for name, topic in present.items()}
+    listed = ", ".join(list(named.values())[:40]) or "none"
+    likely = [name for name in named if re.search(_STATE_WORDS, named[name].lower())]
     what = (
         "no messages on the topics under [log]" if stated else "no sensor_msgs/JointState messages"
     )

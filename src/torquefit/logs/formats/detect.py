@@ -14,8 +14,8 @@ from torquefit.logs.table import Cells, Table
 from torquefit.robot.setup.log import LogSetup
 
 FORMATS = (
-    "lerobot", "bags", "matlab", "numpy_files", "sheets", "tdms", "unread", "json_files",
-    "labview", "twincat", "ros_echo", "plotjuggler", "list_cells", "text",
+    "lerobot", "bags", "hdf5", "matlab", "numpy_files", "sheets", "tdms", "unread", "documents",
+    "ros_echo", "labview", "twincat", "plotjuggler", "list_cells", "text",
 )  # fmt: skip
 """The modules of this package that are asked in turn; the binary formats come first.
 

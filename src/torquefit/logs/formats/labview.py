@@ -14,7 +14,7 @@ from torquefit.logs.formats.layout import split_line
 from torquefit.logs.formats.stream import LogFile
 from torquefit.logs.formats.text import text_layout, text_table
 from torquefit.logs.table import Cells, Table
-from torquefit.logs.units import dimension, split_header
+from torquefit.logs.units import with_unit
 
 _KEYWORD = re.compile(r"[A-Za-z*]")  # Each later segment may repeat the header.
 _TIMING = ("Date", "Time", "X0", "Delta_X")
@@ -38,8 +38,7 @@ def open_tables(file: LogFile) -> list[Table]:
         )
     headers = list(layout.headers)
     for column, unit in enumerate(fields.get("Y_Unit_Label", [])[: len(headers) - 1], 1):
-        if dimension(unit) and not split_header(headers[column])[1]:
-            headers[column] += f" [{unit}]"
+        headers[column] = with_unit(headers[column], unit)
     # With one time column per channel, the first stands for all.
     headers[1:] = ["" if name == "X_Value" else name for name in headers[1:]]
     counted = fields.get("X_Columns", [""])[0] == "No"

@@ -3,20 +3,23 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 
 from torquefit.errors import InputError
 from torquefit.logs.formats.cells import decimal_mark, is_label, is_missing, is_value
 from torquefit.logs.formats.dates import looks_like_date
 from torquefit.logs.limits import check_limit
-from torquefit.logs.units import dimension, split_header
+from torquefit.logs.units import dimension, with_unit
 
 DELIMITERS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
 COMMENT = re.compile(r"\s*\"?(#(?![A-Z/0]+[!?]|N/A|NV)|%|//)")
 SUMMARY = r"(grand )?totals?|sum(me)?|mean|average|avg|mittelwert|gesamt"
 _REMARK = re.compile(rf"{COMMENT.pattern}|(?i:\s*({SUMMARY}):?\s*$)")
+_LONE_NUMBER = re.compile(r"(?<!\S)([-+]?\d+),(\d+(?:[eE][-+]?\d+)?)(?!\S)")
+_CELL_LINES = 100  # A quote that is closed no sooner than this is a stray one.
 _WORD = re.compile(
     r""""([^"]*)"|(\d+[-/.]\d+[-/.]\d+\ \d+:\S+|\S+(?:\ [\[(][^\])]*[\])](?!\ +[\[(]))?)""", re.X
 )
@@ -57,31 +60,45 @@ def split_line(line: str, delimiter: str) -> list[str]:
     return split_line(cells[0], delimiter) if whole else cells
 
 
+def split_rows(lines: Iterable[str], delimiter: str) -> list[list[str]]:
+    """A row for each line. Where a quoted cell goes on over the next lines, theirs are empty."""
+    lines = list(lines)
+    rows = [split_line(line, delimiter) for line in lines]
+    odd = [number for number, line in enumerate(lines) if line.count('"') % 2]
+    for first, last in pairwise(odd):
+        if last - first < _CELL_LINES and rows[first]:
+            parts = [f"{line}\n" for line in lines[first : last + 1]]
+            with suppress(csv.Error, ValueError):
+                (row,) = csv.reader(parts, delimiter=delimiter, skipinitialspace=True, strict=True)
+                rows[first : last + 1] = [row, *[[]] * (last - first)]
+    return rows
+
+
 def detect_delimiter(lines: Sequence[str], stated: str | None = None) -> str:
-    """The delimiter under which most of the text falls into cells that are values.
+    """The delimiter of the rows of numbers, by CleverCSV where they have several.
 
     One that is `stated` holds for the files that have it: a model remembers it for all files.
     """
     if hint := re.fullmatch(r'"?sep=(.)"?', lines[0].strip("\r\n ")):
         return hint[1]
     filled = [line[:4000] for line in lines if re.search(r"\d", line) and not COMMENT.match(line)]
-    sample = filled[len(filled) // 3 :: max(1, len(filled) // 12)]
-    if stated and 2 * sum(stated in line for line in sample) > len(sample):
+    spread = filled[len(filled) // 3 :: max(1, len(filled) // 12)]
+    sample = [_LONE_NUMBER.sub(r"\1.\2", line).strip(" ") for line in spread]
+    present = [each for each in DELIMITERS if 2 * sum(each in x for x in sample) > len(sample)]
+    if stated and (stated in present or all(stated in line for line in spread)):
         return stated
+    if len(present) > 1:
+        import clevercsv
 
-    def score(delimiter: str) -> tuple[int, bool]:
-        rows = [split_line(line, delimiter) for line in sample]
-        cells = [cell.strip() for row in rows for cell in row]
-        digits = sum(sum(map(str.isdigit, cell)) for cell in cells if is_value(cell))
-        # One column of 0,5 under one name is not two columns.
-        headed = any(delimiter in line for line in lines[:50] if re.search(r"[^\W\deE]", line))
-        return digits, headed and any(len(row) > 1 for row in rows)
-
-    return max(DELIMITERS, key=score)
+        dialect = clevercsv.Detector().detect("\n".join(sample), present, method="consistency")
+        return (dialect and dialect.delimiter) or present[0]
+    # 0,5 is two columns only under two names.
+    named = any("," in line and re.search(r"[^\W\deE]", line) for line in lines[:50])
+    return present[0] if present else "," if named else "\t"
 
 
 def _trimmed(row: Sequence[str]) -> list[str]:
-    cells = [cell.strip(" \t\r\ufeff\u200b\xa0") for cell in row]
+    cells = [cell.replace("\n", " ").strip(" \t\r\ufeff\u200b\xa0") for cell in row]
     while cells and not cells[-1]:
         cells.pop()
     return cells
@@ -117,11 +134,8 @@ def _names(above: list[list[str]], width: int) -> list[str] | None:
     )
     if len(units) < len(header) / 2 or (units and len(units) > len(header)):
         return header
-    units = [unit.strip("[]()") for unit in units] + [""] * len(header)
-    return [
-        f"{name} [{unit}]" if not is_missing(unit) and not split_header(name)[1] else name
-        for name, unit in zip(header, units, strict=False)
-    ]
+    pairs = zip_longest(header, units, fillvalue="")
+    return [name if is_missing(unit) else with_unit(name, unit) for name, unit in pairs]
 
 
 def _first_data_row(rows: list[list[str]], body: list[list[str]], width: int) -> int:

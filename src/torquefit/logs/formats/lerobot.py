@@ -1,11 +1,13 @@
 """LeRobot data sets, v2 and v3: `action` is the command, and `observation.state` the position.
 
-A data set does not say in which unit it is. Its arms log degrees from the middle of each joint's
-calibrated range, or percent of that range: −100 to 100, and 0 to 100 for a gripper.
+The unit follows from the robot. Some always log degrees or radians. Arms of bus servos log degrees
+from the middle of each joint's calibrated range, or percent of that range: −100 to 100, and 0 to
+100 for a gripper. Their data sets do not say which, but a value is a whole number of counts.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,21 +17,23 @@ import polars as pl
 
 from torquefit.errors import InputError, unknown
 from torquefit.logs.files import DATA_SET_INFO, calibration_file, data_set_root
-from torquefit.logs.formats.json_files import read_json
-from torquefit.logs.formats.messages import record_table
+from torquefit.logs.formats.arrays import as_episodes, memory_columns
+from torquefit.logs.formats.documents import read_json
 from torquefit.logs.formats.stream import LogFile
 from torquefit.logs.limits import check_limit
 from torquefit.logs.lines import Lacking
 from torquefit.logs.recording import Finding
 from torquefit.logs.repairs import resolution
 from torquefit.logs.table import Table
-from torquefit.logs.units import to_si
+from torquefit.logs.units import canonical, to_si
 
 _STATE, _ACTION = "observation.state", "action"
-_COUNT = 2 * math.pi / 4096  # rad. The servos of LeRobot's arms have 12-bit encoders.
+_UNITS = {"openarm_follower|rebot_b601|reachy2": "deg", "unitree_g1": "rad", "hope_jr_arm": "%"}
+"""By `robot_type`, for the robots that have no choice."""
+_BUS_SERVOS = r"so_?10[01]|so_follower|koch|omx|lekiwi"
+_COUNT = 2 * math.pi / 4096  # rad. Their servos have 12-bit encoders.
 _DEGREE_STEP = 360 / 4095  # What one count is logged as in degrees.
-_SAME_STEP = 0.002  # Relative: well above float32's rounding, and below a few counts in a range.
-_PAUSE = 1000  # Steps between episodes, so that nothing is filtered or simulated across.
+_OFF_STEP, _LEVELS = 0.15, 20  # So many values, each so near to a step, are no chance: 0.3²⁰.
 
 Conversion = tuple[float, float]
 """(factor, zero) such that the position in rad is factor · logged + zero."""
@@ -37,15 +41,12 @@ Conversion = tuple[float, float]
 
 def open_tables(file: LogFile) -> list[Table]:
     """All episodes of the data set, or of the one Parquet file that was named, as runs."""
-    root = data_set_root(file.path)
-    if root is None or any(word.startswith((_STATE, _ACTION)) for word in file.words):
-        return []
-    if file.settings.columns and file.path.suffix == ".parquet":
+    root, alone = data_set_root(file.path), file.path.suffix == ".parquet"
+    asked = any(word.startswith((_STATE, _ACTION)) for word in file.words)
+    if root is None or asked or (file.settings.columns and alone):
         return []
     source, info = str(file.path), read_json(replace(file, path=root / DATA_SET_INFO))
-    paths = (
-        [file.path] if file.path.suffix == ".parquet" else sorted(root.glob("data/**/*.parquet"))
-    )
+    paths = [file.path] if alone else sorted(root.glob("data/**/*.parquet"))
     features = info.get("features", {})
     if not paths or _STATE not in features:
         raise InputError(
@@ -57,61 +58,63 @@ def open_tables(file: LogFile) -> list[Table]:
     scan = pl.scan_parquet(paths, glob=False).select("episode_index", "timestamp", *used)
     check_limit(source, scan.select(pl.len()).collect().item(), "rows")
     frame = scan.sort("episode_index", maintain_order=True).collect()
-    signals = {each: _by_joint(features[each], frame[each]) for each in used}
-    time, starts = _clock(frame, float(info["fps"]))
-    conversions, findings = _conversions(file, root, signals[_STATE])
-    columns = {"time [s]": time}
+    values = {x.name: np.array(x.to_list(), float).reshape(len(x), -1) for x in frame}
+    names = {each: _flat(features[each].get("names")) for each in used}
+    signals = {x: _by_joint(source, x, names[x] or names[_STATE], values[x]) for x in used}
+    stamps, rate = values["timestamp"][:, 0], float(info["fps"])
+    even = np.round(stamps * rate) / rate  # float32 would pass for jitter.
+    columns = {"time [s]": even if np.allclose(even, stamps, 1e-6, 1e-6) else stamps}
+    conversions = _conversions(file, root, info, signals[_STATE])
+    unit = "" if "q" in file.settings.scale else " [SI]"
     for prefix, feature in (("q", _STATE), ("ref", _ACTION)):
         for joint, (factor, zero) in conversions.items():
             if joint in signals.get(feature, ()):
-                unit = "" if "q" in file.settings.scale else " [SI]"
                 columns[f"{prefix}_{joint}{unit}"] = factor * signals[feature][joint] + zero
-    table = record_table(source, columns, f"LeRobot data set of {len(starts) + 1} episodes")
-    load = lambda indices: replace(table.load(indices), starts=starts)  # noqa: E731
-    episodes = tuple(_episode_of(frame)[[0, *starts]].tolist())
-    return [replace(table, load=load, findings=tuple(findings), episodes=episodes)]
+    table = memory_columns(source, columns, "LeRobot data set")
+    if lacking := [joint for joint in signals[_STATE] if joint not in conversions]:
+        evidence = f"{', '.join(lacking)} is in percent of a range that is not stated"
+        fix = "It is left out. To read it, give its range under [log.range]."
+        table = replace(table, findings=(Finding("not-logged", "note", source, evidence, fix),))
+    numbers, lengths = np.unique(values["episode_index"].astype(int), return_counts=True)
+    return [as_episodes(table, lengths.tolist(), numbers.tolist())]
 
 
-def _by_joint(feature: Mapping[str, Any], series: pl.Series) -> dict[str, np.ndarray]:
-    """`shoulder_pan.pos`, or `main_shoulder_pan` in older data sets, is a joint's position."""
-    values = np.array(series.to_list(), float).reshape(len(series), -1)
-    names = feature.get("names") or []
-    names = next(iter(names.values())) if isinstance(names, Mapping) else names
+def _flat(names: Any) -> list[str]:
+    """A feature's names: a list, lists in a list, lists by group, or each name with its index."""
+    if isinstance(names, Mapping):
+        indexed = all(isinstance(each, int) for each in names.values())
+        names = sorted(names, key=names.__getitem__) if indexed else list(names.values())
+    if isinstance(names, list):
+        return [name for each in names for name in _flat(each)]
+    return [] if names is None else [str(names)]
+
+
+def _by_joint(
+    source: str, feature: str, names: list[str], values: np.ndarray
+) -> dict[str, np.ndarray]:
+    """`elbow.pos`, `elbow.q`, or `main_elbow` in older data sets, is a joint's position."""
     if len(names) != values.shape[1]:
+        if len(names) > 1:  # One name is that of the whole vector.
+            raise InputError(
+                f"{source}: {feature} has {values.shape[1]} values but {len(names)} names. Name "
+                f"each in {DATA_SET_INFO}."
+            )
         names = [str(number + 1) for number in range(values.shape[1])]
-    marked = any(name.endswith(".pos") for name in names)
+    marked = any(name.endswith((".pos", ".q")) for name in names)
     return {
-        name.removesuffix(".pos").removeprefix("main_"): column
+        re.sub(r"^main_|\.(pos|q)$", "", name): column
         for name, column in zip(names, values.T, strict=True)
-        if name.endswith(".pos") or not marked
+        if name.endswith((".pos", ".q")) or not marked
     }
-
-
-def _episode_of(frame: pl.DataFrame) -> np.ndarray:
-    return frame["episode_index"].to_numpy().reshape(-1)
-
-
-def _clock(frame: pl.DataFrame, rate: float) -> tuple[np.ndarray, tuple[int, ...]]:
-    """Each episode's time goes on after a pause. Returns it, and the rows that start an episode."""
-    stamps = frame["timestamp"].to_numpy().astype(float).reshape(-1)
-    starts = np.flatnonzero(np.diff(_episode_of(frame))) + 1
-    even = np.round(stamps * rate) / rate
-    time = (
-        even if np.allclose(even, stamps, 1e-6, 1e-6) else stamps
-    )  # float32 would pass for jitter.
-    shifts = np.zeros(len(time))
-    shifts[starts] = time[starts - 1] - time[starts] + _PAUSE / rate
-    return time + np.cumsum(shifts), tuple(starts.tolist())
 
 
 def _is_gripper(joint: str) -> bool:
     return "gripper" in joint.casefold()
 
 
-def _between(joint: str, low: float, high: float) -> Conversion:
-    return (
-        ((high - low) / 100, low) if _is_gripper(joint) else ((high - low) / 200, (high + low) / 2)
-    )
+def _percent(joint: str) -> int:
+    """The length of a joint's range in percent."""
+    return 100 if _is_gripper(joint) else 200
 
 
 def _range_of(joint: str, counts: float) -> tuple[float, float]:
@@ -120,70 +123,74 @@ def _range_of(joint: str, counts: float) -> tuple[float, float]:
     return (0.0, span) if _is_gripper(joint) else (-span / 2, span / 2)
 
 
-def _counts(joint: str, values: np.ndarray) -> float | None:
-    """The counts in a joint's range, from the steps of its percentages, if it has steps."""
-    step = resolution(values)
-    if not 100 / 4096 * 0.99 < step < 1:
-        return None
-    travel = np.nanmax(values) - np.nanmin(values)
-    return (100 if _is_gripper(joint) else 200) * round(travel / step) / travel
+def _on_steps(state: Mapping[str, np.ndarray], steps: Mapping[str, float]) -> bool:
+    """Whether these joints move by whole `steps`."""
+    levels = [np.unique(state[j] - np.nanmin(state[j])) / step for j, step in steps.items()]
+    counts = np.concatenate([np.zeros(0), *levels])
+    return len(counts) >= _LEVELS and np.nanmax(np.abs(counts - np.round(counts))) < _OFF_STEP
 
 
-def _in_degrees(state: Mapping[str, np.ndarray]) -> bool:
-    arm = [values for joint, values in state.items() if not _is_gripper(joint)]
-    steps = [step for step in map(resolution, arm) if step]
-    even = (
-        len(steps) > 1
-        and np.allclose(np.median(steps), _DEGREE_STEP, _SAME_STEP)
-        and min(steps) > 0.99 * _DEGREE_STEP
-    )
-    return bool(even or any(np.nanmax(np.abs(values)) > 100.5 for values in arm))
+def _own_unit(
+    info: Mapping[str, Any], state: Mapping[str, np.ndarray], counts: Mapping[str, float] | None
+) -> str:
+    """The arm's unit by the robot's type, its calibration and its steps; empty if that is open."""
+    robot, arm = str(info.get("robot_type")), [joint for joint in state if not _is_gripper(joint)]
+    if unit := next((x for key, x in _UNITS.items() if re.search(key, robot)), ""):
+        return unit
+    if counts is None:
+        return "deg"
+    if counts and _on_steps(state, {j: 200 / counts[j] for j in arm if j in counts}):
+        return "%"
+    if counts or re.search(_BUS_SERVOS, robot):
+        largest = max((np.nanmax(np.abs(state[joint])) for joint in arm), default=0)
+        if _on_steps(state, dict.fromkeys(arm, _DEGREE_STEP)) or (counts and 100.5 < largest < 181):
+            return "counted deg"
+    return ""
 
 
 def _conversions(
-    file: LogFile, root: Path, state: Mapping[str, np.ndarray]
-) -> tuple[dict[str, Conversion], list[Finding]]:
-    """By a stated range, a stated unit, or the calibration, in that order."""
-    settings, source = file.settings, str(file.path)
+    file: LogFile, root: Path, info: Mapping[str, Any], state: Mapping[str, np.ndarray]
+) -> dict[str, Conversion]:
+    """By the setup file, the data set's own description, or what the robot is known to log."""
+    settings, feature = file.settings, info["features"][_STATE]
     ranges = {settings.names.get(joint, joint): span for joint, span in settings.range.items()}
     for joint in ranges.keys() - state.keys():
         raise unknown("joint", joint, state, "setup, at log.range")
-    calibrated, degrees = _calibration(file, root, list(state)), _in_degrees(state)
-    conversions, findings, unlike = {}, [], []
+    counts = _calibration(file, root)
+    own, given = _own_unit(info, state, counts), settings.units.get("q")
+    said = _flat(feature.get("units", feature.get("unit")))
+    by_joint = dict(zip(state, said, strict=True)) if len(said) == len(state) > 1 else {}
+    if isinstance(given, dict):
+        by_joint |= {settings.names.get(joint, joint): unit for joint, unit in given.items()}
+    common = given if isinstance(given, str) else said[0] if len({*said}) == 1 else own
+    conversions = {}
     for joint, values in state.items():
-        given = settings.units.get("q")
-        meant = next((each for each, name in settings.names.items() if name == joint), joint)
-        unit = given.get(meant) if isinstance(given, dict) else given
-        percent = _is_gripper(joint) and unit == given and np.nanmax(np.abs(values)) > 2 * np.pi
-        if joint in ranges:
-            conversions[joint] = _between(joint, *ranges[joint])
+        unit = by_joint.get(joint, common)
+        if _is_gripper(joint) and joint not in by_joint and own not in ("deg", "rad"):
+            # A bus servo's gripper is in percent, whatever the unit of the arm.
+            large = canonical(unit) != "rad" or np.nanmax(values) > 2 * np.pi
+            unit = "%" if large and -0.5 < np.nanmin(values) <= np.nanmax(values) < 100.5 else unit
+        span = ranges.get(joint)
+        if unit in ("%", "percent") and counts and joint in counts and "q" not in settings.scale:
+            span = span or _range_of(joint, counts[joint])
+        if span:
+            low, high = span
+            zero = low if _is_gripper(joint) else (high + low) / 2
+            conversions[joint] = (high - low) / _percent(joint), zero
         elif "q" in settings.scale:
-            conversions[joint] = (1.0, 0.0)
-        elif unit and not percent:
-            conversions[joint] = to_si(unit, ("angle0", "length0"), "setup, at log.units")
-        elif joint in calibrated and degrees and not _is_gripper(joint):
-            conversions[joint] = (_COUNT / _DEGREE_STEP, 0.0)
-        elif joint in calibrated:
-            conversions[joint] = _between(joint, *_range_of(joint, calibrated[joint]))
-            # A still joint may skip counts, so only a finer or an uneven step speaks against it.
-            ratio = calibrated[joint] / (_counts(joint, values) or calibrated[joint])
-            unlike += [joint] * bool(abs(ratio / max(round(ratio), 1) - 1) > 5 * _SAME_STEP)
-    if unlike:
-        evidence = f"the steps of {', '.join(unlike)} are not those of the calibration's ranges"
-        fix = "Give the calibration file that the follower arm had when it was recorded."
-        findings.append(Finding("calibration", "warning", source, evidence, fix))
-    lacking = [joint for joint in state if joint not in conversions]
+            conversions[joint] = 1.0, 0.0
+        elif unit == "counted deg":
+            conversions[joint] = _COUNT / _DEGREE_STEP, 0.0
+        elif unit not in ("", "%", "percent"):
+            conversions[joint] = to_si(unit, ("angle0", "length0"), f"{file.path}, {joint}")
+    lacking = {joint: values for joint, values in state.items() if joint not in conversions}
     if not conversions or not all(map(_is_gripper, lacking)):
-        raise _unknown_units(source, {joint: state[joint] for joint in lacking}, degrees)
-    if lacking:
-        evidence = f"{', '.join(lacking)} is in percent of a range that is not stated"
-        fix = "It is left out. To read it, give its range under [log.range]."
-        findings.append(Finding("not-logged", "note", source, evidence, fix))
-    return conversions, findings
+        raise _open_unit(str(file.path), lacking, bool(counts))
+    return conversions
 
 
-def _calibration(file: LogFile, root: Path, joints: Sequence[str]) -> dict[str, float]:
-    """The counts in each joint's range."""
+def _calibration(file: LogFile, root: Path) -> dict[str, float] | None:
+    """The counts in each joint's range; None for the ranges in degrees that CAN motors have."""
     path = calibration_file(root, file.settings)
     if path is None:
         return {}
@@ -194,36 +201,41 @@ def _calibration(file: LogFile, root: Path, joints: Sequence[str]) -> dict[str, 
         )
     motors = read_json(replace(file, path=path))
     try:
-        spans = {
-            name: float(each["range_max"] - each["range_min"]) for name, each in motors.items()
-        }
-    except (AttributeError, KeyError, TypeError):
-        spans = {}
-    if min(spans.values(), default=0) <= 0:
+        ends = np.array([[x["range_min"], x["range_max"]] for x in motors.values()], float)
+    except (AttributeError, KeyError, TypeError, ValueError):
+        ends = np.zeros(0)
+    if not ends.size or np.diff(ends).min() <= 0:
         raise InputError(
             f"{path}: lacks a range_min below a range_max for each motor. Give the follower arm's "
             'file. A data set from before these keys is in degrees: set q = "deg" under '
             "[log.units]."
         )
-    return {joint: spans[joint] for joint in joints if joint in spans}
+    in_degrees = ends.min() < 0 and np.abs(ends).max() <= 360
+    return None if in_degrees else dict(zip(motors, np.diff(ends)[:, 0].tolist(), strict=True))
 
 
-def _unknown_units(source: str, state: Mapping[str, np.ndarray], degrees: bool) -> Lacking:
-    counts = {joint: _counts(joint, values) for joint, values in state.items()}
+def _open_unit(source: str, state: Mapping[str, np.ndarray], calibrated: bool) -> Lacking:
+    """The question for the unit, with the keys that the values suggest."""
+    spans, largest = {}, max(np.nanmax(np.abs(values)) for values in state.values())
+    for joint, values in state.items():
+        if 100 / 4096 * 0.99 < (step := resolution(values)) < 1:
+            travel = np.nanmax(values) - np.nanmin(values)
+            counts = round(_percent(joint) * round(travel / step) / travel)
+            spans[joint] = [round(end, 4) for end in _range_of(joint, counts)]
     keys: dict[str, Any] = {}
-    seen = ""
-    if degrees:
-        keys, seen = {"units": {"q": "deg"}}, " Its values look like degrees."
-    elif max(np.nanmax(np.abs(values)) for values in state.values()) < 2 * np.pi:
-        keys, seen = {"units": {"q": "rad"}}, " Its values look like radians."
-    elif any(counts.values()):
-        spans = {j: _range_of(j, round(size)) for j, size in counts.items() if size}
-        keys = {"range": {j: [round(end, 4) for end in span] for j, span in spans.items()}}
-        seen = " Its values look like percentages, whose steps give the ranges of 12-bit servos."
+    seen = "Its values may be degrees or percent."
+    if largest > 100.5 or _on_steps(state, {j: _DEGREE_STEP for j in state if not _is_gripper(j)}):
+        keys, seen = {"units": {"q": "deg"}}, "Its values look like degrees."
+    elif largest < 2 * np.pi:
+        keys, seen = {"units": {"q": "rad"}}, "Its values look like radians."
+    elif spans:
+        keys = {"range": spans}
+        seen = "Its values look like percentages, whose steps give the ranges of 12-bit servos."
+        seen += " They are not those of the calibration." * calibrated
     return Lacking(
-        f"{source}: does not state the unit of {', '.join(state)}.{seen} Under [log] in a setup "
-        'file (--setup), give calibration = "the follower arm\'s JSON file"; or give each '
-        "joint's range in rad under [log.range], as [lowest, highest]; or give q under "
-        "[log.units].",
+        f"{source}: does not state the unit of {', '.join(state)}. {seen} In a setup file "
+        '(--setup), give q = "deg", "rad" or "%" under [log.units]. For percent, also give the '
+        "follower arm's JSON file as calibration under [log], or each joint's range in rad under "
+        "[log.range], as [lowest, highest].",
         keys=keys,
     )

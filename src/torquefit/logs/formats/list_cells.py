@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from torquefit.logs.formats.block import rows_table
 from torquefit.logs.formats.cells import is_missing
-from torquefit.logs.formats.layout import DELIMITERS, split_line
-from torquefit.logs.formats.messages import JOINT_NAMES, with_labels
+from torquefit.logs.formats.layout import split_line
+from torquefit.logs.formats.records import JOINT_NAMES, with_labels
 from torquefit.logs.formats.stream import LogFile
 from torquefit.logs.table import Table
-from torquefit.logs.units import dimension, split_header
+from torquefit.logs.units import dimension, split_header, with_unit
 
 _ITEM = r"""(?:[-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?|\.\d+|nan|inf)|None|null|'[^'\n]*'|""[^"\n]*"")"""
 _ITEMS = rf"\s*{_ITEM}(?:(?:\s*[,;]\s*|\s+){_ITEM})*+[\s,]*"
@@ -31,14 +31,7 @@ def open_tables(file: LogFile) -> list[Table]:
     listed = [line for line in head if re.search(f"{_MARK}[^\t,;| ]*{_MARK}", line)]
     if 2 * len(listed) < len(head[1:]) or not listed:
         return []
-    delimiter = max(
-        DELIMITERS,
-        key=lambda each: (
-            each != " " and each in listed[-1],
-            each in listed[-1],
-            -"\t;|, ".index(each),
-        ),
-    )
+    delimiter = next((each for each in "\t;|, " if each in listed[-1]), "\t")
     lines = _marked("\n".join(file.lines()))
     if delimiter == " ":  # Python counts the mark as white space.
         rows = [
@@ -108,4 +101,4 @@ def _spread(cell: str, width: int) -> list[str]:
     if is_missing(cell) or (dimension(cell) and cell not in ("A", "a")):
         return [cell] * width
     name, unit = split_header(cell)
-    return [f"{name}[{number + 1}]" + f" [{unit}]" * bool(unit) for number in range(width)]
+    return [with_unit(f"{name}[{number + 1}]", unit) for number in range(width)]

@@ -1,11 +1,8 @@
-"""MATLAB files, v4 to v7.3, and HDF5. Fields of structs are named `rec.position`."""
+"""MATLAB files, v4 to v7. Fields of structs are named `rec.position`."""
 
-import math
 import struct
 import zlib
 from collections.abc import Iterator
-from functools import partial, reduce
-from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +13,14 @@ from torquefit.logs.formats.arrays import Variable, array_table
 from torquefit.logs.formats.stream import LogFile
 from torquefit.logs.limits import check_limit
 from torquefit.logs.table import Table
-from torquefit.logs.units import dimension
 
 _COMPRESSED = 15  # The tag of a zlib-packed variable in a MAT file.
-_MOST_ELEMENTS = 64  # A longer array of structs or cells holds samples, not one entry per joint.
+MOST_ELEMENTS = 64  # A longer array of structs or cells holds samples, not one entry per joint.
 
 
 def open_tables(file: LogFile) -> list[Table]:
     """One table of all numeric arrays."""
     path, magic = file.path, file.magic
-    if b"\x89HDF" in (magic[:4], magic[512:516]):
-        return [_open_hdf5(path)]
     v4 = path.suffix == ".mat" and b"\0" in magic[:4]
     return [_open_mat(path)] if v4 or magic[124:128] in (b"\0\1IM", b"\1\0MI") else []
 
@@ -85,57 +79,6 @@ def _leaves(path: Path, name: str, value: Any, depth: int) -> Iterator[tuple[str
             for key, shape in shapes[0].items():
                 if len(shape) < 2:
                     yield name + key, np.stack([item[key] for item in items])
-        if len(items) <= _MOST_ELEMENTS:
+        if len(items) <= MOST_ELEMENTS:
             for number, item in enumerate(items, 1):
                 yield from ((f"{name}({number}){key}", a) for key, a in item.items() if a.ndim)
-
-
-def _open_hdf5(path: Path) -> Table:
-    """A MAT file of v7.3, or any HDF5 file. Links to other files are not followed."""
-    import h5py
-
-    def read(place: str, fields: tuple[str, ...]) -> np.ndarray:
-        with h5py.File(path, "r") as file:
-            dataset = file[place]
-            return reduce(getitem, fields[1:], dataset[fields[0]] if fields else dataset[()])
-
-    def add(name: str, node: h5py.Dataset, dtype: np.dtype, fields: tuple[str, ...]) -> None:
-        """A compound type is a struct: each of its fields is a column or a matrix."""
-        check_limit(str(path), len(fields), "levels of nesting")
-        for field in dtype.names or ():
-            add(f"{name}.{field}", node, dtype[field], (*fields, field))
-        if dtype.base.kind in ("biufS" if fields else "biuf"):
-            unit = node.attrs.get("units", node.attrs.get("unit", "")) if not fields else ""
-            unit = unit.decode(errors="replace") if isinstance(unit, bytes) else unit
-            header = f"{name} [{unit}]" if isinstance(unit, str) and dimension(unit) else name
-            variables[header] = Variable(node.shape + dtype.shape, partial(read, node.name, fields))
-
-    variables: dict[str, Variable] = {}
-    seen: set[object] = set()
-
-    def visit(name: str, node: h5py.HLObject, depth: int) -> None:
-        check_limit(str(path), depth, "levels of nesting")
-        check_limit(str(path), len(seen), "columns")
-        if node.id in seen:
-            return
-        seen.add(node.id)
-        if isinstance(node, h5py.Group):
-            for key in node:
-                link = node.get(key, getlink=True)
-                if not key.startswith("#") and isinstance(link, h5py.HardLink):
-                    visit(f"{name}.{key}".lstrip("."), node[key], depth + 1)
-        elif not isinstance(node, h5py.Dataset) or node.external or node.is_virtual:
-            return
-        elif h5py.check_dtype(ref=node.dtype) and node.size <= _MOST_ELEMENTS:
-            for number, reference in enumerate(node[()].reshape(-1), 1):
-                visit(f"{name}({number})", node.file[reference], depth + 1)
-        elif node.attrs.get("MATLAB_class") == b"char" or "MATLAB_empty" in node.attrs:
-            return
-        elif node.shape and (node.dtype.names or node.dtype.base.kind in "biuf"):
-            size = max(8, node.dtype.itemsize) * math.prod(node.shape)
-            check_limit(str(path), size, "bytes when unpacked")
-            add(name, node, node.dtype, ())
-
-    with h5py.File(path, "r") as file:
-        visit("", file, 0)
-    return array_table(str(path), variables, "MATLAB v7.3 or HDF5 file", rows_first=False)

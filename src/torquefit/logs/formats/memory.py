@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 
 from torquefit.errors import InputError
-from torquefit.logs.formats.arrays import Variable, array_table
+from torquefit.logs.formats.arrays import memory_columns
 from torquefit.logs.limits import LIMITS
 from torquefit.logs.table import IN_MEMORY, Table
-from torquefit.logs.units import split_header
+from torquefit.logs.units import split_header, with_unit
 
 
 def memory_table(data: Any) -> Table:
@@ -35,7 +35,7 @@ def memory_table(data: Any) -> Table:
         names = [name for name, _ in pairs]
         pairs += [] if (index.name or "time") in names else [(index.name or "time", index)]
     arrays: dict[str, np.ndarray] = {}
-    labels: dict[str, tuple[str, str]] = {}
+    labels: dict[str, str] = {}
     for name, value in pairs:
         stem, unit = split_header(name)
         columns = {name: value}
@@ -43,8 +43,8 @@ def memory_table(data: Any) -> Table:
             columns = {}
             for number, (header, column) in enumerate(inner, 1):
                 label, own = split_header(header)
-                key = f"{stem}[{number}]" + f" [{own or unit}]" * bool(own or unit)
-                columns[key], labels[key] = column, (label, key)
+                key = with_unit(f"{stem}[{number}]", own or unit)
+                columns[key], labels[key] = column, label
         elif inner and isinstance(value, Mapping):
             columns = {name: np.ma.column_stack([column for _, column in inner])}
         for key, column in columns.items():
@@ -56,11 +56,8 @@ def memory_table(data: Any) -> Table:
         if array.ndim == 2 and len(array) not in lengths:
             wide = array.shape[1] > LIMITS["joints"] >= len(array)
             arrays[name] = array.T if wide or array.shape[1] in lengths else array
-    variables = {name: Variable(array.shape, array.view) for name, array in arrays.items()}
-    table = array_table("data", variables, IN_MEMORY, rows_first=True)
-    return replace(
-        table, labels={i: labels[h][0] for i, h in enumerate(table.headers) if h in labels}
-    )
+    table = memory_columns("data", arrays, IN_MEMORY)
+    return replace(table, labels={i: labels[h] for i, h in enumerate(table.headers) if h in labels})
 
 
 def _named(data: Any) -> list[tuple[str, Any]] | None:

@@ -1,140 +1,149 @@
-"""Nested records as tables: ROS messages of any type, and the entries of a JSON file."""
+"""ROS messages as tables, with joints bound by name in every message."""
 
-import dataclasses
-from collections import Counter
+from array import array
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import polars as pl
 
-from torquefit.logs.formats.arrays import Variable, array_table
-from torquefit.logs.formats.cells import parse_number
-from torquefit.logs.formats.joint_states import FIELDS, JointStates, topic_table
-from torquefit.logs.limits import LIMITS, check_limit
-from torquefit.logs.table import Table
+from torquefit.logs.formats.arrays import memory_columns
+from torquefit.logs.formats.records import (
+    flattened,
+    joints_of,
+    number_in,
+    numbers_in,
+    record_columns,
+    with_labels,
+)
+from torquefit.logs.limits import check_limit
+from torquefit.logs.table import Places, Table
 
-JOINT_NAMES = ("name", "names", "joint_names")
-"""The fields in which a record lists the joints that its arrays stand for."""
+FIELDS = {"position": "q", "velocity": "qd", "effort": "tau"}
+"""The arrays of a `JointState`, in its order, and the quantity that each holds."""
 
 _SECONDS = [("sec", "nanosec"), ("secs", "nsecs")]
-
-
-def flattened(value: Any, name: str = "", depth: int = 0) -> dict[str, Any]:
-    """The leaves by their dotted names. A list of records, one per joint, gives arrays."""
-    check_limit("a record", depth, "levels of nesting")
-    if dataclasses.is_dataclass(value):
-        value = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
-    if isinstance(value, Mapping):
-        if "interface_names" in value and "values" in value:  # As ros2_control publishes them.
-            value = dict(zip(value["interface_names"], value["values"], strict=False))
-        leaves: dict[str, Any] = {}
-        for key, each in value.items():
-            if not str(key).startswith("__"):
-                leaves |= flattened(each, f"{name}.{key}" if name else str(key), depth + 1)
-        return leaves
-    if isinstance(value, list) and value and not np.isscalar(value[0]) and value[0] is not None:
-        items = [flattened(each, name, depth + 1) for each in value[: LIMITS["joints"]]]
-        single = [key for key, each in items[0].items() if np.isscalar(each)]
-        return {key: [item.get(key) for item in items] for key in single}
-    return {name: value}
-
-
-def _number(value: Any) -> float:
-    if isinstance(value, str):
-        value = parse_number(value.replace(".nan", "nan").replace(".inf", "inf"), ".")
-    return float(value) if isinstance(value, int | float | np.number | np.bool_) else np.nan
-
-
-def _numbers(values: Any) -> np.ndarray:
-    if isinstance(values, np.ndarray):
-        return values.astype(float)
-    return np.array([_number(each) for each in values] if isinstance(values, list) else [])
-
-
-def _joints_of(record: Mapping[str, Any]) -> tuple[str, ...]:
-    lists = (v for k, v in record.items() if k.rpartition(".")[2] in JOINT_NAMES)
-    return next((tuple(map(str, each)) for each in lists if isinstance(each, list)), ())
-
-
-def record_columns(
-    records: Sequence[Mapping[str, Any]],
-) -> tuple[dict[str, np.ndarray], tuple[str, ...]]:
-    """(rows,) or (rows, k) arrays by field, and the joints that the records name, if they do.
-
-    Arrays follow the usual order of those names. A record of other joints has none of them.
-    """
-    named = [_joints_of(record) for record in records]
-    joints = Counter(named).most_common(1)[0][0]
-    columns = {}
-    for key in dict.fromkeys(key for record in records for key in record):
-        cells = [record.get(key) for record in records]
-        sizes = Counter(len(cell) for cell in cells if isinstance(cell, list | np.ndarray))
-        width = max(sizes, key=lambda size: (size > 0, sizes[size]), default=None)
-        if width is None:
-            textual = any(isinstance(cell, str) for cell in cells)
-            columns[key] = np.array(
-                [("" if c is None else str(c)) if textual else _number(c) for c in cells]
-            )
-        elif 0 < width <= LIMITS["joints"] and key.rpartition(".")[2] not in JOINT_NAMES:
-            columns[key] = matrix = np.full((len(cells), width), np.nan)
-            for row, cell, names in zip(matrix, cells, named, strict=True):
-                if len(values := _numbers(cell)) != width:
-                    continue
-                if width != len(joints) or names in (joints, ()):
-                    row[:] = values
-                elif sorted(names) == sorted(joints):
-                    row[:] = values[[names.index(joint) for joint in joints]]
-    return columns, joints
-
-
-def with_labels(table: Table, joints: Sequence[str]) -> Table:
-    """`table` with `joints` as the labels of each set of as many numbered columns."""
-    groups = [group for group in table.groups.values() if len(group) == len(joints)]
-    labels = {index: joint for group in groups for index, joint in zip(group, joints, strict=True)}
-    return replace(table, labels=labels if all(joints) else {})
-
-
-def record_table(source: str, columns: Mapping[str, np.ndarray], form: str) -> Table:
-    """Arrays that are already in memory as a table."""
-    variables = {name: Variable(values.shape, values.view) for name, values in columns.items()}
-    return array_table(source, variables, form, rows_first=True)
+_NEARLY_ALL = 0.95  # Of their rows: two series that share fewer have a publisher each.
 
 
 class Messages:
-    """Collects ROS messages, and gives the tables of their topics."""
+    """Collects ROS messages, and gives the tables of their topics. Times are in s."""
 
     def __init__(self, source: str, form: str, topics: Sequence[str] | None = None) -> None:
-        self._source, self._form = source, form
-        self._states = JointStates(source, form, topics)
+        self._source, self._form, self._topics = source, form, topics
+        self._states: dict[tuple[str, ...], array] = {}
         self._others: dict[str, list[dict[str, Any]]] = {}
         self._count = 0
 
-    def add(self, topic: str, message: Any, received: float = np.nan) -> None:
-        """Take one message, as an object or a mapping, that arrived at `received` s."""
-        self._count += 1
-        check_limit(self._source, self._count, "rows")
-        record = flattened(message)
-        stamp = 0.0
+    def add(
+        self, topic: str, message: Any, received: float = np.nan, only: tuple[str, ...] = ()
+    ) -> None:
+        """Take one message, as an object or a mapping; with `only`, just the fields so called."""
+        record, stamp = flattened(message), 0.0
         for start in ("stamp", "header.stamp"):
             for whole, part in _SECONDS:
                 if f"{start}.{whole}" in record:
-                    stamp = _number(record.pop(f"{start}.{whole}"))
-                    stamp += 1e-9 * _number(record.pop(f"{start}.{part}", 0))
+                    stamp = number_in(record.pop(f"{start}.{whole}"))
+                    stamp += 1e-9 * number_in(record.pop(f"{start}.{part}", 0))
         if {key for key in record if not key.startswith("header.")} == {"name", *FIELDS}:
-            arrays = [_numbers(record[key]) for key in FIELDS]
-            self._states.add(topic, stamp, received, _joints_of(record), arrays)
-        else:
-            self._others.setdefault(topic, []).append({**record, "": (stamp, received)})
+            arrays = [numbers_in(record[key]) for key in FIELDS]
+            self.add_state(topic, (stamp, received), joints_of(record), arrays)
+            return
+        kept = {k: x for k, x in record.items() if not only or k.startswith((*only, "joint_names"))}
+        self._others.setdefault(topic, []).append({**kept, "": (stamp, received)})
+        check_limit(self._source, len(self._others[topic]), "rows")
+
+    def add_state(
+        self, topic: str, times: Sequence[float], names: Sequence[str], fields: Sequence[np.ndarray]
+    ) -> None:
+        """Take a `JointState`: its stamp and time of arrival, its names, and its `FIELDS`."""
+        labels = [f"_{name}" for name in names]
+        if not (names and all(names) and len(set(names)) == len(names)):
+            labels = [f"[{k + 1}]" for k in range(len(fields[0]) or len(fields[2]))]
+        given = {
+            q: x for q, x in zip(FIELDS.values(), fields, strict=True) if len(x) == len(labels)
+        }
+        key = (topic, *(quantity + label for quantity in given for label in labels))
+        row = np.concatenate([[self._count, *times], *given.values()])
+        self._states.setdefault(key, array("d")).frombytes(row.tobytes())
+        self._count += 1
+        for count, what in (
+            (len(labels), "joints"),
+            (len(self._states), "columns"),
+            (self._count, "rows"),
+        ):
+            check_limit(self._source, count, what)
 
     def tables(self) -> list[Table]:
-        """Joint states under native column names, and other messages under their fields' names."""
-        tables = self._states.tables()
+        """Joint states under native column names, and other messages under their fields' names.
+
+        Joints without names are numbered, and count only if they are asked for or alone.
+        """
+        states = {key: rows for key, rows in self._states.items() if key[1:]}
+        named = {key: rows for key, rows in states.items() if not key[1].endswith("[1]")}
+        frames: dict[str, list[pl.DataFrame]] = {}
+        for (topic, *names), rows in (states if self._topics else named or states).items():
+            values = np.reshape(rows, (-1, 3 + len(names)))
+            frames.setdefault(topic, []).append(
+                pl.DataFrame(values, ["0", "1", "2", *names], orient="row")
+            )
+        tables = []
+        for topic, parts in frames.items():
+            frame = pl.concat(parts, how="diagonal").sort("0")
+            times, columns = frame[:, 1:3].to_numpy(), {x.name: x.to_numpy() for x in frame[:, 3:]}
+            tables += publisher_tables(self._source, topic, times, columns, self._form)
         for topic, records in self._others.items():
-            stamps, received = np.array([record.pop("") for record in records]).T
+            times = np.array([record.pop("") for record in records])
             columns, joints = record_columns(records)
             if "time" in columns:
                 columns["message.time"] = columns.pop("time")
-            table = topic_table(self._source, topic, stamps, received, columns, self._form)
-            tables.append(with_labels(table, joints))
+            table = _topic_table(self._source, topic, times, columns, self._form)
+            # A bare array is what a forward controller is sent, and holds until the next.
+            tables.append(with_labels(replace(table, held="layout.data_offset" in columns), joints))
         return tables
+
+
+def publisher_tables(
+    source: str, topic: str, times: np.ndarray, columns: Mapping[str, np.ndarray], form: str
+) -> list[Table]:
+    """One table for each set of a topic's columns that fill the same rows, as a gripper's do.
+
+    `times` is (rows, 2): the stamps, and the times of arrival.
+    """
+    # Hardware that measures no effort publishes zeros.
+    measured = any(np.nan_to_num(x).any() for name, x in columns.items() if name[:3] == "tau")
+    publishers: list[tuple[np.ndarray, list[str]]] = []
+    for name, values in columns.items():
+        own = ~np.isnan(values)
+        if not own.any() or (name[:3] == "tau" and not measured):
+            continue
+        for rows, names in publishers:
+            if np.sum(own & rows) > _NEARLY_ALL * np.sum(own | rows):
+                rows |= own
+                names.append(name)
+                break
+        else:
+            publishers.append((own, [name]))
+    return [
+        _topic_table(
+            source, topic, times[rows], {name: columns[name][rows] for name in names}, form
+        )
+        for rows, names in publishers
+    ]
+
+
+def _topic_table(
+    source: str, topic: str, times: np.ndarray, columns: Mapping[str, np.ndarray], form: str
+) -> Table:
+    # Drivers that never fill the header leave only the time of arrival, or none at all.
+    for time in times.T:
+        if np.nanmax(time, initial=-np.inf) > np.nanmin(time, initial=np.inf) or len(time) == 1:
+            columns = {"time [s]": time, **columns}
+            break
+    table = memory_columns(f"{source} {topic}".strip(), columns, form)
+    return replace(
+        table,
+        load=lambda used: replace(table.load(used), places=Places("message")),
+        topic=topic or "/",
+    )

@@ -5,20 +5,19 @@ import re
 import numpy as np
 
 from torquefit.logs.formats.arrays import chosen_topics
-from torquefit.logs.formats.joint_states import FIELDS, topic_table
+from torquefit.logs.formats.messages import FIELDS, publisher_tables
 from torquefit.logs.formats.stream import LogFile
 from torquefit.logs.formats.text import text_layout, text_table
 from torquefit.logs.selectors import lookup
 from torquefit.logs.table import Table
 from torquefit.logs.timebase import epoch_unit
-from torquefit.logs.units import SECONDS
+from torquefit.logs.units import SECONDS, with_unit
 
 _ANY = "|".join(FIELDS)
 _SERIES = (
     re.compile(rf"(?P<topic>.*)/(?P<joint>[^/]+)/(?P<field>{_ANY})", re.I),
     re.compile(rf"(?P<topic>.*)/(?P<field>{_ANY})[./\[](?P<joint>[^/\]]+)\]?", re.I),
 )
-_NEARLY_ALL = 0.95  # Of a topic's rows: a series that fills fewer has a publisher of its own.
 
 
 def open_tables(file: LogFile) -> list[Table]:
@@ -43,46 +42,19 @@ def by_topic(table: Table, file: LogFile) -> list[Table]:
         return []
     topics: dict[str, dict[str, int]] = {}
     for index, name in enumerate(table.names):
-        if (match := _SERIES[0].fullmatch(name) or _SERIES[1].fullmatch(name)) and match[
-            "joint"
-        ] not in ("x", "y", "z"):
+        match = _SERIES[0].fullmatch(name) or _SERIES[1].fullmatch(name)
+        if match and match["joint"] not in ("x", "y", "z"):
             label = f"[{match['joint']}]" if match["joint"].isdigit() else f"_{match['joint']}"
-            unit = f" [{table.unit(index)}]" * bool(table.unit(index))
-            topics.setdefault(match["topic"], {})[FIELDS[match["field"].lower()] + label + unit] = (
-                index
-            )
+            header = with_unit(FIELDS[match["field"].lower()] + label, table.unit(index))
+            topics.setdefault(match["topic"], {})[header] = index
     tables = []
     for topic in chosen_topics(table.source, list(topics), file.settings.topics) if topics else ():
-        names = list(topics[topic])
         parts = {"": 1.0, "/sec": 1.0, "/nanosec": 1e-9, "/nsec": 1e-9}
-        stamp = {
-            i: size
-            for end, size in parts.items()
-            if (i := lookup(table, f"{topic}/header/stamp{end}")) is not None
-        }
-        cells = table.load([table.keys.index("time"), *stamp, *topics[topic].values()])
-        received, data = cells.values[:, 0], cells.values[:, 1 + len(stamp) :]
-        stamps = cells.values[:, 1 : 1 + len(stamp)] @ np.array([*stamp.values()])
-        stamps, received = map(_seconds, (stamps, received))
-        publishers: dict[bytes, list[int]] = {}
-        anyone = ~np.isnan(data).all(1)
-        for index, column in enumerate(data.T):
-            # A gripper on the arm's topic fills other rows than the arm does.
-            own = ~np.isnan(column)
-            if own.any():
-                spoke = anyone if own.sum() > _NEARLY_ALL * anyone.sum() else own
-                publishers.setdefault(spoke.tobytes(), []).append(index)
-        for pattern, indices in publishers.items():
-            spoke = np.frombuffer(pattern, bool)
-            columns = {names[index]: data[spoke, index] for index in indices}
-            tables.append(
-                topic_table(
-                    table.source,
-                    topic,
-                    stamps[spoke],
-                    received[spoke],
-                    columns,
-                    "PlotJuggler export",
-                )
-            )
+        found = {lookup(table, f"{topic}/header/stamp{end}"): size for end, size in parts.items()}
+        stamp = {index: size for index, size in found.items() if index is not None}
+        values = table.load([*stamp, table.keys.index("time"), *topics[topic].values()]).values
+        stamps, (received, *data) = values[:, : len(stamp)], values[:, len(stamp) :].T
+        times = np.c_[_seconds(stamps @ np.array([*stamp.values()])), _seconds(received)]
+        columns = dict(zip(topics[topic], data, strict=True))
+        tables += publisher_tables(table.source, topic, times, columns, "PlotJuggler export")
     return tables

@@ -8,9 +8,9 @@ import numpy as np
 
 from torquefit.errors import InputError
 from torquefit.logs.formats.cells import is_value, parse_number
-from torquefit.logs.formats.joint_states import FIELDS, JointStates
-from torquefit.logs.formats.layout import detect_delimiter, split_line
-from torquefit.logs.formats.messages import Messages
+from torquefit.logs.formats.layout import detect_delimiter, split_line, split_rows
+from torquefit.logs.formats.messages import FIELDS, Messages
+from torquefit.logs.formats.records import number_in
 from torquefit.logs.formats.stream import LogFile
 from torquefit.logs.formats.text import text_layout
 from torquefit.logs.recording import Finding
@@ -26,12 +26,8 @@ def open_tables(file: LogFile) -> list[Table]:
     """The one topic that was echoed."""
     head = [line for line in file.head if line.strip()]
     ends = sum(line.strip() == "---" for line in head)
-    if (
-        ends
-        and sum(bool(_YAML.match(line)) for line in head) + ends > len(head) / 2
-        and any(map(_KEY.match, head))
-        and ("---" in map(str.strip, head[-len(head) // 2 :]))
-    ):
+    mostly = sum(bool(_YAML.match(line)) for line in head) + ends > len(head) / 2
+    if mostly and any(map(_KEY.match, head)) and "---" in map(str.strip, head[-len(head) // 2 :]):
         return _open_yaml(file)
     if any("field.name0" in line for line in head):
         return _open_rostopic(file)
@@ -94,10 +90,6 @@ def _split(cells: list[str]) -> tuple[list[str], np.ndarray] | None:
     return [cell.strip() for cell in cells[:count]], rest.reshape(-1, count)
 
 
-def _rows(file: LogFile, delimiter: str) -> list[list[str]]:
-    return [split_line(line, delimiter) for line in file.lines()]
-
-
 def _open_rostopic(file: LogFile) -> list[Table]:
     """`rostopic echo -p`. Each line has its own joint names, and so its own length."""
     delimiter = detect_delimiter(file.head, file.settings.delimiter)
@@ -108,8 +100,8 @@ def _open_rostopic(file: LogFile) -> list[Table]:
     first = names.index("field.name0")
     stamped = names.index("field.header.stamp") if "field.header.stamp" in names else 0
     present = [f"field.{field}0" in names for field in FIELDS]
-    states, unread = JointStates(str(file.path), "rostopic echo -p"), []
-    for number, cells in enumerate(_rows(file, delimiter)):
+    states, unread = Messages(str(file.path), "rostopic echo -p"), []
+    for number, cells in enumerate(split_rows(file.lines(), delimiter)):
         if len(cells) <= first or not (is_value(cells[0]) and is_value(cells[stamped])):
             continue
         if (message := _split(cells[first:])) is None:
@@ -121,22 +113,16 @@ def _open_rostopic(file: LogFile) -> list[Table]:
             next(given, none) if there or len(message[1]) == len(FIELDS) else none
             for there in present
         ]
-        stamp, received = (1e-9 * (parse_number(cells[i], ".") or 0.0) for i in (stamped, 0))
-        states.add("", stamp, received, message[0], fields)
+        times = [1e-9 * (parse_number(cells[i], ".") or 0.0) for i in (stamped, 0)]
+        states.add_state("", times, message[0], fields)
     return _reported(file, states.tables(), unread)
 
 
 def _ros2_message(cells: list[str]) -> tuple[float, list[str], np.ndarray] | None:
     if len(cells) < 5 or is_value(cells[2].strip()):
         return None
-    seconds, nanoseconds = (parse_number(cell, ".") for cell in cells[:2])
-    if (
-        seconds is None
-        or nanoseconds is None
-        or seconds % 1
-        or nanoseconds % 1
-        or nanoseconds >= 1e9
-    ):
+    seconds, nanoseconds = (number_in(cell) for cell in cells[:2])
+    if not (seconds.is_integer() and nanoseconds.is_integer() and nanoseconds < 1e9):
         return None
     return (seconds + 1e-9 * nanoseconds, *message) if (message := _split(cells[3:])) else None
 
@@ -149,19 +135,14 @@ def _open_ros2_csv(file: LogFile) -> list[Table]:
     head = [_ros2_message(split_line(line, delimiter)) for line in file.head if line.strip()]
     if 2 * sum(map(bool, head)) <= len(head) or not text_layout(file)[0].headers[0].isdigit():
         return []
-    rows = _rows(file, delimiter)
+    rows = split_rows(file.lines(), delimiter)
     parsed = [_ros2_message(cells) for cells in rows]
     found = [message for message in parsed if message]
-    states, speeds = JointStates(str(file.path), "ros2 topic echo --csv"), _second_is_speed(found)
+    states, speeds = Messages(str(file.path), "ros2 topic echo --csv"), _second_is_speed(found)
     for stamp, names, numbers in found:
         fields = [*numbers, np.zeros(0), np.zeros(0)]
-        states.add(
-            "",
-            stamp,
-            np.nan,
-            names,
-            fields[:3] if speeds or len(numbers) != 2 else [fields[0], fields[2], fields[1]],
-        )
+        order = (0, 1, 2) if speeds or len(numbers) != 2 else (0, 2, 1)
+        states.add_state("", (stamp, np.nan), names, [fields[k] for k in order])
     unread = [i for i, cells in enumerate(rows) if cells and is_value(cells[0]) and not parsed[i]]
     return _reported(file, states.tables(), unread)
 

@@ -3,21 +3,23 @@
 import bz2
 import codecs
 import gzip
+import io
 import lzma
+import re
 import sys
 import zipfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from types import ModuleType
-from typing import IO
+from typing import IO, Any
 
 from torquefit.errors import InputError
 from torquefit.logs.limits import LIMITS, check_limit
 from torquefit.robot.setup.log import LogSetup
+from torquefit.text import encoding_of
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -26,10 +28,6 @@ else:
 
 ZSTD = b"\x28\xb5\x2f\xfd"
 _PACKERS: dict[bytes, ModuleType] = {b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zXZ": lzma, ZSTD: zstd}
-_CODE_PAGES = (
-    "cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp932", "gbk", "cp949", "cp950", "cp850",
-    "mac_roman",
-)  # fmt: skip
 _HEAD_LINES = 600  # Enough to get past any title.
 
 
@@ -63,9 +61,9 @@ class LogFile:
 
     @cached_property
     def content(self) -> bytes:
-        """Like `magic`, once the file is unpacked."""
-        with unpacked(self) as (file, _):
-            return file.read(520)
+        """The first bytes once the file is unpacked."""
+        with unpacked(self) as file:
+            return file.read(2**16)
 
     def lines(self) -> Iterator[str]:
         """All lines, without their endings."""
@@ -73,53 +71,31 @@ class LogFile:
 
     @cached_property
     def encoding(self) -> str:
-        """Among Windows code pages, it is the one that shows most of `words`."""
-        with unpacked(self) as (file, _):
-            head = file.read(2**16)
-        if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-            return "utf-32"
-        if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            return "utf-16"
-        even, odd = head[::2].count(0), head[1::2].count(0)
-        if abs(even - odd) > 0.4 * len(head):  # In UTF-16, every other byte of a digit is zero.
-            return "utf-16-be" if even > odd else "utf-16-le"
-        if sum(head[:1024].rstrip(b"\0").count(code) for code in range(9)) > 8:
-            raise InputError(
-                f"{self.path}: is neither text nor a format that torquefit reads. Save it as CSV, "
-                "xlsx, Parquet, npz, MAT, HDF5, TDMS or a ROS bag."
-            )
-        with suppress(UnicodeDecodeError):
-            codecs.getincrementaldecoder("utf-8")().decode(head)
-            return "utf-8"
-        wanted = [word.casefold() for word in (*self.words, "°") if not word.isascii()]
-        texts = {page: head.decode(page, "replace").casefold() for page in _CODE_PAGES}
-        return max(texts, key=lambda page: sum(word in texts[page] for word in wanted))
+        """The codec of its text."""
+        return encoding_of(self.content, self.path, self.words)
 
     @cached_property
     def head(self) -> list[str]:
         """The first lines."""
-        lines: list[str] = []
-        for piece in islice(blocks(self, 2**18), 17):
-            lines += block_lines(piece)
-            if len(lines) >= _HEAD_LINES:
-                break
+        lines = block_lines(next(blocks(self, 2**21), b""))[:_HEAD_LINES]
+        check_limit(str(self.path), max(map(len, lines)), "bytes in a line")
         if not any(line.strip() for line in lines):
             raise InputError(f"{self.path}: is empty. Check that it was written and closed.")
-        return lines[:_HEAD_LINES]
+        return lines
 
 
 @contextmanager
-def unpacked(log: LogFile) -> Iterator[tuple[IO[bytes], bool]]:
-    """The file's content as a stream, and whether it was packed."""
+def unpacked(log: LogFile) -> Iterator[IO[bytes]]:
+    """The file's content as a stream."""
     packer = next((each for start, each in _PACKERS.items() if log.magic.startswith(start)), None)
     if len(log.members) > 1:
         raise InputError(f"{log.path}: is an archive of {len(log.members)} files. Unpack it first.")
     if log.members:
         with zipfile.ZipFile(log.path) as archive, archive.open(log.members[0]) as member:
-            yield member, True
+            yield member
     else:
         with (packer.open if packer else open)(log.path, "rb") as file:
-            yield file, bool(packer)
+            yield file
 
 
 def block_lines(piece: bytes) -> list[str]:
@@ -127,36 +103,15 @@ def block_lines(piece: bytes) -> list[str]:
     return piece.decode(errors="replace").replace("\r\n", "\n").removesuffix("\n").split("\n")
 
 
-def _to_line_end(file: IO[bytes], size: int) -> int:
-    """How much to read so as to stop where a line ends, which spares a copy of each block."""
-    start = file.tell()
-    file.seek(start + size)
-    extra = len(file.readline(2**16))
-    file.seek(start)
-    return size + extra
-
-
 def blocks(log: LogFile, size: int) -> Iterator[bytes]:
     """UTF-8 blocks of about `size` bytes that end where a line does, with LF or CRLF endings."""
-    path, encoding, rest, total = log.path, log.encoding, b"", 0
-    decoder = None if encoding == "utf-8" else codecs.getincrementaldecoder(encoding)("replace")
-    with unpacked(log) as (file, packed):
-        while raw := file.read(size if packed or decoder else _to_line_end(file, size)):
-            start, total = total, total + len(raw)
-            if packed:
-                check_limit(str(path), total, "bytes when unpacked")
-            text = decoder.decode(raw).encode() if decoder else raw
-            if start == 0:
-                text = text.removeprefix(codecs.BOM_UTF8)
-                first = text[: LIMITS["bytes in a line"]]
-                # Classic Mac OS, and Python's csv module on Windows when newline= is forgotten.
-                odd_endings = b"\r\r\n" in first or b"\r" in first[:-1].replace(b"\r\n", b"")
-            if odd_endings:
-                text = text.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-            end = text.rfind(b"\n") + 1
-            if end:
-                yield rest + text[:end]
-            rest = text[end:] if end else rest + text
-            check_limit(str(path), len(rest), "bytes in a line")
-    if rest:
-        yield rest
+    as_it_is = log.encoding.startswith("utf-8") and not re.search(rb"\r[^\n]", log.content)
+    with unpacked(log) as file:
+        stream: Any = file if as_it_is else io.TextIOWrapper(file, log.encoding, "replace")
+        while piece := stream.read(size):
+            rest = stream.readline(LIMITS["bytes in a line"] + 1)
+            check_limit(str(log.path), len(rest), "bytes in a line")
+            if not log.content.startswith(log.magic):
+                check_limit(str(log.path), file.tell(), "bytes when unpacked")
+            piece += rest
+            yield (piece if as_it_is else piece.encode()).removeprefix(codecs.BOM_UTF8)

@@ -21,7 +21,7 @@ from torquefit.logs.formats.layout import (
     Layout,
     detect_delimiter,
     find_layout,
-    split_line,
+    split_rows,
 )
 from torquefit.logs.formats.stream import LogFile, block_lines, blocks
 from torquefit.logs.table import Cells, Table
@@ -40,7 +40,7 @@ def text_layout(file: LogFile, above: int = 0) -> tuple[Layout, str]:
     """The layout and the delimiter of the table that follows the first `above` lines."""
     lines = [""] * above + file.head[above:]
     delimiter = detect_delimiter(lines, file.settings.delimiter)
-    rows = [split_line(line, delimiter) for line in lines]
+    rows = split_rows(lines, delimiter)
     return find_layout(str(file.path), rows, delimiter, file.settings.decimal), delimiter
 
 
@@ -48,7 +48,9 @@ def text_table(file: LogFile, layout: Layout, delimiter: str) -> Table:
     """The table that `layout` describes."""
     path, encoding = file.path, file.encoding
     form = f"text with {DELIMITERS.get(delimiter, repr(delimiter))}"
-    form += ", decimal commas" * ("," in layout.decimals) + f", {encoding}" * (encoding != "utf-8")
+    form += ", decimal commas" * ("," in layout.decimals) + f", {encoding}" * (
+        encoding[:5] != "utf-8"
+    )
 
     def load(columns: Sequence[int]) -> Cells:
         size = path.stat().st_size
@@ -58,7 +60,7 @@ def text_table(file: LogFile, layout: Layout, delimiter: str) -> Table:
         return gather(str(path), layout, columns, _in_order(parse, pieces), expected, "line")
 
     def text(column: int, cells: Cells) -> list[str]:
-        return text_of([split_line(line, delimiter) for line in file.lines()], column, cells)
+        return text_of(split_rows(file.lines(), delimiter), column, cells)
 
     return Table(str(path), layout.headers, load, form, text=text)
 
@@ -112,11 +114,12 @@ def _parse(
             used = [frame[str(column)] for column in columns]
             dated = all(s.str.contains(DATE_LIKE).all() for s in used if s.dtype == pl.String)
             shifted = delimiter == " " and any(series.has_nulls() for series in frame)
+            shifted |= b'"' in piece and frame.height != piece.count(b"\n")  # A cell of two lines.
             # Where the first column is not in use, a comment or a total passes for numbers.
             labels = strict and 0 not in columns
             if dated and not shifted and not (labels and frame["0"].str.contains(_ASIDE).any()):
                 return Block(used, _empty_rows(used))
-    rows = [split_line(line, delimiter) for line in block_lines(piece)]
+    rows = split_rows(block_lines(piece), delimiter)
     if not piece.endswith(b"\n") and len(rows[-1]) < layout.filled:
         rows[-1][-1:] = ["nan"]  # The logger was stopped in the middle of this number.
     return parse_rows(layout, columns, rows)

@@ -12,29 +12,22 @@ from torquefit.logs.formats.layout import Layout, split_line
 from torquefit.logs.formats.stream import LogFile
 from torquefit.logs.formats.text import text_table
 from torquefit.logs.table import Table
+from torquefit.logs.units import with_unit
 
-_FILE_TIME = (
-    1e16  # Beyond this, a stamp counts 100 ns from the year 1601, and not ms from the start.
-)
+_FILE_TIME = 1e16  # Beyond this, a stamp counts 100 ns from the year 1601, and not ms.
 _FILE_TIME_OF_1970 = 116_444_736e9
 
 
 def open_tables(file: LogFile) -> list[Table]:
     """One table for each set of channels with the same times."""
-    mark = next(
-        filter(
-            None, (re.match(r'(?i)"?Starttime of export"?(.)', line) for line in file.head[:10])
-        ),
-        None,
-    )
+    mark = re.search(r'(?im)^"?Starttime of export"?(.)', "\n".join(file.head[:10]))
     if not mark:
         return []
     delimiter = mark[1]
     rows = [[cell.strip() for cell in split_line(line, delimiter)] for line in file.head]
     start = next((n for n, row in enumerate(rows) if row and is_value(row[0])), 0)
-    properties = {
-        row[0].title(): row for row in rows[:start] if row
-    }  # The last Name row names the channels.
+    # The last Name row names the channels.
+    properties = {row[0].title(): row for row in rows[:start] if row}
     names = properties.get("Name", [])
     if not start or names is rows[0] or len(names) < 2:
         raise InputError(
@@ -57,7 +50,7 @@ def open_tables(file: LogFile) -> list[Table]:
         time = (stamps - _FILE_TIME_OF_1970) / 1e7 if absolute else stamps / 1e3
         variables = clocks.setdefault(time.tobytes(), {"time [s]": Variable(time.shape, time.view)})
         for index in (each for each in range(first + 1, end) if names[each]):
-            header = names[index] + f" [{units[index]}]" * bool(units[index])
+            header = with_unit(names[index], units[index])
             header = f"{names[index]} {index + 1}" if header in variables else header
             variables[header] = Variable(time.shape, cells.values[sampled, index].view)
     return clock_tables(file, list(clocks.values()), "TwinCAT Scope export", cells.findings)

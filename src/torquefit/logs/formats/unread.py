@@ -20,8 +20,7 @@ _BY_START = {
         "an Arrow stream",
         "Convert it with polars.read_ipc_stream(path).write_parquet(new)",
     ),
-    b"CDF\x01": ("a NetCDF 3 file", "Convert it with `nccopy -k nc4`, which gives HDF5"),
-    b"CDF\x02": ("a NetCDF 3 file", "Convert it with `nccopy -k nc4`, which gives HDF5"),
+    b"CDF\x05": ("a NetCDF file with 64-bit data", "Convert it with `nccopy -k nc4`"),
     b"ULog\x01": ("a PX4 ULog file", "Convert it with pyulog's `ulog2csv`"),
     b"WPILOG": ("a WPILib data log", "Export it as CSV with WPILib's Data Log Tool"),
     b"LOGG\x90": (

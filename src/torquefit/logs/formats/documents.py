@@ -1,0 +1,176 @@
+"""JSON and YAML: samples, arrays or episodes of either, and BAM's logs of a servo."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from torquefit.errors import InputError
+from torquefit.logs.formats.arrays import as_episodes, memory_columns
+from torquefit.logs.formats.records import JOINT_NAMES, flattened, record_columns, with_labels
+from torquefit.logs.formats.stream import LogFile, unpacked
+from torquefit.logs.limits import LIMITS, check_limit
+from torquefit.logs.table import STEP_NAMES, Table, fold
+from torquefit.logs.units import split_header
+from torquefit.logs.vocabulary import TIME_NAMES, without_suffix
+
+_REMARK = re.compile(r"(?m)^[ \t]*(//|#|```).*$")
+_START = re.compile(r'[\s\[]*\{\s*"')
+_SAMPLES = ("steps", "samples", "frames", "entries", "data", "records", "trajectory", "points")
+_MOST_ROWS = 16  # Of a matrix in one sample. A longer one has a row for each sample.
+_BAM_COLUMNS = {
+    "timestamp": "time [s]", "position": "q [rad]", "goal_position": "ref [rad]",
+    "torque_enable": "enabled", "input_volts": "voltage [V]",
+}  # fmt: skip
+_BAM_SETTINGS = {"kp": "gain", "vin": "voltage [V]"}
+_BAM_FACTS = {"mass": "mass", "length": "length", "arm_mass": "arm_mass", "arm-mass": "arm_mass"}
+
+
+def open_tables(file: LogFile) -> list[Table]:
+    """The file's one table."""
+    if _START.match(_text(file.content, file)):
+        document, form = read_json(file), "JSON"
+    elif file.path.suffix in (".yaml", ".yml") and sum(x == "---" for x in file.head) < 2:
+        document, form = _read_yaml(file), "YAML"
+    else:
+        return []
+    source = str(file.path)
+    entries = document.get("entries") if isinstance(document, Mapping) else None
+    if _is_records(entries) and "goal_position" in document["entries"][0]:
+        return [_bam_table(source, document)]
+    runs = {number: run for number, run in enumerate(_runs(document, {})) if run}
+    if not runs:
+        raise InputError(
+            f"{source}: holds no list of samples. Save one object per sample, or one array per "
+            "signal."
+        )
+    check_limit(source, sum(map(len, runs.values())), "rows")
+    columns, joints = record_columns([flattened(each) for run in runs.values() for each in run])
+    table = with_labels(memory_columns(source, columns, form), joints)
+    return [as_episodes(table, [*map(len, runs.values())], [*runs]) if len(runs) > 1 else table]
+
+
+def _content(file: LogFile) -> str:
+    with unpacked(file) as stream:
+        content = stream.read(LIMITS["bytes of JSON"] + 1)
+    check_limit(str(file.path), len(content), "bytes of JSON")
+    return _text(content, file)
+
+
+def _read_yaml(file: LogFile) -> Any:
+    """The base loader keeps every value as text, and builds no object of a tag."""
+    import yaml
+
+    sizes: dict[int, int] = {}
+
+    def size(node: Any) -> int:
+        """With each alias written out."""
+        if id(node) not in sizes and not isinstance(node, str):
+            sizes[id(node)] = sum(map(size, node.values() if isinstance(node, dict) else node))
+        return sizes.get(id(node), 1)
+
+    text = _content(file).removeprefix("%YAML:1.0")  # OpenCV's mark is no valid directive.
+    document = yaml.load(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)) or ""
+    check_limit(str(file.path), size(document), "rows")
+    return document
+
+
+def read_json(file: LogFile) -> Any:
+    """One document, or a list of them if there is one on each line."""
+    text = _content(file)
+    try:
+        try:
+            return json.loads(text)
+        except json.JSONDecodeError as error:
+            if error.msg != "Extra data":
+                raise
+        return json.loads("[" + re.sub(r"\}[ \t\r]*(\n\s*)(?=\{)", r"},\1", text) + "]")
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{file.path}: is not valid JSON at line {error.lineno}, column {error.colno} "
+            f"({error.msg}). Mend it there, or check that it was saved whole."
+        ) from None
+
+
+def _text(content: bytes, file: LogFile) -> str:
+    text = content.decode(file.encoding, "replace").lstrip("\ufeff").rstrip("\0\x1a")
+    return _REMARK.sub("", text.replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def _is_records(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(x, dict) for x in value)
+
+
+def _fields(node: Any, prefix: str = "") -> dict[str, Any]:
+    """The values in nested mappings, by their dotted names."""
+    if not isinstance(node, dict):
+        return {prefix[:-1]: node}
+    return {k: x for key, each in node.items() for k, x in _fields(each, f"{prefix}{key}.").items()}
+
+
+def _last(key: str) -> str:
+    return without_suffix(fold(split_header(key)[0].rpartition(".")[2]))[0]
+
+
+def _is_episode(node: Any) -> bool:
+    """Whether an item of a list holds many samples, and is not one itself."""
+    fields = _fields(node)
+    timed = any(_last(key) in TIME_NAMES for key in fields)
+    for key, x in fields.items():
+        if _is_records(x):  # They may as well be the joints of one sample.
+            if _last(key) in ("", *_SAMPLES) or (not timed and {*map(_last, x[0])} & {*TIME_NAMES}):
+                return True
+        elif isinstance(x, list) and x:
+            long = len(x) > (_MOST_ROWS if isinstance(x[0], list) else LIMITS["joints"])
+            if (long and not timed) or (_last(key) in TIME_NAMES and len(x) > 2):
+                return True
+    return False
+
+
+def _runs(node: Any, shared: dict[str, Any]) -> list[list[dict[str, Any]]]:
+    """The samples of each episode. Each gets the joints' names and the step, if stated above it."""
+    if isinstance(node, dict) and len({re.sub(r"\d+", "", key) for key in node}) == 1 < len(node):
+        node = [*node.values()] if all(isinstance(x, dict) for x in node.values()) else node
+    if isinstance(node, list):
+        if any(map(_is_episode, node[:3])):
+            return [run for each in node for run in _runs(each, shared)]
+        return [[shared | each for each in node]] if _is_records(node) else []
+    fields = _fields(node)
+    lists = {key: x for key, x in fields.items() if isinstance(x, list) and x}
+    names = {
+        key: x for key, x in lists.items() if isinstance(x[0], str) and _last(key) in JOINT_NAMES
+    }
+    shared = shared | names | {key: fields[key] for key in STEP_NAMES if key in fields}
+    nested = [x for x in lists.values() if _is_records(x) or _is_records(x[0])]
+    if nested and not any(_last(key) in TIME_NAMES for key in lists):
+        return _runs(max(nested, key=lambda x: (_is_episode(x[0]), len(x))), shared)
+    rows = max((len(x) for key, x in lists.items() if key not in names), default=0)
+    series = {key: x for key, x in lists.items() if len(x) == rows and key not in names}
+    return [[shared | {key: x[row] for key, x in series.items()} for row in range(rows)]]
+
+
+def _bam_table(source: str, document: Mapping[str, Any]) -> Table:
+    """The gain and the pendulum are stated once for the log; the voltage may be measured too."""
+    logged = record_columns(document["entries"])[0]
+    stated = record_columns([{**document, "entries": 0}])[0]
+    numbers = {}
+    for key in stated.keys() & {*_BAM_SETTINGS, *_BAM_FACTS}:
+        try:
+            numbers[key] = float(stated[key][0])
+        except (TypeError, ValueError):
+            raise InputError(
+                f"{source}: {key} is {document[key]!r:.40}, not a number. Correct it."
+            ) from None
+    numbers = {key: value for key, value in numbers.items() if np.isfinite(value)}
+    rows = len(document["entries"])
+    columns = {
+        name: np.full(rows, numbers[key]) for key, name in _BAM_SETTINGS.items() if key in numbers
+    }
+    for key, name in _BAM_COLUMNS.items():
+        if key in logged and not (name in columns and not logged[key].any()):
+            columns[name] = logged[key]  # A servo that cannot measure its voltage logs zeros.
+    facts = {name: numbers[key] for key, name in _BAM_FACTS.items() if key in numbers}
+    return replace(memory_columns(source, columns, "BAM log"), facts=facts)

@@ -1,0 +1,106 @@
+"""Nested records as tables: ROS messages of any type, and the entries of a JSON file."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from torquefit.logs.formats.arrays import MATRICES
+from torquefit.logs.formats.cells import parse_number
+from torquefit.logs.limits import LIMITS, check_limit
+from torquefit.logs.table import Table
+
+JOINT_NAMES = ("name", "names", "joint_names")
+"""The fields in which a record lists the joints that its arrays stand for."""
+
+
+def flattened(value: Any, name: str = "", depth: int = 0) -> dict[str, Any]:
+    """The leaves by their dotted names. A list of records, one per joint, gives arrays."""
+    check_limit("a record", depth, "levels of nesting")
+    if dataclasses.is_dataclass(value):
+        value = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        value = _by_interface(value) if "interface_values" in value else value
+        leaves: dict[str, Any] = {}
+        for key, each in value.items():
+            if not str(key).startswith("__"):
+                leaves |= flattened(each, f"{name}.{key}" if name else str(key), depth + 1)
+        return leaves
+    if isinstance(value, list) and value and not np.isscalar(value[0]) and value[0] is not None:
+        if all(isinstance(row, list) and (len(value), len(row)) in MATRICES for row in value):
+            return {name: [number for row in value for number in row]}
+        items = [flattened(each, name, depth + 1) for each in value[: LIMITS["joints"]]]
+        single = {key: None for item in items for key, each in item.items() if np.isscalar(each)}
+        return {key: [item.get(key) for item in items] for key in single}
+    return {name: value}
+
+
+def _by_interface(state: Mapping[str, Any]) -> dict[str, Any]:
+    """ros2_control's `DynamicJointState`. An entry without a position is a sensor, and no joint."""
+    joints, sensors = {}, {}
+    for name, entry in zip(state.get("joint_names", ()), state["interface_values"], strict=False):
+        said = flattened(entry)
+        values = dict(zip(said.get("interface_names", ()), said.get("values", ()), strict=False))
+        (joints if "position" in values else sensors)[name] = values
+    return {**sensors, **state, "joint_names": [*joints], "interface_values": [*joints.values()]}
+
+
+def number_in(value: Any) -> float:
+    """A field's value; NaN if it has none."""
+    if isinstance(value, str):
+        value = parse_number(value.replace(".nan", "nan").replace(".inf", "inf"), ".")
+    return float(value) if isinstance(value, int | float | np.number | np.bool_) else np.nan
+
+
+def numbers_in(values: Any) -> np.ndarray:
+    """A list's values; none for anything else."""
+    if isinstance(values, np.ndarray):
+        return values.astype(float)
+    return np.array([number_in(each) for each in values] if isinstance(values, list) else [])
+
+
+def joints_of(record: Mapping[str, Any]) -> tuple[str, ...]:
+    """The joints that a record names."""
+    lists = (v for k, v in record.items() if k.rpartition(".")[2] in JOINT_NAMES)
+    return next((tuple(map(str, each)) for each in lists if isinstance(each, list)), ())
+
+
+def record_columns(
+    records: Sequence[Mapping[str, Any]],
+) -> tuple[dict[str, np.ndarray], tuple[str, ...]]:
+    """(rows,) or (rows, k) arrays by field, and the joints that the records name, if they do.
+
+    Arrays follow the usual order of those names. A record of other joints has none of them.
+    """
+    named = [joints_of(record) for record in records]
+    joints = Counter(named).most_common(1)[0][0]
+    columns = {}
+    for key in dict.fromkeys(key for record in records for key in record):
+        cells = [record.get(key) for record in records]
+        sizes = Counter(len(cell) for cell in cells if isinstance(cell, list | np.ndarray))
+        width = max(sizes, key=lambda size: (size > 0, sizes[size]), default=None)
+        if width is None:
+            textual = any(isinstance(cell, str) for cell in cells)
+            columns[key] = np.array(
+                [("" if c is None else str(c)) if textual else number_in(c) for c in cells]
+            )
+        elif 0 < width <= LIMITS["joints"] and key.rpartition(".")[2] not in JOINT_NAMES:
+            columns[key] = matrix = np.full((len(cells), width), np.nan)
+            for row, cell, names in zip(matrix, cells, named, strict=True):
+                if len(values := numbers_in(cell)) != width:
+                    continue
+                if width != len(joints) or names in (joints, ()):
+                    row[:] = values
+                elif sorted(names) == sorted(joints):
+                    row[:] = values[[names.index(joint) for joint in joints]]
+    return columns, joints
+
+
+def with_labels(table: Table, joints: Sequence[str]) -> Table:
+    """`table` with `joints` as the labels of each set of as many numbered columns."""
+    groups = [group for group in table.groups.values() if len(group) == len(joints)]
+    labels = {index: joint for group in groups for index, joint in zip(group, joints, strict=True)}
+    return replace(table, labels=labels if all(joints) else {})
