@@ -1,8 +1,10 @@
 """One small log of the two-link arm, and the check that a reader gave it back."""
 
+import json
 import tomllib
 
 import numpy as np
+import polars as pl
 from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_typestore
 
@@ -73,3 +75,20 @@ def write_bag(path, kind, messages, compression=None):
             arrays = [np.array(each, float) for each in (position, [], effort)]
             message = store.types[JOINT_STATE](header, names, *arrays)
             writer.write(links[topic], ticks + 12345, serialize(message, JOINT_STATE))
+
+
+def write_lerobot(root, episodes, feature, numbers=range(99), files=1, **info):
+    """A data set of `episodes`, each (time, positions, commands), in as many `files`."""
+    names = ("timestamp", "observation.state", "action")
+    frame = pl.concat(
+        pl.DataFrame({k: x.astype("f4") for k, x in zip(names, each, strict=True)}).with_columns(
+            episode_index=number
+        )
+        for each, number in zip(episodes, numbers, strict=False)
+    )
+    (root / "data/chunk-000").mkdir(parents=True)
+    (root / "meta").mkdir()
+    for number, part in enumerate(frame.iter_slices(len(frame) // files)):
+        part.write_parquet(root / f"data/chunk-000/file-00{number}.parquet")
+    features = dict.fromkeys(names[1:], feature)
+    saved(root, json.dumps({"fps": 100, "features": features, **info}), "meta/info.json")

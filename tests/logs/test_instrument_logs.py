@@ -7,6 +7,7 @@ import nptdms
 import numpy as np
 import polars as pl
 import pytest
+from scipy.io import netcdf_file
 
 from tests.logs.arm_log import NAMES, TAU, TIME, VALUES, Q, assert_clean, kinds, read, saved, text
 from torquefit.errors import InputError
@@ -24,11 +25,111 @@ def test_compound_hdf5_with_plain_and_array_fields(tmp_path):
         assert_clean(read(tmp_path / "a.h5"))
 
 
-def test_units_in_hdf5_attributes(tmp_path):
+def hdf5_log(folder, q, **attributes):
+    with h5py.File(folder / "a.h5", "w") as file:
+        file["time"], file["q"], file["tau"] = 1000 * TIME, q, TAU
+        file["time"].attrs["units"] = "milliseconds since 2024-01-01 00:00:00"
+        file["tau"].attrs["units"] = h5py.Empty("S1")
+        file["q"].attrs.update(attributes)
+    return folder / "a.h5"
+
+
+@pytest.mark.parametrize(
+    ("q", "attributes"),
+    [
+        (np.degrees(Q), {"units": "deg"}),
+        (np.degrees(Q), {"Unit": np.bytes_("[°]".encode())}),
+        (np.degrees(Q), {"UNITS": np.array([b"degree"])}),
+        (np.degrees(Q).T, {"units": np.array([["deg"]], h5py.string_dtype())}),
+        (Q * [1, 1000], {"units": ["rad", "mrad"]}),
+        (Q, {"units": "1", "offset": 0}),
+        (Q[:, ::-1], {"joint_names": ["elbow", "shoulder"]}),
+        ((Q - 1) / [2, 4], {"scale_factor": [2, 4], "add_offset": np.array([1.0])}),
+        (
+            np.round(1e9 * (Q + 2)).astype("u4").view("i4"),
+            {"scale_factor": "1e-9", "add_offset": -2, "_Unsigned": "true"},
+        ),
+    ],
+)
+def test_hdf5_attributes_in_every_form(tmp_path, q, attributes):
+    assert_clean(read(hdf5_log(tmp_path, q, **attributes)), 1e-9)
+
+
+@pytest.mark.parametrize(
+    "said", [{"_FillValue": -9}, {"missing_value": [-8, -9]}, {"valid_range": [-5, 5]}]
+)
+def test_fill_values_are_missing(tmp_path, said):
+    hole = (TIME[:, None] > 0.5) & (TIME[:, None] < 0.7)
+    recording = read(hdf5_log(tmp_path, np.where(hole, -9, Q / 2), scale_factor=2, **said))
+    np.testing.assert_array_equal(recording.q, np.where(hole, np.nan, Q))
+
+
+@pytest.mark.parametrize(
+    ("said", "message"),
+    [
+        ({"units": np.array([b"grad (gon)"])}, "unknown unit"),
+        ({"scale_factor": "large"}, "scale_factor = large"),
+        ({"add_offset": [1, 2, 3]}, "add_offset = 1 2 3"),
+        ({"scaling_factor": 0.1}, "scaling_factor = 0.1"),
+    ],
+)
+def test_a_unit_or_packing_that_cannot_be_applied_is_an_error(tmp_path, said, message):
+    with pytest.raises(InputError, match=message):
+        read(hdf5_log(tmp_path, Q, **said))
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        {"units": ["s", "deg", "rad", "Nm", "Nm"]},
+        {"q_shoulder_units": "deg"},
+        {"FIELD_1_UNIT": "deg"},
+    ],
+)
+def test_units_of_a_compound_type(tmp_path, said):
     with h5py.File(tmp_path / "a.h5", "w") as file:
-        file["time"], file["q"], file["tau"] = TIME, np.degrees(Q), TAU
-        file["q"].attrs["units"] = "deg"
+        file["log"] = np.rec.fromarrays((VALUES * [1, 180 / np.pi, 1, 1, 1]).T, names=NAMES)
+        file["log"].attrs.update(said)
     assert_clean(read(tmp_path / "a.h5"))
+
+
+def test_netcdf_4_names_its_columns_by_a_coordinate(tmp_path):
+    with h5py.File(tmp_path / "a.nc", "w") as file:
+        file["t"], file["joint"], file["time"] = TIME, ["elbow", "shoulder"], np.zeros(120)
+        file["time"].make_scale("This is a netCDF dimension but not a netCDF variable.  120")
+        file["joint"].make_scale("joint")
+        for name, values in (("q", Q), ("tau", TAU)):
+            file[name] = values[:, ::-1]
+            file[name].dims[1].attach_scale(file["joint"])
+    assert_clean(read(tmp_path / "a.nc"))
+
+
+def test_netcdf_3_packed_in_integers(tmp_path):
+    with netcdf_file(tmp_path / "a.nc", "w") as file:
+        file.createDimension("time", 120)
+        for name, values, unit in zip(NAMES, VALUES.T, ("s", "", "", "N m", "N.m"), strict=True):
+            variable = file.createVariable(name, "i4", ("time",))
+            variable[:], variable.units = np.round(values * 1e6), unit
+            variable.scale_factor = np.float64(1e-6)
+    assert_clean(read(tmp_path / "a.nc"))
+
+
+def tdms_log(folder, **given):
+    channels = zip(NAMES[1:], VALUES.T[1:], strict=True)
+    with nptdms.TdmsWriter(folder / "a.tdms") as writer:
+        writer.write_segment([nptdms.ChannelObject("run", n, x, given) for n, x in channels])
+    return folder / "a.tdms"
+
+
+def test_the_unit_of_a_tdms_waveforms_step(tmp_path):
+    recording = read(tdms_log(tmp_path, wf_increment=10, wf_start_offset=5, wf_xunit_string="ms"))
+    np.testing.assert_allclose(recording.time, TIME + 0.005)
+    assert_clean(read(tdms_log(tmp_path, wf_increment=1e4), {"time_unit": "us"}))
+    with pytest.raises(InputError, match=r"wf_xunit_string.*unknown unit 'Hz'"):
+        read(tdms_log(tmp_path, wf_increment=10, wf_xunit_string="Hz"))
+    scale = {"NI_Scaling_Status": "unscaled", "NI_Scale[0]_Scale_Type": "Reciprocal"}
+    with pytest.raises(InputError, match="scale of the type Reciprocal"):
+        read(tdms_log(tmp_path, wf_increment=0.01, **scale))
 
 
 def test_tdms_with_units_and_two_rates(tmp_path):

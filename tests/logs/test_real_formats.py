@@ -64,3 +64,16 @@ def test_the_tanks_state_their_own_step(data):
     np.testing.assert_array_equal(csv.time, 4 * np.arange(1024))
     np.testing.assert_array_equal(mat.time, csv.time)
     np.testing.assert_allclose(csv.values, mat.values, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "name", ["OCP_T1_0.56s", "aOCP_T1_0.44s", "aOCP_T2_0.46s", "csZVIS_T1_0.56s"]
+)
+def test_the_panda_with_a_beam_reads_as_published(data, name):
+    log = {"time": "duration", "time_unit": "ms", "columns": {"tau": "tau_J", "ref": "q_d"}}
+    path = f"panda_beam/{name}.csv.gz"
+    recording = read(data, "panda_beam/setup_descr_beam.urdf", path, {"log": log})
+    published = np.loadtxt(data / path, delimiter=",", skiprows=1)
+    np.testing.assert_allclose(recording.time[1:], published[1:, 0] / 1000, rtol=0, atol=1e-9)
+    for channel, first in (("q", 2), ("ref", 9), ("qd", 16), ("tau", 30)):
+        np.testing.assert_array_equal(recording.channels[channel][1:], published[1:, first:][:, :7])

@@ -8,10 +8,12 @@ import numpy as np
 import polars as pl
 import pytest
 import yaml
+from mcap.writer import Writer as McapWriter
 from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from tests.logs.arm_log import (
+    ROBOT,
     TAU,
     TIME,
     Q,
@@ -24,6 +26,8 @@ from tests.logs.arm_log import (
     write_bag,
 )
 from torquefit.errors import InputError
+from torquefit.logs.read import logged_channels
+from torquefit.robot.setup.root import Setup
 
 NAMES = ["shoulder", "elbow"]
 MESSAGES = [("/js", t, NAMES, q, tau) for t, q, tau in zip(TIME, Q, TAU, strict=True)]
@@ -104,6 +108,89 @@ def test_fields_of_any_message_type(tmp_path, ros1):
     with pytest.raises(InputError, match=r"/arm/state \(arm_msgs/msg/State\)") as refusal:
         read(path, mapping)
     assert_clean(read(path, mapping | cure_in(refusal)))
+
+
+@pytest.mark.parametrize("log", [{}, {"topics": ["/js"]}])
+def test_ros1_messages_in_mcap(tmp_path, log):
+    write_bag(tmp_path / "a.bag", "ros1", MESSAGES)
+    with rosbag1.Reader(tmp_path / "a.bag") as bag, open(tmp_path / "a.mcap", "wb") as file:
+        (writer := McapWriter(file)).start("ros1")
+        definition = bag.connections[0].msgdef.data.encode()
+        schema = writer.register_schema("sensor_msgs/JointState", "ros1msg", definition)
+        channel = writer.register_channel("/js", "ros1", schema)
+        for _, time, data in bag.messages():
+            writer.add_message(channel, time, bytes(data), time)
+        writer.finish()
+    recording = read(tmp_path / "a.mcap", log)
+    assert_clean(recording)
+    assert not recording.findings
+
+
+def control_bag(path, *topics, fields=("reference", "feedback")):
+    """Those of the topics of ros2_control that are named. The commands lead by 0.1 rad."""
+    store, none = get_typestore(Stores.ROS2_JAZZY), np.zeros(0)
+    start = "std_msgs/Header header\nstring[] joint_names\n"
+    points = (f"trajectory_msgs/JointTrajectoryPoint {x}\n" for x in ("error", *fields, "output"))
+    for name, definition in {
+        "InterfaceValue": "string[] interface_names\nfloat64[] values",
+        "DynamicJointState": start + "InterfaceValue[] interface_values",
+        "JointTrajectoryControllerState": start + "".join(points),
+    }.items():
+        store.register(get_types_from_msg(definition, f"control_msgs/msg/{name}"))
+    new = {name.rpartition("/")[2]: kind for name, kind in store.types.items()}
+
+    def messages(row):
+        header, q, way = new["Header"](new["Time"](9, row * 10**7), ""), Q[row], (-1) ** row
+        entries = {"ft": (["force.x"], [1.0])} | {
+            name: (["position", "effort"][::way], [q[k], TAU[row, k]][::way])
+            for k, name in enumerate(NAMES)
+        }
+        order = list(entries)[::way]
+        values = [new["InterfaceValue"](entries[x][0], np.array(entries[x][1])) for x in order]
+        points = [
+            new["JointTrajectoryPoint"](x[::-1].copy(), none, none, none, new["Duration"](0, 0))
+            for x in (0 * q + 0.1, q + 0.1, q, 2 * q)
+        ]
+        return {
+            "/states": new["JointState"](header, NAMES, q, none, 0 * q),
+            "/dynamic": new["DynamicJointState"](header, order, values),
+            "/controller": new["JointTrajectoryControllerState"](header, NAMES[::-1], *points),
+            "/commands": new["Float64MultiArray"](new["MultiArrayLayout"]([], 0), q + 0.1),
+        }
+
+    with rosbag2.Writer(path, version=9) as bag:
+        kinds = {topic: messages(0)[topic].__msgtype__ for topic in topics}
+        links = {x: bag.add_connection(x, kind, typestore=store) for x, kind in kinds.items()}
+        for row in range(len(TIME)):
+            for topic, kind in kinds.items():
+                data = store.serialize_cdr(messages(row)[topic], kind)
+                bag.write(links[topic], 9 * 10**9 + row * 10**7, data)
+    return path
+
+
+def test_dynamic_joint_states_in_any_order(tmp_path):
+    path = control_bag(tmp_path / "run", "/dynamic")
+    columns = {"q": "interface_values.position", "tau": "interface_values.effort"}
+    assert_clean(read(path))
+    assert_clean(read(path, {"topics": ["/dynamic"], "columns": columns}))
+    assert sorted(read(path, robot=None).joints) == sorted(NAMES)
+
+
+@pytest.mark.parametrize("fields", [("reference", "feedback"), ("desired", "actual")])
+@pytest.mark.parametrize("others", [(), ("/states",), ("/states", "/dynamic")])
+def test_a_controllers_reference_makes_a_servo_log(tmp_path, others, fields):
+    path = control_bag(tmp_path / "run", "/controller", *others, fields=fields)
+    assert logged_channels(path, ROBOT, Setup()) == {"q", "ref"}
+    recording = read(path, need=("q", "ref"))
+    np.testing.assert_allclose(np.c_[recording.q, recording.channels["ref"]], np.c_[Q, Q + 0.1])
+
+
+def test_a_forward_controllers_bag_is_refused_with_the_lines_that_read_it(tmp_path):
+    path = control_bag(tmp_path / "run", "/states", "/commands")
+    with pytest.raises(InputError, match="If /commands holds position commands") as refusal:
+        read(path)
+    recording = read(path, cure_in(refusal), need=("q", "ref"))
+    np.testing.assert_allclose(recording.channels["ref"], Q + 0.1)
 
 
 @pytest.mark.parametrize("ros1", [True, False])

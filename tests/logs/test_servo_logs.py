@@ -1,16 +1,30 @@
 """Logs of commands and positions: LeRobot data sets, BAM's JSON, two files, lists in cells."""
 
 import json
+import re
 
 import numpy as np
-import polars as pl
 import pytest
 
-from tests.logs.arm_log import ROBOT, TAU, TIME, Q, assert_clean, cure_in, kinds, read, saved, text
+from tests.logs.arm_log import (
+    ROBOT,
+    TAU,
+    TIME,
+    Q,
+    assert_clean,
+    cure_in,
+    kinds,
+    read,
+    saved,
+    text,
+    write_lerobot,
+)
+from tests.robots import TWO_LINK
 from torquefit.errors import InputError
 from torquefit.logs.files import log_files
 from torquefit.logs.read import logged_channels, read_runs
 from torquefit.robot.setup.root import Setup, load_setup
+from torquefit.robot.urdf import parse_urdf
 
 SERVO = {"need": ("q", "ref")}
 COUNT = 2 * np.pi / 4096
@@ -25,21 +39,10 @@ def data_set(root, degrees=False, files=1):
     state = (COUNTS - low) / (high - low) * [200, 200, 100] - [100, 100, 0]
     if degrees:
         state[:, :2] = ((COUNTS - (low + high) / 2) * 360 / 4095)[:, :2]
-    frame = pl.DataFrame(
-        {
-            "action": np.roll(state, -1, 0).astype("f4"),
-            "observation.state": state.astype("f4"),
-            "timestamp": (np.arange(120) % 40 / 30).astype("f4"),
-            "episode_index": np.repeat([4, 7, 12], 40),
-        }
-    )
-    (root / "data/chunk-000").mkdir(parents=True)
-    (root / "meta").mkdir()
-    for number, part in enumerate(frame.iter_slices(120 // files)):
-        part.write_parquet(root / f"data/chunk-000/file-00{number}.parquet")
+    parts = zip(np.split(state, 3), np.split(np.roll(state, -1, 0), 3), strict=True)
+    episodes = [(np.arange(40) / 30, *part) for part in parts]
     feature = {"names": [f"{joint}.pos" for joint in RANGES]}
-    info = {"fps": 30, "features": {"action": feature, "observation.state": feature}}
-    saved(root, json.dumps(info), "meta/info.json")
+    write_lerobot(root, episodes, feature, (4, 7, 12), files, fps=30)
     motors = {j: {"id": 1, "range_min": a, "range_max": b} for j, (a, b) in RANGES.items()}
     saved(root.parent, json.dumps(motors), "follower.json")
     return root
@@ -68,14 +71,119 @@ def test_a_data_set_without_units_is_refused_with_lines_that_read_it(tmp_path, d
     np.testing.assert_allclose(recording.q, ANGLES[:, :2], atol=3e-4)
 
 
-def test_the_calibration_of_another_arm_is_noticed(tmp_path):
+def test_the_calibration_of_another_arm_is_refused(tmp_path):
     root = data_set(tmp_path / "set")
-    other = {
-        joint: {"range_min": 0, "range_max": high - low + 90}
-        for joint, (low, high) in RANGES.items()
-    }
+    other = {j: {"range_min": 0, "range_max": b - a + 90} for j, (a, b) in RANGES.items()}
     saved(root, json.dumps(other), "meta/calibration.json")
-    assert kinds(read(root, **SERVO)) == [("calibration",)]
+    with pytest.raises(InputError, match="not those of the calibration") as refusal:
+        read(root, **SERVO)
+    np.testing.assert_allclose(read(root, cure_in(refusal), **SERVO).q, ANGLES[:, :2], atol=3e-4)
+
+
+SMOOTH = np.c_[Q, 0.5 + 0.3 * Q[:, 1]]
+IN_COUNTS = {joint: {"range_min": a, "range_max": b} for joint, (a, b) in RANGES.items()}
+IN_DEGREES = {joint: {"range_min": -90, "range_max": 90} for joint in RANGES}
+
+
+def smooth_set(root, values, robot=None, calibration=None, **feature):
+    feature = {"names": [f"{joint}.pos" for joint in RANGES], **feature}
+    write_lerobot(root, [(TIME, values, values)], feature, robot_type=robot)
+    if calibration:
+        saved(root, json.dumps(calibration), "calibration.json")
+    return root
+
+
+@pytest.mark.parametrize(
+    ("factor", "said"),
+    [
+        (180 / np.pi, {"robot": "bi_openarm_follower"}),
+        (180 / np.pi, {"robot": "reachy2"}),
+        (180 / np.pi, {"calibration": IN_DEGREES}),
+        (1, {"robot": "unitree_g1", "names": [f"{joint}.q" for joint in RANGES]}),
+        (1, {"robot": "so_follower", "calibration": IN_COUNTS, "unit": "radians"}),
+        ([1, 1000, 180 / np.pi], {"units": ["rad", "mrad", "deg"]}),
+    ],
+)
+def test_the_unit_follows_from_the_robot_its_calibration_or_the_feature(tmp_path, factor, said):
+    recording = read(smooth_set(tmp_path, factor * SMOOTH, **said), robot=None, **SERVO)
+    np.testing.assert_allclose(
+        np.c_[recording.q, recording.channels["ref"]], np.c_[SMOOTH, SMOOTH], atol=1e-6
+    )
+
+
+def test_values_without_steps_leave_the_unit_open(tmp_path):
+    root = smooth_set(tmp_path, 50 * SMOOTH, "so_follower", IN_COUNTS)
+    with pytest.raises(InputError, match="may be degrees or percent"):
+        read(root, **SERVO)
+    for unit, factors in (("deg", np.radians([1, 1])), ("%", np.array([2600, 2201]) * COUNT / 200)):
+        recording = read(root, {"units": {"q": unit}}, robot=None, **SERVO)
+        expected = 50 * SMOOTH * [*factors, 1400 * COUNT / 100]
+        np.testing.assert_allclose(recording.q, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        [["elbow", "shoulder"]],
+        {"motors": ["elbow", "shoulder"]},
+        {"lower": ["elbow"], "upper": ["shoulder"]},
+        {"shoulder": 1, "elbow": 0},
+    ],
+)
+def test_nested_feature_names_bind_the_joints(tmp_path, names):
+    root = smooth_set(tmp_path, Q[:, ::-1], names=names)
+    np.testing.assert_allclose(read(root, {"units": {"q": "rad"}}, **SERVO).q, Q, atol=1e-6)
+
+
+EPISODES = [
+    {
+        "time": TIME[:rows].tolist(),
+        "q": Q[:rows, ::-1].tolist(),
+        "ref": (2 * Q[:rows, ::-1]).tolist(),
+    }
+    for rows in (40, 120, 9)
+]
+STEPS = [
+    [dict(zip(x, row, strict=True)) for row in zip(*x.values(), strict=True)] for x in EPISODES
+]
+NAMED = {"joint_names": ["elbow", "shoulder"]}
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        [{"episode": k, **NAMED, **each} for k, each in enumerate(EPISODES)],
+        {**NAMED, "gains": [1, 2, 3, 4], "episodes": EPISODES},
+        {**NAMED, "episodes": STEPS},
+        [{"timestamp": "2024-01-01", **NAMED, "steps": each} for each in STEPS],
+        [[NAMED | step for step in each] for each in STEPS],
+        {f"episode_{k}": NAMED | each for k, each in enumerate(EPISODES)},
+    ],
+    ids=range(6),
+)
+def test_episodes_in_json_are_runs(tmp_path, document):
+    runs = read_runs(saved(tmp_path, json.dumps(document)), ROBOT, Setup())
+    assert [len(run) for run in runs] == [40, 120, 9] and not runs[0].findings
+    for run in runs:
+        values = np.c_[run.time - run.time[0], run.q, run.channels["ref"]]
+        np.testing.assert_allclose(values, np.c_[TIME, Q, 2 * Q][: len(run)], atol=1e-12)
+
+
+def test_a_log_of_a_joint_that_follows_is_one_of_its_leader():
+    mimic = '<mimic joint="shoulder" multiplier="-2" offset="0.3"/>'
+    robot = parse_urdf(re.sub(r'(<joint name="elbow".*?>)', rf"\1{mimic}", TWO_LINK), "arm")
+    q, tau = Q[:, 0], TAU[:, 1]
+    own = {"time": TIME, "q_shoulder": q, "ref_shoulder": q, "tau_shoulder": tau}
+    other = {
+        "q_elbow [deg]": np.degrees(0.3 - 2 * q),
+        "ref_elbow": 0.3 - 2 * q,
+        "tau_elbow": -tau / 2,
+    }
+    for log, notes in (({"time": TIME} | other, [("follower",)]), (own | {"q_elbow": 0 * q}, [])):
+        recording = read(log, robot=robot)
+        assert (recording.joints, kinds(recording)) == (("shoulder",), notes)
+        values = np.c_[recording.q, recording.channels["ref"], recording.tau]
+        np.testing.assert_allclose(values, np.c_[q, q, tau], atol=1e-12)
 
 
 def test_bam_logs_keep_their_settings_and_their_pendulum(tmp_path):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tests.logs.arm_log import NAMES, TAU, TIME, VALUES, Q, assert_clean, kinds, read, saved, text
 from torquefit.errors import InputError
 from torquefit.logs.formats import text as text_format
-from torquefit.logs.read import read_columns, read_signals
+from torquefit.logs.read import read_columns
 from torquefit.robot.setup.root import load_setup
 
 
@@ -70,6 +70,19 @@ FORMS = {
     "month first": stamped("%m/%d/%Y %I:%M:%S.%f %p", datetime(2024, 1, 2, 23, 59, 59, 500000)),
     "time of day": stamped("%H:%M:%S.%f"),
     "dates between spaces": stamped("%Y-%m-%d %H:%M:%S.%f", delimiter=" "),
+    "month names": stamped("%d-%b-%Y %H:%M:%S.%f"),
+    "month first in words": stamped("%b %d, %y %H:%M:%S.%f", delimiter=";"),
+    "time zone": stamped("%Y-%m-%d %H:%M:%S.%f+05:30"),
+    "afternoon": stamped("%I:%M:%S.%f %p"),
+    "minutes": stamped("%M:%S.%f"),
+    "milliseconds after a colon": stamped("%Y/%m/%d %H:%M:%S:%f UTC"),
+    "pandas durations": timed("time", (f"0 days 00:00:{t:09.6f}" for t in TIME)),
+    "hours of uptime": timed("time", (f"125:03:{t:05.2f}" for t in TIME)),
+    "padded decimal commas": text(" ", number=lambda value: f"{comma(value):>14}"),
+    "line break in a name": text(
+        ",", ["time", '"q_shoulder\n[deg]"', '"q_elbow\r\n[deg]"', *NAMES[3:]], DEGREES
+    ),
+    "inch marks": HEAD + ",tool\n" + BODY.replace("\n", ',5" disc\n'),
     "gzip": gzip.compress(text().encode()),
     "UTF-16 without BOM": text("\t").encode("utf-16-le"),
 }
@@ -211,9 +224,27 @@ def test_nanoseconds_of_uptime_are_not_taken_for_a_date_in_microseconds(tmp_path
     assert_clean(read(path, {"time_unit": "ns"}))
 
 
-def test_the_code_page_is_the_one_that_shows_the_wanted_names(tmp_path):
-    path = saved(tmp_path, "time;угол\n0;1\n1;2\n".encode("cp1251"))
-    assert read_signals(path, ["угол"]).values.tolist() == [[1], [2]]
+@pytest.mark.parametrize(
+    ("page", "name"),
+    [
+        *[("cp1251", "угол"), ("cp1250", "łokieć"), ("cp932", "関節1"), ("gbk", "关节1")],
+        *[("cp1252", "muñeca"), ("cp850", "a"), ("mac_roman", "a"), ("cp932", "a")],
+    ],
+)
+def test_the_code_page_is_the_one_that_shows_the_wanted_names(tmp_path, page, name):
+    path = saved(tmp_path, text(";", ["time", f"{name} [°]"], DEGREES[:, :2]).encode(page))
+    np.testing.assert_allclose(read_columns(path, [name])[name], Q[:, 0])
+
+
+@pytest.mark.parametrize("block", [2**23, 200])
+def test_a_quoted_line_break_shifts_no_label(tmp_path, monkeypatch, block):
+    monkeypatch.setattr(text_format, "BLOCK_BYTES", block)
+    rows = [f'{k},"row {k}",{k / 2},' + '"a,\n""b""\n\n7,8"' * (k in (0, 3)) for k in range(60)]
+    rows[1] = '1,"row 1\n",0.5,'
+    path = saved(tmp_path, "\n".join(["x,label,y,note", *rows, ""]))
+    columns = read_columns(path, ["x", "y"], text=["label"])
+    assert columns["label"].tolist() == [f"row {k}" for k in range(60)]
+    np.testing.assert_array_equal(2 * columns["y"], np.arange(60))
 
 
 @pytest.mark.parametrize("time_column", ["One", "No"])

@@ -42,7 +42,8 @@ def log_tables(recording: Recording, found: Contents | None) -> list[Table]:
     rows = [(name, np.nanmin(q), np.nanmax(q), top, _rms(tau)) for name, q, top, tau in columns]
     facts = [f"{len(recording)} rows"]
     if several:
-        facts += [f"{np.ptp(recording.time):.4g} s", f"{recording.rate:.4g} Hz"]
+        seconds = sum(np.ptp(run.time) for run in recording.runs())
+        facts += [f"{seconds:.4g} s", f"{recording.rate:.4g} Hz"]
     if not recording.usable.all():
         facts.append(f"{np.sum(~recording.usable)} rows left out")
     header = ("joint", "lowest", "highest", "top speed", "rms torque")

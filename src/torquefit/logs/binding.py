@@ -9,6 +9,7 @@ from torquefit.errors import InputError
 from torquefit.logs.joints import Joints
 from torquefit.logs.limits import check_limit
 from torquefit.logs.names import Columns, by_name, labelled, logged_joints
+from torquefit.logs.recording import DERIVATIVES
 from torquefit.logs.selectors import by_number, lookup, select
 from torquefit.logs.table import IN_MEMORY, Table, fold
 from torquefit.logs.units import dimension
@@ -20,6 +21,7 @@ _NOT_MEASURED = (
     r"(^|_)(ref(erence)?|des(ired)?|cmd|command(ed)?|target|goal|err(or)?|output)s?($|_)"
 )
 """A struct of this name, as in `desired.positions`, holds what a controller made of the motion."""
+_IN_STEP = (*DERIVATIVES, "link_q", "tau", *COMMANDS)
 _AS_COMMAND = {"q": "ref", "qd": "ref_qd"} | {each: each for each in COMMANDS}
 
 
@@ -35,6 +37,7 @@ class Binding:
         assumed: The joints that numbered columns were taken to be, where nothing said so.
         mapped: The quantities whose columns the setup file chose.
         former: The quantity that a column was found as, by index, if it is read as another.
+        followers: The joint of a column, by index, if it is read as the joint that it follows.
     """
 
     columns: Columns
@@ -44,6 +47,7 @@ class Binding:
     assumed: tuple[str, ...] = ()
     mapped: frozenset[str] = frozenset()
     former: dict[int, str] = field(default_factory=dict)
+    followers: dict[int, str] = field(default_factory=dict)
 
     @property
     def used(self) -> set[int]:
@@ -103,7 +107,7 @@ def bind(
     """
     listed = tuple(filter(None, settings.joints or ()))
     known = joints.names or listed or logged_joints(table, mapped=bool(settings.columns))
-    names = [*known, *settings.names.values()]
+    names = [*known, *settings.names.values(), *joints.followers]
     columns, headed, suffixed = by_name(table, names, bare, listed or known)
     if _is_native(table, columns) and _mapped_otherwise(table, known, settings, columns):
         settings = LogSetup(**{key: getattr(settings, key) for key in _FOR_ANY_FILE})
@@ -151,7 +155,19 @@ def bind(
     binding = Binding(
         _renamed(columns, settings), settings, headed, suffixed, assumed, frozenset(mapped)
     )
-    return _as_stated(binding)
+    return _as_stated(_of_leaders(binding, joints))
+
+
+def _of_leaders(binding: Binding, joints: Joints) -> Binding:
+    """A joint that the table lacks takes the columns of one that follows it, as a finger does."""
+    columns, followers = {name: dict(each) for name, each in binding.columns.items()}, {}
+    for follower, law in joints.followers.items():
+        lacking = not any(law.joint in columns.get(name, ()) for name in POSITIONS)
+        for quantity, each in columns.items():
+            index = each.pop(follower, None)
+            if index is not None and lacking and quantity in _IN_STEP and law.joint not in each:
+                each[law.joint], followers[index] = index, follower
+    return replace(binding, columns={k: x for k, x in columns.items() if x}, followers=followers)
 
 
 def _groups(table: Table, settings: LogSetup, bare: str) -> list[tuple[str, list[int]]]:
@@ -231,7 +247,7 @@ def _in_order(
     """Pair columns with the joints that their labels name, or else with the joints in order."""
     count = len(indices)
     check_limit(table.source, count, "joints")
-    if found := labelled(table, indices, [*known, *settings.names.values()]):
+    if found := labelled(table, indices, [*known, *settings.names.values(), *joints.followers]):
         return found
     numbered = [str(number + 1) for number in range(count)]
     choices = [settings.joints] if settings.joints else [*joints.orders(), known or numbered]

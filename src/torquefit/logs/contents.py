@@ -53,6 +53,10 @@ class Contents:
             )
             fix = "If that is not their order, give it with joints = [...] under [log]."
             notes.append(Finding("joint-order", "note", table.source, evidence, fix))
+        if followed := {binding.followers[i] for i in binding.used & binding.followers.keys()}:
+            evidence = f"{', '.join(sorted(followed))} moves in step with a joint that it lacks"
+            fix = "Its columns are converted to that joint, under whose name the results stand."
+            notes.append(Finding("follower", "note", table.source, evidence, fix))
         return notes + (_torque_choice(self) if torques else [])
 
 
@@ -130,6 +134,8 @@ def _choose_joints(whole: Contents, joints: Joints, need: tuple[str, ...]) -> tu
     present = placed if topics or "tau" not in need else placed | driven
     if topics and "tau" in need and placed & driven:
         present = placed & driven
+    if topics and "ref" in need and placed & logged.get("ref", set()):
+        present = present & logged["ref"]
     order = joints.names or dict.fromkeys([*seen, *sorted(driven)])
     chosen = joints.wanted or tuple(j for j in order if j in present and j not in joints.locked)
     if not chosen:
@@ -146,7 +152,7 @@ def _choose_joints(whole: Contents, joints: Joints, need: tuple[str, ...]) -> tu
                 )
             raise Lacking(
                 f"{whole.source}: has no column {', '.join(f'{channel}_{j}' for j in lacking)}. "
-                f"It has {_summary(whole.tables)}. {remedy}.",
+                f"It has {_summary(whole.tables)}. {remedy}.{whole.tables[0][0].advice}",
                 channel if len(lacking) == len(chosen) else "",
             )
     return chosen
@@ -187,7 +193,7 @@ def _no_positions(whole: Contents, joints: Joints, logged: dict[str, set[str]]) 
     return Lacking(
         f"{whole.source}: has no joint positions ({expected}). It has {_summary(whole.tables)}. "
         f"{remedy}. `torquefit inspect ROBOT LOG --write-setup FILE` writes a setup file to start "
-        "from.",
+        f"from.{table.advice}",
         "q",
     )
 

@@ -20,11 +20,20 @@ def _leaps(q: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, float]:
     return steps[0] > least, least
 
 
-def foreign_rows(q: JointRows) -> RowMask:
+def _commanded(q: np.ndarray, ref: np.ndarray, starts: np.ndarray, least: float) -> bool:
+    """Whether the leaps to the rows `starts` follow leaps of the command, by some fixed delay."""
+    leaps, steps = q[starts] - q[starts - 1], np.diff(ref, axis=0, prepend=ref[:1])
+    along = leaps / np.linalg.norm(leaps, axis=1, keepdims=True)
+    shares = [np.mean(np.sum(steps[starts - lag] * along, 1) > least) for lag in range(_REACH)]
+    return bool(max(shares[1:]) > max(shares[0], 0.5))  # A publisher changes both in one row.
+
+
+def foreign_rows(q: JointRows, ref: np.ndarray | None = None) -> RowMask:
     """The rows whose positions lie on a second track, to which the log leaps and comes back.
 
     Each run between two leaps joins the track whose last row is nearer. The robot's track is the
-    one that moves, or else the longer one, and it must be far smoother alone.
+    one that moves, or else the longer one, and it must be far smoother alone. A joint that
+    really goes back and forth is still settling after a leap, or has been commanded by `ref`.
     """
     foreign = np.zeros(len(q), bool)
     if len(q) < 4 * _REACH or not q.shape[1]:
@@ -37,6 +46,8 @@ def foreign_rows(q: JointRows) -> RowMask:
     steps = np.abs(np.diff(known, axis=0)).max(1)
     starts = np.flatnonzero(steps > least) + 1
     if len(starts) < 2 * _FEWEST_RUNS - 1:
+        return foreign
+    if ref is not None and ref.shape == q.shape and _commanded(known, ref[rows], starts, least):
         return foreign
     second, ends = np.zeros(len(known), bool), [*starts[1:], len(known)]
     lasts = [known[starts[0] - 1], known[starts[0]]]
@@ -51,9 +62,11 @@ def foreign_rows(q: JointRows) -> RowMask:
             other = constant
             break
     own = np.abs(np.diff(known[~other], axis=0)).max(1)
+    resumed = np.flatnonzero(np.diff(np.flatnonzero(~other))[:-1] > 1)
     runs = np.count_nonzero(np.diff(other, prepend=False) & other)
     if runs >= _FEWEST_RUNS and own.sum() < steps.sum() / 2 and 4 * np.sum(own > 2 * least) < runs:
-        foreign[rows[other]] = True
+        settling = np.maximum(own[resumed - 1], own[resumed + 1])
+        foreign[rows[other]] = _LEAP * np.median(settling) < np.median(steps[starts - 1])
     return foreign
 
 

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 from torquefit.errors import InputError, unknown
-from torquefit.robot.description import Robot
+from torquefit.robot.description import Mimic, Robot
 from torquefit.robot.setup.root import Setup
 
 
@@ -49,6 +50,15 @@ class Joints:
                 if name not in robot.movable:
                     raise unknown("movable joint", name, robot.movable, f"setup, at log.{key}")
         return cls(robot.movable, wanted, locked, robot)
+
+    @cached_property
+    def followers(self) -> dict[str, Mimic]:
+        """The joints that move in step with one of `names`, and so can be logged in its place."""
+        every = self.robot.joints.values() if self.robot else ()
+        laws = {x.name: self.robot.leader(x) for x in every if self.robot and x.mimic}
+        return {
+            name: law for name, law in laws.items() if law.multiplier and name not in self.names
+        }
 
     def sliding(self, joint: str) -> bool | None:
         """Whether a joint is prismatic, if that is known."""

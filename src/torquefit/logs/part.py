@@ -104,8 +104,8 @@ def load_part(
     if free_run:
         position = blocks.get("ref", np.full((len(stamps), 1), np.nan))
     own: np.ndarray | slice = slice(None)
-    foreign = foreign_rows(measured) if settings.repair and measured is not None else None
-    if foreign is not None and foreign.any():
+    checked = measured if settings.repair and measured is not None else signals[:, :0]
+    if (foreign := foreign_rows(checked, blocks.get("ref"))).any():
         evidence = (
             f"{foreign.sum()} rows leap to other positions and back, as if a second publisher "
             "wrote them"
@@ -191,11 +191,15 @@ def convert(
         if quantity in ("gain", "enabled") or (scale and not dimension(unit)):
             unit = ""  # Counts and the like, which only the scale explains.
         place = f"{table.source}, column {table.headers[index]!r}"
+        logged = binding.followers.get(index, joint)
         try:
-            factor, zero = to_si(unit, _dimensions(quantity, joints.sliding(joint)), place)
+            factor, zero = to_si(unit, _dimensions(quantity, joints.sliding(logged)), place)
         except InputError as error:
             remedy = f"For counts, give the SI value of one as {quantity} under [log.scale]."
             raise InputError(f"{error} {remedy * (not dimension(unit))}".strip()) from None
+        if law := joints.followers.get(logged):  # q = (q' − offset) / m, and τ = m τ'.
+            factor *= law.multiplier if "tau" in quantity else 1 / law.multiplier
+            zero = -law.offset / law.multiplier * (quantity in (*POSITIONS, "ref"))
         if (factor := factor * (scale or 1.0), zero) != (1, 0):
             with np.errstate(over="ignore"):
                 column *= factor

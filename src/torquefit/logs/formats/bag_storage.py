@@ -98,7 +98,10 @@ def _in_mcap(path: Path, wanted: Wanted) -> Iterator[Stored]:
 
 
 def _mcap_records(file: Any) -> Iterator[Any]:
-    from mcap.stream_reader import Chunk, EndOfFile, ReadDataStream, StreamReader
+    from mcap.data_stream import ReadDataStream
+    from mcap.exceptions import EndOfFile
+    from mcap.records import Chunk
+    from mcap.stream_reader import StreamReader
 
     end = 0
     try:
@@ -144,7 +147,10 @@ STORAGES = {b"#ROSBAG": _in_ros1, b"SQLite format 3": _in_sqlite, b"\x89MCAP": _
 def stored_messages(path: Path, start: bytes, wanted: Wanted) -> tuple[list[Stored], bool]:
     """The `wanted` messages of a file that begins with `start`, and whether the file is whole."""
     found: list[Stored] = []
-    with suppress(Exception):  # Each library fails in ways of its own where a file breaks off.
+    try:
         found.extend(STORAGES[start](path, wanted))
-        return found, True
-    return found, False
+    except (ImportError, MemoryError):
+        raise
+    except Exception:  # Each library fails in ways of its own where a file breaks off.
+        return found, False
+    return found, True
