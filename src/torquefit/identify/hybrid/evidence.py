@@ -11,7 +11,7 @@ from torquefit.tables import Table
 
 
 @dataclass(frozen=True)
-class Evidence:
+class FoldScores:
     """Results on held-out folds.
 
     Attributes:
@@ -27,7 +27,7 @@ class Evidence:
 
 
 def describe(
-    model: HybridModel, evidence: Evidence
+    model: HybridModel, evidence: FoldScores
 ) -> tuple[tuple[str, ...], tuple[Table, ...], dict[str, Any]]:
     """The notes, tables and details of a `Fitted`."""
     guard, kept = model.guard, model.correction is not None
@@ -58,7 +58,7 @@ def describe(
     return _notes(model, evidence), (table,), details
 
 
-def _notes(model: HybridModel, evidence: Evidence) -> tuple[str, ...]:
+def _notes(model: HybridModel, evidence: FoldScores) -> tuple[str, ...]:
     scores = f"NRMSE {evidence.hybrid.mean():.3g} against {evidence.physical.mean():.3g} without it"
     if model.correction is None:
         notes = [

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from torquefit.codegen import native
-from torquefit.identify.hybrid.evidence import Evidence, describe
+from torquefit.identify.hybrid.evidence import FoldScores, describe
 from torquefit.identify.hybrid.region import fit_region
 from torquefit.identify.problem import Fitted
 from torquefit.identify.rows import Rows
@@ -100,7 +100,7 @@ def guarded(rows: Rows, candidate: Candidate, limits: GuardSettings) -> Fitted:
     if kept:
         predicted = np.where(checked[:, None], reference + candidate.shift + learned, np.nan)
     share = kept * _rms(learned[checked]) / problem.scale
-    evidence = Evidence(before, tried, share, float(fade[checked].mean()))
+    evidence = FoldScores(before, tried, share, float(fade[checked].mean()))
     return Fitted(model, rows.by_run(predicted), *describe(model, evidence))
 
 
