@@ -12,7 +12,7 @@ from jax import Array
 from torquefit.estimation.training import cast, in_batches, take, train
 from torquefit.identify.adjustable import Adjustable
 from torquefit.identify.hybrid import schedule
-from torquefit.identify.hybrid.guard import Candidate, settled_share
+from torquefit.identify.hybrid.guard import TrainedCorrection, settled_share
 from torquefit.identify.rows import Rows
 from torquefit.logs.motion import Motion
 from torquefit.models.hybrid.history import History
@@ -59,7 +59,7 @@ def train_correction(
     layers: tuple[tuple[int, ...], tuple[int, ...]],
     steps: int,
     jointly: bool,
-) -> Candidate:
+) -> TrainedCorrection:
     """The structure's network, with what it proposes for rows that it did not train on.
 
     One fold, never the one on which families are compared, finds by early stopping how long to
@@ -97,7 +97,7 @@ def train_correction(
             proposal[held], shift[held] = difference[held], (total - samples.terms.total)[held]
 
     network, change = cast(trained.parameters, float)
-    return Candidate(
+    return TrainedCorrection(
         physical=cast(fixed.adjustable.model(change), float)
         if fixed.adjustable
         else fixed.physical,

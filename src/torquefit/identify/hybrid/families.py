@@ -10,7 +10,7 @@ from torquefit.estimation.options import Amounts, Ensemble, Hidden, Iterations, 
 from torquefit.identify.hybrid import schedule
 from torquefit.identify.hybrid.continuous import fit_continuous
 from torquefit.identify.hybrid.correction import train_correction
-from torquefit.identify.hybrid.guard import Candidate, GuardSettings, guarded
+from torquefit.identify.hybrid.guard import GuardSettings, TrainedCorrection, guarded
 from torquefit.identify.hybrid.neural import fit_neural
 from torquefit.identify.problem import Fitted, Problem
 from torquefit.identify.rows import Rows
@@ -90,7 +90,7 @@ def fit_blend(
     proposal = problem.stack(neural.out_of_fold) - unseen
     load = native.map_rows(lambda _, row: physical.link_torque(*row))(None, rows.motion[:3])
     correction = SurrogateCorrection(neural.model)
-    candidate = Candidate(physical, correction, proposal, np.zeros(load.shape), load)
+    candidate = TrainedCorrection(physical, correction, proposal, np.zeros(load.shape), load)
     return guarded(rows, candidate, limits)
 
 

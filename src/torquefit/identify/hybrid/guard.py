@@ -32,7 +32,7 @@ BOUND_QUANTILE = 0.999
 
 
 @dataclass(frozen=True)
-class Candidate:
+class TrainedCorrection:
     """A trained correction. The arrays are from fits without each row's fold.
 
     Attributes:
@@ -64,7 +64,7 @@ def settled_share(rows: Rows) -> JointRows:
     return rows.scan(lambda settled, motion, dt: (settle(settled, motion.qd, dt),) * 2, start)
 
 
-def guarded(rows: Rows, candidate: Candidate, limits: GuardSettings) -> Fitted:
+def guarded(rows: Rows, candidate: TrainedCorrection, limits: GuardSettings) -> Fitted:
     """The hybrid model, or its physical part if the folds do not show it to be better."""
     problem, (physical, reference) = rows.problem, rows.physical()
     checked = np.isfinite(candidate.proposal).all(axis=1)
