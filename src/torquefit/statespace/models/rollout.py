@@ -55,7 +55,7 @@ def _step(model: StateSpace, state: Float[Array, " states"], row: tuple) -> tupl
     return model.advance(state, inputs, following, step), (state, model.output(state, inputs))
 
 
-class Layout(NamedTuple):
+class Packing(NamedTuple):
     """A model's structure and the shapes of its arrays.
 
     Taking a model apart costs more than a short simulation does, so a kernel belongs to a layout,
@@ -71,15 +71,15 @@ class Layout(NamedTuple):
         return self.structure.unflatten(map(jnp.reshape, parts, self.shapes))
 
 
-def packed(model: StateSpace) -> tuple[Layout, Float[Array, " numbers"]]:
+def packed(model: StateSpace) -> tuple[Packing, Float[Array, " numbers"]]:
     """The model's layout, and its numbers."""
     leaves, structure = jax.tree.flatten(model)
-    layout = Layout(structure, tuple(map(np.shape, leaves)))
+    layout = Packing(structure, tuple(map(np.shape, leaves)))
     return layout, np.concatenate([np.ravel(leaf) for leaf in leaves], dtype=float)
 
 
 @cache
-def simulation(layout: Layout) -> native.Step:
+def simulation(layout: Packing) -> native.Step:
     """`run(numbers, state, rows)` for models of this layout."""
     return native.scan_rows(lambda numbers, state, row: _step(layout.model(numbers), state, row))
 

@@ -25,7 +25,7 @@ from torquefit.numerics.arrays import (
 )
 from torquefit.numerics.threads import in_parallel
 from torquefit.statespace.models.core import StateSpace
-from torquefit.statespace.models.rollout import Chunk, Layout, chunks, follow, packed, simulation
+from torquefit.statespace.models.rollout import Chunk, Packing, chunks, follow, packed, simulation
 from torquefit.statespace.models.series import Series, Windows
 from torquefit.statespace.training.parameters import Parameters
 
@@ -60,7 +60,7 @@ def _sensitivity(
 
 
 @cache
-def _sensitivities(layout: Layout, trained: tuple[bool, ...]) -> native.Step:
+def _sensitivities(layout: Packing, trained: tuple[bool, ...]) -> native.Step:
     """`_sensitivity` along rows, for packed models whose `trained` arrays make up θ."""
     chosen = layout.structure.unflatten(trained)
     return native.scan_rows(
