@@ -8,7 +8,7 @@ import numpy as np
 from torquefit.files import PathLike
 from torquefit.report.page import COLOURS, MEASURED, Page, Tone
 from torquefit.statespace.models.system import LearnedSystem
-from torquefit.statespace.training.scores import FreeRun
+from torquefit.statespace.training.scores import SimulatedLog
 from torquefit.tables import Table, format_cell
 
 MAX_POINTS = 4000
@@ -58,8 +58,8 @@ def write_report(
     path: PathLike,
     model: LearnedSystem,
     metrics: Mapping[str, Any],
-    validation: Sequence[FreeRun],
-    training: Sequence[FreeRun],
+    validation: Sequence[SimulatedLog],
+    training: Sequence[SimulatedLog],
     histories: Sequence[np.ndarray],
     stability: Table | None,
 ) -> None:
@@ -146,7 +146,7 @@ def _plot_training(page: Page, histories: Sequence[np.ndarray]) -> None:
         axes.locator_params(axis="x", integer=True)
 
 
-def _plot_run(page: Page, model: LearnedSystem, run: FreeRun, label: str) -> None:
+def _plot_run(page: Page, model: LearnedSystem, run: SimulatedLog, label: str) -> None:
     names = model.outputs.names[:8]
     titles = [*names, *(f"{name}: error" for name in names if len(names) <= 2)]
     caption = f"{label} log {run.log.source}: a free run. The band is twice the members' spread."

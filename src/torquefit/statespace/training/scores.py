@@ -17,7 +17,7 @@ from torquefit.statespace.training.task import Task
 
 
 @dataclass(frozen=True)
-class FreeRun:
+class SimulatedLog:
     """One log, with what the model and the baseline make of its inputs. `warmup` rows are given."""
 
     log: Signals
@@ -41,21 +41,23 @@ def check_scorable(log: Signals, task: Task, discrete: bool) -> None:
 
 def free_runs(
     model: LearnedSystem, baseline: LearnedSystem, logs: Sequence[Signals]
-) -> list[FreeRun]:
+) -> list[SimulatedLog]:
     """A run for each log, and a new one after each long gap in time."""
     return [_free_run(model, baseline, piece) for piece in between_gaps(logs)]
 
 
-def _free_run(model: LearnedSystem, baseline: LearnedSystem, log: Signals) -> FreeRun:
+def _free_run(model: LearnedSystem, baseline: LearnedSystem, log: Signals) -> SimulatedLog:
     inputs, measured = np.hsplit(log.values, [len(model.inputs.names)])
     network, linear = (
         each.predict(log.time, inputs, measured, warmup=model.warmup, source=log.source)
         for each in (model, baseline)
     )
-    return FreeRun(log, measured, network, linear.outputs, model.warmup)
+    return SimulatedLog(log, measured, network, linear.outputs, model.warmup)
 
 
-def summary(runs: Sequence[FreeRun], model: LearnedSystem, quantile: float = 0.5) -> dict[str, Any]:
+def summary(
+    runs: Sequence[SimulatedLog], model: LearnedSystem, quantile: float = 0.5
+) -> dict[str, Any]:
     """Every metric of each output over all rows past the warm-ups, and the mean NRMSE.
 
     An output that is constant in these logs has no NRMSE or R², and is left out of the mean.
