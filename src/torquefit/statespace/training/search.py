@@ -22,7 +22,13 @@ from torquefit.statespace.training.recipes import (
 from torquefit.statespace.training.run import Journal
 from torquefit.statespace.training.settings import Settings
 from torquefit.statespace.training.task import Task, score_of
-from torquefit.statespace.training.trials import Job, Recipe, Trainer, Trial, joint_residuals
+from torquefit.statespace.training.trials import (
+    Recipe,
+    Trainer,
+    TrainingJob,
+    Trial,
+    joint_residuals,
+)
 
 BUDGET = 130.0
 """Nominal seconds of one core at an effort of 1."""
@@ -210,7 +216,7 @@ class Search:
             if self.best is None or candidate.score < self._bar(candidate.recipe, self.best):
                 self.best = candidate
 
-    def _raced(self, jobs: list[Job]) -> Candidate:
+    def _raced(self, jobs: list[TrainingJob]) -> Candidate:
         """Repeat the folds only for a recipe that beats the best one's first run through them."""
         count = len(set(self._folds))
         first = Candidate(tuple(self.trainer.together(jobs[:count])))
@@ -220,8 +226,8 @@ class Search:
             return first
         return Candidate(first.trials + tuple(self.trainer.together(jobs[count:])))
 
-    def _job(self, recipe: Recipe, fold: int | None, rows: int) -> Job:
-        return Job(recipe, fold, self._seed(), rows)
+    def _job(self, recipe: Recipe, fold: int | None, rows: int) -> TrainingJob:
+        return TrainingJob(recipe, fold, self._seed(), rows)
 
     def _bar(self, recipe: Recipe, best: Candidate) -> float:
         """The score to beat."""
@@ -263,7 +269,7 @@ class Search:
         # A polish takes whatever is left of the budget, so such members come one at a time.
         polished = not (adam or task.scarce) or best.recipe.optimizer == "adam+gauss-newton"
         while len(self.finals) < most and not self._journal.over:
-            jobs, spare = list[Job](), trainer.budget - trainer.spent
+            jobs, spare = list[TrainingJob](), trainer.budget - trainer.spent
             for index in range(len(self.finals), len(self.finals) + 1 if polished else most):
                 recipe = near[index % len(near)].recipe
                 whole = task.scarce and self._rows > len(task.series) / 3

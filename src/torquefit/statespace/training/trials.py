@@ -54,7 +54,7 @@ class Recipe(Settings):
     spill: bool = False
 
 
-class Job(NamedTuple):
+class TrainingJob(NamedTuple):
     """One model to train, without the rows of `fold`, on about so many `rows`."""
 
     recipe: Recipe
@@ -148,7 +148,7 @@ class Trainer:
             return self.linear.sketch(recipe.states, recipe.hold)
         return self.linear.get(recipe.structure, recipe.states, recipe.hold)[0]
 
-    def together(self, jobs: Sequence[Job]) -> list[Trial]:
+    def together(self, jobs: Sequence[TrainingJob]) -> list[Trial]:
         """Run `jobs` side by side. None depends on another, nor the work counted on their order."""
         for job in jobs:
             if job.recipe.model not in LAGGED:
@@ -165,7 +165,7 @@ class Trainer:
                 self.journal.interrupted = True
         return [future.result() for future in futures]
 
-    def _with_workers(self, jobs: Sequence[Job]) -> list[Trial]:
+    def _with_workers(self, jobs: Sequence[TrainingJob]) -> list[Trial]:
         """Gauss-Newton takes many short steps in Python, which threads would only slow down.
 
         A worker returns a job's entry of the journal, from which it is then resumed at its end.
@@ -177,7 +177,7 @@ class Trainer:
             for key, entry in entries.items():
                 self.journal.keep(key, entry)
 
-        def offer(job: Job) -> Callable[[], None]:
+        def offer(job: TrainingJob) -> Callable[[], None]:
             key = self._key(job.fold, _name(job.recipe, job.seed, job.rows, fresh=True))
             if self.journal.over or key in self.journal.runs or large:
                 return lambda: None
@@ -315,7 +315,9 @@ def _name(recipe: Recipe, seed: int, rows: int, fresh: bool) -> str:
 
 
 @float64
-def _entries(task: Task, linear: RecursiveModel, deadline: float, job: Job) -> dict[str, State]:
+def _entries(
+    task: Task, linear: RecursiveModel, deadline: float, job: TrainingJob
+) -> dict[str, State]:
     """The journal of `job` alone."""
     journal = Journal()
     journal.deadline = deadline
