@@ -25,7 +25,7 @@ from torquefit.statespace.training import windows
 from torquefit.statespace.training.adam import STEPS_PER_CALL
 from torquefit.statespace.training.networks import with_networks
 from torquefit.statespace.training.prepare import prepare
-from torquefit.statespace.training.run import Journal
+from torquefit.statespace.training.run import Checkpoint
 from torquefit.statespace.training.settings import Settings
 from torquefit.statespace.training.trials import Trainer
 from torquefit.workflows.learn import learn
@@ -47,7 +47,7 @@ def peer(python, *arguments):
 @float64
 def step(arguments):
     task, _ = prepare([read_signals(learn_data.tanks().train[0], ["u", "y"])], 1, THESIS)
-    linear = Trainer(task, Journal(), silent, 1.0, 6).linear.get("latent", 6, "constant")[0]
+    linear = Trainer(task, Checkpoint(), silent, 1.0, 6).linear.get("latent", 6, "constant")[0]
     start = with_networks(task, linear, THESIS, np.random.default_rng(0))
     adam = windows.adam_for(task, None, start, THESIS, 0.0, 0)
     state = adam.begin()

@@ -23,7 +23,7 @@ from torquefit.robot.setup.root import Setup
 from torquefit.statespace.models.conditions import largest_real_part
 from torquefit.statespace.training.prepare import assemble, prepare
 from torquefit.statespace.training.recipes import first_recipe, likely_hold
-from torquefit.statespace.training.run import Journal
+from torquefit.statespace.training.run import Checkpoint
 from torquefit.statespace.training.search import BUDGET
 from torquefit.statespace.training.settings import read_settings
 from torquefit.statespace.training.trials import Trainer
@@ -58,7 +58,7 @@ def single_model(data, seed, **options):
     settings, names = read_settings(options), (*data.inputs, *data.outputs)
     logs = [read_log(log, names, Setup()) for log in data.train]
     task, drive = prepare(logs, len(data.inputs), settings)
-    trainer = Trainer(task, Journal(), silent, BUDGET, 8)
+    trainer = Trainer(task, Checkpoint(), silent, BUDGET, 8)
     recipe = first_recipe(trainer, settings, likely_hold(task), settings.states, 0.0)
     member = trainer.train(recipe, None, seed, len(task.series)).member
     return ModelFile(assemble(task, drive, [member], "median"), "state-space")

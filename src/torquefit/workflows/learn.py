@@ -20,7 +20,7 @@ from torquefit.report.learn import error_table, write_report
 from torquefit.robot.setup.root import SetupSource, load_setup
 from torquefit.statespace.models.system import Channels, LearnedSystem
 from torquefit.statespace.training.prepare import MAX_CHANNELS, assemble, prepare
-from torquefit.statespace.training.run import Journal
+from torquefit.statespace.training.run import Checkpoint
 from torquefit.statespace.training.scores import check_scorable, free_runs, summary
 from torquefit.statespace.training.search import Search
 from torquefit.statespace.training.settings import LAGGED, read_settings
@@ -92,7 +92,7 @@ def learn(
     task, drive = prepare(training, count, settings)
     for log in validation:
         check_scorable(log, task, settings.model in LAGGED)
-    journal = Journal(checkpoint, resume)
+    journal = Checkpoint(checkpoint, resume)
     journal.deadline = began + (settings.time_limit or np.inf)
 
     search = Search(task, settings, seed, journal, lambda stage, done: progress(stage, 0.95 * done))

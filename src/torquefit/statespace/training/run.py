@@ -37,7 +37,7 @@ class Optimiser(Protocol):
         """The model in `state`; None if it breaks a constraint."""
 
 
-class Journal:
+class Checkpoint:
     """The states of all runs of a search, by key, kept in the file `path` if there is one."""
 
     def __init__(self, path: Path | None = None, resume: bool = False) -> None:
@@ -100,7 +100,7 @@ def optimise(
     optimiser: Optimiser,
     score: Callable[[Member], float],
     settings: Settings,
-    journal: Journal,
+    journal: Checkpoint,
     key: str,
     tick: Callable[[float], None],
     only_last: bool = False,

@@ -19,7 +19,7 @@ from torquefit.statespace.training.recipes import (
     orders,
     variations,
 )
-from torquefit.statespace.training.run import Journal
+from torquefit.statespace.training.run import Checkpoint
 from torquefit.statespace.training.settings import Settings
 from torquefit.statespace.training.task import Task, score_of
 from torquefit.statespace.training.trials import (
@@ -64,7 +64,7 @@ class Search:
     """Whatever `settings` leaves open is chosen here. It can be cut short at any point."""
 
     def __init__(
-        self, task: Task, settings: Settings, seed: int, journal: Journal, progress: Progress
+        self, task: Task, settings: Settings, seed: int, journal: Checkpoint, progress: Progress
     ) -> None:
         self.task, self.settings, self._journal = task, settings, journal
         self._outputs = task.series.outputs.shape[1]

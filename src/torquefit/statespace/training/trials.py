@@ -24,7 +24,7 @@ from torquefit.statespace.training.forecasts import adam_for_forecast
 from torquefit.statespace.training.gauss_newton import Decay, GaussNewton
 from torquefit.statespace.training.linear import LinearModels
 from torquefit.statespace.training.networks import fit_encoder, with_networks, with_overflow
-from torquefit.statespace.training.run import Journal, Optimiser, State, optimise
+from torquefit.statespace.training.run import Checkpoint, Optimiser, State, optimise
 from torquefit.statespace.training.settings import ADAPTIVE, LAGGED, Settings
 from torquefit.statespace.training.task import Task, score_of
 
@@ -95,7 +95,7 @@ class Trainer:
     """Trains recipes. Work is counted in nominal seconds, never timed, so that seeds reproduce."""
 
     def __init__(
-        self, task: Task, journal: Journal, progress: Progress, budget: float, most_states: int
+        self, task: Task, journal: Checkpoint, progress: Progress, budget: float, most_states: int
     ) -> None:
         self.task, self.journal, self._progress = task, journal, progress
         self.budget, self.spent, self.stage = budget, 0.0, "Linear models"
@@ -319,7 +319,7 @@ def _entries(
     task: Task, linear: RecursiveModel, deadline: float, job: TrainingJob
 ) -> dict[str, State]:
     """The journal of `job` alone."""
-    journal = Journal()
+    journal = Checkpoint()
     journal.deadline = deadline
     Trainer(task, journal, silent, 1.0, 1).train(*job, linear=linear)
     return journal.runs
