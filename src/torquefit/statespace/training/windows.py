@@ -36,7 +36,7 @@ def plan(task: Task, settings: Settings) -> list[tuple[int, int]]:
     return [(horizons[0], settings.batch or 32), (horizons[1], settings.batch or 16)]
 
 
-class Pool:
+class WindowSampler:
     """The rows at which a window may begin, with what the encoder reads there."""
 
     def __init__(self, series: Series, encoder: Encoder, anchored: bool) -> None:
@@ -79,7 +79,10 @@ def adam_for(
     encoder = fit_encoder(task, fold, start, settings, np.random.default_rng(seed))
     if start.known is not None:
         encoder = replace(encoder, map=AffineNetwork(0 * encoder.map.matrix, start.known))
-    pool, stages = Pool(series, encoder, settings.initial_state == "known"), plan(task, settings)
+    pool, stages = (
+        WindowSampler(series, encoder, settings.initial_state == "known"),
+        plan(task, settings),
+    )
     sample = np.linspace(0, len(pool.rows) - 1, min(16, len(pool.rows))).astype(int)
     lengths = np.minimum(pool.lasts - pool.rows, min(stages[1][0], 256))[sample] + 1
     windows = Windows(pool.rows[sample], lengths)
