@@ -19,7 +19,7 @@ from torquefit.identify.problem import Fitted, Problem
 from torquefit.models.hybrid.continuous import (
     ContinuousModel,
     ContinuousNetwork,
-    Drive,
+    Forcing,
     Sample,
     sample_of,
 )
@@ -90,10 +90,10 @@ def fit_continuous(
     return fit.fitted(ContinuousModel, predicted, history=history, scaling=scaling, members=members)
 
 
-def _run(network: ContinuousNetwork, start: Float[Array, "runs n states"], drives: Drive) -> Runs:
+def _run(network: ContinuousNetwork, start: Float[Array, "runs n states"], drives: Forcing) -> Runs:
     """The states after each of the `drives`, (steps, runs, …)."""
 
-    def advance(states: Array, drive: Drive) -> tuple[Array, Array]:
+    def advance(states: Array, drive: Forcing) -> tuple[Array, Array]:
         return (jax.vmap(network.advance)(states, drive),) * 2
 
     return jax.lax.scan(advance, start, drives)[1]
@@ -122,7 +122,7 @@ def _loss(network: ContinuousNetwork, table: _Table, first: Int[Array, " windows
     return loss + input_penalty(network.readout)
 
 
-def _followed(network: ContinuousNetwork, table: _Table, stretch: int) -> tuple[Array, Drive]:
+def _followed(network: ContinuousNetwork, table: _Table, stretch: int) -> tuple[Array, Forcing]:
     """The states after each row, by runs of `stretch` rows; and the rows' drives."""
     count = len(table.tau)
     drives = in_batches(network.drive, table.samples)

@@ -64,7 +64,7 @@ def first_states(augmented: int, step: float) -> tuple[tuple[float, ...], ...]:
     return (NEVER, 4 * step, 0.0, 0.0), *timed, *((each, NEVER, 1.0, 0.0) for each in travels)
 
 
-class Drive(NamedTuple):
+class Forcing(NamedTuple):
     """All that a step needs of its input. It does not depend on the state, so training finds it
     for many rows at once."""
 
@@ -119,7 +119,7 @@ class ContinuousNetwork(eqx.Module):
         """Which states started out as friction states."""
         return np.array([time == NEVER for _, time, _, _ in self.first])
 
-    def drive(self, sample: Sample) -> Drive:
+    def drive(self, sample: Sample) -> Forcing:
         """The part of a step that reads only its input."""
         across = self.readout.across(sample.features.shared)
         inputs = jnp.hstack([sample.features.own, across, jnp.ones_like(across)])
@@ -127,24 +127,24 @@ class ContinuousNetwork(eqx.Module):
         by_travel = sample.travel[:, None] / travels
         by_time = jnp.broadcast_to(sample.dt / times, by_travel.shape)
         target = by_direction * sample.direction[:, None] + by_rest * sample.resting[:, None]
-        return Drive(across, _each(self.input, inputs), target, by_travel, by_time)
+        return Forcing(across, _each(self.input, inputs), target, by_travel, by_time)
 
-    def relaxation(self, states: States, drive: Drive) -> tuple[States, States]:
+    def relaxation(self, states: States, drive: Forcing) -> tuple[States, States]:
         """g, and λ times the length of the step."""
         hidden = jnp.tanh(drive.hidden + _each(self.feedback, states))
         a, b, c = jnp.split(PACE * (_each(self.output, hidden) + self.bias), 3, axis=1)
         return drive.target + a, drive.by_travel * jnp.exp(b) + drive.by_time * jnp.exp(c)
 
-    def advance(self, states: States, drive: Drive) -> States:
+    def advance(self, states: States, drive: Forcing) -> States:
         """z after the step, with the input held."""
         return exponential_step(lambda z: self.relaxation(z, drive), states)
 
-    def start(self, drive: Drive) -> States:
+    def start(self, drive: Forcing) -> States:
         """z at a first sample: τ at its target, so that there is no transient, and x_A = 0."""
         states = jnp.zeros_like(drive.target)
         return states.at[:, 0].set(self.relaxation(states, drive)[0][:, 0])
 
-    def torque(self, states: States, sample: Sample, drive: Drive) -> JointVector:
+    def torque(self, states: States, sample: Sample, drive: Forcing) -> JointVector:
         """y."""
         own = jnp.hstack([sample.features.own, states])
         return states[:, 0] + self.readout.per_joint(own, drive.across)[:, 0]
