@@ -4,7 +4,7 @@ import pytest
 from scipy.integrate import solve_ivp
 
 from torquefit.codegen import native
-from torquefit.models.hybrid.continuous import PACE, ContinuousNetwork, Sample
+from torquefit.models.hybrid.continuous import PACE, ContinuousNetwork, StepInput
 from torquefit.models.hybrid.guarded import Guard
 from torquefit.models.hybrid.history import History
 from torquefit.models.hybrid.interval import Interval, coverage_warning
@@ -77,7 +77,7 @@ def shaken_network(size):
 
 def held_input(network, dt):
     features, ones = Features(np.ones((2, 3)), np.ones(2)), np.ones(2)
-    return network.drive(Sample(features, ones, 0.3 * ones, 1e-5 * dt * ones, np.asarray(dt)))
+    return network.drive(StepInput(features, ones, 0.3 * ones, 1e-5 * dt * ones, np.asarray(dt)))
 
 
 def test_the_continuous_network_solves_its_differential_equation_at_second_order():

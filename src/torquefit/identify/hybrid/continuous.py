@@ -20,7 +20,7 @@ from torquefit.models.hybrid.continuous import (
     ContinuousModel,
     ContinuousNetwork,
     Forcing,
-    Sample,
+    StepInput,
     sample_of,
 )
 from torquefit.models.hybrid.network import Scaling
@@ -43,7 +43,7 @@ Runs = Float[Array, "steps runs n states"]
 class _Table(NamedTuple):
     """Scaled rows, with the `states` after each. A window may not reach the row `end`."""
 
-    samples: Sample
+    samples: StepInput
     tau: JointRows
     end: Int[Array, " rows"]
     states: Float[Array, "rows n states"]

@@ -35,7 +35,7 @@ NEVER = 1e3
 """A travel, in rad or m, or a time, in s, over which a state as good as never changes."""
 
 
-class Sample(NamedTuple):
+class StepInput(NamedTuple):
     """One step's input: `features`, and each joint's `direction`, `resting` and `travel`."""
 
     features: Features
@@ -45,12 +45,14 @@ class Sample(NamedTuple):
     dt: Float[Array, " *batch"]
 
 
-def sample_of(history: History, higher: Float[Array, "2 n"], motion: Motion, dt: Scalar) -> Sample:
+def sample_of(
+    history: History, higher: Float[Array, "2 n"], motion: Motion, dt: Scalar
+) -> StepInput:
     """The input, not yet scaled. `history` gives typical sizes, and has no filters."""
     speed = motion.qd - motion.qdd * dt / 2  # The mean over the step, which matters in slow logs.
     features = neural_features(history, higher, history.initial_state(), motion)
     resting = jnp.exp(-AT_REST * jnp.abs(speed) / history.speed)
-    return Sample(features, jnp.sign(speed), resting, jnp.abs(speed) * dt, dt)
+    return StepInput(features, jnp.sign(speed), resting, jnp.abs(speed) * dt, dt)
 
 
 def first_states(augmented: int, step: float) -> tuple[tuple[float, ...], ...]:
@@ -119,7 +121,7 @@ class ContinuousNetwork(eqx.Module):
         """Which states started out as friction states."""
         return np.array([time == NEVER for _, time, _, _ in self.first])
 
-    def drive(self, sample: Sample) -> Forcing:
+    def drive(self, sample: StepInput) -> Forcing:
         """The part of a step that reads only its input."""
         across = self.readout.across(sample.features.shared)
         inputs = jnp.hstack([sample.features.own, across, jnp.ones_like(across)])
@@ -144,7 +146,7 @@ class ContinuousNetwork(eqx.Module):
         states = jnp.zeros_like(drive.target)
         return states.at[:, 0].set(self.relaxation(states, drive)[0][:, 0])
 
-    def torque(self, states: States, sample: Sample, drive: Forcing) -> JointVector:
+    def torque(self, states: States, sample: StepInput, drive: Forcing) -> JointVector:
         """y."""
         own = jnp.hstack([sample.features.own, states])
         return states[:, 0] + self.readout.per_joint(own, drive.across)[:, 0]
