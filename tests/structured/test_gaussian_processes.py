@@ -8,7 +8,7 @@ from torquefit.errors import InputError
 from torquefit.estimation.gaussian_process.regression import Basis
 from torquefit.identify.structured.gp_presets import JointFit
 from torquefit.identify.structured.rigid_kernel import _with_rigid_kernel
-from torquefit.models.structured.gp import Kernel
+from torquefit.models.structured.gp import GPKernel
 
 
 def samples(rows, seed=0):
@@ -53,7 +53,7 @@ def test_the_rigid_kernel_is_the_sum_of_kernels_in_equation_63():
     rng = np.random.default_rng(0)
     x, regressor = rng.normal(size=(2, 25, 3)), rng.normal(size=(2, 25, 10))
     y = regressor @ rng.normal(size=10) + np.sin(x[..., 0])
-    kernel, noise = Kernel(np.ones(1), np.ones((1, 3)), np.zeros(3)), 0.01
+    kernel, noise = GPKernel(np.ones(1), np.ones((1, 3)), np.zeros(3)), 0.01
     fits, sums = [], []
     for j in range(2):
         basis = Basis.of(kernel, x[j], 25, 0.0)

@@ -19,7 +19,7 @@ from torquefit.estimation.options import between, checked
 from torquefit.estimation.parameters import ParameterSet
 from torquefit.models.physical import PhysicalModel
 from torquefit.models.structured.force_gp import ForceGP
-from torquefit.models.structured.gp import Kernel
+from torquefit.models.structured.gp import GPKernel
 from torquefit.models.structured.mechanism import Mechanism
 from torquefit.models.structured.samples import checked_rows, over_samples
 from torquefit.models.structured.scales import Scales
@@ -81,7 +81,7 @@ def fit_force_gp(
             values[0], values[1], x[few], response(values[2])[0] * scales.torque / unit[:, None]
         )
 
-    kernel = Kernel(np.ones(1), np.full((1, x.shape[1]), 0.3), np.full(x.shape[1], 0.1))
+    kernel = GPKernel(np.ones(1), np.full((1, x.shape[1]), 0.3), np.full(x.shape[1], 0.1))
     kernels, noise, factors = maximise_likelihood(
         covariance,
         ((kernel,) * count, np.full(count, 0.02), np.ones(len(first))),
@@ -139,7 +139,7 @@ def _sizes(values: JointRows) -> JointVector:
 
 
 def _covariance(
-    kernels: tuple[Kernel, ...],
+    kernels: tuple[GPKernel, ...],
     noise: JointVector,
     x: Float[Array, "rows inputs"],
     gain: Float[Array, "rows n n"],

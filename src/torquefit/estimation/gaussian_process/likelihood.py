@@ -11,7 +11,7 @@ from jax.flatten_util import ravel_pytree
 from scipy.linalg import lapack
 from scipy.optimize import minimize
 
-from torquefit.models.structured.gp import Kernel
+from torquefit.models.structured.gp import GPKernel
 
 Covariance = Callable[[Any, Any], Array]
 """`covariance(values, data)`: of all the measurements, noise included."""
@@ -71,7 +71,7 @@ def maximise_likelihood(
     return jax.tree.map(np.asarray, unravel(initial * np.exp(best.x)))
 
 
-def noisy_kernel(values: tuple[Kernel, Any], x: Any) -> Array:
+def noisy_kernel(values: tuple[GPKernel, Any], x: Any) -> Array:
     """The covariance of independent noisy measurements of one GP at `x`."""
     kernel, noise = values
     return kernel(x, x) + noise * jnp.eye(len(x))

@@ -16,7 +16,7 @@ from torquefit.estimation.folds import evenly
 from torquefit.estimation.gaussian_process.likelihood import maximise_likelihood, noisy_kernel
 from torquefit.estimation.linear import FoldSums, in_pieces
 from torquefit.estimation.options import Points, checked
-from torquefit.models.structured.gp import GaussianProcess, Kernel
+from torquefit.models.structured.gp import GaussianProcess, GPKernel
 from torquefit.models.structured.samples import checked_rows
 from torquefit.numerics.precision import float64
 
@@ -37,13 +37,13 @@ class Basis:
         missed: The mean prior variance that the points cannot carry. It counts as noise.
     """
 
-    kernel: Kernel
+    kernel: GPKernel
     points: np.ndarray
     whitening: np.ndarray
     missed: float
 
     @classmethod
-    def of(cls, kernel: Kernel, x: np.ndarray, limit: int, tolerance: float = 1e-6) -> "Basis":
+    def of(cls, kernel: GPKernel, x: np.ndarray, limit: int, tolerance: float = 1e-6) -> "Basis":
         """With at most `limit` points among the rows of `x`."""
         x = x[evenly(np.arange(len(x)), max(CANDIDATES, limit))]
         chosen, root, left = pivoted_cholesky(
@@ -98,19 +98,19 @@ def pivoted_cholesky(
 
 
 def train_kernel(
-    start: Kernel, x: np.ndarray, y: np.ndarray, **options: Any
-) -> tuple[Kernel, float]:
+    start: GPKernel, x: np.ndarray, y: np.ndarray, **options: Any
+) -> tuple[GPKernel, float]:
     """The kernel and the noise variance. `start` is for targets of unit size."""
     rows = evenly(np.arange(len(x)), LIKELIHOOD_ROWS)
     size = max(float(np.sqrt(np.mean(y**2))), 1e-9)
     kernel, noise = maximise_likelihood(
         noisy_kernel, (start, np.array(0.05)), x[rows], y[rows] / size, **options
     )
-    return Kernel(kernel.variances * size**2, kernel.rates, kernel.slopes * size), noise * size**2
+    return GPKernel(kernel.variances * size**2, kernel.rates, kernel.slopes * size), noise * size**2
 
 
 def regress(
-    start: Kernel, x: np.ndarray, y: np.ndarray, points: int, **options: Any
+    start: GPKernel, x: np.ndarray, y: np.ndarray, points: int, **options: Any
 ) -> GaussianProcess:
     """The posterior, after training the kernel from `start`."""
     kernel, noise = train_kernel(start, x, y, **options)
@@ -161,7 +161,7 @@ def fit_gp(x: Any, y: Any, *, points: int = 400) -> Regression:
     y = checked_rows(2, 1, x=x[:, :1], y=_columns(y))[1][:, 0]
     spread = np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), np.inf)
     rates, centre = 1 / (spread * np.sqrt(x.shape[1])), x.mean(axis=0)
-    start = Kernel(np.ones(1), rates[None], np.zeros(x.shape[1]))
+    start = GPKernel(np.ones(1), rates[None], np.zeros(x.shape[1]))
     return Regression(centre, regress(start, x - centre, y, points, iterations=100))
 
 

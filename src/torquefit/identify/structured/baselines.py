@@ -11,7 +11,7 @@ from torquefit.estimation.descent import TrainingSet, descend, mean_rms
 from torquefit.estimation.folds import FOLDS, split
 from torquefit.estimation.gaussian_process.regression import regress
 from torquefit.models.structured.baseline import Baseline
-from torquefit.models.structured.gp import Kernel
+from torquefit.models.structured.gp import GPKernel
 from torquefit.models.structured.samples import checked_rows
 from torquefit.models.structured.scales import Scales
 from torquefit.numerics.network import MLP
@@ -57,7 +57,7 @@ def fit_baseline(
     x, y = np.asarray(model.inputs(q, qd, drive)), (target - model.centre) / size
     width = x.shape[1]
     if method == "gp":
-        start = Kernel(np.ones(1), np.full((1, width), 1 / np.sqrt(width)), np.full(width, 0.1))
+        start = GPKernel(np.ones(1), np.full((1, width), 1 / np.sqrt(width)), np.full(width, 0.1))
         return replace(
             model, processes=tuple(regress(start, x, c, 256, prior_spread=1.0) for c in y.T)
         )

@@ -11,7 +11,7 @@ from torquefit.identify.problem import Fitted, Problem
 from torquefit.identify.rows import Rows
 from torquefit.identify.structured.residuals import Residuals
 from torquefit.mechanics.tree import BASE, Tree
-from torquefit.models.structured.gp import GaussianProcess, Kernel
+from torquefit.models.structured.gp import GaussianProcess, GPKernel
 from torquefit.models.structured.residual import OWN, GPResidual, recursive_inputs, tips_first
 from torquefit.tables import Table
 
@@ -103,12 +103,12 @@ def _fit_joint(
     return JointFit(basis, REDUNDANCIES[best], process, trials[:, best])
 
 
-def _starting_kernel(size: int, joints: int) -> Kernel:
+def _starting_kernel(size: int, joints: int) -> GPKernel:
     """Components on the joint's own inputs, on the pose, and on all; and a linear trend."""
     inputs = np.arange(size)
     pose = (inputs >= OWN) & (inputs < OWN + 2 * joints)
     rates = np.stack([0.5 * (inputs < OWN), 0.4 * pose, np.full(size, 1 / np.sqrt(size))])
-    return Kernel(np.full(3, 0.3), rates, np.where(inputs < OWN, 0.3, 0.05))
+    return GPKernel(np.full(3, 0.3), rates, np.where(inputs < OWN, 0.3, 0.05))
 
 
 def _carried(tree: Tree) -> tuple[tuple[int, ...], ...]:

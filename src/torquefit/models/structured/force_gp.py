@@ -8,7 +8,7 @@ from jax.scipy.linalg import block_diag
 from numpy.typing import ArrayLike
 
 from torquefit.errors import InputError
-from torquefit.models.structured.gp import Kernel
+from torquefit.models.structured.gp import GPKernel
 from torquefit.models.structured.mechanism import Mechanism
 from torquefit.models.structured.samples import over_samples
 from torquefit.models.structured.scales import Scales
@@ -26,7 +26,7 @@ class ForceGP:
     """
 
     _scales: Scales
-    _kernels: tuple[Kernel, ...]
+    _kernels: tuple[GPKernel, ...]
     _points: tuple[Float[Array, "_points inputs"], ...]
     _weights: Float[Array, " weights"]
     _reduction: Float[Array, "weights weights"]

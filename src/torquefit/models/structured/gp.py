@@ -11,7 +11,7 @@ from torquefit.numerics.stored import stored
 
 
 @stored("kernel")
-class Kernel(eqx.Module):
+class GPKernel(eqx.Module):
     """k(x, x′) = Σ_c variances_c · exp(−½ |rates_c ⊙ (x − x′)|²) + (slopes ⊙ x)ᵀ (slopes ⊙ x′).
 
     Attributes:
@@ -53,7 +53,7 @@ class GaussianProcess(eqx.Module):
         noise: The variance of a measurement about f.
     """
 
-    kernel: Kernel
+    kernel: GPKernel
     points: Float[Array, "points inputs"]
     weights: Float[Array, " points"]
     reduction: Float[Array, "points points"]
