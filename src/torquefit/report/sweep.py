@@ -13,7 +13,7 @@ Row = Mapping[str, Any]
 MAX_PLOTTED = 40
 
 
-class Score(NamedTuple):
+class ScoreColumns(NamedTuple):
     """A kind of error, with its columns for held-out training rows and for validation logs."""
 
     name: str
@@ -26,13 +26,15 @@ class Score(NamedTuple):
         return {self.held: "held-out rows", self.checked: "validation logs"}
 
 
-NRMSE = Score("NRMSE", "held_out_nrmse", "validation_nrmse")
-POSITION = Score(
+NRMSE = ScoreColumns("NRMSE", "held_out_nrmse", "validation_nrmse")
+POSITION = ScoreColumns(
     "position error in rad or m", "held_out_position_error", "validation_position_error"
 )
 
 
-def _groups(rows: Sequence[Row], keys: Sequence[str], score: Score) -> list[tuple[str, list[Row]]]:
+def _groups(
+    rows: Sequence[Row], keys: Sequence[str], score: ScoreColumns
+) -> list[tuple[str, list[Row]]]:
     """Runs that differ only in their seed, with the lowest median held-out error first."""
     groups: dict[str, list[Row]] = {}
     for row in rows:
@@ -45,7 +47,7 @@ def _values(rows: Sequence[Row], key: str) -> list[float]:
     return [row[key] for row in rows if row.get(key) is not None]
 
 
-def _filled(rows: Sequence[Row]) -> list[Score]:
+def _filled(rows: Sequence[Row]) -> list[ScoreColumns]:
     return [s for s in (NRMSE, POSITION) if any(_values(rows, key) for key in s.columns)]
 
 
@@ -54,7 +56,7 @@ def summaries(rows: Sequence[Row], keys: Sequence[str]) -> tuple[Table, ...]:
     return tuple(_summary(rows, keys, score) for score in _filled(rows) or [NRMSE])
 
 
-def _summary(rows: Sequence[Row], keys: Sequence[str], score: Score) -> Table:
+def _summary(rows: Sequence[Row], keys: Sequence[str], score: ScoreColumns) -> Table:
     """One line for each setting, with medians over its seeds."""
     lines = []
     for label, runs in _groups(rows, keys, score):
@@ -72,7 +74,7 @@ def _summary(rows: Sequence[Row], keys: Sequence[str], score: Score) -> Table:
     )
 
 
-def _plot(page: Page, groups: list[tuple[str, list[Row]]], score: Score) -> None:
+def _plot(page: Page, groups: list[tuple[str, list[Row]]], score: ScoreColumns) -> None:
     with page.figure("One dot for each run.", 1.2 + 0.3 * len(groups)) as figure:
         axes = figure.add_subplot(xlabel=f"mean {score.name}")
         for shift, (key, label) in enumerate(score.columns.items()):
