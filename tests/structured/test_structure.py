@@ -11,7 +11,7 @@ from torquefit.codegen import native
 from torquefit.identify.adjustable import Adjustable
 from torquefit.identify.rows import Rows
 from torquefit.identify.structured import objectives
-from torquefit.identify.structured.objectives import roll_out
+from torquefit.identify.structured.composition import roll_out
 from torquefit.identify.structured.terms import LEAST_MOBILITY, Terms, untrained
 from torquefit.logs.motion import Motion
 from torquefit.numerics.integrators import rk_step
