@@ -6,8 +6,7 @@ from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
 from torquefit import parts
 from torquefit.errors import InputError
 from torquefit.estimation.gaussian_process.regression import Basis
-from torquefit.identify.structured.gp_presets import JointFit
-from torquefit.identify.structured.rigid_kernel import _with_rigid_kernel
+from torquefit.identify.structured.gp_presets import JointFit, _with_rigid_kernel
 from torquefit.models.structured.gp import GPKernel
 
 

@@ -41,7 +41,7 @@ _HYBRIDS = {
 STRUCTURED = {
     "parametric": ("presets:parametric", "Newton-Euler with consistent inertias, by gradients"),
     "gp": ("gp_presets:gp", "the physical model and a Gaussian process on its residual"),
-    "gp-kernel": ("rigid_kernel:gp_kernel", "a Gaussian process with the rigid-body kernel"),
+    "gp-kernel": ("gp_presets:gp_kernel", "a Gaussian process with the rigid-body kernel"),
     "gp-recursive": ("gp_presets:gp_recursive", "Gaussian-process residuals, joint by joint"),
     "lwpr": ("lwpr:lwpr", "the physical model and local linear models that can keep learning"),
     "lagrangian-gp": ("lagrangian_gp:lagrangian_gp", "a Gaussian process on the Lagrangian"),
