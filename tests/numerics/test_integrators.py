@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from torquefit.numerics import losses
 from torquefit.numerics.integrators import SOLVERS, TABLEAUX, adaptive_step, rk_step
-from torquefit.numerics.metrics import nrmse
+from torquefit.numerics.metrics import METRICS, metric, nrmse
 from torquefit.statespace.training.settings import ADAPTIVE
 
 
@@ -48,5 +47,5 @@ def test_metrics_match_scikit_learn_and_skip_missing_cells():
         "bic": 7 * np.log(50) + 50 * np.log(mse),
     }
     y, p = np.vstack([y, [[np.nan]]]), np.vstack([p, [[9.0]]])
-    found = {name: losses.metric(name, p, y, 7, 0.9)[0] for name in losses.NAMES}
+    found = {name: metric(name, p, y, 7, 0.9)[0] for name in METRICS}
     assert found == pytest.approx(expected)

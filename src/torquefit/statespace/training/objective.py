@@ -10,7 +10,7 @@ from torquefit.numerics.arrays import (
     Float,
     Scalar,
 )
-from torquefit.numerics.losses import metric
+from torquefit.numerics.metrics import metric
 from torquefit.statespace.models.core import AffineNetwork, StateSpace
 from torquefit.statespace.models.system import Channels
 from torquefit.statespace.training.barriers import Unknowns, barrier, constraints, equality_barrier

@@ -9,8 +9,7 @@ import numpy as np
 
 from torquefit.errors import InputError
 from torquefit.logs.recording import Signals
-from torquefit.numerics import losses
-from torquefit.numerics.metrics import varies
+from torquefit.numerics.metrics import METRICS, metric, varies
 from torquefit.statespace.models.system import LearnedSystem, Prediction, check_steps
 from torquefit.statespace.training.prepare import between_gaps
 from torquefit.statespace.training.task import Task
@@ -67,11 +66,8 @@ def summary(
         for pick in (lambda r: r.measured, lambda r: r.prediction.outputs, lambda r: r.linear)
     )
     with np.errstate(all="ignore"):
-        values = {
-            name: losses.metric(name, predicted, measured, model.size, quantile)
-            for name in losses.NAMES
-        }
-        values |= {f"linear_{n}": losses.metric(n, linear, measured) for n in ("rmse", "nrmse")}
+        values = {name: metric(name, predicted, measured, model.size, quantile) for name in METRICS}
+        values |= {f"linear_{n}": metric(n, linear, measured) for n in ("rmse", "nrmse")}
     varying = varies(measured)
     for name in ("nrmse", "linear_nrmse", "r2"):
         values[name] = np.where(varying, values[name], np.nan)
