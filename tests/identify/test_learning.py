@@ -10,11 +10,11 @@ from torquefit.statespace.models.core import AffineNetwork, StateSpace
 from torquefit.statespace.models.rollout import rollout
 from torquefit.statespace.training import normalization
 from torquefit.statespace.training.barriers import barrier, constraints, feasible_start
+from torquefit.statespace.training.linear import Subspace
 from torquefit.statespace.training.parameters import Parameters
 from torquefit.statespace.training.run import should_stop
 from torquefit.statespace.training.settings import Settings, read_settings
 from torquefit.statespace.training.shooting import Shooting
-from torquefit.statespace.training.subspace import Subspace
 
 
 def test_the_normal_equations_match_finite_differences():

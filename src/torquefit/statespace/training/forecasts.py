@@ -9,10 +9,10 @@ from torquefit.numerics.network import MLP
 from torquefit.statespace.models.core import AffineNetwork
 from torquefit.statespace.models.lagged import LaggedModel
 from torquefit.statespace.training.adam import Adam
+from torquefit.statespace.training.linear import regress
 from torquefit.statespace.training.objective import OutputLoss
 from torquefit.statespace.training.parameters import Parameters
 from torquefit.statespace.training.settings import Settings
-from torquefit.statespace.training.subspace import regress
 from torquefit.statespace.training.task import Task
 
 MAX_FORECAST = 64

@@ -11,9 +11,9 @@ from torquefit.statespace.models.core import AffineNetwork, Overflow, StateSpace
 from torquefit.statespace.models.recursive import RecursiveModel
 from torquefit.statespace.models.rollout import rollout
 from torquefit.statespace.models.start import Encoder, StatePrior, fit_states
+from torquefit.statespace.training.linear import regress
 from torquefit.statespace.training.normalization import retimed, spectral_time_scales
 from torquefit.statespace.training.settings import Settings
-from torquefit.statespace.training.subspace import regress
 from torquefit.statespace.training.task import Task
 
 THESIS_SPREAD = 0.01
