@@ -9,8 +9,8 @@ from torquefit.errors import InputError
 from torquefit.statespace.models.core import AffineNetwork, StateSpace
 from torquefit.statespace.models.rollout import rollout
 from torquefit.statespace.training import normalization
-from torquefit.statespace.training.barriers import barrier, constraints, feasible_start
 from torquefit.statespace.training.linear import Subspace
+from torquefit.statespace.training.objective import barrier, constraints, feasible_start
 from torquefit.statespace.training.parameters import Parameters
 from torquefit.statespace.training.run import should_stop
 from torquefit.statespace.training.settings import Settings, read_settings

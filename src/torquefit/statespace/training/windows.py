@@ -13,9 +13,14 @@ from torquefit.statespace.models.rollout import rollout
 from torquefit.statespace.models.series import Series, Windows
 from torquefit.statespace.models.start import Encoder
 from torquefit.statespace.training.adam import Adam
-from torquefit.statespace.training.barriers import constraints, feasible_start
 from torquefit.statespace.training.networks import fit_encoder
-from torquefit.statespace.training.objective import OutputLoss, Simulation, Trainable
+from torquefit.statespace.training.objective import (
+    OutputLoss,
+    Simulation,
+    Trainable,
+    constraints,
+    feasible_start,
+)
 from torquefit.statespace.training.parameters import Parameters
 from torquefit.statespace.training.settings import Settings
 from torquefit.statespace.training.task import Task
