@@ -21,8 +21,7 @@ from benchmarks.learn_simulated import wiener_hammerstein
 from torquefit.logs.read import read_signals
 from torquefit.numerics.precision import float64
 from torquefit.progress import silent
-from torquefit.statespace.training import windows
-from torquefit.statespace.training.adam import STEPS_PER_CALL
+from torquefit.statespace.training.adam import STEPS_PER_CALL, adam_for
 from torquefit.statespace.training.networks import with_networks
 from torquefit.statespace.training.prepare import prepare
 from torquefit.statespace.training.run import Checkpoint
@@ -49,7 +48,7 @@ def step(arguments):
     task, _ = prepare([read_signals(learn_data.tanks().train[0], ["u", "y"])], 1, THESIS)
     linear = Trainer(task, Checkpoint(), silent, 1.0, 6).linear.get("latent", 6, "constant")[0]
     start = with_networks(task, linear, THESIS, np.random.default_rng(0))
-    adam = windows.adam_for(task, None, start, THESIS, 0.0, 0)
+    adam = adam_for(task, None, start, THESIS, 0.0, 0)
     state = adam.begin()
     ours = best_seconds(lambda: adam.advance(state, 0), 3, time.process_time) / STEPS_PER_CALL
     theirs = peer(arguments.peers, "step")["seconds"]

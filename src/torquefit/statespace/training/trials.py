@@ -19,8 +19,7 @@ from torquefit.numerics.workers import MOST_SHARED_CELLS, Workers
 from torquefit.progress import Progress, silent
 from torquefit.statespace.models.recursive import RecursiveModel
 from torquefit.statespace.models.system import Member
-from torquefit.statespace.training import windows
-from torquefit.statespace.training.forecasts import adam_for_forecast
+from torquefit.statespace.training.adam import adam_for, adam_for_forecast, plan
 from torquefit.statespace.training.gauss_newton import Decay, GaussNewton
 from torquefit.statespace.training.linear import LinearModels
 from torquefit.statespace.training.networks import fit_encoder, with_networks, with_overflow
@@ -131,7 +130,7 @@ class Trainer:
             return iterations * 2e-4 * (recipe.horizon or 8) ** (recipe.model == "multi-model")
         if recipe.optimizer == "gauss-newton":
             return iterations * (1.5e-3 + min(rows, len(self.task.series)) * self.row_cost(recipe))
-        (short, few), (long, many) = windows.plan(self.task, recipe)
+        (short, few), (long, many) = plan(self.task, recipe)
         return iterations * (0.3 * short * few + 0.7 * long * many) * self.row_cost(recipe)
 
     def blind(self, recipe: Recipe) -> bool:
@@ -225,7 +224,7 @@ class Trainer:
             if recipe.optimizer == "gauss-newton":
                 optimiser = self._gauss_newton(recipe, fold, first, rows, fresh=True)
             else:
-                optimiser = windows.adam_for(self.task, fold, first, recipe, shrink, seed)
+                optimiser = adam_for(self.task, fold, first, recipe, shrink, seed)
         name = _name(recipe, seed, rows, start is None)
         cost, blind = self.cost(recipe, rows), self.blind(recipe)
         member, scores = self._run(optimiser, recipe, fold, name, cost, blind)
