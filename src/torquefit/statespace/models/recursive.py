@@ -7,10 +7,9 @@ from torquefit.numerics.arrays import Array, Float
 from torquefit.numerics.stored import stored
 from torquefit.statespace.models.conditions import Witness
 from torquefit.statespace.models.core import StateSpace
-from torquefit.statespace.models.observer import observe
 from torquefit.statespace.models.rollout import SIZES, rollout
 from torquefit.statespace.models.series import Series, Windows
-from torquefit.statespace.models.start import Encoder, StatePrior, fit_states
+from torquefit.statespace.models.start import Encoder, StatePrior, fit_states, observe
 
 MAX_FITTED_ROWS = 1000
 """Of a longer warm-up only the end is fitted; a model's drift would spoil a fit to all of it."""

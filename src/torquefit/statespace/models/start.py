@@ -1,12 +1,19 @@
-"""The initial state of a free run: the four methods of thesis sec. 3.2, and a least-squares fit."""
+"""The state of a network from measured outputs.
+
+A free run starts by one of the four methods of thesis sec. 3.2, or by least squares. Prediction one
+step ahead uses an extended Kalman filter.
+"""
 
 import equinox as eqx
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from torquefit.numerics.arrays import Array, Float, Int
+from torquefit.codegen import native
+from torquefit.numerics.arrays import Array, Float, Int, Scalar
 from torquefit.numerics.stored import stored
 from torquefit.statespace.models.core import DIVERGED, AffineNetwork, StateSpace
-from torquefit.statespace.models.rollout import rollout
+from torquefit.statespace.models.rollout import chunks, rollout
 from torquefit.statespace.models.series import Series, Windows
 
 _NUDGE = 1e-6
@@ -14,6 +21,9 @@ _FRACTIONS = np.array([0.0, 1.0, 0.3, 0.05])
 """The line search: these shares of a Gauss-Newton step are simulated together."""
 _MOST_STEPS, _STALLED = 12, 0.99
 """The fit ends when no window's cost falls below this share of what it was."""
+
+Belief = tuple[Float[Array, " states"], Float[Array, "states states"]]
+"""The state and its covariance."""
 
 
 @stored("encoder")
@@ -109,3 +119,60 @@ def fit_states(
         if np.all(costs.min(axis=1) >= _STALLED * costs[:, 0]):
             break
     return mean + guess @ root.T
+
+
+def first_belief(prior: StatePrior) -> Belief:
+    return jnp.asarray(prior.mean), jnp.asarray(prior.root @ prior.root.T)
+
+
+def propagate(
+    model: StateSpace, prior: StatePrior, drift: Scalar, belief: Belief, drive: tuple
+) -> Belief:
+    """x ← F(x, u) and P ← J P Jᵀ + drift · h · P₀, with J = ∂F/∂x and the prior's P₀."""
+    state, covariance = belief
+    moved, pullback = jax.vjp(lambda x: model.advance(x, *drive), state)
+    (slope,) = jax.vmap(pullback)(jnp.eye(len(state)))
+    return moved, slope @ covariance @ slope.T + drift * drive[2] * first_belief(prior)[1]
+
+
+def correct(
+    model: StateSpace,
+    prior: StatePrior,
+    belief: Belief,
+    inputs: Float[Array, " inputs"],
+    measured: Float[Array, " outputs"],
+) -> Belief:
+    """The Kalman update, output by output, which needs no inverse. NaN means not measured."""
+    before, covariance = belief
+    errors = measured - model.output(before, inputs)
+    slopes, state = jax.jacrev(model.output)(before, inputs), before
+    for error, slope, noise in zip(errors, slopes, prior.noise, strict=True):
+        known = ~jnp.isnan(error)
+        cross = covariance @ slope
+        gain = jnp.where(known, cross / (slope @ cross + noise**2), 0.0)
+        state = state + gain * jnp.where(known, error - slope @ (state - before), 0.0)
+        covariance = covariance - jnp.outer(gain, cross)
+    return state, (covariance + covariance.T) / 2
+
+
+def _row(shared: tuple, belief: Belief, row: tuple) -> tuple[Belief, Float[Array, " outputs"]]:
+    (model, prior, drift), (fresh, *drive, measured) = shared, row
+    belief = jax.tree.map(lambda a, b: jnp.where(fresh > 0, a, b), first_belief(prior), belief)
+    output = model.output(belief[0], drive[0])
+    belief = correct(model, prior, belief, drive[0], measured)
+    return propagate(model, prior, drift, belief, tuple(drive)), output
+
+
+_run = native.scan_rows(_row)
+
+
+def observe(
+    model: StateSpace, prior: StatePrior, drift: float, series: Series, windows: Windows
+) -> Float[Array, "rows outputs"]:
+    """The outputs at `windows.rows`, each predicted from the measurements before it."""
+    belief, outputs = (np.zeros(model.states), np.eye(model.states)), []
+    for chunk in chunks(series, windows):
+        rows = (chunk.fresh, *chunk.drive, series.outputs[chunk.rows])
+        belief, predicted = _run((model, prior, drift), belief, rows)
+        outputs.append(predicted[: chunk.used])
+    return np.concatenate(outputs)

@@ -7,8 +7,8 @@ import numpy as np
 
 from torquefit.errors import InputError, notice
 from torquefit.logs.recording import Signals
-from torquefit.statespace.models.observer import observe
 from torquefit.statespace.models.recursive import RecursiveModel
+from torquefit.statespace.models.start import observe
 from torquefit.statespace.models.system import (
     Channels,
     LearnedSystem,
