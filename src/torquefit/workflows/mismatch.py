@@ -12,8 +12,7 @@ from torquefit.estimation.parameters import ParameterSet
 from torquefit.identify.structured.sampling import draw_models
 from torquefit.mechanics.stiffness import Elasticity
 from torquefit.models.physical import PhysicalModel
-from torquefit.simulation.disturbance import Disturbance
-from torquefit.simulation.loop import ClosedLoop
+from torquefit.simulation.loop import ClosedLoop, Disturbance
 from torquefit.storage.model_file import ModelFile
 
 USUAL_MISMATCH = 0.1
