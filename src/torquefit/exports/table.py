@@ -15,7 +15,7 @@ from torquefit.motion.trajectory import read_trajectory
 from torquefit.numerics.precision import float64
 from torquefit.robot.limits import joint_limits
 from torquefit.simulation.log import by_joint
-from torquefit.simulation.schedule import Schedule
+from torquefit.simulation.simulator import Schedule
 from torquefit.storage.model_file import ModelFile
 
 

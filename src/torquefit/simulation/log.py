@@ -9,8 +9,7 @@ from torquefit.logs.write import joint_columns
 from torquefit.robot.setup.control import ControlSetup
 from torquefit.robot.setup.per_joint import per_joint
 from torquefit.simulation.loop import ClosedLoop
-from torquefit.simulation.schedule import Block
-from torquefit.simulation.simulator import Sample, Sink
+from torquefit.simulation.simulator import Block, Sample, Sink
 
 RATE = 250.0
 

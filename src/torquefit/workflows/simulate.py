@@ -36,8 +36,7 @@ from torquefit.simulation.log import log_sink, log_stride
 from torquefit.simulation.loop import ClosedLoop
 from torquefit.simulation.outcome import Outcome
 from torquefit.simulation.plant import Plant
-from torquefit.simulation.schedule import same
-from torquefit.simulation.simulator import Simulator
+from torquefit.simulation.simulator import Simulator, same
 from torquefit.simulation.spread import Spread
 from torquefit.simulation.summary import metrics_of, tables_of
 from torquefit.storage.model_file import ModelFile, ModelSource
