@@ -10,15 +10,13 @@ from torquefit.errors import InputError
 from torquefit.files import PathLike
 from torquefit.robot.description import GRAVITY
 from torquefit.robot.setup.collision import CollisionSetup
-from torquefit.robot.setup.control import ControlSetup
+from torquefit.robot.setup.control import ControlSetup, MonitorSetup, SimulationSetup
 from torquefit.robot.setup.drive import CouplingSetup, JointSetup, PayloadSetup
 from torquefit.robot.setup.live import LiveSetup
 from torquefit.robot.setup.log import LogSetup
-from torquefit.robot.setup.monitor import MonitorSetup
 from torquefit.robot.setup.poses import PosesSetup
 from torquefit.robot.setup.section import Section, Vector3, read_toml, validate
 from torquefit.robot.setup.servo import ServoSetup
-from torquefit.robot.setup.simulation import SimulationSetup
 from torquefit.robot.setup.xacro import XacroSetup
 
 
