@@ -17,7 +17,13 @@ from torquefit.robot.setup.log import LogSetup
 from torquefit.robot.setup.poses import PosesSetup
 from torquefit.robot.setup.section import Section, Vector3, read_toml, validate
 from torquefit.robot.setup.servo import ServoSetup
-from torquefit.robot.setup.xacro import XacroSetup
+
+
+class XacroSetup(Section):
+    """Values for `$(arg)` and `$(env)`, and the folders of packages, from the xacro file's."""
+
+    arguments: dict[str, str | bool | int | float] = Field(default_factory=dict)
+    packages: dict[str, str] = Field(default_factory=dict)
 
 
 class FitSetup(Section):
