@@ -10,7 +10,7 @@ import pytest
 from torquefit.codegen import native
 from torquefit.identify.adjustable import Adjustable
 from torquefit.identify.rows import Rows
-from torquefit.identify.structured import objectives
+from torquefit.identify.structured import composition
 from torquefit.identify.structured.composition import roll_out
 from torquefit.identify.structured.terms import LEAST_MOBILITY, Terms, untrained
 from torquefit.logs.motion import Motion
@@ -27,10 +27,10 @@ def rows(arm):
 
 def shaken(arm, rows, size=0.3, **terms):
     model = untrained(Terms(**terms), rows, arm.true, (8,))
-    parameters, frozen = objectives.split(model, None, False)
+    parameters, frozen = composition.split(model, None, False)
     rng = np.random.default_rng(1)
     parameters = jax.tree.map(lambda x: np.asarray(x) + rng.normal(0, size, x.shape), parameters)
-    return replace(objectives.join(parameters, frozen), rigid=model.rigid)
+    return replace(composition.join(parameters, frozen), rigid=model.rigid)
 
 
 @pytest.mark.parametrize(

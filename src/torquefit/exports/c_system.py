@@ -13,10 +13,10 @@ from torquefit.exports.c_package import CArray, CFunction, write_package
 from torquefit.exports.facts import Facts
 from torquefit.files import PathLike
 from torquefit.numerics.precision import float64
-from torquefit.statespace.models import observer
 from torquefit.statespace.models.core import between
 from torquefit.statespace.models.lagged import LaggedModel
 from torquefit.statespace.models.recursive import RecursiveModel
+from torquefit.statespace.models.start import Belief, correct, propagate
 from torquefit.statespace.models.system import LearnedSystem
 
 _OUTPUTS = {"y": "the outputs", "spread": "their standard deviation among the members"}
@@ -111,22 +111,20 @@ def _recursive(model: LearnedSystem) -> tuple[list[CFunction], Any]:
         inputs, step = model.inputs.scaled(u), jnp.where(started > 0, jnp.maximum(dt, 0.0), 0.0)
         parts = jnp.clip(jnp.floor(step / model.step + 0.5), 1, 1000)
 
-        def move(member: RecursiveModel, belief: observer.Belief) -> tuple[Any, Array]:
+        def move(member: RecursiveModel, belief: Belief) -> tuple[Any, Array]:
             system, prior = member.system, member.prior
 
-            def part(index: Array, belief: observer.Belief) -> observer.Belief:
+            def part(index: Array, belief: Belief) -> Belief:
                 a, b = (between(before, inputs, (index + k) / parts, member.hold) for k in (0, 1))
                 drive = (a, b, step / parts)
                 if measured is None:
                     return system.advance(belief[0], *drive), belief[1]
-                return observer.propagate(system, prior, member.drift, belief, drive)
+                return propagate(system, prior, member.drift, belief, drive)
 
             belief = jax.lax.fori_loop(0, parts.astype(int), part, belief)
             outputs = system.output(belief[0], inputs)
             if measured is not None:
-                belief = observer.correct(
-                    system, prior, belief, inputs, model.outputs.scaled(measured)
-                )
+                belief = correct(system, prior, belief, inputs, model.outputs.scaled(measured))
             return belief, outputs
 
         beliefs, outputs = _each(move, groups, beliefs)

@@ -16,7 +16,7 @@ MAX_PLOTS = 3
 _RAN_AWAY = 10  # An NRMSE that would only flatten the rest of a plot.
 _DESCRIBED = (
     *("model", "structure", "states", "lag", "hidden", "activation", "input_affine"),
-    *("stops", "spill", "output_network", "hold", "integrator", "time_scale", "restraint"),
+    *("stops", "spill", "output_network", "hold", "integrator", "time_scale", "decay_factor"),
 )
 
 
@@ -43,7 +43,7 @@ def describe(settings: Mapping[str, Any]) -> str:
     words = []
     for name in _DESCRIBED:
         value = settings.get(name)
-        if value in (None, False, (), [], "state-space") or (name == "restraint" and value == 1):
+        if value in (None, False, (), [], "state-space") or (name, value) == ("decay_factor", 1):
             continue
         shown = "×".join(map(str, value)) if isinstance(value, list | tuple) else format_cell(value)
         label = name.replace("_", " ")
@@ -96,8 +96,8 @@ def write_report(
         "A gain that could be luck does not change the choice; models that score nearly as well "
         "may join the ensemble."
     )
-    if any("restraint" in row[0] for row in rows):
-        note += " The restraint scales the weight decay."
+    if any("decay factor" in row[0] for row in rows):
+        note += " The decay factor scales the weight decay."
     page.table(Table("Models tried", ("Model", "Held-out NRMSE", ""), rows, note))
     _plot_training(page, histories)
     page.section("Stability")

@@ -82,7 +82,7 @@ def learn(
     if resume and out is None:
         raise InputError("`resume` needs `out`, the folder that holds the checkpoint.")
     claim_folder(out, RESULTS, [*C_FILES, *["certificate.json"] * (settings.stability != "none")])
-    claim_file(checkpoint := None if out is None else Path(out) / CHECKPOINT)
+    claim_file(kept_in := None if out is None else Path(out) / CHECKPOINT)
     chosen = load_setup(setup) if rate is None else with_rate(load_setup(setup), rate)
     training, validation = (
         [read_log(source, names, chosen) for source in listed(each)] for each in (logs, validate)
@@ -92,17 +92,19 @@ def learn(
     task, drive = prepare(training, count, settings)
     for log in validation:
         check_scorable(log, task, settings.model in LAGGED)
-    journal = Checkpoint(checkpoint, resume)
-    journal.deadline = began + (settings.time_limit or np.inf)
+    checkpoint = Checkpoint(kept_in, resume)
+    checkpoint.deadline = began + (settings.time_limit or np.inf)
 
-    search = Search(task, settings, seed, journal, lambda stage, done: progress(stage, 0.95 * done))
+    search = Search(
+        task, settings, seed, checkpoint, lambda stage, done: progress(stage, 0.95 * done)
+    )
     try:
         search.run()
     except KeyboardInterrupt:
-        journal.interrupted = True
-    if journal.runs:
-        journal.save()
-    model, baseline = _assembled(search, drive, journal.interrupted)
+        checkpoint.interrupted = True
+    if checkpoint.runs:
+        checkpoint.save()
+    model, baseline = _assembled(search, drive, checkpoint.interrupted)
 
     progress("Scoring", 0.95)
     trained, validated = (free_runs(model, baseline, each) for each in (training, validation))
@@ -114,7 +116,7 @@ def learn(
             "warmup": model.warmup,
             "members": len(model.members),
             "parameters": model.size,
-            "interrupted": journal.interrupted,
+            "interrupted": checkpoint.interrupted,
             "validation": summary(validated, model, settings.quantile) if validated else None,
             "training": summary(trained, model, settings.quantile),
             **search.account(),
@@ -143,10 +145,10 @@ def learn(
                 write_system_c(model, draft / "c", facts=Facts.of(stored))
             else:
                 notice("No C is written for an adaptive integrator, whose run time has no bound.")
-            if journal.interrupted and journal.runs:  # It stays a part of the result.
+            if checkpoint.interrupted and checkpoint.runs:  # It stays a part of the result.
                 shutil.copyfile(Path(out, CHECKPOINT), draft / CHECKPOINT)
     tables = (error_table(metrics), *([stability] if stability else []))
-    return LearnResult(stored, metrics, tables, journal.interrupted)
+    return LearnResult(stored, metrics, tables, checkpoint.interrupted)
 
 
 def _assembled(

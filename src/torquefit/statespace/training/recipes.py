@@ -63,7 +63,9 @@ def first_recipe(trainer: Trainer, given: Settings, hold: str, order: int, score
     free = given.structure in (None, "outputs") and not given.output_network
     if adam and large and unsure and free and task.pace >= SMOOTH and states >= 2 * outputs:
         states = given.states or 3 * outputs
-        recipe = replace(recipe, structure="outputs", states=states, sketched=True, restraint=4.0)
+        recipe = replace(
+            recipe, structure="outputs", states=states, sketched=True, decay_factor=4.0
+        )
     gentle = fastest_pole(trainer.linear_start(recipe), task) < 0.3
     width = 16 if task.short and states <= 4 else int(np.clip(2 * states, 8, 12))
     usual = {
@@ -92,19 +94,19 @@ def variations(
         given = replace(given, structure=base.structure)
 
     def vary(name: str, *values: Any) -> Iterator[dict[str, Any]]:
-        if getattr(given, "weight_decay" if name == "restraint" else name) is None:
+        if getattr(given, "weight_decay" if name == "decay_factor" else name) is None:
             yield from ({name: value} for value in values)
 
     if given.model in LAGGED:
         yield from vary("lag", 2 * base.lag, 4 * base.lag) if base.lag else ()
-        yield from vary("restraint", 10.0, 0.1)
+        yield from vary("decay_factor", 10.0, 0.1)
         return
     if given.normalization == "cross-validated":
         yield from vary(
             "time_scale", *(task.pace * task.series.step * 3.0**k for k in range(-3, 3))
         )
     if base.optimizer != "gauss-newton":
-        yield from vary("restraint", *((1.0,) if base.sketched else (0.1, 4.0)))
+        yield from vary("decay_factor", *((1.0,) if base.sketched else (0.1, 4.0)))
         return
     if given.structure in (None, "outputs") and not given.output_network:
         outputs_first = {"structure": "outputs", "output_network": False, "spill": False}
@@ -137,7 +139,7 @@ def variations(
         yield from vary("hold", "linear" if best().hold == "constant" else "constant")
     yield from readout
     yield from vary("activation", "tanh", "softplus", "leaky_relu")
-    yield from vary("restraint", *((5.0, 0.2) if task.scarce else (0.1, 5.0)))
+    yield from vary("decay_factor", *((5.0, 0.2) if task.scarce else (0.1, 5.0)))
     yield from vary("input_affine", False, True)
     if task.scarce and (hidden := best().hidden):
         yield from vary("hidden", (min(2 * hidden[0], 32),))

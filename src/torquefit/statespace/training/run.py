@@ -100,7 +100,7 @@ def optimise(
     optimiser: Optimiser,
     score: Callable[[Member], float],
     settings: Settings,
-    journal: Checkpoint,
+    checkpoint: Checkpoint,
     key: str,
     tick: Callable[[float], None],
     only_last: bool = False,
@@ -123,11 +123,11 @@ def optimise(
             entry |= {f"last.{name}": array for name, array in state.items()}
         return entry | {"scores": scores, "done": np.array(done)}
 
-    if key not in journal.runs:
+    if key not in checkpoint.runs:
         first = optimiser.begin()
-        journal.keep(key, pack(first, first, np.array([judge(first)]), False))
+        checkpoint.keep(key, pack(first, first, np.array([judge(first)]), False))
     try:
-        while not (entry := journal.runs[key])["done"] and not journal.over:
+        while not (entry := checkpoint.runs[key])["done"] and not checkpoint.over:
             best, scores = part(entry, "best."), entry["scores"]
             state = optimiser.advance(part(entry, "last."), len(scores) - 1)
             scores = scores if state is None else np.append(scores, np.nan)
@@ -137,10 +137,10 @@ def optimise(
                 scores = np.append(scores[:-1], judge(state))
                 best = state if scores[-1] < np.nanmin(scores[:-1]) else best
             done = done or (not only_last and should_stop(scores, settings))
-            journal.keep(key, pack(state, best, scores, done))
+            checkpoint.keep(key, pack(state, best, scores, done))
             tick((len(scores) - 1) / optimiser.checks)
     except KeyboardInterrupt:
-        journal.interrupted = True
-    entry = journal.runs[key]
+        checkpoint.interrupted = True
+    entry = checkpoint.runs[key]
     unjudged = np.isnan(entry["scores"][-1])
     return optimiser.member(part(entry, "last." if unjudged else "best.")), entry["scores"]

@@ -64,15 +64,15 @@ class Search:
     """Whatever `settings` leaves open is chosen here. It can be cut short at any point."""
 
     def __init__(
-        self, task: Task, settings: Settings, seed: int, journal: Checkpoint, progress: Progress
+        self, task: Task, settings: Settings, seed: int, checkpoint: Checkpoint, progress: Progress
     ) -> None:
-        self.task, self.settings, self._journal = task, settings, journal
+        self.task, self.settings, self._checkpoint = task, settings, checkpoint
         self._outputs = task.series.outputs.shape[1]
         longest = int(task.series.records.lengths.max())
         usual = min(max(8, 3 * self._outputs), 32, max(2, longest // 40) * self._outputs)
         self._most = max(usual, settings.states or 0)
         budget = BUDGET * settings.effort
-        self.trainer = Trainer(task, journal, progress, budget, self._most)
+        self.trainer = Trainer(task, checkpoint, progress, budget, self._most)
         self._random = np.random.default_rng(seed)
         self.candidates: list[Candidate] = []
         self.best: Candidate | None = None
@@ -106,14 +106,14 @@ class Search:
             for recipe in varied():
                 self._try(recipe)
         self.trainer.stage = "Training the ensemble"
-        if not self._journal.over:
+        if not self._checkpoint.over:
             self._train_finals()
 
     def members(self) -> list[Trial]:
         """The trained models worth keeping."""
         if not self.finals:
             return list(self.best.trials) if self.best else []
-        if self.settings.ensemble is not None and not self._journal.over:
+        if self.settings.ensemble is not None and not self._checkpoint.over:
             return self.finals
         scores = [trial.score for trial in self.finals]
         limit = STRAY * (np.median(scores) if self.task.scarce else min(scores))
@@ -168,8 +168,8 @@ class Search:
                 self.baseline, self._linear_score = model, scores[states]
             order = min(n for n, score in scores.items() if score <= NEAR * self._linear_score)
             beyond = sum(n > order for n in scores)
-            dear = self.trainer.spent > 0.2 * self.trainer.budget
-            if beyond >= (1 if dear or self._outputs > 2 else 3) or self._journal.over:
+            over_budget = self.trainer.spent > 0.2 * self.trainer.budget
+            if beyond >= (1 if over_budget or self._outputs > 2 else 3) or self._checkpoint.over:
                 break
         return order
 
@@ -210,7 +210,7 @@ class Search:
             trials = self.trainer.together(jobs)
             tried = [Candidate(tuple(trials[at : at + count])) for at in range(0, len(jobs), count)]
         for candidate in tried:
-            if self.best is not None and self._journal.over and len(jobs) > 1:
+            if self.best is not None and self._checkpoint.over and len(jobs) > 1:
                 return  # Some of its trials have not been trained.
             self.candidates.append(candidate)
             if self.best is None or candidate.score < self._bar(candidate.recipe, self.best):
@@ -239,8 +239,8 @@ class Search:
         cost = planned + len(self._folds) * trainer.cost(recipe, self._rows)
         known = [self.settings, *(candidate.recipe for candidate in self.candidates)]
         asked = all(recipe.time_scale != each.time_scale for each in known)
-        dear = trainer.spent + cost > SEARCH_SHARE * trainer.budget and not asked
-        if dear or recipe in known or self._journal.over:
+        over_budget = trainer.spent + cost > SEARCH_SHARE * trainer.budget and not asked
+        if over_budget or recipe in known or self._checkpoint.over:
             return False
         if best is None:
             return recipe.target is None  # The first may meet the target, and end the search.
@@ -268,7 +268,7 @@ class Search:
         most = wanted or (5 if adam and task.short else 10 if adam else 30 if task.scarce else 5)
         # A polish takes whatever is left of the budget, so such members come one at a time.
         polished = not (adam or task.scarce) or best.recipe.optimizer == "adam+gauss-newton"
-        while len(self.finals) < most and not self._journal.over:
+        while len(self.finals) < most and not self._checkpoint.over:
             jobs, spare = list[TrainingJob](), trainer.budget - trainer.spent
             for index in range(len(self.finals), len(self.finals) + 1 if polished else most):
                 recipe = near[index % len(near)].recipe

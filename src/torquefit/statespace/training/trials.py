@@ -28,26 +28,27 @@ from torquefit.statespace.training.settings import ADAPTIVE, LAGGED, Settings
 from torquefit.statespace.training.task import Task, score_of
 
 SHRINK, PRIOR = 0.1, 0.3
-"""Adam's decoupled decay and Gauss-Newton's prior, at a `Recipe.restraint` of 1."""
+"""Adam's decoupled decay and Gauss-Newton's prior, at a `Recipe.decay_factor` of 1."""
 COMPILATION = 1.2
 """Nominal seconds for the kernels of a new shape of model."""
 _LEAST_STRIDE = 3
 """Merging fewer rows than this saves too little."""
-_SINCE_FIRST_CHECKPOINTS = (("spill", False), ("scoring", "free-run"))
-"""Left out of a run's name, so that a checkpoint of version 1 still finds its runs."""
+_STORED_AS = {"decay_factor": "restraint"}
+_NOT_STORED = (("spill", False), ("scoring", "free-run"))
+"""How a checkpoint spells a recipe in the names of its runs. This is part of its format."""
 
 
 @dataclass(frozen=True)
 class Recipe(Settings):
     """Settings with their blanks filled.
 
-    `restraint` scales the automatic weight decay. A `sketched` model starts from
+    `decay_factor` scales the automatic weight decay. A `sketched` model starts from
     `LinearModels.sketch`, not from the best linear approximation. With `stops`, outputs that
     saturate are states that go no further; otherwise only their sensors saturate. With
     `spill`, the hidden states have learned stops too: see `Overflow`.
     """
 
-    restraint: float = 1.0
+    decay_factor: float = 1.0
     sketched: bool = False
     stops: bool = False
     spill: bool = False
@@ -94,9 +95,14 @@ class Trainer:
     """Trains recipes. Work is counted in nominal seconds, never timed, so that seeds reproduce."""
 
     def __init__(
-        self, task: Task, journal: Checkpoint, progress: Progress, budget: float, most_states: int
+        self,
+        task: Task,
+        checkpoint: Checkpoint,
+        progress: Progress,
+        budget: float,
+        most_states: int,
     ) -> None:
-        self.task, self.journal, self._progress = task, journal, progress
+        self.task, self.checkpoint, self._progress = task, checkpoint, progress
         self.budget, self.spent, self.stage = budget, 0.0, "Linear models"
         self.workers = Workers()
         self._compiled: set[tuple] = set()
@@ -161,39 +167,39 @@ class Trainer:
             try:
                 wait(futures)
             except KeyboardInterrupt:
-                self.journal.interrupted = True
+                self.checkpoint.interrupted = True
         return [future.result() for future in futures]
 
     def _with_workers(self, jobs: Sequence[TrainingJob]) -> list[Trial]:
         """Gauss-Newton takes many short steps in Python, which threads would only slow down.
 
-        A worker returns a job's entry of the journal, from which it is then resumed at its end.
+        A worker returns a job's entry of the checkpoint, from which it is then resumed at its end.
         """
 
         large = self.task.series.outputs.size + self.task.series.inputs.size > MOST_SHARED_CELLS
 
         def keep(entries: dict[str, State]) -> None:
             for key, entry in entries.items():
-                self.journal.keep(key, entry)
+                self.checkpoint.keep(key, entry)
 
         def offer(job: TrainingJob) -> Callable[[], None]:
             key = self._key(job.fold, _name(job.recipe, job.seed, job.rows, fresh=True))
-            if self.journal.over or key in self.journal.runs or large:
+            if self.checkpoint.over or key in self.checkpoint.runs or large:
                 return lambda: None
-            shared = (self.task, self.linear_start(job.recipe), self.journal.deadline)
+            shared = (self.task, self.linear_start(job.recipe), self.checkpoint.deadline)
             return self.workers.prepare(keep, partial(_entries, *shared, job))
 
         offers, trials = [*map(offer, jobs[:-1]), lambda: None], list[Trial]()
         while len(trials) < len(jobs):
             index = len(jobs) - 1 - len(trials)  # The workers begin with the first.
             try:
-                if not self.journal.interrupted:
+                if not self.checkpoint.interrupted:
                     offers[index]()
                 trials.append(self.train(*jobs[index]))
             except KeyboardInterrupt:
-                if self.journal.interrupted:
+                if self.checkpoint.interrupted:
                     raise
-                self.journal.interrupted = True
+                self.checkpoint.interrupted = True
         return trials[::-1]
 
     def train(
@@ -206,7 +212,7 @@ class Trainer:
         linear: RecursiveModel | None = None,
     ) -> Trial:
         """Train from `linear`, by default the recipe's, or go on from `start` by Gauss-Newton."""
-        rng, shrink = np.random.default_rng(seed), SHRINK * recipe.restraint
+        rng, shrink = np.random.default_rng(seed), SHRINK * recipe.decay_factor
         optimiser: Optimiser
         if recipe.model in LAGGED:
             optimiser = adam_for_forecast(self.task, fold, recipe, shrink, seed)
@@ -250,7 +256,7 @@ class Trainer:
             horizons = [int(h) for h in np.geomspace(shortest, longest, stages)][
                 0 if fresh else -2 :
             ]
-        decay = Decay(recipe.weight_decay, PRIOR * recipe.restraint)
+        decay = Decay(recipe.weight_decay, PRIOR * recipe.decay_factor)
         # A longer step than the fastest pole allows would make the integrator diverge.
         stride = int(min(self.task.oversampling, 1 / max(fastest_pole(start, self.task), 1e-3)))
         stride = stride if fresh and _LEAST_STRIDE <= stride <= min(horizons) / 12 else 1
@@ -262,7 +268,7 @@ class Trainer:
         affordable = 0.01 * self.budget / self.row_cost(recipe)
         rows = int(np.clip(affordable / 20, 4000, 12_000))
         iterations = int(np.clip(affordable / rows, 10, 20))
-        recipe = replace(recipe, restraint=1e-3, iterations=iterations)
+        recipe = replace(recipe, decay_factor=1e-3, iterations=iterations)
         optimiser = self._gauss_newton(recipe, 0, guess, rows, fresh=True)
         member = self._run(optimiser, recipe, 0, f"{name}{rows}", self.cost(recipe, rows))[0]
         assert isinstance(member, RecursiveModel)
@@ -291,7 +297,7 @@ class Trainer:
             return self.task.score(member, fold)
 
         member, scores = optimise(
-            optimiser, score, recipe, self.journal, self._key(fold, name), tick, blind
+            optimiser, score, recipe, self.checkpoint, self._key(fold, name), tick, blind
         )
         shape = jax.tree.structure(member), *map(np.shape, jax.tree.leaves(member))
         with self._lock:
@@ -309,7 +315,7 @@ class Trainer:
 def _name(recipe: Recipe, seed: int, rows: int, fresh: bool) -> str:
     """What tells a run from the others of its fold."""
     named = asdict(replace(recipe, time_limit=None))
-    named = {k: v for k, v in named.items() if (k, v) not in _SINCE_FIRST_CHECKPOINTS}
+    named = {_STORED_AS.get(k, k): v for k, v in named.items() if (k, v) not in _NOT_STORED}
     return repr((named, seed, rows, fresh))
 
 
@@ -317,11 +323,11 @@ def _name(recipe: Recipe, seed: int, rows: int, fresh: bool) -> str:
 def _entries(
     task: Task, linear: RecursiveModel, deadline: float, job: TrainingJob
 ) -> dict[str, State]:
-    """The journal of `job` alone."""
-    journal = Checkpoint()
-    journal.deadline = deadline
-    Trainer(task, journal, silent, 1.0, 1).train(*job, linear=linear)
-    return journal.runs
+    """The checkpoint of `job` alone."""
+    checkpoint = Checkpoint()
+    checkpoint.deadline = deadline
+    Trainer(task, checkpoint, silent, 1.0, 1).train(*job, linear=linear)
+    return checkpoint.runs
 
 
 def fastest_pole(member: RecursiveModel, task: Task) -> float:
