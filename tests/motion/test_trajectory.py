@@ -4,7 +4,8 @@ import pytest
 from tests.robots import two_link
 from torquefit.errors import InputError
 from torquefit.logs.motion import Motion
-from torquefit.motion.limits import planning_limits, violations
+from torquefit.motion.limits import planning_limits
+from torquefit.motion.restrictions import Restrictions
 from torquefit.motion.trajectory import Trajectory, read_trajectory, write_trajectory
 from torquefit.robot.load import load_robot
 from torquefit.robot.setup.root import Setup, load_setup
@@ -68,7 +69,9 @@ def test_only_unstated_limits_are_assumed(caplog):
 def test_violations_name_the_worst_moment():
     robot, setup = load_robot(two_link(), {"joints": {"elbow": {"lower": -0.5}}})
     limits = planning_limits(robot, setup, JOINTS)
-    broken = violations(sampled(), limits, lambda motion, dt: 100 * motion.q)
+    broken = Restrictions.of(setup, JOINTS, limits, lambda motion, dt: 100 * motion.q).violations(
+        sampled()
+    )
     found = {(each.quantity, each.joint): each for each in broken}
     assert set(found) == {("position", "elbow"), ("acceleration", "shoulder"), ("torque", "elbow")}
     low = found["position", "elbow"]

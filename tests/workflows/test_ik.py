@@ -146,9 +146,9 @@ def test_a_row_without_a_quaternion_leaves_the_orientation_free():
     assert list(result.solved) == [True, False]
 
 
-def test_angles_that_are_not_read_get_a_notice(caplog):
-    ik(two_link(), {key: [0.3] for key in ("x", "y", "z", "roll", "pitch", "yaw")})
-    assert "roll, pitch, yaw are not read" in caplog.text
+def test_angles_that_are_not_read_are_refused():
+    with pytest.raises(InputError, match="roll, pitch, yaw have many conventions"):
+        ik(two_link(), {key: [0.3] for key in ("x", "y", "z", "roll", "pitch", "yaw")})
 
 
 def test_it_runs_without_a_c_compiler(monkeypatch):

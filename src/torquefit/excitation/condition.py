@@ -26,7 +26,8 @@ class Condition:
 
     A condition number depends on units, so speeds are shares of `top_speed`, (n,), and f_a is a
     share of its typical value. The grid of f_b spans the user's `bounds` where there are any, and
-    else the curves that flatten between a tenth of full speed and full speed.
+    else the curves that flatten between a tenth of full speed and full speed. Only the drives
+    that `free` joints turn count.
 
     The extreme eigenvalues of WᵀW cross as the motion changes, where the gradient jumps. The
     search therefore sees p-norms of all eigenvalues in their place; `number` is exact.
@@ -37,6 +38,7 @@ class Condition:
         model: PhysicalModel,
         top_speed: JointVector,
         bounds: Mapping[str, tuple[float, float]],
+        free: np.ndarray | bool = True,
     ) -> None:
         parameters, joints = ParameterSet.of(model), len(model.joints)
         lowest, highest = (
@@ -47,6 +49,7 @@ class Condition:
         slopes = np.geomspace(np.where(lowest > 0, lowest, highest / 10), highest, _SLOPES)
         self._grid = np.array([(a + 0 * b, b) for a in _AMPLITUDES for b in slopes])
         self._to_drives = model.coupling / top_speed[:, None]
+        self._turning = (model.coupling * free).any(axis=1)
         plain = Friction.of(joints, sharpness=model.friction.sharpness * top_speed)
 
         def columns(speed: JointVector, point: Float[Array, "2 n"]) -> Float[Array, "n 5"]:
@@ -73,7 +76,8 @@ class Condition:
         by_gram = (vectors * share[:, None, :]) @ vectors.swapaxes(1, 2)
         by_speed = np.sum((regressor @ by_gram) * slope, axis=2) * 2 / regressor.shape[1]
         gradient = np.zeros_like(jets)
-        gradient[1] = by_speed.T.reshape(-1, *jets.shape[1:]).sum(axis=0) @ self._to_drives
+        by_speed = by_speed.T.reshape(-1, jets.shape[1], len(regressor)).sum(axis=0)
+        gradient[1] = by_speed @ self._to_drives[self._turning]
         return float(logsumexp(logs) + logsumexp(-logs)) / (2 * _POWER), gradient
 
     def number(self, jets: np.ndarray) -> float:
@@ -82,10 +86,12 @@ class Condition:
         return float(np.sqrt(values.max() / values.min()))
 
     def _regressor(self, jets: np.ndarray) -> list[np.ndarray]:
-        """Each joint's X and its derivative in the speed, (n, grid · rows, 5)."""
+        """Each turning drive's X and its derivative in the speed, (n, grid · rows, 5)."""
         speeds = np.tile(jets[1] @ self._to_drives.T, (len(self._grid), 1))
         points = np.repeat(self._grid, jets.shape[1], axis=0)
-        return [array.swapaxes(0, 1) for array in self._columns(None, (speeds, points))]
+        return [
+            array.swapaxes(0, 1)[self._turning] for array in self._columns(None, (speeds, points))
+        ]
 
     @staticmethod
     def _spectrum(regressor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -83,7 +83,9 @@ def design(
     else:
         cost: Criterion = information
         if criterion == "condition":
-            cost = condition = Condition(envelope.physical, envelope.limits.velocity, bounds or {})
+            cost = condition = Condition(
+                envelope.physical, envelope.limits.velocity, bounds or {}, envelope.free
+            )
             measure = condition.number
         periods = [checked(search.best(cost, rng, progress), cost)] * count
     others = []

@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 
 import jax
 import numpy as np
@@ -11,10 +10,11 @@ import numpy as np
 from torquefit.codegen import native
 from torquefit.errors import InputError
 from torquefit.excitation.information import softened, steady_torque
-from torquefit.models.base import Predictor, TorqueModel
+from torquefit.models.base import TorqueModel
 from torquefit.models.physical import PhysicalModel
+from torquefit.models.planned import torque_of
 from torquefit.motion.collision.clearance import Clearance
-from torquefit.motion.limits import limited_values, violations
+from torquefit.motion.restrictions import RATES, Restrictions
 from torquefit.motion.trajectory import Trajectory
 from torquefit.numerics.arrays import Array, JointRows, JointVector
 from torquefit.robot.description import Robot
@@ -38,6 +38,7 @@ class Envelope:
 
     Attributes:
         states: (3, rows, n) random positions, speeds and accelerations within the limits.
+        free: (n,) the joints that are not locked. The others stay at their locks.
         home: (n,) the preferred start: zero, or mid-range where zero is near a limit or beyond.
     """
 
@@ -51,7 +52,10 @@ class Envelope:
         slowdown: float,
     ) -> None:
         self.joints, self.limits, self.slowdown = physical.joints, limits, slowdown
-        for joint in itertools.compress(self.joints, limits.lower == limits.upper):
+        self.free = np.array([setup.joint(name).lock is None for name in self.joints])
+        torque = torque_of(model, setup, self.joints)
+        self.restrictions = Restrictions.of(setup, self.joints, limits, torque)
+        for joint in itertools.compress(self.joints, self.free & (limits.lower == limits.upper)):
             raise InputError(
                 f"setup, at joints.{joint}: lower equals upper, so the joint cannot move. Widen "
                 "its range, or hold it with lock."
@@ -60,29 +64,29 @@ class Envelope:
             [(limits.upper - limits.lower) / 2, limits.velocity, limits.acceleration, limits.jerk]
         )
         self._centre = np.zeros_like(self.size)
-        self._centre[0] = (limits.upper + limits.lower) / 2
+        self.size[0, ~self.free] = 1.0
+        locked = self.restrictions.of_joints()
+        self._centre[0] = (locked.lower + locked.upper) / 2
         spread = np.random.default_rng(0).uniform(-1, 1, (3, _SAMPLES, len(self.joints)))
-        self.states = self._centre[:3, None] + self.size[:3, None] * spread
-        self.home = np.where(
-            np.abs(self._centre[0]) <= _HOME_WITHIN * self.size[0], 0.0, self._centre[0]
-        )
+        self.states = self._centre[:3, None] + self.size[:3, None] * spread * self.free
+        roomy = self.free & (np.abs(self._centre[0]) <= _HOME_WITHIN * self.size[0])
+        self.home = np.where(roomy, 0.0, self._centre[0])
         self.clearance = Clearance(robot, setup, physical.tree, self.states[0], self.home)
         # Links that are never far apart have a smaller margin, and need the rest of their gap.
         margins = np.array(self.clearance.margins)
         padding = np.where(margins < setup.collision.margin, margins / 4, margins)
         self._padding = padding.clip(1e-3, _PADDING)
 
-        self._model, self.physical = model, softened(physical, limits.velocity)
-        torque = lambda jet: steady_torque(self.physical, jet)  # noqa: E731
-        self._torque = native.map_rows(lambda _, jet: torque(jet))
+        self.physical, load = softened(physical, limits.velocity), self.restrictions.load
+        steady = lambda jet: load @ steady_torque(self.physical, jet)  # noqa: E731
+        self._torque = native.map_rows(lambda _, jet: steady(jet))
         self._torque_gradient = native.map_rows(
-            lambda _, row: jax.vjp(torque, row[0])[1](row[1])[0]
+            lambda _, row: jax.vjp(steady, row[0])[1](row[1])[0]
         )
-        has_mass = model.physical is None or np.any(physical.loaded_inertia)
-        self._loaded = bool(has_mass and np.isfinite(limits.torque).any())
-        self._torque_share = np.full(len(self.joints), _TORQUE_SHARE)
+        self._loaded, self._most = bool(self.restrictions.torque), self.restrictions.limits.torque
+        self._torque_share = np.full(len(load), _TORQUE_SHARE)
         self.unchecked = list(self.clearance.unchecked)
-        if not has_mass:
+        if torque is None:
             self.unchecked.append("Torque: the description has no masses; give a --model.")
         elif free := list(itertools.compress(self.joints, np.isinf(limits.torque))):
             self.unchecked.append(
@@ -92,11 +96,6 @@ class Envelope:
         if np.isfinite(limits.torque_rate).any():
             self.unchecked.append("The torque rate: friction makes it jump at every reversal.")
 
-    @cached_property
-    def predictor(self) -> Predictor | None:
-        """The model's torque, if there is a limit to hold it to."""
-        return Predictor(self._model) if self._loaded else None
-
     def headroom(self, jets: Sequence[JointRows] | Array) -> JointVector:
         """(n,) the factor on each joint's excursions that takes it to its first kinematic limit."""
         start, tiny = jets[0][0], 1e-300
@@ -105,12 +104,16 @@ class Envelope:
             (start - self.limits.lower) / ((start - jets[0]).max(axis=0) + tiny),
             *(self.size[order] / (np.abs(jets[order]).max(axis=0) + tiny) for order in (1, 2, 3)),
         ]
-        return np.min(factors, axis=0)
+        return np.where(self.free, np.min(factors, axis=0), 0.0)
 
     def penalty(self, jets: np.ndarray) -> tuple[float, np.ndarray]:
         """The mean of all squared excesses over `jets`, (4, rows, n), and its gradient."""
         excess = _beyond((jets - self._centre[:, None]) / self.size[:, None], 1.0)
         total, gradient = np.sum(excess**2), excess / self.size[:, None]
+        if len(drives := self.restrictions.matrix[len(self.joints) :]):
+            excess, size = self._drive_excess(jets)
+            total += np.sum(excess**2)
+            gradient += (excess / size) @ drives
         if self._loaded:
             for pace in (1.0, 1 / self.slowdown):
                 timing = pace ** np.arange(3)[:, None, None]
@@ -124,28 +127,35 @@ class Envelope:
             gradient[0] += pullback(intrusion / _LENGTH)
         return float(total) / jets.shape[1], gradient * (2 / jets.shape[1])
 
+    def _drive_excess(self, jets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """How far the coupled drives exceed their limits, (4, rows, drives), and in what unit."""
+        own, drives = self.restrictions, slice(len(self.joints), None)
+        upper = np.stack([own.limits.upper - own.offset, *(vars(own.limits)[x] for x in RATES)])
+        lower = np.vstack([own.limits.lower - own.offset, -upper[1:]])
+        size = np.vstack([np.abs(own.matrix) @ self.size[0], upper[1:]])[:, None, drives]
+        values = jets @ own.matrix[drives].T
+        return (values - values.clip(lower[:, None, drives], upper[:, None, drives])) / size, size
+
     def _torque_penalty(self, jets: np.ndarray) -> tuple[float, np.ndarray]:
         states = jets.swapaxes(0, 1)
-        excess = _beyond(self._torque(None, states) / self.limits.torque, self._torque_share)
+        excess = _beyond(self._torque(None, states) / self._most, self._torque_share)
         slope, rows = np.zeros_like(states), excess.any(axis=1)
         if rows.any():
-            slope[rows] = self._torque_gradient(
-                None, (states[rows], excess[rows] / self.limits.torque)
-            )
+            slope[rows] = self._torque_gradient(None, (states[rows], excess[rows] / self._most))
         return np.sum(excess**2), slope.swapaxes(0, 1)
 
     def tighten(self, trajectory: Trajectory) -> bool:
         """Lower the search's torque limit wherever the full model exceeds the real one."""
-        if self.predictor is None:
+        if not self._loaded:
             return False
-        peak = np.abs(limited_values(trajectory, self.predictor)["torque"]).max(axis=0)
-        excess = peak / self.limits.torque - 1
+        torque = self.restrictions.values(trajectory.time, trajectory.motion)["torque"]
+        excess = np.abs(torque).max(axis=0) / self._most - 1
         self._torque_share -= np.where(excess > 0, np.minimum(excess + 0.02, 0.2), 0.0)
         return bool((excess > 0).any())
 
     def breaches(self, trajectory: Trajectory, *, clearance: bool = True) -> list[str]:
         """Every limit that `trajectory` breaks at any of its rows, under the full model."""
-        found = [str(each) for each in violations(trajectory, self.limits, self.predictor, 0.0)]
+        found = [str(each) for each in self.restrictions.violations(trajectory, 0.0)]
         if clearance and self.clearance.gaps:
             least = self.least_room(trajectory.motion.q)
             found += [
@@ -169,25 +179,30 @@ class Envelope:
             poses = np.vstack([self.home, others[np.argsort(distance)]])
         else:
             poses = given[None]
-        offset = np.abs(poses - self._centre[0]) / self.size[0]
-        load = np.zeros_like(poses)
+        own = self.restrictions
+        at, lower, upper = own.positions(poses), own.limits.lower, own.limits.upper
+        offset = 1 + np.maximum(lower - at, at - upper) / (np.abs(own.matrix) @ self.size[0])
+        offset[(at == lower) & (at == upper)] = 0.0
+        load = np.zeros_like(at)
         if self._loaded:
             torque = self._torque(None, np.stack([poses, 0 * poses, 0 * poses], axis=1))
-            load = np.abs(torque) / self.limits.torque
+            load = np.abs(torque) / self._most
         room = self.clearance.room(poses, 2 * _PADDING)[0]
         strain = np.hstack([offset - 1, load - 1, -room / _LENGTH])
         roomy = (load < _HOLDING_SHARE).all(axis=1) & (room > self._padding).all(axis=1)
+        roomy &= (offset < 1).all(axis=1)
         best = np.argmax(roomy) if roomy.any() else np.argmin(strain.max(axis=1))
         if strain[best].max() < 0:
             return poses[best]
-        kind, index = divmod(int(np.argmax(strain[best])), len(self.joints))
+        kind, index = divmod(int(np.argmax(strain[best])), len(own.axes))
         if kind == 0:
-            low, high = self.limits.lower[index], self.limits.upper[index]
-            reason = f"{self.joints[index]} must lie strictly between {low:.4g} and {high:.4g}"
+            low, high = lower[index], upper[index]
+            reason = f"{own.axes[index]} must lie strictly between {low:.4g} and {high:.4g}"
+            reason = f"{own.axes[index]} is locked at {low:.4g}" if low == high else reason
         elif kind == 1:
             reason = (
-                f"{self.joints[index]} needs a torque of {abs(torque[best, index]):.4g} to hold "
-                f"still, and its limit is {self.limits.torque[index]:.4g}"
+                f"{own.axes[index]} needs a torque of {abs(torque[best, index]):.4g} to hold "
+                f"still, and its limit is {self._most[index]:.4g}"
             )
         else:
             gap = int(np.argmin(room[best]))

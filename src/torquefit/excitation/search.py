@@ -87,7 +87,10 @@ class MotionSearch:
         return coefficients * self._envelope.headroom(self.jets(coefficients))
 
     def _unscaled(self, scaled: np.ndarray) -> np.ndarray:
-        return np.einsum("nab,nb->an", self._from_scaled, scaled.reshape(len(self._start), -1))
+        return (
+            np.einsum("nab,nb->an", self._from_scaled, scaled.reshape(len(self._start), -1))
+            * self._envelope.free
+        )
 
     def _cost(
         self, coefficients: np.ndarray, criterion: Criterion | None, weight: float
@@ -113,7 +116,9 @@ class MotionSearch:
 
         def objective(scaled: np.ndarray, weight: float) -> tuple[float, np.ndarray]:
             cost, slope = self._cost(self._unscaled(unit * scaled), criterion, weight)
-            return cost, unit * np.einsum("nab,an->nb", self._from_scaled, slope).ravel()
+            return cost, unit * np.einsum(
+                "nab,an->nb", self._from_scaled, slope * self._envelope.free
+            ).ravel()
 
         scaled = np.linalg.solve(self._from_scaled, coefficients.T[..., None]).ravel() / unit
         for weight, count in stages:

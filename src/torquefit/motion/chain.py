@@ -63,6 +63,7 @@ class Chain:
         reach: The summed length of the links, in m. It makes errors dimensionless.
         calibrated: From q to the frame's rotation and position, if the robot is not rigid. Its
             deflections are so small that the tree's Jacobian still serves.
+        backlash: (n,) by how much each link lags its joint, if that was calibrated.
     """
 
     tree: Tree
@@ -73,6 +74,7 @@ class Chain:
     periodic: np.ndarray
     reach: float
     calibrated: Callable[[JointVector], tuple[Rotation, Vector3]] | None = None
+    backlash: np.ndarray | None = None
 
     @property
     def joints(self) -> tuple[str, ...]:
@@ -170,6 +172,12 @@ class Chain:
         """The distance in m and the angle in rad that scaled errors stand for."""
         lengths = [xp.sqrt(xp.sum(part**2, axis=-1)) for part in (error[..., :3], error[..., 3:])]
         return xp.stack([lengths[0] * self.reach, lengths[1] / LEVER], axis=-1)
+
+    def errors(self, q: np.ndarray, targets: Target) -> np.ndarray:
+        """The `misses` of each row of `q`, (rows, 2)."""
+        return native.map_rows(lambda _, row: self.misses(self.linearise(*row)[0]))(
+            None, (q, targets)
+        )
 
     def kinematics(self, q: np.ndarray) -> Kinematics:
         """The geometry at each row of `q`, (rows, n)."""

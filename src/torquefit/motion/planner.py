@@ -7,15 +7,15 @@ import numpy as np
 
 from torquefit.errors import InputError, JobError
 from torquefit.logs.motion import Motion
+from torquefit.motion import backlash
 from torquefit.motion.chain import Chain
 from torquefit.motion.curves import ToolCurve
-from torquefit.motion.limits import Torque, violations
 from torquefit.motion.path_file import Move, PathFile
+from torquefit.motion.restrictions import Restrictions
 from torquefit.motion.route import Route
 from torquefit.motion.timing import Timed, Timing
 from torquefit.motion.trajectory import Trajectory
 from torquefit.progress import Progress, silent
-from torquefit.robot.limits import Limits
 
 MAX_ROWS = 2_000_000
 
@@ -36,11 +36,15 @@ class Leg:
 
 @dataclass(frozen=True)
 class Plan:
-    """A trajectory and the moves that it is made of; `starts` are their first rows."""
+    """A trajectory and the moves that it is made of; `starts` are their first rows.
+
+    `reached` are the positions that the links take, behind any backlash.
+    """
 
     trajectory: Trajectory
     legs: tuple[Leg, ...]
     starts: np.ndarray
+    reached: np.ndarray
 
     def wanted(self, index: int) -> np.ndarray | None:
         """Where move `index` should have the tool at each of its rows, if it is Cartesian."""
@@ -53,9 +57,8 @@ def plan(
     chain: Chain,
     path: PathFile,
     source: str,
-    limits: Limits,
+    restrictions: Restrictions,
     rate: float,
-    torque: Torque | None = None,
     progress: Progress = silent,
 ) -> Plan:
     """Follow and time every move, and sample the whole at `rate` Hz."""
@@ -66,22 +69,30 @@ def plan(
     for index, (place, move) in enumerate(moves):
         progress("Following the path", index / len(moves))
         routed.append(route.add(move, place))
+    limits, free = restrictions.limits, 1 - backlash.SHARE * (chain.backlash is not None)
     usable = replace(
         limits,
         velocity=limits.velocity * path.scale,
-        acceleration=limits.acceleration * path.scale,
-        jerk=limits.jerk * path.scale,
+        acceleration=limits.acceleration * path.scale * free,
+        jerk=limits.jerk * path.scale * free,
     )
     legs: list[Leg] = []
     for (place, move), (curve, tool) in zip(moves, routed, strict=True):
         progress("Timing the moves", len(legs) / len(moves))
         speed = (move.speed or path.speed or np.inf) * metres
-        timed = _timed(Timing(chain, curve, usable, speed, torque, place), move)
+        timed = _timed(
+            Timing(chain, curve, replace(restrictions, limits=usable), speed, place), move
+        )
         legs.append(Leg(place, move.kind, timed, tool))
     # The rows are the judge: a model with memory, or a narrow peak, can differ from the search.
     for attempt in range(1, 13):
         result = _sampled(chain, legs, rate, source)
-        broken = violations(result.trajectory, limits, torque)
+        if chain.backlash is not None:
+            sent = backlash.taken_up(result.trajectory, chain.backlash, limits, result.starts)
+            result = replace(result, trajectory=sent)
+        broken = restrictions.violations(result.trajectory)
+        for breach in (each for each in broken if each.quantity == "position"):
+            raise InputError(f"{source}: {breach}. Move the path, or change that limit.")
         if not broken:
             return result
         for index in np.unique(
@@ -128,4 +139,4 @@ def _sampled(chain: Chain, legs: list[Leg], rate: float, source: str) -> Plan:
     # A move that ends on a limit must not pass it by a rounding error.
     motion = Motion(np.clip(q, chain.lower, chain.upper), *rates)
     trajectory = Trajectory(np.arange(len(q)) / rate, chain.joints, motion)
-    return Plan(trajectory, tuple(legs), np.cumsum([0, *counts]))
+    return Plan(trajectory, tuple(legs), np.cumsum([0, *counts]), motion.q)

@@ -3,10 +3,9 @@
 import numpy as np
 
 from torquefit.motion.chain import Chain
-from torquefit.motion.limits import Torque, limited_values
 from torquefit.motion.planner import Plan
+from torquefit.motion.restrictions import Restrictions
 from torquefit.motion.trajectory import Trajectory
-from torquefit.robot.limits import Limits
 from torquefit.tables import Table
 
 
@@ -15,7 +14,7 @@ def moves_table(chain: Chain, plan: Plan) -> Table:
     time, rows = plan.trajectory.time, []
     for index, leg in enumerate(plan.legs):
         span = slice(plan.starts[index], plan.starts[index + 1] + 1)
-        positions = chain.kinematics(plan.trajectory.motion.q[span]).position
+        positions = chain.kinematics(plan.reached[span]).position
         lengths = np.linalg.norm(np.diff(positions, axis=0), axis=1).round(12)
         speed = np.max(lengths / np.diff(time[span]), initial=0.0)
         error = None
@@ -28,14 +27,9 @@ def moves_table(chain: Chain, plan: Plan) -> Table:
     return Table("Moves", header, rows, "Off is the largest distance from the curve asked for.")
 
 
-def limits_table(trajectory: Trajectory, limits: Limits, torque: Torque | None) -> Table:
+def limits_table(trajectory: Trajectory, restrictions: Restrictions) -> Table:
     """The peak of each limited quantity, in percent of its limit."""
-    shares = {}
-    for name, values in limited_values(trajectory, torque).items():
-        limit = getattr(limits, name)
-        shares[name] = np.where(np.isinf(limit), np.nan, 100 * np.abs(values).max(axis=0) / limit)
-    rows = [
-        [joint, *(share[column].round(3) for share in shares.values())]
-        for column, joint in enumerate(trajectory.joints)
-    ]
+    shares = restrictions.shares(trajectory.time, trajectory.motion)
+    peaks = (100 * np.abs(list(shares.values())).max(axis=1)).round(3)
+    rows = list(zip(restrictions.axes, *peaks, strict=True))
     return Table("Peaks, in percent of the limits", ("joint", *shares), rows)

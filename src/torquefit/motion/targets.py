@@ -1,6 +1,7 @@
 """Reading a table of tool poses."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -33,9 +34,9 @@ def read_targets(source: Any, setup: Setup | None = None) -> tuple[Target, str]:
     lacking = [key for key in QUATERNION if key not in columns]
     if len(lacking) == len(QUATERNION):
         if len(unread := [key for key in _OTHER_ANGLES if key in columns]) > 2:
-            notice(
-                f"{name}: {', '.join(unread)} are not read, so any orientation will do. Give an "
-                "orientation as qx, qy, qz and qw."
+            raise InputError(
+                f"{name}: {', '.join(unread)} have many conventions, and are not read. Give the "
+                "orientation as qx, qy, qz and qw, or remove them if any orientation will do."
             )
         return Target(position), name
     if lacking:
@@ -58,6 +59,18 @@ def read_targets(source: Any, setup: Setup | None = None) -> tuple[Target, str]:
     if given.any():
         rotation[given] = Rotation.from_quat(quaternion[given] / length[given, None]).as_matrix()
     return Target(position, rotation), name
+
+
+def read_directions(
+    source: Any, setup: Setup, joints: Sequence[str], otherwise: np.ndarray
+) -> np.ndarray:
+    """The way in which each joint arrives at each target, (rows, n), where the table says so."""
+    names = [f"direction_{joint}" for joint in joints]
+    if isinstance(source, np.ndarray | list | tuple):
+        return otherwise
+    columns = read_columns(source, POSITION, names, setup)
+    stated = np.column_stack([columns.get(name, otherwise[:, 0] * np.nan) for name in names])
+    return np.where(np.isnan(stated), otherwise, np.sign(stated))
 
 
 def _array_columns(source: Any) -> dict[str, np.ndarray]:

@@ -15,10 +15,9 @@ from torquefit.errors import InputError
 from torquefit.logs.conditioning import steps
 from torquefit.logs.motion import Motion
 from torquefit.motion.chain import Chain
-from torquefit.motion.limits import Torque
 from torquefit.motion.profile import Profile, compose
+from torquefit.motion.restrictions import Restrictions
 from torquefit.numerics.splines import derivative
-from torquefit.robot.limits import Limits
 
 SHORTEST_SMOOTHING = 0.004
 """The snap never changes in less than this many seconds, whatever the jerk limit allows."""
@@ -52,9 +51,8 @@ class Timing:
 
     chain: Chain
     curve: BSpline
-    limits: Limits
+    restrictions: Restrictions
     speed: float
-    torque: Torque | None
     place: str
 
     def solve(self, allowed: float | None = None) -> Timed:
@@ -100,8 +98,8 @@ class Timing:
 
     def _needs(self, rates: list[np.ndarray], tool: np.ndarray) -> np.ndarray:
         """(3n + 1, k): by how much time must stretch for each limit. The r-th derivative ∝ T⁻ʳ."""
-        limits = self.limits
-        velocity, acceleration, jerk = (np.abs(rate) for rate in rates)
+        limits = self.restrictions.limits
+        velocity, acceleration, jerk = (np.abs(rate @ self.restrictions.matrix.T) for rate in rates)
         needs = [
             velocity / limits.velocity,
             np.sqrt(acceleration / limits.acceleration),
@@ -136,7 +134,7 @@ class Timing:
         tool = np.interp(s[0], self._grid, self._tool_rate) * s[1]
         needs = [*self._needs(list(jet[1:4]), tool).max(axis=1)]
         needs.append(SHORTEST_SMOOTHING / move.profile.widths[-1])
-        joints = self.chain.joints
+        joints = self.restrictions.axes
         names = [
             f"{joint} {what}" for what in ("velocity", "acceleration", "jerk") for joint in joints
         ]
@@ -146,7 +144,7 @@ class Timing:
             motion = Motion(*(value / seconds**order for order, value in enumerate(jet)))
             return self._load(motion, steps(fractions * seconds)).max(axis=0)
 
-        if self.torque is not None and load(duration).max() > 1:
+        if self.restrictions.torque and load(duration).max() > 1:
             slow = 2 * duration
             while (worst := load(slow)).max() > 1:
                 if slow > _SLOWEST * duration:
@@ -161,22 +159,23 @@ class Timing:
 
     def _load(self, motion: Motion, dt: np.ndarray) -> np.ndarray:
         """Torque as a fraction of its limit, (k, n)."""
-        assert self.torque is not None
-        return np.abs(self.torque(motion._replace(ref=motion.q), dt)) / self.limits.torque
+        own = self.restrictions
+        assert own.torque is not None
+        return np.abs(own.torque(motion, dt) @ own.load.T) / own.limits.torque
 
     def _check_holding(self) -> None:
         """No timing helps where the robot cannot even stand."""
-        if self.torque is None:
+        if self.restrictions.torque is None:
             return
         q = self.curve(self._grid)
         load = self._load(Motion(q, *[np.zeros_like(q)] * 4), np.zeros(len(q)))
         if (over := ~(load < 1)).any():
             row, joint = np.argwhere(over)[0]
             point = ", ".join(f"{x:z.4f}" for x in self.chain.kinematics(q[row][None]).position[0])
-            limit = self.limits.torque[joint]
+            limit = self.restrictions.limits.torque[joint]
             raise InputError(
                 f"{self.place}: from ({point}) m on, {self._grid[row]:.1%} of the way, "
-                f"{self.chain.joints[joint]} needs more than its torque limit of {limit:.4g} just "
-                f"to stand still (up to {load[:, joint].max() * limit:.4g}). "
+                f"{self.restrictions.axes[joint]} needs more than its torque limit of {limit:.4g} "
+                f"just to stand still (up to {load[:, joint].max() * limit:.4g}). "
                 "Lighten the payload or move the path."
             )

@@ -18,12 +18,12 @@ def write_excitation_page(
     title: str,
     trajectory: Trajectory,
     limits: Limits,
-    values: Mapping[str, np.ndarray],
+    shares: Mapping[str, np.ndarray],
     summary: str,
     tables: Sequence[Table],
     unchecked: Sequence[str],
 ) -> None:
-    """`values` holds what the symmetric limits apply to, as `limited_values` gives it."""
+    """`shares` are as `Restrictions.shares` gives them."""
     page = Page(title, f"{trajectory.duration:g} s, {len(trajectory)} rows")
     page.verdict("Every row meets the limits that could be checked", summary, "good")
     page.section("Not checked")
@@ -41,10 +41,8 @@ def write_excitation_page(
     caption = "Each quantity as a share of its limit."
     with page.panels(caption, trajectory.joints, xlabel="time [s]") as axes:
         for index, panel in enumerate(axes):
-            for colour, (name, series) in zip(COLOURS, values.items(), strict=False):
-                limit = getattr(limits, name)[index]
-                share = series[rows, index] / (limit if np.isfinite(limit) else np.nan)
-                panel.plot(time, share, color=colour, label=name, linewidth=0.8)
+            for colour, (name, series) in zip(COLOURS, shares.items(), strict=False):
+                panel.plot(time, series[rows, index], color=colour, label=name, linewidth=0.8)
             panel.set_ylim(-1.08, 1.08)
     page.section("Limits")
     for table in tables:

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from torquefit.motion.chain import Chain
-from torquefit.motion.limits import Torque, limited_values
 from torquefit.motion.planner import Plan
+from torquefit.motion.restrictions import Restrictions
 from torquefit.report.arm import draw_arm
 from torquefit.report.page import MEASURED, Page
-from torquefit.robot.limits import Limits
 from torquefit.tables import Table, thinned
 
 _DRAWN = 6000
@@ -19,14 +18,15 @@ def path_page(
     name: str,
     chain: Chain,
     plan: Plan,
-    limits: Limits,
-    torque: Torque | None,
+    restrictions: Restrictions,
     tables: Sequence[Table],
 ) -> Page:
     """The page of a planned path: the verdict, the plots, and `tables`."""
     trajectory = plan.trajectory
     page = Page(f"Path of {name}", f"Link {chain.frame}, {len(trajectory)} rows")
-    checked = "acceleration, jerk and known torque" if torque else "acceleration and jerk"
+    checked = (
+        "acceleration, jerk and known torque" if restrictions.torque else "acceleration and jerk"
+    )
     page.verdict(
         f"{trajectory.duration:g} s from rest to rest",
         f"Every row keeps the position, velocity, {checked} limits. Collisions are not checked.",
@@ -46,16 +46,13 @@ def path_page(
 
     page.section("Joints")
     series = {"position [rad or m]": trajectory.motion.q}
-    for quantity, values in limited_values(trajectory, torque).items():
-        limit = getattr(limits, quantity)
-        series[f"{quantity} [% of the limit]"] = np.where(
-            np.isinf(limit), np.nan, 100 * values / limit
-        )
+    for quantity, shares in restrictions.shares(trajectory.time, trajectory.motion).items():
+        series[f"{quantity} [% of the limit]"] = 100 * shares
     series["snap [rad/s⁴ or m/s⁴]"] = trajectory.motion.qdddd
     caption = "Vertical lines part the moves."
     with page.panels(caption, list(series), columns=1, xlabel="time [s]") as panels:
         for panel, values in zip(panels, series.values(), strict=True):
-            for joint, column in zip(trajectory.joints, values[every].T, strict=True):
+            for joint, column in zip(restrictions.axes, values[every].T, strict=False):
                 panel.plot(time, column, label=joint)
             for row in plan.starts[1:-1]:
                 panel.axvline(trajectory.time[row], color=MEASURED, linewidth=0.6)

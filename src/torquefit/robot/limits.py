@@ -1,4 +1,4 @@
-"""Joint limits: the description's, soft ones included, unless the setup file has its own."""
+"""Joint limits: all of the description's, unless the setup file has its own."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -30,11 +30,11 @@ def joint_limits(robot: Robot | None, setup: Setup, joints: Sequence[str]) -> Li
         stated = getattr(setup.joint(name), key)
         if stated is not None:
             return stated
-        described = robot.joints[name] if robot else None
-        unbounded = -np.inf if key == "lower" else np.inf
-        if described and key in ("lower", "upper"):
-            return float(np.clip(getattr(described, key), *described.soft))
-        return getattr(described, "effort" if key == "torque" else key, unbounded)
+        if robot is None or key == "torque_rate":
+            return -np.inf if key == "lower" else np.inf
+        if key == "torque":
+            return robot.joints[name].effort
+        return _described(robot, name)[key]
 
     limits = Limits(*(np.array([limit(j, f.name) for j in joints]) for f in fields(Limits)))
     for name, lower, upper in zip(joints, limits.lower, limits.upper, strict=True):
@@ -44,3 +44,20 @@ def joint_limits(robot: Robot | None, setup: Setup, joints: Sequence[str]) -> Li
                 "Correct one of them."
             )
     return limits
+
+
+def _described(robot: Robot, name: str) -> dict[str, float]:
+    """A joint's range and rates, within those of the joints that mimic it.
+
+    Published grippers often give a follower a range of the wrong sign, which is passed over.
+    """
+    own = robot.joints[name]
+    lower, upper = np.clip([own.lower, own.upper], *own.soft)
+    rates = {key: getattr(own, key) for key in ("velocity", "acceleration", "jerk")}
+    for joint in robot.joints.values():
+        if joint.mimic and (law := robot.leader(joint)).joint == name and law.multiplier:
+            ends = (np.clip([joint.lower, joint.upper], *joint.soft) - law.offset) / law.multiplier
+            if (low := max(lower, ends.min())) < (high := min(upper, ends.max())):
+                lower, upper = low, high
+            rates = {k: min(x, getattr(joint, k) / abs(law.multiplier)) for k, x in rates.items()}
+    return {"lower": float(lower), "upper": float(upper), **rates}

@@ -3,14 +3,18 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
+from scipy.ndimage import maximum_filter1d, minimum_filter1d
 
 from torquefit.codegen import native
 from torquefit.logs.motion import Motion
 from torquefit.logs.recording import Recording
 from torquefit.models.servo import ServoModel
+from torquefit.motion.interior_point import minimised
 from torquefit.numerics.arrays import JointRows, RowValues
 from torquefit.progress import Progress
+from torquefit.robot.limits import Limits
 from torquefit.servo.replay import Replay
 from torquefit.servo.steps import interpolated
 
@@ -35,15 +39,18 @@ def compensated(
     model: ServoModel,
     time: RowValues,
     wanted: Motion,
-    lower: np.ndarray,
-    upper: np.ndarray,
+    limits: Limits,
+    reach: np.ndarray,
     progress: Progress,
 ) -> Compensation:
-    """Commands, held from row to row, within [`lower`, `upper`]. The robot starts at rest.
+    """Commands, held from row to row, within `limits`. The robot starts at rest.
 
     The inverse dynamics give the first commands. Each round then simulates them, and adds the error
     through the inverse of the linearised servo, G* / (|G|² + ε), with
     G = kp e^(−s T) / (J s² + D s + kp). A joint keeps an update only if it gains by it.
+
+    A command stays within `reach`, (n,), of those that would hold the joint where it is wanted
+    shortly before and after, for as long as the servo takes to answer.
     """
     replay, servos = Replay(model), model.servos
     first, inertia = _inverse_dynamics(model, time, wanted)
@@ -71,8 +78,14 @@ def compensated(
         change = fft.irfft(inverse * fft.rfft(padded, axis=0), count, axis=0)[: len(time)]
         return interpolated(time, even, change)
 
+    answer = np.abs(servos.delay) + 2 * (damping / servos.kp + np.sqrt(inertia / servos.kp))
+    holding = _inverse_dynamics(model, time, Motion(wanted.q, 0 * wanted.q, 0 * wanted.q))[0]
+    rows = 2 * int(min(answer.max() / period, len(time))) + 3
+    lower = minimum_filter1d(np.minimum(holding, wanted.q), rows, axis=0) - reach
+    upper = maximum_filter1d(np.maximum(holding, wanted.q), rows, axis=0) + reach
+    lower, upper = (each.clip(limits.lower, limits.upper) for each in (lower, upper))
     plain, commands = simulated(wanted.q.clip(lower, upper)), first.clip(lower, upper)
-    best, pace, stale = simulated(commands), np.full(len(lower), 0.7), 0
+    best, pace, stale = simulated(commands), np.full(len(reach), 0.7), 0
     for done in range(_ROUNDS):
         progress("Learning the commands", done / _ROUNDS)
         trial = (commands + pace * update(wanted.q - best)).clip(lower, upper)
@@ -84,7 +97,32 @@ def compensated(
             best = reached if better.all() else simulated(commands)
         if (stale := 0 if size(best).sum() < 0.99 * before else stale + 1) >= _PATIENCE:
             break
-    return Compensation(commands, best, plain)
+    rates = zip(commands.T, lower.T, upper.T, limits.velocity, limits.acceleration, strict=True)
+    kept = np.column_stack([_rate_limited(time, *each) for each in rates])
+    return Compensation(kept, best if np.array_equal(kept, commands) else simulated(kept), plain)
+
+
+def _rate_limited(
+    time: RowValues,
+    commands: RowValues,
+    lower: RowValues,
+    upper: RowValues,
+    velocity: float,
+    acceleration: float,
+) -> RowValues:
+    """One joint's nearest commands whose first and second differences keep the limits."""
+    steps, unit = np.diff(time)[:, None], np.broadcast_to(np.eye(3), (len(time) - 2, 3, 3))
+    speeds = np.stack([np.array([-1, 1, 0]) / steps[:-1], np.array([0, -1, 1]) / steps[1:]], axis=1)
+    bend = np.diff(speeds, axis=1) * 2 / (steps[:-1] + steps[1:])[:, None]
+    rates = np.concatenate([speeds / velocity, bend / acceleration], axis=1)
+    used = np.einsum("gmw,gw->gm", rates, sliding_window_view(commands, 3))
+    if np.abs(used).max(initial=0.0) <= 1:
+        return commands
+    above, below = (sliding_window_view(x, 3) for x in (upper - commands, commands - lower))
+    rows = np.concatenate([rates, -rates, unit, -unit], axis=1)
+    bounds = np.hstack([1 - used, 1 + used, above, below])
+    change = minimised(lambda x: (x, np.ones_like(x)), rows, bounds, 0 * time, 1e-10 * len(time))
+    return (commands + change).clip(lower, upper)
 
 
 def _inverse_dynamics(

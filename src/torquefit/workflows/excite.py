@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,12 @@ from torquefit.guard import claim_file, claim_folder, guarded
 from torquefit.models.nominal import nominal_model
 from torquefit.motion.chain import Posture
 from torquefit.motion.fourier import MIN_HARMONICS
-from torquefit.motion.limits import limited_values, planning_limits
+from torquefit.motion.limits import planning_limits
+from torquefit.motion.restrictions import Restrictions
 from torquefit.motion.trajectory import Trajectory, write_trajectory
 from torquefit.numerics.precision import float64
 from torquefit.progress import Progress, overall, silent
 from torquefit.robot.left_out import admitted
-from torquefit.robot.limits import Limits
 from torquefit.robot.load import RobotSource
 from torquefit.robot.setup.root import SetupSource
 from torquefit.storage.model_file import ModelSource
@@ -147,7 +148,7 @@ def excite(
     limits = planning_limits(description, settings, nominal.joints, bounded=True)
     usable = with_reserve(limits, description, settings, nominal.joints, reserve)
     envelope = Envelope(description, settings, usable, source, source.physical or nominal, slowdown)
-    pose = envelope.start(_pose(start, nominal.joints, envelope.home))
+    pose = envelope.start(_pose(start, nominal.joints, envelope.home, envelope.free))
     common: dict[str, Any] = {
         "duration": duration,
         "rate": rate,
@@ -160,16 +161,18 @@ def excite(
         common |= {"earlier": earlier if criterion == "logdet" else None, "harmonics": harmonics}
         found = design(envelope, pose, criterion=criterion, bounds=settings.fit.bounds, **common)
     trajectory, slowed = found.trajectory(rate), found.trajectory(rate, slowdown)
-    for breach in envelope.breaches(trajectory) + envelope.breaches(slowed, clearance=False):
+    envelope.restrictions.check(slowed)
+    for breach in envelope.breaches(trajectory):
         raise JobError(
             f"The last check failed ({breach}); nothing was written. Try another --seed."
         )
 
     unchecked = [*envelope.unchecked, "The way from the robot's present pose to the start."]
-    if envelope.predictor and not stored:
+    if envelope.restrictions.torque and not stored:
         unchecked.append("The real torque: it was computed from the description; give a --model.")
-    values = limited_values(trajectory, envelope.predictor)
-    tables = (_usage(limits, trajectory, values, reserve), *_approaches(envelope, trajectory))
+    full = Restrictions.of(settings, nominal.joints, limits, envelope.restrictions.torque)
+    shares = full.shares(trajectory.time, trajectory.motion)
+    tables = (_usage(full, trajectory, shares, reserve), *_approaches(envelope, trajectory))
     summary = _summary(found, criterion, bool(earlier))
     if files:
         from torquefit.report.excitation import write_excitation_page
@@ -183,7 +186,7 @@ def excite(
             write_joint_trajectory(slowed, slow_ros)
             title = f"Motion for {description.name}"
             write_excitation_page(
-                page, title, trajectory, limits, values, summary, tables, unchecked
+                page, title, trajectory, limits, shares, summary, tables, unchecked
             )
     gain = found.typical / found.value
     return ExciteResult(trajectory, slowed, gain, summary, tables, tuple(unchecked), tuple(files))
@@ -200,9 +203,13 @@ def _claimed(table: Path) -> list[Path]:
     return [table, *others]
 
 
-def _pose(start: Posture | None, joints: tuple[str, ...], home: np.ndarray) -> np.ndarray | None:
+def _pose(
+    start: Posture | None, joints: tuple[str, ...], home: np.ndarray, free: np.ndarray
+) -> np.ndarray | None:
     if start is None:
         return None
+    if not isinstance(start, Mapping) and np.shape(start) == (free.sum(),):
+        start = dict(zip(compress(joints, free), start, strict=True))
     if isinstance(start, Mapping):
         for name in start.keys() - joints:
             raise unknown("joint", name, joints, "--start")
@@ -242,15 +249,13 @@ def _certainty(found: MotionDesign) -> str:
 
 
 def _usage(
-    limits: Limits, trajectory: Trajectory, values: Mapping[str, np.ndarray], reserve: float
+    own: Restrictions, trajectory: Trajectory, shares: Mapping[str, np.ndarray], reserve: float
 ) -> Table:
-    q = trajectory.motion.q
-    shares = [np.ptp(q, axis=0) / (limits.upper - limits.lower)]
-    for name, series in values.items():
-        limit = getattr(limits, name)
-        shares.append(np.where(np.isinf(limit), np.nan, np.abs(series).max(axis=0) / limit))
-    rows = zip(trajectory.joints, q[0], *100 * np.array(shares), strict=True)
-    header = ("joint", "start", "range %", *(f"{name} %" for name in values))
+    at, span = own.positions(trajectory.motion.q), own.limits.upper - own.limits.lower
+    peaks = [np.ptp(at, axis=0) / np.where((span > 0) & np.isfinite(span), span, np.nan)]
+    peaks += [np.abs(series).max(axis=0) for series in shares.values()]
+    rows = zip(own.axes, at[0], *100 * np.array(peaks), strict=True)
+    header = ("joint", "start", "range %", *(f"{name} %" for name in shares))
     note = (
         f"Start is in rad or m. {100 * reserve:g}% of the description's limits is kept in reserve "
         "for tracking errors; limits from the setup file are used in full."

@@ -15,12 +15,13 @@ from torquefit.models.nominal import nominal_model
 from torquefit.motion.chain import build_chain
 from torquefit.motion.collision.clearance import Clearance
 from torquefit.progress import Progress
+from torquefit.robot.left_out import admitted
 from torquefit.robot.limits import joint_limits
 from torquefit.robot.load import RobotSource
 from torquefit.robot.setup.root import SetupSource
 from torquefit.storage.model_file import ModelSource
 from torquefit.tables import Table
-from torquefit.workflows.sources import is_model, load_geometry, load_source
+from torquefit.workflows.sources import is_model, load_geometry, load_source, of_postures
 
 MAX_POSES = 1000
 _SAMPLES = 600
@@ -59,6 +60,7 @@ def excite_poses(
     given = model if model is not None else source if is_model(source) else None
     stored = None if given is None else load_source(given, settings)
     robot, setup = load_geometry(source, stored.setup if stored else settings, stored)
+    setup = admitted(robot, setup, "poses")
     earlier = stored.kinematics if stored else None
     chain = build_chain(robot, setup, frame or (earlier.frame if earlier else None))
     if not (earlier and (earlier.frame, earlier.joints) == (chain.frame, chain.joints)):
@@ -72,9 +74,10 @@ def excite_poses(
     home = np.where((lower <= 0) & (upper >= 0), 0.0, chain.middle)
     span = np.where(chain.moves, lower + excess, home), np.where(chain.moves, upper - excess, home)
     clearance = Clearance(robot, setup, chain.tree, chain.random(_SAMPLES, 0), home)
+    restrictions = of_postures(robot, setup, chain.joints, stored)
 
     def is_free(q: np.ndarray) -> np.ndarray:
-        return clearance.room(q)[0].min(axis=1, initial=np.inf) >= 0
+        return restrictions.allows(q) & (clearance.room(q)[0].min(axis=1, initial=np.inf) >= 0)
 
     found = propose(earlier, count, span, is_free, seed, progress)
     if out is not None:

@@ -6,16 +6,18 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from torquefit.errors import InputError, notice, unknown
 from torquefit.files import PathLike
 from torquefit.guard import claim_file, guarded
 from torquefit.logs.write import joint_columns, write_table
-from torquefit.motion import recurrent, solver
+from torquefit.motion import backlash, recurrent, solver
 from torquefit.motion.chain import Chain, Posture, Target
 from torquefit.motion.network_sweep import networks, sweep_networks
+from torquefit.motion.restrictions import Restrictions
 from torquefit.motion.solver import Answers
-from torquefit.motion.targets import read_targets
+from torquefit.motion.targets import read_directions, read_targets
 from torquefit.numerics.precision import float64
 from torquefit.progress import Progress, overall, silent
 from torquefit.robot.load import RobotSource
@@ -23,11 +25,18 @@ from torquefit.robot.setup.root import SetupSource
 from torquefit.storage.model_file import ModelSource
 from torquefit.tables import Table
 from torquefit.workflows.arguments import check_ranges
-from torquefit.workflows.sources import calibrated_chain, load_geometry
+from torquefit.workflows.sources import (
+    calibrated_chain,
+    is_model,
+    load_geometry,
+    load_source,
+    of_postures,
+)
 
 METHODS = ("numerical", "recurrent")
 MAX_RESTARTS = 10_000
 _BATCH, _TRACED = 2000, 12
+_BRANCHES = 48  # Further starts for a target whose first answer is not allowed.
 _ROUNDING = 1e-12
 """In m and rad: forward kinematics in double precision is not exact enough for less."""
 _WRONG_UNIT = 20
@@ -45,6 +54,7 @@ class IkResult:
         orientation_error: (rows,) in rad; 0 where the orientation is free.
         iterations: (rows,) evaluations of the forward kinematics.
         tables: The errors in summary, then the sweep if there was one.
+        direction: (rows, n) with a calibrated backlash, the way in which each joint must arrive.
     """
 
     joints: tuple[str, ...]
@@ -54,10 +64,13 @@ class IkResult:
     orientation_error: np.ndarray
     iterations: np.ndarray
     tables: tuple[Table, ...]
+    direction: np.ndarray | None = None
 
     def columns(self) -> dict[str, np.ndarray]:
         """The columns of the output file, by name; any data frame can be made from them."""
         angles = joint_columns({"q": self.q}, self.joints)
+        if self.direction is not None:
+            angles |= joint_columns({"direction": self.direction}, self.joints)
         others = ("solved", "position_error", "orientation_error", "iterations")
         return angles | {name: getattr(self, name) for name in others}
 
@@ -106,8 +119,10 @@ def ik(
     _check_options(method, tolerance, restarts, follow, bool(network) or sweep or finish)
     claim_file(out)
     claim_file(report, "--report")
-    description, settings = load_geometry(robot, setup)
+    stored = load_source(robot, setup) if is_model(robot) else None
+    description, settings = load_geometry(stored or robot, None if stored else setup)
     chain = calibrated_chain(description, settings, frame, "", robot)
+    restrictions = of_postures(description, settings, chain.joints, stored)
     wanted, source = read_targets(targets, settings)
     first = chain.middle if start is None else chain.posture(start, chain.middle, "--start")
     starts = np.tile(first, (len(wanted.position), 1))
@@ -135,12 +150,36 @@ def ik(
         summary += _summary(name, answers, wanted)
         starts, iterations = answers.q, iterations + answers.iterations
 
-    solved = answers.misses.max(axis=1) <= tolerance
-    _remark(chain, wanted, solved, source)
+    reached = answers.misses.max(axis=1) <= tolerance
+    _remark(chain, wanted, reached, source)
+    if not (allowed := restrictions.allows(answers.q)).all():
+        answers = _within(restrictions, numerical, chain, wanted, answers, ~allowed, seed)
+    q, direction = answers.q, None
+    if chain.backlash is not None:
+        direction = backlash.directions(
+            np.diff(q, axis=0, prepend=q[:1] if start is None else [first])
+        )
+        direction = read_directions(targets, settings, chain.joints, direction)
+        q = q + chain.backlash * direction
+    solved = (answers.misses.max(axis=1) <= tolerance) & restrictions.allows(q)
+    if lost := int(np.sum(reached & ~solved)):
+        notice(
+            f"{source}: {lost} of the targets are reached only beyond the range of a drive or the "
+            "torque that holds the robot, so they count as not solved."
+        )
     header = ("method", "error in", "median", "95%", "worst", "iterations")
     tables = (Table("Remaining errors, and mean iterations", header, summary), *swept)
     distance, angle = answers.misses.T
-    result = IkResult(chain.joints, answers.q, solved, distance, angle, iterations, tables)
+    result = IkResult(
+        chain.joints,
+        q.clip(chain.lower, chain.upper),
+        solved,
+        distance,
+        angle,
+        iterations,
+        tables,
+        direction,
+    )
     if out is not None:
         write_table(out, result.columns())
     if report is not None:
@@ -183,6 +222,39 @@ def _in_batches(
             own = np.tile(reached[-1], (len(own), 1))
         parts.append(solve(targets.rows(rows), own))
     return Answers(*(np.concatenate(field) for field in zip(*parts, strict=True)))
+
+
+def _within(
+    restrictions: Restrictions,
+    numerical: solver.Solver,
+    chain: Chain,
+    targets: Target,
+    answers: Answers,
+    refused: np.ndarray,
+    seed: int,
+) -> Answers:
+    """`answers` with the `refused` rows at the best allowed posture that further starts give.
+
+    The solver knows only the joints' ranges. Of equally good postures the nearest one is taken.
+    """
+    q, misses, rows = answers.q.copy(), answers.misses.copy(), np.flatnonzero(refused)
+    best, own = np.full(len(rows), np.inf), targets.rows(rows)
+    for posture in chain.random(_BRANCHES, seed):
+        found = numerical.solve(own, np.where(chain.moves, posture, answers.start[rows]))
+        moved = np.linalg.norm((found.q - answers.start[rows]) / chain.unit, axis=1)
+        cost = np.where(
+            restrictions.allows(found.q), 1e6 * found.misses.sum(axis=1) + moved, np.inf
+        )
+        better, best = cost < best, np.minimum(cost, best)
+        q[rows[better]], misses[rows[better]] = found.q[better], found.misses[better]
+    if (stuck := rows[np.isinf(best)]).size:  # Any allowed posture is safer than one that is not.
+        spare = np.vstack([q, chain.random(1000, seed)])
+        if not (spare := spare[restrictions.allows(spare)][:1000]).size:
+            raise InputError("No posture keeps the drives' ranges and torques. Check those limits.")
+        reached = chain.kinematics(spare)
+        nearest = KDTree(reached.position).query(targets.position[stuck])[1]
+        q[stuck], misses[stuck] = spare[nearest], chain.errors(spare[nearest], targets.rows(stuck))
+    return answers._replace(q=q, misses=misses)
 
 
 def _summary(name: str, answers: Answers, targets: Target) -> list[list[Any]]:

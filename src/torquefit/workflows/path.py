@@ -9,24 +9,22 @@ import numpy as np
 from torquefit.errors import InputError, notice
 from torquefit.files import PathLike
 from torquefit.guard import claim_file, guarded
-from torquefit.logs.motion import Motion
-from torquefit.models.base import Predictor, TorqueModel
-from torquefit.motion.limits import Torque, planning_limits
+from torquefit.models.nominal import nominal_model
+from torquefit.models.planned import torque_of
+from torquefit.motion.limits import planning_limits
 from torquefit.motion.path_file import read_path
 from torquefit.motion.planner import plan
+from torquefit.motion.restrictions import Restrictions
 from torquefit.motion.summary import limits_table, moves_table
 from torquefit.motion.trajectory import Trajectory, write_trajectory
 from torquefit.numerics.precision import float64
 from torquefit.progress import Progress, overall, silent
-from torquefit.robot.limits import Limits
+from torquefit.robot.description import Robot
 from torquefit.robot.load import RobotSource
-from torquefit.robot.setup.root import SetupSource
-from torquefit.storage.model_file import ModelSource
+from torquefit.robot.setup.root import Setup, SetupSource
+from torquefit.storage.model_file import ModelFile, ModelSource
 from torquefit.tables import Table
 from torquefit.workflows.sources import calibrated_chain, load_geometry, load_torque_model
-
-COLD = 20.0
-"""The temperature, in degrees Celsius, for a model that reads one: friction is highest cold."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +54,7 @@ def path(
     Args:
         robot: A URDF, xacro, MJCF or DH file, "kr300", or a model with its own geometry and sag.
         path: A path file, or its content as a mapping.
-        model: A model file. With it, the torque limits hold too, and its setup applies.
+        model: A model file, whose torque and setup then replace the description's.
         setup: A setup file or mapping, for limits, locked joints and the model's payload.
         frame: The link that follows the path; by default the file's, else the one that was
             calibrated, or else the tip.
@@ -77,38 +75,35 @@ def path(
     description, settings = load_geometry(robot, stored.setup if stored else setup, stored)
     frame, place = frame or content.frame, "" if frame else source
     chain = calibrated_chain(description, settings, frame, place, robot, model)
-    limits = planning_limits(description, settings, chain.joints)
-    torque = _torque(stored.model, chain.joints, limits) if stored else None
-    planned = plan(chain, content, source, limits, rate, torque, overall(progress))
-    tables = (moves_table(chain, planned), limits_table(planned.trajectory, limits, torque))
+    restrictions = _restrictions(description, settings, chain.joints, stored)
+    planned = plan(chain, content, source, restrictions, rate, overall(progress))
+    restrictions.check(planned.trajectory)
+    tables = (moves_table(chain, planned), limits_table(planned.trajectory, restrictions))
     if out is not None:
         write_trajectory(planned.trajectory, out)
     if report is not None:
         from torquefit.report.path import path_page
 
-        path_page(description.name, chain, planned, limits, torque, tables).write(report)
+        path_page(description.name, chain, planned, restrictions, tables).write(report)
     return PathResult(planned.trajectory, tables)
 
 
-def _torque(model: TorqueModel, joints: Sequence[str], limits: Limits) -> Torque:
-    """The model's torque over `joints`; zero for those that it does not know."""
-    if foreign := [name for name in model.joints if name not in joints]:
+def _restrictions(
+    robot: Robot, setup: Setup, joints: Sequence[str], stored: ModelFile | None
+) -> Restrictions:
+    """With the torque of the model, or else of the description."""
+    model = stored.model if stored else nominal_model(robot, setup)
+    if foreign := [name for name in model.joints if name not in robot.movable]:
         raise InputError(
-            f"--model: has the joints {', '.join(foreign)}, which this robot lacks or locks. "
-            "Use a model that was fitted to this robot."
+            f"--model: has the joints {', '.join(foreign)}, which this robot lacks. Use a model "
+            "that was fitted to this robot."
         )
+    limits = planning_limits(robot, setup, joints)
     known = zip(joints, limits.torque, strict=True)
-    if unchecked := [name for name, limit in known if np.isinf(limit) or name not in model.joints]:
+    unchecked = [name for name, limit in known if np.isinf(limit) or name not in model.joints]
+    if stored and unchecked:
         notice(
             f"The torque of {', '.join(unchecked)} is not limited: it needs a joint of the model "
             "and a torque under [joints.NAME] in the setup file."
         )
-    predictor, columns = Predictor(model), [joints.index(name) for name in model.joints]
-
-    def torque(motion: Motion, dt: np.ndarray) -> np.ndarray:
-        own = motion.rows((slice(None), columns))
-        tau = np.zeros_like(motion.q)
-        tau[:, columns] = predictor(own._replace(temperature=np.full_like(own.q, COLD)), dt)
-        return tau
-
-    return torque
+    return Restrictions.of(setup, joints, limits, torque_of(model, setup, joints))

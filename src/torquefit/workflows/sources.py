@@ -2,6 +2,7 @@
 
 import os
 import zipfile
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import compress
@@ -15,9 +16,12 @@ from torquefit.mechanics.stiffness import Elasticity
 from torquefit.models.base import TorqueModel
 from torquefit.models.calibrated import CalibratedKinematics
 from torquefit.models.nominal import nominal_model
+from torquefit.models.planned import torque_of
 from torquefit.motion.chain import Chain, build_chain
+from torquefit.motion.restrictions import Restrictions
 from torquefit.robot.description import Robot
 from torquefit.robot.left_out import NEGLIGIBLE, Use, admitted, effect, of_description, refuse
+from torquefit.robot.limits import joint_limits
 from torquefit.robot.load import RobotSource, check_setup, load_robot
 from torquefit.robot.setup.root import Setup, SetupSource, load_setup
 from torquefit.storage.model_file import CALIBRATION, ModelFile, ModelSource, load
@@ -183,9 +187,27 @@ def calibrated_chain(
             f"The chain to {chain.frame} is not the one that was calibrated, so it does not sag."
         )
         return chain
-    return replace(
-        chain, calibrated=partial(kinematics.link_pose, chain.joints, setup, chain.frame)
-    )
+    backlash = None
+    if (lags := kinematics.terms.get("backlash")) is not None:
+        by_link = dict(zip(kinematics.tree.bodies, np.ravel(lags), strict=True))
+        backlash = np.array([by_link.get(robot.joints[name].child, 0.0) for name in chain.joints])
+    pose = partial(kinematics.link_pose, chain.joints, setup, chain.frame)
+    return replace(chain, calibrated=pose, backlash=backlash)
+
+
+def of_postures(
+    robot: Robot, setup: Setup, joints: Sequence[str], stored: ModelFile | None
+) -> Restrictions:
+    """What restricts the postures in which the robot may stand.
+
+    A robot holds itself up, so the torque counts only with a model, a payload or a stated limit.
+    """
+    stated = any(setup.joint(name).torque for name in joints) or setup.payload.mass
+    stated = stated or (setup.coupling and any(x.torque for x in setup.coupling.drives.values()))
+    model = stored.model if stored and stored.gives_torque else None
+    model = model or (nominal_model(robot, setup) if stated else None)
+    torque = torque_of(model, setup, joints) if model else None
+    return Restrictions.of(setup, joints, joint_limits(robot, setup, joints), torque)
 
 
 def _new_payload(before: Setup, after: Setup) -> bool:

@@ -18,6 +18,9 @@ def command(
     ],
     out: options.OutFile,
     setup: options.Setup = None,
+    reach: Annotated[
+        float, typer.Option(metavar="RAD", help="How far commands may go beyond the trajectory.")
+    ] = 0.1,
 ) -> None:
     """Find the position commands that make a servo robot follow a trajectory."""
     arguments = dict(locals())

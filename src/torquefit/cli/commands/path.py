@@ -14,7 +14,7 @@ def command(
     out: options.OutFile,
     model: Annotated[
         Path | None,
-        typer.Option("--model", metavar="MODEL", help="A `.tqf` file, to keep the torque limits."),
+        typer.Option("--model", metavar="MODEL", help="A `.tqf` file, for the real torque."),
     ] = None,
     setup: options.Setup = None,
     frame: Annotated[

@@ -71,11 +71,23 @@ class JointSetup(Section):
         return value
 
 
+class DriveLimits(Section):
+    """Of a coupled drive: its motor's angle over its gear, and its torque times its gear."""
+
+    lower: float | None = None
+    upper: float | None = None
+    velocity: PositiveFloat | None = None
+    acceleration: PositiveFloat | None = None
+    jerk: PositiveFloat | None = None
+    torque: PositiveFloat | None = None
+
+
 class CouplingSetup(Section):
-    """motor angle / gear = matrix · q, over the named joints."""
+    """motor angle / gear = matrix · q, over the named joints. `drives` go by their row's joint."""
 
     joints: tuple[str, ...] = Field(min_length=1)
     matrix: tuple[tuple[float, ...], ...]
+    drives: dict[str, DriveLimits] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _check_matrix(self) -> Self:
@@ -84,6 +96,8 @@ class CouplingSetup(Section):
             raise ValueError(f"matrix must have {size} rows of {size} numbers, one per joint")
         if np.linalg.matrix_rank(self.matrix) < size:
             raise ValueError("matrix is singular; each motor must move the joints differently")
+        for name in self.drives.keys() - self.joints:
+            raise ValueError(f"drives has {name!r}, which is not among joints")
         return self
 
 
