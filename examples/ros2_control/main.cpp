@@ -1,5 +1,6 @@
 // Stands in for the controller manager: the robot holds its pose, and is pushed after a second.
 #include <cstdio>
+#include <map>
 
 #include "feedforward_controller.hpp"
 
@@ -8,13 +9,23 @@ int main()
     using Result = FeedforwardController::Result;
     double position[TORQUEFIT_JOINTS] = {}, velocity[TORQUEFIT_JOINTS] = {};
     double effort[TORQUEFIT_JOINTS] = {}, command[TORQUEFIT_JOINTS] = {};
-    std::vector<FeedforwardController::Interfaces> hardware;
-    for (int j = TORQUEFIT_JOINTS - 1; j >= 0; j--)
-        hardware.push_back({torquefit_joint_names[j], position + j, velocity + j, effort + j, command + j});
+    std::map<std::string, double *> states, commands;
+    for (int j = 0; j < TORQUEFIT_JOINTS; j++) {
+        const std::string joint = torquefit_joint_names[j];
+        states[joint + "/position"] = position + j;
+        states[joint + "/velocity"] = velocity + j;
+        states[joint + "/effort"] = effort + j;
+        commands[joint + "/effort"] = command + j;
+    }
 
+    // As in ros2_control, the interfaces are claimed between configuring and activating.
     FeedforwardController controller;
-    if (controller.on_configure(hardware, 400, 30) != Result::ok) return 1;
-    controller.on_activate();
+    if (controller.on_configure(400, 30) != Result::ok) return 1;
+    for (const std::string &name : controller.state_interface_configuration())
+        controller.state_interfaces_.push_back({name, states.at(name)});
+    for (const std::string &name : controller.command_interface_configuration())
+        controller.command_interfaces_.push_back({name, commands.at(name)});
+    if (controller.on_activate() != Result::ok) return 1;
     std::printf("%s model of %s, version %s\n", TORQUEFIT_MODEL_FAMILY, TORQUEFIT_MODEL_NAME,
                 TORQUEFIT_MODEL_VERSION);
     for (int cycle = 0; cycle < 2000 && !controller.touched(); cycle++) {

@@ -29,7 +29,7 @@ def isaac_values(model: ServoModel, estimates: Sequence[Estimate]) -> dict[str, 
             "friction": ("friction", servos.friction),
             "dynamic_friction": ("friction", servos.friction),
             "viscous_friction": ("damping", servos.damping),
-            "effort_limit": ("torque_limit", servos.torque_limit),
+            "actuator_effort_limit": ("torque_limit", servos.torque_limit),
         }
         kept = {
             name: (key, float(x[index])) for name, (key, x) in own.items() if x[index] < UNLIMITED
@@ -40,7 +40,7 @@ def isaac_values(model: ServoModel, estimates: Sequence[Estimate]) -> dict[str, 
     lowest, highest = reach(model.joints[0], "delay", delay)
     return {
         "about": (
-            "Written by torquefit. SI units; friction is a torque, as from Isaac Sim 5.0 on. Give "
+            "Written by torquefit for Isaac Lab 3, in SI units; friction is a torque. Give "
             "each joint's values to DelayedPDActuatorCfg, with min_delay and max_delay as the "
             "delay's range over the physics step. A range is two standard errors to either side, "
             "and at least 10%."
