@@ -33,7 +33,7 @@ def open_tables(file: LogFile) -> list[Table]:
     """The file's one table."""
     if _START.match(_text(file.content, file)):
         document, form = read_json(file), "JSON"
-    elif file.path.suffix in (".yaml", ".yml") and sum(x == "---" for x in file.head) < 2:
+    elif file.path.suffix.lower() in (".yaml", ".yml") and sum(x == "---" for x in file.head) < 2:
         document, form = _read_yaml(file), "YAML"
     else:
         return []
@@ -73,7 +73,11 @@ def _read_yaml(file: LogFile) -> Any:
         return sizes.get(id(node), 1)
 
     text = _content(file).removeprefix("%YAML:1.0")  # OpenCV's mark is no valid directive.
-    document = yaml.load(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)) or ""
+    try:
+        document = yaml.load(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)) or ""
+    except yaml.YAMLError as error:
+        cause = " ".join(str(error).replace('in "<unicode string>",', "at").split())
+        raise InputError(f"{file.path}: is not valid YAML: {cause}. Mend it there.") from None
     check_limit(str(file.path), size(document), "rows")
     return document
 
