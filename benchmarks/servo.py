@@ -90,7 +90,9 @@ def real(name, folder):
             else q * np.nan
         )
         errors.append([np.abs(each - q).mean() for each in (ref, own, file)])
-    said = [stated[key]["mean_position_error"] for key in stated]
+    full = "robot_full.xml" if "robot_full.xml" in stated else "robot.xml"
+    files = ("robot.xml", full, "c/mujoco_servo.py", "isaac_lab.json")
+    said = [stated[key]["mean_position_error"] for key in files]
     return (name, target, *1e3 * np.mean(errors, axis=0), *1e3 * np.array(said), seconds, memory)
 
 
@@ -113,7 +115,8 @@ def simulated(seed, folder):
     ]
     gains = {key: {f"j{i}": x for i, x in enumerate(true[key].tolist())} for key in ("kp", "kd")}
     result = torquefit.fit(robot, logs[0], validate=logs[1], model="servo", setup={"servo": gains})
-    found, file = result.metrics["parameters"], result.model.model.reduced["mujoco"]
+    found, file = result.metrics["parameters"], result.model.model.reduced
+    file = file.get("mujoco_full", file["mujoco"])
     shares, sigmas, written = [], [], []
     for term, key in zip(arms.TERMS, ("armature", "damping", "friction"), strict=True):
         written += list(getattr(file, key) / true[term] - 1)
@@ -141,7 +144,9 @@ def main(parts):
     with tempfile.TemporaryDirectory() as scratch:
         if rows := [real(name, Path(scratch)) for name in SETS if name in parts]:
             header = ("Set", "Target", "The command", "predict", "robot.xml in MuJoCo")
-            print_table((*header, "as stated", "C loop", "Isaac", "CPU s, cold", "MB"), rows)
+            print_table(
+                (*header, "as stated", "Full", "C loop", "Isaac", "CPU s, cold", "MB"), rows
+            )
         if "simulated" in parts:
             results = [simulated(seed, Path(scratch)) for seed in range(ARMS)]
             shares, written, sigmas, gains = (
@@ -150,7 +155,7 @@ def main(parts):
             rows = [
                 ("Values of the model within 10%, %", 100 * np.mean(shares < 0.1)),
                 ("Their largest error, %", 100 * shares.max()),
-                ("Values in robot.xml within 10%, %", 100 * np.mean(written < 0.1)),
+                ("Values in the fullest MJCF within 10%, %", 100 * np.mean(written < 0.1)),
                 ("Their largest error, %", 100 * written.max()),
                 ("Within two standard errors, %", 100 * np.mean(sigmas[np.isfinite(sigmas)] < 2)),
                 ("Without a standard error, %", 100 * np.mean(np.isnan(sigmas))),

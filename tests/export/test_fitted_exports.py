@@ -62,6 +62,23 @@ def test_a_urdf_stands_in_for_rotors_without_changing_the_torque_of_gravity(fitt
     assert urdf.inertia[0, 6] > mjcf.inertia[0, 6] + mjcf.rotor[0] / 2
 
 
+def test_a_sensors_offset_does_not_move_the_links(tmp_path):
+    robot = two_link()
+    described = nominal_model(robot, Setup())
+    friction = Friction.of(2, viscous=2, coulomb=1, offset=7)
+    logs = [
+        simulated_log(dataclasses.replace(described, friction=friction), x, seconds=10)
+        for x in range(2)
+    ]
+    model = torquefit.fit(robot, logs[0], validate=logs[1]).model
+    for format in ("urdf", "mjcf"):
+        torquefit.export(model, to=format, out=tmp_path / f"{format}.xml")
+        found, true = (
+            torquefit.dynamics(x).gravity([0.3, 0.4]) for x in (tmp_path / f"{format}.xml", robot)
+        )
+        np.testing.assert_allclose(found, true, atol=0.3)
+
+
 def test_no_mass_is_fitted_between_two_joints_of_one_body(tmp_path):
     (tmp_path / "arm.xml").write_text(
         '<mujoco><worldbody><body><joint name="shoulder" axis="1 0 0"/>'

@@ -128,10 +128,13 @@ def test_a_saved_state_repeats_and_bad_calls_are_refused(arm):
 
 def test_the_sources_define_every_function_of_the_standards_headers(arm, tmp_path):
     headers, folder = Path(fmpy.__file__).with_name("c-code"), Path(fmpy.extract(arm, tmp_path))
-    build = f"cc -std=c99 -Wall -Wextra -Werror -shared -fPIC -I{headers} sources/*.c -o all.so -lm"
-    subprocess.run(build, shell=True, cwd=folder, check=True)
+    build = f"cc -std=c99 -Wall -Wextra -Werror -shared -fPIC -I{headers} sources/*.c -lm -o"
+    for end in ("linked.so", "shared.so -DFMI3_OVERRIDE_FUNCTION_PREFIX"):
+        subprocess.run(f"{build} {end}", shell=True, cwd=folder, check=True)
     declared = (headers / "fmi3Functions.h").read_text().split("FMI3_Export fmi3")[1:]
-    for library in (folder / "all.so", *folder.glob("binaries/*/*")):
+    prefix = fmpy.read_model_description(arm).coSimulation.modelIdentifier + "_"
+    for library in (folder / "linked.so", folder / "shared.so", *folder.glob("binaries/*/*")):
         symbols = subprocess.check_output(["nm", "-g", library], text=True)
-        missing = [line for line in declared if f"fmi3{line.split('TYPE')[0]}\n" not in symbols]
+        start = f" {prefix * (library.name == 'linked.so')}fmi3"
+        missing = [line for line in declared if f"{start}{line.split('TYPE')[0]}\n" not in symbols]
         assert len(declared) == 75 and not missing

@@ -65,7 +65,13 @@ def test_each_file_has_the_score_that_its_user_gets(folder):
         np.abs(q - arms.columns(test, "q")).mean(), rel=0.05
     )
     assert "<!-- kept as it is -->" in text
-    assert max(scores["robot.xml"], scores["c/mujoco_servo.py"], scores["isaac_lab.json"]) < 1e-3
+    assert (
+        scores["robot.xml"]
+        < 0.5 * metrics(folder)["baselines"]["description"]["mean_position_error"]
+    )
+    assert (
+        max(scores["robot_full.xml"], scores["c/mujoco_servo.py"], scores["isaac_lab.json"]) < 1e-3
+    )
     isaac = json.loads((folder / "out" / "isaac_lab.json").read_text())
     lowest, highest = isaac["ranges"]["j1"]["viscous_friction"]
     assert lowest < TRUE["damping"][1] < highest

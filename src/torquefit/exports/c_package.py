@@ -100,6 +100,11 @@ def write_package(
             (draft / name).write_text(text, encoding="ascii", newline="\n")
 
 
+def python_file(template: str, **values: Any) -> str:
+    """The text of a Python file that goes with an export."""
+    return templates_for("double").get_template(f"{template}.jinja").render(values)
+
+
 def _setting(name: str, setting: CSetting, real: str) -> Slot:
     trial = setting.value if setting.trial is None else setting.trial
     values = as_stored(np.array([setting.value, trial], float), real)
@@ -124,6 +129,7 @@ def templates_for(real: str) -> jinja2.Environment:
         paragraph=c_text.paragraph,
         c_string=c_text.string,
         number=number,
+        python=ascii,
         numbers=lambda values: initialiser(map(number, np.ravel(values))),
         width=lambda texts: max(len(text.encode()) for text in texts) + 1,
         scale=lambda values: max(1.0, float(np.abs(values.astype(float)).max())),

@@ -1,29 +1,85 @@
-"""Write a robot as a URDF or an MJCF: the user's own file patched, or a new one in the other."""
+"""Write a robot as a URDF or an MJCF: the user's own file patched, or a new one in the other.
 
-import contextlib
-import os
+Each is read back and compared with the robot before it is delivered or scored.
+"""
+
+import filecmp
+import hashlib
+import posixpath
 import shutil
-from dataclasses import replace
+import tempfile
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
-from xml.etree.ElementTree import SubElement
+from typing import Any, NamedTuple
 
-from torquefit.errors import InputError, notice
-from torquefit.exports.mjcf_patch import Generated, patched_mjcf
-from torquefit.exports.new_mjcf import new_mjcf
+from torquefit.errors import notice
+from torquefit.exports.mjcf_editor import Unpatchable
+from torquefit.exports.mjcf_patch import patched_mjcf
+from torquefit.exports.new_mjcf import Extras, new_mjcf, with_possible_links
 from torquefit.exports.new_urdf import new_urdf
+from torquefit.exports.read_back import Differs, mjcf_read_back, urdf_read_back
+from torquefit.exports.stand import has_mujoco
 from torquefit.exports.urdf_patch import patched_urdf
-from torquefit.files import PathLike, atomic_file, read_text
+from torquefit.files import PathLike, atomic_file
 from torquefit.mechanics.tree import Tree, build_tree
 from torquefit.robot.description import FILE_NAMES, Format, Robot
-from torquefit.robot.markup import parse_xml
-from torquefit.robot.mjcf_files import MAIN, Merged
+from torquefit.robot.portable import ASSETS, portable_in
 from torquefit.robot.setup.root import load_setup
+
+
+class Written(NamedTuple):
+    """A description that gives the meant values.
+
+    Attributes:
+        read_back: From disk: a URDF's `Robot`, or an MJCF's `Stand` if MuJoCo is installed.
+        remark: What has changed besides values, to follow the file's name.
+    """
+
+    content: bytes
+    read_back: Any
+    remark: str = ""
 
 
 def file_name(robot: Robot) -> str:
     """What a result folder calls the patched description."""
     return FILE_NAMES[robot.document.format]
+
+
+def written(
+    robot: Robot,
+    format: Format,
+    tree: Tree | None = None,
+    extras: Extras | None = None,
+    moved: Mapping[str, str] | None = None,
+) -> Written:
+    """The file for `robot`, with whatever was `edited` in it.
+
+    Args:
+        tree: The driven joints. Without it, the user's own MJCF gets only new bodies.
+        moved: The new paths of its assets.
+    """
+    own, extras = robot.document.format == format, extras or Extras()
+    with tempfile.TemporaryDirectory(prefix="torquefit-") as scratch:
+        path = Path(scratch, FILE_NAMES[format])
+        if format == "urdf":
+            path.write_bytes(content := patched_urdf(robot) if own else new_urdf(robot))
+            return Written(content, urdf_read_back(path, robot))
+        robot, remark = with_possible_links(robot), ""
+        whole = tree or build_tree(robot, load_setup(robot.settings))
+        if own:
+            try:
+                content, notes = patched_mjcf(robot, tree, extras, moved or {})
+                path.write_bytes(content)
+                stand = mjcf_read_back(path, robot, whole, extras, forces=tree is not None)
+                return Written(
+                    content, stand, (notes and f"differs further: {'; '.join(notes)}") or ""
+                )
+            except (Unpatchable, Differs) as reason:
+                why = getattr(reason, "what", reason)
+                remark = f"is new, without geoms and sensors: yours cannot be patched, as {why}"
+        path.write_bytes(content := new_mjcf(robot, whole, extras))
+        stand = mjcf_read_back(path, robot, whole, extras, forces=True) if has_mujoco() else None
+        return Written(content, stand, remark)
 
 
 def write_description(
@@ -32,87 +88,44 @@ def write_description(
     format: Format | None = None,
     *,
     tree: Tree | None = None,
+    extras: Extras | None = None,
     out: PathLike | None = None,
 ) -> None:
-    """Write `robot`, with whatever was `edited` in it, by default in its own format.
+    """Deliver what is `written`, by default in the robot's own format, with an MJCF's assets.
 
-    Args:
-        tree: The joints that a new MJCF keeps; by default all.
-        out: The result folder that `path` will be moved into. An MJCF's meshes and included files
-            are then copied beside it, so that it loads there.
+    `out` is the result folder that `path` will be moved into, if any.
     """
-    own = robot.document.format
-    if (format or own) == "urdf":
-        content = patched_urdf(robot) if own == "urdf" else new_urdf(robot)
-    else:
-        patched = _own_mjcf(robot, Path(path), out) if own == "mjcf" else None
-        content = patched or new_mjcf(robot, tree or _whole_tree(robot))
+    path, format = Path(path), format or robot.document.format
+    robot = portable_in(path.parent, robot, out)
+    copies = _copies(robot, Path(out or path.parent)) if format == "mjcf" else {}
+    file = written(robot, format, tree, extras, {name: x for name, (_, x) in copies.items()})
+    for source, copy in copies.values():
+        if not _is_same(source, path.parent / copy):
+            with atomic_file(path.parent / copy) as draft:
+                shutil.copyfile(source, draft)
     with atomic_file(path) as draft:
-        draft.write_bytes(content)
+        draft.write_bytes(file.content)
+    if file.remark:
+        notice(f"{path.name} {file.remark}.")
 
 
-def in_mujoco(robot: Robot, tree: Tree | None = None) -> Any:
-    """The `MjModel` of the MJCF that `write_description` writes, held in a fixture and untouched.
-
-    Free and ball joints are removed, and contacts are off. No mesh is read.
-    """
-    content = None
-    if robot.document.format == "mjcf":
-        # With every inertia written out, none depends on a mesh.
-        bare = {name: replace(link, inertia=None) for name, link in robot.links.items()}
-        with contextlib.suppress(Generated):
-            whole = replace(robot, unedited=replace(robot.stated, links=bare))
-            content = patched_mjcf(whole, lambda _: False)[0].decode(robot.document.encoding)
-    content = content or new_mjcf(robot, tree or _whole_tree(robot)).decode()
-    merged = Merged({MAIN: parse_xml(content, robot.source)})
-    held = {joint.name for joint in robot.joints.values() if not joint.moves}
-    for parent in list(merged.root.iter()):
-        parent[:] = [
-            each
-            for each in parent
-            if each.tag not in ("keyframe", "sensor", "freejoint")
-            and each.get("name" if each.tag == "joint" else "joint") not in held
-        ]
-    SubElement(SubElement(merged.root, "option"), "flag", contact="disable")
-    return merged.compiled(robot.source, {})
+def _copies(robot: Robot, folder: Path) -> dict[str, tuple[Path, str]]:
+    """Where each mesh and texture is, and where it must go for the file to load in `folder`."""
+    home, copies = Path(robot.source).parent, {}
+    for name in robot.document.assets:
+        above, last = posixpath.split(name)
+        aside = f"assets/{hashlib.sha256(above.encode()).hexdigest()[:8]}/{last}"
+        # The robot of a model file has the copies that its fit made.
+        source = next((home / each for each in (name, aside) if (home / each).is_file()), None)
+        if source is None or ((folder / name).is_file() and source.samefile(folder / name)):
+            continue
+        free = not (folder / name).exists() or _is_same(source, folder / name)
+        if free and not name.startswith(".."):
+            copies[name] = source, name
+        elif source.resolve().suffix.lower() in ASSETS:
+            copies[name] = source, aside
+    return copies
 
 
-def _whole_tree(robot: Robot) -> Tree:
-    return build_tree(robot, load_setup(robot.settings))
-
-
-def _own_mjcf(robot: Robot, path: Path, out: PathLike | None) -> bytes | None:
-    """The patched file, or None if it cannot be patched."""
-    home = Path(robot.source).parent
-    copying = out is not None and os.path.isfile(robot.source)
-    # Beside the original, the files are there already, and are the user's.
-    copying = copying and not (os.path.isdir(out or "") and home.samefile(out or ""))
-
-    def can_copy(name: str) -> bool:
-        inside = not (name.startswith("..") or os.path.isabs(name))
-        return copying and inside and name != path.name and (home / name).is_file()
-
-    def may_stay(name: str) -> bool:
-        there = Path(out if out and not copying else path.parent, name)
-        with contextlib.suppress(InputError):
-            text = robot.document.includes[name].replace("\r\n", "\n")
-            return name != path.name and read_text(home / name if can_copy(name) else there) == text
-        return False
-
-    try:
-        content, included = patched_mjcf(robot, may_stay)
-    except Generated as reason:
-        notice(
-            f"{robot.source} cannot be patched, as {reason}. A new MJCF is written, without its "
-            "meshes. To keep them, save it from MuJoCo with mj_saveLastXML and fit that file."
-        )
-        return None
-    if copying and (outside := [name for name in robot.document.assets if not can_copy(name)]):
-        notice(
-            f"{path.name} needs files outside its folder, such as {outside[0]}. To load it, put it "
-            f"beside {robot.source}."
-        )
-    for name in filter(can_copy, (*included, *robot.document.assets)):
-        (path.parent / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(home / name, path.parent / name)
-    return content
+def _is_same(source: Path, target: Path) -> bool:
+    return target.is_file() and filecmp.cmp(source, target, shallow=False)

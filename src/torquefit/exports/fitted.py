@@ -5,32 +5,34 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-import equinox as eqx
+import numpy as np
 
 from torquefit.errors import InputError, notice
 from torquefit.estimation.parameters import ParameterSet
+from torquefit.estimation.sliding import sliding_and_resting
 from torquefit.exports import projection
 from torquefit.exports.description import write_description
-from torquefit.exports.file_score import file_score, training_error
+from torquefit.exports.file_score import file_torque, runs_for_files, without_noise_at_rest
 from torquefit.exports.identified import identified_robot
 from torquefit.exports.omissions import omissions
+from torquefit.exports.stand import has_mujoco
 from torquefit.files import PathLike
 from torquefit.identify.comparison import Comparison, Entry, Export
-from torquefit.identify.physical.fit import fit_physical
 from torquefit.identify.physical.linearise import Linearisation
-from torquefit.identify.physical.restricted import restricted_fit
 from torquefit.identify.problem import Problem
 from torquefit.identify.scoring import Score, joint_mean
 from torquefit.models.nominal import nominal_model
 from torquefit.models.physical import PhysicalModel
+from torquefit.numerics.metrics import rmse
 from torquefit.robot.description import FILE_NAMES, Format, Robot
 from torquefit.robot.limits import joint_limits
 from torquefit.storage.model_file import ModelFile
 
 _MUCH_WORSE, _NOTICEABLE = 1.3, 0.03
 """A file is much worse than its model at this multiple of its NRMSE, and by at least this much."""
-_CLEARLY = 0.9
-"""The fit to the sliding rows has the truer friction, so another must be this far ahead to win."""
+_DESCRIBED = ("inertia", "rotor", "friction", "spring", "spring_rest")
+_ROWS = 4000
+"""So many rows tell candidates apart."""
 _BETTER = 0.98
 """A file is better than the description below this share of its NRMSE."""
 
@@ -40,48 +42,57 @@ def with_exports(comparison: Comparison) -> Comparison:
     problem, held, robot = comparison.problem, comparison.held, comparison.problem.robot
     if robot is None or not problem.runs:
         return comparison
+    formats = [format for format in FILE_NAMES if format == "urdf" or has_mujoco()]
+    unseen = held and runs_for_files(held)
 
     def score(model: PhysicalModel, format: Format) -> Score | None:
-        return None if held is None else file_score(model, robot, format, held)
+        return held and held.of(file_torque(model, robot, format, unseen)).without_rows()
 
     described = nominal_model(robot, problem.setup, problem.joints)
-    stated = {format: score(described, format) for format in FILE_NAMES}
-    links = not (problem.setup.fit.only or problem.setup.fit.fixed or problem.setup.fit.bounds)
+    stated = {format: score(described, format) for format in formats}
 
     def exports(entry: Entry) -> Iterator[tuple[Format, Export]]:
         if (physical := entry.fitted.model.physical) is not None:
-            information = projection.information_of(physical, problem.runs, links)
-            for format in FILE_NAMES:
-                nearest = projection.projected(physical, format, information)
-                model, error = _best(problem, entry, format, nearest)
-                yield format, Export(model, error, score(model, format), stated[format])
+            training = _Training(problem, physical)
+            own = replace(physical, **{key: getattr(described, key) for key in _DESCRIBED})
+            for format in formats:
+                models = (training.nearest(format), own)  # No file is worse than the user's own.
+                errors = [training.error(model, format) for model in models]
+                best = models[np.argmin(errors)]
+                yield format, Export(best, min(errors), score(best, format), stated[format])
 
     entries = [replace(entry, exports=dict(exports(entry))) for entry in comparison.entries]
     return replace(comparison, entries=entries)
 
 
-def _best(
-    problem: Problem, entry: Entry, format: Format, nearest: PhysicalModel
-) -> tuple[PhysicalModel, float]:
-    """The fit of the format's own terms to the logs, or else the `nearest` to the whole model.
+class _Training:
+    """The training logs, as far as they shape and judge the files of `model`."""
 
-    It comes with its file's error on the training logs.
-    """
+    def __init__(self, problem: Problem, model: PhysicalModel) -> None:
+        self._problem, self._model = problem, model
+        sliding = sliding_and_resting(problem.runs, problem.conditioning.cutoff, model.coupling)[0]
+        self._motions = [projection.information_of(model, x, True) for x in (problem.runs, sliding)]
+        runs = [run for run in without_noise_at_rest(problem.runs) if run.loaded]
+        stride = 1 + sum(int(run.use.sum()) for run in runs) // _ROWS
+        self._runs = [replace(x, use=x.use & (np.cumsum(x.use) % stride == 0)) for x in runs]
+        passes = Linearisation(model)
+        values = passes.parameters.values
+        felt = np.where(projection.sensor_errors(passes.parameters), 0.0, values)
+        self._torque = np.concatenate(
+            [
+                (x.tau - passes.predict(values, x) + passes.predict(felt, x))[x.use]
+                for x in self._runs
+            ]
+        )
 
-    def rated(model: PhysicalModel) -> tuple[PhysicalModel, float]:
-        return model, training_error(model, format, problem)
+    def nearest(self, format: Format) -> PhysicalModel:
+        """Its damping and dry friction are those of clear sliding, as a simulator needs them."""
+        return projection.projected(self._model, format, self._problem.setup.fit, *self._motions)
 
-    own, shared = entry.fitted.model.physical, problem.shared_fits.get(fit_physical)
-    # A family with a test of its own was fitted to something other than the torques.
-    if not shared or entry.fitted.score or not eqx.tree_equal(own.tree, shared.model.physical.tree):
-        return rated(nearest)
-    fitted, limits = restricted_fit(problem, format), problem.setup.fit
-    parameters = Linearisation(own).parameters
-    stated = parameters.select(limits.fixed, terms=True) | parameters.select(limits.bounds)
-    if problem.start is None and stated[parameters.having("viscous", "coulomb")].any():
-        return rated(fitted)  # Only that fit keeps to what the user has said of them.
-    first, second = rated(nearest), rated(fitted)
-    return first if first[1] < _CLEARLY * second[1] else second
+    def error(self, model: PhysicalModel, format: Format) -> float:
+        """The file's mean NRMSE against the logged torque less the sensors' errors."""
+        torque = file_torque(model, self._problem.description, format, self._runs)
+        return float(np.mean(rmse(torque, self._torque) / self._problem.scale))
 
 
 def concerns(name: str, file: float, model: float, stated: float) -> list[str]:
@@ -151,7 +162,7 @@ def write_export(
 def _recalled(stored: ModelFile, format: Format) -> tuple[PhysicalModel, str] | None:
     """The model that the fit made for `format`, unless the stored one has changed since."""
     parameters, kept = ParameterSet.of(stored.model.physical), stored.about.get("export_values", {})
-    if kept.get("of") != _fingerprint(parameters):
+    if kept.get("of") != _fingerprint(parameters) or format not in kept:
         return None
     values = parameters.values + [kept[format].get(name, 0.0) for name in parameters.names]
     values[projection.lacking(parameters, format)] = 0.0
@@ -191,4 +202,4 @@ def _refitted(stored: ModelFile, robot: Robot, format: Format) -> tuple[Physical
     else:
         return physical, ""
     remark = f"The {format.upper()}'s values are fitted to the model on {basis}. {unscored}"
-    return projection.projected(physical, format, information), remark
+    return projection.projected(physical, format, stored.setup.fit, information), remark

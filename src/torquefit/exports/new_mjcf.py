@@ -1,6 +1,10 @@
 """A robot as a new MJCF, MuJoCo's format, and the attributes that say each of its values."""
 
+import copy
 import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
@@ -18,14 +22,41 @@ _TIMESTEP = 0.002  # s: MuJoCo's default.
 _FAR = 1e6  # Stands for the open end of a range.
 
 
-def new_mjcf(robot: Robot, tree: Tree) -> bytes:
-    """The bodies of `tree`, each with the links that it carries as sites.
+@dataclass(frozen=True)
+class Extras:
+    """What an MJCF is to hold beyond a `Robot`.
 
-    A joint without an actuator gets a motor.
+    Attributes:
+        servos: By joint, the actuator that takes the place of the description's. It has no name
+            or transmission yet, and its first control is the joint's position.
+        firm: Whether dry friction holds a joint at rest. MuJoCo's usual one lets it creep.
+        lifted: By body of the tree, the share of its weight that the actuators add by themselves.
     """
+
+    servos: Mapping[str, Element] = field(default_factory=dict)
+    firm: bool = False
+    lifted: Mapping[str, float] = field(default_factory=dict)
+
+    def of_joint(self, name: str, timestep: float) -> dict[str, str]:
+        """The further attributes of a driven joint."""
+        values = {f"{key}friction": x for key, x in firmly(timestep).items() if self.firm}
+        if any(self.lifted.values()) and name in self.servos:
+            values["actuatorgravcomp"] = "true"
+            if limit := self.servos[name].get("forcerange"):
+                values |= {"actuatorfrclimited": "true", "actuatorfrcrange": limit}
+        return values
+
+
+def firmly(timestep: float) -> dict[str, str]:
+    """The attributes of the firmest constraint that MuJoCo allows."""
+    return {"solimp": "0.9999 0.9999 0.001", "solref": words(2 * timestep, 1)}
+
+
+def new_mjcf(robot: Robot, tree: Tree, extras: Extras) -> bytes:
+    """The bodies of `tree`, each with the links that it carries as sites."""
     root = Element("mujoco", model=robot.name)
     SubElement(root, "compiler", angle="radian", inertiafromgeom="false")
-    SubElement(root, "option", gravity=words(*robot.gravity))
+    SubElement(root, "option", gravity=words(*robot.gravity), integrator="implicitfast")
     bodies = {BASE: SubElement(root, "worldbody")}
     above = {joint.child: joint for joint in robot.joints.values()}
     equality, tendons, actuators = map(Element, ("equality", "tendon", "actuator"))
@@ -34,7 +65,9 @@ def new_mjcf(robot: Robot, tree: Tree) -> bytes:
         _sketch(parent, tree.placement[index])
         body = SubElement(parent, "body", {"name": joint.child} | placement(tree.placement[index]))
         SubElement(body, "inertial", inertial(parameters))
-        SubElement(body, "joint", _joint(joint))
+        SubElement(body, "joint", _joint(joint) | extras.of_joint(joint.name, _TIMESTEP))
+        if share := extras.lifted.get(joint.child):
+            body.set("gravcomp", words(share))
         bodies[index] = body
         if joint.mimic is not None:
             leader = tree.joints[tree.coordinates[index]]
@@ -46,13 +79,33 @@ def new_mjcf(robot: Robot, tree: Tree) -> bytes:
     carrier, pose = tree.frame(robot.tip(tree.joints))
     _sketch(bodies[carrier], pose)
     tendons.extend(map(tendon, robot.tendons))
-    for joint in (robot.joints[name] for name in tree.joints):
-        own = joint.drive.actuator or Actuator("motor", command=(-joint.effort, joint.effort))
-        values = {key: x for key, x in actuator(own).items() if not key.endswith("limited")}
-        SubElement(actuators, own.kind, {"name": joint.name, "joint": joint.name} | values)
+    for name in tree.joints:
+        own = drive_of(robot.joints[name], extras, _TIMESTEP)
+        SubElement(actuators, own.tag, {"name": name, "joint": name} | own.attrib)
     root.extend(section for section in (equality, tendons, actuators) if len(section))
     ElementTree.indent(root)
     return (ElementTree.tostring(root, encoding="unicode") + "\n").encode()
+
+
+def compiled(robot: Robot, tree: Tree, extras: Extras) -> Any:
+    """MuJoCo's model of `new_mjcf`."""
+    import mujoco
+
+    return mujoco.MjModel.from_xml_string(new_mjcf(robot, tree, extras).decode())
+
+
+def with_possible_links(robot: Robot) -> Robot:
+    """Each link that no body can be becomes the nearest that one can."""
+    nearest = {}
+    for name, link in robot.links.items():
+        if (
+            link.inertia is not None
+            and link.inertia.any()
+            and not inertia.is_consistent(link.inertia)
+        ):
+            mass, centre, moments, axes = _possible(link.inertia)
+            nearest[name] = inertia.from_central(mass, centre, axes * moments @ axes.T)
+    return robot.edited(inertias=nearest)
 
 
 def placement(pose: Pose) -> dict[str, str]:
@@ -60,39 +113,47 @@ def placement(pose: Pose) -> dict[str, str]:
     return {"pos": words(*pose[:3, 3]), "quat": _quaternion(pose[:3, :3])}
 
 
-def inertial(parameters: np.ndarray, full: bool = False) -> dict[str, str]:
-    """The attributes of the nearest possible body: its principal axes, or its `full` tensor."""
+def _possible(parameters: np.ndarray) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
+    """The mass, centre, principal moments and axes of the nearest body that MuJoCo takes."""
     mass, centre, tensor = inertia.to_central(parameters)
     moments, axes = np.linalg.eigh(tensor)
     # Keeping the second moments of mass positive is MuJoCo's triangle inequality.
     spread = np.maximum(moments.sum() / 2 - moments, _LEAST * max(1.0, moments.sum()))
-    moments = spread.sum() - spread
-    values = {"pos": words(*centre), "mass": words(max(mass, _LEAST))}
+    return max(mass, _LEAST), centre, spread.sum() - spread, axes * np.sign(np.linalg.det(axes))
+
+
+def inertial(parameters: np.ndarray, full: bool = False) -> dict[str, str]:
+    """The attributes of the nearest possible body: its principal axes, or its `full` tensor."""
+    mass, centre, moments, axes = _possible(parameters)
+    values = {"pos": words(*centre), "mass": words(mass)}
     if full:
         entries = (axes * moments @ axes.T)[[0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]]
         return values | {"fullinertia": words(*entries)}
-    turn = _quaternion(axes * np.sign(np.linalg.det(axes)))
-    return values | {"quat": turn, "diaginertia": words(*moments)}
+    return values | {"quat": _quaternion(axes), "diaginertia": words(*moments)}
 
 
-def actuator(stated: Actuator, gear: float = 1.0, timestep: float = _TIMESTEP) -> dict[str, str]:
-    """The attributes of a <motor> or a <position> that acts through `gear`."""
-    force = limited("force", stated.torque, 1 / gear)
-    if stated.delay:  # MuJoCo keeps the past commands, one per step, and two to interpolate.
-        samples = str(math.ceil(stated.delay / timestep) + 2)
-        force |= {"delay": words(stated.delay), "nsample": samples, "interp": "linear"}
-    if stated.kind == "motor":
-        return limited("ctrl", stated.command, 1 / gear) | force
-    gains = {"kp": words(stated.kp / gear**2), "kv": words(stated.kd / gear**2)}
-    return gains | limited("ctrl", stated.command, gear) | force
+def drive_of(joint: Joint, extras: Extras, timestep: float) -> Element:
+    """The joint's servo, or else its stated motor or position actuator, or else a new motor."""
+    stated = joint.drive.actuator or Actuator("motor", command=(-joint.effort, joint.effort))
+    own = copy.copy(extras.servos.get(joint.name, actuator(replace(stated, delay=0.0))))
+    if delay := float(own.get("delay", 0)):
+        # MuJoCo keeps the past commands, one per step, and two to interpolate.
+        own.attrib = own.attrib | {"nsample": str(math.ceil(delay / timestep) + 2)}
+    return own
 
 
-def limited(prefix: str, ends: Range, factor: float = 1.0) -> dict[str, str]:
-    """A pair of attributes such as `forcelimited` and `forcerange`."""
-    if tuple(ends) == UNLIMITED:
-        return {f"{prefix}limited": "false"}
-    values = np.sort(np.clip(np.multiply(ends, factor), -_FAR, _FAR))
-    return {f"{prefix}limited": "true", f"{prefix}range": words(*values)}
+def actuator(stated: Actuator) -> Element:
+    """A <motor> or a <position> without a gear."""
+    values = {"kp": words(stated.kp), "kv": words(stated.kd)} if stated.kind == "position" else {}
+    values |= limited("ctrl", stated.command) | limited("force", stated.torque)
+    values |= {"delay": words(stated.delay), "interp": "linear"} if stated.delay else {}
+    return Element(stated.kind, values)
+
+
+def limited(prefix: str, ends: Range) -> dict[str, str]:
+    """A pair of attributes such as `forcelimited` and `forcerange`; none without a limit."""
+    values = {f"{prefix}limited": "true", f"{prefix}range": words(*np.clip(ends, -_FAR, _FAR))}
+    return {} if tuple(ends) == UNLIMITED else values
 
 
 def tendon(stated: Tendon) -> Element:

@@ -69,7 +69,7 @@ def omissions(
 
 def _made_up_for(model: PhysicalModel, written: PhysicalModel) -> str:
     """That the file's values stand in for the rest, and the link that this distorts the most."""
-    line = "(the written values make up for these as far as they can, so add none of them"
+    line = "(the written values make up for rotors, springs and friction, so add none of those"
     moments = np.linalg.norm((written.inertia - model.inertia)[:, 1:4], axis=1)
     shifts = moments / np.maximum(written.inertia[:, 0], np.finfo(float).tiny)
     worst, size = (

@@ -1,4 +1,4 @@
-"""The model nearest to a given one among those that a format can hold, found without the logs.
+"""The model nearest to a given one among those that a format can hold.
 
 A physical fit keeps its information matrix H = Σ Jᵀ W J. The torque is linear in all that a format
 holds or drops, so the θ that minimises (θ − θ̂)ᵀ H (θ − θ̂) is the least-squares fit to the model's
@@ -15,14 +15,14 @@ from torquefit.estimation.convex import Prior, solve
 from torquefit.estimation.parameters import ParameterSet
 from torquefit.estimation.runs import Run
 from torquefit.identify.physical.linearise import Linearisation
-from torquefit.identify.physical.restricted import stand_ins
 from torquefit.logs.conditioning import steps
 from torquefit.logs.motion import Motion
 from torquefit.mechanics.friction import REFERENCE_TEMPERATURE
 from torquefit.models.physical import PhysicalModel
 from torquefit.robot.description import Format
-from torquefit.robot.inertia import pseudo_inertia
+from torquefit.robot.inertia import NAMES, pseudo_inertia
 from torquefit.robot.limits import Limits
+from torquefit.robot.setup.root import FitSetup
 
 _INDEPENDENT = 2.0
 """Per second and joint: about how often the error of a missing term is a new one."""
@@ -34,7 +34,7 @@ _SWINGS, _ROWS = 12, 6000  # Of the made-up motion.
 
 def lacking(parameters: ParameterSet, format: Format) -> np.ndarray:
     """(P,) the coefficients that `format` has no place for."""
-    return parameters.linear & ~parameters.held_by(format)
+    return parameters.linear & ~parameters.held_by(format) & ~parameters.having("gains")
 
 
 def further_friction(parameters: ParameterSet) -> np.ndarray:
@@ -43,47 +43,74 @@ def further_friction(parameters: ParameterSet) -> np.ndarray:
     return friction & lacking(parameters, "mjcf")
 
 
+def sensor_errors(parameters: ParameterSet) -> np.ndarray:
+    """(P,) what the logged torque has and the links do not feel: an offset, and a ripple."""
+    return parameters.having("offset", "ripple")
+
+
 def projected(
-    model: PhysicalModel, format: Format, information: Mapping[str, Any]
+    model: PhysicalModel,
+    format: Format,
+    settings: FitSetup,
+    information: Mapping[str, Any],
+    sliding: Mapping[str, Any] | None = None,
 ) -> PhysicalModel:
-    """The nearest model, given `information` as in a model file.
+    """The nearest model within the fit's `settings` by `information`; its friction by `sliding`.
 
-    Damping and dry friction stand in for the other friction. Then the links that `information`
-    names take up what they can of the rest.
+    A term is stood in for only by its like, so that the file keeps the model's physics. Damping
+    and dry friction stand in for the other friction, the links' centres for springs and
+    counterbalances, and their rotational inertias for rotors. Nothing does for a sensor's errors,
+    and no mass changes.
     """
-    parameters = ParameterSet.of(model)
-    fitted, dropped = parameters.values, lacking(parameters, format)
-    place = {name: index for index, name in enumerate(parameters.names)}
-    known = [i for i, name in enumerate(information["names"]) if name in place]
-    own = [place[information["names"][i]] for i in known]
-    gram = np.zeros((len(fitted), len(fitted)))
-    gram[np.ix_(own, own)] = np.array(information["matrix"], float)[np.ix_(known, known)]
+    parameters = Linearisation(model).parameters
+    dropped = lacking(parameters, format)
+    values = np.where(sensor_errors(parameters), 0.0, parameters.values)
+    gram = _matrix(parameters, information)
     seen = gram.diagonal() > 0
+    allowed = seen & ~parameters.select(settings.fixed, terms=True)
+    allowed &= parameters.select(settings.only) if settings.only else True
+    lower, upper = parameters.bounded(settings.bounds)
 
-    def nearest(start: np.ndarray, about: np.ndarray, free: np.ndarray, scale: float) -> np.ndarray:
+    def nearest(
+        start: np.ndarray, about: np.ndarray, free: np.ndarray, gram: np.ndarray
+    ) -> np.ndarray:
         bodies = np.flatnonzero(parameters.having("inertia")).reshape(-1, 10)
         bodies = bodies[free[bodies].any(axis=1)]
         # The start decides only what the motion leaves open, as on a joint that never reverses.
-        spread = _LOOSE / np.sqrt(np.where(seen, scale * gram.diagonal(), 1.0))
-        limits = np.minimum(parameters.lower, start), parameters.upper
+        spread = _LOOSE / np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1.0))
+        limits = np.minimum(lower, start), np.maximum(upper, start)
         held = (bodies, start[bodies], np.zeros(bodies.shape), np.ones(len(bodies)))
         prior = Prior(free, start, spread, *limits, *held)
-        return solve(scale * gram, np.zeros(len(start)), about, prior, start)
+        return solve(gram, np.zeros(len(start)), about, prior, start)
 
-    values = fitted
-    if fitted[further := further_friction(parameters)].any():
-        sliding = ParameterSet.of(replace(model, friction=model.friction.sliding())).values
-        drives = parameters.having("viscous", "coulomb") & seen
-        values = nearest(np.where(further, 0.0, sliding), fitted, drives, 1.0)
-    movable = _solid_and_seen(model, parameters, seen)
+    if values[further := further_friction(parameters)].any():
+        steady = Linearisation(replace(model, friction=model.friction.sliding())).parameters.values
+        drives = parameters.having("viscous", "coulomb")
+        start = np.where(drives & (allowed | ~seen), steady.clip(lower, upper), values * ~further)
+        values = nearest(
+            start, values, drives & allowed, _matrix(parameters, sliding or information)
+        )
+    movable, rotors = _solid_and_seen(model, parameters, seen), parameters.having("rotor")
+    movable &= (allowed | ~seen) & ~parameters.having("mass")
     count = _INDEPENDENT * information["seconds"] * len(model.joints)
-    for part, standing_in in stand_ins(parameters, dropped):
+    tensors = movable & parameters.having(*NAMES[4:])
+    for part, standing_in in ((dropped & ~rotors, movable), (dropped & rotors, tensors)):
         whole, values = values, np.where(part, 0.0, values)
         # The weight of the torques follows the error that remains, so it is found twice.
-        for _ in range(2 * (whole[part].any() and (movable & standing_in).any())):
+        for _ in range(2 * (whole[part].any() and standing_in.any())):
             scale = count / (count + (values - whole) @ gram @ (values - whole))
-            values = nearest(np.where(part, 0.0, whole), whole, movable & standing_in, scale)
+            values = nearest(np.where(part, 0.0, whole), whole, standing_in, scale * gram)
     return replace(parameters.apply(model, values), counterbalances=())
+
+
+def _matrix(parameters: ParameterSet, information: Mapping[str, Any]) -> np.ndarray:
+    """H, (P, P), with zeros for the parameters that `information` does not name."""
+    place = {name: index for index, name in enumerate(parameters.names)}
+    known = [i for i, name in enumerate(information["names"]) if name in place]
+    own = [place[information["names"][i]] for i in known]
+    gram = np.zeros((len(place), len(place)))
+    gram[np.ix_(own, own)] = np.array(information["matrix"], float)[np.ix_(known, known)]
+    return gram
 
 
 def _solid_and_seen(model: PhysicalModel, parameters: ParameterSet, seen: np.ndarray) -> np.ndarray:

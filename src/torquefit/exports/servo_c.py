@@ -8,15 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import jax.numpy as jnp
-import jinja2
 import numpy as np
 
 from torquefit.codegen.toolchain import find_compiler
 from torquefit.exports.c_functions import SAMPLES
-from torquefit.exports.c_package import CArray, CFunction, write_package
-from torquefit.exports.description import in_mujoco
+from torquefit.exports.c_package import CArray, CFunction, python_file, write_package
 from torquefit.exports.facts import Facts
-from torquefit.exports.servo_mjcf import run_in_mujoco, servo_robot
+from torquefit.exports.servo_mjcf import files_of, on_stand, run_on
 from torquefit.files import PathLike, write_text
 from torquefit.logs.recording import Recording
 from torquefit.models.servo import Command, Conditions, ServoModel, ServoState
@@ -92,13 +90,11 @@ def write_servo_c(
         constants={"joints": size},
         names={"joint": model.joints},
     )
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("torquefit.exports"), keep_trailing_newline=True
-    )
     values = {
         key: getattr(servos, key).tolist() for key in ("armature", "damping", "creep", "zero")
     }
-    text = templates.get_template(LOOP_FILE + ".jinja").render(
+    text = python_file(
+        LOOP_FILE,
         joints=ascii(list(model.joints)),
         prefix=prefix,
         real=real,
@@ -114,18 +110,17 @@ def replayed_in_loop(
     """Each run's positions when the Python file in `folder` drives MuJoCo."""
     import mujoco
 
-    written = servo_robot(model, model.reduced["mujoco"], robot)
-    plant = in_mujoco(written, model.described.tree)
-    data, module = mujoco.MjData(plant), runpy.run_path(str(folder / LOOP_FILE))
+    stand = on_stand(model, files_of(model)[0], robot, full=False)[0]
+    plant, data, module = stand.model, stand.data, runpy.run_path(str(folder / LOOP_FILE))
     library, found = module["build"](find_compiler()), []
     for run in runs:
         apply = module["attach"](plant, data, library)
 
         def advance(command: Any, conditions: Any, steps: int, apply: Any = apply) -> None:
             for _ in range(steps):
-                apply(command, *conditions or ())
+                apply(command.position, *conditions or ())
                 mujoco.mj_step(plant, data)
 
         zero = model.servos.zero
-        found.append(run_in_mujoco(plant, data, model, written, run, advance, offset=zero) - zero)
+        found.append(run_on(stand, model, run, advance, offset=zero) - zero)
     return found

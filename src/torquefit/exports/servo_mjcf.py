@@ -1,117 +1,294 @@
-"""A servo robot as an MJCF, fitted and scored in MuJoCo itself."""
+"""A servo robot as MJCF, fitted and scored in MuJoCo itself.
 
-import importlib.util
+One file has no state, so that it is right after any reset, and in MJX. Where MuJoCo can hold more
+of the servos, a second file does, with a loader that starts its states.
+"""
+
+import runpy
+import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
+from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from torquefit.exports.description import in_mujoco
+from torquefit.exports.c_package import python_file
+from torquefit.exports.description import write_description, written
 from torquefit.exports.identified import identified_robot
+from torquefit.exports.new_mjcf import Extras, actuator
+from torquefit.exports.stand import Stand, has_mujoco, quietly
+from torquefit.exports.xml_edit import words
+from torquefit.files import PathLike, write_text
 from torquefit.logs.recording import Recording
 from torquefit.mechanics.friction import Friction
-from torquefit.models.servo import UNLIMITED, Conditions, ServoModel, Servos
+from torquefit.models.servo import UNLIMITED, Command, Conditions, ServoModel, Servos
+from torquefit.robot import description
 from torquefit.robot.description import Actuator, Format, Robot
-from torquefit.robot.mjcf_drives import main_actuator
 from torquefit.servo.fit import ServoFit
 from torquefit.servo.pendulum import payload_of
-from torquefit.servo.search import Solution
 from torquefit.servo.stated import torque_range
-from torquefit.servo.steps import conditions_of, first_state, held
+from torquefit.servo.steps import commands_of, conditions_of, first_state
 
+PORTABLE, FULL = "mujoco", "mujoco_full"
+"""The keys of the two files' servos in `ServoModel.reduced`."""
+PORTABLE_TERMS = ("mass", "torque_limit", "kd", "gravity_compensation")
+FULL_TERMS = (
+    *PORTABLE_TERMS,
+    "ki",
+    "integral_limit",
+    "target_speed",
+    "feedforward",
+    "torque_speed",
+)
+_WITHOUT_PID = {"ki": 0.0, "feedforward": 0.0} | dict.fromkeys(
+    ("target_speed", "saturation_torque", "no_load_speed"), UNLIMITED
+)
+_STATELESS = {"delay": 0.0, **_WITHOUT_PID}
 _SHORTEST_DELAY = 0.002
-"""In s. MuJoCo's usual step resolves no less, and a file without a delay opens in any release."""
+"""In s. MuJoCo's usual step resolves no less."""
 _ITERATIONS = 3
 """The start is near the minimum already, and each iteration takes seconds."""
 
-Advance = Callable[[np.ndarray, Any, int], None]
-"""From the command, and the `Conditions` unless they are constant: so many steps of MuJoCo."""
+Advance = Callable[[Command, Conditions | None, int], None]
+"""From the command, and the conditions unless they are constant: so many steps of MuJoCo."""
 
 
-def has_mujoco() -> bool:
-    """Whether the extra is installed."""
-    return importlib.util.find_spec("mujoco") is not None
+def companions(path: PathLike) -> tuple[Path, Path]:
+    """The full file that goes with the portable one at `path`, and its loader."""
+    stem = f"{Path(path).stem}_full"
+    return Path(path).with_name(f"{stem}.xml"), Path(path).with_name(f"{stem}.py")
 
 
-def servo_robot(model: ServoModel, servos: Servos, robot: Robot, format: Format = "mjcf") -> Robot:
-    """`robot` with the plain terms of `servos` as its drives and position actuators."""
+def files_of(model: ServoModel) -> tuple[Servos, Servos | None]:
+    """The servos of the portable file, and those of the full one if it holds more."""
+    own = model.reduced[PORTABLE]
+    if own.delay.max() >= _SHORTEST_DELAY:  # A model file of version 2 has one fit for both.
+        return _without_delay(own), own
+    return own, model.reduced.get(FULL)
+
+
+def write_servo_files(
+    model: ServoModel, robot: Robot, path: PathLike, out: PathLike | None = None
+) -> None:
+    """Write the portable file to `path`, and its `companions` if they hold more."""
+    (portable, full), (second, loader) = files_of(model), companions(path)
+    for servos, target in ((portable, path), (full, second)):
+        if servos is not None:
+            meant, extras = _meant(model, servos, robot, servos is full)
+            write_description(
+                meant, target, "mjcf", tree=model.described.tree, extras=extras, out=out
+            )
+    if full is not None:
+        write_text(loader, _loader(second.name, full, extras))
+
+
+def servo_robot(model: ServoModel, servos: Servos, robot: Robot, format: Format) -> Robot:
+    """`robot` with the links, armature, damping and dry friction of `servos`."""
     friction = Friction.of(len(model.joints), viscous=servos.damping, coulomb=servos.friction)
     links = replace(replace(model, servos=servos).mechanics(), friction=friction)
-    robot, drives = identified_robot(links, robot, format), {}
-    for index, name in enumerate(model.joints):
-        drive, limit = robot.joints[name].drive, float(servos.torque_limit[index])
-        stated = drive.actuator or Actuator("motor")
-        keeps = limit >= UNLIMITED or limit == np.abs(torque_range(stated)).max()
-        actuator = Actuator(
-            "position",
-            float(servos.kp[index]),
-            float(servos.kd[index]),
-            torque_range(stated) if keeps else (-limit, limit),
-            stated.command if stated.kind == "position" else Actuator("position").command,
-            delay=float(servos.delay[index]) if servos.delay[index] >= _SHORTEST_DELAY else 0.0,
-        )
-        drives[name] = replace(drive, actuator=actuator)
+    return identified_robot(links, robot, format)
+
+
+def commanded(robot: Robot, runs: Sequence[Recording]) -> Robot:
+    """`robot` without the limits on position commands that the real servos were sent beyond."""
+    commands, drives = np.concatenate([commands_of(run).position for run in runs]), {}
+    for name, sent in zip(runs[0].joints, commands.T, strict=True):
+        drive = robot.joints[name].drive
+        own = drive.actuator or Actuator("motor")
+        if own.kind == "position" and (np.clip(sent, *own.command) != sent).any():
+            drives[name] = replace(drive, actuator=replace(own, command=description.UNLIMITED))
     return robot.edited(drives=drives)
 
 
-def fitted_for_mujoco(
-    fit: ServoFit, plain: Solution, robot: Robot, again: Servos | None = None
-) -> Servos:
-    """The servos with which MuJoCo's own friction and integrator follow the training logs best.
+def _meant(model: ServoModel, servos: Servos, robot: Robot, full: bool) -> tuple[Robot, Extras]:
+    inputs = ["pos"]
+    if full and _has_pid():
+        inputs += ["vel"] * bool("ref_qd" in model.commands or servos.feedforward.any())
+        inputs += ["ff"] * ("ref_tau" in model.commands)
+    if "vel" in inputs and "ref_qd" not in model.commands:  # One gain acts on both speeds.
+        kd = np.minimum(servos.feedforward, servos.kd + servos.damping)
+        servos = replace(servos, kd=kd, damping=servos.damping + servos.kd - kd)
+    servos = servos if full and _has_pid() else _holding(servos, _WITHOUT_PID)
+    servos, tree = servos if full else _holding(servos, {"delay": 0.0}), model.described.tree
+    elements = {
+        name: _actuator(robot.joints[name], Servos(*values), inputs)
+        for name, values in zip(model.joints, servos.values.T, strict=True)
+    }
+    # The drives compensate the described weight, whatever the links' true one.
+    shares = (servos.gravity_compensation.mean() / (1 + servos.mass))[np.array(tree.coordinates)]
+    extras = Extras(
+        elements, servos.creep.mean() < 0.5, dict(zip(tree.bodies, shares, strict=True))
+    )
+    return servo_robot(model, servos, robot, "mjcf"), extras
 
-    Our plant imitates that friction, and gives the derivatives. The errors are MuJoCo's own, so
-    the minimum is that of the written file. `plain` is the fit for a simulator whose joints stick.
-    With the result of a fit to fewer logs as `again`, one iteration from there is enough.
-    """
-    solution, model = fit.reduced(plain, creep=1.0), fit.model
-    if Servos(*solution.values).delay.max() < _SHORTEST_DELAY:
-        # Fitted again, as the file will have none.
-        solution = fit.reduced(solution, creep=1.0, delay=0.0)
-    if not has_mujoco() or not solution.problem.space.free.any():
-        return Servos(*solution.values)
-    data = solution.problem.data
 
-    def errors(values: np.ndarray) -> np.ndarray:
-        positions = replayed(
-            model, Servos(*values), robot, data.steps.runs, moving=data.steps.moving
+def _actuator(joint: description.Joint, own: Any, inputs: list[str]) -> Element:
+    """The simplest of <position>, <pid> and <dcmotor> that holds the one servo `own`."""
+    stated, limit = joint.drive.actuator or Actuator("motor"), float(own.torque_limit)
+    keeps = limit >= UNLIMITED or limit == np.abs(torque_range(stated)).max()
+    reach = np.clip([joint.lower, joint.upper], *stated.command)
+    # The model clips no command, so only a limit as wide as the joint's range stays.
+    wide = stated.kind == "position" and np.allclose(reach, [joint.lower, joint.upper], atol=1e-3)
+    element = actuator(
+        Actuator(
+            "position",
+            *(float(own.kp), float(own.kd)),
+            torque_range(stated) if keeps else (-limit, limit),
+            stated.command if wide else description.UNLIMITED,
+            float(own.delay) if own.delay >= _SHORTEST_DELAY else 0.0,
         )
-        return data.misfit(np.concatenate(positions)[data.steps.picked])
+    )
+    slew = own.target_speed * (own.target_speed < UNLIMITED)
+    windup = own.integral_limit / own.ki if own.ki and own.integral_limit < UNLIMITED else 0.0
+    values = element.attrib | {"input": " ".join(inputs)}
+    if own.no_load_speed < UNLIMITED:
+        # With K = 1, the voltage limit is the speed without load, and R sets the stall torque.
+        law = words(own.kp, own.ki, own.kd, slew, windup, own.no_load_speed)
+        values |= {
+            "motorconst": "1",
+            "resistance": words(own.no_load_speed / own.saturation_torque),
+        }
+        values |= {"controller": law, "saturation": words(limit * (limit < UNLIMITED))}
+        others = ("kp", "kv", "forcelimited", "forcerange")
+        return Element("dcmotor", {key: x for key, x in values.items() if key not in others})
+    if own.ki or slew or len(inputs) > 1:
+        return Element("pid", values, ki=words(own.ki), imax=words(windup), slewmax=words(slew))
+    return element
 
-    space = solution.problem.space
-    if again is not None:
-        space = replace(space, values=np.where(space.free, again.values, space.values))
-    problem = replace(solution.problem, space=space, simulator=errors)
-    return Servos(*problem.solved(_ITERATIONS if again is None else 1)[0].space.values)
+
+def _has_pid() -> bool:
+    """Whether the installed MuJoCo has <pid> and <dcmotor> with delayed inputs."""
+    if not has_mujoco():
+        return False
+    import mujoco
+
+    return int(mujoco.__version__.split(".")[0]) >= 4
+
+
+def _inputs(extras: Extras) -> list[str]:
+    """The controls of each servo, which are the same for all."""
+    return next(iter(extras.servos.values())).get("input", "pos").split()
+
+
+def _loader(name: str, servos: Servos, extras: Extras) -> str:
+    first = next(iter(extras.servos.values()))
+    plain = all(each.tag == "position" for each in extras.servos.values())
+    delay = float(servos.delay.max()) * ("delay" in first.attrib)
+    return python_file(
+        "robot_full.py",
+        name=name,
+        delay=delay,
+        plain=plain,
+        inputs=_inputs(extras),
+    )
+
+
+def _without_delay(servos: Servos) -> Servos:
+    """To second order in s, e^(−ds) kp / (M s² + B s + kp) is a servo with more of M and B."""
+    delay, kp = servos.delay, servos.kp
+    armature = servos.armature + (servos.damping + servos.kd) * delay + kp * delay**2 / 2
+    return replace(servos, armature=armature, damping=servos.damping + kp * delay, delay=0 * delay)
+
+
+def fitted_for_mujoco(
+    fit: ServoFit, robot: Robot, again: ServoModel | None = None
+) -> dict[str, Servos]:
+    """By key, the servos with which each file follows the training logs best in MuJoCo.
+
+    Our plant gives the derivatives. The errors are MuJoCo's own, so the minimum is that of the
+    written file. With the result of a fit to fewer logs as `again`, one iteration is enough.
+    """
+    model = fit.model
+    sample: list[Any] = []
+    terms = FULL_TERMS if _has_pid() else PORTABLE_TERMS
+    held = {"creep": float(model.servos.creep.mean() >= 0.5)} | ({} if _has_pid() else _WITHOUT_PID)
+
+    def polished(start: Servos, key: str, held: dict[str, float]) -> Servos:
+        def simulator(servos: Servos, runs: Sequence[Recording], moving: bool) -> list[np.ndarray]:
+            sample[:] = runs, moving
+            return replayed(model, servos, robot, runs, key == FULL, moving)
+
+        if not has_mujoco():
+            return start
+        if again and key in again.reduced:
+            start = replace(again.reduced[key], mass=start.mass)
+        return fit.plain(terms, start, simulator, 1 if again else _ITERATIONS, **held)
+
+    full, found = fit.plain(terms, **held), {}
+    if full.delay.max() < _SHORTEST_DELAY:
+        full = _holding(_without_delay(full), held := held | {"delay": 0.0})
+    sent = _has_pid() and bool(model.commands or full.feedforward.any())
+    if sent or (_holding(full, _STATELESS).values != full.values).any():
+        found[FULL] = full = polished(full, FULL, held)
+    portable = _holding(full, _STATELESS)
+    if not sent:  # No value can make up for a command that does not arrive.
+        start = fit.plain(terms, _without_delay(full), **held | _STATELESS) if found else full
+        portable = polished(start, PORTABLE, held | _STATELESS)
+
+    def error(servos: Servos) -> float:
+        runs, moving = sample
+        positions = zip(replayed(model, servos, robot, runs, False, moving), runs, strict=True)
+        return np.nanmean(np.concatenate([abs(q - run.q)[run.usable] for q, run in positions]))
+
+    stated = _holding(fit.stated.servos, _STATELESS | {"creep": 1.0})
+    if sample and stated.kp.all():  # No file is worse than the one that came in.
+        portable = min(portable, stated, key=error)
+    return {PORTABLE: portable} | found
+
+
+def _holding(servos: Servos, values: dict[str, float]) -> Servos:
+    return replace(servos, **{key: np.full(len(servos.kp), x) for key, x in values.items()})
+
+
+def on_stand(model: ServoModel, servos: Servos, robot: Robot, full: bool) -> tuple[Stand, Extras]:
+    """The file that holds `servos`, written and read back."""
+    meant, extras = _meant(model, servos, robot, full)
+    return written(meant, "mjcf", model.described.tree, extras).read_back, extras
 
 
 def replayed(
-    model: ServoModel, servos: Servos, robot: Robot, runs: Sequence[Recording], moving: bool = False
+    model: ServoModel,
+    servos: Servos,
+    robot: Robot,
+    runs: Sequence[Recording],
+    full: bool,
+    moving: bool = False,
 ) -> list[np.ndarray]:
-    """Each run's positions when MuJoCo simulates the file that holds `servos`."""
+    """Each run's positions when the portable or the `full` file is driven as the manual says."""
     import mujoco
 
-    written = servo_robot(model, servos, robot)
-    plant = in_mujoco(written, model.described.tree)
-    own = np.array([main_actuator(plant, plant.joint(name).id) for name in model.joints])
+    stand, extras = on_stand(model, servos, robot, full)
+    plant, data, own = stand.model, stand.data, stand.drives.argmax(axis=1)
+    inputs = _inputs(extras)
+    controls = stand.controls() + np.arange(len(inputs))[:, None]
+    sent = [("pos", "vel", "ff").index(name) for name in inputs]
     gains, biases = plant.actuator_gainprm[own], plant.actuator_biasprm[own]
-    gear, data = plant.actuator_gear[own, 0], mujoco.MjData(plant)
+    is_motor = np.array([[each.tag == "dcmotor"] for each in extras.servos.values()])
+    scaled = np.where(is_motor, np.isin(np.arange(gains.shape[1]), (4, 5, 6)), True)
+    start = None
+    if full:
+        with tempfile.TemporaryDirectory(prefix="torquefit-") as scratch:
+            (loader := Path(scratch, "loader.py")).write_text(_loader("", servos, extras), "utf-8")
+            start = runpy.run_path(str(loader))["start"]
 
-    def advance(command: np.ndarray, conditions: Conditions | None, steps: int) -> None:
-        if conditions:  # Whoever uses the file has to scale its gains in the same way.
+    def advance(command: Command, conditions: Conditions | None, steps: int) -> None:
+        if conditions:  # Whoever changes the real gains scales the file's in the same way.
             share = (conditions.gain * conditions.enabled)[:, None]
-            plant.actuator_gainprm[own], plant.actuator_biasprm[own] = gains * share, biases * share
-        data.ctrl[own] = gear * command
+            plant.actuator_gainprm[own] = gains * np.where(scaled, share, 1)
+            plant.actuator_biasprm[own] = biases * share
+        data.ctrl[controls] = [command[index] for index in sent]
+        if start and not data.time:
+            start(plant, data)
         mujoco.mj_step(plant, data, steps)
 
-    return [run_in_mujoco(plant, data, model, written, run, advance, moving) for run in runs]
+    return [run_on(stand, model, run, advance, moving) for run in runs]
 
 
-def run_in_mujoco(
-    plant: Any,
-    data: Any,
+def run_on(
+    stand: Stand,
     model: ServoModel,
-    robot: Robot,
     run: Recording,
     advance: Advance,
     moving: bool = False,
@@ -120,36 +297,25 @@ def run_in_mujoco(
     """The joints' positions at the rows of `run`. They start `offset` above its first one."""
     import mujoco
 
-    logged, commands = np.stack(conditions_of(run, model), axis=1), held(run.channels["ref"])
+    plant, data, dt = stand.model, stand.data, stand.model.opt.timestep
+    logged, commands = np.stack(conditions_of(run, model), axis=1), commands_of(run)
+    if "ref_qd" not in model.commands and len(run) > 1:
+        commands = commands._replace(speed=np.gradient(commands.position, run.time, axis=0))
     varies = bool(np.ptp(logged, axis=0).any())
-    joints, dt = [plant.joint(name) for name in model.joints], plant.opt.timestep
-    position = np.array([joint.qposadr[0] for joint in joints])
-    speed = np.array([joint.dofadr[0] for joint in joints])
-    start = first_state(run, moving) + np.outer([1, 0], offset)
     if (payload := payload_of(run, model)) is not None:
         _hang(plant, data, model.mechanics().inertia[0] + payload)
-
     mujoco.mj_resetData(plant, data)
-    for _ in range(2 + int(np.max(getattr(plant, "actuator_delay", 0.0), initial=0.0) / dt)):
-        _place(data, model, robot, start)
-        advance(commands[0], Conditions(*logged[0]), 1)  # Fills the delay with the first command.
-    _place(data, model, robot, start)
+    stand.place(*first_state(run, moving) + np.outer([1, 0], offset))
     done = np.ceil((run.time - run.time[0]) / dt - 1e-6).astype(int)
-    q, qd = np.empty((2, len(run), len(joints)))
-    for row, steps in enumerate(np.diff(done, append=done[-1]).tolist()):
-        q[row], qd[row] = data.qpos[position], data.qvel[speed]
-        if steps:
-            advance(commands[row], Conditions(*logged[row]) if varies else None, steps)
+    q, qd = np.empty((2, len(run), len(model.joints)))
+    rows = zip(np.diff(done, append=done[-1]).tolist(), np.stack(commands, axis=1), strict=True)
+    with quietly():
+        for row, (steps, command) in enumerate(rows):
+            q[row], qd[row] = data.qpos[stand.dofs], data.qvel[stand.dofs]
+            if steps:
+                conditions = Conditions(*logged[row]) if varies or not data.time else None
+                advance(Command(*command), conditions, steps)
     return q - qd * (done * dt - (run.time - run.time[0]))[:, None]
-
-
-def _place(data: Any, model: ServoModel, robot: Robot, start: np.ndarray) -> None:
-    """Set the logged joints, and those that mimic them, to a position and a speed, (2, n)."""
-    for joint in (each for each in robot.joints.values() if each.moves):
-        leader = robot.leader(joint)
-        if leader.joint in model.joints:
-            q, qd = leader.multiplier * start[:, model.joints.index(leader.joint)]
-            data.joint(joint.name).qpos, data.joint(joint.name).qvel = q + leader.offset, qd
 
 
 def _hang(plant: Any, data: Any, pendulum: np.ndarray) -> None:

@@ -26,7 +26,6 @@ class XmlEditor:
         self._text = text
         self._newline = "\r\n" if "\r\n" in text else "\n"
         self._changed: dict[Element, dict[str, None]] = defaultdict(dict)
-        self._renamed: set[Element] = set()
         self._starts: dict[Element, re.Match[str]] = {}
         self._ends: dict[Element, re.Match[str]] = {}
         self._replaced: dict[Element, str] = {}
@@ -51,12 +50,8 @@ class XmlEditor:
         if element.attrib.pop(key, None) is not None:
             self._changed[element][key] = None
 
-    def rename(self, element: Element, tag: str) -> None:
-        element.tag = tag
-        self._renamed.add(element)
-
     def replace(self, element: Element, text: str) -> None:
-        """Put `text` in the place of an element that has no children."""
+        """Put `text` in the place of an element. Its children must have no edits."""
         self._replaced[element] = text
 
     def child(self, parent: Element, tag: str) -> Element:
@@ -81,11 +76,10 @@ class XmlEditor:
     def _edits(self, element: Element) -> Iterator[tuple[int, int, str]]:
         tag, keys = self._starts[element], self._changed.get(element, {})
         if element in self._replaced:
-            yield tag.start(), self._ends.get(element, tag).end(), self._replaced[element]
+            new = self._replaced[element]
+            start = tag.start() if new else len(self._text[: tag.start()].rstrip())
+            yield start, self._ends.get(element, tag).end(), new
             return
-        if element in self._renamed:
-            for each in {tag, self._ends.get(element, tag)}:
-                yield *each.span("name"), element.tag
         after = tag.end("name")
         present = set()
         for attribute in _ATTRIBUTE.finditer(self._text, after, tag.end()):
@@ -126,7 +120,9 @@ class XmlEditor:
 def _same(stated: str | None, new: str) -> bool:
     try:
         pairs = list(zip((stated or "").split(), new.split(), strict=True))
-        return all(math.isclose(float(a), float(b), rel_tol=1e-12, abs_tol=1e-15) for a, b in pairs)
+        return stated is not None and all(
+            math.isclose(float(a), float(b), rel_tol=1e-12, abs_tol=1e-15) for a, b in pairs
+        )
     except ValueError:
         return stated == new
 

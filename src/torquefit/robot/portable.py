@@ -30,7 +30,7 @@ _LOGINS = re.compile(
     rf"""(<param\s+name=["']{_LOGIN_NAME}["']\s*>|<{_LOGIN_NAME}>)[^<]+|(://)[^\s/@"'<>]+@""",
     re.IGNORECASE,
 )
-_ASSETS = (".stl", ".obj", ".dae", ".ply", ".msh", ".glb", ".gltf", ".png", ".jpg", ".jpeg", ".ktx")
+ASSETS = (".stl", ".obj", ".dae", ".ply", ".msh", ".glb", ".gltf", ".png", ".jpg", ".jpeg", ".ktx")
 """Only these are copied: a description could name any private file as its mesh."""
 
 
@@ -83,7 +83,7 @@ def portable_in(folder: Path, robot: Robot, out: PathLike | None) -> Robot:
         there = Path(out or folder, name)
         if not source.is_file() or (there.is_file() and there.samefile(source)):
             continue
-        if out is not None and source.resolve().suffix.lower() in _ASSETS:
+        if out is not None and source.resolve().suffix.lower() in ASSETS:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, folder / name)
         elif not there.is_file():

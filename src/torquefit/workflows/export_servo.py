@@ -1,22 +1,23 @@
 """`export` for a servo model."""
 
-from torquefit.errors import InputError
+from torquefit.errors import InputError, notice
 from torquefit.exports.description import write_description
 from torquefit.exports.facts import Facts
 from torquefit.exports.servo_c import LOOP_FILE, write_servo_c
-from torquefit.exports.servo_mjcf import servo_robot
+from torquefit.exports.servo_mjcf import (
+    FULL_TERMS,
+    PORTABLE_TERMS,
+    companions,
+    files_of,
+    servo_robot,
+    write_servo_files,
+)
 from torquefit.files import PathLike
-from torquefit.guard import claim_folder
-from torquefit.robot.description import Format
+from torquefit.guard import claim_file, claim_folder
 from torquefit.robot.setup.root import SetupSource
 from torquefit.servo.search import TERMS
 from torquefit.storage.model_file import ModelFile
 from torquefit.workflows.predict_servo import restated_servo
-
-_HELD: dict[Format, tuple[str, ...]] = {
-    "mjcf": ("mass", "torque_limit", "creep", "kd"),
-    "urdf": ("mass",),
-}
 
 
 def export_servo(
@@ -28,15 +29,22 @@ def export_servo(
         claim_folder(out, [LOOP_FILE])
         write_servo_c(model, out, prefix=prefix, real=real, facts=Facts.of(stored))
         return []
-    format = next((each for each in _HELD if each == to), None)
-    if format is None or stored.robot is None:
+    if to not in ("urdf", "mjcf") or stored.robot is None:
         raise InputError(
             f"--to {to} is for torque models. A servo model exports --to c, mjcf or urdf, and "
             "`torquefit compensate` gives its feed-forward."
         )
-    servos = model.reduced["mujoco" if format == "mjcf" else "isaac"]
-    robot = servo_robot(model, servos, stored.robot, format)
-    write_description(robot, out, format, tree=model.described.tree)
-    lost = [TERMS[term] for term in stored.about.get("terms", ()) if term not in _HELD[format]]
-    lost += ["the learned torque"] * (model.learned is not None)
-    return lost + ["the servos' gains, delay and armature"] * (format == "urdf")
+    terms = [term for term in stored.about.get("terms", ()) if term not in ("mass", "creep")]
+    lost = ["the learned torque"] * (model.learned is not None)
+    if to == "urdf":
+        robot = servo_robot(model, model.reduced["isaac"], stored.robot, "urdf")
+        write_description(robot, out, "urdf")
+        return [*(TERMS[term] for term in terms), *lost, "the servos' gains, delay and armature"]
+    held = PORTABLE_TERMS
+    if files_of(model)[1] is not None:
+        held, (second, loader) = FULL_TERMS, companions(out)
+        for path in (second, loader):
+            claim_file(path)
+        notice(f"{second.name} holds more of the servos, such as a delay. {loader.name} loads it.")
+    write_servo_files(model, stored.robot, out)
+    return [*(TERMS[term] for term in terms if term not in held), *lost]

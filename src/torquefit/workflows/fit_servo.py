@@ -15,9 +15,9 @@ from torquefit.estimation.free_runs import COMMAND, DESCRIBED, FITTED, FreeRuns,
 from torquefit.estimation.options import checked
 from torquefit.exports import servo_c, servo_mjcf
 from torquefit.exports.c_check import self_test
-from torquefit.exports.description import write_description
 from torquefit.exports.facts import Facts
 from torquefit.exports.servo_isaac import isaac_values
+from torquefit.exports.stand import has_mujoco
 from torquefit.files import PathLike, atomic_folder, plain, write_json
 from torquefit.guard import claim_folder
 from torquefit.logs.read import read_runs
@@ -43,6 +43,7 @@ from torquefit.workflows.fit_files import C_FILES, RESULTS, SERVO_FILES
 from torquefit.workflows.fit_inputs import gaps_of, lasting
 
 MJCF, (LOOP, ISAAC) = "robot.xml", SERVO_FILES
+FULL, LOADER = (path.name for path in servo_mjcf.companions(MJCF))
 _NO_MUJOCO = "not scored: install torquefit[mjcf]"
 
 
@@ -76,10 +77,10 @@ def fit_servo(
     progress: Progress,
 ) -> tuple[ModelFile, dict[str, Any], ServoOutcome]:
     """The model, the contents of metrics.json, and what there is to say."""
-    claim_folder(out, RESULTS, [*C_FILES, MJCF, LOOP, ISAAC])
+    claim_folder(out, RESULTS, [*C_FILES, MJCF, FULL, LOADER, LOOP, ISAAC])
     progress("Reading the logs", 0.0)
     training, validation = _read(robot, setup, logs, validate)
-    robot = robot or pendulum_robot(training[0])
+    robot = servo_mjcf.commanded(robot or pendulum_robot(training[0]), training)
     stated = stated_model(robot, setup, training)
     limits, sliding = joint_limits(robot, setup, stated.joints), stated.described.tree.prismatic
     checks.check_logs(training, limits, sliding)
@@ -98,7 +99,7 @@ def fit_servo(
         outputs = _score_files(fit, model, robot, tested, positions, progress) if folder else {}
         if not validation:
             fit = fit.refined(training, progress)
-            model, isaac = _completed(fit, robot, residual, progress, model.reduced["mujoco"])
+            model, isaac = _completed(fit, robot, residual, progress, model)
         progress("Finding the error bars", 0.0)
         found = checks.findings(training, fit.predict(model, training))
         logged = (finding for run in (*training, *validation) for finding in run.findings)
@@ -124,8 +125,7 @@ def fit_servo(
             save(stored, folder / "model.tqf")
             write_json(folder / "metrics.json", metrics)
             write_json(folder / ISAAC, plain(isaac_values(model, estimates(isaac, fit.weights))))
-            written = servo_mjcf.servo_robot(model, model.reduced["mujoco"], robot)
-            write_description(written, folder / MJCF, "mjcf", tree=model.described.tree, out=out)
+            servo_mjcf.write_servo_files(model, robot, folder / MJCF, out)
             servo_c.write_servo_c(model, folder / "c", facts=Facts.of(stored))
             self_test(folder / "c")
             write_servo_report(outcome, folder / "report.html")
@@ -162,15 +162,12 @@ def _read(
 
 
 def _completed(
-    fit: ServoFit, robot: Robot, residual: bool, progress: Progress, again: Servos | None = None
+    fit: ServoFit, robot: Robot, residual: bool, progress: Progress, again: ServoModel | None = None
 ) -> tuple[ServoModel, Solution]:
     """The model with the servos for other simulators, and the fit behind those for Isaac Lab."""
     progress("Fitting the plain servos of other simulators", 0.0)
     isaac = fit.reduced()
-    reduced = {
-        "mujoco": servo_mjcf.fitted_for_mujoco(fit, isaac, robot, again),
-        "isaac": Servos(*isaac.values),
-    }
+    reduced = servo_mjcf.fitted_for_mujoco(fit, robot, again) | {"isaac": Servos(*isaac.values)}
     return replace(fit.with_residual(progress) if residual else fit.model, reduced=reduced), isaac
 
 
@@ -184,10 +181,14 @@ def _score_files(
 ) -> dict[str, str]:
     """Add each file's own motion to `positions`, and say how it was simulated."""
     progress("Scoring the files", 0.0)
-    outputs = {MJCF: _NO_MUJOCO, LOOP: _NO_MUJOCO, ISAAC: "torquefit, with these values alone"}
-    if servo_mjcf.has_mujoco():
-        positions[MJCF] = servo_mjcf.replayed(model, model.reduced["mujoco"], robot, runs)
-        outputs |= {MJCF: "MuJoCo", LOOP: "not scored: there is no C compiler"}
+    files = {k: x for k, x in zip((MJCF, FULL), servo_mjcf.files_of(model), strict=True) if x}
+    outputs = dict.fromkeys((*files, LOOP), _NO_MUJOCO)
+    outputs[ISAAC] = "torquefit, with these values alone"
+    if has_mujoco():
+        for name, servos in files.items():
+            positions[name] = servo_mjcf.replayed(model, servos, robot, runs, name == FULL)
+            outputs[name] = f"MuJoCo, started by {LOADER}" if name == FULL else "MuJoCo"
+        outputs[LOOP] = "not scored: there is no C compiler"
         if find_compiler():
             with tempfile.TemporaryDirectory(prefix="torquefit-") as scratch:
                 servo_c.write_servo_c(model, scratch)

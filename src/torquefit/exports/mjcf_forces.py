@@ -1,0 +1,177 @@
+"""Make the meant forces, and no others, act on the driven joints of the user's MJCF."""
+
+from typing import Any
+from xml.etree.ElementTree import Element
+
+import numpy as np
+
+from torquefit.exports import new_mjcf
+from torquefit.exports.mjcf_actuators import set_actuators
+from torquefit.exports.mjcf_editor import MjcfEditor
+from torquefit.exports.stand import Mechanism, flag, held_positions
+from torquefit.exports.xml_edit import words
+from torquefit.mechanics.tree import BASE, Tree
+from torquefit.robot.description import Drive, Robot
+from torquefit.robot.mjcf_files import unused
+
+_TENDON_FORCES = ("stiffness", "damping", "frictionloss", "armature")
+
+
+def set_forces(editor: MjcfEditor, robot: Robot, tree: Tree, extras: new_mjcf.Extras) -> None:
+    """The joints' values, actuators and tendons, and the options under which they all act."""
+    model = editor.model
+    tied = Mechanism.of(model, robot, tree)
+    timestep = _set_integrator(editor, new_mjcf.compiled(robot, tree, extras))
+    loose = tied.loose(model)
+    woken = _set_flags(editor, robot, bool(loose))
+    set_actuators(editor, robot, tree, extras, tied, timestep)
+    for joint in (each for each in robot.joints.values() if each.moves):
+        if tied.driven[model.joint(joint.name).id]:
+            _set_joint(editor, joint.name, joint.drive, extras.of_joint(joint.name, timestep))
+        elif woken:  # What a flag kept off stays off.
+            own = model.joint(joint.name)
+            zeros = {key: "0" for key in woken if getattr(own, key)[0]}
+            editor.set(editor.find("joint", joint.name), zeros)
+    _set_tendons(editor, robot, tied)
+    _set_other_forces(editor, tree, extras)
+    held = held_positions(robot, tree)
+    for name in loose:
+        law = words(held[name] - model.joint(name).qpos0[0], 0, 0, 0, 0)
+        values = {"joint1": name, "polycoef": law} | new_mjcf.firmly(timestep)
+        editor.add("equality", Element("joint", values, active="true"))
+    if loose:
+        editor.notes.append(f"an equality locks {', '.join(loose)}, as the fit did")
+
+
+def _set_integrator(editor: MjcfEditor, meant: Any) -> float:
+    """Keep the integrator and the step h, unless they are too coarse for the `meant` model.
+
+    With a joint's inertia m, an explicit damper needs h d < m, and a spring h² k < m + h d.
+    """
+    import mujoco
+
+    option, own = editor.model.opt, meant.actuator_trnid[:, 0]
+    kp, kv = (np.bincount(own, -meant.actuator_biasprm[:, i], meant.nv) for i in (1, 2))
+    mass, step = 1 / meant.dof_invweight0, option.timestep
+    damping, stiffness = meant.dof_damping + kv, meant.jnt_stiffness + kp
+    while (step**2 * stiffness > mass + step * damping).any():
+        step /= 2
+    if step < option.timestep:
+        editor.setting("option", {"timestep": words(step)})
+        editor.notes.append(f"the time step is {step:g} s, as the stiffest joint needs")
+    method = mujoco.mjtIntegrator(option.integrator).name
+    explicit = (
+        kv if method == "mjINT_EULER" and not option.disableflags & flag("eulerdamp") else damping
+    )
+    if method in ("mjINT_EULER", "mjINT_RK4") and (step * explicit > mass).any():
+        editor.setting("option", {"integrator": "implicitfast"})
+        editor.notes.append("the integrator is implicitfast, as the damping needs")
+    return float(step)
+
+
+def _set_flags(editor: MjcfEditor, robot: Robot, locks: bool) -> list[str]:
+    """Switch on what the robot needs. Returns the joints' attributes that come to life by it."""
+    import mujoco
+
+    option = editor.model.opt
+    drives = [each.drive for each in (*robot.joints.values(), *robot.tendons)]
+    mimics = any(joint.mimic for joint in robot.joints.values())
+    needed = {
+        "damper": any(each.damping for each in drives),
+        "spring": any(each.stiffness for each in drives),
+        "frictionloss": any(each.friction for each in drives),
+        "equality": locks or mimics,
+        "gravity": any(robot.gravity),
+        "actuation": True,
+    }
+    needed["constraint"] = needed["frictionloss"] or needed["equality"]
+    off = {key for key in needed if option.disableflags & flag(key)}
+    values = {key: "enable" for key in needed if needed[key] and key in off}
+    if "constraint" in values:  # The constraints that are not needed stay off.
+        kinds = ("contact", "limit", "equality", "frictionloss")
+        values |= {key: "enable" if needed.get(key) else "disable" for key in kinds}
+    if option.enableflags & int(mujoco.mjtEnableBit.mjENBL_INVDISCRETE):
+        values["invdiscrete"] = "disable"
+    if values.get("equality") == "enable" and not mimics:
+        for equality in editor.root.findall("equality/*"):
+            editor.set(equality, {"active": "false"})
+    if values:
+        editor.setting("option/flag", values)
+        editor.notes.append(", ".join(f"{key} is {x}d" for key, x in values.items()))
+    if robot.gravity != tuple(option.gravity) and ("gravity" not in off or needed["gravity"]):
+        editor.setting("option", {"gravity": words(*robot.gravity)})
+    keys = {"damper": "damping", "spring": "stiffness", "frictionloss": "frictionloss"}
+    return [attribute for key, attribute in keys.items() if values.get(key) == "enable"]
+
+
+def _set_joint(editor: MjcfEditor, name: str, drive: Drive, more: dict[str, str]) -> None:
+    """Write each value of `drive` that MuJoCo does not find there already."""
+    model, joint = editor.model, editor.model.joint(name)
+    meant = {"armature": drive.armature, "damping": drive.damping, "frictionloss": drive.friction}
+    meant["stiffness"] = drive.stiffness
+    values = {key: words(x) for key, x in meant.items() if getattr(joint, key)[0] != x}
+    if drive.stiffness and joint.qpos_spring[0] != drive.rest:
+        degrees = joint.type[0] == 3 and editor.merged.compiler("angle") != "radian"
+        values["springref"] = words(np.degrees(drive.rest) if degrees else drive.rest)
+    curves = {
+        "damping": ("dof_dampingpoly", joint.dofadr[0]),
+        "stiffness": ("jnt_stiffnesspoly", joint.id),
+    }
+    for key, (array, index) in curves.items():
+        if hasattr(model, array) and getattr(model, array)[index].any():
+            values[key] = words(meant[key], 0, 0)
+    element = next((x for x in editor.merged.placed("joint") if x.get("name") == name), None)
+    stated = editor.inherited(["joint"]).union(() if element is None else element.attrib)
+    if "springdamper" in stated:  # It would overrule these two.
+        values = {key: words(meant[key]) for key in curves} | values | {"springdamper": "0 0"}
+    if values := values | more | dict.fromkeys(stated & {"springyield"}, "0"):
+        editor.set(editor.find("joint", name), values)
+
+
+def _set_tendons(editor: MjcfEditor, robot: Robot, tied: Mechanism) -> None:
+    """Add those of `robot`. The joints' values hold what the others gave."""
+    model = editor.model
+    stated = {}
+    if (acting := tied.tendons[:, tied.driven].any(axis=1)).any():
+        elements = editor.listed("tendon", model.ntendon)
+        stated = {each: index for index, each in enumerate(elements) if acting[index]}
+    inherited = dict.fromkeys(editor.inherited(["tendon"]) & {*_TENDON_FORCES}, "0")
+    names = {each.get("name") for each in editor.root.findall("tendon/*")}
+    for new in map(new_mjcf.tendon, robot.tendons):
+        path = [each.attrib for each in new]
+        # One with the same path is from an earlier fit.
+        old = next((each for each in stated if [x.attrib for x in each] == path), None)
+        name = unused(new.attrib.pop("name"), names)
+        if old is None:
+            new.attrib = {"name": name} | inherited | {"limited": "false"} | new.attrib
+            editor.add("tendon", new)
+        else:
+            editor.set(old, dict.fromkeys(_TENDON_FORCES, "0") | new.attrib)
+            del stated[old]
+    for element, index in stated.items():
+        arrays = {key: getattr(model, f"tendon_{key}")[index] for key in _TENDON_FORCES}
+        curved = {key for key in ("stiffness", "damping") if _curve(model, key, index)}
+        zeros = {
+            key: "0 0 0" if key in curved else "0"
+            for key, x in arrays.items()
+            if x or key in curved
+        }
+        editor.set(element, zeros)
+
+
+def _curve(model: Any, key: str, tendon: int) -> bool:
+    return hasattr(model, f"tendon_{key}poly") and getattr(model, f"tendon_{key}poly")[tendon].any()
+
+
+def _set_other_forces(editor: MjcfEditor, tree: Tree, extras: new_mjcf.Extras) -> None:
+    """The drives carry the links' weight and overcome their drag, as the fit has it."""
+    model = editor.model
+    for index in range(1, model.nbody):
+        name = model.body(index).name
+        if (body := tree.frame(name)[0]) != BASE:
+            share = extras.lifted.get(tree.bodies[body], 0.0)
+            if share != model.body_gravcomp[index]:
+                editor.set(editor.find("body", name), {"gravcomp": words(share)})
+    if fluid := {key: "0" for key in ("density", "viscosity") if getattr(model.opt, key)}:
+        editor.setting("option", fluid)
+        editor.notes.append("the joints' damping stands for the fluid's drag")

@@ -1,0 +1,213 @@
+"""A written MJCF as MuJoCo reads it from disk, held as the robot was when it was logged."""
+
+import importlib.util
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from torquefit.errors import LOGGER
+from torquefit.logs.motion import Motion
+from torquefit.mechanics.tree import Tree
+from torquefit.numerics.arrays import JointRows, JointVector
+from torquefit.robot.description import Robot
+
+_HEAVY = 1e9
+"""An armature that no torque moves."""
+_NUDGE, _ROUNDING = 0.01, 1e-9
+_TETRAHEDRON = (0, 0, 0, 0.01, 0, 0, 0, 0.01, 0, 0, 0, 0.01)
+
+
+def has_mujoco() -> bool:
+    """Whether the extra is installed."""
+    return importlib.util.find_spec("mujoco") is not None
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Left to itself, MuJoCo writes its warnings to a file in the working folder."""
+    import mujoco
+
+    handler = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(LOGGER.info)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        mujoco.set_mju_user_warning(handler)
+
+
+def flag(name: str) -> int:
+    """The bit of `disableflags` that switches `name` off."""
+    import mujoco
+
+    return int(getattr(mujoco.mjtDisableBit, f"mjDSBL_{name.upper()}"))
+
+
+def held_positions(robot: Robot, tree: Tree) -> dict[str, float]:
+    """Where `tree` holds each of the robot's joints that it does not move."""
+    positions = {}
+    for joint in robot.joints.values():
+        if joint.moves and joint.child not in tree.bodies:
+            start, end = tree.frame(joint.parent)[1] @ joint.origin, tree.frame(joint.child)[1]
+            motion = np.linalg.solve(start, end)
+            position = motion[:3, 3] @ joint.axis
+            if joint.kind != "prismatic":
+                position = Rotation.from_matrix(motion[:3, :3]).as_rotvec() @ joint.axis
+                outside = np.clip(position, joint.lower, joint.upper) - position
+                position += 2 * np.pi * np.sign(outside) * (abs(outside) > np.pi / 2)
+            positions[joint.name] = round(float(position), 12)
+    return positions
+
+
+class Mechanism(NamedTuple):
+    """What the joints of a model of MuJoCo's are tied to, whatever kind of element ties them.
+
+    Attributes:
+        spread: (joints, n) each joint's position by each of the tree's coordinates.
+        actuators: (actuators, joints) each actuator's length by each joint's position.
+        tendons: (tendons, joints) likewise.
+        constrained: (joints,) whether an equality ties it.
+        controls: (actuators,) how many controls each actuator has.
+    """
+
+    spread: np.ndarray
+    actuators: np.ndarray
+    tendons: np.ndarray
+    constrained: np.ndarray
+    controls: np.ndarray
+
+    @classmethod
+    def of(cls, model: Any, robot: Robot, tree: Tree) -> "Mechanism":
+        """By moving one hinge or slide at a time. A free or ball joint is tied to nothing."""
+        import mujoco
+
+        data, flags, count = mujoco.MjData(model), model.opt.disableflags, len(model.actuator_group)
+        outputs = getattr(model, "actuator_outadr", np.arange(count))  # MuJoCo 3 has one each.
+
+        def lengths(shift: np.ndarray) -> np.ndarray:
+            data.qpos[:] = model.qpos0
+            data.qpos[model.jnt_qposadr] += shift * (model.jnt_type > 1)
+            mujoco.mj_fwdPosition(model, data)
+            errors = np.bincount(data.efc_id[: data.ne], abs(data.efc_pos[: data.ne]), model.neq)
+            return np.r_[data.actuator_length[outputs], data.ten_length, errors]
+
+        model.opt.disableflags = flag("contact")
+        with quietly():
+            at_rest = lengths(np.zeros(model.njnt))
+            moved = np.array([lengths(shift) for shift in _NUDGE * np.eye(model.njnt)])
+        model.opt.disableflags = flags
+        slopes = (moved - at_rest).T / _NUDGE
+        slopes[abs(slopes) < _ROUNDING] = 0
+        spread = np.zeros((model.njnt, len(tree.joints)))
+        for joint in (each for each in robot.joints.values() if each.child in tree.bodies):
+            body = tree.bodies.index(joint.child)
+            spread[model.joint(joint.name).id, tree.coordinates[body]] = tree.multiplier[body]
+        actuators, tendons, equalities = np.split(slopes, [count, count + model.ntendon])
+        controls = getattr(model, "actuator_ctrlnum", np.ones(count, int))
+        return cls(spread, actuators, tendons, equalities.any(axis=0), controls)
+
+    @property
+    def driven(self) -> np.ndarray:
+        """(joints,) those that the tree moves."""
+        return self.spread.any(axis=1)
+
+    @property
+    def on_tree(self) -> np.ndarray:
+        """(actuators,) those that act on a driven joint."""
+        return self.actuators[:, self.driven].any(axis=1)
+
+    def loose(self, model: Any) -> list[str]:
+        """The hinges and slides that the tree holds still, but that would swing as it moves.
+
+        Those of another mechanism, such as a gripper with an actuator of its own, are not.
+        """
+        above = np.eye(model.nbody, dtype=bool)
+        for body in range(1, model.nbody):
+            above[body] |= above[model.body_parentid[body]]
+        above = above[np.ix_(model.jnt_bodyid, model.jnt_bodyid)]
+        other = (self.actuators[~self.on_tree].any(axis=0) | self.constrained) & ~self.driven
+        carrying = above[self.driven].any(axis=0)
+        carried = above[:, self.driven].any(axis=1) & ~above[:, other & ~carrying].any(axis=1)
+        loose = (carrying | carried) & ~(other | self.driven) & (model.jnt_type > 1)
+        return [model.joint(int(index)).name for index in np.flatnonzero(loose)]
+
+
+class Stand:
+    """The MJCF at `path` in a fixture that holds its base, and the other mechanisms' joints.
+
+    Nothing touches anything, so no mesh is read. All else is as the file says.
+
+    Attributes:
+        dofs: (n,) where each of the tree's joints lies in `qpos` and `qvel`.
+        spread: (dofs, n) as in `Mechanism`.
+        drives: (n, actuators) which actuators with a control move each joint.
+    """
+
+    def __init__(self, path: Path, robot: Robot, tree: Tree) -> None:
+        import mujoco
+
+        with quietly():
+            self.model = model = _in_fixture(mujoco.MjSpec.from_file(str(path))).compile()
+        model.opt.disableflags |= flag("contact") | flag("sensor")
+        self.data = mujoco.MjData(model)
+        self.mechanism = tied = Mechanism.of(model, robot, tree)
+        self.spread, self.dofs = tied.spread, [model.joint(name).id for name in tree.joints]
+        self.drives = (tied.actuators @ tied.spread != 0).T & (tied.controls > 0)
+        held = held_positions(robot, tree)
+        pairs = zip(tree.bodies, tree.offset, strict=True)
+        offsets = {robot.chain(body)[-1].name: offset for body, offset in pairs}
+        names = (model.joint(index).name for index in range(model.njnt))
+        self._rest = np.array([(held | offsets).get(name, 0.0) for name in names])
+        model.dof_armature[~tied.driven & (tied.actuators.any(axis=0) | ~tied.constrained)] = _HEAVY
+
+    def place(self, q: JointVector, qd: JointVector) -> None:
+        """Set the tree's joints, and those that follow them or are held."""
+        self.data.qpos[:], self.data.qvel[:] = self._rest + self.spread @ q, self.spread @ qd
+
+    def controls(self) -> np.ndarray:
+        """(n,) the first control of each joint's actuator."""
+        return (np.cumsum(self.mechanism.controls) - self.mechanism.controls)[self.drives.argmax(1)]
+
+    def torque(self, motion: Motion) -> JointRows:
+        """What the joints need for each row of `motion`, by `mj_inverse` without their stops."""
+        import mujoco
+
+        model, data, flags = self.model, self.data, self.model.opt.disableflags
+        qpos, qvel, qacc, force = data.qpos, data.qvel, data.qacc, data.qfrc_inverse
+        q, qd, qdd = (signal @ self.spread.T for signal in motion[:3])
+        torque = np.empty_like(q)
+        model.opt.disableflags |= flag("limit")
+        with quietly():
+            for row, state in enumerate(zip(q + self._rest, qd, qdd, strict=True)):
+                qpos[:], qvel[:], qacc[:] = state
+                mujoco.mj_inverse(model, data)
+                torque[row] = force
+        model.opt.disableflags = flags
+        return torque @ self.spread
+
+
+def _in_fixture(spec: Any) -> Any:
+    """Without free and ball joints, and without anything that would open another file."""
+    held = [joint for joint in spec.joints if int(joint.type) <= 1]
+    names = {joint.name for joint in held if joint.name}
+    gone = [each for each in spec.actuators if int(each.trntype) <= 1 and each.target in names]
+    names |= {each.name for each in gone if each.name}
+    gone += [each for each in spec.sensors if each.objname in names]
+    for each in (*gone, *spec.keys, *held, *spec.skins, *spec.textures):
+        spec.delete(each)
+    for material in spec.materials:
+        material.textures = [""] * len(material.textures)
+    for light in spec.lights:
+        light.texture = ""
+    for asset in (each for each in (*spec.meshes, *spec.hfields) if each.file):
+        asset.name, asset.file, asset.content_type = asset.name or Path(asset.file).stem, "", ""
+        if hasattr(asset, "uservert"):
+            asset.uservert, asset.scale = _TETRAHEDRON, (1, 1, 1)
+        else:
+            asset.nrow, asset.ncol, asset.userdata = 2, 2, (0, 0, 0, 1)
+    return spec
