@@ -78,8 +78,9 @@ def written(
                 why = getattr(reason, "what", reason)
                 remark = f"is new, without geoms and sensors: yours cannot be patched, as {why}"
         path.write_bytes(content := new_mjcf(robot, whole, extras))
-        stand = mjcf_read_back(path, robot, whole, extras, forces=True) if has_mujoco() else None
-        return Written(content, stand, remark)
+        if not has_mujoco():
+            return Written(content, None)
+        return Written(content, mjcf_read_back(path, robot, whole, extras, forces=True), remark)
 
 
 def write_description(

@@ -43,10 +43,10 @@ def with_exports(comparison: Comparison) -> Comparison:
     if robot is None or not problem.runs:
         return comparison
     formats = [format for format in FILE_NAMES if format == "urdf" or has_mujoco()]
-    unseen = held and runs_for_files(held)
+    unseen = runs_for_files(held) if held else []
 
     def score(model: PhysicalModel, format: Format) -> Score | None:
-        return held and held.of(file_torque(model, robot, format, unseen)).without_rows()
+        return held.of(file_torque(model, robot, format, unseen)).without_rows() if held else None
 
     described = nominal_model(robot, problem.setup, problem.joints)
     stated = {format: score(described, format) for format in formats}

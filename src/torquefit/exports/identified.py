@@ -11,7 +11,6 @@ from torquefit.models.physical import PhysicalModel
 from torquefit.robot import inertia
 from torquefit.robot.description import Drive, Format, Robot, Tendon
 
-_VALUES = ("armature", "damping", "friction", "stiffness", "rest")
 _WORST_CONDITION = 1e5
 """Beyond this, a stated body is too nearly a point or a rod to be stretched accurately."""
 
@@ -43,21 +42,20 @@ def identified_robot(model: PhysicalModel, robot: Robot, format: Format | None =
 def drives_for(robot: Robot, name: str, total: Drive) -> dict[str, Drive]:
     """The drives of a joint and of those that mimic it, which together amount to `total`.
 
-    A value that stays as stated stays where it is. One that changes is the joint's alone.
+    Each value is shared out as the description shares it. A spring is the joint's alone.
     """
-    stated = robot.total_drive(name)
-    changed = {
-        key: getattr(total, key) for key in _VALUES if getattr(total, key) != getattr(stated, key)
-    }
-    if changed.keys() & {"stiffness", "rest"}:
-        changed |= {"stiffness": total.stiffness, "rest": total.rest}
-    followers = {
-        joint.name: replace(joint.drive, **dict.fromkeys(changed, 0.0))  # type: ignore[arg-type]
-        for joint in robot.joints.values()
-        if joint.mimic and robot.leader(joint).joint == name
-    }
-    own = robot.joints[name].drive
-    return followers | {name: replace(own, **changed, actuator=total.actuator or own.actuator)}
+    stated, drives = robot.total_drive(name), {}
+    respring = (total.stiffness, total.rest) != (stated.stiffness, stated.rest)
+    for joint in (each for each in robot.joints.values() if robot.leader(each).joint == name):
+        own, values = joint.name == name, {}
+        for key in ("armature", "damping", "friction"):
+            new, old = getattr(total, key), getattr(stated, key)
+            values[key] = new * (getattr(joint.drive, key) / old if old else own)
+            values[key] = getattr(joint.drive, key) if new == old else values[key]
+        if respring:
+            values |= {"stiffness": total.stiffness * own, "rest": total.rest * own}
+        drives[joint.name] = replace(joint.drive, **values)
+    return drives
 
 
 def _link_inertias(model: PhysicalModel, robot: Robot) -> dict[str, np.ndarray]:

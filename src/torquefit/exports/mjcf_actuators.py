@@ -41,7 +41,7 @@ def set_actuators(
     group = {"group": str(min({*range(32)} - {*off}))} if off else {}
     new: dict[int, tuple[str, Element]] = {}
 
-    def rank(index: int) -> tuple[bool, int, bool]:
+    def rank(index: int) -> tuple[Any, ...]:
         is_servo = model.actuator_biasprm[index, 1] < 0
         return model.actuator_group[index] in off, np.count_nonzero(moves[index]), not is_servo
 
@@ -57,7 +57,7 @@ def set_actuators(
             editor.set(old[index], group if model.actuator_group[index] in off else {})
             continue
         stated = old[index].attrib if own else {"name": unused(name, names)}
-        values = {key: stated[key] for key in ("name", "group", "user") if key in stated}
+        values = {key: x for key, x in stated.items() if key in ("name", "group", "user")}
         if linked and "tendon" in stated and not linked[1]:  # It shares the force out as before.
             ratio = moves[index, column] / _gear(model, index)
             values |= {"tendon": stated["tendon"], "gear": words(round(1 / ratio, 10))}

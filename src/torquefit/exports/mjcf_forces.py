@@ -74,7 +74,7 @@ def _set_flags(editor: MjcfEditor, robot: Robot, locks: bool) -> list[str]:
     import mujoco
 
     option = editor.model.opt
-    drives = [each.drive for each in (*robot.joints.values(), *robot.tendons)]
+    drives = [x.drive for x in robot.joints.values()] + [x.drive for x in robot.tendons]
     mimics = any(joint.mimic for joint in robot.joints.values())
     needed = {
         "damper": any(each.damping for each in drives),
@@ -132,9 +132,9 @@ def _set_tendons(editor: MjcfEditor, robot: Robot, tied: Mechanism) -> None:
     """Add those of `robot`. The joints' values hold what the others gave."""
     model = editor.model
     stated = {}
-    if (acting := tied.tendons[:, tied.driven].any(axis=1)).any():
+    if acting := np.nonzero(tied.tendons[:, tied.driven])[0].tolist():
         elements = editor.listed("tendon", model.ntendon)
-        stated = {each: index for index, each in enumerate(elements) if acting[index]}
+        stated = {elements[index]: index for index in acting}
     inherited = dict.fromkeys(editor.inherited(["tendon"]) & {*_TENDON_FORCES}, "0")
     names = {each.get("name") for each in editor.root.findall("tendon/*")}
     for new in map(new_mjcf.tendon, robot.tendons):

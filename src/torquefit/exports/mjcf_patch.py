@@ -63,11 +63,14 @@ def _set_inertias(editor: MjcfEditor, robot: Robot, tree: Tree | None) -> None:
         changed = bodies
         for compiler in editor.root.findall("compiler"):
             editor.set(compiler, {}, without=overruling)
-    for link in (link for link in changed if link.inertia is not None):
-        if (element := own.get(link.name)) is None:
+    for link in changed:
+        if link.inertia is None:
+            continue
+        if link.name not in own:
             new = Element("inertial", new_mjcf.inertial(link.inertia))
             editor.add(editor.find("body", link.name), new)
         else:
+            element = own[link.name]
             local = inertia.change_frame(np.linalg.inv(editor.frame(element))) @ link.inertia
             values = new_mjcf.inertial(local, full="fullinertia" in element.attrib)
             editor.set(element, values, without=_ORIENTATIONS)

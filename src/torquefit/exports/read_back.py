@@ -109,7 +109,8 @@ def _behaviour(
     import mujoco
 
     model, data, spread = stand.model, stand.data, stand.spread
-    flags, shown = model.opt.disableflags, {}
+    flags = model.opt.disableflags
+    shown: dict[str, Any] = {}
     joints = [model.joint(index).name for index in stand.dofs]
 
     def show(what: str, values: Any) -> None:

@@ -48,8 +48,8 @@ _WITHOUT_PID = {"ki": 0.0, "feedforward": 0.0} | dict.fromkeys(
 _STATELESS = {"delay": 0.0, **_WITHOUT_PID}
 _SHORTEST_DELAY = 0.002
 """In s. MuJoCo's usual step resolves no less."""
-_ITERATIONS = 3
-"""The start is near the minimum already, and each iteration takes seconds."""
+_START, _ITERATIONS = 15, 3
+"""In our own plant, and then in MuJoCo, where each takes seconds."""
 
 Advance = Callable[[Command, Conditions | None, int], None]
 """From the command, and the conditions unless they are constant: so many steps of MuJoCo."""
@@ -216,7 +216,7 @@ def fitted_for_mujoco(
             start = replace(again.reduced[key], mass=start.mass)
         return fit.plain(terms, start, simulator, 1 if again else _ITERATIONS, **held)
 
-    full, found = fit.plain(terms, **held), {}
+    full, found = fit.plain(terms, None, None, _START, **held), {}
     if full.delay.max() < _SHORTEST_DELAY:
         full = _holding(_without_delay(full), held := held | {"delay": 0.0})
     sent = _has_pid() and bool(model.commands or full.feedforward.any())
@@ -224,7 +224,11 @@ def fitted_for_mujoco(
         found[FULL] = full = polished(full, FULL, held)
     portable = _holding(full, _STATELESS)
     if not sent:  # No value can make up for a command that does not arrive.
-        start = fit.plain(terms, _without_delay(full), **held | _STATELESS) if found else full
+        start = (
+            fit.plain(terms, _without_delay(full), None, _START, **held | _STATELESS)
+            if found
+            else full
+        )
         portable = polished(start, PORTABLE, held | _STATELESS)
 
     def error(servos: Servos) -> float:

@@ -109,17 +109,17 @@ class Mechanism(NamedTuple):
             spread[model.joint(joint.name).id, tree.coordinates[body]] = tree.multiplier[body]
         actuators, tendons, equalities = np.split(slopes, [count, count + model.ntendon])
         controls = getattr(model, "actuator_ctrlnum", np.ones(count, int))
-        return cls(spread, actuators, tendons, equalities.any(axis=0), controls)
+        return cls(spread, actuators, tendons, np.count_nonzero(equalities, axis=0) > 0, controls)
 
     @property
     def driven(self) -> np.ndarray:
         """(joints,) those that the tree moves."""
-        return self.spread.any(axis=1)
+        return np.count_nonzero(self.spread, axis=1) > 0
 
     @property
     def on_tree(self) -> np.ndarray:
         """(actuators,) those that act on a driven joint."""
-        return self.actuators[:, self.driven].any(axis=1)
+        return np.count_nonzero(self.actuators[:, self.driven], axis=1) > 0
 
     def loose(self, model: Any) -> list[str]:
         """The hinges and slides that the tree holds still, but that would swing as it moves.

@@ -40,7 +40,7 @@ def export_servo(
         robot = servo_robot(model, model.reduced["isaac"], stored.robot, "urdf")
         write_description(robot, out, "urdf")
         return [*(TERMS[term] for term in terms), *lost, "the servos' gains, delay and armature"]
-    held = PORTABLE_TERMS
+    held: tuple[str, ...] = PORTABLE_TERMS
     if files_of(model)[1] is not None:
         held, (second, loader) = FULL_TERMS, companions(out)
         for path in (second, loader):
