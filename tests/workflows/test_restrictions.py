@@ -122,6 +122,8 @@ def test_compensate_refuses_a_step_beyond_the_limits_and_else_stays_near_it(serv
     for limit in ({"velocity": 1}, {"acceleration": 15}, {"torque": 20}):
         with pytest.raises(InputError, match=f"shoulder: {next(iter(limit))}"):
             torquefit.compensate(servo, step, setup={"joints": {"shoulder": limit}})
+    with pytest.raises(InputError, match="has no q_elbow"):
+        torquefit.compensate(servo, {key: step[key] for key in ("time", "q_shoulder")})
     commands = torquefit.compensate(servo, step).commands["ref_shoulder"].to_numpy()
     assert commands.min() > -0.11 and commands.max() < 0.41
 

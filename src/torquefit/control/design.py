@@ -46,7 +46,12 @@ def flexible_joint_model(model: TorqueModel, setup: Setup) -> FlexibleJointModel
             )
     if physical and elasticity and (bare := elasticity.elastic & (physical.rotor <= 0)).any():
         names = ", ".join(np.array(model.joints)[bare])
-        notice(f"{names}: treated as rigid. An elastic joint needs a gear and a rotor_inertia.")
+        if any(setup.joint(name).elastic for name in compress(model.joints, bare)):
+            raise InputError(
+                f"setup: {names} cannot be elastic without a rotor. State gear and rotor_inertia "
+                "under [joints.NAME], and fit a model with them."
+            )
+        notice(f"{names}: treated as rigid, as the fit gave no inertia to the rotor.")
         drives = [None if rigid else elasticity.drive(i) for i, rigid in enumerate(bare)]
         elasticity = elasticity.of(drives)
     elastic = elasticity is not None and elasticity.elastic.any()
@@ -72,18 +77,23 @@ def check_settings(setup: Setup, robot: Robot | None, model: TorqueModel) -> Non
 
 @dataclass(frozen=True)
 class Design:
-    """A whole controller. Only a cascade on a model with a mass matrix has `margins`."""
+    """A whole controller. Only a cascade on a model with a mass matrix has `margins`.
+
+    `instability` says why its loop is known to be unstable, and what to do; it is empty otherwise.
+    """
 
     feedforward: Feedforward
     controller: Controller
     monitor: Monitor
     margins: Margins | None
+    instability: str = ""
 
 
 class _Tuning(NamedTuple):
     gains: Gains
     margins: Margins | None = None
     link_filter: np.ndarray | None = None
+    instability: str = ""
 
 
 @dataclass(frozen=True)
@@ -129,11 +139,14 @@ class Designer:
             tuning = _Tuning(Gains(*np.zeros((3, len(joints)))))
         elif linearising and feedforward.flatness:
             known = self._linearisations[0]
-            elastic = ElasticLinearisation.of(feedforward, known.resonance)
-            tuning = _Tuning(choose_gains(known, settings, linearising))
+            elastic = ElasticLinearisation.of(feedforward)
+            gains = choose_gains(known, settings, linearising)
+            tuning = _Tuning(gains, instability=elastic.instability(known.resonance))
         else:
             tuning = self._linearising if linearising else self._cascade
-        gains, margins, link_filter = tuning
+        gains, margins, link_filter, instability = tuning
+        if instability:
+            notice(instability)
         notch, limits = notch_of(settings, joints), self.limits
         cascade = Cascade(gains, settings.step, notch, limits.torque, limits.torque_rate)
         # A model without a stiffness knows no encoder offset, so the designer's own holds.
@@ -144,7 +157,7 @@ class Designer:
             cascade, offset, on_link, settings, used, linearising, link_filter, elastic
         )
         monitor = monitor_of(feedforward, self.model, self.setup, limits, offset)
-        return Design(feedforward, controller, monitor, margins)
+        return Design(feedforward, controller, monitor, margins, instability)
 
     @cached_property
     def _linearisations(self) -> tuple[Linearisation, Linearisation]:
@@ -187,14 +200,19 @@ class Designer:
                     f"The loop is stable with {ratio:.0%} of critical damping, which is usual, "
                     "and its margins assume that. State damping under [joints.NAME.elastic]."
                 )
-        if margins.stable and settings.link_encoders:
+        instability = ""
+        if not margins.stable:
+            instability = (
+                "The feedback is unstable on the linearised robot. Lower the gains or the delay "
+                "under [control], or leave the gains out to have them chosen."
+            )
+        elif settings.link_encoders:
             slack = plant.margins(gains, settings, linearising, slack=True, link_filter=link_filter)
-            if not slack.stable:
-                notice(
-                    "Within the backlash the loops on link encoders are unstable, so an unloaded "
-                    "joint may hunt. Lower control.link_filter, or use the motor encoders."
-                )
-        return _Tuning(gains, margins, link_filter)
+            instability = (not slack.stable) * (
+                "Within the backlash the loops on link encoders are unstable, so an unloaded "
+                "joint may hunt. Lower control.link_filter, or use the motor encoders."
+            )
+        return _Tuning(gains, margins, link_filter, instability)
 
     def _undamped(self) -> np.ndarray:
         """(n,) the elastic gears whose damping is neither fitted nor stated."""

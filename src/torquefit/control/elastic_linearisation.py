@@ -11,7 +11,7 @@ import numpy as np
 from torquefit.control.cascade import Gains
 from torquefit.control.feedforward import Feedforward, Setpoint, filter_lag, link_encoders, shifted
 from torquefit.control.flatness import Flatness, FlatnessState
-from torquefit.errors import InputError, notice
+from torquefit.errors import InputError
 from torquefit.logs.motion import Motion
 from torquefit.mechanics.rigid_body import solve_inertia
 from torquefit.numerics.arrays import JointVector, Scalar
@@ -43,8 +43,8 @@ class ElasticLinearisation(eqx.Module):
     settings: ControlSetup = eqx.field(static=True)
 
     @classmethod
-    def of(cls, feedforward: Feedforward, resonance: float) -> "ElasticLinearisation":
-        """For a model whose fastest `resonance` is given in rad/s."""
+    def of(cls, feedforward: Feedforward) -> "ElasticLinearisation":
+        """Refuses a model that it cannot invert."""
         dynamics, settings = feedforward.dynamics, feedforward.settings
         gears: Any = dynamics.elasticity
         usable = dynamics.elastic & link_encoders(settings, dynamics.model) & (gears.damping == 0)
@@ -55,14 +55,18 @@ class ElasticLinearisation(eqx.Module):
                 f"for {', '.join(np.array(dynamics.model.joints)[~usable])}. Lock those joints, "
                 "or use --feedforward rigid."
             )
-        if resonance * (settings.delay + settings.position_cycle) > _RESONANCE_ANGLE:
-            notice(
-                f"Exact linearisation has to cancel a resonance at {resonance / 2 / np.pi:.0f} Hz, "
-                "which is too fast for this cycle and delay. Shorten control.position_cycle, or "
-                "use --feedback model-based."
-            )
         flatness: Any = feedforward.flatness
         return cls(replace(flatness, frozen=False), settings)
+
+    def instability(self, resonance: float) -> str:
+        """Why a model whose fastest `resonance` is this, in rad/s, cannot be linearised; or ""."""
+        if resonance * (self.settings.delay + self.settings.position_cycle) <= _RESONANCE_ANGLE:
+            return ""
+        return (
+            f"Exact linearisation has to cancel a resonance at {resonance / 2 / np.pi:.0f} Hz, "
+            "which is too fast for this cycle and delay, so the loop is unstable. Shorten "
+            "control.position_cycle, or use --feedback model-based."
+        )
 
     def start(self) -> LinearisationState:
         """The state before the first cycle."""

@@ -67,11 +67,8 @@ def write_controller(
         poses = poses_along(read_trajectory(trajectory, stored.robot, setup, model.joints))
     designer = Designer(dynamics, dynamics, poses, setup, limits)
     design = designer.design(natural_kind(dynamics, feedforward), feedback)
-    if design.margins and not design.margins.stable:
-        raise InputError(
-            "The feedback is unstable on the linearised robot, so no controller is written. Lower "
-            "the gains or the delay under [control], or leave the gains out to have them chosen."
-        )
+    if design.instability:
+        raise InputError(f"No controller is written. {design.instability}")
     gains = design.controller.cascade.gains
     if design.margins and not setup.control.velocity_gain:
         notice(

@@ -46,7 +46,7 @@ def write_feedforward_table(
     check_settings(setup, stored.robot, model)
     joints, dynamics = model.joints, flexible_joint_model(model, setup)
     kind = natural_kind(dynamics, feedforward)
-    reference = read_trajectory(trajectory, stored.robot, setup, joints)
+    reference = read_trajectory(trajectory, stored.robot, setup, joints, sent=True)
     cycle = 1 / rate if rate else reference.duration / (len(reference) - 1)
     # A row holds for its own instant, so nothing is moved for a hold or a speed difference.
     lead = setup.control.delay if setup.control.lead is None else setup.control.lead

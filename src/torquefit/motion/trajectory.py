@@ -15,6 +15,7 @@ from torquefit.logs.conditioning import MIN_ROWS, filled
 from torquefit.logs.motion import Motion
 from torquefit.logs.recording import DERIVATIVES, Recording
 from torquefit.robot.description import Robot
+from torquefit.robot.left_out import of_unread, refuse
 from torquefit.robot.setup.root import Setup
 
 _WINDOW = 4000
@@ -87,12 +88,16 @@ class Trajectory:
 
 
 def read_trajectory(
-    source: Any, robot: Robot | None, setup: Setup, joints: Sequence[str] | None = None
+    source: Any,
+    robot: Robot | None,
+    setup: Setup,
+    joints: Sequence[str] | None = None,
+    sent: bool = False,
 ) -> Trajectory:
     """The trajectory in a file, a data frame or a `Trajectory`, over `joints` in that order.
 
     Derivatives that it lacks are estimated. One of `joints` that it lacks stands still at its
-    `lock`, or at zero; a joint that is not among them is left out. Both get a notice.
+    `lock`. Without one it stands at zero, unless the result is to be `sent` to a robot.
     """
     from torquefit.logs.read import read_recording
 
@@ -101,7 +106,19 @@ def read_trajectory(
     else:
         recording = read_recording(source, robot, setup, need=("q",))
         trajectory, name = _completed(recording), recording.source
-    return trajectory if joints is None else _over(trajectory, tuple(joints), setup, name)
+    if joints is None:
+        return trajectory
+    unplaced = [x for x in joints if x not in trajectory.joints and setup.joint(x).lock is None]
+    if sent and 0 < len(unplaced) < len(joints):
+        raise InputError(
+            f"{name}: has no q_{unplaced[0]}, so nothing says where that joint should be. Add the "
+            f"column, or lock under [joints.{unplaced[0]}] in a setup file (--setup)."
+        )
+    if robot is not None:
+        others = zip(trajectory.joints, trajectory.motion.q.T, strict=True)
+        unread = {x: q for x, q in others if x not in joints and x in robot.movable}
+        refuse(of_unread(robot, setup, joints, unread, name))
+    return _over(trajectory, tuple(joints), setup, name)
 
 
 def write_trajectory(trajectory: Trajectory, path: PathLike) -> None:

@@ -70,7 +70,7 @@ def compensate(
             "robot that takes torques, use `export --to table`."
         )
     servo, settings = restated_servo(stored, setup)
-    wanted = read_trajectory(trajectory, stored.robot, settings, servo.joints)
+    wanted = read_trajectory(trajectory, stored.robot, settings, servo.joints, sent=True)
     limits, q = _command_limits(stored.robot, settings, servo.joints), wanted.motion.q
     torque = torque_of(servo.mechanics(), settings, servo.joints)
     restrictions = Restrictions.of(settings, servo.joints, limits, torque)
