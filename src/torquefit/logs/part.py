@@ -9,13 +9,13 @@ from torquefit.errors import InputError
 from torquefit.logs import repairs
 from torquefit.logs.binding import Binding
 from torquefit.logs.clock import forward_clock, report_gaps, row_order, times_through, usual_step
-from torquefit.logs.encodings import decoded, find_encoding
 from torquefit.logs.foreign import blank_rows, foreign_rows
 from torquefit.logs.jitter import steady_clock
 from torquefit.logs.joints import Joints
 from torquefit.logs.journal import Journal
 from torquefit.logs.lines import cured
 from torquefit.logs.recording import DERIVATIVES, Finding
+from torquefit.logs.repairs import decoded, find_encoding
 from torquefit.logs.stretches import flag_columns, usable_rows
 from torquefit.logs.table import Table
 from torquefit.logs.timebase import Timebase, seconds

@@ -7,6 +7,7 @@ import numpy as np
 
 from torquefit.errors import InputError
 from torquefit.logs.table import Cells, Table
+from torquefit.logs.units import with_unit
 from torquefit.numerics.arrays import Array, Float
 
 _MOST_VECTORS = 8  # A table with more columns than this is no flattened matrix.
@@ -37,10 +38,9 @@ def unflattened(table: Table, width: int | None) -> Table:
         if lengths[index] == rows:
             columns[table.headers[index]] = cells.values[:, 0]
         elif lengths[index] == rows * width:
-            unit = f" [{table.unit(index)}]" * bool(table.unit(index))
             for number, column in enumerate(as_rows(cells.values[:, 0], width).T, 1):
-                name = str(number) if table.unnamed else f"{table.names[index]}[{number}]{unit}"
-                columns[name] = column
+                name = with_unit(f"{table.names[index]}[{number}]", table.unit(index))
+                columns[str(number) if table.unnamed else name] = column
     matrix = np.column_stack(list(columns.values()))
     findings = tuple(finding for cells in vectors for finding in cells.findings)
 

@@ -10,8 +10,7 @@ import polars as pl
 
 from torquefit.errors import InputError, unknown
 from torquefit.logs.formats.block import word_findings
-from torquefit.logs.formats.cells import decimal_mark, parse_numbers
-from torquefit.logs.formats.dates import looks_like_date, parse_dates
+from torquefit.logs.formats.cells import decimal_mark, looks_like_date, parse_dates, parse_numbers
 from torquefit.logs.formats.stream import LogFile
 from torquefit.logs.limits import check_limit
 from torquefit.logs.recording import Finding

@@ -133,9 +133,7 @@ def _in_sqlite(path: Path, wanted: Wanted) -> Iterator[Stored]:
                 query = "SELECT topic_type, encoded_message_definition FROM message_definitions"
                 definitions = dict(base.execute(query).fetchall())
             rows = base.execute("SELECT id, name, type FROM topics")
-            topics = {
-                key: Topic(n, kind, definitions.get(kind, ""), "cdr") for key, n, kind in rows
-            }
+            topics = {k: Topic(n, kind, definitions.get(kind, ""), "cdr") for k, n, kind in rows}
             used = ", ".join(str(int(key)) for key, topic in topics.items() if wanted(topic))
             query = f"SELECT topic_id, timestamp, data FROM messages WHERE topic_id IN ({used})"
             yield from ((topics[key], time, data) for key, time, data in base.execute(query))

@@ -23,7 +23,7 @@ _JOINT_STATE = "sensor_msgs/msg/JointState"
 _DYNAMIC_STATE = "control_msgs/msg/DynamicJointState"
 _CONTROLLER_STATE = "control_msgs/msg/JointTrajectoryControllerState"
 _COMMANDS = "std_msgs/msg/Float64MultiArray"
-_STORAGE = re.compile(r".*\.(bag|db3|mcap)(\.active|\.zstd?|\.gz|\.bz2|\.xz)?")
+_STORAGE = re.compile(r"[^.].*\.(bag|db3|mcap)(\.active|\.zstd?|\.gz|\.bz2|\.xz)?")
 _STATE_WORDS = "state|joint|status|feedback"  # In the name or type of a topic that is worth a try.
 
 
@@ -48,20 +48,17 @@ def open_tables(file: LogFile) -> list[Table]:
         found, whole = _messages_of(part, wanted)
         stored += sorted(found, key=lambda message: message[1])
         if not whole:
-            evidence = (
-                f"{part.path.name} is cut short or was never closed, as when a recorder is killed"
-            )
+            evidence = f"{part.path.name} is cut short or was never closed by its recorder"
             fix = f"Its {len(found)} whole messages are read."
             findings.append(Finding("cut-short", "repaired", source, evidence, fix))
     kinds = {topic.type for topic, _, _ in stored}
     form = f"ROS {1 if any(each.encoding == 'ros1' for each in present.values()) else 2} bag"
     messages = Messages(source, form, stated)
+    # Unless topics are named, the joints' states are those of the first type that has them.
+    main = next((x for x in (_JOINT_STATE, _DYNAMIC_STATE) if x in kinds and not stated), None)
     for topic, received, raw in stored:
-        # Unless topics are named, the joints' states are those of the first type that has them.
-        spare = stated is None and _JOINT_STATE in kinds
-        if not (spare and topic.type == _DYNAMIC_STATE):
-            spare |= stated is None and _DYNAMIC_STATE in kinds
-            only = ("reference", "desired") if spare and topic.type == _CONTROLLER_STATE else ()
+        if main in (None, topic.type) or topic.type == _CONTROLLER_STATE:
+            only = () if main in (None, topic.type) else ("reference", "desired")
             messages.add(topic.name, _decoder(source, topic)(raw), 1e-9 * received, only)
     tables = messages.tables()
     # A bag of other types alone needs its topics listed, even if it is cut short.
@@ -93,9 +90,7 @@ def _messages_of(part: LogFile, wanted: Callable[[Topic], bool]) -> tuple[list[S
 
 def _parts(folder: Path) -> list[Path]:
     """The storage files in order. metadata.yaml adds nothing, and a killed recorder writes none."""
-    files = [
-        each for each in folder.iterdir() if _STORAGE.fullmatch(each.name) and each.name[0] != "."
-    ]
+    files = [x for x in folder.iterdir() if _STORAGE.fullmatch(x.name)]
     # A file that was being packed when the recorder stopped is still there unpacked.
     files = [each for each in files if each.with_suffix("") not in files]
     if not files:
@@ -116,12 +111,8 @@ def _plain_file(file: LogFile) -> Iterator[Path]:
     if file.content.startswith(file.magic):
         yield file.path
         return
-    with tempfile.TemporaryDirectory() as folder:
-        with (
-            unpacked(file) as packed,
-            open(plain := Path(folder, "part"), "wb") as copy,
-            suppress(EOFError),
-        ):
+    with tempfile.TemporaryDirectory() as folder, unpacked(file) as packed:
+        with open(plain := Path(folder, "part"), "wb") as copy, suppress(EOFError):
             while piece := packed.read1(2**20):  # type: ignore[attr-defined]
                 copy.write(piece)
                 check_limit(str(file.path), copy.tell(), "bytes when unpacked")
@@ -143,12 +134,9 @@ def _decoder(source: str, topic: Topic) -> Callable[[bytes], object]:
         store = typesys.get_typestore(stores.ROS1_NOETIC if ros1 else stores.LATEST)
     else:
         store = typesys.get_typestore(stores.EMPTY)
-        if len(idl := re.split(r"(?m)^=+\nIDL: .*\n", topic.definition)) > 1:
-            store.register(
-                {k: v for each in idl[1:] for k, v in typesys.get_types_from_idl(each).items()}
-            )
-        else:
-            store.register(typesys.get_types_from_msg(topic.definition, topic.type))
+        idl = re.split(r"(?m)^=+\nIDL: .*\n", topic.definition)[1:]
+        types = {k: v for each in idl for k, v in typesys.get_types_from_idl(each).items()}
+        store.register(types or typesys.get_types_from_msg(topic.definition, topic.type))
     if topic.type not in store.fielddefs:
         raise InputError(
             f"{source}: does not hold the definition of {topic.type}. Where that type is "
@@ -178,9 +166,7 @@ def _no_states(source: str, present: dict[str, Topic], stated: bool) -> InputErr
     named = {name: f"{name} ({topic.type})" for name, topic in present.items()}
     listed = ", ".join(list(named.values())[:40]) or "none"
     likely = [name for name in named if re.search(_STATE_WORDS, named[name].lower())]
-    what = (
-        "no messages on the topics under [log]" if stated else "no sensor_msgs/JointState messages"
-    )
+    what = "no messages on the topics under [log]" if stated else f"no {_JOINT_STATE} messages"
     return Lacking(
         f"{source}: holds {what}. Its topics are: {listed}. Name one of any type with topics = "
         '["name"] under [log] in a setup file (--setup), and map its fields under [log.columns].',

@@ -4,18 +4,16 @@ import mmap
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 import polars as pl
 
 from torquefit.errors import InputError
-from torquefit.logs.formats.cells import is_label, is_value, parse_numbers
-from torquefit.logs.formats.dates import parse_dates
-from torquefit.logs.formats.layout import COMMENT, SUMMARY, Layout, find_layout
+from torquefit.logs.formats.cells import is_label, is_value, parse_dates, parse_numbers
+from torquefit.logs.formats.layout import COMMENT, SUMMARY, Layout
 from torquefit.logs.limits import check_limit
 from torquefit.logs.recording import Finding
-from torquefit.logs.table import Cells, Places, Table
+from torquefit.logs.table import Cells, Places
 
 DATE_LIKE = r"\d[:/. -]\w"
 _STATISTIC = re.compile(rf"(?i)\b({SUMMARY}|min|max|std|stdev|median|rms|count|var)")
@@ -130,19 +128,6 @@ def gather(
         evidence = f"more cells than the header has names on {places(overlong)}"
         findings.append(Finding("bad-row", "repaired", source, evidence, "The values are masked."))
     return Cells(values[:rows], places, layout.dated, tuple(findings))
-
-
-def rows_table(
-    source: str, rows: Sequence[Sequence[str]], delimiter: str, decimal: str | None, noun: str
-) -> Table:
-    """Rows of cells that are all in memory as a table."""
-    layout = find_layout(source, rows[:600], delimiter, decimal)
-
-    def load(columns: Sequence[int]) -> Cells:
-        block = parse_rows(layout, columns, rows[layout.start :])
-        return gather(source, layout, columns, [block], len(rows), noun)
-
-    return Table(source, layout.headers, load, "text", text=partial(text_of, rows))
 
 
 def text_of(rows: Sequence[Sequence[str]], column: int, cells: Cells) -> list[str]:

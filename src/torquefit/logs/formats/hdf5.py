@@ -45,15 +45,9 @@ def _words(value: Any) -> list[str]:
     return [x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in items]
 
 
-def _variable(
-    file: LogFile,
-    name: str,
-    shape: tuple[int, ...],
-    read: Callable[[], Any],
-    said: Mapping[str, Any],
-) -> Variable:
-    """An array as its attributes, `said` under lower-case names, describe it."""
-    said = {key: value for key, value in said.items() if any(_words(value))}
+def _variable(file: LogFile, name: str, shape: tuple, read: Callable, said: Mapping) -> Variable:
+    """An array as its attributes, `said`, describe it."""
+    said = {key.lower(): value for key, value in said.items() if any(_words(value))}
 
     def number(key: str, default: float) -> np.ndarray:
         try:
@@ -76,10 +70,8 @@ def _variable(
             if (number(key, 0) != _OTHER_PACKING[key]).any():
                 raise refusal(key)
         marks = np.r_[number("_fillvalue", np.nan), number("missing_value", np.nan)]
-        values = stored.astype(float)
-        values[
-            np.isin(stored, marks.astype(stored.dtype if stored.dtype.kind == "f" else float))
-        ] = np.nan
+        marks = marks.astype(stored.dtype) if stored.dtype.kind == "f" else marks
+        values = np.where(np.isin(stored, marks), np.nan, stored.astype(float))
         ends = np.r_[number("valid_min", -np.inf)[0], number("valid_max", np.inf)[0]]
         ends = number("valid_range", 0) if "valid_range" in said else ends
         if _words(said.get("_unsigned", ""))[0].lower() == "true":
@@ -103,13 +95,8 @@ def _netcdf(file: LogFile) -> dict[str, Variable]:
 
     with netcdf_file(file.path, mmap=False) as opened:
         arrays = opened.variables
-    return {
-        name: _variable(
-            file, name, x.shape, x.data.view, {k.lower(): v for k, v in x._attributes.items()}
-        )
-        for name, x in arrays.items()
-        if x.data.dtype.kind in "iuf"
-    }
+    numeric = {name: x for name, x in arrays.items() if x.data.dtype.kind in "iuf"}
+    return {k: _variable(file, k, x.shape, x.data.view, x._attributes) for k, x in numeric.items()}
 
 
 def _hdf5(file: LogFile) -> dict[str, Variable]:
@@ -124,20 +111,13 @@ def _hdf5(file: LogFile) -> dict[str, Variable]:
             dataset = opened[place]
             return reduce(getitem, fields[1:], dataset[fields[0]] if fields else dataset[()])
 
-    def add(
-        name: str, node: h5py.Dataset, dtype: np.dtype, fields: Sequence[str], said: dict
-    ) -> None:
+    def add(name: str, node: h5py.Dataset, dtype: np.dtype, fields: tuple, said: dict) -> None:
         """A compound type is a struct. Its attributes have a field's name, or a value for each."""
         check_limit(source, len(fields), "levels of nesting")
         for k, field in enumerate(dtype.names or ()):
             own = {key: np.ravel(x)[k] for key, x in said.items() if np.size(x) == len(dtype)}
-            for key, value in said.items():
-                if (
-                    rest := re.sub(
-                        rf"(?i)^({re.escape(field)}|field_{k})[_.]|_{re.escape(field)}$", "", key
-                    )
-                ) != key:
-                    own[rest] = value
+            mark = re.compile(rf"(?i)^({re.escape(field)}|field_{k})[_.]|_{re.escape(field)}$")
+            own |= {mark.sub("", key): x for key, x in said.items() if mark.search(key)}
             add(f"{name}.{field}", node, dtype[field], (*fields, field), said | own)
         if dtype.base.kind in ("biufS" if fields else "biuf"):
             shape = node.shape + dtype.shape

@@ -8,8 +8,7 @@ import numpy as np
 import polars as pl
 
 from torquefit.errors import InputError
-from torquefit.logs.formats.cells import parse_number
-from torquefit.logs.formats.dates import parse_dates
+from torquefit.logs.formats.cells import parse_dates, parse_number
 from torquefit.logs.formats.layout import split_line
 from torquefit.logs.formats.stream import LogFile
 from torquefit.logs.formats.text import text_layout, text_table

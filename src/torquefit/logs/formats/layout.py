@@ -9,8 +9,13 @@ from dataclasses import dataclass
 from itertools import pairwise, zip_longest
 
 from torquefit.errors import InputError
-from torquefit.logs.formats.cells import decimal_mark, is_label, is_missing, is_value
-from torquefit.logs.formats.dates import looks_like_date
+from torquefit.logs.formats.cells import (
+    decimal_mark,
+    is_label,
+    is_missing,
+    is_value,
+    looks_like_date,
+)
 from torquefit.logs.limits import check_limit
 from torquefit.logs.units import dimension, with_unit
 

@@ -3,6 +3,7 @@
 import dataclasses
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -57,9 +58,10 @@ def number_in(value: Any) -> float:
 
 def numbers_in(values: Any) -> np.ndarray:
     """A list's values; none for anything else."""
-    if isinstance(values, np.ndarray):
-        return values.astype(float)
-    return np.array([number_in(each) for each in values] if isinstance(values, list) else [])
+    items = values if isinstance(values, list | np.ndarray) else []
+    with suppress(TypeError, ValueError):
+        return np.array(items, float).reshape(len(items))
+    return np.array([number_in(each) for each in items])
 
 
 def joints_of(record: Mapping[str, Any]) -> tuple[str, ...]:

@@ -19,6 +19,7 @@ from torquefit.logs.table import Places, Table
 _KEY = re.compile(r"[A-Za-z_]\w*:(\s|$)")
 _YAML = re.compile(rf"{_KEY.pattern}|\s|-\s")  # Anything else is a warning that ROS printed.
 _ARRAY = re.compile(r"array\('\w', (\[.*?\])\)")  # ROS 2 Dashing printed Python's own arrays.
+_ROS2_LINE = re.compile(r'"?\d+"?([,;\t])"?\d{1,9}"?\1[^,;\t]*\1"?[^\W\d]')
 _IS_RATE = 0.5  # Of the squared travel between rows: velocities leave less of it unexplained.
 
 
@@ -29,9 +30,13 @@ def open_tables(file: LogFile) -> list[Table]:
     mostly = sum(bool(_YAML.match(line)) for line in head) + ends > len(head) / 2
     if mostly and any(map(_KEY.match, head)) and "---" in map(str.strip, head[-len(head) // 2 :]):
         return _open_yaml(file)
-    if any("field.name0" in line for line in head):
-        return _open_rostopic(file)
-    return [] if file.settings.columns else _open_ros2_csv(file)
+    if header := next((line for line in head if "field.name0" in line), ""):
+        return _open_lines(file, header) if "field.position0" in header else []
+    # `ros2 topic echo --csv` has no header: seconds, nanoseconds, frame, names, then numbers.
+    echoed = 2 * sum(bool(_ROS2_LINE.match(line)) for line in head) > len(head)
+    if echoed and not file.settings.columns and text_layout(file)[0].headers[0].isdigit():
+        return _open_lines(file, "")
+    return []
 
 
 def _documents(file: LogFile) -> Iterator[tuple[int, str]]:
@@ -90,72 +95,42 @@ def _split(cells: list[str]) -> tuple[list[str], np.ndarray] | None:
     return [cell.strip() for cell in cells[:count]], rest.reshape(-1, count)
 
 
-def _open_rostopic(file: LogFile) -> list[Table]:
-    """`rostopic echo -p`. Each line has its own joint names, and so its own length."""
+def _open_lines(file: LogFile, header: str) -> list[Table]:
+    """Each line has its own joint names, and so its own length. `header` is `rostopic`'s."""
     delimiter = detect_delimiter(file.head, file.settings.delimiter)
-    header = next(line for line in file.head if "field.name0" in line)
     names = [cell.strip() for cell in split_line(header, delimiter)]
-    if not {"field.name0", "field.position0"} <= {*names}:
-        return []
-    first = names.index("field.name0")
+    first = names.index("field.name0") if header else 3
     stamped = names.index("field.header.stamp") if "field.header.stamp" in names else 0
-    present = [f"field.{field}0" in names for field in FIELDS]
-    states, unread = Messages(str(file.path), "rostopic echo -p"), []
+    found, unread = [], []
     for number, cells in enumerate(split_rows(file.lines(), delimiter)):
-        if len(cells) <= first or not (is_value(cells[0]) and is_value(cells[stamped])):
+        if len(cells) <= first or not is_value(cells[0].strip()):
             continue
-        if (message := _split(cells[first:])) is None:
+        start, stamp, fraction = (number_in(cells[k]) for k in (0, stamped, 1))
+        times = (1e-9 * stamp, 1e-9 * start) if header else (start + 1e-9 * fraction, np.nan)
+        if message := _split(cells[first:]):
+            found.append((times, *message))
+        else:
             unread.append(number)
-            continue
-        given, none = iter(message[1]), np.zeros(0)
-        # The header describes the first message alone; a full one can be read in only one way.
-        fields = [
-            next(given, none) if there or len(message[1]) == len(FIELDS) else none
-            for there in present
-        ]
-        times = [1e-9 * (parse_number(cells[i], ".") or 0.0) for i in (stamped, 0)]
-        states.add_state("", times, message[0], fields)
-    return _reported(file, states.tables(), unread)
-
-
-def _ros2_message(cells: list[str]) -> tuple[float, list[str], np.ndarray] | None:
-    if len(cells) < 5 or is_value(cells[2].strip()):
-        return None
-    seconds, nanoseconds = (number_in(cell) for cell in cells[:2])
-    if not (seconds.is_integer() and nanoseconds.is_integer() and nanoseconds < 1e9):
-        return None
-    return (seconds + 1e-9 * nanoseconds, *message) if (message := _split(cells[3:])) else None
-
-
-def _open_ros2_csv(file: LogFile) -> list[Table]:
-    """`ros2 topic echo --csv` has no header: seconds, nanoseconds, frame, names, then numbers."""
-    if not any(re.match(r"\W*\d+\W+\d+\W.*[A-Za-z]", line) for line in file.head[-5:]):
+    if not (header or len(found) > len(unread)):
         return []
-    delimiter = detect_delimiter(file.head, file.settings.delimiter)
-    head = [_ros2_message(split_line(line, delimiter)) for line in file.head if line.strip()]
-    if 2 * sum(map(bool, head)) <= len(head) or not text_layout(file)[0].headers[0].isdigit():
-        return []
-    rows = split_rows(file.lines(), delimiter)
-    parsed = [_ros2_message(cells) for cells in rows]
-    found = [message for message in parsed if message]
-    states, speeds = Messages(str(file.path), "ros2 topic echo --csv"), _second_is_speed(found)
-    for stamp, names, numbers in found:
+    # An empty array leaves no trace. The header describes the first message alone.
+    speeds = "field.velocity0" in names if header else _second_is_speed(found)
+    states = Messages(str(file.path), "rostopic echo -p" if header else "ros2 topic echo --csv")
+    for times, joints, numbers in found:
         fields = [*numbers, np.zeros(0), np.zeros(0)]
         order = (0, 1, 2) if speeds or len(numbers) != 2 else (0, 2, 1)
-        states.add_state("", (stamp, np.nan), names, [fields[k] for k in order])
-    unread = [i for i, cells in enumerate(rows) if cells and is_value(cells[0]) and not parsed[i]]
+        states.add_state("", times, joints, [fields[k] for k in order])
     return _reported(file, states.tables(), unread)
 
 
-def _second_is_speed(messages: list[tuple[float, list[str], np.ndarray]]) -> bool:
-    """An empty array leaves no trace, so two are positions with either velocities or efforts."""
+def _second_is_speed(messages: list[tuple[tuple[float, float], list[str], np.ndarray]]) -> bool:
+    """Whether two arrays are positions with velocities, and not with efforts."""
     pairs = [each for each in messages if len(each[2]) == 2]
     pairs = [each for each in pairs if each[1] == pairs[0][1]]
     if len(pairs) < 3:
         return True
-    time, values = np.array([p[0] for p in pairs]), np.nan_to_num([p[2] for p in pairs])
+    time, values = np.array([p[0][0] for p in pairs]), np.nan_to_num([p[2] for p in pairs])
     travel = np.diff(values[:, 0], axis=0)
     expected = values[1:, 1] * np.diff(time)[:, None]
-    return bool(
-        np.sum((travel - expected) ** 2) <= _IS_RATE * np.sum(travel**2) or not expected.any()
-    )
+    left = np.sum((travel - expected) ** 2)
+    return bool(left <= _IS_RATE * np.sum(travel**2) or not expected.any())

@@ -103,10 +103,5 @@ def _open_workbook(path: Path, settings: LogSetup) -> Table:
                 block.columns[position] = stored.zip_with(close & rounded.is_not_nan(), rounded)
         return gather(str(path), layout, columns, [block], len(rows), "row")
 
-    return Table(
-        str(path),
-        layout.headers,
-        load,
-        f"spreadsheet, sheet {full[0]}",
-        text=partial(text_of, rows),
-    )
+    form = f"spreadsheet, sheet {full[0]}"
+    return Table(str(path), layout.headers, load, form, text=partial(text_of, rows))
