@@ -31,6 +31,8 @@ from torquefit.storage.model_file import ModelFile
 _MUCH_WORSE, _NOTICEABLE = 1.3, 0.03
 """A file is much worse than its model at this multiple of its NRMSE, and by at least this much."""
 _DESCRIBED = ("inertia", "rotor", "friction", "spring", "spring_rest")
+_METHOD = b"like for like"
+"""Values that a model file keeps from another way of fitting the files are found anew."""
 _ROWS = 4000
 """So many rows tell candidates apart."""
 _BETTER = 0.98
@@ -134,7 +136,7 @@ def kept_exports(entry: Entry) -> dict[str, Any]:
 def _fingerprint(parameters: ParameterSet) -> str:
     """Changes with any value but the payload's, which a setup file may restate."""
     values = parameters.values[~parameters.having("payload")]
-    return hashlib.sha256(values[values != 0].astype("<f8").tobytes()).hexdigest()
+    return hashlib.sha256(_METHOD + values[values != 0].astype("<f8").tobytes()).hexdigest()
 
 
 def write_export(
