@@ -32,6 +32,8 @@ def robot_table(robot: Robot, setup: Setup) -> Table:
         rows.append((name, kind, *limits, masses[name], drive.gear))
     header = ("joint", "type", "lower", "upper", "speed", "torque", "mass", "gear")
     note = f"SI units; – is unknown. Root link {robot.root}, tip {robot.tip(robot.movable)}."
+    if passive := [j.part_of or j.name for j in robot.joints.values() if j.passive]:
+        note += f" Closed chains move {', '.join(dict.fromkeys(passive))}."
     soft = [
         "{} {:.3g} to {:.3g}".format(joint.name, *np.clip([joint.lower, joint.upper], *joint.soft))
         for joint in robot.joints.values()

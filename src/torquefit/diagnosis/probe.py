@@ -162,12 +162,14 @@ class Probe:
     def __init__(self, robot: Robot, setup: Setup, joints: Sequence[str], trusted: bool) -> None:
         self.model = model = nominal_model(robot, setup, joints)
         self.trusted, self.coupling = trusted, setup.coupling_matrix(joints)
-        self._torques = native.map_rows(
+        torques = native.map_rows(
             lambda given, row: (
                 inverse_dynamics(model.tree, *given, *row),
-                model.spring_torque(row[0]),
+                model.spring_torque(row[0]) + model.pin_torque(*row[:2]),
             )
         )
+        # A reading of the log at which a loop does not close explains nothing.
+        self._torques = lambda *given: [np.nan_to_num(each) for each in torques(*given)]
 
     def as_logged(self) -> Hypothesis:
         """The reading in which nothing is wrong."""

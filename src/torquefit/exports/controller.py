@@ -184,9 +184,10 @@ def _notes(design: Design, prefix: str) -> list[str]:
 
 
 def _poses(model: TorqueModel, limits: Limits) -> Motion:
-    """Standing still at seeded poses: near the training data where that is known, else all over."""
+    """Standing still at seeded poses: all over, or near a typical one if only those will do."""
     lower, upper = np.maximum(limits.lower, -np.pi), np.minimum(limits.upper, np.pi)
-    if model.physical is None and (typical := model.typical_pose) is not None:
+    anywhere = model.physical and not model.physical.tree.closure
+    if not anywhere and (typical := model.typical_pose) is not None:
         lower, upper = typical - 0.1, typical + 0.1
     q = lower + (upper - lower) * np.random.default_rng(0).random((POSES, len(lower)))
     q[0] = (lower + upper) / 2

@@ -12,6 +12,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from torquefit.errors import notice
 from torquefit.exports.mjcf_editor import Unpatchable
 from torquefit.exports.mjcf_patch import patched_mjcf
@@ -64,6 +66,7 @@ def written(
         if format == "urdf":
             path.write_bytes(content := patched_urdf(robot) if own else new_urdf(robot))
             return Written(content, urdf_read_back(path, robot))
+        whole_robot = robot.ties or _has_new_trunk(robot)
         robot, remark = with_possible_links(robot), ""
         whole = tree or build_tree(robot, load_setup(robot.settings))
         if own:
@@ -76,6 +79,8 @@ def written(
                 )
             except (Unpatchable, Differs) as reason:
                 why = getattr(reason, "what", reason)
+                if whole_robot:  # A new file would lack these.
+                    raise
                 remark = f"is new, without geoms and sensors: yours cannot be patched, as {why}"
         path.write_bytes(content := new_mjcf(robot, whole, extras))
         if not has_mujoco():
@@ -108,6 +113,12 @@ def write_description(
         draft.write_bytes(file.content)
     if file.remark:
         notice(f"{path.name} {file.remark}.")
+
+
+def _has_new_trunk(robot: Robot) -> bool:
+    """Whether a fit with a floating base has changed it. A new MJCF has only the limbs."""
+    now, before = (each.links[robot.trunk].inertia for each in (robot, robot.stated))
+    return now is not before and not np.array_equal(now, before)  # type: ignore[arg-type]
 
 
 def _copies(robot: Robot, folder: Path) -> dict[str, tuple[Path, str]]:

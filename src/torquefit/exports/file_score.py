@@ -36,7 +36,7 @@ def file_torque(
     # With the model's own structure, the code that the fit has compiled serves again.
     passes = Linearisation(replace(model, inertia=body_inertias(file, model.tree)))
     parameters, drives = passes.parameters, [file.total_drive(name) for name in model.joints]
-    others = parameters.linear & ~parameters.having("inertia", "gains")
+    others = parameters.linear & ~parameters.having("inertia", "gains", "pins")
     rigid = [passes.predict(np.where(others, 0.0, parameters.values), x)[x.use] for x in runs]
     qd = np.concatenate([run.motion.qd[run.use] for run in runs])
     damping, friction = np.transpose([(each.damping, each.friction) for each in drives])

@@ -34,6 +34,9 @@ def identified_robot(model: PhysicalModel, robot: Robot, format: Format | None =
     for name, *values in zip(model.joints, *totals, model.spring, model.spring_rest, strict=True):
         armature, damping, friction, stiffness, rest = map(float, values)
         drives |= drives_for(robot, name, Drive(armature, damping, friction, stiffness, rest))
+    for pin in (each for each in model.pins if each.fitted):
+        losses = {"damping": float(pin.damping), "friction": float(pin.frictionloss)}
+        drives |= drives_for(robot, pin.joint, replace(robot.total_drive(pin.joint), **losses))
     robot = robot.edited(drives=drives, inertias=_link_inertias(model, robot))
     gravity = {"gravity": tuple(map(float, model.gravity))}
     return replace(robot, tendons=tuple(tendons), settings=robot.settings | gravity)

@@ -25,7 +25,7 @@ def set_forces(editor: MjcfEditor, robot: Robot, tree: Tree, extras: new_mjcf.Ex
     loose = tied.loose(model)
     woken = _set_flags(editor, robot, bool(loose))
     set_actuators(editor, robot, tree, extras, tied, timestep)
-    for joint in (each for each in robot.joints.values() if each.moves):
+    for joint in (each for each in robot.joints.values() if each.moves and not each.part_of):
         if tied.driven[model.joint(joint.name).id]:
             _set_joint(editor, joint.name, joint.drive, extras.of_joint(joint.name, timestep))
         elif woken:  # What a flag kept off stays off.
@@ -75,7 +75,7 @@ def _set_flags(editor: MjcfEditor, robot: Robot, locks: bool) -> list[str]:
 
     option = editor.model.opt
     drives = [x.drive for x in robot.joints.values()] + [x.drive for x in robot.tendons]
-    mimics = any(joint.mimic for joint in robot.joints.values())
+    mimics = any(joint.mimic or joint.passive for joint in robot.joints.values())
     needed = {
         "damper": any(each.damping for each in drives),
         "spring": any(each.stiffness for each in drives),

@@ -16,6 +16,7 @@ from torquefit.mechanics.tree import BASE, Tree, body_inertias
 from torquefit.numerics.arrays import Pose
 from torquefit.robot import inertia
 from torquefit.robot.description import UNLIMITED, Actuator, Drive, Joint, Range, Robot, Tendon
+from torquefit.robot.mjcf_files import unused
 
 _LEAST = 1e-12  # MuJoCo refuses a moving body with no mass or no inertia.
 _TIMESTEP = 0.002  # s: MuJoCo's default.
@@ -70,12 +71,22 @@ def new_mjcf(robot: Robot, tree: Tree, extras: Extras) -> bytes:
             body.set("gravcomp", words(share))
         bodies[index] = body
         if joint.mimic is not None:
-            leader = tree.joints[tree.coordinates[index]]
+            leader = robot.leader(joint).joint
             law = words(tree.offset[index], tree.multiplier[index], 0, 0, 0)
             SubElement(equality, "joint", joint1=joint.name, joint2=leader, polycoef=law)
     for name in tree.frames:
         carrier, pose = tree.frame(name)
         SubElement(bodies[carrier], "site", {"name": name} | placement(pose))
+    for number, loop in enumerate(robot.loops if tree.closure else ()):
+        ends = [unused(f"loop{number + 1}{side}", {*tree.frames}) for side in "ab"]
+        (first, here), (second, there) = map(tree.frame, loop.links)
+        if first != second:
+            for end, body, pose in zip(
+                ends, (first, second), (here, there) @ loop.frames, strict=True
+            ):
+                SubElement(bodies[body], "site", {"name": end} | placement(pose))
+            sites = {"site1": ends[0], "site2": ends[1]} | firmly(_TIMESTEP)
+            SubElement(equality, "weld" if loop.weld else "connect", sites)
     carrier, pose = tree.frame(robot.tip(tree.joints))
     _sketch(bodies[carrier], pose)
     tendons.extend(map(tendon, robot.tendons))
@@ -83,6 +94,10 @@ def new_mjcf(robot: Robot, tree: Tree, extras: Extras) -> bytes:
         own = drive_of(robot.joints[name], extras, _TIMESTEP)
         SubElement(actuators, own.tag, {"name": name, "joint": name} | own.attrib)
     root.extend(section for section in (equality, tendons, actuators) if len(section))
+    if tree.closure:
+        home = tree.multiplier * tree.closure.home[list(tree.coordinates)] + tree.offset
+        order = [tree.bodies.index(body.attrib["name"]) for body in root.iter("body")]
+        SubElement(SubElement(root, "keyframe"), "key", name="assembly", qpos=words(*home[order]))
     ElementTree.indent(root)
     return (ElementTree.tostring(root, encoding="unicode") + "\n").encode()
 

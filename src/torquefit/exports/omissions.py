@@ -45,6 +45,7 @@ def omissions(
             *listed("spring", model, model.spring, "Nm/rad"),
         ]
         lines += ["coupling between the drives"] * is_coupled(model)
+        lines += ["the closed loops, which [[loop]] in a setup file states"] * bool(model.pins)
         if not np.allclose(model.gravity, GRAVITY, atol=_LOCAL_GRAVITY):
             lines.append(f"gravity [m/s²]: {' '.join(f'{x:z.5g}' for x in model.gravity)}")
     else:

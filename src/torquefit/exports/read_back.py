@@ -13,12 +13,15 @@ from torquefit.files import read_text
 from torquefit.mechanics.tree import Tree, body_inertias
 from torquefit.robot import inertia
 from torquefit.robot.description import Robot
+from torquefit.robot.loops import with_loops_of
 from torquefit.robot.mjcf import pose_of
 from torquefit.robot.urdf import parse_urdf
 
 _TOLERANCE, _FLOOR = 1e-3, 1e-9
 """Of a quantity's largest size, and absolute. MuJoCo finds principal axes to about 1e-6."""
 _STATES = 4
+_WITHIN_LOOPS = 50.0
+"""A closed chain is tried in so much smaller a range, about its assembly."""
 
 Comparisons = Iterator[tuple[str, Any, Any]]
 """What is compared, what the file gives, and what was meant."""
@@ -36,8 +39,8 @@ class Differs(JobError):
 
 
 def urdf_read_back(path: Path, meant: Robot) -> Robot:
-    """The robot in the URDF at `path`."""
-    found = parse_urdf(read_text(path), path.name)
+    """The robot in the URDF at `path`, with the loops that only a setup file can state."""
+    found = with_loops_of(meant, parse_urdf(read_text(path), path.name))
 
     def values() -> Comparisons:
         for name, link in meant.links.items():
@@ -76,6 +79,9 @@ def mjcf_read_back(
     states = (
         rng.normal(size=(_STATES, 4, len(names))) * np.geomspace(1, 1e-2, _STATES)[:, None, None]
     )
+    if tree.closure:
+        states[:, 0] = tree.closure.home[: len(names)] + states[:, 0] / _WITHIN_LOOPS
+        _require(_gaps(stand, states[:, 0]))
     with quietly():
         found, wanted = (
             _behaviour(x, meant, states, forces, bool(extras.servos)) for x in (stand, reference)
@@ -102,6 +108,17 @@ def _values(model: Any, meant: Robot, tree: Tree) -> Comparisons:
             yield f"the {key} of {joint.name}", getattr(own, key), value
 
 
+def _gaps(stand: Stand, postures: np.ndarray) -> Comparisons:
+    """MuJoCo's equalities must hold where the passive joints are put."""
+    import mujoco
+
+    for q in postures:
+        stand.place(q, 0 * q)
+        mujoco.mj_fwdPosition(stand.model, stand.data)
+        gaps = np.abs(stand.data.efc_pos[: stand.data.ne])
+        yield "a closed loop", 1 + gaps.max() if len(gaps) else 0, 1
+
+
 def _behaviour(
     stand: Stand, robot: Robot, states: np.ndarray, forces: bool, servos: bool
 ) -> dict[str, list[Any]]:
@@ -118,10 +135,9 @@ def _behaviour(
             shown.setdefault(f"{what} of {joint}", []).append(value)
 
     def needed(q: np.ndarray, qd: np.ndarray, qdd: np.ndarray) -> np.ndarray:
-        stand.place(q, qd)
-        data.qacc[:] = spread @ qdd
+        ratios = stand.place(q, qd, qdd)
         mujoco.mj_inverse(model, data)
-        return (data.qfrc_inverse + data.qfrc_constraint) @ spread
+        return (data.qfrc_inverse + data.qfrc_constraint) @ ratios
 
     model.opt.disableflags |= flag("limit")
     for q, qd, qdd, error in states:
@@ -140,7 +156,7 @@ def _behaviour(
         show("the torque in motion", needed(q, qd, 0 * qdd) - at_rest)
         show("the inertia", needed(q, 0 * qd, qdd) - at_rest)
         lossy = (
-            model.dof_frictionloss @ abs(spread),
+            model.dof_frictionloss @ abs(stand.place(q, qd)),
             model.tendon_frictionloss @ abs(stand.mechanism.tendons @ spread),
         )
         show("the dry friction", sum(lossy) * (data.nf > 0))

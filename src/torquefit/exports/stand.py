@@ -12,6 +12,7 @@ from scipy.spatial.transform import Rotation
 
 from torquefit.errors import LOGGER
 from torquefit.logs.motion import Motion
+from torquefit.mechanics.loops import following
 from torquefit.mechanics.tree import Tree
 from torquefit.numerics.arrays import JointRows, JointVector
 from torquefit.robot.description import Robot
@@ -68,7 +69,8 @@ class Mechanism(NamedTuple):
     """What the joints of a model of MuJoCo's are tied to, whatever kind of element ties them.
 
     Attributes:
-        spread: (joints, n) each joint's position by each of the tree's coordinates.
+        spread: (joints, n) each joint's position by each of the tree's driven joints.
+        following: (joints, m) likewise by each passive joint of its loops.
         actuators: (actuators, joints) each actuator's length by each joint's position.
         tendons: (tendons, joints) likewise.
         constrained: (joints,) whether an equality ties it.
@@ -76,6 +78,7 @@ class Mechanism(NamedTuple):
     """
 
     spread: np.ndarray
+    following: np.ndarray
     actuators: np.ndarray
     tendons: np.ndarray
     constrained: np.ndarray
@@ -103,18 +106,22 @@ class Mechanism(NamedTuple):
         model.opt.disableflags = flags
         slopes = (moved - at_rest).T / _NUDGE
         slopes[abs(slopes) < _ROUNDING] = 0
-        spread = np.zeros((model.njnt, len(tree.joints)))
-        for joint in (each for each in robot.joints.values() if each.child in tree.bodies):
-            body = tree.bodies.index(joint.child)
-            spread[model.joint(joint.name).id, tree.coordinates[body]] = tree.multiplier[body]
+        spread = np.zeros((model.njnt, 1 + max(tree.coordinates)))
+        for index in range(model.njnt):
+            joint = robot.joints.get(model.joint(index).name)
+            if joint and joint.child in tree.bodies:
+                body = tree.bodies.index(joint.child)
+                spread[index, tree.coordinates[body]] = tree.multiplier[body]
+        spread, following = np.hsplit(spread, [len(tree.joints)])
         actuators, tendons, equalities = np.split(slopes, [count, count + model.ntendon])
         controls = getattr(model, "actuator_ctrlnum", np.ones(count, int))
-        return cls(spread, actuators, tendons, np.count_nonzero(equalities, axis=0) > 0, controls)
+        constrained = np.count_nonzero(equalities, axis=0) > 0
+        return cls(spread, following, actuators, tendons, constrained, controls)
 
     @property
     def driven(self) -> np.ndarray:
         """(joints,) those that the tree moves."""
-        return np.count_nonzero(self.spread, axis=1) > 0
+        return np.count_nonzero(np.hstack([self.spread, self.following]), axis=1) > 0
 
     @property
     def on_tree(self) -> np.ndarray:
@@ -152,9 +159,9 @@ class Stand:
         import mujoco
 
         with quietly():
-            self.model = model = _in_fixture(mujoco.MjSpec.from_file(str(path))).compile()
+            self.model = model = _in_fixture(mujoco.MjSpec.from_file(str(path)), robot).compile()
         model.opt.disableflags |= flag("contact") | flag("sensor")
-        self.data = mujoco.MjData(model)
+        self.data, self._closure = mujoco.MjData(model), tree.closure
         self.mechanism = tied = Mechanism.of(model, robot, tree)
         self.spread, self.dofs = tied.spread, [model.joint(name).id for name in tree.joints]
         self.drives = (tied.actuators @ tied.spread != 0).T & (tied.controls > 0)
@@ -165,9 +172,29 @@ class Stand:
         self._rest = np.array([(held | offsets).get(name, 0.0) for name in names])
         model.dof_armature[~tied.driven & (tied.actuators.any(axis=0) | ~tied.constrained)] = _HEAVY
 
-    def place(self, q: JointVector, qd: JointVector) -> None:
-        """Set the tree's joints, and those that follow them or are held."""
-        self.data.qpos[:], self.data.qvel[:] = self._rest + self.spread @ q, self.spread @ qd
+    def place(self, q: JointVector, qd: JointVector, qdd: JointVector | float = 0.0) -> np.ndarray:
+        """Set the tree's joints, and those that follow them or are held.
+
+        Returns:
+            (dofs, n) the speed of each for a unit speed of the tree's.
+        """
+        data, row = self.data, (q[None], qd[None], (qdd + 0 * q)[None])
+        data.qpos[:], data.qvel[:], data.qacc[:], spread = (each[0] for each in self._states(*row))
+        return spread
+
+    def _states(self, q: JointRows, qd: JointRows, qdd: JointRows) -> tuple[np.ndarray, ...]:
+        """`qpos`, `qvel`, `qacc` and what `place` returns, for each row."""
+        qpos, qacc = self._rest + q @ self.spread.T, qdd @ self.spread.T
+        spread = np.broadcast_to(self.spread, (len(q), *self.spread.shape))
+        if self._closure:
+            onto = self.mechanism.following
+            passive, ratios, gains = following(self._closure, q, qd, qdd)
+            qpos, qacc, spread = (
+                qpos + passive @ onto.T,
+                qacc + gains @ onto.T,
+                spread + onto @ ratios,
+            )
+        return qpos, np.einsum("rij,rj->ri", spread, qd), qacc, spread
 
     def controls(self) -> np.ndarray:
         """(n,) the first control of each joint's actuator."""
@@ -179,21 +206,35 @@ class Stand:
 
         model, data, flags = self.model, self.data, self.model.opt.disableflags
         qpos, qvel, qacc, force = data.qpos, data.qvel, data.qacc, data.qfrc_inverse
-        q, qd, qdd = (signal @ self.spread.T for signal in motion[:3])
+        q, qd, qdd, spread = self._states(*motion[:3])
         torque = np.empty_like(q)
-        model.opt.disableflags |= flag("limit")
+        # A loop's forces do no work on the motions that it allows, but MuJoCo's are not exact.
+        model.opt.disableflags |= flag("limit") | flag("equality") * bool(self._closure)
         with quietly():
-            for row, state in enumerate(zip(q + self._rest, qd, qdd, strict=True)):
+            for row, state in enumerate(zip(q, qd, qdd, strict=True)):
                 qpos[:], qvel[:], qacc[:] = state
                 mujoco.mj_inverse(model, data)
                 torque[row] = force
         model.opt.disableflags = flags
-        return torque @ self.spread
+        return np.einsum("ri,rij->rj", torque, spread)
 
 
-def _in_fixture(spec: Any) -> Any:
-    """Without free and ball joints, and without anything that would open another file."""
+def _in_fixture(spec: Any, robot: Robot) -> Any:
+    """Without free and ball joints, and without anything that would open another file.
+
+    Those in a loop become the hinges and slides that the `robot` has for them.
+    """
+    import mujoco
+
     held = [joint for joint in spec.joints if int(joint.type) <= 1]
+    for whole in held:
+        for part in (each for each in robot.joints.values() if each.part_of):
+            if part.part_of == (whole.name or f"{whole.parent.name}_joint"):
+                kind = mujoco.mjtJoint(2 if part.kind == "prismatic" else 3)
+                new = whole.parent.add_joint(name=part.name, type=kind, axis=part.axis)
+                new.limited, new.ref, new.springref = mujoco.mjtLimited.mjLIMITED_FALSE, 0, 0
+                for key in ("pos", "armature", "damping", "frictionloss", "stiffness"):
+                    setattr(new, key, getattr(whole, key))
     names = {joint.name for joint in held if joint.name}
     gone = [each for each in spec.actuators if int(each.trntype) <= 1 and each.target in names]
     names |= {each.name for each in gone if each.name}

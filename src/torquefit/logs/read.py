@@ -83,7 +83,18 @@ def read_recording(
     announce(recording.findings)
     if robot is not None:
         refuse(of_unread(robot, setup, recording.joints, recording.unread, recording.source))
+        check_loops(robot, setup, recording)
     return recording
+
+
+def check_loops(robot: Robot, setup: Setup, recording: Recording) -> None:
+    """Refuse a log with postures that the robot's closed chains cannot take."""
+    if robot.looped & {*recording.joints}:
+        from torquefit.mechanics.loops import check_closed  # It imports JAX, which is slow.
+        from torquefit.mechanics.tree import build_tree
+
+        closure = build_tree(robot, setup, recording.joints).closure
+        check_closed(closure, recording.q, recording.source)
 
 
 def read_runs(

@@ -14,6 +14,7 @@ _DEPENDENT = 1e-3
 _DIFFERENCE = 1e-6
 _LONGEST_STEP = 0.3  # rad. A longer Newton step could land on another assembly.
 _ITERATIONS = 100
+_FAR = 1e9  # Stands for no limit, as a model holds only finite numbers.
 
 
 class _Equations:
@@ -130,6 +131,7 @@ def assemble(
     geared = {name for tie in robot.ties for name in robot.joints_in(tie)}
     geared |= {j.mimic.joint for j in robot.joints.values() if j.mimic and j.mimic.multiplier % 1}
     endless = [robot.joints[name].kind == "continuous" and name not in geared for name in driven]
+    ranges = [[robot.joints[name].lower, robot.joints[name].upper] for name in drivers]
     closure = Closure(
         passive=tuple(drivers),
         drivers=tuple(drivers.values()),
@@ -138,9 +140,7 @@ def assemble(
         leverage=np.linalg.cholesky(columns.T @ columns).diagonal().copy(),
         periodic=np.array(endless, float),
         armature=np.array([robot.total_drive(name).armature for name in drivers]),
-        limits=np.array(
-            [[robot.joints[name].lower, robot.joints[name].upper] for name in drivers]
-        ).T,
+        limits=np.clip(ranges, -_FAR, _FAR).T,
     )
     return closure, held
 

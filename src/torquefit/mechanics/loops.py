@@ -164,6 +164,21 @@ def closes(closure: Closure, q: JointRows) -> RowMask:
     return np.isfinite(solve(None, q)).all(axis=1)
 
 
+def following(
+    closure: Closure, q: JointRows, qd: JointRows, qdd: JointRows
+) -> tuple[Float[Array, "rows m"], Float[Array, "rows m n"], Float[Array, "rows m"]]:
+    """For each row the passive joints' positions, G, and their accelerations."""
+
+    def follow(_: None, row: tuple[Array, ...]) -> tuple[Array, ...]:
+        passive = closure.positions(row[0])
+        x = jnp.concatenate([row[0], passive])
+        ratios = closure.ratios(x)
+        drift = closure.drift(x, jnp.concatenate([row[1], ratios @ row[1]]))
+        return passive, ratios, ratios @ row[2] + drift
+
+    return native.kept(("following", closure), lambda: native.map_rows(follow))(None, (q, qd, qdd))
+
+
 def check_closed(closure: Closure | None, q: JointRows, source: str) -> None:
     """Refuse the rows of `q` at which the loops do not close. Rows with a NaN pass."""
     if closure and (open_ := ~closes(closure, q) & np.isfinite(q).all(axis=1)).any():

@@ -97,11 +97,15 @@ class Tree(eqx.Module):
         """The bodies from the base out to `body`."""
         return [] if body == BASE else [*self.support(self.parents[body]), body]
 
+    def behind(self, body: int) -> tuple[int, ...]:
+        """The driven joints that move the body's own joint."""
+        passive = self.closure.drivers if self.closure else ()
+        own = ((joint,) for joint in range(len(self.joints)))
+        return (*own, *passive, ())[self.coordinates[body]]
+
     def drivers(self, body: int) -> list[int]:
         """The driven joints that move the body, in ascending order."""
-        passive = self.closure.drivers if self.closure else ()
-        behind = [*((joint,) for joint in range(len(self.joints))), *passive, ()]
-        return sorted({joint for b in self.support(body) for joint in behind[self.coordinates[b]]})
+        return sorted({joint for each in self.support(body) for joint in self.behind(each)})
 
     def length(self, link: str) -> float:
         """The summed length of the links from the first joint out to `link`, in m."""

@@ -56,7 +56,8 @@ class TorqueModel(eqx.Module):
     @property
     def typical_pose(self) -> JointVector | None:
         """(n,) a pose inside the training data, around which exports test themselves, or None."""
-        return None
+        closure = self.physical and self.physical.tree.closure
+        return closure.home[: len(self.joints)] if closure else None
 
     def initial_state(self) -> State:
         """The state before the first sample: one flat vector, empty without memory."""

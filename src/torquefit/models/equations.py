@@ -16,7 +16,17 @@ from torquefit.mechanics.friction import REFERENCE_TEMPERATURE
 from torquefit.mechanics.tree import Tree, build_tree
 from torquefit.models.base import TorqueModel
 from torquefit.models.physical import PhysicalModel
-from torquefit.numerics.arrays import Array, Float, JointMatrix, JointVector, Pose, Scalar, State
+from torquefit.numerics.arrays import (
+    Array,
+    Float,
+    JointMatrix,
+    JointVector,
+    Pose,
+    Positions,
+    Scalar,
+    State,
+    Velocities,
+)
 from torquefit.robot.description import Robot
 from torquefit.robot.setup.root import Setup
 
@@ -70,10 +80,11 @@ class Equations:
 
     @property
     def body_order(self) -> np.ndarray:
-        """The bodies in the order of their joints; those of held joints come last."""
-        rank = {name: i for i, name in enumerate(self.joints)}
-        names = [self.geometry.joints[index] for index in self.geometry.coordinates]
-        return np.argsort([rank.get(name, len(rank)) for name in names], kind="stable")
+        """The bodies in the order of their joints; those of held and passive joints come last."""
+        rank = {self.geometry.joints.index(name): i for i, name in enumerate(self.joints)}
+        return np.argsort(
+            [rank.get(i, len(rank)) for i in self.geometry.coordinates], kind="stable"
+        )
 
     def with_rigid(self, rigid: PhysicalModel) -> "Equations":
         """The same with another physical part."""
@@ -91,51 +102,61 @@ class Equations:
             return list(vectors)
         return [jnp.zeros(len(self.model.joints)).at[self._places].set(x) for x in vectors]
 
-    def inverse_dynamics(self, q: JointVector, qd: JointVector, qdd: JointVector) -> JointVector:
+    def _rotors(self) -> Array:
+        return self.rigid.rotor_matrix()
+
+    def _by_velocity(self, q: Positions, by_q: Array) -> Array:
+        """A derivative by `q` as one along the directions of its velocity."""
+        return by_q
+
+    def inverse_dynamics(self, q: Positions, qd: Velocities, qdd: Velocities) -> Velocities:
         rigid, motion = self.rigid, self._spread(q, qd, qdd)
         links = rigid_body.inverse_dynamics(
             rigid.tree, rigid.loaded_inertia, rigid.gravity, *motion
         )
-        return (links + rigid.rotor_matrix() @ motion[2])[self._places]
+        return (links + self._rotors() @ motion[2])[self._places]
 
-    def gravity(self, q: JointVector) -> JointVector:
-        return self.inverse_dynamics(q, jnp.zeros_like(q), jnp.zeros_like(q))
+    def gravity(self, q: Positions) -> Velocities:
+        return self.inverse_dynamics(q, *jnp.zeros((2, len(self._places)), q.dtype))
 
-    def mass_matrix(self, q: JointVector) -> JointMatrix:
-        return self.rigid.mass_matrix(*self._spread(q))[self._places][:, self._places]
+    def mass_matrix(self, q: Positions) -> JointMatrix:
+        links = self.rigid.link_mass_matrix(*self._spread(q))
+        return (links + self._rotors())[self._places][:, self._places]
 
-    def forward_dynamics(self, q: JointVector, qd: JointVector, tau: JointVector) -> JointVector:
-        return self._solve(q, tau - self.inverse_dynamics(q, qd, jnp.zeros_like(q)))
+    def forward_dynamics(self, q: Positions, qd: Velocities, tau: Velocities) -> Velocities:
+        return self._solve(q, tau - self.inverse_dynamics(q, qd, jnp.zeros_like(qd)))
 
-    def _solve(self, q: JointVector, torque: Array) -> Array:
+    def _solve(self, q: Positions, torque: Array) -> Array:
         """M⁻¹ τ. Eliminating from the leaves inwards keeps the zeros between branches."""
-        order = np.argsort([self.geometry.coordinates.index(i) for i in self._places])[::-1]
+        tree = self.geometry
+        bodies = [tree.coordinates.index(tree.joints.index(name)) for name in self.joints]
+        order = np.argsort([0] * (len(torque) - len(bodies)) + bodies)[::-1]
         mass = self.mass_matrix(q)[order][:, order]
         return rigid_body.solve_inertia(mass, torque[order])[np.argsort(order)]
 
-    def regressor(self, q: JointVector, qd: JointVector, qdd: JointVector) -> Float[Array, "n _"]:
+    def regressor(self, q: Positions, qd: Velocities, qdd: Velocities) -> Float[Array, "n _"]:
         full = rigid_body.regressor(self.rigid.tree, self.rigid.gravity, *self._spread(q, qd, qdd))
         return full[self._places][:, (10 * self.body_order[:, None] + np.arange(10)).ravel()]
 
     def inverse_dynamics_derivatives(
-        self, q: JointVector, qd: JointVector, qdd: JointVector
+        self, q: Positions, qd: Velocities, qdd: Velocities
     ) -> Derivatives:
         by_q, by_qd = (jax.jacfwd(self.inverse_dynamics, i)(q, qd, qdd) for i in (0, 1))
-        return by_q, by_qd, self.mass_matrix(q)
+        return self._by_velocity(q, by_q), by_qd, self.mass_matrix(q)
 
     def forward_dynamics_derivatives(
-        self, q: JointVector, qd: JointVector, tau: JointVector
+        self, q: Positions, qd: Velocities, tau: Velocities
     ) -> Derivatives:
         """∂q̈/∂x = −M⁻¹ ∂τ/∂x at the resulting q̈, for x = q and q̇; ∂q̈/∂τ = M⁻¹."""
         qdd = self.forward_dynamics(q, qd, tau)
         by_q, by_qd, _ = self.inverse_dynamics_derivatives(q, qd, qdd)
-        return self._solve(q, -by_q), self._solve(q, -by_qd), self._solve(q, jnp.eye(len(q)))
+        return self._solve(q, -by_q), self._solve(q, -by_qd), self._solve(q, jnp.eye(len(qd)))
 
-    def pose(self, q: JointVector, frame: str) -> Pose:
+    def pose(self, q: Positions, frame: str) -> Pose:
         rotation, origin = kinematics.frame_pose(self.geometry, self._spread(q)[0], frame)
         return jnp.eye(4).at[:3, :3].set(rotation).at[:3, 3].set(origin)
 
-    def jacobian(self, q: JointVector, frame: str) -> Float[Array, "6 n"]:
+    def jacobian(self, q: Positions, frame: str) -> Float[Array, "6 n"]:
         return kinematics.frame_jacobian(self.geometry, self._spread(q)[0], frame)[:, self._places]
 
     def step(

@@ -1,7 +1,7 @@
 """The part of a robot that carries a tool frame, and how far that frame is from a target."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from types import ModuleType
 from typing import NamedTuple, TypeAlias
@@ -13,6 +13,7 @@ from torquefit.codegen import native
 from torquefit.codegen.traces import name_of
 from torquefit.errors import InputError, notice, unknown
 from torquefit.mechanics.kinematics import body_poses, frame_jacobian, frame_pose
+from torquefit.mechanics.loops import check_closed, closes
 from torquefit.mechanics.tree import BASE, Tree, build_tree
 from torquefit.numerics.arrays import Array, Bool, Float, JointVector, Rotation, Scalar, Vector3
 from torquefit.robot.description import Robot
@@ -24,6 +25,7 @@ LEVER = 0.2
 """An orientation error of 1 rad counts as a position error of this fraction of the reach."""
 _ROUNDED_LIMIT = 1e-5  # rad: lets 147° pass for a limit that a URDF rounds to 2.56563.
 _RANK_TOLERANCE = 1e-5  # Far below any true singular value of the scaled Jacobian at a random pose.
+_HALVINGS, _OPEN = 8, 1e3
 
 Posture = Sequence[float] | Mapping[str, float] | np.ndarray
 PoseError: TypeAlias = Float[Array, " e"]
@@ -91,8 +93,11 @@ class Chain:
 
     @property
     def middle(self) -> np.ndarray:
-        """The middle of each joint's range, (n,)."""
-        return (self.span[0] + self.span[1]) / 2
+        """The middle of each joint's range, (n,), or the described assembly if loops need it."""
+        middle, closure = (self.span[0] + self.span[1]) / 2, self.tree.closure
+        if closure and not closes(closure, middle[None]).all():
+            return closure.home[: len(middle)].clip(*self.span)
+        return middle
 
     @cached_property
     def unit(self) -> np.ndarray:
@@ -107,7 +112,10 @@ class Chain:
 
     def random(self, count: int, seed: int) -> np.ndarray:
         """Postures drawn evenly from the ranges, (count, n)."""
-        return np.random.default_rng(seed).uniform(*self.span, (count, len(self.joints)))
+        q = np.random.default_rng(seed).uniform(*self.span, (count, len(self.joints)))
+        for _ in range(_HALVINGS if self.tree.closure else 0):  # Towards where the loops close.
+            q = np.where(closes(self.tree.closure, q)[:, None], q, (q + self.middle) / 2)  # type: ignore[arg-type]
+        return q
 
     def posture(
         self, given: Posture, rest: np.ndarray, place: str, unit: np.ndarray | float = 1.0
@@ -135,6 +143,7 @@ class Chain:
                     f"{self.lower[i] / units[i]:g} to {self.upper[i] / units[i]:g}. "
                     "Check the value and its unit."
                 )
+        check_closed(self.tree.closure, q[None], place)
         return np.clip(q, self.lower, self.upper)
 
     def project(
@@ -160,6 +169,8 @@ class Chain:
         """
         rotation, position = self._pose(q)
         error, jacobian = (target.position - position) / self.reach, self._jacobian(q)
+        if self.tree.closure:  # Where the loops do not close, the frame is as far off as can be.
+            error, rotation = jnp.where(jnp.isnan(error), _OPEN, error), _known(rotation)
         if target.rotation is None:
             return error, jacobian[:3]
         wanted = jnp.where(jnp.sum(target.rotation[0] ** 2) > 0, 1.0, 0.0)
@@ -193,7 +204,8 @@ class Chain:
 
     def _jacobian(self, q: JointVector) -> Float[Array, "6 n"]:
         weights = np.repeat([1 / self.reach, LEVER], 3)[:, None] * self.unit
-        return weights * frame_jacobian(self.tree, q, self.frame)
+        jacobian = weights * frame_jacobian(self.tree, q, self.frame)
+        return _known(jacobian) if self.tree.closure else jacobian
 
     @cached_property
     def _kinematics(self) -> Callable[..., Kinematics]:
@@ -210,6 +222,7 @@ class Chain:
 def build_chain(robot: Robot, setup: Setup, frame: str | None = None, place: str = "") -> Chain:
     """The chain to the link `frame` (default: the tip), over all joints that are not locked."""
     tree = build_tree(robot, setup)
+    tree = replace(tree, closure=tree.closure and tree.closure.for_planning())
     if frame is None:
         frame = _tool_link(robot, tree.joints)
         notice(f"The tool is taken to be the link {frame!r}; --frame chooses another.")
@@ -224,13 +237,21 @@ def build_chain(robot: Robot, setup: Setup, frame: str | None = None, place: str
     limits = joint_limits(robot, setup, tree.joints)
     moves, periodic = np.zeros(len(tree.joints), bool), ~tree.prismatic
     reach = tree.length(frame)
+    moves[tree.drivers(last)] = True
+    if tree.closure:
+        looped = [*{joint for drivers in tree.closure.drivers for joint in drivers}]
+        periodic[looped] &= tree.closure.periodic[looped] > 0
     for body in tree.support(last):
-        joint = tree.coordinates[body]
-        moves[joint] = True
+        if (joint := tree.coordinates[body]) >= len(moves):
+            continue
         periodic[joint] &= not tree.sliding[body] and tree.multiplier[body] % 1 == 0
         if tree.sliding[body]:
             reach += min((limits.upper[joint] - limits.lower[joint]) / 2, 1.0)
     return Chain(tree, frame, limits.lower, limits.upper, moves, periodic, float(reach) or 1.0)
+
+
+def _known(values: Array) -> Array:
+    return jnp.where(jnp.isnan(values), 0.0, values)
 
 
 def _tool_link(robot: Robot, joints: Sequence[str]) -> str:
@@ -238,7 +259,7 @@ def _tool_link(robot: Robot, joints: Sequence[str]) -> str:
     link = robot.tip(joints)
     *arm, last = (joint for joint in robot.chain(link) if joint.moves)
     fingers = [j for j in robot.joints.values() if j.parent == last.parent and j.moves]
-    if len(fingers) > 1 and any(joint.name in joints for joint in arm):
+    if len(fingers) > 1 and not last.passive and any(joint.name in joints for joint in arm):
         return last.parent
     while len(children := [j.child for j in robot.joints.values() if j.parent == link]) == 1:
         link = children[0]

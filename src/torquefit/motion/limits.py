@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
 from torquefit.errors import notice
+from torquefit.mechanics.loops import Closure, check_closed, closes
 from torquefit.robot.description import Robot
 from torquefit.robot.limits import Limits, joint_limits
 from torquefit.robot.setup.root import Setup
@@ -13,6 +15,7 @@ from torquefit.robot.setup.root import Setup
 TURNING_SPEED, SLIDING_SPEED = 1.0, 0.25
 """Assumed in rad/s and m/s where no velocity limit is stated."""
 SECONDS_TO_FULL_SPEED, SECONDS_TO_FULL_ACCELERATION = 0.5, 0.1
+_SAMPLES, _NARROWING = 2000, 0.95
 
 
 def planning_limits(
@@ -53,3 +56,25 @@ def planning_limits(
     return replace(
         limits, lower=lower, upper=upper, velocity=velocity, acceleration=acceleration, jerk=jerk
     )
+
+
+def within_loops(limits: Limits, closure: Closure | None, joints: Sequence[str]) -> Limits:
+    """`limits` drawn in about the described assembly, until the loops close everywhere in them."""
+    if closure is None:
+        return limits
+    looped = np.isin(range(len(joints)), [joint for own in closure.drivers for joint in own])
+    home = closure.home[: len(joints)].clip(limits.lower, limits.upper)
+    # Most of these lie on a face, an edge or a corner, where a loop fails first.
+    places = np.random.default_rng(0).uniform(-1, 2, (_SAMPLES, len(joints))).clip(0, 1)
+    for share in _NARROWING ** np.arange(100):
+        ends = np.array([limits.lower, limits.upper])
+        lower, upper = np.where(looped, home + share * (ends - home), ends)
+        if closes(closure.for_planning(), lower + places * (upper - lower)).all():
+            break
+    check_closed(closure.for_planning(), home[None], "The joints' limits")
+    if share < 1:
+        notice(
+            f"{', '.join(compress(joints, looped))} use {share:.0%} of their range, so that the "
+            "closed chain keeps clear of singular postures and of its passive joints' limits."
+        )
+    return replace(limits, lower=lower, upper=upper)

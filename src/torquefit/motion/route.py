@@ -7,6 +7,7 @@ from scipy.interpolate import BSpline, make_interp_spline
 from scipy.spatial.transform import Rotation
 
 from torquefit.errors import InputError
+from torquefit.mechanics.loops import check_closed
 from torquefit.motion import curves
 from torquefit.motion.branch import Follower
 from torquefit.motion.chain import LEVER, Chain, Target
@@ -53,6 +54,7 @@ class Route:
             elif isinstance(move, JointMove):
                 end = self._nearest_posture(move, self._holds(move), place)
             curve = make_interp_spline([0.0, 1.0], np.stack([self.q, end]), 1)
+            check_closed(self._chain.tree.closure, curve(np.linspace(0, 1, _CANDIDATES)), place)
         self.q = curve(1.0)
         return curve, tool
 

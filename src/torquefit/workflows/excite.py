@@ -15,10 +15,11 @@ from torquefit.excitation.servo import servo_design, with_servo_limits
 from torquefit.exports.joint_trajectory import write_joint_trajectory
 from torquefit.files import PathLike, atomic_folder
 from torquefit.guard import claim_file, claim_folder, guarded
+from torquefit.mechanics.loops import check_closed
 from torquefit.models.nominal import nominal_model
 from torquefit.motion.chain import Posture
 from torquefit.motion.fourier import MIN_HARMONICS
-from torquefit.motion.limits import planning_limits
+from torquefit.motion.limits import planning_limits, within_loops
 from torquefit.motion.restrictions import Restrictions
 from torquefit.motion.trajectory import Trajectory, write_trajectory
 from torquefit.numerics.precision import float64
@@ -147,6 +148,7 @@ def excite(
         settings = with_servo_limits(description, settings, nominal.joints)
     limits = planning_limits(description, settings, nominal.joints, bounded=True)
     usable = with_reserve(limits, description, settings, nominal.joints, reserve)
+    usable = within_loops(usable, nominal.tree.closure, nominal.joints)
     envelope = Envelope(description, settings, usable, source, source.physical or nominal, slowdown)
     pose = envelope.start(_pose(start, nominal.joints, envelope.home, envelope.free))
     common: dict[str, Any] = {
@@ -162,6 +164,7 @@ def excite(
         found = design(envelope, pose, criterion=criterion, bounds=settings.fit.bounds, **common)
     trajectory, slowed = found.trajectory(rate), found.trajectory(rate, slowdown)
     envelope.restrictions.check(slowed)
+    check_closed(nominal.tree.closure, slowed.motion.q, "The designed motion")
     for breach in envelope.breaches(trajectory):
         raise JobError(
             f"The last check failed ({breach}); nothing was written. Try another --seed."

@@ -158,6 +158,11 @@ def _read(
             "logs that state a pendulum, as BAM's do, need none."
         )
     refuse(gaps_of(robot, setup, [run for group in read for run in group]))
+    if robot and (looped := [name for name in first.joints if name in robot.looped]):
+        raise InputError(
+            f"{robot.source}: a servo model does not take a closed chain, and {looped[0]} is in "
+            "one. Log the torques, and fit the physical model."
+        )
     return read
 
 

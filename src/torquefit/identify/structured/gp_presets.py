@@ -127,8 +127,8 @@ def _carried(tree: Tree) -> tuple[tuple[int, ...], ...]:
     carried: list[list[int]] = [[] for _ in tree.joints]
     for joint in range(len(tree.joints)):
         parent = tree.parents[tree.coordinates.index(joint)]
-        if parent != BASE:
-            carried[tree.coordinates[parent]].append(joint)
+        for driver in tree.behind(parent) if parent != BASE else ():
+            carried[driver].append(joint)
     return tuple(map(tuple, carried))
 
 

@@ -150,6 +150,10 @@ class Clearance:
             return
         self.unchecked.append("Contact between two links on one joint: its limits must prevent it.")
         joined = [{body, parent} for body, parent in enumerate(self._tree.parents)]
+        joined += [{self._tree.frame(link)[0] for link in loop.links} for loop in robot.loops]
+        for _, parts in itertools.groupby(robot.joints.values(), lambda x: x.part_of or x.name):
+            hinges = list(parts)  # Those of one ball joint, or else a single one.
+            joined.append({self._tree.frame(x)[0] for x in (hinges[0].parent, hinges[-1].child)})
         allowed = [set(pair) for pair in self._settings.ignore]
         ignored, touching, margin = [], [], self._settings.margin
         for first, second in itertools.combinations(solids, 2):
