@@ -1,9 +1,14 @@
 """Files as people brought them."""
 
+import json
+from functools import partial
+
 import numpy as np
 import pytest
 
 from benchmarks.datasets import ur10e_setup
+from tests.logs import arm_log
+from tests.logs.arm_log import cure_in, saved
 from torquefit.errors import InputError
 from torquefit.logs.read import read_recording, read_signals
 from torquefit.robot.load import load_optional_robot
@@ -17,6 +22,7 @@ NESTED = {
     "time": "rec.time_cont",
     "columns": {"motor_q": "rec.act_pos_mot_deg", "motor_tau": "rec.act_torque_abs_nm"},
 }
+read_servos = partial(arm_log.read, robot=None, need=("q", "ref"))
 
 
 def read(data, robot, name, setup=None):
@@ -77,3 +83,17 @@ def test_the_panda_with_a_beam_reads_as_published(data, name):
     np.testing.assert_allclose(recording.time[1:], published[1:, 0] / 1000, rtol=0, atol=1e-9)
     for channel, first in (("q", 2), ("ref", 9), ("qd", 16), ("tau", 30)):
         np.testing.assert_array_equal(recording.channels[channel][1:], published[1:, first:][:, :7])
+    assert read(data, "none", path, {"log": log}).joints == tuple("1234567")
+
+
+def test_the_steps_of_a_real_data_set_confirm_its_calibration(data, tmp_path):
+    with pytest.raises(InputError, match="percentages") as refusal:
+        read_servos(data / "formats/lerobot")
+    ranges = cure_in(refusal)["range"]
+    counts = {joint: round(np.ptp(span) * 2048 / np.pi) for joint, span in ranges.items()}
+    motors = {joint: {"range_min": 99, "range_max": 99 + each} for joint, each in counts.items()}
+    file = saved(tmp_path, json.dumps(motors), "follower.json")
+    logs = ({"range": ranges}, {"calibration": str(file)})
+    np.testing.assert_allclose(
+        *(read_servos(data / "formats/lerobot", x).q for x in logs), atol=1e-4
+    )

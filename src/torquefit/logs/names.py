@@ -1,6 +1,7 @@
 """Columns that carry a joint's name. The whole name binds before an ending is taken for a unit."""
 
 from collections.abc import Iterable, Sequence
+from itertools import product
 
 from torquefit.logs.limits import check_limit
 from torquefit.logs.selectors import single
@@ -18,12 +19,12 @@ def logged_joints(table: Table, *, mapped: bool) -> tuple[str, ...]:
     """Without a description, the joints are whatever follows `q_`."""
     for quantities in (POSITIONS, *[("ref",)] * (not mapped)):
         found: dict[str, str] = {}
-        for name in table.names:
-            for quantity in quantities:
-                if name.casefold().startswith(quantity + "_") and name[len(quantity) + 1 :]:
-                    found.setdefault(
-                        name[len(quantity) + 1 :].casefold(), name[len(quantity) + 1 :]
-                    )
+        for name, quantity in product(table.names, quantities):
+            joint = name[len(quantity) + 1 :]
+            # Beside a matrix `q`, `q_d[0]` is part of another matrix, and no joint `d[0]`.
+            indexed = joint.endswith("]") and "q" in table.groups
+            if name.casefold().startswith(quantity + "_") and joint and not indexed:
+                found.setdefault(joint.casefold(), joint)
         # `q_des_hip` and `ref_qd_hip` are further columns of the joint `hip`.
         others = tuple(w.partition("_")[2] for w in MEANINGS if w.startswith(("q_", "ref_")))
         found = {

@@ -100,7 +100,7 @@ def as_episodes(table: Table, lengths: Sequence[int], numbers: Sequence[int]) ->
     return replace(
         table,
         load=lambda used: replace(table.load(used), starts=starts),
-        form=f"{table.form} of {len(lengths)} episodes",
+        form=table.form + f" of {len(lengths)} episodes" * (len(lengths) > 1),
         episodes=tuple(numbers),
     )
 

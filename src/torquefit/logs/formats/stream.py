@@ -103,15 +103,23 @@ def block_lines(piece: bytes) -> list[str]:
     return piece.decode(errors="replace").replace("\r\n", "\n").removesuffix("\n").split("\n")
 
 
+def _to_line_end(file: IO[bytes], size: int) -> int:
+    """How much to read so as to stop where a line ends, which spares a copy of each block."""
+    start = file.seek(size, io.SEEK_CUR) - size
+    extra = len(file.readline(2**16))
+    file.seek(start)
+    return size + extra
+
+
 def blocks(log: LogFile, size: int) -> Iterator[bytes]:
     """UTF-8 blocks of about `size` bytes that end where a line does, with LF or CRLF endings."""
     as_it_is = log.encoding.startswith("utf-8") and not re.search(rb"\r[^\n]", log.content)
+    packed = not log.content.startswith(log.magic)
     with unpacked(log) as file:
         stream: Any = file if as_it_is else io.TextIOWrapper(file, log.encoding, "replace")
-        while piece := stream.read(size):
-            rest = stream.readline(LIMITS["bytes in a line"] + 1)
+        while piece := stream.read(_to_line_end(file, size) if as_it_is and not packed else size):
+            rest = stream.readline(0 if piece[-1:] == b"\n" else LIMITS["bytes in a line"] + 1)
             check_limit(str(log.path), len(rest), "bytes in a line")
-            if not log.content.startswith(log.magic):
-                check_limit(str(log.path), file.tell(), "bytes when unpacked")
+            check_limit(str(log.path), packed * file.tell(), "bytes when unpacked")
             piece += rest
             yield (piece if as_it_is else piece.encode()).removeprefix(codecs.BOM_UTF8)
