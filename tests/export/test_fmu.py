@@ -45,7 +45,7 @@ def opened(path, start=0.0):
 
 
 def stepped(path, log, outputs, inputs_first):
-    """Masters set a row's inputs either before the step that leads to it, or after that step."""
+    """FMI has a row's inputs set before the step that leads to it. Some masters do so after."""
     found, before = [], log["time"][0]
     with opened(path, before) as (fmu, put, get):
         for row in log.iter_rows(named=True):
@@ -53,7 +53,8 @@ def stepped(path, log, outputs, inputs_first):
                 put(row)
             if found:
                 fmu.doStep(before, row["time"] - before)
-            put(row)
+            if not inputs_first:
+                put(row)
             found.append(get(outputs))
             before = row["time"]
     return np.array(found)
@@ -86,7 +87,7 @@ def test_a_learned_system_runs_free_as_in_predict(tmp_path, name):
     torquefit.export(FOLDER / f"{name}.tqf", to="fmu", out=tmp_path / "plant.fmu", prefix="plant")
     log = pl.read_csv(FOLDER / "system.log.csv").select("time", "u")
     expected = torquefit.predict(FOLDER / f"{name}.tqf", log)["y"]
-    found = stepped(tmp_path / "plant.fmu", log, ["y"], inputs_first=False)
+    found = stepped(tmp_path / "plant.fmu", log, ["y"], inputs_first=True)
     np.testing.assert_allclose(found[:, 0], expected, atol=1e-6)
 
 
