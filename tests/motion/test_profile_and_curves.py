@@ -1,36 +1,11 @@
-from itertools import pairwise
-
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy.integrate import cumulative_trapezoid
 from scipy.interpolate import make_interp_spline
 from scipy.spatial.transform import Rotation
 
 from torquefit.motion import curves
 from torquefit.motion.chain import rotation_vector
-from torquefit.motion.profile import Profile, compose
-
-
-@given(st.floats(0.6, 8), st.sampled_from([0.1, 0.4, 4 / 7, 2 / 3, 0.9, 1.0]))
-def test_each_derivative_of_the_profile_integrates_to_the_one_before(cruise, rounding):
-    time = np.linspace(0, 1, 60_001)
-    jet = Profile(cruise, rounding)(time)
-    np.testing.assert_allclose(
-        [value[[0, -1]] for value in jet], [[0, 1], *[[0, 0]] * 4], atol=1e-12
-    )
-    for lower, higher in pairwise(jet):
-        integral = cumulative_trapezoid(higher, time, initial=0)
-        assert np.abs(integral - lower).max() < 1e-3 * np.abs(lower).max()
-    assert np.abs(np.diff(jet[4])).max() < 0.05 * np.abs(jet[4]).max()
-
-
-def test_the_profile_has_the_peaks_that_its_widths_promise():
-    profile = Profile(3.0, 0.2)
-    widths = [1 - profile.ramp, *profile.widths]
-    peaks = [np.abs(value).max() for value in profile(profile.samples(2000))[1:4]]
-    np.testing.assert_allclose(peaks, 1 / np.cumprod(widths)[:3], rtol=1e-9)
+from torquefit.motion.stroke import compose
 
 
 def test_composition_follows_the_chain_rule():

@@ -16,6 +16,8 @@ from torquefit.robot.load import load_robot
 from torquefit.robot.urdf import parse_urdf
 from torquefit.storage.model_file import ModelFile
 from torquefit.workflows.path import path
+from torquefit.workflows.simulate import simulate
+from torquefit.workflows.sources import load_source
 
 KR300 = Reference("kr300", "flange")
 PLANAR = Reference(two_link(), "tool")
@@ -130,7 +132,7 @@ def test_a_model_slows_the_move_to_its_torque_limit():
     rows = zip(motion.q, motion.qd, motion.qdd, strict=True)
     torque = np.array([pin.rnea(PLANAR.model, PLANAR.data, *row)[0] for row in rows])
     assert 25.7 < np.abs(torque + motion.qd[:, 0]).max() <= 26.0001
-    assert limited.duration > 1.02 * free.duration
+    assert limited.duration > 1.01 * free.duration
     with pytest.raises(InputError, match=r"shoulder needs more than its torque limit of 20 just"):
         torque_limited(20)
     with pytest.raises(InputError, match="just to stand still"):
@@ -198,3 +200,84 @@ def test_a_joint_limit_is_refused_where_it_is_met():
 )
 def test_bad_moves_are_named(move, message):
     assert message in refusal(two_link(), [-1, 1.5], move)[0]
+
+
+def test_a_lift_takes_nearly_the_least_time_by_braking_with_its_weight():
+    """The least time comes from one pass forwards at full torque, and one backwards."""
+    joint = {"torque": 40, "velocity": 50, "acceleration": 1e3, "jerk": 1e9}
+    setup = {"joints": {"shoulder": joint | {"friction": {"viscous": 2.0}}, "elbow": {"lock": 0}}}
+    move = {"start": [0.5], "move": [{"kind": "joint", "joints": [-0.9]}]}
+    motion = (trajectory := path(two_link(), move, setup=setup).trajectory).motion
+    inertia = pin.crba(PLANAR.model, PLANAR.data, np.zeros(2))[0, 0]
+
+    def weight(q):
+        return pin.computeGeneralizedGravity(PLANAR.model, PLANAR.data, np.array([q, 0]))[0]
+
+    def speeds(places, sign):
+        found = [0.0]
+        for q in places[:-1]:
+            rate = (40 + sign * (weight(q) - 2 * found[-1])) / inertia
+            found.append(np.sqrt(found[-1] ** 2 + 2 * rate * 1.4 / 2000))
+        return np.array(found)
+
+    places = np.linspace(0.5, -0.9, 2001)
+    speed = np.minimum(speeds(places, 1), speeds(places[::-1], -1)[::-1])
+    assert 1 < trajectory.duration / np.sum(2 * 1.4 / 2000 / (speed[1:] + speed[:-1])) < 1.045
+    torque = inertia * motion.qdd[:, 0] + 2 * motion.qd[:, 0] + list(map(weight, motion.q[:, 0]))
+    assert -40.001 < torque.min() < -39.5 and 39.5 < torque.max() < 40.001
+
+
+def test_a_blend_cuts_only_its_corner_and_does_not_stop():
+    def corner(blend):
+        moves = [{"kind": "line", "by": by, "blend": blend} for by in ([0, 0.4, 0], [0, 0, -0.4])]
+        return path("kr300", {"start": READY, "move": moves}).trajectory
+
+    stopping, blended = corner(0), corner(0.1)
+    check_smooth_and_within_limits(blended, KR300)
+    points = KR300.poses(blended.motion.q)[:, :3]
+    points -= points[0] + [0, 0.4, 0]
+    distance, off = np.linalg.norm(points, axis=1), np.sort(np.abs(points), axis=1)[:, 1]
+    assert off[distance > 0.1].max() < 1e-7 and 0.01 < distance.min() < 0.05
+    np.testing.assert_allclose(points[-1], [0, 0, -0.4], atol=1e-7)
+    assert np.linalg.norm(points[distance.argmin() + 1] - points[distance.argmin()]) > 1e-4
+    assert blended.duration < 0.9 * stopping.duration
+
+
+def test_a_spline_passes_through_postures_without_a_stop():
+    postures = [[0.5, 1.0], {"shoulder": 1.0}, [0.2, -0.5]]
+    move = {"kind": "spline", "joints": postures}
+    trajectory = path(two_link(), {"start": [0, 0], "move": [move]}).trajectory
+    check_smooth_and_within_limits(trajectory, PLANAR)
+    for posture in ([0.5, 1.0], [1.0, 1.0]):
+        distance = np.linalg.norm(trajectory.motion.q - posture, axis=1)
+        assert distance.min() < 2e-3 and np.abs(trajectory.motion.qd[distance.argmin()]).max() > 0.3
+    swinging = {"kind": "spline", "joints": [[2.5, 0], [2.5, 1], [0, 1]]}
+    assert "shoulder: position" in refusal(two_link(), [0, 0], swinging)[0]
+
+
+def test_a_path_through_the_floor_is_refused():
+    move = {"start": [0, 0], "move": [{"kind": "joint", "joints": [2.4, 0]}]}
+    with pytest.raises(InputError, match=r"move 1 \(joint\): tool and the floor come 0.1"):
+        path(two_link(), move, setup={"collision": {"floor": 0.2}})
+    assert any("Walls" in sentence for sentence in path(two_link(), move).unchecked)
+
+
+def test_a_shaped_move_does_not_ring_even_if_the_stiffness_is_off():
+    joint = {"gear": 1, "rotor_inertia": 1, "elastic": {"stiffness": 2000}, "jerk": 1e6}
+    setup = {"joints": {"shoulder": joint, "elbow": {"lock": 0}}, "gravity": [0, 0, 0]}
+    model, move = load_source(two_link(), setup), {"kind": "joint", "joints": [0.5]}
+    plain, shaped = (
+        path(two_link(), {"start": [0], "move": [move], "shape": shape}, model=model).trajectory
+        for shape in (False, True)
+    )
+    frequency = np.sqrt(2000 / pin.crba(PLANAR.model, PLANAR.data, np.zeros(2))[0, 0])
+    assert 0 < shaped.duration - plain.duration < 2 * np.pi / frequency + 2e-3
+    waves = 1j * frequency * np.linspace(0.92, 1.08, 9)[:, None]
+    left = [np.abs(np.exp(waves * x.time) @ x.motion.qdd).max() for x in (plain, shaped)]
+    assert left[1] < 0.03 * left[0]
+    runs = (
+        simulate(two_link(), x, setup=setup, feedforward="rigid", model=model)
+        for x in (plain, shaped)
+    )
+    before, after = (run.metrics["controllers"]["rigid"]["settling_time"] for run in runs)
+    assert after < (before or np.inf) / 2

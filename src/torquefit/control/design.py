@@ -145,8 +145,6 @@ class Designer:
         else:
             tuning = self._linearising if linearising else self._cascade
         gains, margins, link_filter, instability = tuning
-        if instability:
-            notice(instability)
         notch, limits = notch_of(settings, joints), self.limits
         cascade = Cascade(gains, settings.step, notch, limits.torque, limits.torque_rate)
         # A model without a stiffness knows no encoder offset, so the designer's own holds.

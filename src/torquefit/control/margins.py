@@ -57,8 +57,7 @@ def margins(
     plant: LinearPlant, gains: Gains, notch: Notch | None, settings: ControlSetup
 ) -> Margins:
     """Holds and differences count as delays. Gravity's stiffness and dry friction are left out."""
-    paths = _paths(plant, gains, notch, settings)
-    poles = np.linalg.eigvals(_closed_loop(plant, paths, settings.step))
+    paths, poles = _paths(plant, gains, notch, settings), poles_of(plant, gains, notch, settings)
     nyquist = np.pi / settings.step
     ringing = poles.imag[(poles.imag > 0.1) & (poles.imag < nyquist)]
     s = 1j * np.sort(np.concatenate([np.geomspace(0.1, nyquist, 300), ringing]))[:, None, None]
@@ -75,6 +74,14 @@ def margins(
     gain, phase = np.transpose([_crossings(1 / column - 1) for column in sensitivity.T])
     stable = bool(poles.real.max() < _GROWTH)
     return Margins(stable, gain, phase, 1 / np.abs(sensitivity).max(axis=0))
+
+
+def poles_of(
+    plant: LinearPlant, gains: Gains, notch: Notch | None, settings: ControlSetup
+) -> np.ndarray:
+    """Of the closed loop, in rad/s."""
+    paths = _paths(plant, gains, notch, settings)
+    return np.linalg.eigvals(_closed_loop(plant, paths, settings.step))
 
 
 Fraction = tuple[np.ndarray, np.ndarray]

@@ -157,18 +157,12 @@ class Envelope:
         """Every limit that `trajectory` breaks at any of its rows, under the full model."""
         found = [str(each) for each in self.restrictions.violations(trajectory, 0.0)]
         if clearance and self.clearance.gaps:
-            least = self.least_room(trajectory.motion.q)
+            least = self.clearance.least_room(trajectory.motion.q)
             found += [
-                self._intrusion(gap, least[gap]) for gap in np.flatnonzero(least < 0).tolist()
+                self.clearance.intrusion(gap, least[gap])
+                for gap in np.flatnonzero(least < 0).tolist()
             ]
         return found
-
-    def least_room(self, q: np.ndarray, reach: float = 0.0) -> np.ndarray:
-        """(gaps,) the least of each gap less its margin over `q`; exact below `reach`, in m."""
-        chunks = np.array_split(q, 1 + len(q) // 4096)
-        return np.min(
-            [self.clearance.room(chunk, reach)[0].min(axis=0) for chunk in chunks], axis=0
-        )
 
     def start(self, given: np.ndarray | None) -> np.ndarray:
         """`given` if the robot can rest there; without it, the roomy pose nearest to `home`."""
@@ -206,7 +200,7 @@ class Envelope:
             )
         else:
             gap = int(np.argmin(room[best]))
-            reason = self._intrusion(gap, room[best, gap])
+            reason = self.clearance.intrusion(gap, room[best, gap])
         if given is not None:
             raise InputError(
                 f"--start: {reason}. Choose another pose, or change that limit or --reserve."
@@ -215,10 +209,6 @@ class Envelope:
             f"None of {len(poses)} poses tried meets the limits. In the best one, {reason}. Relax "
             "that limit in the setup file, or name a pose that meets it with --start."
         )
-
-    def _intrusion(self, gap: int, room: float) -> str:
-        margin = self.clearance.margins[gap]
-        return f"{self.clearance.gaps[gap]} come {-room:.3g} m too close (margin {margin:.3g} m)"
 
 
 def with_reserve(

@@ -60,12 +60,16 @@ class Pose(Section):
 
 
 class Move(Section):
-    """What every move may say. `speed` caps the tool's; `duration` is in s."""
+    """What every move may say. `speed` caps the tool's; `duration` is in s.
+
+    Within `blend`, a length, of its end, it turns into the next move without a stop.
+    """
 
     kind: str
     speed: PositiveFloat | None = None
     duration: PositiveFloat | None = None
     orientation: Orientation | None = None
+    blend: Annotated[Number, Field(ge=0)] = 0.0
 
 
 class Wait(Move):
@@ -117,9 +121,18 @@ class Arc(Move, Pose):
 
 
 class Spline(Move):
-    """A curve through waypoints, without a stop. Each is a pose or plain [x, y, z]."""
+    """A curve through waypoints, without a stop. Each is a pose or plain [x, y, z].
 
-    through: tuple[Pose, ...] = Field(min_length=1, max_length=10_000)
+    With `joints` in place of `through`, it is a curve of the joints through those postures.
+    """
+
+    through: tuple[Pose, ...] | None = Field(default=None, min_length=1, max_length=10_000)
+    joints: tuple[Joints, ...] | None = Field(default=None, min_length=1, max_length=10_000)
+
+    @model_validator(mode="after")
+    def _check_waypoints(self) -> Self:
+        _at_most_one(self, "through", "joints", required=True)
+        return self
 
     @model_validator(mode="before")
     @classmethod
@@ -158,7 +171,10 @@ KINDS: dict[str, type[Move]] = {
 
 
 class PathFile(Section):
-    """The keys at the top of the file. `scale` is the fraction of the motion limits to use."""
+    """The keys at the top of the file. `scale` is the fraction of the motion limits to use.
+
+    `shape` says whether moves are shaped against the resonances of a model.
+    """
 
     frame: str | None = None
     length_unit: Literal["m", "mm"] = "m"
@@ -168,6 +184,7 @@ class PathFile(Section):
     orientation: Orientation | None = None
     speed: PositiveFloat | None = None
     scale: float = Field(default=1.0, gt=0, le=1)
+    shape: bool = True
     move: tuple[dict[str, Any], ...] = Field(min_length=1, max_length=MAX_MOVES)
 
     @property

@@ -2,8 +2,10 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
+from scipy.interpolate import BSpline
 
 from torquefit.errors import InputError, JobError
 from torquefit.logs.motion import Motion
@@ -13,6 +15,8 @@ from torquefit.motion.curves import ToolCurve
 from torquefit.motion.path_file import Move, PathFile
 from torquefit.motion.restrictions import Restrictions
 from torquefit.motion.route import Route
+from torquefit.motion.shaping import UNSHAPED, ModesAlong, shaper_for
+from torquefit.motion.stroke import Stroke
 from torquefit.motion.timing import Timed, Timing
 from torquefit.motion.trajectory import Trajectory
 from torquefit.progress import Progress, silent
@@ -20,37 +24,44 @@ from torquefit.progress import Progress, silent
 MAX_ROWS = 2_000_000
 
 
+class _Routed(NamedTuple):
+    """One move with its curve of the joints and, if it is Cartesian, that of the tool."""
+
+    place: str
+    move: Move
+    curve: BSpline
+    tool: ToolCurve | None
+
+    @property
+    def still(self) -> bool:
+        return bool(np.ptp(self.curve.c, axis=0).max() < 1e-9)
+
+
 @dataclass(frozen=True)
 class Leg:
-    """One move as planned. `tool` is the curve that a Cartesian move was asked to follow."""
+    """One move as planned, over `rows` of the trajectory.
+
+    Attributes:
+        bound: What keeps it from being faster.
+        shaping: The seconds that shaping adds to it, or to the moves that it is blended with.
+        wanted: Where a Cartesian move should have the tool in each row; NaN within a blend.
+    """
 
     place: str
     kind: str
-    timed: Timed
-    tool: ToolCurve | None
-
-    def intervals(self, rate: float) -> int:
-        """The duration in whole rows, so that every move ends on a row."""
-        return math.ceil(self.timed.duration * rate - 1e-9)
+    rows: slice
+    bound: str
+    shaping: float
+    wanted: np.ndarray | None
 
 
 @dataclass(frozen=True)
 class Plan:
-    """A trajectory and the moves that it is made of; `starts` are their first rows.
-
-    `reached` are the positions that the links take, behind any backlash.
-    """
+    """A trajectory and its moves. `reached` is where the links are, behind any backlash."""
 
     trajectory: Trajectory
     legs: tuple[Leg, ...]
-    starts: np.ndarray
     reached: np.ndarray
-
-    def wanted(self, index: int) -> np.ndarray | None:
-        """Where move `index` should have the tool at each of its rows, if it is Cartesian."""
-        leg, rows = self.legs[index], self.starts[index + 1] - self.starts[index] + 1
-        s = leg.timed.warp(leg.timed.profile(np.linspace(0, 1, rows))[0])
-        return leg.tool.position(s) if leg.tool else None
 
 
 def plan(
@@ -59,69 +70,90 @@ def plan(
     source: str,
     restrictions: Restrictions,
     rate: float,
+    modes: ModesAlong | None = None,
     progress: Progress = silent,
 ) -> Plan:
     """Follow and time every move, and sample the whole at `rate` Hz."""
-    moves, metres = path.moves(source), path.metres
-    route = Route(chain, path, source)
+    moves, route = path.moves(source), Route(chain, path, source)
     # Geometry is cheap and is what usually fails, so all of it comes first.
     routed = []
     for index, (place, move) in enumerate(moves):
         progress("Following the path", index / len(moves))
-        routed.append(route.add(move, place))
-    limits, free = restrictions.limits, 1 - backlash.SHARE * (chain.backlash is not None)
-    usable = replace(
-        limits,
-        velocity=limits.velocity * path.scale,
-        acceleration=limits.acceleration * path.scale * free,
-        jerk=limits.jerk * path.scale * free,
-    )
-    legs: list[Leg] = []
-    for (place, move), (curve, tool) in zip(moves, routed, strict=True):
-        progress("Timing the moves", len(legs) / len(moves))
-        speed = (move.speed or path.speed or np.inf) * metres
-        timed = _timed(
-            Timing(chain, curve, replace(restrictions, limits=usable), speed, place), move
-        )
-        legs.append(Leg(place, move.kind, timed, tool))
+        routed.append(_Routed(place, move, *route.add(move, place)))
+    groups, limits = _between_stops(routed), restrictions.limits
+    free = path.scale * (1 - backlash.SHARE * (chain.backlash is not None))
+    scaled = {"acceleration": limits.acceleration * free, "jerk": limits.jerk * free}
+    scaled["velocity"] = limits.velocity * path.scale
+    usable, timed = replace(restrictions, limits=replace(limits, **scaled)), []
+    for index, group in enumerate(groups):
+        progress("Timing the moves", index / len(groups))
+        timed.append(_timed(chain, path, group, usable, modes if path.shape else None))
     # The rows are the judge: a model with memory, or a narrow peak, can differ from the search.
     for attempt in range(1, 13):
-        result = _sampled(chain, legs, rate, source)
+        result, stops = _sampled(chain, groups, timed, rate, source)
         if chain.backlash is not None:
-            sent = backlash.taken_up(result.trajectory, chain.backlash, limits, result.starts)
+            sent = backlash.taken_up(result.trajectory, chain.backlash, limits, stops)
             result = replace(result, trajectory=sent)
-        broken = restrictions.violations(result.trajectory)
+        if not (broken := restrictions.violations(result.trajectory)):
+            return result
         for breach in (each for each in broken if each.quantity == "position"):
             raise InputError(f"{source}: {breach}. Move the path, or change that limit.")
-        if not broken:
-            return result
-        for index in np.unique(
-            np.searchsorted(result.starts[1:-1] / rate, [v.time for v in broken])
-        ):
-            duration = legs[index].timed.duration * (1 + 0.002 * attempt**2)
-            legs[index] = replace(legs[index], timed=replace(legs[index].timed, duration=duration))
+        for index in np.unique(np.searchsorted(stops[1:-1] / rate, [v.time for v in broken])):
+            timed[index] = timed[index].lasting(timed[index].duration * (1 + 0.002 * attempt**2))
     raise JobError(f"{source}: no timing keeps the limits. {broken[0]}.")
 
 
-def _timed(timing: Timing, move: Move) -> Timed:
-    still = np.ptp(timing.curve.c, axis=0).max() < 1e-9
-    timed = (
-        Timed(timing.curve, duration=0.0, bound="nothing to do")
-        if still
-        else timing.solve(move.duration)
+def _between_stops(routed: list[_Routed]) -> list[list[_Routed]]:
+    """The moves, in groups that are blended. The last one stops whatever its `blend`."""
+    groups = [[routed[0]]]
+    for each in routed[1:]:
+        before = groups[-1][-1]
+        if not before.move.blend or before.still or each.still:
+            groups.append([each])
+        elif before.move.duration or each.move.duration:
+            raise InputError(
+                f"{before.place}: blends into the next move, so neither can have a duration. "
+                "Give them a speed instead."
+            )
+        else:
+            groups[-1].append(each)
+    return groups
+
+
+def _timed(
+    chain: Chain,
+    path: PathFile,
+    group: list[_Routed],
+    restrictions: Restrictions,
+    modes: ModesAlong | None,
+) -> Timed:
+    blends = [each.move.blend * path.metres for each in group[:-1]]
+    stroke = Stroke.of(chain, [each.curve for each in group], blends)
+    place, allowed = (
+        group[0].place + " and those blended with it" * bool(blends),
+        group[0].move.duration,
     )
-    if move.duration is None:
+    timed = Timed(stroke, 0.0, bound="nothing to do")
+    if not group[0].still:
+        # A move rings by how it ends, and by what is left of how it began.
+        shaper = shaper_for(modes(*stroke.at(np.array([0, 0.5, 1]))[:2])) if modes else UNSHAPED
+        speeds = np.array([each.move.speed or path.speed or np.inf for each in group]) * path.metres
+        timed = Timing(chain, stroke, restrictions, speeds, shaper, place).solve(allowed)
+    if allowed is None:
         return timed
-    if move.duration < timed.duration:
+    if allowed < timed.duration - 1e-12:
         raise InputError(
-            f"{timing.place}: needs at least {math.ceil(timed.duration * 1e3) / 1e3:g} s, for "
-            f"{timed.bound}, but its duration is {move.duration:g} s. Raise it or leave it out."
+            f"{place}: needs at least {math.ceil(timed.duration * 1e3) / 1e3:g} s, for "
+            f"{timed.bound}, but its duration is {allowed:g} s. Raise it or leave it out."
         )
-    return replace(timed, duration=move.duration, bound="duration")
+    return replace(timed.lasting(allowed), bound="duration")
 
 
-def _sampled(chain: Chain, legs: list[Leg], rate: float, source: str) -> Plan:
-    seconds = sum(leg.timed.duration for leg in legs)
+def _sampled(
+    chain: Chain, groups: list[list[_Routed]], strokes: list[Timed], rate: float, source: str
+) -> tuple[Plan, np.ndarray]:
+    """The plan, with every stop on a row, and those rows."""
+    seconds = sum(timed.duration for timed in strokes)
     if not seconds:
         raise InputError(f"{source}: every move ends where it begins. Check the goals.")
     if not seconds * rate <= MAX_ROWS:
@@ -129,14 +161,24 @@ def _sampled(chain: Chain, legs: list[Leg], rate: float, source: str) -> Plan:
             f"{source}: takes {seconds:.4g} s, which at {rate:g} Hz is above the limit of "
             f"{MAX_ROWS:,} rows. Lower --rate, or check the speeds and their unit."
         )
-    legs = [replace(x, timed=replace(x.timed, duration=x.intervals(rate) / rate)) for x in legs]
-    counts = [leg.intervals(rate) for leg in legs]
-    pieces: list[Motion] = []
-    for leg, count in zip(legs, counts, strict=True):
-        if count:
-            pieces.append(leg.timed.motion(np.linspace(0, 1, count + 1)[bool(pieces) :]))
-    q, *rates = (np.concatenate([piece[order] for piece in pieces]) + 0.0 for order in range(5))
+    stops = np.cumsum([0, *(math.ceil(timed.duration * rate - 1e-9) for timed in strokes)])
+    jet, legs = np.zeros((5, stops[-1] + 1, len(chain.joints))), []
+    for group, timed, first, last in zip(groups, strokes, stops, stops[1:], strict=False):
+        time, stroke = np.arange(last - first + 1) / rate, timed.stroke
+        u = timed.lasting(time[-1]).pace(time) if last > first else np.zeros((5, 1))
+        jet[:, first : last + 1] = stroke.jet(u)  # type: ignore[arg-type]
+        edges = [0, *stroke.moves(u[0]).searchsorted(np.arange(1, len(group))), len(time) - 1]
+        for index, (each, pace) in enumerate(zip(group, stroke.paces, strict=True)):
+            own = u[0][edges[index] : edges[index + 1] + 1]
+            wanted = each.tool.position(pace(own).clip(0, 1)) if each.tool else None
+            if wanted is not None:
+                wanted[(own < pace.x[1]) & (index > 0)] = np.nan
+                wanted[(own > pace.x[-2]) & (index + 1 < len(group))] = np.nan
+            rows = slice(first + edges[index], first + edges[index + 1] + 1)
+            shaping = float(timed.shaper.delays[-1])
+            legs.append(Leg(each.place, each.move.kind, rows, timed.bound, shaping, wanted))
     # A move that ends on a limit must not pass it by a rounding error.
-    motion = Motion(np.clip(q, chain.lower, chain.upper), *rates)
-    trajectory = Trajectory(np.arange(len(q)) / rate, chain.joints, motion)
-    return Plan(trajectory, tuple(legs), np.cumsum([0, *counts]), motion.q)
+    inside = jet[0].clip(chain.lower, chain.upper)
+    jet[0] = np.where(np.abs(inside - jet[0]) < 1e-7, inside, jet[0])
+    trajectory = Trajectory(np.arange(stops[-1] + 1) / rate, chain.joints, Motion(*jet + 0.0))
+    return Plan(trajectory, tuple(legs), trajectory.motion.q), stops

@@ -1,5 +1,6 @@
 """From the moves of a path file to curves of the joints, each beginning where the last one ends."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -15,6 +16,7 @@ from torquefit.motion.curves import ToolCurve
 from torquefit.motion.path_file import (
     Arc,
     JointMove,
+    Joints,
     Lemniscate,
     Line,
     Move,
@@ -44,7 +46,9 @@ class Route:
     def add(self, move: Move, place: str) -> tuple[BSpline, ToolCurve | None]:
         """q(s) of the next move and, for a Cartesian one, the tool's curve that it follows."""
         tool = None
-        if isinstance(move, Line | Arc | Spline | Lemniscate):
+        if isinstance(move, Spline) and move.joints:
+            curve = self._through_postures(move.joints, place)
+        elif isinstance(move, Line | Arc | Spline | Lemniscate):
             tool = self._tool_curve(move, place)
             curve = self._follower.follow(tool, self.q, place)
         else:
@@ -100,7 +104,7 @@ class Route:
         here, facing = self._pose()
         points, rotations, lengths = [here], [facing], [0.0]
         oriented = self._holds(move)
-        for waypoint in move.through:
+        for waypoint in move.through or ():
             point, rotation = (
                 waypoint.point(points[-1], self._metres),
                 waypoint.rotation(self._radians),
@@ -119,6 +123,18 @@ class Route:
         knots = np.array(lengths) / lengths[-1]
         turning = curves.turning_through(knots, rotations) if oriented else None
         return ToolCurve(curves.spline(knots, np.array(points)), turning)
+
+    def _through_postures(self, given: Sequence[Joints], place: str) -> BSpline:
+        postures = [self.q]
+        for each in given:
+            q = self._chain.posture(each, postures[-1], place, self._joint_units)
+            if np.abs(q - postures[-1]).max() > 1e-8:
+                postures.append(q)
+        if len(postures) < 3:
+            return make_interp_spline([0.0, 1.0], np.stack([self.q, postures[-1]]), 1)
+        # Centripetal knots keep the curve from swinging wide where the spacing is uneven.
+        steps = np.linalg.norm(np.diff(postures, axis=0) / self._chain.unit, axis=1) ** 0.5
+        return curves.spline(np.append(0, np.cumsum(steps)) / steps.sum(), np.array(postures))
 
     def _nearest_posture(self, pose: Pose, hold: bool, place: str) -> np.ndarray:
         """Of the postures that reach `pose`, the one closest to the present one."""

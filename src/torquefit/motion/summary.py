@@ -12,19 +12,23 @@ from torquefit.tables import Table
 def moves_table(chain: Chain, plan: Plan) -> Table:
     """Each move's time, length, top speed and distance from the curve that was asked for."""
     time, rows = plan.trajectory.time, []
-    for index, leg in enumerate(plan.legs):
-        span = slice(plan.starts[index], plan.starts[index + 1] + 1)
-        positions = chain.kinematics(plan.reached[span]).position
+    for number, leg in enumerate(plan.legs, 1):
+        positions = chain.kinematics(plan.reached[leg.rows]).position
         lengths = np.linalg.norm(np.diff(positions, axis=0), axis=1).round(12)
-        speed = np.max(lengths / np.diff(time[span]), initial=0.0)
-        error = None
-        if (wanted := plan.wanted(index)) is not None:
-            error = 1e6 * np.linalg.norm(positions - wanted, axis=1).max().round(10)
+        speed, error = np.max(lengths / np.diff(time[leg.rows]), initial=0.0), None
+        if leg.wanted is not None:
+            off = np.nan_to_num(np.linalg.norm(positions - leg.wanted, axis=1))
+            error = 1e6 * off.max().round(10)
         rows.append(
-            [index + 1, leg.kind, leg.timed.duration, lengths.sum(), speed, error, leg.timed.bound]
+            [number, leg.kind, np.ptp(time[leg.rows]), lengths.sum(), speed, error, leg.bound]
         )
     header = ("move", "kind", "time [s]", "length [m]", "peak [m/s]", "off [µm]", "set by")
-    return Table("Moves", header, rows, "Off is the largest distance from the curve asked for.")
+    note = "Off is the largest distance from the curve asked for, outside its blends."
+    if shaping := max(leg.shaping for leg in plan.legs):
+        note += (
+            f" Shaping against the model's resonances adds up to {shaping:.3f} s from stop to stop."
+        )
+    return Table("Moves", header, rows, note)
 
 
 def limits_table(trajectory: Trajectory, restrictions: Restrictions) -> Table:

@@ -20,6 +20,7 @@ def path_page(
     plan: Plan,
     restrictions: Restrictions,
     tables: Sequence[Table],
+    unchecked: Sequence[str],
 ) -> Page:
     """The page of a planned path: the verdict, the plots, and `tables`."""
     trajectory = plan.trajectory
@@ -29,14 +30,15 @@ def path_page(
     )
     page.verdict(
         f"{trajectory.duration:g} s from rest to rest",
-        f"Every row keeps the position, velocity, {checked} limits. Collisions are not checked.",
+        f"Every row keeps the position, velocity, {checked} limits, and the clearances that "
+        "could be checked.",
         "good",
     )
 
     every = thinned(len(trajectory), _DRAWN)
     time, kinematics = trajectory.time[every], chain.kinematics(trajectory.motion.q[every])
     gap = np.full((1, 3), np.nan)
-    curves = [plan.wanted(index) for index in range(len(plan.legs))]
+    curves = [leg.wanted for leg in plan.legs]
     wanted = np.vstack([gap, *(np.vstack([c[every], gap]) for c in curves if c is not None)])
     page.section("Arm and tool")
     caption = "The arm at the start and at three later times. Joint moves have no target curve."
@@ -54,9 +56,11 @@ def path_page(
         for panel, values in zip(panels, series.values(), strict=True):
             for joint, column in zip(restrictions.axes, values[every].T, strict=False):
                 panel.plot(time, column, label=joint)
-            for row in plan.starts[1:-1]:
-                panel.axvline(trajectory.time[row], color=MEASURED, linewidth=0.6)
+            for leg in plan.legs[1:]:
+                panel.axvline(trajectory.time[leg.rows.start], color=MEASURED, linewidth=0.6)
             panel.set_xlim(0, trajectory.duration)
+    page.section("Not checked")
+    page.bullets(unchecked)
     page.section("Moves and limits")
     for table in tables:
         page.table(table)

@@ -8,6 +8,8 @@ import numpy as np
 from torquefit.control.monitor import Fault
 
 TRACE_POINTS = 2000
+SETTLED, HOLD = 1e-4, 2.0
+"""The tool has settled within this many m (a joint, rad). That is watched for so many s."""
 
 
 class Traces(NamedTuple):
@@ -55,6 +57,8 @@ class Outcome:
         limited: (n,) the share of the cycles in which a limit cut the torque.
         faults: The monitor's, during the run.
         foreseen: Those on the trajectory alone, before the run.
+        settling: The seconds from the reference's last stop until the robot has `SETTLED`. It is
+            infinite if that takes most of `HOLD`, and NaN if it was not measured.
     """
 
     joint: Errors
@@ -65,6 +69,7 @@ class Outcome:
     ending: Ending | None
     traces: Traces
     foreseen: tuple[Fault, ...] = ()
+    settling: float = np.nan
 
     @property
     def error(self) -> float:

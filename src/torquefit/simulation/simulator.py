@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -18,7 +19,7 @@ from torquefit.errors import InputError
 from torquefit.logs.motion import Motion
 from torquefit.motion.trajectory import Trajectory
 from torquefit.simulation.loop import ClosedLoop
-from torquefit.simulation.outcome import TRACE_POINTS, Ending, Outcome, Tally, Traces
+from torquefit.simulation.outcome import HOLD, SETTLED, TRACE_POINTS, Ending, Outcome, Tally, Traces
 
 MAX_CYCLES = 2 * 10**8  # Two days at the default cycle: beyond that, the time is not in seconds.
 _BLOCK = 2048  # Cycles in one compiled call: enough to hide its overhead, and small in memory.
@@ -146,8 +147,12 @@ class Simulator:
         seed: int = 0,
         sinks: Sequence[Sink] = (),
         variant: ClosedLoop | None = None,
+        settle: bool = False,
     ) -> Outcome:
-        """Simulate until the trajectory ends, a joint diverges or the monitor stops the run."""
+        """Simulate until the trajectory ends, a joint diverges or the monitor stops the run.
+
+        With `settle`, a trajectory that ends at rest is held on, for the time to settle alone.
+        """
         loop, schedule, controller = self.loop, self.schedule, design.controller
         rng = np.random.default_rng(seed)
         shared = (eqx.filter(variant or loop, self._varies), controller.cascade.gains)
@@ -164,7 +169,8 @@ class Simulator:
         cycles = schedule.scan((1, structure), advance)
         watch, watched = schedule.watcher(design.monitor), design.monitor.start()
         tally, log = Tally(schedule.stride), FaultLog(schedule.trajectory.joints, schedule.cycle)
-        state, noise, ending = None, None, None
+        state, noise, ending, resting = None, None, None, []
+        stop = _last_stop(schedule.trajectory) if settle else np.inf
         for block in schedule.blocks(design.feedforward):
             first, time, reference, setpoint = block
             if state is None:
@@ -183,9 +189,28 @@ class Simulator:
                 sink(Block(first, time, reference, setpoint), sample)
             if ending:
                 break
+            resting.append(sample.q[(time >= stop) & (time < stop + HOLD)])
         joint, tool, effort = map(tally.errors, ("error", "tool_error", "feedback"))
         limited = tally.errors("limited").mean
-        return Outcome(joint, tool, effort, limited, log.faults(), ending, tally.traces())
+        outcome = Outcome(joint, tool, effort, limited, log.faults(), ending, tally.traces())
+        if ending or np.isinf(stop):
+            return outcome
+        if len(later := np.arange(time[-1] + schedule.cycle, stop + HOLD, schedule.cycle)):
+            held = _rows((reference.q, setpoint), np.full(len(later), -1))
+            if noise is not None:
+                noise = rng.standard_normal((len(later), *noise.shape[1:]))
+            resting.append(cycles(shared, state, (later, *held, noise))[1].q)
+        return replace(outcome, settling=self._settling(np.concatenate(resting)))
+
+    def _settling(self, q: np.ndarray) -> float:
+        """The seconds until `q` stays within `SETTLED` of where it ends, or infinity."""
+        end, last = q[-len(q) // 4 :].mean(axis=0), 3 * len(q) // 4
+        away = np.abs(q - end).max(axis=1)
+        if self.loop.tree is not None:
+            distance = lambda end, _, q: (None, self.loop.tool_error(q, end))  # noqa: E731
+            away = self.schedule.scan("settling", distance)(end, None, q)[1]
+        rows = np.flatnonzero(~(away <= SETTLED)).max(initial=-1) + 1
+        return float(rows * self.schedule.cycle) if rows < last else np.inf
 
     def _ending(
         self, design: Design, block: Block, sample: Sample, words: np.ndarray, tally: Tally
@@ -229,6 +254,13 @@ class Simulator:
             "the feedback is too weak for the load or for a jump of the reference; raise the "
             "gains, add integral_time or use a better feed-forward"
         )
+
+
+def _last_stop(trajectory: Trajectory) -> float:
+    """When the trajectory comes to rest for good; infinite if it ends in motion."""
+    speed = np.abs(trajectory.motion.qd).max(axis=1)
+    after = np.flatnonzero(speed > 1e-6 * speed.max()).max(initial=-1) + 1
+    return float(trajectory.time[after]) if after < len(speed) else np.inf
 
 
 def _sample(loop: ClosedLoop, controller: Controller, state: Any, row: Any) -> tuple[Any, Sample]:

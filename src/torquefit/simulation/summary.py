@@ -9,7 +9,7 @@ import numpy as np
 from torquefit.control.design import Design
 from torquefit.control.monitor import CHECKS
 from torquefit.simulation.loop import ClosedLoop
-from torquefit.simulation.outcome import Outcome
+from torquefit.simulation.outcome import HOLD, SETTLED, Outcome
 from torquefit.tables import Table
 
 _FEEDFORWARDS = {
@@ -34,6 +34,7 @@ def metrics_of(
             "tool_error_mm": {key: 1e3 * value for key, value in asdict(outcome.tool).items()},
             "joint_error": asdict(outcome.joint),
             "feedback_torque": asdict(outcome.feedback),
+            "settling_time": outcome.settling,
             "share_at_limit": outcome.limited,
             "gains": design.controller.cascade.gains._asdict(),
             "link_filter": _link_filter(design),
@@ -107,15 +108,17 @@ def _comparison(loop: ClosedLoop, outcomes: Mapping[str, Outcome]) -> Table:
         elif outcome.limited.max() > 0:
             remark = f"at a torque limit for {100 * outcome.limited.max():.2g}% of the time"
         sizes = (outcome.tool.rms, outcome.tool.max, outcome.joint.max.max())
-        rows.append((name, *(1e3 * float(size) for size in sizes), remark))
+        settling = f"over {0.75 * HOLD:g}" if outcome.settling == np.inf else outcome.settling
+        rows.append((name, *(1e3 * float(size) for size in sizes), settling, remark))
     tool = f"The tool is the origin of {loop.tool}." if loop.tool else "This model has no geometry."
     known = [f"{name} {words}" for name, words in _FEEDFORWARDS.items() if name in outcomes]
     named = "Controllers are named after their feed-forward" + ": " * bool(known)
     return Table(
         "Tracking error (simulated)",
-        ("controller", "tool RMS [mm]", "tool max [mm]", "joint max [mrad]", "run"),
+        ("controller", "tool RMS [mm]", "tool max [mm]", "joint max [mrad]", "settles [s]", "run"),
         rows,
-        f"{named}{', '.join(known)}. {tool}",
+        f"{named}{', '.join(known)}. {tool} It has settled once it stays within "
+        f"{1e3 * SETTLED:g} mm of its final place, counted from the trajectory's last stop.",
     )
 
 

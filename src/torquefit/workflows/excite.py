@@ -268,7 +268,7 @@ def _usage(
 
 def _approaches(envelope: Envelope, trajectory: Trajectory) -> list[Table]:
     clearance = envelope.clearance
-    room = envelope.least_room(trajectory.motion.q[thinned(len(trajectory), _POSES)], _NEAR)
+    room = clearance.least_room(trajectory.motion.q[thinned(len(trajectory), _POSES)], _NEAR)
     closest: dict[str, tuple[float, float]] = {}  # Two links may have many pairs of shapes.
     for gap in np.argsort(room)[: np.sum(room < _NEAR)]:
         margin = clearance.margins[gap]

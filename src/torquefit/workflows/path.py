@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,12 @@ from torquefit.files import PathLike
 from torquefit.guard import claim_file, guarded
 from torquefit.models.nominal import nominal_model
 from torquefit.models.planned import torque_of
+from torquefit.motion.chain import Chain
+from torquefit.motion.collision.clearance import Clearance
+from torquefit.motion.collision.gaps import PairGap
 from torquefit.motion.limits import planning_limits
 from torquefit.motion.path_file import read_path
-from torquefit.motion.planner import plan
+from torquefit.motion.planner import Plan, plan
 from torquefit.motion.restrictions import Restrictions
 from torquefit.motion.summary import limits_table, moves_table
 from torquefit.motion.trajectory import Trajectory, write_trajectory
@@ -24,15 +28,23 @@ from torquefit.robot.load import RobotSource
 from torquefit.robot.setup.root import Setup, SetupSource
 from torquefit.storage.model_file import ModelFile, ModelSource
 from torquefit.tables import Table
+from torquefit.workflows.resonances import modes_along
 from torquefit.workflows.sources import calibrated_chain, load_geometry, load_torque_model
+
+_SAMPLES = 600
+"""Random postures, which tell the shapes that touch by construction."""
 
 
 @dataclass(frozen=True)
 class PathResult:
-    """The trajectory, with tables of its moves and of the share of each limit that it uses."""
+    """The trajectory, with tables of its moves and of the share of each limit that it uses.
+
+    `unchecked` has sentences on the collisions that could not be checked.
+    """
 
     trajectory: Trajectory
     tables: tuple[Table, ...]
+    unchecked: tuple[str, ...] = ()
 
 
 @guarded
@@ -64,7 +76,7 @@ def path(
         progress: Called with the stage and the fraction of the work that is done.
 
     Raises:
-        InputError: Also for a path that is out of reach or singular; it names the place.
+        InputError: Also for a path that is out of reach, singular or collides; it names the place.
     """
     if not 0 < rate < np.inf:
         raise InputError(f"--rate is {rate:g}. Give the rows per second, such as 1000.")
@@ -76,7 +88,9 @@ def path(
     frame, place = frame or content.frame, "" if frame else source
     chain = calibrated_chain(description, settings, frame, place, robot, model)
     restrictions = _restrictions(description, settings, chain.joints, stored)
-    planned = plan(chain, content, source, restrictions, rate, overall(progress))
+    modes = modes_along(stored, chain) if stored else None
+    planned = plan(chain, content, source, restrictions, rate, modes, overall(progress))
+    unchecked = _check_clearance(description, settings, chain, planned)
     restrictions.check(planned.trajectory)
     tables = (moves_table(chain, planned), limits_table(planned.trajectory, restrictions))
     if out is not None:
@@ -84,8 +98,32 @@ def path(
     if report is not None:
         from torquefit.report.path import path_page
 
-        path_page(description.name, chain, planned, restrictions, tables).write(report)
-    return PathResult(planned.trajectory, tables)
+        path_page(description.name, chain, planned, restrictions, tables, unchecked).write(report)
+    return PathResult(planned.trajectory, tables, unchecked)
+
+
+def _check_clearance(robot: Robot, setup: Setup, chain: Chain, planned: Plan) -> tuple[str, ...]:
+    """Refuse a path that collides in any row. Returns what could not be checked.
+
+    The robot does stand at the start. So it may stay as close as it is there, and links whose
+    shapes overlap there are only drawn too coarsely.
+    """
+    q = planned.trajectory.motion.q
+    clearance = Clearance(robot, setup, chain.tree, chain.random(_SAMPLES, 0), q[0])
+    start = clearance.room(q[:1])[0][0]
+    overlap = start < -np.array(clearance.margins)
+    coarse = overlap & np.array([isinstance(gap, PairGap) for gap in clearance.gaps], bool)
+    least = np.where(coarse, -np.inf, np.minimum(start, 0) * ~overlap - 1e-6)
+    for leg in planned.legs if clearance.gaps else ():
+        room = clearance.least_room(q[leg.rows])
+        for gap in np.flatnonzero(room < least)[np.argsort(room[room < least])]:
+            raise InputError(
+                f"{leg.place}: {clearance.intrusion(int(gap), room[gap])}. Move the "
+                "path, or correct floor, box, margin or ignore under [collision]."
+            )
+    pairs = ", ".join(dict.fromkeys(map(str, compress(clearance.gaps, coarse))))
+    overlapping = [f"Contact between {pairs}: their shapes overlap at the start."] * bool(pairs)
+    return (*clearance.unchecked, *overlapping)
 
 
 def _restrictions(

@@ -128,6 +128,8 @@ def simulate(
     limits = joint_limits(robot, settings, joints)
     designer = Designer(known, dynamics, poses_along(reference), settings, limits)
     designs = {c.name: designer.design(c.kind, c.feedback, c.dynamics) for c in wanted}
+    for instability in dict.fromkeys(x.instability for x in designs.values() if x.instability):
+        notice(instability)
 
     with ExitStack() as stack:
         folder = None
@@ -171,14 +173,14 @@ class _Run:
 
         running = tell(f"Simulating {choice.name}")
         if not choice.asked:
-            return self.simulator.run(design, self.seed, [running]), None
+            return self.simulator.run(design, self.seed, [running], settle=True), None
         checking = tell(f"Checking the trajectory for {choice.name}")
         foreseen = schedule.foresee(design.feedforward, design.monitor, checking)
         kept: list[Mapping[str, np.ndarray]] = []
         file = self.folder and table_appender(self.folder / choice.folder / "log.csv")
         with file or nullcontext(kept.append) as append:
             write = log_sink(self.simulator.loop, self.stride, self.seed, append)
-            outcome = self.simulator.run(design, self.seed, [running, write])
+            outcome = self.simulator.run(design, self.seed, [running, write], settle=True)
         log = kept and {name: np.concatenate([part[name] for part in kept]) for name in kept[0]}
         return replace(outcome, foreseen=foreseen), log or None
 

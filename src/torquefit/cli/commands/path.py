@@ -30,6 +30,8 @@ def command(
 
     result = console.run(plan, arguments)
     console.show(*result.tables)
+    for sentence in result.unchecked:
+        console.say(f"Not checked: {sentence}")
     trajectory = result.trajectory
     console.say(f"\nWrote {len(trajectory)} rows, {trajectory.duration:g} s, to {out}.")
     console.name_report(report)

@@ -93,6 +93,15 @@ class Clearance:
 
         return values - self.margins, pullback
 
+    def least_room(self, q: np.ndarray, reach: float = 0.0) -> np.ndarray:
+        """(gaps,) the least of each gap less its margin over `q`; exact below `reach`, in m."""
+        chunks = np.array_split(q, 1 + len(q) // 4096)
+        return np.min([self.room(chunk, reach)[0].min(axis=0) for chunk in chunks], axis=0)
+
+    def intrusion(self, gap: int, room: float) -> str:
+        """That a gap has too little `room`, in words."""
+        return f"{self.gaps[gap]} come {-room:.3g} m too close (margin {self.margins[gap]:.3g} m)"
+
     def _carried(self, shape: Hull) -> Solid:
         body, pose = self._tree.frame(shape.link)
         return Solid(body, shape.moved(pose))
