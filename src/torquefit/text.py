@@ -14,8 +14,9 @@ def encoding_of(raw: bytes, source: object, words: Iterable[str] = ()) -> str:
     Columns of numbers are no language, so chardet cannot tell their code page. It is then the one
     in which the file has the joint names in `words`, or a unit in degrees.
     """
+    text = raw.replace(bytes(8), b"").rstrip(b"\x1a")  # As a power cut, and DOS, leave a file.
     found = chardet.detect_all(
-        raw.rstrip(b"\0\x1a"), ignore_threshold=True, compat_names=False, max_bytes=len(raw) + 1
+        text, ignore_threshold=True, compat_names=False, max_bytes=len(text) + 1
     )
     names = [each["encoding"] for each in found if each["encoding"]]
     if not names:

@@ -158,8 +158,9 @@ NAMED = {"joint_names": ["elbow", "shoulder"]}
         [{"timestamp": "2024-01-01", **NAMED, "steps": each} for each in STEPS],
         [[NAMED | step for step in each] for each in STEPS],
         {f"episode_{k}": NAMED | each for k, each in enumerate(EPISODES)},
+        [NAMED | {key: np.transpose(x).tolist() for key, x in each.items()} for each in EPISODES],
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_episodes_in_json_are_runs(tmp_path, document):
     runs = read_runs(saved(tmp_path, json.dumps(document)), ROBOT, Setup())

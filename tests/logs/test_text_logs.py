@@ -83,6 +83,10 @@ FORMS = {
         ",", ["time", '"q_shoulder\n[deg]"', '"q_elbow\r\n[deg]"', *NAMES[3:]], DEGREES
     ),
     "inch marks": HEAD + ",tool\n" + BODY.replace("\n", ',5" disc\n'),
+    "semicolons in a remark": HEAD + ",note\n" + BODY.replace("\n", ",a;b;c;d;e;f;g;h;i\n"),
+    "zeros after a power cut": text() + "\0" * 3000,
+    "DOS end mark": text() + "\x1a",
+    "UTF-32": text().encode("utf-32"),
     "gzip": gzip.compress(text().encode()),
     "UTF-16 without BOM": text("\t").encode("utf-16-le"),
 }

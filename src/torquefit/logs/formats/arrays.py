@@ -43,7 +43,7 @@ def array_table(
     """
     headers: list[str] = []
     origins: list[tuple[str, int, bool]] = []
-    labels, unread = {}, []
+    labels, unread = dict[int, str](), []
     for name, variable in variables.items():
         shape = variable.shape if rows_first else tuple(n for n in variable.shape if n != 1)
         shape = (1,) if not shape and name in STEP_NAMES else shape

@@ -16,6 +16,7 @@ from torquefit.logs.limits import LIMITS, check_limit
 from torquefit.logs.table import STEP_NAMES, Table, fold
 from torquefit.logs.units import split_header
 from torquefit.logs.vocabulary import TIME_NAMES, without_suffix
+from torquefit.robot.load import MAX_JOINTS
 
 _REMARK = re.compile(r"(?m)^[ \t]*(//|#|```).*$")
 _START = re.compile(r'[\s\[]*\{\s*"')
@@ -119,17 +120,21 @@ def _last(key: str) -> str:
     return without_suffix(fold(split_header(key)[0].rpartition(".")[2]))[0]
 
 
+def _is_time(key: str) -> bool:
+    return _last(key) in TIME_NAMES and key != "T"  # That is a pose, or a temperature.
+
+
 def _is_episode(node: Any) -> bool:
     """Whether an item of a list holds many samples, and is not one itself."""
     fields = _fields(node)
-    timed = any(_last(key) in TIME_NAMES for key in fields)
+    timed = any(map(_is_time, fields))
     for key, x in fields.items():
-        if _is_records(x):  # They may as well be the joints of one sample.
-            if _last(key) in ("", *_SAMPLES) or (not timed and {*map(_last, x[0])} & {*TIME_NAMES}):
+        if _is_records(x):  # They may as well be the joints of one sample, or its markers.
+            if sum([_last(key) in ("", *_SAMPLES), not timed, any(map(_is_time, x[0]))]) > 1:
                 return True
-        elif isinstance(x, list) and x:
-            long = len(x) > (_MOST_ROWS if isinstance(x[0], list) else LIMITS["joints"])
-            if (long and not timed) or (_last(key) in TIME_NAMES and len(x) > 2):
+        elif isinstance(x, list) and len(x) > 4:
+            long = len(x) > (_MOST_ROWS if isinstance(x[0], list) else MAX_JOINTS)
+            if _is_time(key) or (long and not timed):
                 return True
     return False
 
@@ -149,8 +154,12 @@ def _runs(node: Any, shared: dict[str, Any]) -> list[list[dict[str, Any]]]:
     }
     shared = shared | names | {key: fields[key] for key in STEP_NAMES if key in fields}
     nested = [x for x in lists.values() if _is_records(x) or _is_records(x[0])]
-    if nested and not any(_last(key) in TIME_NAMES for key in lists):
+    if nested and not any(map(_is_time, lists)):
         return _runs(max(nested, key=lambda x: (_is_episode(x[0]), len(x))), shared)
+    if times := next((x for key, x in lists.items() if _is_time(key)), ()):  # A list per joint.
+        for key, x in lists.items():
+            if isinstance(x[0], list) and len(x[0]) == len(times) != len(x):
+                lists[key] = [list(row) for row in zip(*x, strict=True)]
     rows = max((len(x) for key, x in lists.items() if key not in names), default=0)
     series = {key: x for key, x in lists.items() if len(x) == rows and key not in names}
     return [[shared | {key: x[row] for key, x in series.items()} for row in range(rows)]]

@@ -104,7 +104,7 @@ def _hdf5(file: LogFile) -> dict[str, Variable]:
     import h5py
 
     variables: dict[str, Variable] = {}
-    source, seen = str(file.path), set()
+    source, seen = str(file.path), set[object]()
 
     def read(place: str, fields: Sequence[str]) -> np.ndarray:
         with h5py.File(source, "r") as opened:
@@ -114,8 +114,8 @@ def _hdf5(file: LogFile) -> dict[str, Variable]:
     def add(name: str, node: h5py.Dataset, dtype: np.dtype, fields: tuple, said: dict) -> None:
         """A compound type is a struct. Its attributes have a field's name, or a value for each."""
         check_limit(source, len(fields), "levels of nesting")
-        for k, field in enumerate(dtype.names or ()):
-            own = {key: np.ravel(x)[k] for key, x in said.items() if np.size(x) == len(dtype)}
+        for k, field in enumerate(parts := dtype.names or ()):
+            own = {key: np.ravel(x)[k] for key, x in said.items() if np.size(x) == len(parts)}
             mark = re.compile(rf"(?i)^({re.escape(field)}|field_{k})[_.]|_{re.escape(field)}$")
             own |= {mark.sub("", key): x for key, x in said.items() if mark.search(key)}
             add(f"{name}.{field}", node, dtype[field], (*fields, field), said | own)

@@ -92,14 +92,17 @@ def detect_delimiter(lines: Sequence[str], stated: str | None = None) -> str:
     present = [each for each in DELIMITERS if 2 * sum(each in x for x in sample) > len(sample)]
     if stated and (stated in present or all(stated in line for line in spread)):
         return stated
+    # A header has as many delimiters as the rows, and a remark in a cell does not.
+    names = [line for line in lines[:50] if re.match(r"\W*[^\W\d]", line)]
+    cells = re.sub(r'"[^"]*"', "", sample[0]) if sample else ""
+    present = [x for x in present if any(y.count(x) == cells.count(x) for y in names)] or present
     if len(present) > 1:
         import clevercsv
 
         dialect = clevercsv.Detector().detect("\n".join(sample), present, method="consistency")
         return (dialect and dialect.delimiter) or present[0]
     # 0,5 is two columns only under two names.
-    named = any("," in line and re.search(r"[^\W\deE]", line) for line in lines[:50])
-    return present[0] if present else "," if named else "\t"
+    return present[0] if present else "," if "," in "".join(names) else "\t"
 
 
 def _trimmed(row: Sequence[str]) -> list[str]:

@@ -3,6 +3,7 @@
 import re
 
 from torquefit.logs.formats.arrays import memory_columns
+from torquefit.logs.formats.cells import is_value
 from torquefit.logs.formats.layout import COMMENT, find_layout, split_rows
 from torquefit.logs.formats.records import record_columns, with_labels
 from torquefit.logs.formats.stream import LogFile
@@ -31,7 +32,8 @@ def open_tables(file: LogFile) -> list[Table]:
     first = next(number for number, row in enumerate(rows) if any(_MARK in cell for cell in row))
     plain = [["0" if _MARK in cell else cell for cell in row] for row in rows[: first + 100]]
     layout = find_layout(str(file.path), plain, delimiter, file.settings.decimal)
-    kept = [row for row in rows[first:] if _MARK in "".join(row) and not COMMENT.match(row[0])]
+    kept = [row for row in rows[first:] if row and not COMMENT.match(row[0])]
+    kept = [row for row in kept if _MARK in "".join(row) or is_value(row[0])]
     records = [dict(zip(layout.headers, map(_items, row), strict=False)) for row in kept]
     columns, joints = record_columns(records)
     table = memory_columns(str(file.path), columns, "text with lists in its cells")

@@ -41,7 +41,7 @@ def flattened(value: Any, name: str = "", depth: int = 0) -> dict[str, Any]:
 
 def _by_interface(state: Mapping[str, Any]) -> dict[str, Any]:
     """ros2_control's `DynamicJointState`. An entry without a position is a sensor, and no joint."""
-    joints, sensors = {}, {}
+    joints, sensors = dict[str, Any](), dict[str, Any]()
     for name, entry in zip(state.get("joint_names", ()), state["interface_values"], strict=False):
         said = flattened(entry)
         values = dict(zip(said.get("interface_names", ()), said.get("values", ()), strict=False))

@@ -122,4 +122,5 @@ def blocks(log: LogFile, size: int) -> Iterator[bytes]:
             check_limit(str(log.path), len(rest), "bytes in a line")
             check_limit(str(log.path), packed * file.tell(), "bytes when unpacked")
             piece += rest
-            yield (piece if as_it_is else piece.encode()).removeprefix(codecs.BOM_UTF8)
+            text = piece if as_it_is else piece.encode()
+            yield text.removeprefix(codecs.BOM_UTF8).rstrip(b"\0\x1a")
