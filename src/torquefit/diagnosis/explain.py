@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torquefit.diagnosis.sample import LAGS
-from torquefit.diagnosis.search import Fault
+from torquefit.diagnosis.search import HALVED, Fault
 from torquefit.logs.clock import usual_step
 from torquefit.logs.lines import Keys, cured, key, sentence
 from torquefit.logs.recording import Finding, Recording
@@ -15,7 +15,6 @@ from torquefit.robot.setup.root import Setup
 
 _SMALL_ANGLE = 0.025  # rad. Less than this is calibration, and may be the model's own error.
 _SMALL_DELAY = 0.016  # s. Drives and their filters lag by about this much anyway.
-_STRONG_SPRING = 0.7  # A spring must halve a residual: a weak one is an error in the masses.
 
 
 class Words(NamedTuple):
@@ -168,8 +167,8 @@ def _delay(fault: Fault, log: Recording, setup: Setup, names: tuple[str, ...]) -
 
 
 def _spring(fault: Fault, _: Recording, __: Setup, names: tuple[str, ...]) -> Words | None:
-    if fault.saving.max() <= _STRONG_SPRING or not fault.earlier.with_gravity:
-        return None
+    if fault.saving.max() <= HALVED or not fault.earlier.with_gravity:
+        return None  # A weak spring is an error in the masses.
     evidence = f"{names[0]} carries a torque that depends on its own angle, like a counterbalance"
     advice = f"If it has one, describe it under [joints.{key(names[0])}.counterbalance] or .spring."
     return Words(names, evidence, {}, advice)

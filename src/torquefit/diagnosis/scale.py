@@ -43,8 +43,8 @@ def check_scale(
             if regression.fit(replace(reading, gain=undone))[0].cost > fit.cost + _NEEDED:
                 sizes[joint] = gain
     # A load that never changes, as on a lift, passes for an offset. But the drive must hold it.
-    logged, load = (np.linalg.norm(x, axis=0) for x in (regression.torque(reading), fit.rigid))
-    held = np.abs(reading.gain) * logged / load
+    logged = np.sqrt(np.mean(regression.torque(reading) ** 2, axis=0))
+    held = np.abs(reading.gain * logged / fit.rigid.mean(axis=0))
     judged = probe.trusted & sample.moving[reading.order] & (sizes == 1) & (logged > 0)
     judged[list(reading.springs)] = False
     sizes = np.where(judged & (held < USUAL_GAINS[0]), held, sizes)

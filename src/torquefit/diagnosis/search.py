@@ -1,4 +1,10 @@
-"""Finds the few faults that make a log agree with the description, one at a time."""
+"""Finds the few faults that make a log agree with the description, one at a time.
+
+Every fault has the same rival: that the log is right, and the description is poor. The loose model
+of `probe` stands for that. A fault wins if it saves enough even there. Otherwise it must be the
+simpler account of the same error, and too large for a sound robot. Savings are in the probe's cost,
+the sum of the joints' log rms.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -6,24 +12,21 @@ import numpy as np
 
 from torquefit.diagnosis.probe import Hypothesis, Probe, ProbeFit
 from torquefit.diagnosis.sample import Sample
-from torquefit.diagnosis.suspects import PER_PARAMETER, Suspect, suspects
+from torquefit.diagnosis.suspects import PER_PARAMETER, PROMISING, Suspect, suspects
 from torquefit.numerics.arrays import JointVector
 
+HALVED = 0.7
+"""The saving that halves one joint's residual."""
+_ENOUGH = 0.2  # The least saving that counts: one joint's residual falls by nearly a fifth.
+_PLAIN = 2.5  # A saving so large that the fit need not be good afterwards.
+_EXPLAINED = 0.2  # The residual of a well fitted joint, over its torque's spread.
+_SIMPLER = 0.4  # One fault that saves this share of what all loose masses do is the simpler cause.
 _ASKEW = 0.2  # rad. A centre of mass may lie so far off its line, which looks like an offset.
 _NUDGE = 0.05  # Of its distance from the joint: no description places that centre more closely.
 _SLIGHT_MIX = 0.1  # A smaller share mostly moves a joint's reversals, as sticking does too.
-_LEAD = 0.2  # What an early torque must save for each joint. False ones reach 0.06.
-_LONE_LEAD = 0.7  # And in all. One joint that sticks through a short log reaches 0.4.
 _ROUNDS = 5  # More faults than this in one log are better mended a few at a time.
-_ENOUGH = 0.25  # The least saving in cost: one joint's residual falls by more than a fifth.
-_PLAIN = 2.5  # A saving so large that the fit need not be good afterwards.
-_EXPLAINED = 0.2  # The residual of a well fitted joint, over its torque's spread.
-_SPOTLESS = 0.05  # Where every joint is below this, nothing is left to explain.
-_PLAIN_SIGN = 0.8  # The saving of one joint that shows its sign, however poor the fit stays.
-_MASKED_DELAY = 0.03  # A delay hides behind an error in the masses, so it needs a second look.
-_OWN_SHARE = 0.4  # Of what the loose model saves: a fault that saves as much is no mere flaw.
+_NOTHING_LEFT = 0.05  # Of its spread. Where every joint's residual is below this, the search ends.
 _JOINTS_PER_STRIDE, _FEWEST_ROWS, _REFITTED = 6, 150, 12  # For screening: see `_ranked`.
-_LIKE_MASSES = ("zero-offset", "mixed-angles", "revolutions")
 
 
 @dataclass(frozen=True)
@@ -44,64 +47,64 @@ class Fault:
 
 def convincing(probe: Probe, sample: Sample, fault: Fault) -> bool:
     """Whether a fault explains the log, and no flaw of the description could do so as well."""
-    suspect, before, saved = fault.suspect, fault.before, fault.saving
-    own = list(suspect.joints) or slice(None)
-    explained = suspect.fit.rms < _EXPLAINED * suspect.fit.spread
-    # Luck can improve a joint that no reading explains, such as a sensor that shows only noise.
-    flipped = suspect.kind == "sign-flipped"
-    plain = saved.sum() > _PLAIN or (flipped and saved[own].max() > _PLAIN_SIGN)
-    trusted = np.sum(np.where(explained | plain, saved, np.minimum(saved, 0)))
-    if not (sample.moving[own].any() and (plain or explained[own].any())):
+    suspect, saved, least = fault.suspect, _credited(sample, fault), _least_saving(probe, fault)
+    if saved < least:
         return False
-    if flipped and len(suspect.joints) > 1 and saved.sum() < _PLAIN:
-        return False  # Many arms look nearly the same in a mirror.
-    least = _MASKED_DELAY if suspect.kind == "torque-delay" else _ENOUGH
-    if trusted < least + PER_PARAMETER * max(0, suspect.tuned - 1):
-        return False
-    if suspect.kind in _LIKE_MASSES and not probe.trusted and not plain:
-        return False  # With every mass free, these are all but another set of masses.
     if suspect.kind in ("torque-scale", "unstated-spring"):
-        return True
-    if suspect.kind == "torque-delay":
-        return _is_delay(probe, sample, fault, float(trusted))
-    loose, confirmed = _loosely(probe, sample, fault, presliding=False)
-    if suspect.kind == "zero-offset" and confirmed < _MASKED_DELAY:
-        turn = np.abs(suspect.reading.offset - fault.earlier.offset)
-        if turn.max() < _ASKEW or (turn * probe.off_axis(sample.q)).max() < _NUDGE:
-            return False
-    share = np.abs(suspect.reading.unmix - fault.earlier.unmix).max()
-    if suspect.kind == "mixed-angles" and suspect.tuned and share < _SLIGHT_MIX:
-        return confirmed > _ENOUGH
-    return confirmed > _ENOUGH or (
-        confirmed > -0.05 and saved.sum() > _OWN_SHARE * (before.cost - loose)
-    )
-
-
-def _loosely(probe: Probe, sample: Sample, fault: Fault, presliding: bool) -> tuple[float, float]:
-    """The loose model's cost without the fault, and what the fault saves of it."""
+        return True  # The loose model has a gain and a spring of its own, so it is no rival.
     without, with_it = (
-        probe.fit(sample, each, loose=True, presliding=presliding).cost
-        for each in (fault.earlier, fault.suspect.reading)
+        probe.fit(sample, each, loose=True, presliding=True).cost
+        for each in (fault.earlier, suspect.reading)
     )
-    return without, without - with_it
+    if (beyond := without - with_it) > least:
+        return True
+    touched = list(suspect.joints) if suspect.what == "tau" and suspect.joints else slice(None)
+    by_masses = np.log(fault.before.rms / probe.fit(sample, fault.earlier, loose=True).rms)
+    return bool(
+        fault.saving.sum() > _SIMPLER * by_masses[touched].sum()
+        and saved + beyond > _ENOUGH * max(1, len(suspect.joints)) + PROMISING
+        and not _slight(probe, sample, fault, beyond)
+    )
 
 
-def _is_delay(probe: Probe, sample: Sample, fault: Fault, saved: float) -> bool:
-    """Presliding passes for a short delay, so a delay must explain more, or very much.
+def _credited(sample: Sample, fault: Fault) -> float:
+    """The saving of the joints that are well fitted afterwards, less the losses of all.
 
-    Sticking and coarse encoders pass for an early torque: it allows lighter rotors, which amplify
-    less noise. That saves a little at every joint, so a lead must save much at each.
+    Luck can improve a joint that no reading explains, such as a sensor that shows only noise.
+    But it saves nothing vast, and a sign, which has nothing to tune, halves no residual by luck.
     """
-    early = fault.suspect.reading.lag.sum() < fault.earlier.lag.sum()
-    if early and saved < max(_LEAD * len(fault.suspect.joints), _LONE_LEAD):
-        return False
-    beyond = _loosely(probe, sample, fault, presliding=True)[1]
-    if beyond < -0.15 * np.sqrt(len(fault.suspect.joints)):
-        return False  # Presliding alone fits clearly better.
-    if len(fault.suspect.joints) > 1:
-        return beyond > 0.2 or saved > 0.9
-    saved = max(saved, _loosely(probe, sample, fault, presliding=False)[1])
-    return saved > (0.18 if beyond > 0.02 else 0.55)
+    suspect, saved = fault.suspect, fault.saving
+    own = list(suspect.joints) or slice(None)
+    plain = saved.sum() > _PLAIN or (suspect.kind == "sign-flipped" and saved[own].max() > HALVED)
+    credited = plain | (suspect.fit.rms < _EXPLAINED * suspect.fit.spread)
+    if not (sample.moving[own].any() and credited[own].any()):
+        return 0.0
+    return float(np.where(credited, saved, np.minimum(saved, 0)).sum())
+
+
+def _least_saving(probe: Probe, fault: Fault) -> float:
+    """More is asked of a fault that has a rival which even the loose model cannot stand for."""
+    suspect = fault.suspect
+    if suspect.kind == "sign-flipped" and len(suspect.joints) > 1:
+        return _PLAIN  # Many arms look nearly the same in a mirror.
+    if not probe.trusted and suspect.kind in ("zero-offset", "mixed-angles", "revolutions"):
+        return _PLAIN  # With every mass free, these are all but another set of masses.
+    if suspect.reading.lag.sum() < fault.earlier.lag.sum():
+        return HALVED  # Sticking and coarse encoders pass for an early torque.
+    return _ENOUGH + PER_PARAMETER * max(0, suspect.tuned - 1)
+
+
+def _slight(probe: Probe, sample: Sample, fault: Fault, beyond: float) -> bool:
+    """Whether a sound robot with an ordinary description may show a fault of this size.
+
+    An offset passes for a misplaced centre of mass only if the loose model sees nothing `beyond`.
+    """
+    suspect, earlier = fault.suspect, fault.earlier
+    if suspect.kind == "zero-offset" and beyond < PROMISING:
+        turn = np.abs(suspect.reading.offset - earlier.offset)
+        return bool(turn.max() < _ASKEW or (turn * probe.off_axis(sample.q)).max() < _NUDGE)
+    share = np.abs(suspect.reading.unmix - earlier.unmix).max()
+    return bool(suspect.tuned and 0 < share < _SLIGHT_MIX)
 
 
 def _ranked(probe: Probe, sample: Sample, reading: Hypothesis) -> list[Suspect]:
@@ -126,7 +129,7 @@ def search(probe: Probe, sample: Sample, reading: Hypothesis) -> list[Fault]:
     faults: list[Fault] = []
     before = probe.fit(sample, reading)
     for _ in range(_ROUNDS):
-        if (before.rms < _SPOTLESS * before.spread).all():
+        if (before.rms < _NOTHING_LEFT * before.spread).all():
             break
         ranked = _ranked(probe, sample, reading)
         tried = (Fault(suspect, reading, before) for suspect in ranked[:4])

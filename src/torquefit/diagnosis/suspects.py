@@ -13,7 +13,7 @@ from torquefit.diagnosis.sample import LAGS, Sample
 
 _PAIRED = 10  # Swaps are tried among this many joints, the worst fitted.
 _OFFSETS = (-0.1, 0.1, -np.pi / 2, np.pi / 2, np.pi)
-_PROMISING = 0.03  # The saving at a trial value that makes a finer search worth its cost.
+PROMISING = 0.03  # A smaller saving is noise, and not worth a finer search.
 _PART_MIX = 0.3  # A trial share for a wrist's gears, which couple by less than one.
 _UNIT_MIX = 0.1  # A share this near to ±1 is ±1: that of a parallelogram or of the horizon.
 PER_PARAMETER = 0.1  # What a reading must save for each number that was tuned to the log.
@@ -101,7 +101,7 @@ def _mixes(probe: Probe, sample: Sample, reading: Hypothesis, now: ProbeFit) -> 
         if joint > 1 and turning[joint - 2]:  # A wrist that is kept level sums the whole arm.
             trials += [(x, joint, range(joint - 2, joint), sides[0]) for x in (-1.0, 1.0)]
         costs = [cost(*each) for each in trials]
-        if min(costs) < now.cost - _PROMISING:
+        if min(costs) < now.cost - PROMISING:
             start, _, earlier, side = trials[int(np.argmin(costs))]
             bounds, options = sorted((0, 2 * np.sign(start))), {"xatol": 5e-3}
             share = minimize_scalar(
@@ -135,7 +135,7 @@ def _offsets(probe: Probe, sample: Sample, reading: Hypothesis, now: ProbeFit) -
     turning[tree.coordinates[probe.model.payload_body]] = False
     for joint in np.flatnonzero(turning).tolist():
         best, angle = min((cost(each, joint), each) for each in _OFFSETS)
-        if best < now.cost - _PROMISING:
+        if best < now.cost - PROMISING:
             bounds = (angle - 1.2, angle + 1.2)
             angle = minimize_scalar(cost, bounds=bounds, args=(joint,), options={"xatol": 4e-3}).x
             each = shifted((angle + np.pi) % (2 * np.pi) - np.pi, joint)
@@ -170,7 +170,7 @@ def _gravity(probe: Probe, sample: Sample, reading: Hypothesis, now: ProbeFit) -
         ((cost(each), each) for each in [-down, *sideways, *(down + 0.06 * s for s in sideways)]),
         key=lambda pair: pair[0],
     )
-    if best < now.cost - _PROMISING:
+    if best < now.cost - PROMISING:
         simplex, plane = [[0, 0], [0.3, 0], [0, 0.3]], across(start)
         options = {"initial_simplex": simplex, "xatol": 0.005, "fatol": 0.02, "maxfev": 50}
         step = minimize(
