@@ -54,7 +54,7 @@ class _Checks:
 
     def _probe(self, setup: Setup, joints: tuple[str, ...]) -> Probe:
         assert self._robot is not None
-        if (key := (joints, setup.gravity, setup.coupling)) not in self._probes:
+        if (key := (joints, setup.gravity, repr(setup.coupling))) not in self._probes:
             trusted = 2 * len(placeholders(self._robot)) < len(joints)
             self._probes[key] = Probe(self._robot, setup, joints, trusted)
         return self._probes[key]
