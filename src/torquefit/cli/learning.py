@@ -1,7 +1,8 @@
-"""`torquefit learn`. Its tuning options are generated from `Settings`."""
+"""The commands for a learned system. The tuning options of `learn` come from `Settings`."""
 
 import inspect
 from dataclasses import Field, fields
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -10,7 +11,7 @@ from torquefit.cli import console, options
 from torquefit.statespace.training.settings import Settings
 
 
-def command(
+def learn_command(
     logs: options.Logs,
     inputs: Annotated[str, typer.Option(metavar="A,B", help="The columns that drive the system.")],
     outputs: Annotated[str, typer.Option(metavar="C,D", help="The columns to predict.")],
@@ -62,5 +63,30 @@ def _parameter(setting: Field[Any]) -> inspect.Parameter:
     )
 
 
-_named = list(inspect.signature(command).parameters.values())[:-1]
-command.__signature__ = inspect.Signature([*_named, *map(_parameter, fields(Settings))])  # type: ignore[attr-defined]
+_named = list(inspect.signature(learn_command).parameters.values())[:-1]
+learn_command.__signature__ = inspect.Signature([*_named, *map(_parameter, fields(Settings))])  # type: ignore[attr-defined]
+
+
+def certify_command(
+    model: options.Model,
+    step: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="The integrator's step (default: that of training)."),
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE.json", help="For the matrices (default: certificate.json beside MODEL)."
+        ),
+    ] = None,
+) -> None:
+    """Prove that a learned system is stable. The exit status is 1 if that fails."""
+    arguments = dict(locals())
+    from torquefit.workflows.certify import certify
+
+    out = out or model.with_name("certificate.json")
+    result = console.run(certify, arguments | {"out": out})
+    console.show(*result.tables)
+    console.say(f"\nWrote {out}.")
+    if not result.certified:
+        raise typer.Exit(1)
