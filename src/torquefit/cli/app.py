@@ -1,6 +1,5 @@
 """The `torquefit` program. Nothing heavy is imported until a command runs."""
 
-import importlib
 import io
 import os
 import signal
@@ -10,29 +9,34 @@ from typing import Annotated
 
 import typer
 
-from torquefit.cli import console
+from torquefit.cli import console, identification, learning, live, models, motion
 from torquefit.errors import InputError, JobError
 from torquefit.numerics.workers import collect_rarely
 
-COMMANDS = (
-    *("demo", "inspect", "fit", "calibrate", "learn", "predict", "certify", "export"),
-    *(
-        "path",
-        "ik",
-        "excite",
-        "simulate",
-        "compensate",
-        "detect",
-        "compare",
-        "watch",
-        "serve",
-        "sweep",
-    ),
-)
+COMMANDS = {
+    "demo": identification.demo_command,
+    "inspect": identification.inspect_command,
+    "fit": identification.fit_command,
+    "calibrate": identification.calibrate_command,
+    "learn": learning.learn_command,
+    "predict": models.predict_command,
+    "certify": learning.certify_command,
+    "export": models.export_command,
+    "path": motion.path_command,
+    "ik": motion.ik_command,
+    "excite": motion.excite_command,
+    "simulate": motion.simulate_command,
+    "compensate": motion.compensate_command,
+    "detect": models.detect_command,
+    "compare": models.compare_command,
+    "watch": live.watch_command,
+    "serve": live.serve_command,
+    "sweep": identification.sweep_command,
+}
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
-for _name in COMMANDS:
-    app.command(_name)(importlib.import_module(f"torquefit.cli.commands.{_name}").command)
+for _name, _command in COMMANDS.items():
+    app.command(_name)(_command)
 
 
 def _print_version(wanted: bool) -> None:
