@@ -17,9 +17,9 @@ import polars as pl
 import torquefit
 from benchmarks.common import DATA, TEXTBOOK, best_seconds, print_table
 from tests.measured_poses import KR300, TrueRobot, pinocchio_error, positions, started
-from torquefit.calibration.priors import geometric_space
+from torquefit.calibration.fit import calibrate_poses, fit_geometry
+from torquefit.calibration.priors import geometric_unknowns
 from torquefit.calibration.registration import register
-from torquefit.calibration.selection import calibrate_poses, fit_geometry
 from torquefit.mechanics.geometry import GEOMETRY
 from torquefit.numerics.precision import float64
 from torquefit.robot.urdf import parse_urdf
@@ -107,19 +107,27 @@ def error_bars(robots=25):
     run = partial(torquefit.calibrate, description, frame="flange")
     plain = TrueRobot(KR300, "flange").measure(40)
     fitted = list(run(plain, validate=plain).metrics["parameters"])
-    extras = {"noise and sag": None, "and a slight gear error": lambda q, *_: 2e-5 * np.sin(q + 1)}
+    extras = {
+        "noise and sag": None,
+        "and a slight gear error": lambda q, *_: 2e-5 * np.sin(q + 1),
+        "and joints that pull on each other": lambda q, *_: 2e-4 * np.sin(np.roll(q, 1) + 1),
+    }
     for name, extra in extras.items():
-        scores = []
+        scores, doubted = [], 0
         for seed in range(robots):
             truth = TrueRobot(KR300, "flange", seed, sag=1e-3, extra=extra)
             names = np.array([[f"{joint}.{key}" for key in GEOMETRY] for joint in truth.joints])
             truth.place(truth.changes * np.isin(names, fitted))
-            found = run(truth.measure(40), validate=truth.measure(3)).metrics["parameters"]
+            result = run(truth.measure(40), validate=truth.measure(20))
+            found = result.metrics["parameters"]
+            doubted += not result.verdict.startswith("Good")
             for key, value in zip(names.ravel(), truth.changes.ravel(), strict=True):
                 if key in found:
                     scores.append(abs(found[key]["value"] - value) / found[key]["standard_error"])
-        rows.append([name, *(100 * np.mean(np.array(scores) < width) for width in (1, 2, 3))])
-    print_table(["Simulated, 40 poses: % within", "1 standard error", "2", "3"], rows)
+        within = (100 * np.mean(np.array(scores) < width) for width in (1, 2, 3))
+        rows.append([name, *within, max(scores), doubted])
+    header = ["Simulated, 40 poses: % within", "1 standard error", "2", "3", "Worst", "Not good"]
+    print_table(header, rows)
 
 
 @float64
@@ -131,8 +139,8 @@ def best_possible(urdf, frame, count=30):
     """
     truth = TrueRobot(urdf, frame)
     model, poses = started(urdf, frame, truth.measure(20_000))
-    space = geometric_space(register(model, poses)[0], poses)
-    jacobian = space.jacobian(space.start, poses, space.flat("spread") > 0)[:, :3]
+    residual, space, _ = geometric_unknowns(register(model, poses)[0], poses)
+    jacobian = residual.jacobian(residual.start, poses, space.free)[:, :3]
     flat, weights = jacobian.reshape(-1, jacobian.shape[2]), np.full(len(poses), 1 / len(poses))
     mean = flat.T @ flat / len(poses)
     for _ in range(200):

@@ -5,8 +5,8 @@ import pinocchio as pin
 from scipy.optimize import least_squares
 from scipy.spatial.transform import Rotation
 
+from torquefit.calibration.described import described
 from torquefit.calibration.pose_files import read_poses
-from torquefit.calibration.priors import described
 from torquefit.models.nominal import nominal_model
 from torquefit.robot.load import load_robot
 from torquefit.robot.urdf import parse_urdf

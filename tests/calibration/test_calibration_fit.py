@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 import torquefit
 from tests.measured_poses import KR300, TrueRobot, positions, started
 from tests.robots import random_urdf
-from torquefit.calibration.priors import geometric_space, with_ripple, with_terms
-from torquefit.calibration.scores import errors
+from torquefit.calibration.priors import geometric_unknowns, with_ripple, with_terms
+from torquefit.calibration.scores import errors, marker_frames
 from torquefit.mechanics.geometry import GEOMETRY
 from torquefit.robot.urdf import parse_urdf
 
@@ -23,21 +23,25 @@ def calibrated(truth, train, test=None, urdf=KR300, frame="flange", **settings):
     return torquefit.calibrate(robot, train, frame=frame, validate=test, setup={"poses": settings})
 
 
-def test_the_jacobian_of_every_term_matches_finite_differences():
+@pytest.mark.parametrize("camera", ["", "l2"])
+def test_the_jacobian_of_every_term_matches_finite_differences(camera):
     urdf = random_urdf(3, 6, KINDS, tree=False)
     truth = TrueRobot(urdf, "l6")
     model, poses = started(urdf, "l6", truth.measure(120, oriented=True, warming=np.arange(120.0)))
     model = replace(model, base=truth.base.homogeneous, marker_poses=truth.marker.homogeneous[None])
-    space = with_ripple(
-        with_terms(geometric_space(model, poses), poses), np.full(len(model.joints), 8)
+    if camera:
+        model = replace(model, camera=camera, pivots=0.3 * model.tree.axis)
+        poses = replace(poses, rotation=marker_frames(model, poses).rotation)
+    residual, space, _ = with_ripple(
+        with_terms(geometric_unknowns(model, poses), poses), np.full(len(model.joints), 8)
     )
-    spread, poses = space.flat("spread").clip(max=1e-3), poses.rows(slice(20))
+    spread, poses = space.spread.clip(max=1e-3), poses.rows(slice(20))
     x = 1e-2 * spread * np.random.default_rng(0).uniform(0.5, 1, len(spread))
-    for name in space.blocks.keys() - {"points"}:
-        free = space.fitted([name])
+    for name in {entry.group for entry in residual.entries}:
+        free = space.free & residual.among([name])
         step = free * x
-        ahead, behind = (errors(space.model(x + side * step / 2), poses) for side in (1, -1))
-        change = space.jacobian(space.model(x), poses, free) @ step[free]
+        ahead, behind = (errors(residual.model(x + side * step / 2), poses) for side in (1, -1))
+        change = residual.jacobian(residual.model(x), poses, free) @ step[free]
         assert free.any()
         assert_allclose(change, ahead - behind, atol=0.02 * np.abs(change).max(), err_msg=name)
 
@@ -53,7 +57,7 @@ def test_any_chain_of_a_tree_is_calibrated_exactly_from_exact_poses(seed):
 
 def test_the_parameters_are_as_many_as_theory_says_although_axes_are_parallel():
     model, poses = started(KR300, "flange", TrueRobot(KR300, "flange").measure(20, oriented=True))
-    assert np.count_nonzero(geometric_space(model, poses).flat("spread")) == 4 * 6 + 6
+    assert geometric_unknowns(model, poses).space.free.sum() == 4 * 6 + 6
 
 
 def test_known_geometry_is_recovered_within_the_error_bars():
@@ -98,6 +102,27 @@ def test_an_effect_is_used_if_the_robot_has_it_and_no_other_is(name):
     )
 
 
+def test_effects_of_like_size_do_not_hide_each_other():
+    names = ("backlash", "gear error", "ripple")
+    truth = TrueRobot(KR300, "flange", extra=lambda *row: sum(EFFECTS[x](*row) for x in names))
+    trials = calibrated(truth, truth.measure(120), truth.measure(5)).metrics["effects"]
+    assert {name for name, trial in trials.items() if trial["used"]} - {"compliance"} == {*names}
+    assert all(trials[name]["including"] < 0.7 * trials[name]["without"] for name in names)
+
+
+def test_an_effect_that_the_model_lacks_is_named_and_widens_the_error_bars():
+    found = []
+    for extra in (None, lambda q, *_: 5e-4 * np.sin(2 * q[2]) * np.eye(6)[0]):
+        truth = TrueRobot(KR300, "flange", extra=extra)
+        found.append(calibrated(truth, truth.measure(300), truth.measure(20), terms=()))
+    plain, lacking = found
+    assert plain.verdict.startswith("Good fit") and "follows no signal" in plain.verdict
+    assert lacking.verdict.startswith("Doubtful fit") and "a1 follows a3" in lacking.verdict
+    errors = [x.model.kinematic_posterior["a3.rz"].standard_error for x in found]
+    assert errors[1] > 3 * errors[0]
+    assert errors[0] == pytest.approx(plain.metrics["parameters"]["a3.rz"]["standard_error"])
+
+
 def test_the_learned_term_helps_where_it_was_trained_and_is_bounded_elsewhere():
     truth = TrueRobot(
         KR300, "flange", extra=lambda q, *_: 1e-3 * np.sin(3 * q[1] - 2 * q[2]) * np.eye(6)[0]
@@ -139,7 +164,9 @@ def test_postures_that_share_points_calibrate_without_an_instrument(known):
     places = {"a": [1.5, 0.5, 0.8], "b": [1.5, -0.7, 0.8], "c": [0.2, 1.6, 1.9], "d": [-1, 1, 1]}
     train = truth.sharing({key: places[key] for key in "abc"}, 14)
     test = truth.sharing({"d": places["d"]}, 10, noise=0.0)
-    result = calibrated(truth, train, test, distances=[["a", "b", 1.2]] * known)
+    result = calibrated(
+        truth, train, test, distances=[["a", "b", 1.2]] * known, coincide=["marker"]
+    )
     assert result.metrics["mean_distance"] < 1e-4
     points = {key: np.array(place) for key, place in result.metrics["points"].items()}
     gap = np.linalg.norm(points["c"] - points["d"]) / np.linalg.norm(

@@ -13,8 +13,8 @@ import torquefit
 from tests.measured_poses import KR300, TrueRobot, pinocchio_error, positions, started
 from tests.robots import TWO_LINK, two_link
 from tests.simulated import simulated_log, true_model
+from torquefit.calibration.fit import fit_geometry
 from torquefit.calibration.scores import distances
-from torquefit.calibration.selection import fit_geometry
 from torquefit.cli.app import main
 from torquefit.exports.c_check import self_test
 from torquefit.exports.facts import Facts
@@ -95,7 +95,12 @@ def test_poses_of_the_frame_in_the_root_link_need_no_base_and_no_marker(tmp_path
     arm = TrueRobot(KR300, "flange", shift=3e-3)
     arm.base = arm.marker = arm.base.Identity()
     train, test = (arm.measure(30, oriented=True) for _ in range(2))
-    metrics = torquefit.calibrate(ROBOT, train, frame="flange", validate=test, out=tmp_path).metrics
+    setup = {"poses": {"coincide": ["base", "marker"]}}
+    result = torquefit.calibrate(
+        ROBOT, train, frame="flange", validate=test, setup=setup, out=tmp_path
+    )
+    metrics = result.metrics
+    assert "flange was moved by" in result.verdict and not result.model.setup.poses.coincide
     plain = {"base": np.eye(4), "markers": [{"link": "flange", "pose": np.eye(4)}]}
     error = pinocchio_error(tmp_path / "robot.urdf", plain, test)
     assert error == pytest.approx(metrics["description"]["mean_distance"], 1e-4)
@@ -187,14 +192,6 @@ def test_a_mistake_is_named(truth, words):
     poses = MISTAKES[words](truth.measure(30, oriented=True))
     with pytest.raises(torquefit.InputError, match=words):
         torquefit.calibrate(ROBOT, poses, frame="flange", setup={"poses": {"terms": []}})
-
-
-def test_an_instrument_that_moved_between_files_is_named():
-    arm = TrueRobot(KR300, "flange")
-    first, second = arm.measure(25), arm.measure(25)
-    second["x"] += 2e-3
-    settings = {"frame": "flange", "validate": first, "setup": {"poses": {"terms": []}}}
-    assert "seems to have moved" in torquefit.calibrate(ROBOT, [first, second], **settings).verdict
 
 
 def test_a_wrong_frame_is_named(truth):

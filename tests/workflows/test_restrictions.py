@@ -9,7 +9,7 @@ from scipy.optimize import LinearConstraint, minimize
 import torquefit
 from tests.robots import TWO_LINK, two_link
 from tests.tool_poses import Reference
-from torquefit.calibration.priors import described
+from torquefit.calibration.described import described
 from torquefit.errors import InputError
 from torquefit.models.nominal import nominal_model
 from torquefit.models.servo import ServoModel, Servos

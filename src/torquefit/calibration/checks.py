@@ -6,8 +6,9 @@ from itertools import compress, permutations
 
 import numpy as np
 
+from torquefit.calibration.described import reach_of
 from torquefit.calibration.poses import Poses, rotations
-from torquefit.calibration.priors import geometric_space, reach_of
+from torquefit.calibration.priors import geometric_unknowns
 from torquefit.calibration.registration import register
 from torquefit.calibration.scores import centres, distances, errors, marker_frames
 from torquefit.errors import InputError, notice, unknown
@@ -26,13 +27,11 @@ _SUSPECT, _HOPELESS = 0.005, 0.03
 after it, at which the poses are not of this robot."""
 _EXPLAINS = 0.3
 """A mistake is named if undoing it leaves less than this share of the error."""
-_MOVED, _NOTHING = 0.5, 1e-6
-"""Something has moved if a new placing leaves less than this share of the error, less so many m."""
 _TURNED = np.radians(10)
 """No calibration explains orientations that are further off than this."""
 _MOST_TURNS = 3
 """Angles beyond so many turns, and beyond the joint's limits, are in degrees."""
-_FEWEST, _ROWS = 10, 150
+FEWEST, ROWS = 10, 150
 """Mistakes are looked for in so many rows at least, as fewer fit anything, and at most."""
 _UNITS = {"mm": 1e-3, "cm": 1e-2, "in": 0.0254, "um": 1e-6}
 _CONVENTIONS = {
@@ -87,7 +86,10 @@ def _check_angles(model: CalibratedKinematics, poses: Poses, farthest: np.ndarra
 
 def _check_training(model: CalibratedKinematics, poses: Poses) -> None:
     """Refuse too few poses, and poses on a line."""
-    _check_count(model, poses)
+    if reason := lacking_poses(model, poses):
+        raise InputError(f"{poses.files}: too few poses. {reason}")
+    if model.camera and not poses.located.all():
+        raise InputError(f"{poses.files}: has point labels, which no camera measured. Remove them.")
     _check_spread(model, poses)
     for joint in model.moving:
         if not np.ptp(poses.q[:, model.joints.index(joint)]):
@@ -96,7 +98,7 @@ def _check_training(model: CalibratedKinematics, poses: Poses) -> None:
 
 def _check_mistakes(model: CalibratedKinematics, poses: Poses, logged: set[str]) -> None:
     """Refuse poses that a usual mistake explains. `logged` holds the joints that have a column."""
-    if len(poses) < _FEWEST:
+    if len(poses) < FEWEST:
         return
     sample = poses.rows(_sample(poses))
     placed, error = register(model, sample)
@@ -127,10 +129,15 @@ def check_fit(model: CalibratedKinematics, poses: Poses) -> None:
     name, worst = max(medians.items(), key=lambda pair: pair[1])
     if worst > _HOPELESS * reach:
         moved = " and that the instrument stood still between the files" * (len(by_file) > 1)
+        idle = [j for j in compress(model.joints, np.ptp(poses.q, axis=0)) if j not in model.moving]
+        camera = bool(idle and not model.camera) * (
+            f" {', '.join(idle)} vary, but do not move the marker: if they move the instrument, "
+            "name its link with camera under [poses] in a setup file."
+        )
         raise InputError(
             f"{name.rpartition(', ')[0]}: the poses are still {1e3 * worst:.4g} mm off after the "
             f"calibration. Check that they are of this robot, that the frame {model.frame} carries "
-            f"the marker, that each row's joints belong to its measurement{moved}."
+            f"the marker, that each row's joints belong to its measurement{moved}.{camera}"
         )
 
 
@@ -139,25 +146,24 @@ def _sample(poses: Poses) -> np.ndarray:
     kinds = np.unique(
         np.char.add(np.char.add(poses.source, poses.marker), poses.point), return_inverse=True
     )[1]
-    count = max(_ROWS // (kinds.max() + 1), _ROWS // 10)
+    count = max(ROWS // (kinds.max() + 1), ROWS // 10)
     return np.concatenate(
         [evenly(np.flatnonzero(kinds == k), count) for k in range(kinds.max() + 1)]
     )
 
 
-def _check_count(model: CalibratedKinematics, poses: Poses) -> None:
-    unknowns = int((geometric_space(model, poses).flat("spread") > 0).sum())
+def lacking_poses(model: CalibratedKinematics, poses: Poses) -> str:
+    """Why the poses are too few, if they are."""
+    unknowns = int(geometric_unknowns(model, poses).space.free.sum())
     marker = np.unique(poses.marker, return_inverse=True)[1]
     distinct = np.unique(np.column_stack([poses.q.round(4), marker]), axis=0, return_index=True)[1]
     values = 3 * (len(distinct) + poses.oriented[distinct].sum())
-    if values < _SPARE * unknowns:
-        count = len(np.unique(poses.q.round(4), axis=0))
-        least = np.ceil(count * _SPARE * unknowns / values)
-        raise InputError(
-            f"{poses.files}: too few poses. {count} different ones give {values} values for "
-            f"{unknowns} unknowns. Measure at least {least:.0f}, and better three times as many; "
-            "`torquefit excite --poses` proposes them."
-        )
+    count = len(np.unique(poses.q.round(4), axis=0))
+    return bool(values < _SPARE * unknowns) * (
+        f"{count} different ones give {values} values for {unknowns} unknowns. Measure at least "
+        f"{np.ceil(count * _SPARE * unknowns / values):.0f}, and better three times as many; "
+        "`torquefit excite --poses` proposes them."
+    )
 
 
 def _check_spread(model: CalibratedKinematics, poses: Poses) -> None:
@@ -181,28 +187,6 @@ def _on_a_line(points: np.ndarray) -> bool:
     return len(sizes) > 1 and sizes[1] <= _THIN * sizes[0]
 
 
-def has_moved(model: CalibratedKinematics, poses: Poses) -> str:
-    """Words for a file, or half of one, that fits far better with its own base and marker."""
-    for name in dict.fromkeys(poses.source[poses.located].tolist()):
-        rows, file = (
-            np.flatnonzero(poses.located & (poses.source == name)),
-            name.rpartition(", ")[0],
-        )
-        early = poses.line[rows] <= np.median(poses.line[rows])
-        parts = {
-            file: rows,
-            f"the first half of {file}": rows[early],
-            f"the second half of {file}": rows[~early],
-        }
-        for words, index in parts.items():
-            part = poses.rows(evenly(index, _ROWS))
-            if len(part) >= 2 * _FEWEST:
-                error = np.median(distances(model, part))
-                if register(model, part)[1] < _MOVED * error - _NOTHING:
-                    return words
-    return ""
-
-
 def _mistakes(
     model: CalibratedKinematics, poses: Poses, logged: set[str]
 ) -> Iterator[tuple[str, CalibratedKinematics, Poses]]:
@@ -223,6 +207,12 @@ def _mistakes(
     for remedy, other in _other_conventions(poses, True) if model.inverse else ():
         yield f"the orientations are read otherwise. Set {remedy} under [poses]", model, other
     own = tree.frame(model.frame)[0]
+    for body, link in enumerate(tree.bodies) if poses.located.all() else ():
+        others = [tree.joints[tree.coordinates[each]] for each in tree.support(body)]
+        if body not in tree.support(own) and link != model.camera and set(others) <= logged:
+            words = f"the instrument rides on {link}, which {' and '.join(others)} move. Set "
+            words += f'camera = "{link}" under [poses] in a setup file'
+            yield words, replace(model, camera=link), poses
     for body, link in enumerate(tree.bodies):
         chain = tree.support(body)
         known = {tree.joints[tree.coordinates[each]] for each in chain} <= logged

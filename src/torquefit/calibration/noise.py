@@ -31,11 +31,11 @@ def joint_effects(model: CalibratedKinematics, poses: Poses) -> Float[Array, "ro
     """How each joint moves and turns each row's marker, in the instrument's frame."""
     tree, bodies = model.tree, model.rigid_bodies(poses.q)
     index = numbered(model.markers, poses.marker)
-    tip, columns = markers_among(model, bodies, index).position, []
+    tip, view, columns = markers_among(model, bodies, index).position, model.view(bodies), []
     for frame, axis, sliding in zip(bodies, tree.axis, tree.sliding, strict=True):
         along = frame.rotation @ axis
         parts = (along, 0 * along) if sliding else (np.cross(along, tip - frame.position), along)
-        columns.append(np.hstack([part @ model.base[:3, :3].T for part in parts]))
+        columns.append(np.hstack([view.turn(part) for part in parts]))
     return np.stack(columns, axis=2) * carried_by(model)[index, None]
 
 

@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from torquefit.calibration.effects import MANY
+from torquefit.calibration.fit import BEFORE, GEOMETRY, KinematicFit
 from torquefit.calibration.poses import Poses
+from torquefit.calibration.residual import PLACEMENTS
 from torquefit.calibration.scores import centres, errors, marker_frames, summary
-from torquefit.calibration.selection import BEFORE, GEOMETRY, KinematicFit
-from torquefit.estimation.folds import FOLDS
-from torquefit.estimation.uncertainty import judged
+from torquefit.estimation.folds import FOLDS, dealt
+from torquefit.estimation.posterior import Posterior, Value, value_facts
+from torquefit.logs.recording import Finding
 from torquefit.models.calibrated import CalibratedKinematics
 
 AFTER = "calibrated"
@@ -21,7 +24,7 @@ _ENOUGH_TO_SCORE = 100
 
 @dataclass(frozen=True)
 class Scored:
-    """`errors`, (rows, 6), of each rung of the calibration and of the whole, `AFTER`.
+    """`errors`, (rows, 6), of each stage of the calibration and of the whole, `AFTER`.
 
     Attributes:
         with_outliers: The errors of the whole with the held-out rows that were outliers, if any.
@@ -32,14 +35,14 @@ class Scored:
     errors: dict[str, np.ndarray]
     with_outliers: np.ndarray | None = None
 
-    def distances(self, rung: str = AFTER) -> np.ndarray:
+    def distances(self, stage: str = AFTER) -> np.ndarray:
         """(rows,) in m."""
-        return np.linalg.norm(self.errors[rung][:, :3], axis=1)
+        return np.linalg.norm(self.errors[stage][:, :3], axis=1)
 
     def facts(self) -> dict[str, Any]:
         """For metrics.json."""
-        rungs = {name: summary(found) for name, found in self.errors.items()}
-        facts: dict[str, Any] = {"poses": len(self.poses), **rungs.pop(AFTER), "rungs": rungs}
+        stages = {name: summary(found) for name, found in self.errors.items()}
+        facts: dict[str, Any] = {"poses": len(self.poses), **stages.pop(AFTER), "rungs": stages}
         if self.with_outliers is None:
             return facts
         every = {"poses": len(self.with_outliers), **summary(self.with_outliers)}
@@ -48,8 +51,8 @@ class Scored:
 
 def scored_on(calibration: KinematicFit, poses: Poses) -> Scored:
     """The errors on a validation file."""
-    rungs = {name: errors(model, poses) for name, model in calibration.rungs.items()}
-    return Scored(poses.files, poses, rungs | {AFTER: list(rungs.values())[-1]})
+    stages = {name: errors(model, poses) for name, model in calibration.stages.items()}
+    return Scored(poses.files, poses, stages | {AFTER: list(stages.values())[-1]})
 
 
 def cross_validated(
@@ -60,7 +63,7 @@ def cross_validated(
     Each chooses its own outliers. Those of the whole fit, (rows,), are scored apart: one lost
     marker would swamp the mean, but leaving rows out for their errors flatters it.
     """
-    fold = np.unique(poses.q, axis=0, return_inverse=True)[1].ravel() % FOLDS
+    fold = dealt(poses.q)
     held: list[np.ndarray] = []
     found: dict[str, list[np.ndarray]] = {BEFORE: [], GEOMETRY: [], AFTER: []}
     while len(held) < FOLDS and sum(map(len, held)) < _ENOUGH_TO_SCORE:
@@ -70,12 +73,12 @@ def cross_validated(
         counted = seen.copy()
         counted[seen] = ~trial.outliers
         for name, parts in found.items():
-            parts.append(errors(trial.rungs.get(name, trial.model), poses, counted)[~seen])
+            parts.append(errors(trial.stages.get(name, trial.model), poses, counted)[~seen])
     rows = np.concatenate(held)
     kept = ~outliers[rows]
-    rungs = {name: np.concatenate(parts)[kept] for name, parts in found.items()}
+    stages = {name: np.concatenate(parts)[kept] for name, parts in found.items()}
     every = None if kept.all() else np.concatenate(found[AFTER])
-    return Scored("held-out folds", poses.rows(rows[kept]), rungs, every)
+    return Scored("held-out folds", poses.rows(rows[kept]), stages, every)
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,7 @@ class CalibrationOutcome:
     Attributes:
         model: The calibrated kinematics; `rigid` is the geometry alone, as a description holds it.
         held_out: One for each validation file, or else the cross-validation.
+        findings: What was found wrong with the poses on the way to `training`.
     """
 
     name: str
@@ -95,6 +99,7 @@ class CalibrationOutcome:
     held_out: Sequence[Scored]
     validated: bool
     notes: tuple[str, ...]
+    findings: tuple[Finding, ...] = ()
 
     @cached_property
     def overall(self) -> Scored:
@@ -102,28 +107,27 @@ class CalibrationOutcome:
         parts = self.held_out
         if len(parts) == 1:
             return parts[0]
-        rungs = {key: np.concatenate([p.errors[key] for p in parts]) for key in parts[0].errors}
+        stages = {key: np.concatenate([p.errors[key] for p in parts]) for key in parts[0].errors}
         return Scored(
-            ", ".join(p.name for p in parts), Poses.joined([p.poses for p in parts]), rungs
+            ", ".join(p.name for p in parts), Poses.joined([p.poses for p in parts]), stages
         )
 
-    def changes(self) -> dict[str, dict[str, Any]]:
-        """Each fitted change to the robot, with its standard error and where it is from."""
-        estimate, deviations = self.calibration.estimate, self.calibration.deviations
-        space = estimate.space
-        own = estimate.free & ~space.fitted(("base", "markers", "points", "ripple", "learned"))
-        sources = np.array(
-            [judged(a**2, b**2)[1] for a, b in zip(estimate.spread + ~own, deviations, strict=True)]
-        )
-        columns = (space.flat("names"), estimate.x, deviations, space.flat("units"), sources)
+    @cached_property
+    def posterior(self) -> Posterior:
+        """Of the robot's own parameters: the geometry, and the effects that have few."""
+        entries = self.calibration.estimate.residual.entries
+        others = {entry.name for entry in entries if entry.group in (*PLACEMENTS, *MANY)}
+        whole = self.calibration.posterior
+        return whole.only(set(whole.names) - others)
+
+    @cached_property
+    def changes(self) -> dict[str, Value]:
+        """Each fitted change to the robot. All have an error: their priors were learned too."""
+        posterior = self.posterior
         return {
-            str(name): {
-                "value": value,
-                "standard_error": error,
-                "unit": str(unit),
-                "from": str(source),
-            }
-            for name, value, error, unit, source in zip(*(c[own] for c in columns), strict=True)
+            name: posterior[name]._replace(standard_error=float(error))
+            for name, error in zip(posterior.names, posterior.errors, strict=True)
+            if posterior[name].source != "fixed"
         }
 
     def outliers(self) -> dict[str, float]:
@@ -135,13 +139,13 @@ class CalibrationOutcome:
     def points(self) -> dict[str, np.ndarray]:
         """The place of each labelled point, in training and validation files."""
         found: dict[str, np.ndarray] = {}
-        for poses in (self.overall.poses, self.training.rows(~self.calibration.outliers)):
+        for poses in (self.overall.poses, self.calibration.kept):
             if not poses.located.all():
                 found |= centres(marker_frames(self.model, poses).position, poses.point)
         return found
 
     def facts(self, description: str) -> dict[str, Any]:
-        """The contents of metrics.json, where `description` is the patched file's name."""
+        """For the model file and metrics.json, where `description` is the patched file's name."""
         overall, trials = self.overall, self.calibration.trials
         return {
             "command": "calibrate",
@@ -160,7 +164,8 @@ class CalibrationOutcome:
                 **_placements(self.rigid),
             },
             "effects": {name: trial._asdict() for name, trial in trials.items()},
-            "parameters": self.changes(),
+            **self.posterior.facts(),
+            "parameters": value_facts(self.changes),
             "points": self.points(),
             "outliers": self.outliers(),
             "notes": self.notes,
@@ -168,9 +173,10 @@ class CalibrationOutcome:
 
 
 def _placements(model: CalibratedKinematics) -> dict[str, Any]:
-    """The root link's 4×4 pose in the instrument's frame, and each marker's in its link."""
+    """The 4×4 pose of the root or camera link in the instrument, and of each marker in its link."""
     markers = zip(model.markers, model.links, model.marker_poses, strict=True)
     return {
         "base": model.base,
+        **({"camera": model.camera} if model.camera else {}),
         "markers": [{"name": name, "link": link, "pose": pose} for name, link, pose in markers],
     }

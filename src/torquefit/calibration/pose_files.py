@@ -40,6 +40,8 @@ _NAMED_ANGLES = {
 """Columns that are an orientation, with the convention that their names imply, if any."""
 _STILL = 1e-5
 """A joint that changes by less than this, in rad or m, keeps the direction that it had."""
+_FEWEST_SORTED = 10
+"""So many rows are in order by chance once in two million times."""
 _RIGID = 0.05
 """Markers on one link keep their distance to within this share of it."""
 _FARTHEST = 1e9
@@ -79,9 +81,11 @@ def read_poses(
     sign = np.array([binding.settings.sign.get(joint, 1) for joint in joints])
     stated = np.sign(stacked([f"direction_{j}" for j in joints])) * sign
     angles = stacked([f"angle {i}" for i in range(4)])
+    order = _is_sorted(q, stacked([f"{axis} {name}" for name in markers or [""] for axis in "xyz"]))
     common = {
         "q": q,
-        "direction": np.where(np.isnan(stated), _directions(q), stated),
+        "direction": np.where(np.isnan(stated), 0.0 if order else _directions(q), stated),
+        "sorted": order & np.isnan(stated[:, np.isin(joints, needed)]).any(axis=1),
         "temperature": stacked(["temperature"])[:, 0],
         "payload": stacked(["payload"])[:, 0],
         "rotation": rotations(angles, convention),
@@ -281,6 +285,24 @@ def _directions(q: JointRows) -> JointRows:
     moved = np.abs(change) > _STILL
     last = np.maximum.accumulate(moved * np.arange(len(q))[:, None])
     return np.take_along_axis(np.where(moved, np.sign(change), 0.0), last, axis=0)
+
+
+def _is_sorted(q: JointRows, positions: np.ndarray) -> bool:
+    """Whether the rows were put in order of a column, or of one joint after another.
+
+    A joint rises steadily along a path too, but then the others do not jump from row to row.
+    """
+    whole = np.isfinite(q).all(axis=1)
+    q = q[whole][:, np.ptp(q[whole], axis=0) > _STILL] if whole.any() else q[:0]
+    if len(q) < _FEWEST_SORTED or not q.size:
+        return False
+    steps = np.diff(np.hstack([q, positions[whole]]), axis=0)
+    rising, falling = (steps > 0).sum(axis=0), (steps < 0).sum(axis=0)
+    by_column = (np.minimum(rising, falling) == 0) & (rising + falling > len(q) / 2)
+    moves = np.sign(steps[:, : q.shape[1]])
+    leading = moves[np.arange(len(moves)), (moves != 0).argmax(axis=1)]
+    jumps = np.sqrt(np.mean(np.diff(q, 2, axis=0) ** 2, axis=0)) > q.std(axis=0) / 2
+    return bool(jumps.any() and (by_column.any() or np.ptp(leading) < 2))
 
 
 def _check_markers(table: Table, parts: Sequence[Poses], settings: PosesSetup) -> None:

@@ -17,6 +17,7 @@ class Poses:
     Attributes:
         position, rotation: Of the marker in the instrument's frame.
         angles: The orientation as the file has it, in three or four of its columns.
+        sorted: Whether a `direction` is unknown, as its file is not in the order of measuring.
         point: Rows with one label are at one unknown place.
         source, line: Where each row stands, as in "poses.csv, line" and 7.
     """
@@ -32,6 +33,7 @@ class Poses:
     point: np.ndarray
     source: np.ndarray
     line: np.ndarray
+    sorted: np.ndarray
 
     def __len__(self) -> int:
         return len(self.q)
@@ -53,7 +55,13 @@ class Poses:
         shapes = {"temperature": (), "payload": (), "rotation": (3, 3), "angles": (4,)}
         unknown = {name: np.full((rows, *shape), np.nan) for name, shape in shapes.items()}
         return cls(
-            q, 0 * q, position=np.zeros((rows, 3)), line=np.arange(rows), **labels, **unknown
+            q,
+            0 * q,
+            position=np.zeros((rows, 3)),
+            line=np.arange(rows),
+            sorted=np.zeros(rows, bool),
+            **labels,
+            **unknown,
         )
 
     @property

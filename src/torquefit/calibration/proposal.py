@@ -5,13 +5,14 @@ tr(H⁻¹ A), where A is the mean of JᵀJ over the workspace. Fedorov's exchang
 a time, among random candidates at first and then among ever nearer neighbours of the chosen ones.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from torquefit.calibration.described import reach_of
 from torquefit.calibration.poses import Poses
-from torquefit.calibration.priors import geometric_space, reach_of, with_terms
+from torquefit.calibration.priors import geometric_unknowns, with_terms
 from torquefit.errors import InputError
 from torquefit.models.calibrated import CalibratedKinematics
 from torquefit.progress import Progress
@@ -39,13 +40,14 @@ class Proposal:
 
 def propose(
     model: CalibratedKinematics,
+    joints: Sequence[str],
     count: int,
     span: tuple[np.ndarray, np.ndarray],
     is_free: Callable[[np.ndarray], np.ndarray],
     seed: int,
     progress: Progress,
 ) -> Proposal:
-    """`count` poses within `span` that pass `is_free`, in an order of short moves."""
+    """`count` poses of `joints` within `span` that pass `is_free`, in an order of short moves."""
     rng, (lower, upper) = np.random.default_rng(seed), span
     workspace = np.zeros((0, len(lower)))
     for _ in range(_DRAWS):
@@ -57,7 +59,7 @@ def propose(
             "Hardly any pose is clear of the floor, the box and the robot itself. Check "
             "[collision] in the setup file, or narrow the joints' limits to the free space."
         )
-    sensitivity = _sensitivity(model, workspace)
+    sensitivity = _sensitivity(model, [*map(joints.index, model.joints)], workspace)
     everywhere = sensitivity(workspace)
     flat = everywhere.reshape(-1, everywhere.shape[2])
     weight = flat.T @ flat / len(workspace)
@@ -87,17 +89,25 @@ def propose(
     return Proposal(q[_tour(q / np.maximum(upper - lower, 1e-9))], equivalent)
 
 
-def _sensitivity(model: CalibratedKinematics, q: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """From poses to J, (rows, 3, P), in units of the noise and of each parameter's prior."""
-    poses = Poses.unmeasured(q)
+def _sensitivity(
+    model: CalibratedKinematics, own: list[int], q: np.ndarray
+) -> Callable[[np.ndarray], np.ndarray]:
+    """From poses to J, (rows, 3, P), in units of the noise and of each parameter's prior.
+
+    `own` are the columns of the model's joints.
+    """
+    poses = Poses.unmeasured(q[:, own])
     reach, markers = reach_of(model, poses), model.marker_poses.copy()
     if not markers[0, :3, 3].any():
         markers[0, :3, 3] = _MARKER * reach
-    model = replace(model, marker_poses=markers[:1], markers=("",), links=model.links[:1], terms={})
-    space = with_terms(geometric_space(model, poses), poses)
-    free = space.fitted(("base", "markers", "geometry", "compliance"))
-    units = space.flat("spread")[free] / (_NOISE * reach)
-    return lambda q: space.jacobian(space.start, Poses.unmeasured(q), free)[:, :3] * units
+    first = {"marker_poses": markers[:1], "markers": ("",), "links": model.links[:1]}
+    model = replace(model, **first, terms={}, camera="")  # type: ignore[arg-type]
+    residual, space, _ = with_terms(geometric_unknowns(model, poses), poses)
+    free = space.free & residual.among(("base", "markers", "geometry", "compliance"))
+    units = space.spread[free] / (_NOISE * reach)
+    return lambda q: (
+        residual.jacobian(residual.start, Poses.unmeasured(q[:, own]), free)[:, :3] * units
+    )
 
 
 def _covariance(jacobian: np.ndarray) -> np.ndarray:

@@ -30,10 +30,15 @@ def numbered(names: Sequence[str], labels: np.ndarray, kind: str = "marker") -> 
 
 
 def carried_by(model: CalibratedKinematics) -> np.ndarray:
-    """(markers, bodies) whether each body's joint moves each marker."""
+    """(markers, bodies) 1 where a joint moves the marker, −1 the camera, and 0 both or neither."""
     tree = model.tree
-    chains = [tree.support(tree.frame(link)[0]) for link in model.links]
-    return np.array([np.isin(range(len(tree.bodies)), chain) for chain in chains])
+
+    def chain(link: str) -> np.ndarray:
+        return 1 * np.isin(
+            range(len(tree.bodies)), tree.support(tree.frame(link)[0]) if link else []
+        )
+
+    return np.array([chain(link) - chain(model.camera) for link in model.links])
 
 
 def markers_among(model: CalibratedKinematics, bodies: list[Frame], index: np.ndarray) -> Frame:
@@ -52,7 +57,7 @@ def marker_frames(model: CalibratedKinematics, poses: Poses) -> Frame:
     for part in map(poses.rows, chunks(poses)):
         bodies = model.bodies(part.q, part.conditions(model.temperature))
         own = markers_among(model, bodies, numbered(model.markers, part.marker))
-        parts.append(Frame.of(model.base).then(own))
+        parts.append(model.view(bodies).then(own))
     return Frame(*map(np.concatenate, zip(*parts, strict=True)))
 
 

@@ -11,12 +11,15 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 import numpy as np
+from scipy.cluster.vq import vq
 from scipy.fft import irfft, next_fast_len, rfft
 
 from torquefit.logs.recording import Recording
 from torquefit.numerics.arrays import Array, Float
 
 FOLDS = 5
+_REGIONS = 10
+"""Enough for the spread between them to mean something."""
 _SAME_PLACE = 0.03
 """Two stretches follow one path if their squared distance is below this share of their size."""
 _UNEVEN = 3
@@ -106,6 +109,36 @@ def hold_out(
                 f"{start:.1f} s to {stop:.1f} s of {name}{repeats}" if others.any() else name
             )
     return rest, held, " and ".join(dict.fromkeys(words))
+
+
+def dealt(points: Float[Array, "rows n"]) -> np.ndarray:
+    """(rows,) folds for rows without an order in time, each from all over. Repeats share one."""
+    return np.unique(points, axis=0, return_inverse=True)[1].ravel() % FOLDS
+
+
+def regions(points: Float[Array, "rows n"], labels: np.ndarray) -> np.ndarray:
+    """(rows,) folds that are regions of space, so that each tests a step beyond the others.
+
+    Rows with one label share an unknown that only they tell, so they are spread over all folds.
+    """
+    scaled = points / (points.std(axis=0) + 1e-9)
+    means = scaled[spread_out(scaled, _REGIONS)[0]]
+    for _ in range(_REGIONS):
+        fold = vq(scaled, means)[0]
+        means = np.array([scaled[fold == each].mean(axis=0) for each in np.unique(fold)])
+    for label in filter(None, np.unique(labels)):
+        rows = np.flatnonzero(labels == label)
+        fold[rows] = np.arange(len(rows)) * _REGIONS // len(rows)
+    return np.unique(fold, return_inverse=True)[1]
+
+
+def spread_out(points: Float[Array, "rows n"], count: int) -> tuple[list[int], float]:
+    """`count` rows, each the farthest from those before it, and the last of those distances."""
+    chosen, gap = [0], np.full(len(points), np.inf)
+    for _ in range(count - 1):
+        gap = np.minimum(gap, np.linalg.norm(points - points[chosen[-1]], axis=1))
+        chosen.append(int(gap.argmax()))
+    return chosen, float(gap.max())
 
 
 def evenly(indices: np.ndarray, count: int) -> np.ndarray:

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from torquefit.exports.c_functions import SAMPLES, CArray, CFunction
-from torquefit.models.calibrated import CalibratedKinematics, Frame, PoseConditions
+from torquefit.models.calibrated import CalibratedKinematics, PoseConditions
 from torquefit.models.physical import PhysicalModel
 
 
@@ -30,7 +30,7 @@ def pose_function(kinematics: CalibratedKinematics, physical: PhysicalModel | No
             model = model.with_payload(model.physical.payload + change)
         bodies = model.bodies(q, PoseConditions(**conditions), jnp)
         rotation, position = model.link(bodies, model.frame)
-        seen = Frame.of(model.base).then(model.marker(bodies, 0))
+        seen = model.view(bodies).then(model.marker(bodies, 0))
         marker = (seen.inverse() if model.inverse else seen).position
         return {"position": position, "rotation": rotation, "marker": marker}
 

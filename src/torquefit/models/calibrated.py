@@ -78,8 +78,8 @@ class Strain(NamedTuple):
     Attributes:
         axis: The joint's motion as a shift and a rotation.
         torque: What the drive exerts to hold the pose, in Nm or N.
-        moment: Of the weights about the joint, across its axis if it turns, in Nm.
-        link: From the parent's origin to the body's, in m.
+        moment: Of the weights about the joint's pivot, across its axis if it turns, in Nm.
+        link: From the parent's pivot to the body's, in m.
         nearness: To each centre of the learned term, from 0 to 1.
     """
 
@@ -92,6 +92,7 @@ class Strain(NamedTuple):
     warming: Float[Array, "*rows bodies"]
     nearness: Float[Array, "*rows centres"]
     orders: Float[Array, " orders"]
+    pivots: Float[Array, "bodies 3"]
 
 
 Feature: TypeAlias = tuple[Float[Array, "... k"], Float[Array, "... 6"]]
@@ -105,7 +106,10 @@ def _harmonics(s: Strain, orders: np.ndarray, xp: ModuleType) -> Feature:
 
 TERMS: dict[str, Callable[[Strain, ModuleType], Feature]] = {
     "compliance": lambda s, xp: (-s.torque[..., None], s.axis),
-    "bending": lambda s, xp: (np.ones(1), xp.concatenate([0 * s.moment, s.moment], axis=-1)),
+    "bending": lambda s, xp: (
+        np.ones(1),
+        xp.concatenate([xp.cross(s.pivots, s.moment), s.moment], -1),
+    ),
     "ratio": lambda s, xp: (s.position[..., None], s.axis),
     "harmonics": lambda s, xp: _harmonics(s, np.array([1.0, 2.0]), xp),
     "ripple": lambda s, xp: _harmonics(s, s.orders, xp),
@@ -126,7 +130,8 @@ class CalibratedKinematics:
     Attributes:
         physical: The calibrated geometry, with the masses and springs that load the joints.
         frame: The link that was calibrated.
-        base: The pose of the root link in the instrument's frame.
+        base: The pose of the root link in the instrument's frame; or that of the link `camera`,
+            if that carries the instrument.
         markers: The names of what was measured. `links` carry them, at `marker_poses`.
         terms: The coefficients, (bodies, k), of each of the `TERMS` that is in use.
         tool_mass: In kg, at the first marker: what the sag shows and the masses lack.
@@ -135,6 +140,7 @@ class CalibratedKinematics:
         centres, widths: Of the learned term's Gaussian bumps in joint space.
         bound: The most that the learned term adds to each joint, in rad or m.
         inverse: Whether the instrument is a camera on the robot, which sees a fixed target.
+        pivots: Where the joints really are on their axes, if that is far from their origins.
     """
 
     physical: PhysicalModel
@@ -151,6 +157,8 @@ class CalibratedKinematics:
     widths: Float[Array, " n"]
     bound: Float[Array, " bodies"]
     inverse: bool = field(default=False, metadata=_STATIC)
+    camera: str = field(default="", metadata=_STATIC)
+    pivots: Float[Array, "bodies 3"] | None = None
 
     @property
     def tree(self) -> Tree:
@@ -164,10 +172,16 @@ class CalibratedKinematics:
 
     @property
     def moving(self) -> tuple[str, ...]:
-        """The joints that move a marker. The others only add their weight."""
+        """The joints that move a marker or the camera, but not both. Others only add weight."""
         tree = self.tree
-        bodies = {body for link in self.links for body in tree.support(tree.frame(link)[0])}
+        seeing = set(tree.support(tree.frame(self.camera)[0]) if self.camera else ())
+        bodies = {b for link in self.links for b in seeing ^ {*tree.support(tree.frame(link)[0])}}
         return tuple(self.joints[i] for i in sorted({tree.coordinates[body] for body in bodies}))
+
+    @property
+    def pivot_points(self) -> Float[Array, "bodies 3"]:
+        """The point about which each joint tilts and bends, in its own frame."""
+        return np.zeros((len(self.tree.bodies), 3)) if self.pivots is None else self.pivots
 
     def with_payload(self, payload: Float[Array, "10"]) -> "CalibratedKinematics":
         """With another payload, as for a torque model."""
@@ -193,6 +207,14 @@ class CalibratedKinematics:
     def marker(self, bodies: list[Frame], index: int) -> Frame:
         """The pose of a marker in the root link's frame."""
         return self.link(bodies, self.links[index]).then(Frame.of(self.marker_poses[index]))
+
+    def stand(self, bodies: list[Frame]) -> Frame:
+        """The pose of the link that the instrument is fixed to, in the root link's frame."""
+        return self.link(bodies, self.camera) if self.camera else Frame.of(np.eye(4))
+
+    def view(self, bodies: list[Frame]) -> Frame:
+        """The pose of the root link in the instrument's frame."""
+        return Frame.of(self.base).then(self.stand(bodies).inverse())
 
     def link_pose(
         self, joints: tuple[str, ...], setup: Setup, link: str, q: Float[Array, " m"]
@@ -223,6 +245,9 @@ class CalibratedKinematics:
         extra = self.tool_mass + (0.0 if given.payload is None else given.payload[..., None])
         wrench = self._weights(frames, extra, xp)
         along = (wrench * axis).sum(axis=-1)
+        pivots = self.pivot_points
+        if self.pivots is not None:
+            frames = [f.then(Frame(np.eye(3), at)) for f, at in zip(frames, pivots, strict=True)]
         links = [
             frame.inverse().turn(frame.position - frames[max(parent, 0)].position)
             for frame, parent in zip(frames, tree.parents, strict=True)
@@ -241,10 +266,13 @@ class CalibratedKinematics:
             position=position,
             direction=np.sign(tree.multiplier) * direction[..., drivers],
             torque=self._springs(q, xp)[..., drivers] - along,
-            moment=wrench[..., 3:] - along[..., None] * axis[:, 3:],
+            moment=wrench[..., 3:]
+            - xp.cross(pivots, wrench[..., :3])
+            - along[..., None] * axis[:, 3:],
             link=xp.stack(links, axis=-2),
             warming=warming + 0 * position,
             orders=self.orders,
+            pivots=pivots,
             nearness=xp.exp(-squares / 2),
         )
 

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from torquefit.calibration.described import joint_names
+from torquefit.calibration.fit import BEFORE, GEOMETRY
 from torquefit.calibration.outcome import AFTER, CalibrationOutcome, Scored
-from torquefit.calibration.priors import joint_names
-from torquefit.calibration.scores import marker_frames
-from torquefit.calibration.selection import BEFORE, GEOMETRY
+from torquefit.calibration.scores import markers_among, numbered
 from torquefit.calibration.solve import Distances
 from torquefit.estimation.folds import evenly
-from torquefit.models.calibrated import Frame
+from torquefit.estimation.verdict import Verdict
 from torquefit.report import calibration_tables
 from torquefit.report.page import COLOURS, MEASURED, Page
 
@@ -18,12 +18,12 @@ _DRAWN = 3000
 _VIEWS = {"From above": (0, 1), "From the side": (0, 2), "From the front": (1, 2)}
 
 
-def calibration_page(outcome: CalibrationOutcome, description: str, known: Distances) -> Page:
-    """`description` is the name of the patched file."""
+def calibration_page(outcome: CalibrationOutcome, verdict: Verdict, known: Distances) -> Page:
+    """`known` are the distances that the setup states."""
     training, overall = outcome.training, outcome.overall
     subtitle = f"Link {outcome.model.frame}, from {len(training)} rows of {training.files}"
     page = Page(f"Calibration of {outcome.name}", subtitle)
-    page.verdict(*calibration_tables.verdict(outcome, description))
+    page.verdict(verdict.headline, verdict.detail, verdict.tone)
     if outcome.notes:
         page.bullets(outcome.notes)
     errors, *others = calibration_tables.summary(outcome, known)
@@ -51,8 +51,8 @@ def _distributions(page: Page, outcome: CalibrationOutcome) -> None:
         caption, [each.name for each in outcome.held_out], xlabel="distance [mm]"
     ) as panels:
         for panel, each in zip(panels, outcome.held_out, strict=True):
-            for rung, (label, colour) in (curves | {AFTER: (AFTER, COLOURS[0])}).items():
-                distances = np.maximum(1e3 * np.quantile(each.distances(rung), shares), 1e-6)
+            for stage, (label, colour) in (curves | {AFTER: (AFTER, COLOURS[0])}).items():
+                distances = np.maximum(1e3 * np.quantile(each.distances(stage), shares), 1e-6)
                 panel.semilogx(distances, 100 * shares, label=label, color=colour)
             panel.set_ylabel("poses [%]")
         if len(panels) == 1:  # A lone panel is otherwise as low as a time series.
@@ -60,12 +60,12 @@ def _distributions(page: Page, outcome: CalibrationOutcome) -> None:
 
 
 def _workspace(page: Page, outcome: CalibrationOutcome, overall: Scored, rows: np.ndarray) -> None:
-    back, training = Frame.of(outcome.model.base).inverse(), outcome.training
+    model, training = outcome.model, outcome.training
     seen = training.rows(evenly(np.arange(len(training)), _DRAWN))
     distances = 1e3 * overall.distances()[rows]
     order = np.argsort(distances)
     trained, scored = (
-        back.then(marker_frames(outcome.model, poses)).position
+        markers_among(model, model.rigid_bodies(poses.q), numbered(model.markers, poses.marker))[1]
         for poses in (seen, overall.poses.rows(rows[order]))
     )
     caption = (

@@ -9,20 +9,23 @@ from typing import Any
 import numpy as np
 
 from torquefit.calibration import checks
+from torquefit.calibration.described import described, open_chains, reach_of
+from torquefit.calibration.effects import EFFECTS
+from torquefit.calibration.findings import verdict
+from torquefit.calibration.fit import GEOMETRY, KinematicFit, calibrate_poses
+from torquefit.calibration.moved import steady_rows
 from torquefit.calibration.outcome import CalibrationOutcome, cross_validated, scored_on
-from torquefit.calibration.placing import Coincidence, on_geometry, placed
+from torquefit.calibration.placing import check_movable, moves, on_geometry, placed
 from torquefit.calibration.pose_files import read_poses
 from torquefit.calibration.poses import Poses
-from torquefit.calibration.priors import described
-from torquefit.calibration.selection import EFFECTS, GEOMETRY, KinematicFit, calibrate_poses
 from torquefit.calibration.solve import Distances
 from torquefit.errors import InputError, notice, unknown
+from torquefit.estimation.verdict import Verdict
 from torquefit.exports.description import file_name, write_description
 from torquefit.exports.fitted import write_export
 from torquefit.files import PathLike, atomic_folder, plain, write_json
 from torquefit.guard import claim_folder, guarded
 from torquefit.models.calibrated import CalibratedKinematics
-from torquefit.models.nominal import nominal_model
 from torquefit.models.physical import PhysicalModel
 from torquefit.models.servo import ServoModel
 from torquefit.motion.chain import build_chain
@@ -32,7 +35,7 @@ from torquefit.report import calibration_tables
 from torquefit.robot.description import Robot
 from torquefit.robot.limits import joint_limits
 from torquefit.robot.load import RobotSource
-from torquefit.robot.setup.root import Setup, SetupSource, layouts
+from torquefit.robot.setup.root import Setup, SetupSource, layouts, load_setup
 from torquefit.storage.model_file import CALIBRATION, ModelFile, ModelSource, load, save
 from torquefit.tables import Table
 from torquefit.workflows.arguments import Logs, listed
@@ -92,6 +95,9 @@ def calibrate(
     frame = build_chain(description, settings, frame, "--frame" if frame else "").frame
     for link in settings.poses.markers.values():
         build_chain(description, settings, link, "setup, at poses.markers")
+    camera, coincide = settings.poses.camera, sorted(set(load_setup(setup).poses.coincide))
+    if camera and camera not in description.links:
+        raise unknown("link", camera, description.links, "setup, at poses.camera")
     physical, needed = _loads(stored, description, [frame, *settings.poses.markers.values()])
 
     progress = overall(progress, {"Reading": 0.05})
@@ -100,15 +106,20 @@ def calibrate(
     read = partial(
         read_poses, robot=description, setup=reading, joints=physical.joints, needed=needed
     )
-    training = _with_company(Poses.joined(_told_apart([read(each) for each in listed(poses)])))
-    validation = [*map(_with_company, _told_apart([read(each) for each in listed(validate)]))]
-    start = described(physical, frame, training, settings.poses.markers)
+    training = _without_lone_points(
+        Poses.joined(_told_apart([read(each) for each in listed(poses)]))
+    )
+    validation = [
+        *map(_without_lone_points, _told_apart([read(each) for each in listed(validate)]))
+    ]
+    start = described(physical, frame, training, settings.poses.markers, camera)
     # An earlier calibration may have had other markers.
     for marker in sorted(
         settings.poses.markers.keys() - {*start.markers, *inherited.poses.markers}
     ):
         raise unknown("marker", marker, filter(None, start.markers), "setup, at poses.markers")
     start = replace(start, inverse=settings.poses.inverse)
+    check_movable(start, description, training, coincide)
     checks.check_files(
         start, training, validation, joint_limits(description, settings, start.joints)
     )
@@ -119,37 +130,54 @@ def calibrate(
         return calibrate_poses(start, rows, known, effects, progress)
 
     found = calibrated(training, progress)
+    steady, findings = steady_rows(calibrated, found, training)
+    if not steady.all():
+        found = calibrated(training := training.rows(steady), progress)
     checks.check_fit(found.model, training)
     progress("Scoring", 0.0)
     held_out = [scored_on(found, each) for each in validation]
     held_out = held_out or [cross_validated(calibrated, training, found.outliers)]
-    same = Coincidence.of(found.model, description, training)
+    moved = moves(found.model, coincide, reach_of(found.model, training))
     (model, _), (rigid, patched) = (
-        placed(each, description, settings, same) for each in (found.model, found.rungs[GEOMETRY])
+        placed(each, description, settings, coincide)
+        for each in (found.model, found.stages[GEOMETRY])
     )
-    notes = calibration_tables.notes(model, training, physical, distances, same)
+    notes = (*moved, *calibration_tables.notes(model, training, physical, distances))
     outcome = CalibrationOutcome(
-        description.name, training, found, model, rigid, held_out, bool(validation), notes
+        description.name,
+        training,
+        found,
+        model,
+        rigid,
+        held_out,
+        bool(validation),
+        notes,
+        (*findings,),
     )
-    metrics = plain(outcome.facts(name))
+    said = verdict(outcome, name)
+    said = replace(said, remarks=(*said.remarks, *moved))
+    metrics = plain(outcome.facts(name) | {"findings": [vars(each) for each in said.findings]})
     result = _model_file(stored, is_model(robot), patched, model, metrics)
+    del metrics["covariance"]
     if out is not None:
         progress("Writing the report", 0.0)
-        _write(result, outcome, metrics, out)
-    headline, detail, _ = calibration_tables.verdict(outcome, name)
-    tables = tuple(calibration_tables.summary(outcome, distances))
-    return CalibrateResult(result, metrics, f"{headline} {detail}", tables)
+        _write(result, outcome, said, metrics, out)
+    tables = (*calibration_tables.summary(outcome, distances),)
+    return CalibrateResult(result, metrics, str(said), tables)
 
 
 def _with_layouts(settings: Setup, given: SetupSource, inherited: Setup) -> Setup:
-    """With the pose files' layout under `[poses.log]`, where no later log is read by it."""
+    """With the pose files' layout under `[poses.log]`, where no later log is read by it.
+
+    That frames coincide holds for one measurement, and is not remembered.
+    """
     logs, poses = layouts(given, inherited)
     if logs.model_fields_set and not poses.model_fields_set and inherited.poses.log is None:
         notice(
             "[log] was for the model's logs, and is not applied to pose files. If its units, signs "
             "or offsets hold for them too, give it with --setup."
         )
-    own = settings.poses.model_copy(update={"log": poses})
+    own = settings.poses.model_copy(update={"log": poses, "coincide": ()})
     return settings.model_copy(update={"log": logs, "poses": own})
 
 
@@ -164,14 +192,19 @@ def _loads(
     stored: ModelFile, robot: Robot, links: Sequence[str]
 ) -> tuple[PhysicalModel, list[str]]:
     """The masses, and the joints that move `links`. Fitted masses must cover those joints."""
-    nominal = nominal_model(robot, stored.setup)
-    needed = list(dict.fromkeys(j for link in links for j in described(nominal, link).moving))
+    nominal = open_chains(robot, stored.setup, [*links, *filter(None, [stored.setup.poses.camera])])
+    chains = (described(nominal, link, camera=stored.setup.poses.camera) for link in links)
+    needed = list(dict.fromkeys(joint for chain in chains for joint in chain.moving))
+    if not needed:
+        raise InputError(
+            "setup, at poses.camera: no joint lies between it and the marker. Correct it."
+        )
     model = stored.model
     fitted = model.described if isinstance(model, ServoModel) else getattr(model, "physical", None)
-    if fitted is None or not set(needed) <= set(fitted.joints):
+    if fitted is None or fitted.tree.closure or not set(needed) <= set(fitted.joints):
         if fitted is not None:
             notice(
-                "The model lacks some joints of this chain, so the description's masses are used."
+                "The model has other joints than this chain, so the description's masses are used."
             )
         return nominal, needed
     return replace(fitted, ripple=0 * fitted.ripple), needed
@@ -188,7 +221,7 @@ def _told_apart(files: Sequence[Poses]) -> list[Poses]:
     return renamed
 
 
-def _with_company(poses: Poses) -> Poses:
+def _without_lone_points(poses: Poses) -> Poses:
     """Without the labels that have one row, which is always at its own centre."""
     labels, counts = np.unique(poses.point, return_counts=True)
     alone = np.isin(poses.point, labels[counts == 1]) & ~poses.located
@@ -228,7 +261,9 @@ def _model_file(
     )
 
 
-def _write(stored: ModelFile, outcome: CalibrationOutcome, metrics: Any, out: PathLike) -> None:
+def _write(
+    stored: ModelFile, outcome: CalibrationOutcome, said: Verdict, metrics: Any, out: PathLike
+) -> None:
     from torquefit.report.calibration import calibration_page
 
     robot = stored.robot
@@ -241,5 +276,5 @@ def _write(stored: ModelFile, outcome: CalibrationOutcome, metrics: Any, out: Pa
             write_export(stored, robot.document.format, target, out)
         save(stored, folder / "model.tqf")
         write_json(folder / "metrics.json", metrics)
-        page = calibration_page(outcome, target.name, stored.setup.poses.distances)
+        page = calibration_page(outcome, said, stored.setup.poses.distances)
         page.write(folder / "report.html")

@@ -5,13 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from torquefit.calibration.priors import described
+from torquefit.calibration.described import described, open_chains
 from torquefit.calibration.proposal import propose
 from torquefit.excitation.envelope import with_reserve
 from torquefit.files import PathLike
 from torquefit.guard import claim_file
 from torquefit.logs.write import joint_columns, write_table
-from torquefit.models.nominal import nominal_model
 from torquefit.motion.chain import build_chain
 from torquefit.motion.collision.clearance import Clearance
 from torquefit.progress import Progress
@@ -63,8 +62,9 @@ def excite_poses(
     setup = admitted(robot, setup, "poses")
     earlier = stored.kinematics if stored else None
     chain = build_chain(robot, setup, frame or (earlier.frame if earlier else None))
-    if not (earlier and (earlier.frame, earlier.joints) == (chain.frame, chain.joints)):
-        earlier = described(nominal_model(robot, setup), chain.frame)
+    nominal = open_chains(robot, setup, [chain.frame])
+    if not (earlier and (earlier.frame, earlier.joints) == (chain.frame, nominal.joints)):
+        earlier = described(nominal, chain.frame)
     limits = with_reserve(
         joint_limits(robot, setup, chain.joints), robot, setup, chain.joints, reserve
     )
@@ -79,7 +79,7 @@ def excite_poses(
     def is_free(q: np.ndarray) -> np.ndarray:
         return restrictions.allows(q) & (clearance.room(q)[0].min(axis=1, initial=np.inf) >= 0)
 
-    found = propose(earlier, count, span, is_free, seed, progress)
+    found = propose(earlier, chain.joints, count, span, is_free, seed, progress)
     if out is not None:
         write_table(out, joint_columns({"q": found.q}, chain.joints))
     summary = (

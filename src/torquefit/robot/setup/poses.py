@@ -1,7 +1,7 @@
 """The `[poses]` section: how an instrument's files are read, and what is known of the points."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat, field_validator
 
@@ -20,6 +20,9 @@ class PosesSetup(Section):
             list leaves the orientation unread.
         convention: "intrinsic xyz" and the like, "rotation vector", "xyzw" or "wxyz".
         inverse: The poses are those of a fixed target, seen by a camera on the robot.
+        camera: The link that carries the instrument, if that rides on the robot.
+        coincide: "base" if the instrument's frame is the root or the camera link's, and "marker"
+            if the marker is at the frame's origin. The description is then moved to agree.
         markers: The link that carries a marker, where that is not the frame.
         distances: Two labels of points, and the distance between them in m.
         terms: The effects beyond geometry that may be used; by default all.
@@ -33,6 +36,8 @@ class PosesSetup(Section):
     angle_unit: str = ""
     temperature: Column | None = None
     inverse: bool = False
+    camera: str = ""
+    coincide: tuple[Literal["base", "marker"], ...] = ()
     markers: dict[str, str] = Field(default_factory=dict)
     distances: tuple[tuple[str, str, PositiveFloat], ...] = ()
     terms: tuple[str, ...] | None = None
