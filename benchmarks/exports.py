@@ -18,6 +18,7 @@ from pathlib import Path
 import mujoco
 import numpy as np
 import pinocchio
+from scipy.interpolate import CubicSpline, make_interp_spline
 
 import torquefit
 from benchmarks.common import print_table
@@ -28,13 +29,13 @@ from torquefit.identify.scoring import HeldOut, joint_mean
 from torquefit.numerics.precision import float64
 
 
-def pinocchio_torque(path, joints, gravity, motion):
+def pinocchio_torque(path, joints, gravity, run):
     """RNEA, with the file's damping and dry friction."""
     model = pinocchio.buildModelFromUrdf(str(path))
     model.gravity.linear = np.array(gravity)
     data, places = model.createData(), [model.joints[model.getJointId(j)].idx_v for j in joints]
     rows, state = [], np.zeros((3, model.nv))
-    for row in np.stack(motion, axis=1):
+    for row in np.stack(run.motion[:3], axis=1)[run.use]:
         state[:, places] = row
         q = pinocchio.integrate(model, pinocchio.neutral(model), state[0])
         tau = pinocchio.rnea(model, data, q, *state[1:])
@@ -42,18 +43,26 @@ def pinocchio_torque(path, joints, gravity, motion):
     return np.array(rows)
 
 
-def mujoco_torque(path, joints, _, motion):
-    """`mj_inverse`, with friction loss but without the joints' stops."""
+def mujoco_torque(path, joints, _, run, rate=150.0):
+    """A computed-torque controller in `mj_step`, which knows the file's masses and nothing else."""
     model = mujoco.MjModel.from_xml_path(str(path))
-    model.opt.disableflags |= (
-        mujoco.mjtDisableBit.mjDSBL_LIMIT | mujoco.mjtDisableBit.mjDSBL_CONTACT
-    )
-    data, places, rows = mujoco.MjData(model), [model.joint(j).dofadr[0] for j in joints], []
-    for row in np.stack(motion, axis=1):
-        data.qpos[places], data.qvel[places], data.qacc[places] = row
-        mujoco.mj_inverse(model, data)
-        rows.append(data.qfrc_inverse[places])
-    return np.array(rows)
+    for name in ("LIMIT", "CONTACT", "ACTUATION"):
+        model.opt.disableflags |= getattr(mujoco.mjtDisableBit, f"mjDSBL_{name}")
+    data, dt = mujoco.MjData(model), model.opt.timestep
+    order = np.argsort([model.joint(j).dofadr[0] for j in joints])
+    time, path = np.arange(run.time[0] - 0.1, run.time[-1] + dt, dt), run.motion.q[:, order]
+    q = CubicSpline(run.time, path)(time)
+    qd = np.gradient(q, dt, axis=0)
+    qdd, qd = np.gradient(qd, dt, axis=0), qd - np.gradient(qd, axis=0) / 2
+    data.qpos, data.qvel, rows = q[0], qd[0], np.empty_like(q)
+    for k, row in enumerate(rows):
+        mujoco.mj_step1(model, data)
+        wanted = qdd[k] + rate**2 * (q[k] - data.qpos) + 2 * rate * (qd[k] - data.qvel)
+        mujoco.mj_mulM(model, data, row, wanted)
+        row += data.qfrc_bias
+        data.qfrc_applied = row
+        mujoco.mj_step2(model, data)
+    return make_interp_spline(time, rows, 1)(run.time[run.use])[:, np.argsort(order)]
 
 
 LIBRARIES = {"urdf": (pinocchio_torque, write_urdf), "mjcf": (mujoco_torque, write_mjcf)}
@@ -62,9 +71,11 @@ LIBRARIES = {"urdf": (pinocchio_torque, write_urdf), "mjcf": (mujoco_torque, wri
 @float64
 def outside_score(path, format, stored, test):
     """The mean NRMSE that the format's library gets from the file at `path`."""
-    held = HeldOut(test, stored.conditioning)
-    motion = [np.vstack([run.motion[k][run.use] for run in runs_for_files(held)]) for k in range(3)]
-    torque = LIBRARIES[format][0](path, stored.model.joints, stored.setup.gravity, motion)
+    held, given = (
+        HeldOut(test, stored.conditioning),
+        (path, stored.model.joints, stored.setup.gravity),
+    )
+    torque = np.concatenate([LIBRARIES[format][0](*given, run) for run in runs_for_files(held)])
     return joint_mean(held.of(torque).nrmse)
 
 

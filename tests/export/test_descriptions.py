@@ -11,6 +11,7 @@ import pytest
 from benchmarks.plain_files import write_mjcf, write_urdf
 from tests.robots import TWO_LINK, random_urdf, two_link
 from torquefit.codegen import native
+from torquefit.mechanics.counterbalance import Counterbalance
 from torquefit.mechanics.friction import FIELDS, Friction
 from torquefit.models.nominal import nominal_model
 from torquefit.robot import inertia
@@ -123,6 +124,30 @@ def test_mujoco_finds_the_model_with_coupled_drives(tmp_path):
     expected = link_torque(model, q, qd, qdd) + model.rotor_matrix() @ qdd + viscous
     np.testing.assert_allclose(data.qfrc_inverse, expected, atol=1e-9)
     assert (peer.dof_frictionloss[0], peer.tendon_frictionloss[0], omitted) == (5, 6, [])
+
+
+@pytest.mark.parametrize("patched", [False, True])
+def test_tendons_give_mujoco_the_offset_the_ripple_and_a_counterbalance(patched, tmp_path):
+    robot = two_link()
+    gas = Counterbalance(0, *map(np.array, (0.8, 0.2, 1.7e-3, 1e5, 1e-3, -0.1)))
+    ripple = np.array([[0, 0, 0, 0], [1, -2, 0.5, 0.7]])
+    changes = {
+        "ripple": ripple,
+        "counterbalances": (gas,),
+        "friction": Friction.of(2, offset=[-7, 3]),
+    }
+    model = dataclasses.replace(nominal_model(robot, Setup()), **changes)
+    if patched:  # The tendons of the first file make way for those of the second.
+        write_mjcf(dataclasses.replace(model, ripple=-ripple), robot, tmp_path / "first.xml")
+        robot = load_robot(tmp_path / "first.xml")[0]
+        described = nominal_model(robot, Setup())
+        model = dataclasses.replace(described, **changes)
+    peer, data, omitted = loaded_in_mujoco(model, robot, tmp_path / "arm.xml")
+    for data.qpos in np.random.default_rng(0).uniform(-2, 2, (20, 2)):
+        mujoco.mj_forward(peer, data)
+        expected = native.function(model.spring_torque)(data.qpos) + model.friction.offset
+        np.testing.assert_allclose(-data.qfrc_passive, expected, atol=0.07, rtol=0.01)
+    assert (omitted, peer.ntendon) == ([], 10)
 
 
 def test_mujoco_finds_a_tree_with_a_mimic_joint(tmp_path):

@@ -139,7 +139,8 @@ def test_a_torque_models_file_gives_the_stated_torque(seed, tmp_path, caplog):
 
     peer = mujoco.MjModel.from_xml_path(str(tmp_path / "out.xml"))
     motion = np.random.default_rng(seed).uniform(0.5, 1.5, (3, 20, 2))
-    run = Run(*np.zeros((2, 20)), Motion(*motion), motion[0], np.ones(20, bool), np.zeros(20, int))
+    rows = np.arange(20)
+    run = Run(rows * 0.01, np.full(20, 0.01), Motion(*motion), motion[0], rows >= 0, 0 * rows)
     found = inverse(peer, motion)
     np.testing.assert_allclose(file_torque(model, robot, "mjcf", [run]), found, atol=1e-9)
     np.testing.assert_allclose(found, inverse(true_arm(path), motion), atol=1e-5)

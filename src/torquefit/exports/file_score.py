@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy.ndimage import maximum_filter1d
 
 from torquefit.estimation.runs import Run
 from torquefit.exports.description import written
@@ -19,6 +20,8 @@ from torquefit.robot.description import Format, Robot
 
 _STILL = 0.01
 """Below this share of its root-mean-square value, a speed from positions is the filter's noise."""
+_LEAD_IN, _GAP = 0.25, 10
+"""The seconds in which a controller settles, and the missing rows that it cannot bridge."""
 _AGREEMENT = 0.3
 """A logged speed that is further off than this share is in another unit, late, or not logged."""
 
@@ -32,7 +35,13 @@ def file_torque(
     """
     file = written(identified_robot(model, robot, format), format, model.tree).read_back
     if format == "mjcf":
-        return np.concatenate([file.torque(run.motion.rows(run.use)) for run in runs])
+        return np.concatenate(
+            [
+                file.torque(run.time[rows], run.motion.rows(rows))[run.use[rows]]
+                for run in runs
+                for rows in _stretches(run)
+            ]
+        )
     # With the model's own structure, the code that the fit has compiled serves again.
     passes = Linearisation(replace(model, inertia=body_inertias(file, model.tree)))
     parameters, drives = passes.parameters, [file.total_drive(name) for name in model.joints]
@@ -41,6 +50,18 @@ def file_torque(
     qd = np.concatenate([run.motion.qd[run.use] for run in runs])
     damping, friction = np.transpose([(each.damping, each.friction) for each in drives])
     return np.concatenate(rigid) + damping * qd + friction * np.sign(qd)
+
+
+def _stretches(run: Run) -> list[np.ndarray]:
+    """The usable rows with those near them, split where the log has a gap."""
+    step = float(np.median(run.dt[1:]))
+    rows = np.flatnonzero(maximum_filter1d(run.use, 1 + 2 * int(_LEAD_IN / step)))
+    gaps = (
+        (np.diff(rows) > 1)
+        | (np.diff(run.time[rows]) > _GAP * step)
+        | (np.diff(run.time[rows]) <= 0)
+    )
+    return np.split(rows, np.flatnonzero(gaps) + 1) if len(rows) else []
 
 
 def without_noise_at_rest(runs: Sequence[Run]) -> list[Run]:

@@ -13,7 +13,7 @@ from torquefit.estimation.sliding import sliding_and_resting
 from torquefit.exports import projection
 from torquefit.exports.description import write_description
 from torquefit.exports.file_score import file_torque, runs_for_files, without_noise_at_rest
-from torquefit.exports.identified import identified_robot
+from torquefit.exports.identified import FIRM, identified_robot
 from torquefit.exports.omissions import omissions
 from torquefit.exports.stand import has_mujoco
 from torquefit.files import PathLike
@@ -30,11 +30,11 @@ from torquefit.storage.model_file import ModelFile
 
 _MUCH_WORSE, _NOTICEABLE = 1.3, 0.03
 """A file is much worse than its model at this multiple of its NRMSE, and by at least this much."""
-_DESCRIBED = ("inertia", "rotor", "friction", "spring", "spring_rest")
-_METHOD = b"like for like"
+_DESCRIBED = ("inertia", "rotor", "friction", "spring", "spring_rest", "ripple", "counterbalances")
+_METHOD = b"like for like, with tendons"
 """Values that a model file keeps from another way of fitting the files are found anew."""
-_ROWS = 4000
-"""So many rows tell candidates apart."""
+_SECONDS, _PIECE = 60.0, 4.0
+"""So much of the training logs, in pieces of this length, tells candidates apart."""
 _BETTER = 0.98
 """A file is better than the description below this share of its NRMSE."""
 
@@ -58,10 +58,10 @@ def with_exports(comparison: Comparison) -> Comparison:
             training = _Training(problem, physical)
             own = replace(physical, **{key: getattr(described, key) for key in _DESCRIBED})
             for format in formats:
-                models = (training.nearest(format), own)  # No file is worse than the user's own.
-                errors = [training.error(model, format) for model in models]
-                best = models[np.argmin(errors)]
-                yield format, Export(best, min(errors), score(best, format), stated[format])
+                # No file is worse than the user's own.
+                rated = (training.nearest(format), (own, training.errors(own, format)))
+                best, errors = min(rated, key=lambda each: each[1].mean())
+                yield format, Export(best, errors.mean(), score(best, format), stated[format])
 
     entries = [replace(entry, exports=dict(exports(entry))) for entry in comparison.entries]
     return replace(comparison, entries=entries)
@@ -75,26 +75,39 @@ class _Training:
         sliding = sliding_and_resting(problem.runs, problem.conditioning.cutoff, model.coupling)[0]
         self._motions = [projection.information_of(model, x, True) for x in (problem.runs, sliding)]
         runs = [run for run in without_noise_at_rest(problem.runs) if run.loaded]
-        stride = 1 + sum(int(run.use.sum()) for run in runs) // _ROWS
-        self._runs = [replace(x, use=x.use & (np.cumsum(x.use) % stride == 0)) for x in runs]
+        stride = 1 + int(sum(run.dt[run.use].sum() for run in runs) // _SECONDS)
+        pieces = np.cumsum(np.concatenate([run.dt * run.use for run in runs])) // _PIECE
+        kept = np.split(
+            pieces % stride == 0, np.cumsum([len(run.use) for run in runs[:-1]], dtype=int)
+        )
+        self._runs = [replace(run, use=run.use & x) for run, x in zip(runs, kept, strict=True)]
         passes = Linearisation(model)
         values = passes.parameters.values
         felt = np.where(projection.sensor_errors(passes.parameters), 0.0, values)
-        self._torque = np.concatenate(
-            [
-                (x.tau - passes.predict(values, x) + passes.predict(felt, x))[x.use]
-                for x in self._runs
-            ]
+        self._logged = np.concatenate([run.tau[run.use] for run in self._runs])
+        self._sensors = np.concatenate(
+            [(passes.predict(values, x) - passes.predict(felt, x))[x.use] for x in self._runs]
         )
 
-    def nearest(self, format: Format) -> PhysicalModel:
-        """Its damping and dry friction are those of clear sliding, as a simulator needs them."""
-        return projection.projected(self._model, format, self._problem.setup.fit, *self._motions)
+    def nearest(self, format: Format) -> tuple[PhysicalModel, np.ndarray]:
+        """With its `errors`. Its friction is that of clear sliding, and firm where that helps."""
+        model = projection.projected(self._model, format, self._problem.setup.fit, *self._motions)
+        errors = self.errors(model, format)
+        if format == "mjcf" and model.friction.coulomb.any():
+            firm = self.errors(_firm(model, True), format)
+            return _firm(model, firm < errors), np.minimum(firm, errors)
+        return model, errors
 
-    def error(self, model: PhysicalModel, format: Format) -> float:
-        """The file's mean NRMSE against the logged torque less the sensors' errors."""
+    def errors(self, model: PhysicalModel, format: Format) -> np.ndarray:
+        """(n,) the file's NRMSE. A URDF is not to gain by standing in for the sensors' errors."""
         torque = file_torque(model, self._problem.description, format, self._runs)
-        return float(np.mean(rmse(torque, self._torque) / self._problem.scale))
+        logged = self._logged - self._sensors * (format == "urdf")
+        return rmse(torque, logged) / self._problem.scale
+
+
+def _firm(model: PhysicalModel, joints: Any) -> PhysicalModel:
+    sharpness = np.where(joints, FIRM, model.friction.sharpness)
+    return replace(model, friction=replace(model.friction, sharpness=sharpness))
 
 
 def concerns(name: str, file: float, model: float, stated: float) -> list[str]:
@@ -126,9 +139,11 @@ def kept_exports(entry: Entry) -> dict[str, Any]:
         values = ParameterSet.of(export.model)
         changes = dict(zip(values.names, values.values, strict=True))
         kept[format] = {
-            name: changes[name] - value
-            for name, value, held in zip(own.names, own.values, own.held_by(format), strict=True)
-            if held and changes[name] != value
+            name: changes.get(name, value) - value
+            for name, value, lost in zip(
+                own.names, own.values, projection.lacking(own, format), strict=True
+            )
+            if not lost and changes.get(name, value) != value
         }
     return kept
 
@@ -167,8 +182,7 @@ def _recalled(stored: ModelFile, format: Format) -> tuple[PhysicalModel, str] | 
     if kept.get("of") != _fingerprint(parameters) or format not in kept:
         return None
     values = parameters.values + [kept[format].get(name, 0.0) for name in parameters.names]
-    values[projection.lacking(parameters, format)] = 0.0
-    model = replace(parameters.apply(stored.model.physical, values), counterbalances=())
+    model = projection.as_file(parameters.apply(stored.model.physical, values), format)
     return model, _score_in_words(stored.about, format)
 
 
@@ -204,4 +218,5 @@ def _refitted(stored: ModelFile, robot: Robot, format: Format) -> tuple[Physical
     else:
         return physical, ""
     remark = f"The {format.upper()}'s values are fitted to the model on {basis}. {unscored}"
-    return projection.projected(physical, format, stored.setup.fit, information), remark
+    model = projection.projected(physical, format, stored.setup.fit, information)
+    return _firm(model, np.asarray(physical.friction.memory) > 0), remark

@@ -6,11 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from torquefit.exports.omissions import plain_friction
+from torquefit.exports.springs import springs_of
 from torquefit.mechanics.tree import body_inertias, with_geometry_of
 from torquefit.models.physical import PhysicalModel
 from torquefit.robot import inertia
-from torquefit.robot.description import Drive, Format, Robot, Tendon
+from torquefit.robot.description import OURS, Drive, Format, Robot, Tendon
 
+FIRM = 1e9
+"""The `sharpness` of a file's model whose dry friction is to hold a joint at rest."""
 _WORST_CONDITION = 1e5
 """Beyond this, a stated body is too nearly a point or a rod to be stretched accurately."""
 
@@ -21,19 +24,23 @@ def identified_robot(model: PhysicalModel, robot: Robot, format: Format | None =
     The payload becomes part of its link.
     """
     robot = with_geometry_of(model, robot)
-    coupling, tendons = np.array(model.coupling), []
+    coupling = np.array(model.coupling)
+    tendons: list[Tendon] = []
     rotor, (viscous, dry) = np.asarray(model.rotor), plain_friction(model)
+    firm = np.broadcast_to(model.friction.sharpness, rotor.shape) > FIRM / 2
     if (format or robot.document.format) == "mjcf":
+        tendons += springs_of(model, robot)
         for i in np.flatnonzero((coupling != np.eye(len(coupling))).any(axis=1)):
             moved = {model.joints[j]: coupling[i, j] for j in np.flatnonzero(coupling[i])}
-            tendons.append(Tendon(model.joints[i], moved, Drive(rotor[i], viscous[i], dry[i])))
+            drive = Drive(rotor[i], viscous[i], dry[i], firm=firm[i])
+            tendons.append(Tendon(f"{OURS}drive {model.joints[i]}", moved, drive))
             coupling[i] = 0
     # Without a tendon, a joint keeps what it meets when it moves alone.
     totals = [rotor @ coupling**2, viscous @ coupling**2, dry @ abs(coupling)]
     drives: dict[str, Drive] = {}
-    for name, *values in zip(model.joints, *totals, model.spring, model.spring_rest, strict=True):
-        armature, damping, friction, stiffness, rest = map(float, values)
-        drives |= drives_for(robot, name, Drive(armature, damping, friction, stiffness, rest))
+    columns = np.column_stack([*totals, model.spring, model.spring_rest]).tolist()
+    for name, values, holds in zip(model.joints, columns, firm.tolist(), strict=True):
+        drives |= drives_for(robot, name, replace(Drive(*values), firm=holds))
     for pin in (each for each in model.pins if each.fitted):
         losses = {"damping": float(pin.damping), "friction": float(pin.frictionloss)}
         drives |= drives_for(robot, pin.joint, replace(robot.total_drive(pin.joint), **losses))
@@ -57,7 +64,7 @@ def drives_for(robot: Robot, name: str, total: Drive) -> dict[str, Drive]:
             values[key] = getattr(joint.drive, key) if new == old else values[key]
         if respring:
             values |= {"stiffness": total.stiffness * own, "rest": total.rest * own}
-        drives[joint.name] = replace(joint.drive, **values)
+        drives[joint.name] = replace(joint.drive, firm=total.firm, **values)
     return drives
 
 

@@ -56,7 +56,8 @@ def set_actuators(
             editor.set(old[index], {key: _NEUTRAL[key] for key in passive})
             editor.set(old[index], group if model.actuator_group[index] in off else {})
             continue
-        stated = old[index].attrib if own else {"name": unused(name, names)}
+        stated = old[index].attrib if own else {}
+        stated = stated if "name" in stated else {"name": unused(name, names)} | stated
         values = {key: x for key, x in stated.items() if key in ("name", "group", "user")}
         if linked and "tendon" in stated and not linked[1]:  # It shares the force out as before.
             ratio = moves[index, column] / _gear(model, index)

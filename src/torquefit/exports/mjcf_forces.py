@@ -11,8 +11,7 @@ from torquefit.exports.mjcf_editor import MjcfEditor
 from torquefit.exports.stand import Mechanism, flag, held_positions
 from torquefit.exports.xml_edit import words
 from torquefit.mechanics.tree import BASE, Tree
-from torquefit.robot.description import Drive, Robot
-from torquefit.robot.mjcf_files import unused
+from torquefit.robot.description import OURS, Drive, Robot
 
 _TENDON_FORCES = ("stiffness", "damping", "frictionloss", "armature")
 
@@ -27,12 +26,12 @@ def set_forces(editor: MjcfEditor, robot: Robot, tree: Tree, extras: new_mjcf.Ex
     set_actuators(editor, robot, tree, extras, tied, timestep)
     for joint in (each for each in robot.joints.values() if each.moves and not each.part_of):
         if tied.driven[model.joint(joint.name).id]:
-            _set_joint(editor, joint.name, joint.drive, extras.of_joint(joint.name, timestep))
+            _set_joint(editor, joint.name, joint.drive, extras.of_joint(joint, timestep))
         elif woken:  # What a flag kept off stays off.
             own = model.joint(joint.name)
             zeros = {key: "0" for key in woken if getattr(own, key)[0]}
             editor.set(editor.find("joint", joint.name), zeros)
-    _set_tendons(editor, robot, tied)
+    _set_tendons(editor, robot, tied, timestep)
     _set_other_forces(editor, tree, extras)
     held = held_positions(robot, tree)
     for name in loose:
@@ -128,27 +127,25 @@ def _set_joint(editor: MjcfEditor, name: str, drive: Drive, more: dict[str, str]
         editor.set(editor.find("joint", name), values)
 
 
-def _set_tendons(editor: MjcfEditor, robot: Robot, tied: Mechanism) -> None:
-    """Add those of `robot`. The joints' values hold what the others gave."""
-    model = editor.model
-    stated = {}
-    if acting := np.nonzero(tied.tendons[:, tied.driven])[0].tolist():
-        elements = editor.listed("tendon", model.ntendon)
-        stated = {elements[index]: index for index in acting}
-    inherited = dict.fromkeys(editor.inherited(["tendon"]) & {*_TENDON_FORCES}, "0")
-    names = {each.get("name") for each in editor.root.findall("tendon/*")}
-    for new in map(new_mjcf.tendon, robot.tendons):
-        path = [each.attrib for each in new]
-        # One with the same path is from an earlier fit.
-        old = next((each for each in stated if [x.attrib for x in each] == path), None)
-        name = unused(new.attrib.pop("name"), names)
-        if old is None:
-            new.attrib = {"name": name} | inherited | {"limited": "false"} | new.attrib
-            editor.add("tendon", new)
-        else:
-            editor.set(old, dict.fromkeys(_TENDON_FORCES, "0") | new.attrib)
-            del stated[old]
-    for element, index in stated.items():
+def _set_tendons(editor: MjcfEditor, robot: Robot, tied: Mechanism, timestep: float) -> None:
+    """Those of `robot` replace an earlier fit's. The joints' values hold what any others gave."""
+    model, earlier = editor.model, [*editor.root.findall("tendon/*"), *editor.merged.placed("site")]
+    earlier = [each for each in earlier if each.get("name", "").startswith(OURS)]
+    for element in earlier:
+        editor.replace(element, None)
+    inherited = dict.fromkeys(editor.inherited(["tendon"]) & {*_TENDON_FORCES, "springyield"}, "0")
+    for stated in robot.tendons:
+        new = new_mjcf.tendon(stated, timestep)
+        new.attrib |= {
+            k: x for k, x in (inherited | {"limited": "false"}).items() if k not in new.attrib
+        }
+        editor.add("tendon", new)
+        for link, values in new_mjcf.sites(stated):
+            holder = "worldbody" if link == robot.root else editor.find("body", link)
+            editor.add(holder, Element("site", values))
+    for index in sorted({*np.nonzero(tied.tendons[:, tied.driven])[0].tolist()}):
+        if (element := editor.listed("tendon", model.ntendon)[index]) in earlier:
+            continue
         arrays = {key: getattr(model, f"tendon_{key}")[index] for key in _TENDON_FORCES}
         curved = {key for key in ("stiffness", "damping") if _curve(model, key, index)}
         zeros = {

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 from xml.etree import ElementTree
@@ -30,17 +30,15 @@ class Extras:
     Attributes:
         servos: By joint, the actuator that takes the place of the description's. It has no name
             or transmission yet, and its first control is the joint's position.
-        firm: Whether dry friction holds a joint at rest. MuJoCo's usual one lets it creep.
         lifted: By body of the tree, the share of its weight that the actuators add by themselves.
     """
 
     servos: Mapping[str, Element] = field(default_factory=dict)
-    firm: bool = False
     lifted: Mapping[str, float] = field(default_factory=dict)
 
-    def of_joint(self, name: str, timestep: float) -> dict[str, str]:
+    def of_joint(self, joint: Joint, timestep: float) -> dict[str, str]:
         """The further attributes of a driven joint."""
-        values = {f"{key}friction": x for key, x in firmly(timestep).items() if self.firm}
+        name, values = joint.name, _holding(joint.drive, timestep)
         if any(self.lifted.values()) and name in self.servos:
             values["actuatorgravcomp"] = "true"
             if limit := self.servos[name].get("forcerange"):
@@ -66,7 +64,7 @@ def new_mjcf(robot: Robot, tree: Tree, extras: Extras) -> bytes:
         _sketch(parent, tree.placement[index])
         body = SubElement(parent, "body", {"name": joint.child} | placement(tree.placement[index]))
         SubElement(body, "inertial", inertial(parameters))
-        SubElement(body, "joint", _joint(joint) | extras.of_joint(joint.name, _TIMESTEP))
+        SubElement(body, "joint", _joint(joint) | extras.of_joint(joint, _TIMESTEP))
         if share := extras.lifted.get(joint.child):
             body.set("gravcomp", words(share))
         bodies[index] = body
@@ -85,11 +83,14 @@ def new_mjcf(robot: Robot, tree: Tree, extras: Extras) -> bytes:
                 ends, (first, second), (here, there) @ loop.frames, strict=True
             ):
                 SubElement(bodies[body], "site", {"name": end} | placement(pose))
-            sites = {"site1": ends[0], "site2": ends[1]} | firmly(_TIMESTEP)
-            SubElement(equality, "weld" if loop.weld else "connect", sites)
+            joined = {"site1": ends[0], "site2": ends[1]} | firmly(_TIMESTEP)
+            SubElement(equality, "weld" if loop.weld else "connect", joined)
     carrier, pose = tree.frame(robot.tip(tree.joints))
     _sketch(bodies[carrier], pose)
-    tendons.extend(map(tendon, robot.tendons))
+    for stated in robot.tendons:
+        tendons.append(tendon(stated, _TIMESTEP))
+        for link, values in sites(stated, lambda name: tree.frame(name)[1]):
+            SubElement(bodies[tree.frame(link)[0]], "site", values)
     for name in tree.joints:
         own = drive_of(robot.joints[name], extras, _TIMESTEP)
         SubElement(actuators, own.tag, {"name": name, "joint": name} | own.attrib)
@@ -171,12 +172,37 @@ def limited(prefix: str, ends: Range) -> dict[str, str]:
     return {} if tuple(ends) == UNLIMITED else values
 
 
-def tendon(stated: Tendon) -> Element:
-    """A drive that moves several joints, as a fixed tendon."""
-    element = Element("fixed", {"name": stated.name} | _losses(stated.drive))
+def tendon(stated: Tendon, timestep: float) -> Element:
+    """A fixed tendon, or a spatial one over its `sites`."""
+    drive, values = (
+        stated.drive,
+        {"name": stated.name, "rgba": "0 0 0 0"} if stated.path else {"name": stated.name},
+    )
+    if drive.stiffness:
+        lengths = words(*[0] * stated.slack, drive.rest)
+        values |= {"stiffness": words(drive.stiffness), "springlength": lengths}
+    element = Element(
+        "spatial" if stated.path else "fixed", values | _losses(drive) | _holding(drive, timestep)
+    )
     for name, coefficient in stated.coefficients.items():
         SubElement(element, "joint", joint=name, coef=words(coefficient))
+    for _, site in sites(stated):
+        SubElement(element, "site", site=site["name"])
     return element
+
+
+def sites(
+    stated: Tendon, pose: Callable[[str], Pose] = lambda _: np.eye(4)
+) -> Iterator[tuple[str, dict[str, str]]]:
+    """The link and the attributes of each site on a tendon's path, with the link at its `pose`."""
+    for number, (link, point) in enumerate(stated.path, 1):
+        position = words(*(pose(link) @ [*point, 1])[:3])
+        yield link, {"name": f"{stated.name} {number}", "pos": position, "rgba": "0 0 0 0"}
+
+
+def _holding(drive: Drive, timestep: float) -> dict[str, str]:
+    firm = drive.firm and drive.friction
+    return {f"{key}friction": value for key, value in firmly(timestep).items() if firm}
 
 
 def _joint(joint: Joint) -> dict[str, str]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from torquefit.exports.springs import has_crank
 from torquefit.mechanics.friction import FIELDS, TERMS
 from torquefit.models.physical import PhysicalModel
 from torquefit.robot.description import GRAVITY, Format, Robot
@@ -38,7 +39,8 @@ def omissions(
     model: PhysicalModel, robot: Robot, format: Format, written: PhysicalModel | None = None
 ) -> list[str]:
     """What a file of `format` does not hold of `model`, a line each, if `written` goes into it."""
-    lines = _beyond_descriptions(model)
+    cranked = np.array([format == "mjcf" and has_crank(robot, model.tree, x) for x in model.joints])
+    lines = _beyond_descriptions(model, format, cranked)
     if format == "urdf":
         lines[:0] = [
             *listed("rotor inertia at the link", model, model.rotor, "kg m²"),
@@ -82,10 +84,10 @@ def _made_up_for(model: PhysicalModel, written: PhysicalModel) -> str:
     return f"{line})"
 
 
-def _beyond_descriptions(model: PhysicalModel) -> list[str]:
-    """The terms of `model` that neither URDF nor MJCF has a place for."""
+def _beyond_descriptions(model: PhysicalModel, format: Format, cranked: np.ndarray) -> list[str]:
+    """The friction and the torques with the angle that are lost, but for `cranked` joints."""
     friction, lines = model.friction, []
-    for term in reversed(TERMS):
+    for term in (x for x in reversed(TERMS) if (x.name, format) != ("offset", "mjcf")):
         keys = [key for key, each in FIELDS.items() if term.name in each.terms and each.linear]
         if model.thermal or "temperature" not in FIELDS[keys[0]].uses:
             single = len(keys) == 1
@@ -98,7 +100,7 @@ def _beyond_descriptions(model: PhysicalModel) -> list[str]:
         *lines,
         *listed("negative viscous friction, written as 0", model, friction.viscous < 0),
         *listed("negative dry friction, written as 0", model, friction.sliding().coulomb < 0),
-        *listed("torque ripple with the angle", model, np.any(model.ripple, axis=1)),
-        *listed("hydraulic counterbalance", model, cylinders),
+        *listed("torque ripple with the angle", model, np.any(model.ripple, axis=1) & ~cranked),
+        *listed("hydraulic counterbalance", model, cylinders & ~cranked),
         *(["joint elasticity"] if model.elasticity is not None else []),
     ]

@@ -33,14 +33,14 @@ _SWINGS, _ROWS = 12, 6000  # Of the made-up motion.
 
 
 def lacking(parameters: ParameterSet, format: Format) -> np.ndarray:
-    """(P,) the coefficients that `format` has no place for."""
-    return parameters.linear & ~parameters.held_by(format) & ~parameters.having("gains")
+    """(P,) the coefficients that `format` has no place for. An MJCF has some as tendons."""
+    springs = parameters.having("offset", "ripple", "counterbalance") & (format == "mjcf")
+    return parameters.linear & ~(parameters.held_by(format) | springs | parameters.having("gains"))
 
 
 def further_friction(parameters: ParameterSet) -> np.ndarray:
     """(P,) the friction beyond viscous and Coulomb. A torque offset is none."""
-    friction = parameters.having("friction") & ~parameters.having("offset")
-    return friction & lacking(parameters, "mjcf")
+    return parameters.having("friction") & lacking(parameters, "mjcf")
 
 
 def sensor_errors(parameters: ParameterSet) -> np.ndarray:
@@ -64,7 +64,7 @@ def projected(
     """
     parameters = Linearisation(model).parameters
     dropped = lacking(parameters, format)
-    values = np.where(sensor_errors(parameters), 0.0, parameters.values)
+    values = np.where(sensor_errors(parameters) & dropped, 0.0, parameters.values)
     gram = _matrix(parameters, information)
     seen = gram.diagonal() > 0
     allowed = seen & ~parameters.select(settings.fixed, terms=True)
@@ -100,7 +100,14 @@ def projected(
         for _ in range(2 * (whole[part].any() and standing_in.any())):
             scale = count / (count + (values - whole) @ gram @ (values - whole))
             values = nearest(np.where(part, 0.0, whole), whole, standing_in, scale * gram)
-    return replace(parameters.apply(model, values), counterbalances=())
+    return as_file(parameters.apply(model, values), format)
+
+
+def as_file(model: PhysicalModel, format: Format) -> PhysicalModel:
+    """`model` without the terms that `format` lacks."""
+    parameters = ParameterSet.of(model)
+    model = parameters.apply(model, np.where(lacking(parameters, format), 0.0, parameters.values))
+    return model if format == "mjcf" else replace(model, counterbalances=())
 
 
 def _matrix(parameters: ParameterSet, information: Mapping[str, Any]) -> np.ndarray:

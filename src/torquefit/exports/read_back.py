@@ -19,6 +19,8 @@ from torquefit.robot.urdf import parse_urdf
 
 _TOLERANCE, _FLOOR = 1e-3, 1e-9
 """Of a quantity's largest size, and absolute. MuJoCo finds principal axes to about 1e-6."""
+_GEOMETRY = 1e-7
+"""The same for a pose, as a calibration changes little."""
 _STATES = 4
 _WITHIN_LOOPS = 50.0
 """A closed chain is tried in so much smaller a range, about its assembly."""
@@ -51,7 +53,7 @@ def urdf_read_back(path: Path, meant: Robot) -> Robot:
             yield f"the inertia of {name}", *both  # type: ignore[misc]
         for name, joint in meant.joints.items():
             read = found.joints[name]
-            yield f"the origin of {name}", 1e3 * (read.origin - joint.origin) + 1, 1
+            yield f"the origin of {name}", read.origin, joint.origin
             for key in ("damping", "friction") if joint.moves else ():
                 yield f"the {key} of {name}", getattr(read.drive, key), getattr(joint.drive, key)
 
@@ -175,5 +177,6 @@ def _behaviour(
 
 def _require(comparisons: Comparisons) -> None:
     for what, found, meant in comparisons:
-        if not np.abs(np.subtract(found, meant)).max() <= _TOLERANCE * np.abs(meant).max() + _FLOOR:
+        share = _GEOMETRY if what.startswith(("the pose", "the origin")) else _TOLERANCE
+        if not np.abs(np.subtract(found, meant)).max() <= share * np.abs(meant).max() + _FLOOR:
             raise Differs(f"{what} in it is not the one that was meant")

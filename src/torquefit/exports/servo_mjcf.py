@@ -16,7 +16,7 @@ import numpy as np
 
 from torquefit.exports.c_package import python_file
 from torquefit.exports.description import write_description, written
-from torquefit.exports.identified import identified_robot
+from torquefit.exports.identified import FIRM, identified_robot
 from torquefit.exports.new_mjcf import Extras, actuator
 from torquefit.exports.stand import Stand, has_mujoco, quietly
 from torquefit.exports.xml_edit import words
@@ -86,7 +86,12 @@ def write_servo_files(
 
 def servo_robot(model: ServoModel, servos: Servos, robot: Robot, format: Format) -> Robot:
     """`robot` with the links, armature, damping and dry friction of `servos`."""
-    friction = Friction.of(len(model.joints), viscous=servos.damping, coulomb=servos.friction)
+    friction = Friction.of(
+        len(model.joints),
+        viscous=servos.damping,
+        coulomb=servos.friction,
+        sharpness=np.where(servos.creep < 0.5, FIRM, 1.0),
+    )
     links = replace(replace(model, servos=servos).mechanics(), friction=friction)
     return identified_robot(links, robot, format)
 
@@ -118,9 +123,7 @@ def _meant(model: ServoModel, servos: Servos, robot: Robot, full: bool) -> tuple
     }
     # The drives compensate the described weight, whatever the links' true one.
     shares = (servos.gravity_compensation.mean() / (1 + servos.mass))[np.array(tree.coordinates)]
-    extras = Extras(
-        elements, servos.creep.mean() < 0.5, dict(zip(tree.bodies, shares, strict=True))
-    )
+    extras = Extras(elements, dict(zip(tree.bodies, shares, strict=True)))
     return servo_robot(model, servos, robot, "mjcf"), extras
 
 

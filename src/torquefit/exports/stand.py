@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.interpolate import CubicSpline, make_interp_spline
 from scipy.spatial.transform import Rotation
 
 from torquefit.errors import LOGGER
@@ -19,6 +20,10 @@ from torquefit.robot.description import Robot
 
 _HEAVY = 1e9
 """An armature that no torque moves."""
+_FIRM = 0.999
+"""From this impedance on, dry friction holds a joint at rest."""
+_STIFF, _STEPS = 150.0, (0.001, 0.002)
+"""The bandwidth ω in rad/s of the controller that scores a file, and its range of steps in s."""
 _NUDGE, _ROUNDING = 0.01, 1e-9
 _TETRAHEDRON = (0, 0, 0, 0.01, 0, 0, 0, 0.01, 0, 0, 0, 0.01)
 
@@ -200,23 +205,64 @@ class Stand:
         """(n,) the first control of each joint's actuator."""
         return (np.cumsum(self.mechanism.controls) - self.mechanism.controls)[self.drives.argmax(1)]
 
-    def torque(self, motion: Motion) -> JointRows:
-        """What the joints need for each row of `motion`, by `mj_inverse` without their stops."""
+    def torque(self, time: np.ndarray, motion: Motion) -> JointRows:
+        """What a stiff controller needs to take the joints along `motion`, without their stops.
+
+        That is `mj_inverse`, where it exists. Friction that holds a joint at rest and a plugin's
+        state have no inverse, so with those `mj_step` runs, and a feedback supplies what they take.
+        """
         import mujoco
 
         model, data, flags = self.model, self.data, self.model.opt.disableflags
         qpos, qvel, qacc, force = data.qpos, data.qvel, data.qacc, data.qfrc_inverse
         q, qd, qdd, spread = self._states(*motion[:3])
-        torque = np.empty_like(q)
+        torque, kinds = np.empty_like(q), ("dof_", "tendon_")
+        losses = [getattr(model, f"{kind}frictionloss") for kind in kinds]
+        firm = [
+            x * (imp[:, 0] > _FIRM)
+            for x, imp in zip(losses, (model.dof_solimp, model.tendon_solimp_fri), strict=True)
+        ]
         # A loop's forces do no work on the motions that it allows, but MuJoCo's are not exact.
-        model.opt.disableflags |= flag("limit") | flag("equality") * bool(self._closure)
+        model.opt.disableflags |= (
+            flag("limit") | flag("actuation") | flag("equality") * bool(self._closure)
+        )
         with quietly():
+            mujoco.mj_resetData(model, data)
+            for loss, part in zip(losses, firm, strict=True):
+                loss -= part
             for row, state in enumerate(zip(q, qd, qdd, strict=True)):
                 qpos[:], qvel[:], qacc[:] = state
                 mujoco.mj_inverse(model, data)
                 torque[row] = force
+            for loss, part in zip(losses, firm, strict=True):
+                loss += part
+            if len(time) > 1 and any(part.any() for part in firm):
+                torque += self._feedback(time, q, torque)
         model.opt.disableflags = flags
         return np.einsum("ri,rij->rj", torque, spread)
+
+    def _feedback(self, time: np.ndarray, path: np.ndarray, feedforward: np.ndarray) -> np.ndarray:
+        """M (ω² e + 2 ω ė) at each `time`, with the error e from `path`. All are (rows, dofs)."""
+        import mujoco
+
+        model, data = self.model, self.data
+        model.opt.timestep = dt = float(np.clip(model.opt.timestep, *_STEPS))
+        steps, spline = np.arange(time[0], time[-1] + dt, dt), CubicSpline(time, path)
+        # MuJoCo's speed is that of the past step.
+        q, qd = spline(steps), (spline(steps) - spline(steps - dt)) / dt
+        pulls, forces = (
+            _STIFF**2 * q + 2 * _STIFF * qd,
+            make_interp_spline(time, feedforward, 1)(steps),
+        )
+        mujoco.mj_resetData(model, data)
+        qpos, qvel, applied, feedback = data.qpos, data.qvel, data.qfrc_applied, np.empty_like(q)
+        qpos[:], qvel[:] = q[0], qd[0]
+        for pull, force, own in zip(pulls, forces, feedback, strict=True):
+            mujoco.mj_step1(model, data)
+            mujoco.mj_mulM(model, data, own, pull - _STIFF * (_STIFF * qpos + 2 * qvel))
+            np.add(force, own, out=applied)
+            mujoco.mj_step2(model, data)
+        return make_interp_spline(steps, feedback, 1)(time)
 
 
 def _in_fixture(spec: Any, robot: Robot) -> Any:

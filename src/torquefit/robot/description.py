@@ -22,6 +22,8 @@ FILE_NAMES: dict[Format, str] = {"urdf": "robot.urdf", "mjcf": "robot.xml"}
 Range = tuple[float, float]
 UNLIMITED = (-np.inf, np.inf)
 GRAVITY = (0.0, 0.0, -9.81)
+OURS = "torquefit "
+"""How the names begin of the tendons and sites that a fit adds to an MJCF."""
 
 
 @stored("shape")
@@ -84,7 +86,8 @@ class Actuator:
 @dataclass(frozen=True)
 class Drive:
     """What a joint itself takes: armature · q̈ + damping · q̇ + friction · sign q̇ + stiffness ·
-    (q − rest), on the link side, and the `actuator` that drives it.
+    (q − rest), on the link side, and the `actuator` that drives it. A `firm` friction is to hold
+    the joint at rest in a written MJCF, where MuJoCo's usual one lets it creep.
     """
 
     armature: float = 0.0
@@ -93,15 +96,21 @@ class Drive:
     stiffness: float = 0.0
     rest: float = 0.0
     actuator: Actuator | None = None
+    firm: bool = False
 
 
 @dataclass(frozen=True)
 class Tendon:
-    """A drive whose position is Σ coefficient · q over the named joints."""
+    """A drive whose position is Σ coefficient · q over the named joints, or the length of a `path`.
+
+    The path's points are each in a link's frame. A `slack` spring pulls, and does not push.
+    """
 
     name: str
     coefficients: dict[str, float]
     drive: Drive
+    path: tuple[tuple[str, Vector3], ...] = ()
+    slack: bool = False
 
 
 @stored("joint")
@@ -228,7 +237,7 @@ class Robot:
         undeclared: Links that joints use but the file never declares, such as `world`.
         settings: Keys of the setup file that the description states itself, such as gravity.
         remarks: Sentences on what was assumed in reading the file.
-        tendons: Coupled drives, for an MJCF that is to be written.
+        tendons: Coupled drives and springs, for an MJCF that is to be written.
         unedited: The robot that `document` describes, if this one differs from it.
         omissions: What the file holds and this lacks.
     """

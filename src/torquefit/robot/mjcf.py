@@ -16,7 +16,16 @@ from torquefit.guard import note_input
 from torquefit.numerics.arrays import Pose
 from torquefit.numerics.rotations import from_quaternion
 from torquefit.robot import inertia
-from torquefit.robot.description import GRAVITY, Document, Joint, Link, Robot, Shape, moved_along
+from torquefit.robot.description import (
+    GRAVITY,
+    OURS,
+    Document,
+    Joint,
+    Link,
+    Robot,
+    Shape,
+    moved_along,
+)
 from torquefit.robot.markup import as_saved, parse_xml
 from torquefit.robot.mjcf_drives import joint_of, with_equalities
 from torquefit.robot.mjcf_files import MAIN, Merged, read_includes, unused
@@ -142,7 +151,8 @@ def _links(model: Any, shapes: list[tuple[Shape, ...]]) -> Iterator[tuple[Link, 
                 yield fixed(link, parent, origin)
         for site in map(model.site, np.flatnonzero(model.site_bodyid == index)):
             pose = pose_of(site.pos, site.quat)
-            if site.name and not (site.name == name and np.array_equal(pose, np.eye(4))):
+            is_body = site.name == name and np.array_equal(pose, np.eye(4))
+            if site.name and not (is_body or site.name.startswith(OURS)):
                 own_name = site.name if site.name not in bodies else f"{site.name}_site"
                 yield fixed(Link(unused(own_name, link_names), None, frame_only=True), name, pose)
 

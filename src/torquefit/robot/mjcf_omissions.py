@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from torquefit.robot.description import Omission
+from torquefit.robot.description import OURS, Omission
 from torquefit.robot.mjcf_drives import joint_equalities, main_actuator
 
 _CONNECT, _WELD, _JOINT, _TENDON = range(4)
@@ -45,7 +45,10 @@ def omissions_of(model: Any) -> Iterator[Omission]:
         what, joints = f"the force of {named('tendon', index)}", names(_along(model, index))
         drive = not (model.tendon_stiffness[index] or model.tendon_limited[index])
         remedy = "State [coupling] in the setup file" if drive else "Move them onto the joints"
-        yield Omission("force", what, joints, remedy, "coupling" * bool(drive))
+        if (own := model.tendon(index).name).startswith(f"{OURS}counterbalance"):
+            yield Omission("value", what, joints, "State it in the setup file", "counterbalance")
+        elif not own.startswith((f"{OURS}offset", f"{OURS}ripple")):  # A fit finds these again.
+            yield Omission("force", what, joints, remedy, "coupling" * bool(drive))
     if bodies := nonzero("body_gravcomp"):
         joints = names({joint for body in bodies for joint in _above(model, body)})
         what = f"the gravity compensation of {named('body', bodies[0])}"
