@@ -41,7 +41,7 @@ def open_file(path: Path, reader: BatchReader, seconds: float, cursor: Any) -> S
             f"{path}: is read with {others[0].name}, so it is replayed as it stands. Run watch "
             "again for later rows, or log to one file to have it followed as it grows."
         )
-    return (Replay if whole else GrowingFile)(path, reader, seconds, cursor or {})
+    return (FinishedLog if whole else GrowingFile)(path, reader, seconds, cursor or {})
 
 
 def _read_whole_with(path: Path, reader: BatchReader, seconds: float) -> list[Path]:
@@ -58,7 +58,7 @@ def _read_whole_with(path: Path, reader: BatchReader, seconds: float) -> list[Pa
     return others
 
 
-class Replay:
+class FinishedLog:
     """A finished log, batch by batch."""
 
     def __init__(self, path: Path, reader: BatchReader, seconds: float, cursor: Any) -> None:
