@@ -19,7 +19,7 @@ _WARM_UP, _LAST_RATE = 0.04, 0.02
 """The share of the steps over which the rate rises, and the share of its peak at which it ends."""
 
 
-class Steps(NamedTuple):
+class Minibatches(NamedTuple):
     """Along the first axis, each step's batch, the number of steps before it, and its rate."""
 
     batches: Any
@@ -39,7 +39,7 @@ def adam_steps(
     parameters: Any,
     moments: Any,
     shared: Any,
-    steps: Steps,
+    steps: Minibatches,
     shrink: Any,
     *,
     data: Any = None,
@@ -61,7 +61,7 @@ def adam_steps(
     # One flat vector: a loop's cost on the CPU grows with the number of arrays that it carries.
     start, unravel = ravel_pytree(trained)
 
-    def step(carry: tuple[Array, Array], row: Steps) -> tuple[tuple[Array, Array], None]:
+    def step(carry: tuple[Array, Array], row: Minibatches) -> tuple[tuple[Array, Array], None]:
         (flat, moments), (batch, count, rate) = carry, row
         batch = batch if data is None else jax.tree.map(lambda column: column[batch], data)
         slopes = jax.grad(lambda each: loss(eqx.combine(each, rest), shared, batch))(unravel(flat))

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from torquefit.estimation.adam import Loss, Steps, adam_steps, warm_cosine
+from torquefit.estimation.adam import Loss, Minibatches, adam_steps, warm_cosine
 from torquefit.progress import Progress, silent
 
 CHUNK = 50
@@ -87,7 +87,7 @@ def train(
     for chunk in range(1, last + 1):
         counts = np.arange((chunk - 1) * CHUNK, chunk * CHUNK, dtype=np.int32)
         pace = (rate * warm_cosine((counts + 1) / (chunks * CHUNK))).astype(flat.dtype)
-        taken = Steps(rng.choice(rows, (CHUNK, batch)), counts, pace)
+        taken = Minibatches(rng.choice(rows, (CHUNK, batch)), counts, pace)
         parameters, moments = jax.block_until_ready(
             adam_steps(loss, parameters, moments, shared, taken, flat.dtype.type(decay), data=data)
         )

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from torquefit.errors import InputError
-from torquefit.estimation.adam import Steps, adam_steps, warm_cosine
+from torquefit.estimation.adam import Minibatches, adam_steps, warm_cosine
 from torquefit.estimation.training import cast
 from torquefit.numerics.arrays import Array, Float
 from torquefit.numerics.network import MLP
@@ -106,7 +106,7 @@ class Adam:
             rates = self.rate * warm_cosine(done)
             rng = np.random.default_rng([self.seed, call])
             batches = self.draw(rng, STEPS_PER_CALL, call / self._calls)
-            steps = cast(Steps(batches, counts, rates * (done <= 1)), np.float32)
+            steps = cast(Minibatches(batches, counts, rates * (done <= 1)), np.float32)
             with jax.enable_x64(False):
                 free, moments = adam_steps(
                     _loss, free, moments, shared, steps, shrink, decay=decay, admits=_admits
