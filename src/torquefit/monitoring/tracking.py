@@ -45,7 +45,7 @@ class RealController(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Verdict:
+class BatchUpdate:
     """What one batch did to each joint. The errors are (n,) RMSE on its held-out rows."""
 
     status: tuple[str, ...]
@@ -134,7 +134,7 @@ class Tracker:
         ahead, back = (friction.torque(v, 0.0, friction.steady_state(v)) for v in (speed, -speed))
         return np.asarray(ahead - back) / 2
 
-    def update(self, recording: Recording) -> Verdict:
+    def update(self, recording: Recording) -> BatchUpdate:
         """Refit, tied to the present values, and keep the result for the joints that earn it.
 
         A joint must move both ways, and a trial refit must predict the rows that it left out better
@@ -145,14 +145,14 @@ class Tracker:
         unknown = np.full(joints, np.nan)
         batch = self._open(recording) if self._loop is None else self._closed(recording)
         if batch is None:
-            return Verdict((STILL,) * joints, unknown, unknown)
+            return BatchUpdate((STILL,) * joints, unknown, unknown)
         speed = batch.motion.qd @ self._physical.coupling.T
         scored = np.isfinite(batch.measured[-1]) & (np.abs(speed) > settings.min_speed)
         fewer = np.minimum(*(np.sum(scored & way, axis=0) for way in (speed > 0, speed < 0)))
         moving = fewer >= max(_EACH_WAY * len(speed), _FEWEST_ROWS)
         free = self.free & np.isin(self.parameters.index, np.flatnonzero(moving))
         if not free.any():
-            return Verdict((STILL,) * joints, unknown, unknown)
+            return BatchUpdate((STILL,) * joints, unknown, unknown)
 
         stripe = np.arange(len(speed)) * _STRIPES // len(speed)
         held = (stripe % _HELD_OUT_EVERY == 1)[:, None]
@@ -180,7 +180,7 @@ class Tracker:
             self.values = np.where(taken, refit(measured), self.values)
         usual = np.where(np.isnan(self.level), whole, 0.8 * self.level + 0.2 * whole)
         self.level = np.where(moving & ~worse, usual, self.level)
-        return Verdict(tuple(status.tolist()), before, after)
+        return BatchUpdate(tuple(status.tolist()), before, after)
 
     def _rescaled(self, batch: _Batch, free: np.ndarray, measured: np.ndarray) -> np.ndarray:
         """The present values with each joint's friction curve scaled to fit `measured` best.

@@ -18,7 +18,7 @@ from torquefit.estimation.closed_loop.experiment import feedforward_of
 from torquefit.files import PathLike, locked_folder
 from torquefit.guard import claim_folder, grant, guarded
 from torquefit.logs.recording import Recording
-from torquefit.monitoring.tracking import UPDATED, RealController, Tracker, Verdict
+from torquefit.monitoring.tracking import UPDATED, BatchUpdate, RealController, Tracker
 from torquefit.numerics.precision import float64
 from torquefit.report.drift import write_drift_page
 from torquefit.robot.limits import joint_limits
@@ -174,7 +174,7 @@ class _Run:
             tracker.level = np.array(state["level"], float)
             notice(f"{folder}: resuming after batch {state['batches']}.")
 
-    def record(self, recording: Recording, verdict: Verdict, cursor: Any) -> None:
+    def record(self, recording: Recording, verdict: BatchUpdate, cursor: Any) -> None:
         """Commit a batch; replace the model if it changed."""
         tracker, state = self._tracker, self.history.state
         end = float((recording.time if recording.stamps is None else recording.stamps)[-1])
