@@ -7,7 +7,7 @@ import numpy as np
 from torquefit.control.feedforward import link_encoders
 from torquefit.report.page import COLOURS, MEASURED, Page, Tone
 from torquefit.simulation.loop import ClosedLoop
-from torquefit.simulation.outcome import Outcome
+from torquefit.simulation.outcome import Performance
 from torquefit.simulation.spread import Spread
 from torquefit.tables import Table, format_cell
 
@@ -15,7 +15,7 @@ from torquefit.tables import Table, format_cell
 def simulation_page(
     robot: str,
     loop: ClosedLoop,
-    outcomes: Mapping[str, Outcome],
+    outcomes: Mapping[str, Performance],
     best: str,
     tables: Sequence[Table],
     spread: Spread | None,
@@ -79,7 +79,7 @@ def simulation_page(
 
 
 def _spread_figure(
-    page: Page, spread: Spread, outcomes: Mapping[str, Outcome], colours: Mapping[str, str]
+    page: Page, spread: Spread, outcomes: Mapping[str, Performance], colours: Mapping[str, str]
 ) -> None:
     caption = "Each dot is the RMS error on one plant that differs from the model."
     with page.panels(caption, [""], xlabel=f"error [{spread.unit}]") as (axes,):
@@ -92,7 +92,7 @@ def _spread_figure(
 
 
 def verdict(
-    outcomes: Mapping[str, Outcome], best: str, spread: Spread | None, ideal: bool
+    outcomes: Mapping[str, Performance], best: str, spread: Spread | None, ideal: bool
 ) -> tuple[str, str, Tone]:
     """The error to expect of `best`, what that rests on, and how it rates."""
     outcome, baseline = outcomes[best], outcomes.get("none")

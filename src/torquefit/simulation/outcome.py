@@ -47,7 +47,7 @@ class Ending:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Performance:
     """One controller on one trajectory. SI units.
 
     Attributes:

@@ -19,7 +19,15 @@ from torquefit.errors import InputError
 from torquefit.logs.motion import Motion
 from torquefit.motion.trajectory import Trajectory
 from torquefit.simulation.loop import ClosedLoop
-from torquefit.simulation.outcome import HOLD, SETTLED, TRACE_POINTS, Ending, Outcome, Tally, Traces
+from torquefit.simulation.outcome import (
+    HOLD,
+    SETTLED,
+    TRACE_POINTS,
+    Ending,
+    Performance,
+    Tally,
+    Traces,
+)
 
 MAX_CYCLES = 2 * 10**8  # Two days at the default cycle: beyond that, the time is not in seconds.
 _BLOCK = 2048  # Cycles in one compiled call: enough to hide its overhead, and small in memory.
@@ -148,7 +156,7 @@ class Simulator:
         sinks: Sequence[Sink] = (),
         variant: ClosedLoop | None = None,
         settle: bool = False,
-    ) -> Outcome:
+    ) -> Performance:
         """Simulate until the trajectory ends, a joint diverges or the monitor stops the run.
 
         With `settle`, a trajectory that ends at rest is held on, for the time to settle alone.
@@ -192,7 +200,7 @@ class Simulator:
             resting.append(sample.q[(time >= stop) & (time < stop + HOLD)])
         joint, tool, effort = map(tally.errors, ("error", "tool_error", "feedback"))
         limited = tally.errors("limited").mean
-        outcome = Outcome(joint, tool, effort, limited, log.faults(), ending, tally.traces())
+        outcome = Performance(joint, tool, effort, limited, log.faults(), ending, tally.traces())
         if ending or np.isinf(stop):
             return outcome
         if len(later := np.arange(time[-1] + schedule.cycle, stop + HOLD, schedule.cycle)):

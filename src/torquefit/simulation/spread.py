@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from torquefit.simulation.outcome import Outcome
+from torquefit.simulation.outcome import Performance
 from torquefit.tables import Table, format_cell
 
 BASELINE = "none"
@@ -26,7 +26,7 @@ class Spread:
     differ: str
 
     @classmethod
-    def of(cls, runs: Mapping[str, Sequence[Outcome]], differ: str) -> "Spread":
+    def of(cls, runs: Mapping[str, Sequence[Performance]], differ: str) -> "Spread":
         """From each controller's run on each plant."""
         errors = {
             name: np.array([np.inf if run.ending else run.error for run in each])

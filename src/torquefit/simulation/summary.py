@@ -9,7 +9,7 @@ import numpy as np
 from torquefit.control.design import Design
 from torquefit.control.monitor import CHECKS
 from torquefit.simulation.loop import ClosedLoop
-from torquefit.simulation.outcome import HOLD, SETTLED, Outcome
+from torquefit.simulation.outcome import HOLD, SETTLED, Performance
 from torquefit.tables import Table
 
 _FEEDFORWARDS = {
@@ -23,7 +23,7 @@ def metrics_of(
     joints: Sequence[str],
     tool: str,
     designs: Mapping[str, Design],
-    outcomes: Mapping[str, Outcome],
+    outcomes: Mapping[str, Performance],
     best: str,
 ) -> dict[str, Any]:
     """SI units, except where a key says mm. Lists run over the joints."""
@@ -51,7 +51,7 @@ def tables_of(
     joints: Sequence[str],
     loop: ClosedLoop,
     designs: Mapping[str, Design],
-    outcomes: Mapping[str, Outcome],
+    outcomes: Mapping[str, Performance],
 ) -> tuple[Table, ...]:
     """The comparison, the errors by joint, the gains, and the monitor's faults if any."""
     errors = Table(
@@ -99,7 +99,7 @@ def _link_filter(design: Design) -> np.ndarray:
     return np.full(joints, np.inf) if corners is None else corners / (2 * np.pi)
 
 
-def _comparison(loop: ClosedLoop, outcomes: Mapping[str, Outcome]) -> Table:
+def _comparison(loop: ClosedLoop, outcomes: Mapping[str, Performance]) -> Table:
     rows = []
     for name, outcome in outcomes.items():
         ending, remark = outcome.ending, "completed"
@@ -122,7 +122,7 @@ def _comparison(loop: ClosedLoop, outcomes: Mapping[str, Outcome]) -> Table:
     )
 
 
-def _faults(outcomes: Mapping[str, Outcome]) -> Table:
+def _faults(outcomes: Mapping[str, Performance]) -> Table:
     rows = []
     for name, outcome in outcomes.items():
         foreseen = {(fault.check, fault.joint) for fault in outcome.foreseen}

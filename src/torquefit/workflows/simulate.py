@@ -34,7 +34,7 @@ from torquefit.robot.load import RobotSource
 from torquefit.robot.setup.root import SetupSource
 from torquefit.simulation.log import log_sink, log_stride
 from torquefit.simulation.loop import ClosedLoop
-from torquefit.simulation.outcome import Outcome
+from torquefit.simulation.outcome import Performance
 from torquefit.simulation.plant import Plant
 from torquefit.simulation.simulator import Simulator, same
 from torquefit.simulation.spread import Spread
@@ -165,7 +165,7 @@ class _Run:
     folder: Path | None
     progress: Progress
 
-    def __call__(self, choice: Choice, design: Design) -> tuple[Outcome, Any]:
+    def __call__(self, choice: Choice, design: Design) -> tuple[Performance, Any]:
         schedule = self.simulator.schedule
 
         def tell(stage: str) -> Callable[..., None]:
@@ -189,7 +189,7 @@ class _Run:
         if not plants.others:
             return None
         closed = (name for name, x in designs.items() if x.controller.cascade.gains.velocity.any())
-        runs: dict[str, list[Outcome]] = {name: [] for name in closed}
+        runs: dict[str, list[Performance]] = {name: [] for name in closed}
         for done, (name, plant) in enumerate(pairs := list(product(runs, plants.others))):
             self.progress("Simulating plants that differ from the model", done / len(pairs))
             runs[name].append(self.simulator.run(designs[name], self.seed, variant=plant))
@@ -223,7 +223,7 @@ def _closed_loop(plant: Plant, stored: ModelFile, frame: str | None) -> ClosedLo
     return ClosedLoop(plant, setup, tree, tool, kinematics=kinematics)
 
 
-def _rank(outcome: Outcome) -> tuple[float, float]:
+def _rank(outcome: Performance) -> tuple[float, float]:
     """Those that came furthest first, then by the tool's error where there is one."""
     return -outcome.ending.time if outcome.ending else -np.inf, outcome.error
 
@@ -234,7 +234,7 @@ def _place_log(folder: Path, best: Choice, alone: bool) -> None:
 
 
 def _announce(
-    asked: Sequence[Choice], outcomes: Mapping[str, Outcome], best: Choice, out: PathLike | None
+    asked: Sequence[Choice], outcomes: Mapping[str, Performance], best: Choice, out: PathLike | None
 ) -> None:
     for choice in asked:
         outcome = outcomes[choice.name]
