@@ -27,7 +27,7 @@ from torquefit.storage.model_file import ModelFile, ModelSource, save
 from torquefit.tables import Table
 from torquefit.workflows.arguments import check_ranges
 from torquefit.workflows.live.growing_file import open_file
-from torquefit.workflows.live.history import History
+from torquefit.workflows.live.history import BatchHistory
 from torquefit.workflows.live.source import BatchReader, Source
 from torquefit.workflows.sources import load_torque_model
 
@@ -163,7 +163,7 @@ class _Run:
             raise InputError(
                 f"{folder}: holds a model.tqf that watch would replace. Choose another --out."
             )
-        self.history = History(folder, _digest([self._origin, *self._names]))
+        self.history = BatchHistory(folder, _digest([self._origin, *self._names]))
         state = self.history.state
         self._first = np.array(state.get("first", tracker.friction(self._speed)))
         self._last: dict[str, Any] = {}

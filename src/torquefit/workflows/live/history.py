@@ -14,7 +14,7 @@ from torquefit.files import keep_copy, plain, write_json
 FORMAT_VERSION = 1
 
 
-class History:
+class BatchHistory:
     """`history.csv` and `state.json` in `folder`.
 
     A row is appended first and the state is replaced after it, with the length of the history.
