@@ -8,7 +8,7 @@ import pytest
 from jax import lax
 
 from torquefit.codegen import kernel
-from torquefit.codegen.kernel import Kernel, Layout, row_loop
+from torquefit.codegen.kernel import CallLayout, Kernel, row_loop
 from torquefit.codegen.reference import interpreter
 from torquefit.codegen.toolchain import find_compiler
 
@@ -165,7 +165,7 @@ def test_agrees_with_jax(body):
     jaxpr = jax.make_jaxpr(body)(*[x[0] for x in rows])
     expected = jax.tree.leaves_with_path(jax.jit(lambda r: lax.map(lambda x: body(*x), r))(rows))
     for lanes in (False, True):
-        results = mapped(jaxpr, rows, Layout(lanes=lanes))
+        results = mapped(jaxpr, rows, CallLayout(lanes=lanes))
         for result, (path, reference) in zip(results, expected, strict=True):
             assert result.dtype == reference.dtype
             np.testing.assert_allclose(result, reference, 1e-10, 1e-13, err_msg=str(path))
@@ -176,7 +176,7 @@ def test_agrees_with_jax(body):
 
 
 def operations(body, *arguments):
-    return row_loop(jax.make_jaxpr(body)(*arguments), Layout())[1]
+    return row_loop(jax.make_jaxpr(body)(*arguments), CallLayout())[1]
 
 
 def test_constants_fold_and_common_terms_are_shared():
@@ -192,14 +192,16 @@ def test_networks_stay_loops():
 
 
 def test_work_on_shared_values_leaves_the_loop():
-    text, _ = row_loop(jax.make_jaxpr(lambda s, x: jnp.exp(s) * jnp.log(x))(1.0, 1.0), Layout(1))
+    text, _ = row_loop(
+        jax.make_jaxpr(lambda s, x: jnp.exp(s) * jnp.log(x))(1.0, 1.0), CallLayout(1)
+    )
     assert text.index("exp(") < text.index("for (") < text.index("log(")
 
 
 def test_sine_and_cosine_are_exact_to_rounding():
     x = np.concatenate([np.arange(-40, 41) * np.pi / 4, np.geomspace(1e-9, 1e6, 5000)])
     jaxpr = jax.make_jaxpr(lambda x: (jnp.sin(x), jnp.cos(x)))(0.0)
-    results = mapped(jaxpr, [x], Layout())
+    results = mapped(jaxpr, [x], CallLayout())
     np.testing.assert_allclose(results, [np.sin(x), np.cos(x)], rtol=0, atol=5e-16)
 
 
@@ -210,7 +212,7 @@ def test_written_out_functions_are_exact_to_rounding(real, dtype):
     )
     x, limits = np.concatenate([x, -x]).astype(dtype), np.finfo(dtype)
     jaxpr = jax.make_jaxpr(lambda x: (jnp.exp(x), jnp.tanh(x), jnp.sin(x), jnp.cos(x)))(0.0)
-    exp, tanh, *harmonics = mapped(jaxpr, [x], Layout(lanes=True, real=real))
+    exp, tanh, *harmonics = mapped(jaxpr, [x], CallLayout(lanes=True, real=real))
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(exp, np.exp(x), 4 * limits.eps, limits.tiny, strict=True)
         np.testing.assert_allclose(tanh, np.tanh(x), 4 * limits.eps)
@@ -226,6 +228,6 @@ def test_a_long_function_is_cut_into_parts():
 
     shared, rows = RNG.normal(size=6), RNG.normal(size=(3, 6))
     jaxpr = jax.make_jaxpr(lambda s, x: body(jnp, s, x))(shared, rows[0])
-    assert "PART(part" in row_loop(jaxpr, Layout(1))[0]
-    (result,) = mapped(jaxpr, [rows], Layout(1, lanes=True), [shared])
+    assert "PART(part" in row_loop(jaxpr, CallLayout(1))[0]
+    (result,) = mapped(jaxpr, [rows], CallLayout(1, lanes=True), [shared])
     np.testing.assert_allclose(result, [body(np, shared, x) for x in rows], atol=1e-12)

@@ -32,7 +32,7 @@ _RECYCLED_BYTES = range(4 * 2**20, 320 * 2**20)
 _SPARE: deque[np.ndarray] = deque(maxlen=1)
 
 
-class Layout(NamedTuple):
+class CallLayout(NamedTuple):
     """How to read a jaxpr from (shared..., own..., carry..., row...) to (carry..., output...).
 
     The counts are of arrays. `own` values and the carry have a leading axis of runs, and rows and
@@ -82,7 +82,7 @@ class _Runs:
         return f"{verb}_{kind}({vectors}, {place}, used(runs, {{0}}), {size});"
 
 
-def row_loop(jaxpr: Any, layout: Layout) -> tuple[str, int]:
+def row_loop(jaxpr: Any, layout: CallLayout) -> tuple[str, int]:
     """C for `run(call)` of `threads.h`, and its number of operations.
 
     Work on shared values alone is done once in each thread, and work on a run's own once per run.
@@ -142,7 +142,7 @@ def _operations_per_row(body: Body, node: int) -> float:
     return times * math.fsum(_operations_per_row(body, x) for x in body.members[g.detail[node]])
 
 
-def _sources(jaxpr: Any, layout: Layout) -> Iterator[str]:
+def _sources(jaxpr: Any, layout: CallLayout) -> Iterator[str]:
     """The C to try, best first: scalar code stands in where vectors do not fit or compile."""
     if layout.lanes:
         with contextlib.suppress(Unsupported):
@@ -153,7 +153,7 @@ def _sources(jaxpr: Any, layout: Layout) -> Iterator[str]:
 class Kernel:
     """The loaded library of `row_loop`. Calls release the GIL and share no memory."""
 
-    def __init__(self, compiler: tuple[str, ...], jaxpr: Any, layout: Layout) -> None:
+    def __init__(self, compiler: tuple[str, ...], jaxpr: Any, layout: CallLayout) -> None:
         storage = _TYPES[layout.real][1]
         self._layout = layout
         self._inputs = [storage[kind_of(t.dtype)] for t in jaxpr.in_avals]
@@ -203,7 +203,7 @@ class Kernel:
         return functools.partial(self._run, call), arrays[len(leaves) :]
 
 
-def result_type(dtype: np.dtype, layout: Layout) -> np.dtype:
+def result_type(dtype: np.dtype, layout: CallLayout) -> np.dtype:
     """The type in which a traced result comes back."""
     return np.dtype(np.float32) if layout.real == "float" and dtype.kind == "f" else dtype
 

@@ -19,7 +19,7 @@ import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
 from torquefit.codegen.graph import Unsupported
-from torquefit.codegen.kernel import Kernel, Layout, result_type
+from torquefit.codegen.kernel import CallLayout, Kernel, result_type
 from torquefit.codegen.toolchain import find_compiler
 from torquefit.codegen.traces import remembered
 from torquefit.errors import notice
@@ -149,7 +149,10 @@ def compile_step(
         carry = result[0]  # A sum that starts from the Python number 0, say.
         jaxpr, result = jax.make_jaxpr(body, return_shape=True)(shared, own, carry, row)
     counts = [len(jax.tree.leaves(part)) for part in (shared, own, carry)]
-    layout, tree = Layout(counts[0], counts[1], counts[2], lanes, real), jax.tree.structure(result)
+    layout, tree = (
+        CallLayout(counts[0], counts[1], counts[2], lanes, real),
+        jax.tree.structure(result),
+    )
     if compiler := find_compiler():
         try:
             return Kernel(compiler, jaxpr, layout), tree
@@ -166,7 +169,7 @@ def _form(tree: Any) -> tuple[Any, list[Any]]:
     return jax.tree.structure(tree), [leaf.shape for leaf in jax.tree.leaves(tree)]
 
 
-def _through_jax(jaxpr: Any, layout: Layout) -> Callable[..., list[np.ndarray]]:
+def _through_jax(jaxpr: Any, layout: CallLayout) -> Callable[..., list[np.ndarray]]:
     """The stand-in for a `Kernel`."""
     step, (shared, own, carried) = jaxpr_as_fun(jaxpr), layout[:3]
 
