@@ -20,7 +20,7 @@ _STATISTIC = re.compile(rf"(?i)\b({SUMMARY}|min|max|std|stdev|median|rms|count|v
 
 
 @dataclass(frozen=True)
-class Block:
+class LineBlock:
     """Consecutive lines of a file.
 
     Attributes:
@@ -36,7 +36,7 @@ class Block:
     overlong: list[int] = field(default_factory=list)
 
 
-def parse_rows(layout: Layout, columns: Sequence[int], rows: Sequence[Sequence[str]]) -> Block:
+def parse_rows(layout: Layout, columns: Sequence[int], rows: Sequence[Sequence[str]]) -> LineBlock:
     """Read `columns` of rows that may hold comments, repeated headers, footers and stray words."""
     width = len(layout.headers)
     overlong = [i for i, row in enumerate(rows) if len(row) > width and _spills(row[width:])]
@@ -64,7 +64,7 @@ def parse_rows(layout: Layout, columns: Sequence[int], rows: Sequence[Sequence[s
         (int(row), int(position), rows[row][columns[position]].strip())
         for row, position in np.argwhere((unread & ~skip).T)
     ]
-    return Block(series, np.flatnonzero(skip), words, [i for i in overlong if not skip[i]])
+    return LineBlock(series, np.flatnonzero(skip), words, [i for i in overlong if not skip[i]])
 
 
 def _spills(extra: Sequence[str]) -> bool:
@@ -82,7 +82,7 @@ def gather(
     source: str,
     layout: Layout,
     columns: Sequence[int],
-    blocks: Iterable[Block],
+    blocks: Iterable[LineBlock],
     expected: int,
     noun: str,
 ) -> Cells:

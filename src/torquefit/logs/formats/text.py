@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from torquefit.logs.formats.block import DATE_LIKE, Block, gather, parse_rows, text_of
+from torquefit.logs.formats.block import DATE_LIKE, LineBlock, gather, parse_rows, text_of
 from torquefit.logs.formats.layout import (
     DELIMITERS,
     SUMMARY,
@@ -74,10 +74,10 @@ def _after(pieces: Iterable[bytes], lines: int) -> Iterator[bytes]:
             yield piece[start:]
 
 
-def _in_order(parse: partial[Block], pieces: Iterable[bytes]) -> Iterator[Block]:
+def _in_order(parse: partial[LineBlock], pieces: Iterable[bytes]) -> Iterator[LineBlock]:
     """Parse a few blocks ahead, so that reading and copying overlap with parsing."""
     workers = min(4, os.cpu_count() or 1)
-    pending: deque[Future[Block]] = deque()
+    pending: deque[Future[LineBlock]] = deque()
     with ThreadPoolExecutor(workers) as pool:
         for piece in pieces:
             pending.append(pool.submit(parse, piece))
@@ -89,7 +89,7 @@ def _in_order(parse: partial[Block], pieces: Iterable[bytes]) -> Iterator[Block]
 
 def _parse(
     layout: Layout, delimiter: str, columns: Sequence[int], strict: bool, piece: bytes
-) -> Block:
+) -> LineBlock:
     """One block. `strict` reads every cell, which is how polars notices a line with too many."""
     marks = {layout.decimals[column] for column in columns if column not in layout.dated}
     numeric = set(columns) - layout.dated
@@ -118,7 +118,7 @@ def _parse(
             # Where the first column is not in use, a comment or a total passes for numbers.
             labels = strict and 0 not in columns
             if dated and not shifted and not (labels and frame["0"].str.contains(_ASIDE).any()):
-                return Block(used, _empty_rows(used))
+                return LineBlock(used, _empty_rows(used))
     rows = split_rows(block_lines(piece), delimiter)
     if not piece.endswith(b"\n") and len(rows[-1]) < layout.filled:
         rows[-1][-1:] = ["nan"]  # The logger was stopped in the middle of this number.
