@@ -38,7 +38,7 @@ LOST = 1.0
 _SATURATED = 0.02  # After this many seconds at a limit, that limit is taken for the cause.
 
 
-class Block(NamedTuple):
+class CycleBlock(NamedTuple):
     """Consecutive position cycles, from number `first` on."""
 
     first: int
@@ -61,7 +61,7 @@ class Schedule:
         self.stride = math.ceil(self.cycles / TRACE_POINTS)
         self._compiled: list[tuple[Any, Any]] = []
 
-    def blocks(self, feedforward: Feedforward) -> Iterator[Block]:
+    def blocks(self, feedforward: Feedforward) -> Iterator[CycleBlock]:
         """The reference with its setpoints."""
         plan = self.scan(feedforward, lambda _, state, row: feedforward.step(state, row))
         state, size = feedforward.start(), self.stride * math.ceil(_BLOCK / self.stride)
@@ -70,13 +70,13 @@ class Schedule:
             time = self.trajectory.time[0] + self.cycle * numbers
             reference = self.trajectory.at(time)
             state, setpoint = plan(None, state, reference)
-            yield Block(first, time, reference, setpoint)
+            yield CycleBlock(first, time, reference, setpoint)
 
     def foresee(
         self,
         feedforward: Feedforward,
         monitor: Monitor,
-        seen: Callable[[Block], None] | None = None,
+        seen: Callable[[CycleBlock], None] | None = None,
     ) -> tuple[Fault, ...]:
         """The faults that the monitor would find if the robot followed perfectly."""
         watch, log = self.watcher(monitor), FaultLog(self.trajectory.joints, self.cycle)
@@ -131,7 +131,7 @@ class Sample(NamedTuple):
     tool_error: np.ndarray
 
 
-Sink = Callable[[Block, Sample], None]
+Sink = Callable[[CycleBlock, Sample], None]
 
 
 class Simulator:
@@ -194,7 +194,7 @@ class Simulator:
             error, feedback = reference.q - sample.q, sample.wanted - setpoint.tau
             tally.add(Traces(time, error, sample.tool_error, sample.tau, feedback), sample.limited)
             for sink in sinks:
-                sink(Block(first, time, reference, setpoint), sample)
+                sink(CycleBlock(first, time, reference, setpoint), sample)
             if ending:
                 break
             resting.append(sample.q[(time >= stop) & (time < stop + HOLD)])
@@ -221,7 +221,7 @@ class Simulator:
         return float(rows * self.schedule.cycle) if rows < last else np.inf
 
     def _ending(
-        self, design: Design, block: Block, sample: Sample, words: np.ndarray, tally: Tally
+        self, design: Design, block: CycleBlock, sample: Sample, words: np.ndarray, tally: Tally
     ) -> tuple[int, Ending | None]:
         """The number of the block's rows that count, and why the run ends there, if it does."""
         lost = ~(np.abs(block.reference.q - sample.q) < LOST) | ~np.isfinite(sample.tau)
