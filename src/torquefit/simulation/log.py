@@ -9,7 +9,7 @@ from torquefit.logs.write import joint_columns
 from torquefit.robot.setup.control import ControlSetup
 from torquefit.robot.setup.per_joint import per_joint
 from torquefit.simulation.loop import ClosedLoop
-from torquefit.simulation.simulator import CycleBlock, Sample, Sink
+from torquefit.simulation.simulator import CycleBlock, CycleSample, Sink
 
 RATE = 250.0
 
@@ -37,7 +37,7 @@ def log_sink(
     both = dynamics.elasticity is not None or bool(loop.setup.control.link_encoders)
     noise = per_joint(settings.torque_noise, joints, 0.0)
 
-    def sink(block: CycleBlock, sample: Sample) -> None:
+    def sink(block: CycleBlock, sample: CycleSample) -> None:
         rows = slice(-block.first % stride, None, stride)
         link_q, motor_q, motor_qd = (values[rows] for values in sample.reading)
         channels = {"ref": block.reference.q[rows]}

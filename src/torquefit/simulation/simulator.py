@@ -112,7 +112,7 @@ def same(left: Any, right: Any) -> bool:
     )
 
 
-class Sample(NamedTuple):
+class CycleSample(NamedTuple):
     """The start of each position cycle of a block.
 
     Attributes:
@@ -131,7 +131,7 @@ class Sample(NamedTuple):
     tool_error: np.ndarray
 
 
-Sink = Callable[[CycleBlock, Sample], None]
+Sink = Callable[[CycleBlock, CycleSample], None]
 
 
 class Simulator:
@@ -221,7 +221,12 @@ class Simulator:
         return float(rows * self.schedule.cycle) if rows < last else np.inf
 
     def _ending(
-        self, design: Design, block: CycleBlock, sample: Sample, words: np.ndarray, tally: Tally
+        self,
+        design: Design,
+        block: CycleBlock,
+        sample: CycleSample,
+        words: np.ndarray,
+        tally: Tally,
     ) -> tuple[int, Ending | None]:
         """The number of the block's rows that count, and why the run ends there, if it does."""
         lost = ~(np.abs(block.reference.q - sample.q) < LOST) | ~np.isfinite(sample.tau)
@@ -271,12 +276,14 @@ def _last_stop(trajectory: Trajectory) -> float:
     return float(trajectory.time[after]) if after < len(speed) else np.inf
 
 
-def _sample(loop: ClosedLoop, controller: Controller, state: Any, row: Any) -> tuple[Any, Sample]:
+def _sample(
+    loop: ClosedLoop, controller: Controller, state: Any, row: Any
+) -> tuple[Any, CycleSample]:
     (after, inner), cycle = loop.cycle(controller, state, row)
     before, after = state[0], after._replace(tau=cycle.tau.mean(axis=0))
     q, limited = before.plant.q, (cycle.command != cycle.wanted).any(axis=0)
     tau, error = (before.tau + after.tau) / 2, loop.tool_error(q, row[1])
-    return (after, inner), Sample(q, before.reading, tau, cycle.wanted[0], limited, error)
+    return (after, inner), CycleSample(q, before.reading, tau, cycle.wanted[0], limited, error)
 
 
 def _rows(tree: Any, index: Any) -> Any:
