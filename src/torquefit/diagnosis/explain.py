@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torquefit.diagnosis.sample import LAGS
-from torquefit.diagnosis.search import HALVED, Fault
+from torquefit.diagnosis.search import HALVED, LogFault
 from torquefit.logs.clock import usual_step
 from torquefit.logs.lines import Keys, cured, key, sentence
 from torquefit.logs.recording import Finding, Recording
@@ -26,7 +26,7 @@ class Words(NamedTuple):
     advice: str = ""
 
 
-def explain(fault: Fault, log: Recording, setup: Setup) -> Iterator[Finding]:
+def explain(fault: LogFault, log: Recording, setup: Setup) -> Iterator[Finding]:
     """The finding for a fault, unless it is too small to matter. Gains are left to `scale`."""
     suspect = fault.suspect
     names = tuple(log.joints[index] for index in suspect.joints)
@@ -47,7 +47,7 @@ def explain(fault: Fault, log: Recording, setup: Setup) -> Iterator[Finding]:
     yield finding if words.keys else replace(finding, fix=words.advice)
 
 
-def _sign(fault: Fault, _: Recording, setup: Setup, names: tuple[str, ...]) -> Words:
+def _sign(fault: LogFault, _: Recording, setup: Setup, names: tuple[str, ...]) -> Words:
     what = fault.suspect.what
     position = {"sign": {name: -setup.log.sign.get(name, 1) for name in names}}
     torque = {"torque_sign": {name: -setup.log.torque_sign.get(name, 1) for name in names}}
@@ -68,7 +68,7 @@ def _sign(fault: Fault, _: Recording, setup: Setup, names: tuple[str, ...]) -> W
     return Words(names, evidence, {"log": keys}, advice)
 
 
-def _swap(fault: Fault, _: Recording, setup: Setup, names: tuple[str, ...]) -> Words:
+def _swap(fault: LogFault, _: Recording, setup: Setup, names: tuple[str, ...]) -> Words:
     what, other = fault.suspect.what, dict(zip(names, names[::-1], strict=True))
     keys: dict[str, Any] = {}
     if what != "q":
@@ -80,7 +80,7 @@ def _swap(fault: Fault, _: Recording, setup: Setup, names: tuple[str, ...]) -> W
     return Words(names, evidence, {"log": keys}, "Correct the headers")
 
 
-def _mix(fault: Fault, log: Recording, setup: Setup, _: tuple[str, ...]) -> Words:
+def _mix(fault: LogFault, log: Recording, setup: Setup, _: tuple[str, ...]) -> Words:
     reading, names = fault.suspect.reading, np.array(log.joints)
     matrix = np.round(np.linalg.inv(reading.unmix), 3) + 0.0
     differs = matrix != np.eye(len(names))
@@ -115,13 +115,13 @@ def _mix(fault: Fault, log: Recording, setup: Setup, _: tuple[str, ...]) -> Word
     return Words(tuple(mix), evidence, keys, "" if keys else "Check the matrix under [coupling].")
 
 
-def _turns(_: Fault, log: Recording, __: Setup, names: tuple[str, ...]) -> Words:
+def _turns(_: LogFault, log: Recording, __: Setup, names: tuple[str, ...]) -> Words:
     units = "rev" if len(names) == len(log.joints) else dict.fromkeys(names, "rev")
     keys = {"log": {"units": {log.origins.get(("q", names[0]), "q"): units}}}
     return Words(names, f"the positions of {', '.join(names)} look like revolutions", keys)
 
 
-def _offset(fault: Fault, _: Recording, setup: Setup, names: tuple[str, ...]) -> Words | None:
+def _offset(fault: LogFault, _: Recording, setup: Setup, names: tuple[str, ...]) -> Words | None:
     angle = float((fault.suspect.reading.offset - fault.earlier.offset).sum())
     if abs(angle) <= _SMALL_ANGLE:
         return None
@@ -131,7 +131,7 @@ def _offset(fault: Fault, _: Recording, setup: Setup, names: tuple[str, ...]) ->
     return Words(names, evidence, {"log": {"offset": offset}}, "Check its mastering")
 
 
-def _tilt(fault: Fault, log: Recording, *_: object) -> Words | None:
+def _tilt(fault: LogFault, log: Recording, *_: object) -> Words | None:
     old, new = fault.earlier.gravity, fault.suspect.reading.gravity
     angle = np.arccos(np.clip(old @ new / (old @ old), -1, 1))
     if angle <= _SMALL_ANGLE:
@@ -140,18 +140,18 @@ def _tilt(fault: Fault, log: Recording, *_: object) -> Words | None:
     return Words(_helped(fault, log), evidence, {"gravity": (np.round(new, 2) + 0.0).tolist()})
 
 
-def _weightless(fault: Fault, log: Recording, *_: object) -> Words:
+def _weightless(fault: LogFault, log: Recording, *_: object) -> Words:
     evidence = "the torque has the robot's weight already taken off"
     advice = "Log the full joint torque if the controller offers it"
     return Words(_helped(fault, log), evidence, {"gravity": [0, 0, 0]}, advice)
 
 
-def _helped(fault: Fault, log: Recording) -> tuple[str, ...]:
+def _helped(fault: LogFault, log: Recording) -> tuple[str, ...]:
     saved = fault.saving
     return tuple(log.joints[i] for i in np.flatnonzero(saved > min(0.1, saved.max() / 2)))
 
 
-def _delay(fault: Fault, log: Recording, setup: Setup, names: tuple[str, ...]) -> Words | None:
+def _delay(fault: LogFault, log: Recording, setup: Setup, names: tuple[str, ...]) -> Words | None:
     reading = fault.suspect.reading
     delay = LAGS[len(LAGS) // 2 + reading.lag[reading.torques[fault.suspect.joints[0]]]]
     if abs(delay) <= max(_SMALL_DELAY, 0.6 * usual_step(log.time)):
@@ -166,7 +166,7 @@ def _delay(fault: Fault, log: Recording, setup: Setup, names: tuple[str, ...]) -
     return Words(names, evidence, {"log": {"torque_delay": given}})
 
 
-def _spring(fault: Fault, _: Recording, __: Setup, names: tuple[str, ...]) -> Words | None:
+def _spring(fault: LogFault, _: Recording, __: Setup, names: tuple[str, ...]) -> Words | None:
     if fault.saving.max() <= HALVED or not fault.earlier.with_gravity:
         return None  # A weak spring is an error in the masses.
     evidence = f"{names[0]} carries a torque that depends on its own angle, like a counterbalance"
@@ -174,7 +174,7 @@ def _spring(fault: Fault, _: Recording, __: Setup, names: tuple[str, ...]) -> Wo
     return Words(names, evidence, {}, advice)
 
 
-_WORDS: dict[str, Callable[[Fault, Recording, Setup, tuple[str, ...]], Words | None]] = {
+_WORDS: dict[str, Callable[[LogFault, Recording, Setup, tuple[str, ...]], Words | None]] = {
     "sign-flipped": _sign,
     "joints-swapped": _swap,
     "mixed-angles": _mix,

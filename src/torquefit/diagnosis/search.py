@@ -30,7 +30,7 @@ _JOINTS_PER_STRIDE, _FEWEST_ROWS, _REFITTED = 6, 150, 12  # For screening: see `
 
 
 @dataclass(frozen=True)
-class Fault:
+class LogFault:
     """A suspect, the reading before it with its fit, and other suspects that fit about as well."""
 
     suspect: Suspect
@@ -45,7 +45,7 @@ class Fault:
         return np.log(by_column[self.suspect.reading.torques] / self.suspect.fit.rms)
 
 
-def convincing(probe: Probe, sample: Sample, fault: Fault) -> bool:
+def convincing(probe: Probe, sample: Sample, fault: LogFault) -> bool:
     """Whether a fault explains the log, and no flaw of the description could do so as well."""
     suspect, saved, least = fault.suspect, _credited(sample, fault), _least_saving(probe, fault)
     if saved < least:
@@ -67,7 +67,7 @@ def convincing(probe: Probe, sample: Sample, fault: Fault) -> bool:
     )
 
 
-def _credited(sample: Sample, fault: Fault) -> float:
+def _credited(sample: Sample, fault: LogFault) -> float:
     """The saving of the joints that are well fitted afterwards, less the losses of all.
 
     Luck can improve a joint that no reading explains, such as a sensor that shows only noise.
@@ -82,7 +82,7 @@ def _credited(sample: Sample, fault: Fault) -> float:
     return float(np.where(credited, saved, np.minimum(saved, 0)).sum())
 
 
-def _least_saving(probe: Probe, fault: Fault) -> float:
+def _least_saving(probe: Probe, fault: LogFault) -> float:
     """More is asked of a fault that has a rival which even the loose model cannot stand for."""
     suspect = fault.suspect
     if suspect.kind == "sign-flipped" and len(suspect.joints) > 1:
@@ -94,7 +94,7 @@ def _least_saving(probe: Probe, fault: Fault) -> float:
     return _ENOUGH + PER_PARAMETER * max(0, suspect.tuned - 1)
 
 
-def _slight(probe: Probe, sample: Sample, fault: Fault, beyond: float) -> bool:
+def _slight(probe: Probe, sample: Sample, fault: LogFault, beyond: float) -> bool:
     """Whether a sound robot with an ordinary description may show a fault of this size.
 
     An offset passes for a misplaced centre of mass only if the loose model sees nothing `beyond`.
@@ -124,15 +124,15 @@ def _ranked(probe: Probe, sample: Sample, reading: Hypothesis) -> list[Suspect]:
     return sorted((replace(each, fit=probe.fit(sample, each.reading)) for each in best), key=merit)
 
 
-def search(probe: Probe, sample: Sample, reading: Hypothesis) -> list[Fault]:
+def search(probe: Probe, sample: Sample, reading: Hypothesis) -> list[LogFault]:
     """The faults, in the order in which they were found. The last one's reading has them all."""
-    faults: list[Fault] = []
+    faults: list[LogFault] = []
     before = probe.fit(sample, reading)
     for _ in range(_ROUNDS):
         if (before.rms < _NOTHING_LEFT * before.spread).all():
             break
         ranked = _ranked(probe, sample, reading)
-        tried = (Fault(suspect, reading, before) for suspect in ranked[:4])
+        tried = (LogFault(suspect, reading, before) for suspect in ranked[:4])
         fault = next((each for each in tried if convincing(probe, sample, each)), None)
         if fault is None:
             break
