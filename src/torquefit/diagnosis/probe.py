@@ -83,7 +83,7 @@ def _solve(gram: np.ndarray, right: np.ndarray) -> np.ndarray:
     return np.linalg.solve(gram + ridge[..., None] * np.eye(gram.shape[-1]), right)
 
 
-class Regression:
+class ProbeRegression:
     """The model for one reading of the positions; torques and gains can still be varied."""
 
     def __init__(
@@ -201,7 +201,7 @@ class Probe:
 
     def regression(
         self, sample: Sample, reading: Hypothesis, *, loose: bool = False, presliding: bool = False
-    ) -> Regression:
+    ) -> ProbeRegression:
         """`loose` also frees each body's mass and first moments, and gives each joint a spring
         and a gain: whatever a poor description or an unstated counterbalance could do.
         `presliding` lets friction build up gradually after a reversal.
@@ -230,7 +230,7 @@ class Probe:
         if presliding:
             own += [moved.direction * np.exp(-moved.travel / each) for each in _PRESLIDING]
         own += [] if reading.per_drive else self._coupled(moved)
-        return Regression(moved, shared, own, heaviest)
+        return ProbeRegression(moved, shared, own, heaviest)
 
     def _coupled(self, sample: Sample) -> list[np.ndarray]:
         """A drive that moves with several joints passes its friction and inertia to each."""

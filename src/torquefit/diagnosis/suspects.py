@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import minimize, minimize_scalar
 
-from torquefit.diagnosis.probe import Hypothesis, Probe, ProbeFit, Regression
+from torquefit.diagnosis.probe import Hypothesis, Probe, ProbeFit, ProbeRegression
 from torquefit.diagnosis.sample import LAGS, Sample
 
 _PAIRED = 10  # Swaps are tried among this many joints, the worst fitted.
@@ -49,7 +49,7 @@ def suspects(probe: Probe, sample: Sample, reading: Hypothesis) -> Iterator[Susp
 
 
 def _signs(
-    probe: Probe, sample: Sample, reading: Hypothesis, regression: Regression
+    probe: Probe, sample: Sample, reading: Hypothesis, regression: ProbeRegression
 ) -> Iterator[Suspect]:
     count = len(reading.order)
     for joints in [*((joint,) for joint in range(count)), tuple(range(count))]:
@@ -63,7 +63,7 @@ def _signs(
 
 
 def _swaps(
-    probe: Probe, sample: Sample, reading: Hypothesis, regression: Regression, now: ProbeFit
+    probe: Probe, sample: Sample, reading: Hypothesis, regression: ProbeRegression, now: ProbeFit
 ) -> Iterator[Suspect]:
     worst = np.sort(np.argsort(-now.rms / now.spread)[:_PAIRED]).tolist()
     for pair in combinations(worst, 2):
@@ -181,7 +181,7 @@ def _gravity(probe: Probe, sample: Sample, reading: Hypothesis, now: ProbeFit) -
 
 
 def _delays(
-    sample: Sample, reading: Hypothesis, regression: Regression, now: ProbeFit
+    sample: Sample, reading: Hypothesis, regression: ProbeRegression, now: ProbeFit
 ) -> Iterator[Suspect]:
     residuals = (sample.later[:, :, reading.torques] - now.rigid).transpose(2, 1, 0)
     costs = np.log(np.mean(regression.unexplained(residuals) ** 2, axis=1) + 1e-24)
@@ -193,7 +193,7 @@ def _delays(
         yield Suspect("torque-delay", joints, "tau", each, regression.fit(each)[0], 1)
 
 
-def _gains(reading: Hypothesis, regression: Regression) -> Iterator[Suspect]:
+def _gains(reading: Hypothesis, regression: ProbeRegression) -> Iterator[Suspect]:
     """One joint's gain; then those of all, with each put back that the fit can do without."""
     index = np.arange(len(reading.gain))
     for joint in index.tolist():
