@@ -9,7 +9,7 @@ from torquefit.errors import InputError
 from torquefit.statespace.models.core import AffineNetwork, StateSpace
 from torquefit.statespace.models.rollout import rollout
 from torquefit.statespace.training import normalization
-from torquefit.statespace.training.linear import Subspace
+from torquefit.statespace.training.linear import N4SID
 from torquefit.statespace.training.objective import barrier, constraints, feasible_start
 from torquefit.statespace.training.parameters import Parameters
 from torquefit.statespace.training.run import should_stop
@@ -41,7 +41,7 @@ def test_the_normal_equations_match_finite_differences():
 @pytest.mark.parametrize("speed", [1.0, 5000.0])
 def test_the_subspace_model_has_the_poles_at_any_time_scale(speed):
     log = systems.duffing(cubic=0.0)
-    model = Subspace(systems.series_of(log["u"], log["y"], 0.1 / speed), 1, 8).model(2)
+    model = N4SID(systems.series_of(log["u"], log["y"], 0.1 / speed), 1, 8).model(2)
     poles = np.sort_complex(np.linalg.eigvals(model.core()[0])) / speed
     np.testing.assert_allclose(poles, np.sort_complex(np.roots([1, 1.2, 4])), rtol=1e-3)
 

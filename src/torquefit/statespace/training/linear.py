@@ -25,7 +25,7 @@ FASTEST = 2.5
 """The largest |λ|·h of a first guess; RK4 is stable up to 2.8."""
 
 
-class Subspace:
+class N4SID:
     """Subspace identification (N4SID): states are the mixes of past rows that best predict.
 
     Signals are averaged over `stride` steps, so that `depth` of them span slow dynamics.
@@ -131,7 +131,7 @@ class LinearModels:
         return RecursiveModel(replace(system, dynamics=dynamics, positions=0, hold=hold), prior)
 
     @cached_property
-    def _subspaces(self) -> list[Subspace]:
+    def _subspaces(self) -> list[N4SID]:
         longest = int(self._series.records.lengths.max())
         least = self._most // self._outputs + 2
         depth = max(least, min(20, 60 // self._outputs, longest // 16))
@@ -142,7 +142,7 @@ class LinearModels:
             )
         widest = max(1, min(round(3 * self._task.pace / depth), longest // (8 * depth)))
         strides = sorted({max(1, widest // 4), widest})
-        return [Subspace(self._series, stride, depth) for stride in strides]
+        return [N4SID(self._series, stride, depth) for stride in strides]
 
     def _guesses(self, structure: str, states: int, hold: str) -> list[RecursiveModel]:
         """The simulation error has local minima, so there is more than one start."""
