@@ -31,7 +31,7 @@ _SYNONYMS = {  # An empty name is a column that is skipped.
 }  # fmt: skip
 
 
-class Row(Section):
+class DHRow(Section):
     """One joint and the link after it. `centre` and `inertia` are in that link's DH frame.
 
     `inertia` is [ixx, ixy, ixz, iyy, iyz, izz] about the centre of mass. Limits of 0 are unknown.
@@ -68,7 +68,7 @@ class DHTable(Section):
     name: str | None = None
     angles: Literal["rad", "deg"] = "rad"
     lengths: Literal["m", "cm", "mm"] = "m"
-    joints: list[Row] = Field(min_length=1, max_length=MAX_LINKS // 2 - 1)
+    joints: list[DHRow] = Field(min_length=1, max_length=MAX_LINKS // 2 - 1)
 
 
 def dh_to_urdf(path: PathLike) -> str:
@@ -143,7 +143,7 @@ def _number(cell: str) -> str:
     return text.replace(",", ".").replace("−", "-").replace(" ", "")
 
 
-def _csv_row(keys: list[str], cells: list[str], grouping: str, place: str) -> Row:
+def _csv_row(keys: list[str], cells: list[str], grouping: str, place: str) -> DHRow:
     if any(cells[len(keys) :]) or len(cells) <= max(map(keys.index, ("a", "alpha", "d"))):
         raise InputError(f"{place}: has {len(cells)} cells for {len(keys)} names. Mend the line.")
     for key, cell in zip(keys, cells, strict=False):
@@ -165,7 +165,7 @@ def _csv_row(keys: list[str], cells: list[str], grouping: str, place: str) -> Ro
     row["type"] = {"r": "revolute", "p": "prismatic"}.get(kind, kind)
     row["centre"] = [row.pop(key, 0) for key in ("cx", "cy", "cz")]
     row["inertia"] = [row.pop(key, 0) for key in _TENSOR]
-    return validate(Row, row, place)
+    return validate(DHRow, row, place)
 
 
 def _urdf(table: DHTable, name: str) -> str:
