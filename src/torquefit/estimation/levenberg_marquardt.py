@@ -36,7 +36,7 @@ class Minimum(NamedTuple):
     costs: np.ndarray
 
 
-class Problem(Protocol):
+class Minimisation(Protocol):
     """What `levenberg_marquardt` minimises."""
 
     def residual(self, x: np.ndarray, /) -> np.ndarray:
@@ -47,7 +47,7 @@ class Problem(Protocol):
 
 
 def levenberg_marquardt(
-    problem: Problem,
+    problem: Minimisation,
     x: np.ndarray,
     iterations: int,
     *,
