@@ -14,7 +14,7 @@ from torquefit.exports.c_model import write_c
 from torquefit.identify.families import STRUCTURED, recipes
 from torquefit.identify.physical.fit import physical as physical_fit
 from torquefit.identify.rows import Rows
-from torquefit.identify.structured.decoupled import described_model
+from torquefit.identify.structured.terms import described_model
 from torquefit.logs.conditioning import steps
 from torquefit.logs.motion import Motion
 from torquefit.models.base import Predictor

@@ -18,8 +18,7 @@ from torquefit.estimation.training import cast
 from torquefit.identify.adjustable import Adjustable
 from torquefit.identify.problem import Fitted, Problem
 from torquefit.identify.rows import Rows
-from torquefit.identify.structured.decoupled import described_model
-from torquefit.identify.structured.terms import CHOICES, Terms, untrained
+from torquefit.identify.structured.terms import CHOICES, Terms, described_model, untrained
 from torquefit.logs.motion import Motion
 from torquefit.mechanics.friction import REFERENCE_TEMPERATURE
 from torquefit.models.physical import PhysicalModel

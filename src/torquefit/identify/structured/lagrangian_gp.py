@@ -20,8 +20,8 @@ from torquefit.estimation.linear import FoldSums
 from torquefit.estimation.options import Points
 from torquefit.identify.problem import Fitted, Problem
 from torquefit.identify.rows import Rows
-from torquefit.identify.structured.decoupled import DecoupledFit
 from torquefit.identify.structured.gp_presets import PRIOR_SPREAD, REDUNDANCIES
+from torquefit.identify.structured.terms import DecoupledFit
 from torquefit.logs.motion import Motion
 from torquefit.models.structured.composed import ComposedModel
 from torquefit.models.structured.forces import PassiveFriction
