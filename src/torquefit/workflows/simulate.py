@@ -34,11 +34,10 @@ from torquefit.robot.load import RobotSource
 from torquefit.robot.setup.root import SetupSource
 from torquefit.simulation.log import log_sink, log_stride
 from torquefit.simulation.loop import ClosedLoop
-from torquefit.simulation.outcome import Performance
+from torquefit.simulation.outcome import Performance, metrics_of, tables_of
 from torquefit.simulation.plant import Plant
 from torquefit.simulation.simulator import Simulator, same
 from torquefit.simulation.spread import Spread
-from torquefit.simulation.summary import metrics_of, tables_of
 from torquefit.storage.model_file import ModelFile, ModelSource
 from torquefit.tables import Table
 from torquefit.workflows.controllers import Choice, choices, load_like, load_plant
