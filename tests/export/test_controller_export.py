@@ -20,7 +20,7 @@ from torquefit.exports.table import write_feedforward_table
 from torquefit.logs.motion import Motion
 from torquefit.mechanics.stiffness import Elasticity
 from torquefit.models.base import Predictor
-from torquefit.robot.setup.elastic import ElasticSetup
+from torquefit.robot.setup.drive import ElasticSetup
 from torquefit.robot.setup.root import load_setup
 from torquefit.simulation.loop import ClosedLoop
 from torquefit.simulation.plant import Plant

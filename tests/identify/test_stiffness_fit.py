@@ -8,7 +8,7 @@ from torquefit.identify.physical.stiffness import fit_elasticity
 from torquefit.identify.prepare import prepare
 from torquefit.identify.problem import Fitted
 from torquefit.logs.read import read_recording
-from torquefit.robot.setup.elastic import ElasticSetup
+from torquefit.robot.setup.drive import ElasticSetup
 from torquefit.workflows.fit import fit
 from torquefit.workflows.simulate import simulate
 from torquefit.workflows.sources import load_source

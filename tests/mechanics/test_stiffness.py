@@ -5,7 +5,7 @@ from scipy import signal
 from torquefit.codegen import native
 from torquefit.mechanics.stiffness import Elasticity, elasticity_of
 from torquefit.robot.load import load_robot
-from torquefit.robot.setup.elastic import ElasticSetup
+from torquefit.robot.setup.drive import ElasticSetup
 
 C, BACKLASH, LOST, PLAY = 8e6, 1e-4, 2e-4, 3e-4
 TWISTS = np.linspace(0, 1.5e-3, 601)

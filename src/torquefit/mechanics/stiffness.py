@@ -11,7 +11,7 @@ import numpy as np
 
 from torquefit.numerics.arrays import Array, JointVector
 from torquefit.numerics.stored import stored
-from torquefit.robot.setup.elastic import ElasticSetup
+from torquefit.robot.setup.drive import ElasticSetup
 from torquefit.robot.setup.root import Setup
 
 # From its starting bound, Newton's method reaches rounding in this many steps for c φ s < 1e4.

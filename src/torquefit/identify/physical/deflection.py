@@ -8,7 +8,7 @@ import numpy as np
 
 from torquefit.codegen import native
 from torquefit.mechanics.stiffness import Elasticity
-from torquefit.robot.setup.elastic import ElasticSetup
+from torquefit.robot.setup.drive import ElasticSetup
 
 COMPLIANCE, PLAY = 0, 1
 _BLOCKS = 10

@@ -15,7 +15,7 @@ from torquefit.logs.conditioning import derivatives
 from torquefit.logs.recording import Recording
 from torquefit.mechanics.stiffness import Elasticity
 from torquefit.models.physical import PhysicalModel
-from torquefit.robot.setup.elastic import ElasticSetup
+from torquefit.robot.setup.drive import ElasticSetup
 from torquefit.tables import Table
 
 _MIN_ROWS, _MAX_ROWS = 100, 10_000
