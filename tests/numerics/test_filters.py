@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import signal
 
-from torquefit.numerics.filters import zero_phase_low_pass
+from torquefit.logs.conditioning import zero_phase_low_pass
 
 
 @pytest.mark.parametrize("cutoff", [0.001, 0.05, 0.45])

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.polynomial.polynomial import polyfit
 from scipy import ndimage
 from scipy.interpolate import BSpline, make_interp_spline
+from scipy.linalg import lapack
 
 from torquefit.errors import InputError
 from torquefit.logs.motion import Motion
 from torquefit.logs.recording import DERIVATIVES, Recording
 from torquefit.numerics.arrays import Array, Float, JointRows, RowMask, RowValues
-from torquefit.numerics.filters import zero_phase_low_pass
 from torquefit.numerics.splines import derivative
 from torquefit.numerics.stored import stored
 
@@ -234,3 +234,28 @@ def _continued(values: np.ndarray, period: int) -> np.ndarray:
     mirrored = values[1 : max(5 * period, 80) + 1]
     distance = np.arange(1, len(mirrored) + 1)[:, None] / window
     return 2 * cubic[0] - mirrored + 2 * parabola[2] * distance**2
+
+
+def zero_phase_low_pass(values: JointRows, cutoff: float, order: int) -> JointRows:
+    """Butterworth's filter, forward and back, each time from rest at the first value.
+
+    `cutoff` is in cycles per sample, and `order` is even. The bilinear transform gives sections
+
+        (1 + d w + w²) y[k] + 2 (w² − 1) y[k−1] + (1 − d w + w²) y[k−2]
+            = w² (x[k] + 2 x[k−1] + x[k−2])
+
+    with w = tan(π cutoff) and d = 2 sin(π (2 i + 1) / (2 order)): banded triangular systems in y.
+    Importing `scipy.signal` for this would cost every command a second.
+    """
+    w = np.tan(np.pi * cutoff)
+    for _ in range(2):
+        start, x = values[0], np.asfortranarray(values - values[0])
+        for d in 2 * np.sin(np.pi * np.arange(1, order, 2) / (2 * order)):
+            weights = np.array([1 + d * w + w * w, 2 * (w * w - 1), 1 - d * w + w * w])
+            for _ in range(2):
+                x[1:] += x[:-1]  # NumPy reads the old values, although the two overlap.
+            x *= w * w / weights[0]
+            bands = np.tile(weights / weights[0], (len(x), 1)).T
+            x = lapack.dtbtrs(bands, x, uplo="L", diag="U", overwrite_b=True)[0]
+        values = (x + start)[::-1]
+    return values
