@@ -1,4 +1,4 @@
-"""A client that only ever reads: connecting to an OPC UA server, and taking one snapshot."""
+"""A client that only ever reads: connecting to an OPC UA server, and taking rows from snapshots."""
 
 import datetime
 import os
