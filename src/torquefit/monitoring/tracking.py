@@ -22,7 +22,7 @@ from torquefit.logs.motion import Motion
 from torquefit.logs.recording import Recording
 from torquefit.mechanics.friction import FIELDS, using
 from torquefit.models.base import TorqueModel
-from torquefit.motion.limits import Torque
+from torquefit.motion.restrictions import Torque
 from torquefit.robot.setup.root import Setup
 
 UPDATED, STILL, NO_BETTER, WORSE = "updated", "too little motion", "no better", "worse fit"

@@ -18,7 +18,7 @@ from torquefit.logs.recording import Recording
 from torquefit.mechanics.friction import REFERENCE_TEMPERATURE
 from torquefit.models.base import Predictor
 from torquefit.models.nominal import nominal_model
-from torquefit.motion.limits import Torque
+from torquefit.motion.restrictions import Torque
 from torquefit.robot.description import Robot
 from torquefit.robot.setup.control import ControlSetup
 from torquefit.robot.setup.root import Setup
