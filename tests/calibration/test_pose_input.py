@@ -1,7 +1,10 @@
 """Pose files and setups that must not be misread, and the score's account of outliers."""
 
+import json
+
 import numpy as np
 import pytest
+import yaml
 from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
 
@@ -9,6 +12,8 @@ import torquefit
 from tests.measured_poses import KR300, TrueRobot, positions, started
 from tests.robots import TWO_LINK, two_link
 from tests.simulated import simulated_log, true_model
+from torquefit.calibration.pose_files import read_poses
+from torquefit.errors import InputError
 from torquefit.logs.read import read_recording
 from torquefit.robot.setup.root import load_setup
 from torquefit.robot.urdf import parse_urdf
@@ -78,3 +83,96 @@ def test_the_convention_of_inverted_poses_is_named():
         torquefit.calibrate(
             parse_urdf(KR300, "robot"), poses, frame="flange", setup={"poses": {"inverse": True}}
         )
+
+
+JOINTS = ("shoulder", "elbow")
+Q, XYZ = np.random.default_rng(0).normal(size=(2, 9, 3))
+Q, TURNS = Q[:, :2], Rotation.random(9, rng=0)
+MATRICES = np.block([[TURNS.as_matrix(), XYZ[..., None]], [np.tile(np.eye(4)[3], (9, 1, 1))]])
+PLAIN = {
+    "q_shoulder": Q[:, 0],
+    "q_elbow": Q[:, 1],
+    **dict(zip(("x1", "y1", "z1"), XYZ.T, strict=True)),
+}
+
+
+def poses_in(source, **poses):
+    return read_poses(source, two_link(), load_setup({"poses": poses}), JOINTS, JOINTS)
+
+
+def assert_read(poses, oriented=True):
+    assert_allclose(np.c_[poses.q, poses.position], np.c_[Q, XYZ])
+    assert_allclose(poses.rotation, TURNS.as_matrix() if oriented else np.nan, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "matrices",
+    [
+        MATRICES,
+        MATRICES.mT,
+        MATRICES[:, :3],
+        MATRICES.transpose(1, 2, 0),
+        MATRICES.mT.reshape(9, 16).tolist(),
+    ],
+    ids=["rows", "columns", "3 by 4", "as MATLAB stacks them", "flat"],
+)
+def test_homogeneous_matrices(tmp_path, matrices):
+    if isinstance(matrices, list):
+        assert_read(poses_in({"q": Q, "O_T_EE": matrices}))
+    else:
+        np.savez(tmp_path / "a.npz", joint_positions=Q, tool_poses=matrices)
+        assert_read(poses_in(tmp_path / "a.npz"))
+
+
+def test_matrices_that_are_no_poses_are_named(tmp_path):
+    for matrices, message in (
+        (2 * MATRICES, "hold no rotation"),
+        (MATRICES[:, None, :2], "tool_poses"),
+    ):
+        np.savez(tmp_path / "a.npz", q=Q, tool_poses=matrices)
+        with pytest.raises(InputError, match=message):
+            poses_in(tmp_path / "a.npz")
+
+
+def named(keys, values):
+    return dict(zip(keys, values.tolist(), strict=True))
+
+
+@pytest.mark.parametrize(("name", "dump"), [("a.yaml", yaml.safe_dump), ("a.json", json.dumps)])
+@pytest.mark.parametrize(
+    ("entry", "poses", "oriented"),
+    [
+        (lambda k: {"position": XYZ[k].tolist()}, {}, False),
+        (lambda k: {"T": MATRICES[k].tolist(), "joints": named(JOINTS, Q[k])}, {}, True),
+        (
+            lambda k: {"pose": [*XYZ[k].tolist(), *TURNS[k].as_rotvec().tolist()]},
+            {"convention": "rotation vector"},
+            True,
+        ),
+        (
+            lambda k: {
+                "pose": {
+                    "position": named("xyz", XYZ[k]),
+                    "orientation": named("xyzw", TURNS[k].as_quat()),
+                }
+            },
+            {},
+            True,
+        ),
+    ],
+)
+def test_lists_in_yaml_and_json(tmp_path, name, dump, entry, poses, oriented):
+    entries = [{"id": k, "joints": Q[k, ::-1].tolist(), **entry(k)} for k in range(9)]
+    (tmp_path / name).write_text(dump({"joint_names": [*JOINTS[::-1]], "measurements": entries}))
+    assert_read(poses_in(tmp_path / name, **poses), oriented)
+
+
+def test_angles_are_read_or_named(caplog):
+    def angles(*names):
+        return PLAIN | dict(zip(names, TURNS.as_euler("xyz").T, strict=True))
+
+    assert_read(poses_in(angles("roll1", "pitch1", "yaw1")))
+    assert_read(poses_in(angles("phix1", "phiy1", "phiz1"), convention="extrinsic xyz"))
+    assert not caplog.text
+    assert_read(poses_in(angles("phix1", "phiy1", "phiz1")), oriented=False)
+    assert "phix1, phiy1, phiz1 are not read" in caplog.text

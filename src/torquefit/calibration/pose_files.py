@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import PurePath
 
 import numpy as np
 
+from torquefit.calibration.pose_layouts import angle_columns, as_plain_columns
 from torquefit.calibration.poses import Poses, rotations
 from torquefit.errors import InputError, notice
 from torquefit.logs.binding import Binding, bind
@@ -65,7 +67,7 @@ def read_poses(
         source = joint_columns({"q": source.q}, source.joints)
         setup = setup.model_copy(update={"log": LogSetup()})  # It has been applied.
     known = Joints.of(robot, setup, None)
-    tables = [(t, bind(t, known, setup.log, ("q",))) for t in open_tables(source, setup.log)]
+    tables = [_bound(table, known, setup) for table in open_tables(source, setup.log)]
     table, binding = max(tables, key=lambda pair: len(pair[1].columns))
     columns, settings = _Columns(table), _applying(table, setup.poses)
     logged = _add_joints(columns, binding, joints, needed, setup)
@@ -117,6 +119,17 @@ def is_motion(tables: Sequence[Table], setup: Setup) -> bool:
     return bool(timed and not mapped and lookup(table, "point") is None)
 
 
+def _bound(table: Table, known: Joints, setup: Setup) -> tuple[Table, Binding]:
+    """The table in plain columns, unless the setup names its own, or `position` is the joints'."""
+    named = [*(setup.poses.position or ()), *(setup.poses.orientation or ())]
+    plain = as_plain_columns(table)
+    if all(lookup(plain, name) is not None or lookup(table, name) is None for name in named):
+        with suppress(InputError):
+            if (binding := bind(plain, known, setup.log, ("q",))).columns.keys() & {*POSITIONS}:
+                return plain, binding
+    return table, bind(table, known, setup.log, ("q",))
+
+
 class _Columns:
     """The columns to load from one table, by our own names, each with its way to SI."""
 
@@ -132,10 +145,15 @@ class _Columns:
             scale = to_si(self.table.unit(index) or unit, (kind,), place) if kind else (1.0, 0.0)
             self._wanted[name] = (index, *scale)
 
+    @property
+    def used(self) -> list[int]:
+        """The indices of the columns that were asked for."""
+        return [index for index, _, _ in self._wanted.values()]
+
     @cached_property
     def cells(self) -> Cells:
         """The columns that were asked for."""
-        return self.table.load([index for index, _, _ in self._wanted.values()])
+        return self.table.load(self.used)
 
     def load(self) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """The values by name, and each row's number in its file."""
@@ -235,36 +253,48 @@ def _add_measurements(columns: _Columns, settings: PosesSetup) -> tuple[list[str
         raise InputError(
             f"{table.source}: has neither the columns x, y and z nor a column point. It has "
             f'{table.summary()}. Name them with position = ["...", "...", "..."] under [poses] in '
-            "a setup file."
+            f"a setup file.{table.advice}"
         )
     for name, triple in markers.items():
         for axis, column in zip("xyz", triple, strict=True):
             columns.add(f"{axis} {name}", column, "length0", settings.unit)
 
-    angles: Sequence[str | int] | None = settings.orientation
-    implied = "xyzw" if angles and len(angles) == 4 else None
-    if angles is None:
-        named = [key for key in _NAMED_ANGLES if all(lookup(table, c) is not None for c in key)]
-        angles, implied = (named[0], _NAMED_ANGLES[named[0]]) if named else ((), None)
-        if not named and lookup(table, "qx") is not None:
-            notice(f"{table.source}: the orientation is not read, as it needs qx, qy, qz and qw.")
-    convention = (
-        "xyzw" if implied == "xyzw" and not settings.orientation else settings.convention or implied
-    )
-    if not angles or len(markers) != 1:
-        return list(markers), ""
-    if convention is None or len(angles) != (4 if convention in ("xyzw", "wxyz") else 3):
-        remedy = (
-            'State their convention under [poses] in a setup file, as in convention = "intrinsic '
-            'xyz", with three columns for angles or four for a quaternion.'
-        )
-        if settings.orientation:
-            raise InputError(f"setup, at poses.orientation: has {len(angles)} columns. {remedy}")
-        notice(f"{table.source}: the angles {', '.join(map(str, angles))} are not read. {remedy}")
-        return list(markers), ""
+    angles, convention = _orientation(table, settings, columns.used, list(markers))
     for index, column in enumerate(angles):
         columns.add(f"angle {index}", column, "angle0" * (len(angles) == 3), settings.angle_unit)
     return list(markers), convention
+
+
+def _orientation(
+    table: Table, settings: PosesSetup, used: Sequence[int], markers: Sequence[str]
+) -> tuple[Sequence[str | int], str]:
+    """The columns of the orientation and their convention. Angles that stay unread are named."""
+    others = angle_columns(table, used)
+    angles: Sequence[str | int] | None = settings.orientation
+    convention = settings.convention or ("xyzw" if angles and len(angles) == 4 else None)
+    if angles is None:
+        forms = ["{0}", *["{1}_{0}", "{0}_{1}", "{0}{1}"] * bool(markers)]
+        sets = (
+            ([form.format(part, *markers[:1]) for part in parts], implied)
+            for parts, implied in _NAMED_ANGLES.items()
+            for form in forms
+        )
+        found = (x for x in sets if all(lookup(table, name) is not None for name in x[0]))
+        angles, implied = next(found, (others, None))
+        convention = implied if implied == "xyzw" else convention or implied
+    fits = convention and len(angles) == (4 if convention in ("xyzw", "wxyz") else 3)
+    remedy = (
+        'State their convention under [poses] in a setup file, as in convention = "intrinsic xyz", '
+        "and as orientation = [...] three columns of angles or four of a quaternion."
+    )
+    if settings.orientation and not fits:
+        raise InputError(f"setup, at poses.orientation: has {len(angles)} columns. {remedy}")
+    if convention and fits and len(markers) == 1:
+        return angles, convention
+    if len(angles) > 2 and markers:
+        remedy = remedy if len(markers) == 1 else "With several markers, only positions are used."
+        notice(f"{table.source}: the angles {', '.join(map(str, angles))} are not read. {remedy}")
+    return (), ""
 
 
 def _position_columns(table: Table) -> dict[str, tuple[int, ...]]:
