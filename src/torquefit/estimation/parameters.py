@@ -12,10 +12,11 @@ from torquefit.errors import InputError, unknown
 from torquefit.mechanics import friction
 from torquefit.mechanics.counterbalance import Counterbalance
 from torquefit.mechanics.terms import Declaration, declarations
-from torquefit.models.physical import INERTIA, RIPPLE, PhysicalModel
+from torquefit.models.physical import INERTIA, RIPPLE, PhysicalModel, Pin
 from torquefit.numerics.arrays import Array
 
 _DRIVE, _CYLINDER = declarations(PhysicalModel), declarations(Counterbalance)
+_PIN = declarations(Pin)
 _UNDECLARED = Declaration("")
 
 
@@ -48,7 +49,7 @@ class Parameter:
 class ParameterSet:
     """All P parameters of a model, with their `values`, (P,).
 
-    The groups are inertia, payload, rotor, friction, spring, ripple and counterbalance.
+    The groups are inertia, payload, rotor, friction, spring, ripple, counterbalance and pins.
     """
 
     entries: tuple[Parameter, ...]
@@ -81,6 +82,11 @@ class ParameterSet:
         for cylinder in model.counterbalances:
             row = [getattr(cylinder, key) for key in _CYLINDER]
             add("counterbalance", joints[cylinder.joint], cylinder.joint, _CYLINDER, row)
+        for pin, drivers in zip(
+            model.pins, model.tree.closure.drivers if model.tree.closure else (), strict=True
+        ):
+            if pin.fitted:
+                add("pins", pin.joint, drivers[0], _PIN, [getattr(pin, key) for key in _PIN])
         return cls(tuple(entries), np.array(values))
 
     def apply(self, model: PhysicalModel, values: Array) -> PhysicalModel:
@@ -103,6 +109,10 @@ class ParameterSet:
             counterbalances=tuple(
                 replace(cylinder, **{key: take() for key in _CYLINDER})
                 for cylinder in model.counterbalances
+            ),
+            pins=tuple(
+                replace(pin, **{key: take() for key in _PIN}) if pin.fitted else pin
+                for pin in model.pins
             ),
         )
 
