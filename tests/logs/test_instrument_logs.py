@@ -112,6 +112,9 @@ def test_netcdf_3_packed_in_integers(tmp_path):
             variable[:], variable.units = np.round(values * 1e6), unit
             variable.scale_factor = np.float64(1e-6)
     assert_clean(read(tmp_path / "a.nc"))
+    with netcdf_file(tmp_path / "a.nc", "a") as file:
+        file.variables["tau_elbow"][110:] = -2147483647  # What the library leaves unwritten.
+    assert np.isnan(read(tmp_path / "a.nc").tau).sum(axis=0).tolist() == [0, 10]
 
 
 def tdms_log(folder, **given):

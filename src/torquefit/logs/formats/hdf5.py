@@ -26,6 +26,8 @@ _OTHER_PACKING = {
     **dict.fromkeys(("offset", "intercept"), 0),
 }
 """Attributes whose formula differs between programs, each with the value that changes nothing."""
+_UNWRITTEN = {"h": 1 - 2**15, "i": 1 - 2**31, "f": 15 * 2.0**119, "d": 15 * 2.0**119}
+"""NetCDF's own fill values, by type."""
 
 
 def open_tables(file: LogFile) -> list[Table]:
@@ -95,8 +97,12 @@ def _netcdf(file: LogFile) -> dict[str, Variable]:
 
     with netcdf_file(file.path, mmap=False) as opened:
         arrays = opened.variables
-    numeric = {name: x for name, x in arrays.items() if x.data.dtype.kind in "iuf"}
-    return {k: _variable(file, k, x.shape, x.data.view, x._attributes) for k, x in numeric.items()}
+    variables = {}
+    for name, x in arrays.items():
+        if x.data.dtype.kind in "iuf":
+            said = {"_FillValue": _UNWRITTEN.get(x.typecode(), ""), **x._attributes}
+            variables[name] = _variable(file, name, x.shape, x.data.view, said)
+    return variables
 
 
 def _hdf5(file: LogFile) -> dict[str, Variable]:
