@@ -189,6 +189,7 @@ def test_predict_gets_every_row_whatever_the_torque_cells_hold(tmp_path):
         (text(names=["step", *NAMES[1:]]), "rate = 100"),
         (timed("time", range(0, 1200, 10)), r"time \[ms\]"),
         (timed("time", 45000 + TIME / 86400), "counted in days"),
+        (timed("time", 45000 + TIME / 864)[:2000], "counted in days"),
         (text(names=["time", "q_shoulder [Nm]", *NAMES[2:]]), "unknown unit 'Nm'"),
         (HEAD + "\n" + BODY.replace("\n", " Nm\n"), "not a number, on lines 2-121"),
         (bytes(range(256)) * 8, "neither text nor"),

@@ -120,7 +120,8 @@ def _logged(
         epoch = None  # A counter that only happens to be as large as a date.
     unit = base.unit or settings.time_unit or (epoch if epoch != "s" else None)
     dated = re.search("date|stamp", table.keys[base.column])
-    if not unit and _SERIAL[0] < size < _SERIAL[1] and 0 < step < (5e-4 if dated else 4e-5):
+    pace = step or np.ptp(head) / len(head)
+    if not unit and _SERIAL[0] < size < _SERIAL[1] and 0 < pace < (5e-4 if dated else 4e-5):
         raise InputError(
             f"{place}: {head[0]:.10g} looks like a spreadsheet's date, counted in days. Put [d] "
             'or [s] in the header, or set time_unit = "d" or "s" under [log] in the setup file.'
