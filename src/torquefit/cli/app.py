@@ -4,6 +4,7 @@ import io
 import os
 import signal
 import sys
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import Annotated
 
@@ -13,7 +14,7 @@ from torquefit.cli import console, identification, learning, live, models, motio
 from torquefit.errors import InputError, JobError
 from torquefit.numerics.workers import collect_rarely
 
-COMMANDS = {
+COMMANDS: dict[str, Callable[..., None]] = {
     "demo": identification.demo_command,
     "inspect": identification.inspect_command,
     "fit": identification.fit_command,

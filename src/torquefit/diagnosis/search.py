@@ -79,7 +79,7 @@ def _credited(sample: Sample, fault: LogFault) -> float:
     credited = plain | (suspect.fit.rms < _EXPLAINED * suspect.fit.spread)
     if not (sample.moving[own].any() and credited[own].any()):
         return 0.0
-    return float(np.where(credited, saved, np.minimum(saved, 0)).sum())
+    return float(np.sum(np.where(credited, saved, np.minimum(saved, 0))))
 
 
 def _least_saving(probe: Probe, fault: LogFault) -> float:
