@@ -50,7 +50,7 @@ def equality_barrier(values: Float[Array, "..."]) -> Scalar:
     return jnp.mean(values**2)
 
 
-class Unknowns(eqx.Module):
+class TrainableWitness(eqx.Module):
     """A `Witness` in a form that training cannot make invalid: P ∝ root·rootᵀ, λ = exp(logs)."""
 
     condition: str = eqx.field(static=True)
@@ -65,7 +65,7 @@ class Unknowns(eqx.Module):
 
 
 def constraints(
-    model: StateSpace, unknowns: Unknowns | None, step: float
+    model: StateSpace, unknowns: TrainableWitness | None, step: float
 ) -> Float[Array, " constraints"]:
     """Numbers near 1 that must stay negative: those of a condition, or of the weak barrier."""
     if unknowns is None:
@@ -75,7 +75,7 @@ def constraints(
 
 def feasible_start(
     model: StateSpace, stability: str, step: float
-) -> tuple[StateSpace, Unknowns | None]:
+) -> tuple[StateSpace, TrainableWitness | None]:
     """`model` with as little added damping as brings it inside the constraint."""
     choices = ["sector", "staged"] if stability == "sector" else [stability]
     if stability != "weak":
@@ -107,7 +107,7 @@ def feasible_start(
     )
 
 
-def _first_unknowns(model: StateSpace, condition: str, step: float) -> Unknowns | None:
+def _first_unknowns(model: StateSpace, condition: str, step: float) -> TrainableWitness | None:
     """P from the discrete Lyapunov equation of the core; the network's last layer is still ~0."""
     core, step = np.asarray(model.core()[0]), step / model.substeps
     if condition == "staged":
@@ -120,8 +120,8 @@ def _first_unknowns(model: StateSpace, condition: str, step: float) -> Unknowns 
     root = np.linalg.cholesky(lyapunov * len(core) / np.trace(lyapunov))
     for size in np.geomspace(1, 1e-5, 11):
         logs = np.full(conditions.neurons(model, condition), np.log(size))
-        if proves(model, Unknowns(condition, root, logs).witness(), step * model.substeps):
-            return Unknowns(condition, root, logs)
+        if proves(model, TrainableWitness(condition, root, logs).witness(), step * model.substeps):
+            return TrainableWitness(condition, root, logs)
     return None
 
 
@@ -130,7 +130,7 @@ class Trainable(eqx.Module):
 
     system: StateSpace
     encoder: AffineNetwork
-    unknowns: Unknowns | None = None
+    unknowns: TrainableWitness | None = None
 
 
 class OutputLoss(eqx.Module):
