@@ -36,9 +36,9 @@ def arm():
     return robot, Replay(stated_model(robot, load_setup(None), [logged]))
 
 
-def moved(log, **values):
-    replay = arm()[1]
-    return replay.predict(replace(replay.model, servos=Servos.of(2, **PLAIN | values)), [log])[0]
+def moved(log, step=0.005, **values):
+    replay, servos = arm()[1], Servos.of(2, **PLAIN | values)
+    return replay.predict(replace(replay.model, servos=servos, step=step), [log])[0]
 
 
 def base(log, **values):
@@ -152,7 +152,9 @@ def test_the_terms_of_a_servo_are_found_shared_and_no_others():
     truth = {"delay": 0.017, "target_speed": 1.5, "load_friction": 0.3}
     logs = [run(*arms.wander(np.random.default_rng(seed), 2, 12)[::-1]) for seed in range(2)]
     noise = np.random.default_rng(0).normal(0, 3e-4, logs[0].q.shape)
-    logs = [replace(x, channels={**x.channels, "q": moved(x, **truth) + noise}) for x in logs]
+    logs = [
+        replace(x, channels={**x.channels, "q": moved(x, 0.001, **truth) + noise}) for x in logs
+    ]
     setup = load_setup({"servo": {"kp": 15.0, "kd": 0.3, "identical": [["j*"]]}})
     robot, replay = arm()
     fit = ServoFit.chosen(replay.model, robot, setup, logs, 0, silent).refined(logs, silent)

@@ -10,7 +10,7 @@ import pytest
 import torquefit
 from tests import servo_arms as arms
 from torquefit.logs.recording import Recording
-from torquefit.servo import checks, steps
+from torquefit.servo import steps
 
 TRUE, DESCRIBED = arms.random_servos(np.random.default_rng(1), 2)
 TRUE["delay"] = [0.012, 0.012]
@@ -102,13 +102,12 @@ def test_predict_reads_no_position_after_a_gap():
     assert one.equals(other)
 
 
-@pytest.mark.parametrize("clock", ["auto", "steady"])
-def test_later_positions_do_not_set_the_clock_of_a_prediction(clock):
+def test_later_positions_do_not_set_the_steady_clock_of_a_prediction():
     even = np.delete(np.arange(300) / 50, 150)
     time = even + np.random.default_rng(0).uniform(0, 0.004, len(even))
     wave, joints = 0.3 * np.sin(2 * even), ("shoulder", "elbow")
     commands = {"time": time} | {f"ref_{joint}": wave for joint in joints}
-    options = {"warmup": 1, "setup": {"log": {"clock": clock}}}
+    options = {"warmup": 1, "setup": {"log": {"clock": "steady"}}}
     one, other = (
         torquefit.predict(STORED, commands | {f"q_{joint}": q for joint in joints}, **options)
         for q in (wave, np.where(even > 0, np.nan, wave))
@@ -116,16 +115,14 @@ def test_later_positions_do_not_set_the_clock_of_a_prediction(clock):
     assert one.equals(other)
 
 
-def test_rows_that_are_left_out_shape_no_start_and_show_no_contact():
+def test_rows_that_are_left_out_shape_no_start():
     time = np.arange(1000) / 50
     wave, pushed = np.sin(time)[:, None], (time > 9) & (time < 11)
-    channels = {"ref": wave + 0.01, "q": wave + pushed[:, None]}
-    whole, rest = (Recording("log", time, ("j",), channels, u) for u in (time >= 0, ~pushed))
-    assert [each.kind for each in checks.findings([whole], [wave])] == ["contact"]
-    assert not checks.findings([rest], [wave])
+    rest = Recording(
+        "log", time, ("j",), {"ref": wave + 0.01, "q": wave + pushed[:, None]}, ~pushed
+    )
     assert steps.mean_lag([rest]) == pytest.approx([0.01])
     assert steps.poses([rest]).max() <= 1
-    assert np.nanmax(np.abs(steps.speeds([rest]))) <= 1
 
 
 def test_detect_refuses_a_servo_model_by_its_name():

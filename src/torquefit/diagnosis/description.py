@@ -49,6 +49,20 @@ def robot_table(robot: Robot, setup: Setup) -> Table:
     return Table(f"Robot {robot.name} ({robot.source})", header, rows, note)
 
 
+def drive_table(robot: Robot) -> Table | None:
+    """What the description says of each joint's drive; None if it says nothing."""
+    rows = []
+    for name in robot.movable:
+        drive = robot.joints[name].drive
+        own = drive.actuator
+        gains = (own.kp, own.kd) if own and own.kind == "position" else (None, None)
+        values = (drive.armature, drive.damping, drive.friction, own and own.delay)
+        rows.append((name, own and own.kind, *gains, *values))
+    header = ("joint", "actuator", "kp", "kd", "armature", "damping", "friction", "delay")
+    said = any(any(row[1:]) for row in rows)
+    return Table("Drives as described", header, rows, "SI units, link side.") if said else None
+
+
 def as_finding(gap: Gap) -> Finding:
     """A gap that matters is a warning: a fit would refuse it."""
     level: Literal["warning", "note"] = "warning" if gap.matters else "note"

@@ -15,6 +15,7 @@ from torquefit.diagnosis.probe import Probe
 from torquefit.diagnosis.sample import Sample, take_sample
 from torquefit.diagnosis.scale import check_scale
 from torquefit.diagnosis.search import search
+from torquefit.diagnosis.servos import servo_faults
 from torquefit.diagnosis.suspects import PER_PARAMETER
 from torquefit.diagnosis.torques import check_limits, check_torques
 from torquefit.errors import InputError
@@ -71,6 +72,12 @@ class _Checks:
         """The findings, and each group's logs that can be judged, in SI even if not read so."""
         findings: list[Finding] = []
         screened = [[*self._screened(setup, logs, findings)] for logs in groups]
+        commanded = [log for log in screened[0] if "ref" in log.channels]
+        commanded = [log for log in commanded if log.joints == commanded[0].joints]
+        named = {each.kind for each in findings}
+        # Where there are torques, they tell a wrong zero better.
+        if commanded and "tau" not in commanded[0].channels and "command-mismatch" not in named:
+            findings += servo_faults(self._robot, setup, commanded).findings
         if (robot := self._robot) is None:
             return findings, screened
         for logs in screened:

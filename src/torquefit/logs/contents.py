@@ -15,11 +15,12 @@ from torquefit.logs.joints import Joints
 from torquefit.logs.lines import Lacking
 from torquefit.logs.link_side import missing_constant, torque_source
 from torquefit.logs.recording import Finding
-from torquefit.logs.table import Table
-from torquefit.logs.vocabulary import COMMANDS, POSITIONS, QUANTITIES, SERVO_SETTINGS, TORQUES
+from torquefit.logs.table import Table, fold
+from torquefit.logs.vocabulary import POSITIONS, QUANTITIES, SERVO_SETTINGS, TORQUES
 from torquefit.robot.setup.root import Setup
 
 _FILES = {"tau": ("torques", "torque_file"), "ref": ("commands", "command_file")}
+_OF_DRIVES = r"(^|_)(cmd|command(ed)?|des(ired)?|target|ff|feedforward|k[pd]|current)($|_)"
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ def find_contents(source: object, joints: Joints, setup: Setup, need: tuple[str,
     whole = Contents(name, (), _without_rivals(bound_tables(source, joints, setup.log, need)))
     chosen, logged = _choose_joints(whole, joints, need), whole.logged
     unused = {*TORQUES} - {torque_source(logged, joint) for joint in chosen}
-    unused |= set() if "ref" in need else {*SERVO_SETTINGS, *COMMANDS[1:]}
+    unused |= set() if "ref" in need else {*SERVO_SETTINGS}
     for channel, quantities in (("q", ("shaft_q", "shaft_qd")), ("tau", TORQUES)):
         if problem := missing_constant(logged, chosen, setup, channel):
             spare = all(any(j in logged.get(q, ()) for q in POSITIONS[:-1]) for j in chosen)
@@ -93,6 +94,25 @@ def _without_rivals(tables: list[Bound]) -> list[Bound]:
         (table, binding.only([q for q in QUANTITIES if q not in mapped or q in binding.mapped]))
         for table, binding in tables
     ]
+
+
+def unread_commands(found: Contents) -> list[Finding]:
+    """Columns that may say what servos were sent or gave, under names that are not known."""
+    names = [
+        name
+        for table, binding in found.tables
+        for index, name in enumerate(table.names)
+        if index not in binding.used
+        and re.search(_OF_DRIVES, table.keys[index])
+        and any(fold(joint) in table.keys[index] for joint in found.joints)
+    ]
+    more = f" and {len(names) - 4} more" * (len(names) > 4)
+    evidence = f"{', '.join(names[:4])}{more} may be a servo's command or current, and is not read"
+    fix = (
+        "If it is, map it as ref_qd, ref_tau or gain under [log.columns]. A current needs the "
+        "drive_gain of its joint."
+    )
+    return [Finding("unread-command", "note", found.source, evidence, fix)] * bool(names)
 
 
 def _torque_choice(found: Contents) -> list[Finding]:

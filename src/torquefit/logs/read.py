@@ -14,7 +14,7 @@ from torquefit.files import PathLike
 from torquefit.guard import note_input
 from torquefit.logs.clock import forward_clock, report_gaps, row_order
 from torquefit.logs.companions import bound_tables, with_time_file
-from torquefit.logs.contents import Contents, find_contents
+from torquefit.logs.contents import Contents, find_contents, unread_commands
 from torquefit.logs.files import log_files
 from torquefit.logs.formats.detect import open_tables
 from torquefit.logs.joints import Joints
@@ -196,6 +196,7 @@ def load_recording(
         dict.fromkeys(
             (
                 *found.assumptions("tau" in need),
+                *(unread_commands(found) if "ref" in need else ()),
                 *(finding for part in parts for finding in part.findings),
             )
         )

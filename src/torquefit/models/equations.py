@@ -16,6 +16,7 @@ from torquefit.mechanics.friction import REFERENCE_TEMPERATURE
 from torquefit.mechanics.tree import Tree, build_tree
 from torquefit.models.base import TorqueModel
 from torquefit.models.physical import PhysicalModel
+from torquefit.models.servo_torque import ServoTorque
 from torquefit.numerics.arrays import (
     Array,
     Float,
@@ -173,7 +174,10 @@ class Equations:
         given = {"qddd": rest, "qdddd": rest, "ref": q, "q": q, "qd": qd, "qdd": qdd, **signals}
         motion = dict(zip(given, self._spread(*given.values()), strict=True))
         motion.setdefault("temperature", jnp.full(len(self.model.joints), REFERENCE_TEMPERATURE))
-        state, tau = self.model.step(state, Motion(**motion).only(self.model.inputs), dt)
+        model = self.model
+        if isinstance(model, ServoTorque):
+            model = replace(model, commanded="ref" in signals)
+        state, tau = model.step(state, Motion(**motion).only(model.inputs), dt)
         return state, tau[self._places]
 
     def torque(
@@ -181,5 +185,6 @@ class Equations:
     ) -> JointVector:
         """The torque with the memory that a long time at `qd` leaves."""
         start, steady = jnp.asarray(self.model.initial_state(), float), jnp.zeros_like(qdd)
-        settled = self.step(start, q, qd, steady, _LONG, **signals)[0]
+        long = 0.0 if isinstance(self.model, ServoTorque) else _LONG  # An integrator never settles.
+        settled = self.step(start, q, qd, steady, long, **signals)[0]
         return self.step(settled, q, qd, qdd, 0.0, **signals)[1]

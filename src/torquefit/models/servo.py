@@ -79,7 +79,7 @@ class Servos(eqx.Module):
         e = r + command_offset − q,  less the `dead_band` on either side
         I = ∫ ki e dt,  within ± integral_limit
         u = g v (kp e + I + kd (speed − ω) + feedforward ṙ) + torque,  within ± v · stall_torque
-        τ = enabled · (u − back_emf q̇),  within ± torque_limit
+        τ = enabled · (u / (1 + |u| / droop_torque) − back_emf q̇),  within ± torque_limit
         τ = L + armature q̈ + damping q̇ + f
 
     In the direction of the motion τ also stays below the motor's torque-speed line,
@@ -89,8 +89,8 @@ class Servos(eqx.Module):
 
     L is the links' load. Dry friction f holds a joint at rest while it can, and otherwise is
 
-        (friction + load_friction |L| + drive_friction |τ|)
-        · (1 + stiction exp(−|q̇| / stiction_speed))
+        (friction + load_friction |L| + drive_friction |τ| + unpowered_friction (1 − enabled))
+        · (1 + friction_cos cos q + friction_sin sin q) · (1 + stiction exp(−|q̇| / stiction_speed))
 
     against the motion. With `creep` = 1 it gives way slowly under any load, as MuJoCo's does.
     The encoder is on the output, which can be `backlash` to either side of the motor. `zero` is
@@ -127,6 +127,10 @@ class Servos(eqx.Module):
     saturation_torque: JointVector = shape("Nm", "torque_speed", default=UNLIMITED)
     no_load_speed: JointVector = shape("rad/s", "torque_speed", default=UNLIMITED)
     speed_filter: JointVector = coefficient("s", 1.0, "speed_filter")
+    unpowered_friction: JointVector = coefficient("Nm", 1.0, "unpowered_friction")
+    friction_cos: JointVector = coefficient("", 1.0, "angle_friction", **_SHIFTS)
+    friction_sin: JointVector = coefficient("", 1.0, "angle_friction", **_SHIFTS)
+    droop_torque: JointVector = shape("Nm", "droop", default=UNLIMITED)
 
     @classmethod
     def of(cls, joints: int, **values: Any) -> "Servos":
@@ -180,18 +184,27 @@ class Servos(eqx.Module):
         drive = gain * (drive + self.kd * (command.speed - seen)) + command.torque
         damping = gain * (self.kp * dt / 2 + self.kd * passed)
         drive, damping = _limited(drive, damping, conditions.voltage * self.stall_torque)
+        share = self.droop_torque / (self.droop_torque + jnp.abs(drive))
+        drive, damping = share * drive, share**2 * damping
         torque, damping = self._within_motor(
             drive - self.back_emf * qd, damping + self.back_emf, qd, conditions.voltage
         )
         torque, damping = conditions.enabled * torque, conditions.enabled * damping
 
-        friction = self.friction + self.load_friction * jnp.abs(load)
-        friction += self.drive_friction * jnp.abs(torque)
-        friction *= 1 + self.stiction * jnp.exp(-jnp.abs(qd) / self.stiction_speed)
+        friction = self.dry_friction(q + dt / 2 * qd, qd, load, torque, conditions.enabled)
         play = state.play - dt * (qd + load / (self.kp * _SETTLING))
         play = jnp.clip(play, -self.backlash, self.backlash)
         after = ServoState(target, speed, play, integral, qd, filtered)
         return after, Effort(torque, damping, friction)
+
+    def dry_friction(
+        self, q: JointVector, qd: JointVector, load: JointVector, torque: JointVector, enabled: Any
+    ) -> JointVector:
+        """The most torque that it can oppose, under the links' `load` and the motor's `torque`."""
+        size = self.friction + self.load_friction * jnp.abs(load)
+        size += self.drive_friction * jnp.abs(torque) + self.unpowered_friction * (1 - enabled)
+        size *= jnp.maximum(1 + self.friction_cos * jnp.cos(q) + self.friction_sin * jnp.sin(q), 0)
+        return size * (1 + self.stiction * jnp.exp(-jnp.abs(qd) / self.stiction_speed))
 
     def _within_motor(
         self, torque: JointVector, damping: JointVector, qd: JointVector, voltage: Any
@@ -243,6 +256,7 @@ class ServoModel(eqx.Module):
         gain: (n,) the logged gain at which the servos' values hold; NaN if none was logged.
         voltage: Likewise the supply voltage.
         commands: Those of "ref_qd" and "ref_tau" that the logs had.
+        copies: Pairs of a joint that was not logged, and one whose servo is identical.
         reduced: By simulator, "mujoco" or "isaac", servos fitted with only the terms that it has.
     """
 
@@ -254,6 +268,7 @@ class ServoModel(eqx.Module):
     reduced: dict[str, Servos] = eqx.field(default_factory=dict)
     learned: LearnedTorque | None = None
     commands: tuple[str, ...] = eqx.field(static=True, default=())
+    copies: tuple[tuple[str, str], ...] = eqx.field(static=True, default=())
 
     @property
     def joints(self) -> tuple[str, ...]:

@@ -1,31 +1,32 @@
 """The verdict, the tables and the page of a servo fit."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import compress
+from pathlib import PurePath
 
 import numpy as np
 
-from torquefit.estimation.free_runs import (
-    COMMAND,
-    DESCRIBED,
-    FITTED,
-    Estimate,
-    FreeRuns,
-    estimate_table,
-    undetermined,
-)
+from torquefit.estimation.free_runs import COMMAND, DESCRIBED, FITTED, FreeRuns
+from torquefit.estimation.posterior import Posterior, value_table
+from torquefit.estimation.verdict import Grade, Verdict, value_findings
 from torquefit.files import PathLike
 from torquefit.logs.recording import Finding
 from torquefit.report.free_runs import replay_figures
-from torquefit.report.page import Page, Tone
+from torquefit.report.page import Page
 from torquefit.report.verdict import about_input, about_test
-from torquefit.servo.search import CORE
+from torquefit.servo.terms import CORE
 from torquefit.tables import Table
 
 _GOOD, _FAIR = 1 / 3, 2 / 3
 """The shares of the servos' own tracking error that a good and a fair model leave unexplained."""
 _MUCH_WORSE, _NEGLIGIBLE = 1.5, 0.02
 """A file is named if its error is so many times the model's, plus this share of the command's."""
+_REMEDY = (
+    "Log all that the drives are sent, state what you know of them under [servo], or try "
+    "--set residual=true."
+)
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class ServoOutcome:
         unseen: Runs that shaped nothing. Each written file is in it under its name.
         unit: Of a thousandth of the positions.
         outputs: For each file, how it was scored or why it was not.
+        read: What the reader of the logs repaired or assumed.
+        faults: What is wrong with the logs or missing from them, and so belongs in the verdict.
     """
 
     robot: str
@@ -44,47 +47,31 @@ class ServoOutcome:
     validated: bool
     unit: str
     outputs: Mapping[str, str]
-    estimates: Sequence[Estimate]
-    findings: tuple[Finding, ...]
+    posterior: Posterior | None
+    read: tuple[Finding, ...]
+    faults: tuple[Finding, ...]
     notes: Sequence[str]
     assumptions: Sequence[str]
     remark: str = ""
 
-    def verdict(self) -> tuple[str, str, Tone]:
-        """The headline, the reasons and the tone."""
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """All that there is to say of the logs."""
+        return (*self.read, *self.faults)
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        """The grade is that of the error beside the commands' own."""
         error, lag = self.unseen.error(FITTED), self.unseen.error(COMMAND)
-        tone: Tone = "good" if error < _GOOD * lag else "fair" if error < _FAIR * lag else "poor"
-        warnings = self.warnings()
-        if any(e.parameter.key == "kp" and e.standard_error is None for e in self.estimates):
-            warnings.append(
-                "Positions show a joint's values only in proportion to its kp, which is enough to "
-                "simulate its motion. State kp under [servo] if you know it."
-            )
-        tone = "fair" if tone == "good" and self._bad_joints() else tone
+        grade: Grade = "good" if error < _GOOD * lag else "fair" if error < _FAIR * lag else "poor"
         before = f"The commands themselves are {1e3 * lag:.3g} {self.unit} off"
         if DESCRIBED in self.unseen.positions:
             before += f", and the description {1e3 * self.unseen.error(DESCRIBED):.3g}"
-        headline = f"{tone.capitalize()} fit: {1e3 * error:.3g} {self.unit} on unseen motion."
-        basis = about_test(self.tested_on, self.validated), about_input(self.findings)
-        sentences = [f"{before}.", *warnings, *basis, self.remark]
-        return headline, " ".join(filter(None, sentences)), tone
-
-    def warnings(self) -> list[str]:
-        """What the score alone would hide."""
-        unseen, found = self.unseen, []
-        if joints := self._bad_joints():
-            found.append(f"The model does not explain {', '.join(joints)}.")
-        for name in (name for name in self.outputs if name in unseen.positions):
-            error = unseen.error(name)
-            if not error < unseen.error(unseen.before):
-                other = "the description" if unseen.before == DESCRIBED else COMMAND
-                found.append(f"{name} is no better than {other}.")
-            elif error > _MUCH_WORSE * unseen.error(FITTED) + _NEGLIGIBLE * unseen.error(COMMAND):
-                found.append(
-                    f"{name} cannot hold all of the model, and is {1e3 * error:.3g} "
-                    f"{self.unit} off."
-                )
-        return found + undetermined(e for e in self.estimates if e.parameter.key in CORE)
+        basis = about_test(self.tested_on, self.validated), about_input(self.read)
+        faults = map(_as_sentence, self.faults)
+        findings = (*faults, *self._unexplained(), *self._of_values(), *self._of_files())
+        score = f"{1e3 * error:.3g} {self.unit} on unseen motion"
+        return Verdict(grade, score, findings, (f"{before}.", *basis, self.remark))
 
     def tables(self) -> tuple[Table, ...]:
         """The errors by joint, and each file's own."""
@@ -98,20 +85,50 @@ class ServoOutcome:
         errors = unseen.table(f"Error on {self.tested_on}", models)
         return (errors, files) if rows else (errors,)
 
-    def _bad_joints(self) -> list[str]:
+    def _unexplained(self) -> Iterator[Finding]:
         error, lag = (self.unseen.by_joint(name) for name in (FITTED, COMMAND))
         bad = ~(error < np.maximum(_FAIR * lag, _GOOD * np.nanmean(lag)))
-        return [
-            joint for joint, is_bad in zip(self.unseen.runs[0].joints, bad, strict=True) if is_bad
-        ]
+        if joints := tuple(compress(self.unseen.runs[0].joints, bad)):
+            evidence = f"The model does not explain {', '.join(joints)}."
+            yield Finding("unexplained", "warning", self.tested_on, evidence, "", joints)
+
+    def _of_values(self) -> Iterator[Finding]:
+        if self.posterior is None:
+            return
+        main = [name for name in self.posterior.names if name.rpartition(".")[2] in CORE]
+        yield from value_findings(self.posterior, self.robot, _REMEDY, main)
+        if any(name.endswith(".kp") for name in self.posterior.undetermined):
+            evidence = (
+                "Positions show a joint's values only in proportion to its kp, which is enough to "
+                "simulate its motion."
+            )
+            fix = "State kp under [servo] if you know it."
+            yield Finding("no-scale", "note", self.robot, evidence, fix)
+
+    def _of_files(self) -> Iterator[Finding]:
+        unseen = self.unseen
+        for name in (name for name in self.outputs if name in unseen.positions):
+            error, words = unseen.error(name), ""
+            if error > _MUCH_WORSE * unseen.error(FITTED) + _NEGLIGIBLE * unseen.error(COMMAND):
+                words = f"cannot hold all of the model, and is {1e3 * error:.3g} {self.unit} off"
+            if words and not error < unseen.error(unseen.before):
+                other = "the description" if unseen.before == DESCRIBED else COMMAND
+                words += f", which is no better than {other}"
+            if words:
+                yield Finding("file-error", "note", name, f"{name} {words}.", "")
+
+
+def _as_sentence(finding: Finding) -> Finding:
+    return replace(finding, evidence=f"{PurePath(finding.source).name}: {finding.evidence}.")
 
 
 def write_servo_report(outcome: ServoOutcome, path: PathLike) -> None:
     """The verdict and findings first, then the replays, the errors and the values."""
     page = Page(
-        f"{outcome.robot}: servo model", "Position servos, identified from positions alone."
+        f"{outcome.robot}: servo model",
+        "Position servos, identified from their commands and motion.",
     )
-    page.verdict(*outcome.verdict())
+    page.verdict(outcome.verdict.headline, outcome.verdict.detail, outcome.verdict.tone)
     if outcome.findings:
         page.section("Findings")
         page.findings(outcome.findings)
@@ -127,5 +144,7 @@ def write_servo_report(outcome: ServoOutcome, path: PathLike) -> None:
         page.table(Table(f"Error by log, in {outcome.unit}", ("log", *unseen.positions), rows))
     page.section("Parameters")
     page.bullets([*outcome.notes, *outcome.assumptions])
-    page.table(estimate_table(outcome.estimates))
+    if found := outcome.posterior:
+        values = [(name, found[name]) for name in found.names if found[name].source != "fixed"]
+        page.table(value_table("Fitted values", values))
     page.write(path)

@@ -1,7 +1,7 @@
-"""Logs from which no servo can be identified, and what the errors of a fit say about the logs."""
+"""Logs from which no servo can be identified, and the parts of logs that a fit cannot use."""
 
-from collections.abc import Sequence
-from pathlib import PurePath
+from collections.abc import Collection, Iterator, Sequence
+from itertools import compress
 
 import numpy as np
 from scipy.ndimage import find_objects, label
@@ -9,15 +9,12 @@ from scipy.ndimage import find_objects, label
 from torquefit.errors import InputError
 from torquefit.logs.recording import Finding, Recording
 from torquefit.robot.limits import Limits
-from torquefit.servo.contact import contacts
-from torquefit.servo.steps import STILL, held, lags, moves, usable_only
+from torquefit.servo.steps import STILL, held, moves
 
 _LEAST_SECONDS, _LEAST_ROWS = 1.0, 30
 _TURN = 2 * np.pi
 _UNLIKE = 10.0
 """The weakest servos still move by a tenth of their command, and none by ten times as much."""
-_EXPLAINED = 0.6
-"""A shift in time counts as a lag if it leaves less than this share of a log's error."""
 _LISTED = 5
 _UNITS = "State their unit under [log] in the setup file; docs/servos.md shows how."
 
@@ -59,6 +56,7 @@ def check_logs(logs: Sequence[Recording], limits: Limits, sliding: np.ndarray) -
 
 def check_units(log: Recording, limits: Limits, sliding: np.ndarray) -> None:
     """Refuse a log without commands, or with values far beyond the joints' ranges."""
+    _check_speeds(log)
     reach = np.maximum(np.abs(limits.lower), np.abs(limits.upper))
     for name in ("ref", "q"):
         values = np.abs(log.channels[name])
@@ -73,20 +71,18 @@ def check_units(log: Recording, limits: Limits, sliding: np.ndarray) -> None:
                 )
 
 
-def findings(runs: Sequence[Recording], replayed: Sequence[np.ndarray]) -> list[Finding]:
-    """Joints that stand still, stretches of contact, and logs that lag differently."""
-    found, joints = [], np.array(runs[0].joints)
-    if (still := ~moves(runs)).any():
-        evidence = "The command never moves, so these servos' values are guesses"
-        found.append(
-            runs[0].warning("no-motion", evidence, "Record them moving.", *joints[still].tolist())
+def check_commands(log: Recording, fitted: Collection[str]) -> None:
+    """Refuse a log without a part of the command that the `fitted` logs had."""
+    for name in (name for name in fitted if name not in log.channels):
+        raise InputError(
+            f"{log.source}: has no columns {name}_<joint>, which the model's other logs have. Add "
+            "them, with zeros if the servos were sent none."
         )
-    error = np.concatenate(
-        [usable_only(run, q - run.q) for q, run in zip(replayed, runs, strict=True)]
-    )
-    touched = contacts(error, lags(runs), float(np.median([run.rate for run in runs])))
-    touched &= np.concatenate([run.usable for run in runs])[:, None]
-    for run, far in zip(runs, np.split(touched, np.cumsum([*map(len, runs)])[:-1]), strict=True):
+
+
+def contact_findings(runs: Sequence[Recording], cells: Sequence[np.ndarray]) -> Iterator[Finding]:
+    """The stretches of each run in which some of its `cells`, (rows, n), are in contact."""
+    for run, far in zip(runs, cells, strict=True):
         parts = [part for (part,) in find_objects(label(far.any(axis=1))[0])]
         ends = [run.time[[part.start, part.stop - 1]] - run.time[0] for part in parts]
         if spans := [f"{start:.1f} to {stop:.1f} s" for start, stop in ends]:
@@ -95,38 +91,29 @@ def findings(runs: Sequence[Recording], replayed: Sequence[np.ndarray]) -> list[
                 f"The robot stays far from the model at {', '.join(spans[:_LISTED])}{more}, as if "
                 "it touched something"
             )
-            fix = "Such stretches are left out of the fit."
-            found.append(
-                Finding(
-                    "contact", "note", run.source, evidence, fix, tuple(joints[far.any(0)].tolist())
-                )
-            )
-    return found + _uneven_lags(runs, replayed)
+            joints = tuple(compress(run.joints, far.any(axis=0)))
+            fix = "These rows are left out of the fit."
+            yield Finding("contact", "note", run.source, evidence, fix, joints)
 
 
-def _lag(run: Recording, replayed: np.ndarray) -> float:
-    """By how many seconds the measured motion is behind the `replayed` one; NaN if it is still."""
-    speed, error = np.gradient(replayed, run.time, axis=0), usable_only(run, replayed - run.q)
-    fast = np.isfinite(error) & (np.abs(speed) > np.abs(speed).mean(axis=0) + STILL)
-    if not fast.any():
-        return np.nan
-    error, speed = error[fast], speed[fast]
-    late = float(np.median(error / speed))
-    explains = np.median(np.abs(error - late * speed)) < _EXPLAINED * np.median(np.abs(error))
-    return late if explains else 0.0
+def still_findings(runs: Sequence[Recording]) -> Iterator[Finding]:
+    """The joints that are never asked to move."""
+    if still := list(compress(runs[0].joints, ~moves(runs))):
+        evidence = f"The command of {', '.join(still)} never moves, so those values are guesses"
+        yield runs[0].warning("no-motion", evidence, "Record them moving.", *still)
 
 
-def _uneven_lags(runs: Sequence[Recording], replayed: Sequence[np.ndarray]) -> list[Finding]:
-    behind = np.array([_lag(*pair) for pair in zip(runs, replayed, strict=True)])
-    if not np.isfinite(behind).any():
-        return []
-    early, late = runs[int(np.nanargmin(behind))], runs[int(np.nanargmax(behind))]
-    # Errors of the friction look the same below half a row and 10 ms, and no bus is 60 ms slower.
-    if not max(0.01, 0.5 / late.rate) < (apart := np.nanmax(behind) - np.nanmin(behind)) < 0.06:
-        return []
-    evidence = (
-        f"The servos answer {1e3 * apart:.0f} ms later than in {PurePath(early.source).name}, and "
-        "the model lies between the two"
-    )
-    fix = "If the servos' settings or the program differed, fit the logs of one kind alone."
-    return [Finding("uneven-lag", "note", late.source, evidence, fix)]
+def _check_speeds(log: Recording) -> None:
+    """Refuse a commanded speed that is the position command's, but in another unit or sense."""
+    if "ref_qd" not in log.channels or len(log) < _LEAST_ROWS:
+        return
+    sent = np.nan_to_num(log.channels["ref_qd"])
+    rate = np.gradient(held(log.channels["ref"]), log.time, axis=0)
+    product, own, squares = (np.sum(x, axis=0) for x in (sent * rate, sent**2, rate**2))
+    wrong = (2 * product**2 > own * squares) & ((product < 0) | (product > _UNLIKE * squares))
+    if wrong.any():
+        joint = wrong.argmax()
+        raise InputError(
+            f"{log.source}: ref_qd_{log.joints[joint]} is {product[joint] / squares[joint]:.3g} "
+            f"times the speed of ref_{log.joints[joint]}. {_UNITS}"
+        )

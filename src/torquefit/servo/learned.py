@@ -1,14 +1,15 @@
 """A small, bounded network on top of the fitted servos."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
+from torquefit.estimation.parameters import Parameter, ParameterSet
+from torquefit.estimation.space import Space
 from torquefit.models.servo import KEYS, LearnedTorque, ServoModel
-from torquefit.numerics.arrays import Array, Float
 from torquefit.servo.objective import Data, FreeRun
 from torquefit.servo.replay import Replay
+from torquefit.servo.space import BY_LOG, SENSOR, Parts
 from torquefit.servo.steps import held, mean_lag, poses, usable_only
 
 _UNITS = 16
@@ -16,32 +17,6 @@ _BOUND = 0.5
 """The network gives at most this share of a servo's usual torque, kp times its mean error."""
 _SPREAD = 0.3
 """Of an output weight before the fit: all units together then just reach the bound."""
-
-
-@dataclass(frozen=True)
-class _Weights:
-    """The output weights as a `Space`. They follow the servos' `values`, which stay."""
-
-    values: Float[Array, "rows n"]
-
-    @property
-    def start(self) -> np.ndarray:
-        return self.values[len(KEYS) :].ravel()
-
-    @property
-    def box(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.full(self.start.size, -np.inf), np.full(self.start.size, np.inf)
-
-    @property
-    def prior(self) -> tuple[np.ndarray, np.ndarray]:
-        return 0 * self.start, np.eye(self.start.size) / _SPREAD**2
-
-    @property
-    def members(self) -> np.ndarray:
-        return np.eye(self.values.size)[-self.start.size :].reshape(-1, *self.values.shape)
-
-    def decode(self, x: np.ndarray) -> np.ndarray:
-        return np.vstack([self.values[: len(KEYS)], x.reshape(_UNITS, -1)])
 
 
 def with_learned_torque(model: ServoModel, data: Data, loads: np.ndarray, seed: int) -> ServoModel:
@@ -63,20 +38,24 @@ def with_learned_torque(model: ServoModel, data: Data, loads: np.ndarray, seed: 
         bound=bound,
     )
     learner = replace(model, learned=network)
-    replay, start = Replay(learner), _Weights(learner.values)
-    alone = np.eye(len(lag), dtype=bool)
+    data, alone = replace(data, replay=Replay(learner)), np.eye(len(lag), dtype=bool)
+    rest = np.zeros((len(SENSOR), len(lag))), np.zeros((len(BY_LOG), len(data.logs)))
+    values = Parts(learner.values, *rest).flat
+    entries = [Parameter("", "", "", index % len(lag), "") for index in range(len(values))]
+    free = np.isin(np.arange(len(values)) // len(lag) - len(KEYS), range(_UNITS))
+    start = Space.of(ParameterSet(tuple(entries), values), free=free, lower=-np.inf, spread=_SPREAD)
 
-    def fitted(rows: np.ndarray, space: Any) -> Any:
-        part = Data(replay, data.steps, np.where(rows[:, None], data.measured, np.nan))
-        return FreeRun(part, space, alone, alone).solved(5)[0].space
+    def on(rows: np.ndarray) -> Data:
+        return replace(data, measured=np.where(rows[:, None], data.measured, np.nan))
+
+    def fitted(rows: np.ndarray, space: Space) -> Space:
+        return FreeRun(on(rows), space, alone, alone).solved(5)[0].space
 
     # Every fourth of twenty stretches is left out.
     judged = np.arange(len(data.measured)) * 20 // len(data.measured) % 4 == 2
-    trial = fitted(~judged, start)
-    check = Data(replay, data.steps, np.where(judged[:, None], data.measured, np.nan))
-    before, after = (check.error(each.values) for each in (start, trial))
-    better = check.typical(after, before) < check.typical(before, before)
+    trial, check = fitted(~judged, start), on(judged)
+    better = check.level(check.error(trial.values)) < check.level(check.error(values))
     if not better.any():
         return model
-    weights = fitted(np.ones_like(judged), trial).values[len(KEYS) :] * better
+    weights = fitted(np.ones_like(judged), trial).values[free].reshape(_UNITS, -1) * better
     return replace(learner, learned=replace(network, weights=weights))

@@ -1,92 +1,168 @@
-"""The error of a free run, as a problem for Levenberg-Marquardt."""
+"""The error of a free run, as the residual of a least-squares problem."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
 
 import numpy as np
 
-from torquefit.estimation.free_runs import MEMORY
+from torquefit.estimation.differences import jacobians
 from torquefit.estimation.levenberg_marquardt import Quadratic, damped_step, levenberg_marquardt
-from torquefit.models.servo import KEYS
-from torquefit.numerics.arrays import Array, Bool, Float, JointRows, JointVector
+from torquefit.estimation.misfit import redundancy
+from torquefit.estimation.normal import Normal
+from torquefit.estimation.space import Space
+from torquefit.numerics.arrays import Array, Bool, Float, JointRows
 from torquefit.servo.replay import Replay
-from torquefit.servo.space import Space
-from torquefit.servo.steps import Steps, moves
+from torquefit.servo.space import OF_LINKS, Parts
+from torquefit.servo.steps import Steps, held, moves
 
-_DIFFERENCE = 0.02
+Errors = Float[Array, "rows k"]
+"""Simulated less measured: of the n positions, and then of the n torques if they are used."""
+
+DIFFERENCE = 0.02
 """Of a coordinate: wide enough to see across the kinks of sticking friction."""
-_ROUNDED, _FAR = 0.7, 4.0
-"""In mean errors: the loss is quadratic below the first, and flattens beyond the second."""
-_FINEST, _LOST = 2e-5, 10.0
-"""In rad: no smaller error means anything, and a run that diverges is this far off."""
+_FINEST, _LOST = 2e-5, 1e4
+"""In rad or Nm: no smaller error means anything, and a run that diverges is this far off."""
 _TOLERANCE = 1e-3
-"""The search ends once a step lowers the errors by a smaller share than this."""
+"""The search ends once a step lowers the errors by a smaller share than this, and gains less
+than 1 in log-likelihood."""
+_DAMPINGS = (1e-3, 0.03, 0.3, 2.0, 10.0, 50.0, 400.0, 1e9)
 _BATCH_BYTES = 2**27
-_LINKS = [KEYS.index("zero"), KEYS.index("mass")]
 
 
 @dataclass(frozen=True)
 class Data:
-    """Runs to simulate, and what was measured at their picked rows; NaN where it is not scored."""
+    """Runs to simulate, and what was measured at their picked rows; NaN where it is not scored.
+
+    `logs` names all that the space knows, of which the runs may be a sample.
+    """
 
     replay: Replay
     steps: Steps
-    measured: JointRows
+    measured: Errors
+    logs: Sequence[str]
+
+    @property
+    def joints(self) -> int:
+        """n."""
+        return len(self.replay.model.joints)
 
     @cached_property
-    def scored(self) -> Bool[Array, "rows n"]:
+    def scored(self) -> Bool[Array, "rows k"]:
         """The cells that count."""
         return ~np.isnan(self.measured)
 
     @cached_property
     def counts(self) -> np.ndarray:
-        """(n,) how many they are."""
+        """(k,) how many they are."""
         return np.maximum(self.scored.sum(axis=0), 1)
+
+    @cached_property
+    def joint_of(self) -> np.ndarray:
+        """(k,) the joint of each output."""
+        return np.arange(self.measured.shape[1]) % self.joints
+
+    @cached_property
+    def log_of(self) -> np.ndarray:
+        """(rows,) the log of each row."""
+        runs = self.steps.runs
+        return np.repeat(self._log_of_run, [*map(len, runs)])[self.steps.picked]
+
+    @cached_property
+    def time(self) -> np.ndarray:
+        """(rows,) in s, on one clock for all runs."""
+        return np.cumsum(self.steps.rows.dt)[self.steps.index]
 
     @cached_property
     def excited(self) -> Bool[Array, " n"]:
         """The joints whose command moves."""
         return moves(self.steps.runs) | ~moves(self.steps.runs).any()
 
-    @cached_property
-    def independent(self) -> float:
-        """How many independent errors each joint has."""
-        return max(float(self.steps.rows.dt.sum() * self.scored.mean()) / MEMORY, 4.0)
+    def parts(self, values: np.ndarray) -> Parts:
+        """`Parts.of` for these joints and logs."""
+        return Parts.of(values, self.joints, len(self.logs))
 
-    def errors(self, candidates: Float[Array, "runs keys n"]) -> Iterator[np.ndarray]:
-        """For each candidate, simulated less measured, (rows, n); zero where it is not scored."""
-        size = 4 * max(1, _BATCH_BYTES // (32 * len(self.steps.rows.dt) * len(self.counts)))
-        for first in range(0, len(candidates), size):
-            for positions in self.replay.positions(candidates[first : first + size], self.steps):
-                yield self.misfit(positions[self.steps.index])
+    def signals(self, candidates: Float[Array, "runs p"]) -> Iterator[tuple[JointRows, JointRows]]:
+        """For each candidate, the positions and the torques at the start of each step."""
+        size = 8 * max(1, _BATCH_BYTES // (128 * len(self.steps.rows.dt) * self.joints))
+        for _, group in groupby(map(self.parts, candidates), lambda parts: parts.logs.tobytes()):
+            models, _, logs = zip(*group, strict=True)
+            for first in range(0, len(models), size):
+                batch = np.array(models[first : first + size])
+                own = logs[0].T[self._log_of_run]
+                yield from zip(*self.replay.signals(batch, self.steps, own), strict=True)
 
-    def misfit(self, positions: JointRows) -> JointRows:
-        """`positions` at the picked rows, less the measured ones."""
-        error = np.where(self.scored, positions - self.measured, 0.0)
-        return np.fmax(np.fmin(error, _LOST, out=error), -_LOST, out=error)
+    def errors(self, candidates: Float[Array, "runs p"]) -> Iterator[Errors]:
+        """For each candidate; zero where nothing is scored."""
+        index = self.steps.index
+        for values, (q, torque) in zip(candidates, self.signals(candidates), strict=True):
+            outputs = q[index]
+            if self.measured.shape[1] > self.joints:
+                # A row stands between two steps, whose torques are each a mean.
+                torque = (torque[index] + torque[np.maximum(index - 1, 0)]) / 2
+                gain, *rest = self.parts(values).sensor
+                added = sum(each * signal for each, signal in zip(rest, self._sensed, strict=True))
+                outputs = np.hstack([outputs, (1 + gain) * torque + added])
+            yield self.error_of(outputs)
 
-    def error(self, values: Float[Array, "keys n"]) -> JointRows:
+    def error(self, values: Float[Array, " p"]) -> Errors:
         """`errors` of one candidate."""
         return next(self.errors(values[None]))
 
-    def level(self, error: JointRows) -> JointVector:
-        """Each joint's mean error."""
+    def error_of(self, outputs: Errors) -> Errors:
+        """`outputs` at the picked rows, less the measured ones."""
+        error = np.where(self.scored, outputs - self.measured, 0.0)
+        return np.fmax(np.fmin(error, _LOST, out=error), -_LOST, out=error)
+
+    def level(self, error: Errors) -> Float[Array, " k"]:
+        """Each output's mean error."""
         return np.abs(error).sum(axis=0) / self.counts + _FINEST
 
-    def typical(self, error: JointRows, usual: JointRows) -> JointVector:
-        """Each joint's mean error, without much of what is far above the mean of `usual`."""
-        far = _FAR * self.level(usual)
-        return self.level(far * np.log1p(np.abs(error) / far))
+    def variance(self, residual: Errors) -> Float[Array, " k"]:
+        """Each output's mean square."""
+        return np.square(residual).sum(axis=0) / self.counts + _FINEST**2
 
-    def loss(self, error: JointRows, level: JointVector) -> JointVector:
-        """Each joint's mean of ρ(error / level), which is about the error's size.
+    def independent(self, residual: Errors) -> Float[Array, " k"]:
+        """How many measurements each output's rows are worth.
 
-        ρ(s) = c ln(1 + √(s² + δ²) / c) flattens for large errors, so that a stretch in which the
-        robot touches something has little pull.
+        A torque is computed from the position, and so is worth no more.
         """
-        loss = np.log1p(np.sqrt((error / level) ** 2 + _ROUNDED**2) / _FAR)
-        return _FAR * (loss.sum(axis=0) - len(error) * np.log1p(_ROUNDED / _FAR)) / self.counts
+        count = self.counts / redundancy(residual[self.scored.any(axis=1)])
+        return np.minimum(count, count[self.joint_of])
+
+    def positions_only(self) -> "Data":
+        """Without the torques."""
+        return replace(self, measured=self.measured[:, : self.joints])
+
+    @cached_property
+    def _log_of_run(self) -> np.ndarray:
+        return np.array([self.logs.index(run.source) for run in self.steps.runs])
+
+    @cached_property
+    def _sensed(self) -> list[np.ndarray]:
+        """What the coefficients of `SENSOR` after the gain multiply."""
+        q, torque = np.hsplit(np.nan_to_num(held(self.measured)), 2)
+        speed, rate = (np.gradient(each, self.time, axis=0) for each in (q, torque))
+        signals = [np.ones_like(q), -rate, speed, np.gradient(speed, self.time, axis=0)]
+        # The leap from one run to the next is no rate.
+        ends = np.quantile(np.abs(signals), 0.99, axis=1)
+        return [each.clip(-end, end) for each, end in zip(signals, ends, strict=True)]
+
+
+def compressed(error: Errors, level: Float[Array, " k"]) -> Errors:
+    """The residual whose square is the pseudo-Huber loss, 2 level² (√(1 + (error / level)²) − 1).
+
+    Beyond the usual `level` that grows with the error's size and not its square, so that a stretch
+    in which the robot touches something has little pull.
+    """
+    return error * np.sqrt(2 / (1 + np.sqrt(1 + np.square(error / level))))
+
+
+def slope_of(error: Errors, level: Float[Array, " k"]) -> Errors:
+    """The derivative of `compressed`."""
+    squares = 1 + np.square(error / level)
+    return np.sqrt((1 + np.sqrt(squares)) / (2 * squares))
 
 
 @dataclass(frozen=True)
@@ -105,84 +181,101 @@ class FreeRun:
     space: Space
     coupled: Bool[Array, "n n"]
     linked: Bool[Array, "n n"]
-    simulator: Callable[[np.ndarray], np.ndarray] | None = None
+    simulator: Callable[[np.ndarray], Errors] | None = None
 
-    def solved(self, iterations: int) -> tuple["FreeRun", JointRows]:
+    def solved(self, iterations: int) -> tuple["FreeRun", Errors]:
         """The problem at its minimum, or after so many iterations, and the errors there."""
-        weight = self.data.independent * len(self.coupled)
-        found = levenberg_marquardt(
-            self,
-            self.space.start,
-            iterations,
-            tolerance=_TOLERANCE * weight / 2,
-            damping=0.1,
-            tries=4,
-        )
-        space = replace(self.space, values=self.space.decode(found.x))
-        return replace(self, space=space), found.residual
+        start = self.space.encode(self.space.values)
+        found = levenberg_marquardt(self, start, iterations, tolerance=_TOLERANCE, tries=3)
+        return replace(self, space=self.space.at(self.space.decode(found.x))), found.residual
 
-    def residual(self, x: Float[Array, " v"]) -> JointRows:
+    def residual(self, x: Float[Array, " v"]) -> Errors:
         """The errors at `x`."""
         return (self.simulator or self.data.error)(self.space.decode(x))
 
-    def linearise(self, x: Float[Array, " v"], residual: JointRows) -> Quadratic:
-        """The reweighted Gauss-Newton model, with each joint's errors in units of their mean."""
-        data, (centre, precision), (lower, upper) = self.data, self.space.prior, self.space.box
-        level = data.level(residual)
-        grams, gradients = self.normal(x, residual, np.array([0, len(residual)]))
-        gram, gradient = grams[0] + precision, gradients[0] + precision @ (x - centre)
+    def linearise(self, x: Float[Array, " v"], error: Errors) -> Quadratic:
+        """The Gauss-Newton model, in a unit of cost that suits `_TOLERANCE`."""
+        data, space, level = self.data, self.space, self.data.level(error)
+        residual, (lower, upper) = compressed(error, level), space.box
+        count = data.independent(residual)
+        unit = min(count.sum(), 1 / _TOLERANCE)
+        weights = count / (data.counts * data.variance(residual)) / unit
+        mean, precision = space.mean, space.precision(space.values) / unit
+        shared = shared_values(space)[space.searched]
+        joint = space.parameters.index[space.searched] * ~shared
+        normal = Normal.of(x, self.jacobians(x, error), -residual, np.zeros(len(error), int))
+        gram, slope = normal.system(weights)
+        gram, gradient = gram + precision, precision @ (x - mean) - slope
 
-        def cost(x: np.ndarray, error: np.ndarray) -> float:
-            misfit = data.independent * data.loss(error, level).sum()
-            return misfit + (x - centre) @ precision @ (x - centre) / 2
+        def costs(x: np.ndarray, error: Errors) -> Float[Array, " n"]:
+            """By joint, with the prior of the shared values at the first."""
+            squares = weights * np.square(compressed(error, level)).sum(axis=0)
+            prior = np.bincount(joint, (x - mean) * (precision @ (x - mean)), data.joints)
+            return (np.bincount(data.joint_of, squares) + prior) / 2
 
-        return Quadratic(lambda d: damped_step(gram, gradient, d, lower - x, upper - x), cost)
+        def damped(damping: float, held: np.ndarray | None = None) -> np.ndarray:
+            """The step after the shared values have taken the one in `held`."""
+            moved, free = (0 * x, True) if held is None else (held * shared, ~shared)
+            room = ((lower - x) * free, (upper - x) * free)
+            return moved + damped_step(gram, gradient + gram @ moved, np.array(damping), *room)
 
-    def normal(
-        self, x: Float[Array, " v"], residual: JointRows, edges: np.ndarray
-    ) -> tuple[Float[Array, "blocks v v"], Float[Array, "blocks v"]]:
-        """The loss's curvature and gradient, for the rows between each pair of `edges`."""
-        data, space, level = self.data, self.space, self.data.level(residual)
-        reach, run = self._runs
-        step = np.where(x + _DIFFERENCE > space.box[1], -_DIFFERENCE, _DIFFERENCE)
-        moved = np.array([space.decode(x + step * (run == k)) for k in range(run.max() + 1)])
-        base = data.error(space.decode(x)) if self.simulator else residual
-        changes = np.empty((len(level), len(moved), len(base)), np.float32)
-        for k, error in enumerate(data.errors(moved)):
-            changes[:, k] = (error - base).T
-        size = np.sqrt((residual / level) ** 2 + _ROUNDED**2)
-        root = np.sqrt(data.independent / (data.counts * size * (1 + size / _FAR))) / level
-        # Reweighting overstates the curvature, most where the loss is straight.
-        curvature = _curvature_share(size, data.scored)
-        grams, gradients = (
-            np.zeros((len(edges) - 1, len(x), len(x))),
-            np.zeros((len(edges) - 1, len(x))),
+        def best_by_joint(held: np.ndarray) -> np.ndarray:
+            steps = np.array([damped(each, held) for each in _DAMPINGS])
+            found = data.errors(np.array([space.decode(x + step) for step in steps]))
+            best = np.argmin([costs(x + s, e) for s, e in zip(steps, found, strict=True)], axis=0)
+            return steps[best[joint], np.arange(len(x))]
+
+        def attempts() -> Iterator[np.ndarray]:
+            # One joint's kink must not hold up the others, and a batch costs as much as one run.
+            if self.simulator is None:
+                yield best_by_joint(damped(_DAMPINGS[0]))
+                yield best_by_joint(0 * x)
+            else:
+                yield from map(damped, _DAMPINGS[1:4:2])
+            yield damped(_DAMPINGS[5])
+
+        steps = attempts()
+        return Quadratic(lambda _: next(steps), lambda *point: costs(*point).sum())
+
+    def jacobians(
+        self, x: Float[Array, " v"], error: Errors, step: np.ndarray | float = DIFFERENCE
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Of the `compressed` errors, by output."""
+        data, space = self.data, self.space
+        base = data.error(space.decode(x)) if self.simulator else error
+        slope = slope_of(error, data.level(error))
+
+        def changes(steps: np.ndarray) -> Iterator[Errors]:
+            moved = np.array([space.decode(x + each) for each in steps])
+            return (slope * (each - base) for each in data.errors(moved))
+
+        reach = np.zeros((len(x), data.joints), bool)
+        np.logical_or.at(reach, space.slots[space.free], self.reach()[space.free])
+        parts, own = None, space.searched
+        if (by_log := of_logs(space)[own]).any():
+            logs = space.parameters.index[own, None] == np.arange(len(data.logs))
+            parts = logs | ~by_log[:, None], data.log_of
+        step = np.where(x + step > space.box[1], -step, step)
+        return jacobians(changes, step, reach[:, data.joint_of], parts)
+
+    def reach(self) -> Bool[Array, "p n"]:
+        """The joints that each parameter affects."""
+        parameters, by_log = self.space.parameters, of_logs(self.space)
+        joint = np.where(by_log, 0, parameters.index)
+        links = parameters.having(*OF_LINKS)[:, None]
+        reach = np.where(links, self.linked[joint], self.coupled[joint]) | by_log[:, None]
+        # A term that is off is only looked at, for which its own joint is enough.
+        alone = parameters.having("logged_torque") | ((self.space.values == 0) & ~links[:, 0])
+        return np.where(
+            (alone & ~by_log)[:, None], np.eye(len(self.linked), dtype=bool)[joint], reach
         )
-        for joint, own in enumerate(map(np.flatnonzero, reach.T)):
-            jacobian = changes[joint, run[own]] * (root[:, joint] / step[own, None])
-            weighted = root[:, joint] * residual[:, joint]
-            for block, rows in enumerate(map(slice, edges[:-1], edges[1:])):
-                part = jacobian[:, rows]
-                grams[block][np.ix_(own, own)] += curvature[joint] * part @ part.T
-                gradients[block, own] += part @ weighted[rows]
-        return grams, gradients
-
-    @cached_property
-    def _runs(self) -> tuple[np.ndarray, np.ndarray]:
-        """The joints that each coordinate affects, (V, n), and the simulation that tries it."""
-        members = self.space.members
-        reach = (
-            members.sum(axis=1) @ self.coupled + members[:, _LINKS].sum(axis=1) @ self.linked > 0
-        )
-        run, taken = np.zeros(len(reach), int), np.zeros_like(reach)
-        for index, joints in enumerate(reach):
-            run[index] = np.argmin((taken & joints).any(axis=1))
-            taken[run[index]] |= joints
-        return reach, run
 
 
-def _curvature_share(size: JointRows, scored: np.ndarray) -> JointVector:
-    """The mean of ρ″(s) over that of the weights ρ′(s) / s, for `size` = √(s² + δ²)."""
-    weight = scored / (size * (1 + size / _FAR))
-    bend = 1 - (1 - (_ROUNDED / size) ** 2) * (_FAR + 2 * size) / (_FAR + size)
-    return ((weight * bend).sum(axis=0) / (weight.sum(axis=0) + _FINEST)).clip(0.3, 1.0)
+def shared_values(space: Space) -> Bool[Array, " p"]:
+    """The parameters that act on all joints alike."""
+    return of_logs(space) | space.parameters.having("delay")
+
+
+def of_logs(space: Space) -> Bool[Array, " p"]:
+    """The parameters that belong to a log, and not to a joint."""
+    return np.array([entry.group.endswith("_by_log") for entry in space.parameters.entries])

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import PurePath
 
 import numpy as np
 
-from torquefit.estimation.folds import split
+from torquefit.estimation.folds import hold_out, split
 from torquefit.estimation.free_runs import COMMAND, DESCRIBED
 from torquefit.logs.conditioning import stretches
 from torquefit.logs.recording import Recording
@@ -43,25 +42,10 @@ def _cut(log: Recording, rows: Sequence[int]) -> list[Recording]:
     return [log.rows(part) for part in map(slice, [0, *starts], [*starts, None])]
 
 
-def hold_out(runs: Sequence[Recording]) -> tuple[list[Recording], list[Recording], str]:
-    """The runs without one fold of the motion, those with it alone, and words for that fold.
-
-    The fold is the last but one, because logs tend to end at rest.
-    """
+def held_out(runs: Sequence[Recording]) -> tuple[list[Recording], list[Recording], str]:
+    """The runs without one fold of the motion, those with it alone, and words for that fold."""
     commands = [held(run.channels["ref"]) for run in runs]
-    folds = split([run.time for run in runs], commands, [run.usable for run in runs]).folds
-    chosen = max(max(int(fold.max()) for fold in folds) - 1, 0)
-    rest, tested, words = [], [], []
-    for run, fold in zip(runs, folds, strict=True):
-        inside = run.usable & (fold == chosen)
-        if (run.usable & ~inside).any():
-            rest.append(replace(run, usable=run.usable & ~inside))
-        if len(rows := np.flatnonzero(inside)) > 1:
-            tested.append(replace(run, usable=inside).rows(slice(rows[-1] + 1)))
-            start, stop = run.time[rows[[0, -1]]] - run.time[0]
-            part = f"{'parts of ' * bool(np.diff(rows).max() > 1)}{start:.1f} to {stop:.1f} s of "
-            words.append(part * bool((run.usable & ~inside).any()) + PurePath(run.source).name)
-    return rest, tested, ", ".join(dict.fromkeys(words))
+    return hold_out(runs, split([r.time for r in runs], commands, [r.usable for r in runs]).folds)
 
 
 def baselines(
@@ -72,5 +56,5 @@ def baselines(
     if (stated.servos.kp > 0).all():
         steps = Steps.of(runs, stated, _FINE_STEP)
         servos = replace(stated.servos, creep=np.ones(len(stated.joints)))
-        found[DESCRIBED] = steps.at_rows(replay.positions(servos.values[None], steps)[0])
+        found[DESCRIBED] = steps.at_rows(replay.signals(servos.values[None], steps)[0][0])
     return found

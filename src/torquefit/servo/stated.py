@@ -12,6 +12,7 @@ from torquefit.robot.description import Actuator, Range, Robot
 from torquefit.robot.setup.per_joint import check_names, per_joint
 from torquefit.robot.setup.root import Setup
 from torquefit.robot.setup.servo import STATED
+from torquefit.servo.space import leaders
 
 USUAL_STEP = 0.005
 
@@ -49,6 +50,12 @@ def stated_model(robot: Robot, setup: Setup, logs: Sequence[Recording]) -> Servo
         key: per_joint(getattr(setup.servo, key), joints, getattr(Servos.of(1), key).item())
         for key in STATED
     }
+    described = {j for o in robot.omissions if o.key == "gravity_compensation" for j in o.joints}
+    given["gravity_compensation"] = np.where(
+        np.isnan(per_joint(setup.servo.gravity_compensation, joints)),
+        np.isin(joints, list(described)),
+        given["gravity_compensation"],
+    )
     servos = Servos.of(
         len(joints),
         kp=gain("kp"),
@@ -61,4 +68,10 @@ def stated_model(robot: Robot, setup: Setup, logs: Sequence[Recording]) -> Servo
         torque_limit=np.minimum(limits, UNLIMITED),
     )
     sent = tuple(name for name in COMMANDS[1:] if any(name in log.channels for log in logs))
-    return ServoModel(links, servos, USUAL_STEP, usual("gain"), usual("voltage"), commands=sent)
+    copies = tuple(
+        (name, first)
+        for name, first in leaders(joints, robot, setup).items()
+        if name not in joints and first in joints
+    )
+    logged = usual("gain"), usual("voltage")
+    return ServoModel(links, servos, USUAL_STEP, *logged, commands=sent, copies=copies)

@@ -22,8 +22,6 @@ STILL = 2e-3
 """In rad: a command that moves less stays within a count or two of a servo's encoder."""
 _VOLTAGE_SECONDS = 1.0
 """A servo's own reading of its supply aliases the PWM, so it is averaged over this long."""
-_SPEED_SECONDS = 0.02
-"""Over a shorter time, a difference of positions is mostly the encoder's counts."""
 
 
 class Row(NamedTuple):
@@ -38,6 +36,7 @@ class Row(NamedTuple):
     conditions: Conditions
     payload: Any
     commands: Any = None
+    factors: Any = None
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ class Steps:
     index: np.ndarray
     picked: np.ndarray
     moving: bool
-    _delayed: dict[int, Command] = field(default_factory=dict)
+    _delayed: dict[tuple[int, bytes], Command] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -82,16 +81,21 @@ class Steps:
         joined = Row(*map(_joined, zip(*parts, strict=True)))
         return cls(runs, step, times, joined, np.concatenate(index), np.concatenate(picked), moving)
 
-    def measured(self) -> JointRows:
-        """The picked rows' positions; NaN where they are unknown or left out."""
-        return np.concatenate([usable_only(run, run.q) for run in self.runs])[self.picked]
+    def measured(self) -> Float[Array, "rows k"]:
+        """The picked rows' positions, and then any torques; NaN where unknown or left out."""
+        names = ("q", "tau") if any("tau" in run.channels for run in self.runs) else ("q",)
+        columns = [
+            [usable_only(run, run.channels.get(name, run.q * np.nan)) for name in names]
+            for run in self.runs
+        ]
+        return np.block(columns)[self.picked]
 
-    def commands(self, whole: int) -> Command:
+    def commands(self, whole: int, later: Float[Array, " runs"]) -> Command:
         """Each step's mean command, if it is late by `whole` steps, by one more, and so on.
 
-        Each part is (steps, taps, n), or None if no run has it.
+        Each run's is `later` still, in s. A part is (steps, taps, n), or None if no run has it.
         """
-        if whole not in self._delayed:
+        if (key := (whole, later.tobytes())) not in self._delayed:
             if len(self._delayed) >= 2:  # A search goes to and fro between two at most.
                 self._delayed.pop(next(iter(self._delayed)))
             lags = self.step * (whole + np.arange(TAPS))
@@ -99,15 +103,13 @@ class Steps:
             def taps(name: str) -> np.ndarray | None:
                 if not any(name in run.channels for run in self.runs):
                     return None
+                each = zip(self.runs, self.times, later, strict=True)
                 return np.concatenate(
-                    [
-                        np.stack([mean_command(run, t - lag, self.step, name) for lag in lags], 1)
-                        for run, t in zip(self.runs, self.times, strict=True)
-                    ]
+                    [_mean_command(run, name, t - own, lags, self.step) for run, t, own in each]
                 )
 
-            self._delayed[whole] = Command(*map(taps, COMMANDS))
-        return self._delayed[whole]
+            self._delayed[key] = Command(*map(taps, COMMANDS))
+        return self._delayed[key]
 
     def at_rows(self, positions: Float[Array, "steps n"]) -> list[np.ndarray]:
         """For each run, the `positions` at all its rows."""
@@ -124,19 +126,21 @@ def commands_of(run: Recording) -> Command:
     return Command(*(np.nan_to_num(held(run.channels.get(name, absent))) for name in COMMANDS))
 
 
-def mean_command(run: Recording, starts: np.ndarray, last: float, name: str = "ref") -> np.ndarray:
-    """The mean of the held command from each of `starts` to the next, and then for `last` s.
+def _mean_command(
+    run: Recording, name: str, starts: np.ndarray, lags: np.ndarray, last: float
+) -> Float[Array, "steps lags n"]:
+    """The mean of a held command from each of `starts` to the next, and then for `last` s.
 
     Before the first row the first command holds.
     """
     command = np.nan_to_num(held(run.channels.get(name, np.zeros(run.q.shape))))
-    edges = np.append(starts, starts[-1] + last)
+    edges = np.append(starts, starts[-1] + last)[:, None] - lags
     row = np.maximum(np.searchsorted(run.time, edges, "right") - 1, 0)
     change = command - command[0]  # Keeps the integral small, and so its differences exact.
     integral = np.cumsum(np.diff(run.time)[:, None] * change[:-1], axis=0)
     integral = np.vstack([0 * change[0], integral])[row]
-    integral += (edges - run.time[row])[:, None] * change[row]
-    return command[0] + np.diff(integral, axis=0) / np.diff(edges)[:, None]
+    integral += (edges - run.time[row])[..., None] * change[row]
+    return command[0] + np.diff(integral, axis=0) / np.diff(edges, axis=0)[..., None]
 
 
 def first_state(run: Recording, moving: bool) -> Float[Array, "2 n"]:
@@ -183,16 +187,6 @@ def mean_lag(runs: Sequence[Recording]) -> JointVector:
 def poses(runs: Sequence[Recording]) -> JointRows:
     """The positions in the usable rows of all runs."""
     return np.concatenate([held(run.q)[run.usable] for run in runs])
-
-
-def speeds(runs: Sequence[Recording]) -> JointRows:
-    """Between usable rows about `_SPEED_SECONDS` apart; NaN elsewhere."""
-    found = []
-    for run in (run for run in runs if len(run) > 1):
-        rows = slice(None, None, max(1, round(_SPEED_SECONDS * run.rate)))
-        q = usable_only(run, held(usable_only(run, run.q)))[rows]
-        found.append(np.diff(q, axis=0) / np.diff(run.time[rows])[:, None])
-    return np.concatenate(found)
 
 
 def held(values: JointRows) -> JointRows:

@@ -13,12 +13,13 @@ from torquefit.simulation.sticking import DryFriction
 
 
 class RobotState(NamedTuple):
-    """The motors' motion at the description's angles, the links' last load, and the servos'."""
+    """The motors' motion at the description's angles, the last step's torques, and the servos'."""
 
     q: JointVector
     qd: JointVector
     qdd: JointVector
     load: JointVector
+    torque: JointVector
     servos: ServoState
 
 
@@ -28,7 +29,7 @@ def start(
     """The state in which the encoders show `reading`, after `command` has long been held."""
     rest = jnp.zeros_like(reading)
     inner = model.servos.start(command)._replace(speed=qd, filtered=qd)
-    return RobotState(reading + model.servos.zero, qd, rest, rest, inner)
+    return RobotState(reading + model.servos.zero, qd, rest, rest, rest, inner)
 
 
 def steady_integral(
@@ -53,7 +54,7 @@ def advance(
     payload: Any = None,
 ) -> RobotState:
     """The state after `dt` seconds of the delayed `command`, with another `payload` if given."""
-    servos, mechanics, (q, qd, qdd, load, inner) = model.servos, model.mechanics(), state
+    servos, mechanics, (q, qd, qdd, load, _, inner) = model.servos, model.mechanics(), state
     mechanics = mechanics if payload is None else replace(mechanics, payload=payload)
     plant = Plant(FlexibleJointModel(mechanics), "linearly-implicit")
     inner, effort = model.effort(inner, command, q, qd, load, conditions, dt)
@@ -63,4 +64,5 @@ def advance(
         dry=DryFriction(effort.friction, servos.creep),
     )
     after = plant.step(plant.start(q, qd)._replace(qdd=qdd), inputs, dt)
-    return RobotState(after.q, after.qd, after.qdd, after.load, inner)
+    torque = effort.torque - effort.damping * (after.qd - qd) / 2
+    return RobotState(after.q, after.qd, after.qdd, after.load, torque, inner)

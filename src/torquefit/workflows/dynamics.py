@@ -18,12 +18,14 @@ from torquefit.estimation.parameters import ParameterSet
 from torquefit.models.equations import SIGNALS, Equations
 from torquefit.models.nominal import nominal_model
 from torquefit.models.servo import ServoModel
+from torquefit.models.servo_torque import ServoTorque
 from torquefit.numerics.arrays import Array
 from torquefit.numerics.precision import float64
 from torquefit.robot.left_out import admitted, of_description, refuse
 from torquefit.robot.load import RobotSource, load_robot
 from torquefit.robot.setup.root import SetupSource
 from torquefit.storage.model_file import ModelSource, load
+from torquefit.workflows.predict_servo import restated_servo
 from torquefit.workflows.sources import is_model, load_source
 
 
@@ -66,9 +68,11 @@ def dynamics(
             Equations(model, model.tree, model.joints, model.payload_link), threads, precision
         )
     stored = load(robot)  # type: ignore[arg-type]
-    if isinstance(stored.model, ServoModel):  # Its links and armature, which `setup` can load.
-        stored = replace(stored, model=stored.model.mechanics())
-    stored = load_source(stored, setup)
+    if isinstance(stored.model, ServoModel):
+        servos, settings = restated_servo(stored, setup)
+        stored = replace(stored, model=ServoTorque.of(servos), setup=settings)
+    else:
+        stored = load_source(stored, setup)
     return Dynamics(
         Equations.of(stored.model, stored.robot, stored.setup, names), threads, precision
     )
@@ -162,6 +166,7 @@ class Dynamics:
         Without `time`, each sample stands alone, and the model's memory is that of having moved
         at its speed for long. With `time`, (rows,), the rows are one motion from `initial_state`.
         `signals` are `qddd`, `qdddd`, `temperature` and `ref`, for the models that read them.
+        With `ref`, a servo model gives the torque with which its servos answer that command.
         """
         if time is None:
             return self._functions[("torque", *signals)](q, qd, qdd, *signals.values())

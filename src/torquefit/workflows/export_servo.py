@@ -15,7 +15,7 @@ from torquefit.exports.servo_mjcf import (
 from torquefit.files import PathLike
 from torquefit.guard import claim_file, claim_folder
 from torquefit.robot.setup.root import SetupSource
-from torquefit.servo.search import TERMS
+from torquefit.servo.terms import TERMS
 from torquefit.storage.model_file import ModelFile
 from torquefit.workflows.predict_servo import restated_servo
 
@@ -35,6 +35,7 @@ def export_servo(
             "`torquefit compensate` gives its feed-forward."
         )
     terms = [term for term in stored.about.get("terms", ()) if term not in ("mass", "creep")]
+    terms = [term for term in terms if not term.endswith("_by_log")]
     lost = ["the learned torque"] * (model.learned is not None)
     if to == "urdf":
         robot = servo_robot(model, model.reduced["isaac"], stored.robot, "urdf")

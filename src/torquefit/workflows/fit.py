@@ -1,12 +1,15 @@
 """`fit`: a description and logs in; scored models, a report and C out."""
 
+import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import equinox as eqx
 
+from torquefit.diagnosis.servos import follows_servo_law
 from torquefit.errors import InputError, notice
 from torquefit.files import PathLike, atomic_folder
 from torquefit.guard import claim_folder, guarded
@@ -113,29 +116,30 @@ def fit(
     kinematics = loaded_kinematics(placed, settings) if placed else None
     narrowed = {key: listed(names) for key, names in (("only", only), ("fixed", fixed)) if names}
     settings = load_setup({"fit": narrowed}, settings) if narrowed else settings
-    if "servo" in families or (
+    servo = {"robot": description, "setup": settings, "logs": logs, "validate": validate}
+    servo |= {"kinematics": kinematics, "note": note, "seed": seed, "out": out}
+    if families == ["servo"] or (
         families == ["physical"] and _commands_only(description, settings, logs)
     ):
-        from torquefit.workflows.fit_servo import fit_servo, servo_options
+        from torquefit.workflows.fit_servo import OTHER_FILES, servo_options
 
-        given = servo_options(families, options or {}, start=earlier, loaded=listed(loaded))
-        given |= {
-            "note": note,
-            "seed": seed,
-            "out": out,
-            "progress": overall(progress, _SERVO_SHARES),
-        }
-        stored, facts, said = fit_servo(
-            description, settings, logs, validate, kinematics=kinematics, **given
-        )
-        words = " ".join(said.verdict()[:2])
-        return FitResult(stored, {"servo": stored}, facts, words, said.findings, said.tables())
+        servo |= servo_options(options or {}, start=earlier, loaded=listed(loaded))
+        claim_folder(out, RESULTS, OTHER_FILES)
+        with atomic_folder(out, whole=True) if out is not None else nullcontext() as folder:
+            return _servo_result(folder, overall(progress, _SERVO_SHARES), servo)
+    asked, families = "servo" in families, [each for each in families if each != "servo"]
     chosen = recipes(families, options or {})
     claim_folder(out, RESULTS, other_names([recipe.name for recipe in chosen], description))
 
     need = tuple(dict.fromkeys(name for recipe in chosen for name in recipe.needs))
     progress("Reading the logs", 0.0)
     read = _read(description, settings, need, begin, logs, validate, loaded)
+    usual = families == ["physical"] and not (options or earlier or narrowed or listed(loaded))
+    drives, with_drives = None, asked or (usual and description and _of_servos(settings, read[0]))
+    if with_drives:
+        from torquefit.workflows.fit_servo import ISAAC, OTHER_FILES
+
+        claim_folder(out, (), [ISAAC, *(f"servo/{name}" for name in (*RESULTS, *OTHER_FILES))])
     with fit_workers() as pool:
         default = families == ["physical"] and not options and not listed(loaded)
         passes = (2 if waits_for_trial(read, pool, default) else 1) * (1 if default else 3)
@@ -150,14 +154,60 @@ def fit(
                 outcome = draft.finished()
             else:
                 outcome = write_results(draft, folder, out or folder, progress)
+            if with_drives:
+                drives = _servo_beside(folder, progress, servo, asked)
     best = outcome.comparison.recommended
     models = {entry.name: model_file_of(outcome, entry) for entry in outcome.comparison.entries}
     headline, detail, _ = verdict(outcome, best)
     tables = tuple(fit_tables.summary(outcome, best))
     metrics = metrics_of(outcome, best)
-    return FitResult(
+    result = FitResult(
         models[best.name], models, metrics, f"{headline} {detail}", outcome.findings, tables
     )
+    if drives is None:
+        return result
+    return replace(
+        result,
+        models={**models, **drives.models},
+        verdict=f"{result.verdict}\n\nThe drive model{' in servo/' * bool(out)}. {drives.verdict}",
+        findings=tuple(dict.fromkeys((*result.findings, *drives.findings))),
+        tables=(*tables, *drives.tables),
+    )
+
+
+def _servo_result(folder: Path | None, progress: Progress, arguments: dict[str, Any]) -> FitResult:
+    from torquefit.workflows.fit_servo import fit_servo
+
+    stored, facts, said = fit_servo(folder=folder, progress=progress, **arguments)
+    return FitResult(
+        stored, {"servo": stored}, facts, str(said.verdict), said.findings, said.tables()
+    )
+
+
+def _servo_beside(
+    folder: Path | None, progress: Progress, arguments: dict[str, Any], asked: bool
+) -> FitResult | None:
+    """The drive model in a subfolder. Unless it was `asked` for, logs may be unfit for one."""
+    from torquefit.workflows.fit_servo import ISAAC
+
+    place, out = folder and folder / "servo", arguments["out"] and Path(arguments["out"], "servo")
+    try:
+        result = _servo_result(place, progress, arguments | {"out": out})
+    except InputError as error:
+        if asked:
+            raise
+        notice(f"No drive model is fitted beside the torque model. {error}")
+        return None
+    if folder:
+        shutil.copy(folder / "servo" / ISAAC, folder)
+    return result
+
+
+def _of_servos(setup: Setup, logs: Sequence[Recording]) -> bool:
+    """Whether logs with torques also have the commands of position servos."""
+    if not all("ref" in log.channels for log in logs):
+        return False
+    return bool(setup.servo.model_fields_set) or follows_servo_law(logs)
 
 
 def _commands_only(robot: Robot | None, setup: Setup, logs: Logs) -> bool:

@@ -1,8 +1,7 @@
 """`fit --model servo`: commands and positions in; a simulator that moves like the robot out."""
 
 import tempfile
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Any
@@ -10,20 +9,21 @@ from typing import Any
 import numpy as np
 
 from torquefit.codegen.toolchain import find_compiler
+from torquefit.diagnosis.servos import ServoFaults, servo_faults, turned
 from torquefit.errors import InputError, notice, unknown
-from torquefit.estimation.free_runs import COMMAND, DESCRIBED, FITTED, FreeRuns, estimate_facts
+from torquefit.estimation.free_runs import COMMAND, DESCRIBED, FITTED, FreeRuns
 from torquefit.estimation.options import checked
 from torquefit.exports import servo_c, servo_mjcf
 from torquefit.exports.c_check import self_test
 from torquefit.exports.facts import Facts
-from torquefit.exports.servo_isaac import isaac_values
+from torquefit.exports.servo_isaac import fitted_for_isaac, isaac_values
 from torquefit.exports.stand import has_mujoco
-from torquefit.files import PathLike, atomic_folder, plain, write_json
-from torquefit.guard import claim_folder
+from torquefit.files import PathLike, plain, write_json
 from torquefit.logs.read import read_runs
-from torquefit.logs.recording import Recording
+from torquefit.logs.recording import Finding, Recording
+from torquefit.logs.vocabulary import COMMANDS
 from torquefit.models.calibrated import CalibratedKinematics
-from torquefit.models.servo import ServoModel, Servos
+from torquefit.models.servo import ServoModel
 from torquefit.progress import Progress
 from torquefit.report.servo import ServoOutcome, write_servo_report
 from torquefit.robot.description import Robot
@@ -31,28 +31,26 @@ from torquefit.robot.left_out import refuse
 from torquefit.robot.limits import joint_limits
 from torquefit.robot.setup.root import Setup
 from torquefit.servo import checks
-from torquefit.servo.errors import estimates
 from torquefit.servo.fit import ServoFit
+from torquefit.servo.interval import residual_facts
 from torquefit.servo.pendulum import pendulum_robot, states_pendulum
-from torquefit.servo.runs import baselines, free_runs_of, hold_out, runs_of
-from torquefit.servo.search import TERMS, Solution
+from torquefit.servo.runs import baselines, free_runs_of, held_out, runs_of
 from torquefit.servo.stated import stated_model
+from torquefit.servo.terms import TERMS
 from torquefit.storage.model_file import ModelFile, save
 from torquefit.workflows.arguments import Logs, listed
-from torquefit.workflows.fit_files import C_FILES, RESULTS, SERVO_FILES
+from torquefit.workflows.fit_files import C_FILES, SERVO_FILES
 from torquefit.workflows.fit_inputs import gaps_of, lasting
 
 MJCF, (LOOP, ISAAC) = "robot.xml", SERVO_FILES
 FULL, LOADER = (path.name for path in servo_mjcf.companions(MJCF))
+OTHER_FILES = (*C_FILES, MJCF, FULL, LOADER, LOOP, ISAAC)
+"""What a servo fit may write beside the files of every fit."""
 _NO_MUJOCO = "not scored: install torquefit[mjcf]"
 
 
-def servo_options(
-    models: Sequence[Any], options: Mapping[str, Any], **unusable: Any
-) -> dict[str, Any]:
+def servo_options(options: Mapping[str, Any], **unusable: Any) -> dict[str, Any]:
     """The checked options of `--set`. Refuses the arguments of `fit` that are for torque models."""
-    if len(models) > 1:
-        raise InputError("--model servo predicts positions, and the others torques. Fit it alone.")
     for name in (name for name, value in unusable.items() if value):
         raise InputError(f"--{name} is for torque models. Leave it out with --model servo.")
     values = {"residual": False}
@@ -70,65 +68,77 @@ def fit_servo(
     validate: Logs,
     *,
     kinematics: CalibratedKinematics | None,
-    residual: bool,
+    residual: bool = False,
     note: str,
     seed: int,
+    folder: Path | None,
     out: PathLike | None,
     progress: Progress,
 ) -> tuple[ModelFile, dict[str, Any], ServoOutcome]:
-    """The model, the contents of metrics.json, and what there is to say."""
-    claim_folder(out, RESULTS, [*C_FILES, MJCF, FULL, LOADER, LOOP, ISAAC])
+    """The model, the contents of metrics.json, and what there is to say.
+
+    The files go into `folder`, which will become `out`.
+    """
     progress("Reading the logs", 0.0)
     training, validation = _read(robot, setup, logs, validate)
-    robot = servo_mjcf.commanded(robot or pendulum_robot(training[0]), training)
-    stated = stated_model(robot, setup, training)
-    limits, sliding = joint_limits(robot, setup, stated.joints), stated.described.tree.prismatic
+    described, robot = robot, robot or pendulum_robot(training[0])
+    limits = joint_limits(robot, setup, training[0].joints)
+    sliding = np.array([robot.joints[name].kind == "prismatic" for name in training[0].joints])
     checks.check_logs(training, limits, sliding)
     for run in validation:
         checks.check_units(run, limits, sliding)
+    read = tuple(dict.fromkeys(each for run in (*training, *validation) for each in run.findings))
+    # The fit and its files are in the description's angles, and the model in the logs' own.
+    faults = servo_faults(described, setup, training)
+    training, validation = faults.logs, turned(validation, faults.turn)
+    robot = servo_mjcf.commanded(robot, training)
+    stated = stated_model(robot, setup, training)
     names = ", ".join(dict.fromkeys(PurePath(run.source).name for run in validation))
-    rest, tested, words = (training, validation, names) if validation else hold_out(training)
+    rest, tested, words = (training, validation, names) if validation else held_out(training)
     if not validation:
         notice(f"No --validate log was given, so {words} is held out for the score.")
 
-    with atomic_folder(out, whole=True) if out is not None else nullcontext() as folder:
-        fit = ServoFit.chosen(stated, robot, setup, rest, seed, progress).refined(rest, progress)
-        model, isaac = _completed(fit, robot, residual, progress)
-        positions = baselines(fit.sample.replay, stated, tested)
-        positions[FITTED] = fit.predict(model, tested)
-        outputs = _score_files(fit, model, robot, tested, positions, progress) if folder else {}
-        if not validation:
-            fit = fit.refined(training, progress)
-            model, isaac = _completed(fit, robot, residual, progress, model)
-        progress("Finding the error bars", 0.0)
-        found = checks.findings(training, fit.predict(model, training))
-        logged = (finding for run in (*training, *validation) for finding in run.findings)
-        outcome = ServoOutcome(
-            robot.name,
-            FreeRuns(tested, positions),
-            words,
-            bool(validation),
-            "mm" if sliding.all() else "mrad or mm" if sliding.any() else "mrad",
-            outputs,
-            estimates(fit.solution, fit.weights),
-            (*dict.fromkeys(logged), *found),
-            _notes(fit, model, training, seed),
-            _assumptions(fit),
-            note,
-        )
-        facts = _facts(outcome, fit, training, seed)
-        kept = lasting(setup)
-        stored = ModelFile(model, "servo", robot, kept, about=plain(facts), kinematics=kinematics)
-        metrics = plain(facts | _comparison(outcome))
-        if folder is not None:
-            progress("Writing the files", 0.0)
-            save(stored, folder / "model.tqf")
-            write_json(folder / "metrics.json", metrics)
-            write_json(folder / ISAAC, plain(isaac_values(model, estimates(isaac, fit.weights))))
-            servo_mjcf.write_servo_files(model, robot, folder / MJCF, out)
-            servo_c.write_servo_c(model, folder / "c", facts=Facts.of(stored))
-            self_test(folder / "c")
-            write_servo_report(outcome, folder / "report.html")
+    sources = [run.source for run in training]
+    fit = ServoFit.chosen(stated, robot, setup, rest, seed, progress, sources)
+    fit = fit.refined(rest, progress)
+    model = _completed(fit, robot, residual, progress)
+    positions = baselines(fit.sample.replay, stated, tested)
+    positions[FITTED] = fit.predict(model, tested)
+    outputs = _score_files(fit, model, robot, tested, positions, progress) if folder else {}
+    if not validation:
+        fit = fit.refined(training, progress)
+        model = _completed(fit, robot, residual, progress, model)
+    progress("Finding the error bars", 0.0)
+    outcome = ServoOutcome(
+        robot.name,
+        FreeRuns(tested, positions),
+        words,
+        bool(validation),
+        "mm" if sliding.all() else "mrad or mm" if sliding.any() else "mrad",
+        outputs,
+        fit.posterior,
+        read,
+        (*faults.findings, *_left_out(fit, robot, training, faults)),
+        _notes(fit, model, training, seed),
+        _assumptions(fit),
+        note,
+    )
+    facts = _facts(outcome, fit, training, seed)
+    facts["interval"] = residual_facts(training, fit.predict(model, training))
+    model = replace(model, servos=replace(model.servos, zero=model.servos.zero + faults.turn))
+    kept = lasting(setup)
+    stored = ModelFile(model, "servo", robot, kept, about=plain(facts), kinematics=kinematics)
+    metrics = plain({k: x for k, x in facts.items() if k != "covariance"} | _comparison(outcome))
+    if folder is not None:
+        progress("Writing the files", 0.0)
+        folder.mkdir(exist_ok=True)
+        save(stored, folder / "model.tqf")
+        write_json(folder / "metrics.json", metrics)
+        write_json(folder / ISAAC, plain(isaac_values(model, fit.posterior)))
+        servo_mjcf.write_servo_files(model, robot, folder / MJCF, out)
+        servo_c.write_servo_c(model, folder / "c", facts=Facts.of(stored))
+        self_test(folder / "c")
+        write_servo_report(outcome, folder / "report.html")
     return stored, metrics, outcome
 
 
@@ -142,9 +152,12 @@ def _read(
     for group, free_run in ((training, False), (validation, True)):
         logs: list[Recording] = []
         for source in listed(group):
-            logs += read_runs(
+            runs = read_runs(
                 source, robot, setup, need=("ref", "q"), joints=joints, free_run=free_run
             )
+            if any(log.source == runs[0].source for log in logs):  # Arrays have no name.
+                runs = [replace(run, source=f"{run.source} {len(logs) + 1}") for run in runs]
+            logs += runs
             joints = logs[-1].joints
         cut = free_runs_of(logs) if free_run else runs_of(logs)
         runs = [run for run in cut if len(run) > 2 and run.usable.any()]
@@ -157,7 +170,12 @@ def _read(
             "A servo model needs the links' masses. Give a URDF, xacro or MJCF file as ROBOT; only "
             "logs that state a pendulum, as BAM's do, need none."
         )
-    refuse(gaps_of(robot, setup, [run for group in read for run in group]))
+    if robot:  # This model has gravity compensation, so it is not left out.
+        kept = tuple(each for each in robot.omissions if each.key != "gravity_compensation")
+        refuse(gaps_of(replace(robot, omissions=kept), setup, [*read[0], *read[1]]))
+    for run in (*read[0], *read[1]):
+        sent = {name for each in read[0] for name in COMMANDS if name in each.channels}
+        checks.check_commands(run, sent)
     if robot and (looped := [name for name in first.joints if name in robot.looped]):
         raise InputError(
             f"{robot.source}: a servo model does not take a closed chain, and {looped[0]} is in "
@@ -168,12 +186,46 @@ def _read(
 
 def _completed(
     fit: ServoFit, robot: Robot, residual: bool, progress: Progress, again: ServoModel | None = None
-) -> tuple[ServoModel, Solution]:
-    """The model with the servos for other simulators, and the fit behind those for Isaac Lab."""
+) -> ServoModel:
+    """The model with the servos for other simulators."""
     progress("Fitting the plain servos of other simulators", 0.0)
-    isaac = fit.reduced()
-    reduced = servo_mjcf.fitted_for_mujoco(fit, robot, again) | {"isaac": Servos(*isaac.values)}
-    return replace(fit.with_residual(progress) if residual else fit.model, reduced=reduced), isaac
+    reduced = servo_mjcf.fitted_for_mujoco(fit, robot, again) | {"isaac": fitted_for_isaac(fit)}
+    return replace(fit.with_residual(progress) if residual else fit.model, reduced=reduced)
+
+
+def _left_out(
+    fit: ServoFit, robot: Robot, runs: Sequence[Recording], faults: ServoFaults
+) -> Iterator[Finding]:
+    """The rows, joints and signals that did not shape the model, and the logs that differ."""
+    source, model = runs[0].source, fit.model
+    if faults.stopped:
+        evidence = f"{faults.stopped:.1f} s with a command beyond a stop are left out of the fit"
+        yield Finding("rows-left-out", "note", source, evidence, "")
+    if faults.turn.any():
+        evidence = f"The fit has allowed for that zero, and {MJCF} keeps the description's angles"
+        yield Finding("zero-turned", "note", source, evidence, "")
+    yield from checks.contact_findings(runs, fit.left_out(runs))
+    yield from (replace(each, level="note") for each in checks.still_findings(runs))
+    others = [name for name in robot.movable if name not in (*model.joints, *dict(model.copies))]
+    if others := [name for name in others if robot.joints[name].drive.actuator]:
+        evidence = (
+            f"{', '.join(others)} is not logged, so its drive in {MJCF} is still the description's"
+        )
+        fix = (
+            "To give it the values of a like servo, set "
+            f'identical = [["{model.joints[-1]}", "{others[0]}"]] under [servo].'
+        )
+        yield Finding("not-fitted", "note", source, evidence, fix, tuple(others))
+    if any("tau" in run.channels for run in runs) and not fit.uses_torques:
+        evidence = "The logged torque is unlike the one that the motion takes, and is not used"
+        yield Finding("torque-unused", "note", source, evidence, "Check its sign and its joint.")
+    if len(late := fit.delays_by_log) > 1 and np.ptp(list(late.values())):
+        first, last = min(late, key=late.__getitem__), max(late, key=late.__getitem__)
+        evidence = (
+            f"The servos answer {1e3 * (late[last] - late[first]):.0f} ms later than in "
+            f"{PurePath(first).name}. The model lies between the logs, and its ranges span them"
+        )
+        yield Finding("uneven-lag", "note", last, evidence, "")
 
 
 def _score_files(
@@ -216,13 +268,13 @@ def _notes(fit: ServoFit, model: ServoModel, runs: Sequence[Recording], seed: in
 
 
 def _assumptions(fit: ServoFit) -> list[str]:
-    known, found = fit.solution.problem.space.known, []
-    if known.rows("kp").any():
+    solution, found = fit.solution, []
+    if solution.fittable("kp").any() and not fit.uses_torques:
         found.append(
             "kp is not stated, so the size of every torque rests on the description's masses. "
             "State kp under [servo] if you know it."
         )
-    if known.rows("kd").any() and "kd" not in fit.solution.terms:
+    if solution.fittable("kd").any() and "kd" not in solution.terms:
         found.append(
             "kd is not stated, and positions cannot tell it from damping, which holds both."
         )
@@ -246,13 +298,13 @@ def _facts(
         "training_logs": list(dict.fromkeys(PurePath(run.source).name for run in training)),
         "seed": seed,
         "terms": fit.solution.terms,
-        "parameters": estimate_facts(outcome.estimates),
+        **(outcome.posterior.facts() if outcome.posterior else {"parameters": {}}),
         "exports": {
             name: unseen.facts(name) for name in outcome.outputs if name in unseen.positions
         },
         "notes": [*filter(None, [outcome.remark]), *outcome.notes],
         "assumptions": outcome.assumptions,
-        "warnings": outcome.warnings(),
+        "warnings": outcome.verdict.warnings,
     }
 
 
@@ -264,5 +316,6 @@ def _comparison(outcome: ServoOutcome) -> dict[str, Any]:
         "baselines": {
             key: unseen.facts(name) for name, key in keys.items() if name in unseen.positions
         },
+        "verdict": [vars(finding) for finding in outcome.verdict.findings],
         "findings": [vars(finding) for finding in outcome.findings],
     }

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from torquefit.diagnosis.description import as_finding, check_description, robot_table
+from torquefit.diagnosis.description import as_finding, check_description, drive_table, robot_table
 from torquefit.diagnosis.template import setup_template
 from torquefit.errors import notice
 from torquefit.files import PathLike, keep_copy, write_text
@@ -58,7 +58,10 @@ def inspect(
 
         robot, setup, _ = calibrated_source(robot, setup, None)
     description, settings = load_optional_robot(robot, setup)
-    tables = [robot_table(description, settings)] if description else []
+    described = (
+        [robot_table(description, settings), drive_table(description)] if description else []
+    )
+    tables = [table for table in described if table]
     findings: list[Finding] = []
     recordings: tuple[Recording, ...] = ()
     guesses: dict[str, list[str | int]] = {}

@@ -65,12 +65,12 @@ def predict(
     elif isinstance(stored.model, ServoModel):
         from torquefit.workflows.predict_servo import predict_servo
 
-        if one_step or external or details:
+        if one_step or external:
             raise InputError(
-                "A servo model predicts positions from the commands alone. Leave out --one-step, "
-                "--external and --details."
+                "A servo model predicts positions from the commands alone. Leave out --one-step "
+                "and --external."
             )
-        frame = predict_servo(stored, log, setup, warmup)
+        frame = predict_servo(stored, log, setup, warmup, details)
     else:
         from torquefit.workflows.predict_system import predict_system
 

@@ -13,7 +13,8 @@ from torquefit.robot.limits import joint_limits
 from torquefit.robot.setup.per_joint import check_names, per_joint
 from torquefit.robot.setup.root import Setup, SetupSource
 from torquefit.robot.setup.servo import STATED
-from torquefit.servo.checks import check_units
+from torquefit.servo.checks import check_commands, check_units
+from torquefit.servo.interval import half_widths
 from torquefit.servo.replay import Replay
 from torquefit.servo.runs import free_runs_of
 from torquefit.servo.steps import held
@@ -22,7 +23,7 @@ from torquefit.workflows.sources import restated
 
 
 def predict_servo(
-    stored: ModelFile, log: LogSource, setup: SetupSource, warmup: int | None
+    stored: ModelFile, log: LogSource, setup: SetupSource, warmup: int | None, details: bool
 ) -> pl.DataFrame:
     """A free run from rest at the first row's position, or with `warmup` 0 at its command."""
     model, settings = restated_servo(stored, setup)
@@ -42,9 +43,25 @@ def predict_servo(
         notice("A servo model starts at rest at the first row's position, and reads no later one.")
     limits = joint_limits(stored.robot, settings, model.joints)
     check_units(recording, limits, model.described.tree.prismatic)
-    positions = np.concatenate(Replay(model).predict(model, free_runs_of([recording])))
+    check_commands(recording, model.commands)
+    replay, runs = Replay(model), free_runs_of([recording])
+    replayed = replay.predict(model, runs)
+    columns = {"q": np.concatenate(replayed)}
+    if details:
+        half = half_widths(replay, runs, replayed, _residual(stored), stored.posterior)
+        columns |= {"lower": columns["q"] - half, "upper": columns["q"] + half}
     time = recording.time if recording.stamps is None else recording.stamps
-    return pl.DataFrame({"time": time, **joint_columns({"q": positions}, model.joints)})
+    return pl.DataFrame({"time": time, **joint_columns(columns, model.joints)})
+
+
+def _residual(stored: ModelFile) -> dict[str, list[float]]:
+    """Earlier model files have only a mean error, of which 90% of normal ones are within twice."""
+    if "interval" in stored.about:
+        return stored.about["interval"]
+    if "position_error" not in stored.about:
+        raise InputError("--details: this model holds no errors. Fit it again for its intervals.")
+    errors = stored.about["position_error"].values()
+    return {"width": [2 * error for error in errors], "lag": [np.inf] * len(errors)}
 
 
 def restated_servo(stored: ModelFile, setup: SetupSource) -> tuple[ServoModel, Setup]:
