@@ -57,7 +57,7 @@ def call(function, *arguments):
 
 def test_the_self_test_passes_without_warnings(folder):
     times = self_test(folder, STRICT)
-    assert set(times) == {"torque", "gravity", "mass_matrix", "payload_from"}
+    assert set(times) == {"torque", "gravity", "mass_matrix", "payload_from", "guide"}
 
 
 def test_the_self_test_notices_a_wrong_result(folder, tmp_path):

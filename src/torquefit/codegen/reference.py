@@ -23,6 +23,9 @@ _ON_REALS: dict[str, Callable[..., Any]] = {
 }
 _ON_REALS |= {"add_any": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide}
 _ON_REALS |= {"neg": np.negative, "max": np.maximum, "min": np.minimum}
+_ON_REALS |= {"floor": np.floor, "atan2": np.arctan2}
+_ON_TRUTHS: dict[str, Callable[..., Any]] = {"and": np.logical_and, "or": np.logical_or}
+_ON_TRUTHS |= {"not": np.logical_not}
 
 
 def interpreter(closed: Any) -> Callable[..., list[np.ndarray]]:
@@ -71,6 +74,10 @@ def _rule(eqn: Any) -> Callable[..., Any]:
         return functools.partial(MOVES[name], **params)
     if name in ("lt", "le", "gt", "ge", "eq", "ne"):
         return getattr(operator, name)
+    if name == "while":
+        return _while(**params)
+    if name in _ON_TRUTHS and eqn.outvars[0].aval.dtype == bool:
+        return _ON_TRUTHS[name]
     if name == "iota":
         return lambda: np.indices(params["shape"])[params["dimension"]]
     if name == "select_n":
@@ -93,6 +100,19 @@ def _rule(eqn: Any) -> Callable[..., Any]:
     if name == "gather" and params["mode"].name != "FILL_OR_DROP":
         return functools.partial(_gather, bind, {})
     return bind
+
+
+def _while(cond_jaxpr: Any, body_jaxpr: Any, cond_nconsts: int, body_nconsts: int) -> Any:
+    going, body = interpreter(cond_jaxpr), interpreter(body_jaxpr)
+
+    def loop(*values: Any) -> list[np.ndarray]:
+        tested, rest = values[:cond_nconsts], values[cond_nconsts:]
+        held, carried = rest[:body_nconsts], list(rest[body_nconsts:])
+        while going(*tested, *carried)[0]:
+            carried = body(*held, *carried)
+        return carried
+
+    return loop
 
 
 def _gather(bind: Callable[..., Any], seen: dict[bytes, Any], x: Any, indices: Any) -> Any:

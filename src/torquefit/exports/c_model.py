@@ -6,6 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from torquefit.control.guiding import SHARE, Guide
 from torquefit.exports.c_functions import SAMPLES
 from torquefit.exports.c_package import CArray, CFunction, CSetting, write_package
 from torquefit.exports.c_pose import pose_function
@@ -13,10 +14,17 @@ from torquefit.exports.facts import Facts
 from torquefit.files import PathLike
 from torquefit.logs.motion import Motion
 from torquefit.models.base import TorqueModel
+from torquefit.models.physical import PhysicalModel
+from torquefit.models.planned import chain_over
 from torquefit.monitoring.observer import Observer, extras
 from torquefit.monitoring.thresholds import Chosen, thresholds_of
+from torquefit.motion.chain import Chain
+from torquefit.motion.restrictions import Restrictions
+from torquefit.motion.solver import NEARBY_ITERATIONS, nearby
 from torquefit.numerics.precision import float64
 from torquefit.robot import inertia
+from torquefit.robot.description import Robot
+from torquefit.robot.statics import Statics
 from torquefit.storage.model_file import ModelFile
 
 MOTION = {
@@ -93,15 +101,15 @@ def write_c(
     notes = ["All values are SI, on the link side of the gears, with one entry for each joint."]
     settings = {}
     if physical is not None:
-        functions.append(_payload_function())
-        settings["payload"] = CSetting(
-            f"Replace the payload. In the frame of link '{physical.payload_link}', about its "
-            "origin: m [kg]; m cx, m cy, m cz [kg m]; Ixx, Ixy, Iyy, Ixz, Iyz, Izz [kg m^2]. "
-            f"{prefix}_payload_from computes these from a data sheet's values.",
-            physical.payload,
-            physical.payload
-            + inertia.from_central(1.5, np.array([1, -2, 5]) / 100, np.eye(3) / 100),
+        functions += [payload_function(), _guide_function(physical, stored, arrays)]
+        settings["friction_share"] = CSetting(
+            "The share of the friction that hand guiding cancels, as far as that is safe.",
+            SHARE,
+            0.5,
         )
+        settings["payload"] = payload_setting(physical, prefix)
+        if stored and stored.robot:
+            functions.append(_ik_function(stored, stored.robot, physical))
         if sliding := [j for j, p in zip(model.joints, physical.tree.prismatic, strict=True) if p]:
             notes.append(
                 f"For these prismatic joints read m for rad, N for Nm: {', '.join(sliding)}."
@@ -158,7 +166,71 @@ def _detect_function(
     )
 
 
-def _payload_function() -> CFunction:
+def _guide_function(
+    physical: PhysicalModel, stored: ModelFile | None, arrays: Mapping[str, CArray]
+) -> CFunction:
+    def guide(settings: dict[str, Any], q: Any, qd: Any) -> dict[str, Any]:
+        own = Guide.of(physical.with_payload(settings["payload"]), stored.about if stored else {})
+        return {"tau": own.torque(q, qd, settings["friction_share"])}
+
+    doc = (
+        "For guiding by hand: the torque that carries the weight and a share of the friction, at "
+        "the measured position and speed. This is no safety function."
+    )
+    return CFunction(
+        "guide", doc, guide, {x: arrays[x] for x in ("q", "qd")}, {"tau": "torque [Nm]"}
+    )
+
+
+def _ik_function(stored: ModelFile, robot: Robot, physical: PhysicalModel) -> CFunction:
+    """A change of the payload changes a calibrated sag."""
+    kinematics = stored.kinematics
+    frame = kinematics.frame if kinematics else physical.payload_link
+
+    def chain_with(payload: Any) -> tuple[Chain, Restrictions]:
+        own = kinematics
+        if own and own.physical.payload_link == physical.payload_link:
+            own = own.with_payload(own.physical.payload + payload - physical.payload)
+        return chain_over(robot, stored.setup, physical.joints, frame, own)
+
+    def ik(settings: dict[str, Any], pose: Any, start: Any) -> dict[str, Any]:
+        chain, drives = chain_with(settings["payload"])
+        return dict(zip(("q", "solved"), nearby(chain, drives, pose, start), strict=True))
+
+    chain = chain_with(physical.payload)[0]
+    q, poses = chain.random(2, 0), np.tile(np.eye(4), (2, 1, 1))
+    if chain.calibrated or chain.tree.closure:
+        poses[:, :3, 3], poses[:, :3, :3] = chain.kinematics(q)[:2]
+    else:  # NumPy saves every fit a compilation.
+        statics = Statics(robot, stored.setup, chain.joints)
+        poses[:] = [statics.poses(dict(zip(chain.joints, x, strict=True)))[frame] for x in q]
+    return CFunction(
+        "ik",
+        f"The joint positions that put link '{frame}' at a pose, on the branch of start. It takes "
+        f"at most {NEARBY_ITERATIONS} iterations.",
+        ik,
+        {
+            "pose": CArray("4 x 4, row by row, in the root link's frame [m]", poses),
+            "start": CArray("position to search from, such as the last answer [rad]", q + 0.003),
+        },
+        {"q": "position, inside the limits [rad]", "solved": "1 if the pose is met within 1e-5"},
+    )
+
+
+def payload_setting(physical: PhysicalModel, prefix: str) -> CSetting:
+    """The payload as a value that stays changeable."""
+    return CSetting(
+        f"Replace the payload. In the frame of link '{physical.payload_link}', about its "
+        "origin: m [kg]; m cx, m cy, m cz [kg m]; Ixx, Ixy, Iyy, Ixz, Iyz, Izz [kg m^2]. "
+        f"{prefix}_payload_from computes these from a data sheet's values.",
+        physical.payload,
+        physical.payload + inertia.from_central(1.5, np.array([1, -2, 5]) / 100, np.eye(3) / 100),
+    )
+
+
+def payload_function() -> CFunction:
+    """From a data sheet's values to those of `payload_setting`."""
+
     def parameters(_: Any, mass: Any, centre: Any, tensor: Any) -> dict[str, Any]:
         shift = jnp.eye(4).at[:3, 3].set(centre)
         central = inertia.pseudo_inertia(jnp.concatenate([mass[None], jnp.zeros(3), tensor]))

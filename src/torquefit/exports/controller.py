@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 import equinox as eqx
+import jax
 import numpy as np
 
 from torquefit.control.cascade import Gains
@@ -20,6 +21,7 @@ from torquefit.control.design import (
 from torquefit.control.monitor import CHECKS
 from torquefit.errors import InputError, notice
 from torquefit.exports.c_functions import SAMPLES
+from torquefit.exports.c_model import payload_function, payload_setting
 from torquefit.exports.c_package import CArray, CFunction, CSetting, write_package
 from torquefit.exports.facts import Facts
 from torquefit.files import PathLike
@@ -75,19 +77,21 @@ def write_controller(
             "The gains were chosen on the model alone. A real arm has resonances that it lacks: "
             "set the delay under [control], start with lower gains, and raise them with care."
         )
+    functions, pairs = _functions(design, poses.q[0]), zip(GAINS.items(), gains, strict=True)
+    settings = {name: CSetting(doc, value, 0.8 * value) for (name, doc), value in pairs}
+    if model.physical is not None:
+        functions.append(payload_function())
+        settings["payload"] = payload_setting(model.physical, prefix)
     write_package(
         folder,
-        _functions(design, poses.q[0]),
+        functions,
         prefix=prefix,
         real=real,
         title=f"Controller for {stored.robot.name if stored.robot else 'a robot'}",
         notes=_notes(design, prefix),
         facts=Facts.of(stored),
         state=_start(design),
-        settings={
-            name: CSetting(doc, value, 0.8 * value)
-            for (name, doc), value in zip(GAINS.items(), gains, strict=True)
-        },
+        settings=settings,
         constants={
             "JOINTS": len(model.joints),
             "POSITION_CYCLE": setup.control.position_cycle,
@@ -112,12 +116,22 @@ def _start(design: Design) -> dict[str, Any]:
 
 
 def _functions(design: Design, pose: np.ndarray) -> list[CFunction]:
+    def loaded(part: Any, settings: dict[str, Any]) -> Any:
+        """`part` with the present payload in each of its models."""
+        is_model = lambda each: isinstance(each, TorqueModel)  # noqa: E731
+        carrying = lambda x: x.with_payload(settings["payload"]) if is_model(x) else x  # noqa: E731
+        return jax.tree.map(carrying, part, is_leaf=is_model) if "payload" in settings else part
+
     def tuned(settings: dict[str, Any]) -> Any:
         gains = Gains(*(settings[name] for name in GAINS))
-        return eqx.tree_at(lambda each: each.cascade.gains, design.controller, gains)
+        return eqx.tree_at(
+            lambda each: each.cascade.gains, loaded(design.controller, settings), gains
+        )
 
-    def feedforward(_: Any, state: dict[str, Any], **reference: Any) -> Any:
-        after, setpoint = design.feedforward.step(state["feedforward"], Motion(**reference))
+    def feedforward(settings: Any, state: dict[str, Any], **reference: Any) -> Any:
+        after, setpoint = loaded(design.feedforward, settings).step(
+            state["feedforward"], Motion(**reference)
+        )
         outputs = {"tau": setpoint.tau, "position": setpoint.position, "speed": setpoint.speed}
         return state | {"feedforward": after, "setpoint": setpoint}, outputs
 
@@ -131,9 +145,9 @@ def _functions(design: Design, pose: np.ndarray) -> list[CFunction]:
         after, tau, wanted = tuned(settings).velocity_step(state["controller"], motor_qd)
         return state | {"controller": after, "wanted": wanted}, {"tau": tau}
 
-    def monitor(_: Any, state: dict[str, Any], **reading: Any) -> Any:
+    def monitor(settings: Any, state: dict[str, Any], **reading: Any) -> Any:
         signals = (state["setpoint"], Reading(**reading), state["wanted"])
-        after, faults = design.monitor.step(state["monitor"], *signals)
+        after, faults = loaded(design.monitor, settings).step(state["monitor"], *signals)
         return state | {"monitor": after}, {"faults": faults}
 
     time = design.feedforward.settings.position_cycle * np.arange(SAMPLES)[:, None]

@@ -8,9 +8,10 @@ import numpy as np
 
 from torquefit.codegen import native
 from torquefit.motion.chain import Chain, PoseError, Target, least_norm_step
-from torquefit.numerics.arrays import Array, Bool, Float, Int, JointRows, JointVector, Scalar
+from torquefit.motion.restrictions import Restrictions
+from torquefit.numerics.arrays import Array, Bool, Float, Int, JointRows, JointVector, Pose, Scalar
 
-RESTARTS = 200
+RESTARTS, NEARBY_ITERATIONS = 200, 60
 TOLERANCE = 1e-5
 _MARGIN = 1e-3
 """The search aims at this fraction of the tolerance, which costs about one more iteration."""
@@ -92,7 +93,7 @@ class Solver:
     def _search(self, settings: _Settings, target: Target, start: JointVector) -> Answers:
         end = jax.lax.while_loop(
             lambda search: ~search.done,
-            lambda search: self._advance(settings, target, start, search),
+            lambda search: _advance(self._chain, settings, target, start, search),
             _begin(target, start),
         )
         return Answers(end.best, self._chain.misses(end.best_error), end.iterations, start)
@@ -101,61 +102,81 @@ class Solver:
         target, start, slots = row
 
         def record(search: _Search, _: Scalar) -> tuple[_Search, Float[Array, "2"]]:
-            after = self._advance(settings, target, start, search)
+            after = _advance(self._chain, settings, target, start, search)
             misses = jnp.where(search.done, jnp.nan, self._chain.misses(after.error))
             return after._replace(done=after.done | search.done), misses
 
         return jax.lax.scan(record, _begin(target, start), slots)[1]
 
-    def _advance(
-        self, settings: _Settings, target: Target, start: JointVector, old: _Search
-    ) -> _Search:
-        """Evaluate the trial, keep it if it is better, and choose the next one."""
-        chain, (tolerance, restarts, postures) = self._chain, settings
-        error, jacobian = chain.linearise(old.trial, target)
-        better = error @ error < old.cost
-        q, error, jacobian = (
-            jnp.where(better, new, kept)
-            for new, kept in ((old.trial, old.q), (error, old.error), (jacobian, old.jacobian))
-        )
-        cost = error @ error
-        tie = jnp.where(old.attempt > restarts + 1, _TIE, 1.0)
-        record = (cost < tie * (old.best_error @ old.best_error)) | (old.iterations == 0)
-        best, best_error = jnp.where(record, q, old.best), jnp.where(record, error, old.best_error)
 
-        # λ ∝ |e|² keeps far steps short and singular ones finite, and vanishes at a solution.
-        damping = old.damping * jnp.where(better, _EASE, _STIFFEN)
-        weights = jnp.where(chain.free(q, error @ jacobian), 1.0, 0.0)
-        step = least_norm_step(jacobian, error, damping * cost + 1e-14, weights)
+def nearby(
+    chain: Chain, drives: Restrictions, pose: Pose, start: JointVector
+) -> tuple[JointVector, Bool[Array, ""]]:
+    """The posture for one pose, and whether it is solved, in pure JAX and in bounded time.
 
-        polishing = old.attempt > restarts
-        gained = cost < old.milestone * jnp.where(polishing, 1 - 1e-12, _PROGRESS)
-        idle = jnp.where(gained, 0, old.idle + 1)
-        # A search that creeps along near a solution is next to a singularity: give it time.
-        patient = polishing | (cost < _NEAR)
-        patience = jnp.where(old.attempt == 0, 2 * _PATIENCE, _PATIENCE)
-        stuck = idle >= jnp.where(patient, _POLISH_PATIENCE, patience)
-        stuck |= old.age >= _POLISH_ITERATIONS
-        miss = jnp.max(chain.misses(best_error))
-        done = (miss <= _MARGIN * tolerance) | ((miss <= tolerance) & (idle >= _PATIENCE))
-        fresh = jnp.where(chain.moves, postures[old.attempt % len(postures)], start)
-        restart = jnp.where(old.attempt < restarts, fresh, jnp.where(polishing, start, best))
-        return _Search(
-            trial=chain.project(jnp.where(stuck, restart, q + chain.unit * step), start),
-            q=q,
-            error=error,
-            jacobian=jacobian,
-            cost=jnp.where(stuck, jnp.inf, cost),
-            damping=jnp.where(stuck, _FIRST_DAMPING, jnp.maximum(damping, _LEAST_DAMPING)),
-            milestone=jnp.where(stuck, jnp.inf, jnp.where(gained, cost, old.milestone)),
-            idle=idle,
-            attempt=old.attempt + stuck,
-            age=jnp.where(stuck, 0, old.age + 1),
-            best=best,
-            best_error=best_error,
-            iterations=old.iterations + 1,
-            done=done | (stuck & (old.attempt > restarts + 1)),
-        )
+    The search never starts anew, so that a control loop stays on the branch of its `start`.
+    """
+    target, settings = Target(pose[:3, 3], pose[:3, :3]), (TOLERANCE, np.int32(0), start[None])
+    start = jnp.clip(start, chain.lower, chain.upper)
+    end = jax.lax.while_loop(
+        lambda search: ~search.done & (search.iterations < NEARBY_ITERATIONS),
+        lambda search: _advance(chain, settings, target, start, search),
+        _begin(target, start),
+    )
+    at, limits = drives.positions(end.best), drives.limits
+    inside = (at >= limits.lower - TOLERANCE) & (at <= limits.upper + TOLERANCE)
+    return end.best, (chain.misses(end.best_error) <= TOLERANCE).all() & inside.all()
+
+
+def _advance(
+    chain: Chain, settings: _Settings, target: Target, start: JointVector, old: _Search
+) -> _Search:
+    """Evaluate the trial, keep it if it is better, and choose the next one."""
+    tolerance, restarts, postures = settings
+    error, jacobian = chain.linearise(old.trial, target)
+    better = error @ error < old.cost
+    q, error, jacobian = (
+        jnp.where(better, new, kept)
+        for new, kept in ((old.trial, old.q), (error, old.error), (jacobian, old.jacobian))
+    )
+    cost = error @ error
+    tie = jnp.where(old.attempt > restarts + 1, _TIE, 1.0)
+    record = (cost < tie * (old.best_error @ old.best_error)) | (old.iterations == 0)
+    best, best_error = jnp.where(record, q, old.best), jnp.where(record, error, old.best_error)
+
+    # λ ∝ |e|² keeps far steps short and singular ones finite, and vanishes at a solution.
+    damping = old.damping * jnp.where(better, _EASE, _STIFFEN)
+    weights = jnp.where(chain.free(q, error @ jacobian), 1.0, 0.0)
+    step = least_norm_step(jacobian, error, damping * cost + 1e-14, weights)
+
+    polishing = old.attempt > restarts
+    gained = cost < old.milestone * jnp.where(polishing, 1 - 1e-12, _PROGRESS)
+    idle = jnp.where(gained, 0, old.idle + 1)
+    # A search that creeps along near a solution is next to a singularity: give it time.
+    patient = polishing | (cost < _NEAR)
+    patience = jnp.where(old.attempt == 0, 2 * _PATIENCE, _PATIENCE)
+    stuck = idle >= jnp.where(patient, _POLISH_PATIENCE, patience)
+    stuck |= old.age >= _POLISH_ITERATIONS
+    miss = jnp.max(chain.misses(best_error))
+    done = (miss <= _MARGIN * tolerance) | ((miss <= tolerance) & (idle >= _PATIENCE))
+    fresh = jnp.where(chain.moves, postures[old.attempt % len(postures)], start)
+    restart = jnp.where(old.attempt < restarts, fresh, jnp.where(polishing, start, best))
+    return _Search(
+        trial=chain.project(jnp.where(stuck, restart, q + chain.unit * step), start),
+        q=q,
+        error=error,
+        jacobian=jacobian,
+        cost=jnp.where(stuck, jnp.inf, cost),
+        damping=jnp.where(stuck, _FIRST_DAMPING, jnp.maximum(damping, _LEAST_DAMPING)),
+        milestone=jnp.where(stuck, jnp.inf, jnp.where(gained, cost, old.milestone)),
+        idle=idle,
+        attempt=old.attempt + stuck,
+        age=jnp.where(stuck, 0, old.age + 1),
+        best=best,
+        best_error=best_error,
+        iterations=old.iterations + 1,
+        done=done | (stuck & (old.attempt > restarts + 1)),
+    )
 
 
 def _begin(target: Target, start: JointVector) -> _Search:

@@ -4,7 +4,6 @@ import os
 import zipfile
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import compress
 from typing import Any, TypeGuard, TypeVar
 
@@ -16,7 +15,7 @@ from torquefit.mechanics.stiffness import Elasticity
 from torquefit.models.base import TorqueModel
 from torquefit.models.calibrated import CalibratedKinematics
 from torquefit.models.nominal import nominal_model
-from torquefit.models.planned import torque_of
+from torquefit.models.planned import calibrated, torque_of
 from torquefit.motion.chain import Chain, build_chain
 from torquefit.motion.restrictions import Restrictions
 from torquefit.robot.description import Robot
@@ -187,12 +186,7 @@ def calibrated_chain(
             f"The chain to {chain.frame} is not the one that was calibrated, so it does not sag."
         )
         return chain
-    backlash = None
-    if (lags := kinematics.terms.get("backlash")) is not None:
-        by_link = dict(zip(kinematics.tree.bodies, np.ravel(lags), strict=True))
-        backlash = np.array([by_link.get(robot.joints[name].child, 0.0) for name in chain.joints])
-    pose = partial(kinematics.link_pose, chain.joints, setup, chain.frame)
-    return replace(chain, calibrated=pose, backlash=backlash)
+    return calibrated(chain, robot, setup, kinematics)
 
 
 def of_postures(
