@@ -56,6 +56,14 @@ def _mjcf(stored: "ModelFile", out: PathLike) -> list[str]:
     return write_export(stored, "mjcf", out)
 
 
+def _mujoco(stored: "ModelFile", out: PathLike) -> list[str]:
+    from torquefit.exports.plugin import FILES, write_plugin
+    from torquefit.guard import claim_folder
+
+    claim_folder(out, FILES)
+    return write_plugin(stored, out)
+
+
 def _table(
     stored: "ModelFile",
     out: PathLike,
@@ -99,8 +107,11 @@ FORMATS: dict[str, Callable[..., list[str]]] = {
     "fmu": _fmu,
     "urdf": _urdf,
     "mjcf": _mjcf,
+    "mujoco": _mujoco,
     "table": _table,
 }
 FOR_LEARNED_SYSTEMS = ("c", "fmu")
 C_PACKAGES = ("c", "controller")
-"""The formats whose `out` is a folder."""
+"""Their `out` is a folder, as is that of "mujoco"."""
+FOR_ANY_DRIVES = ("mujoco",)
+"""These take servo models as they take torque models."""

@@ -21,8 +21,14 @@ def set_forces(editor: MjcfEditor, robot: Robot, tree: Tree, extras: new_mjcf.Ex
     model = editor.model
     tied = Mechanism.of(model, robot, tree)
     timestep = _set_integrator(editor, new_mjcf.compiled(robot, tree, extras))
+    for earlier in editor.root.findall("extension/plugin"):
+        if earlier.get("plugin", "").startswith("torquefit."):
+            editor.replace(earlier, None)
+    if extras.plugin:  # Its state advances once a step, and it counts on an implicit kv.
+        editor.add("extension", extras.extension())
+        editor.setting("option", {"integrator": "implicitfast"})
     loose = tied.loose(model)
-    woken = _set_flags(editor, robot, bool(loose))
+    woken = _set_flags(editor, robot, bool(loose), bool(extras.plugin))
     set_actuators(editor, robot, tree, extras, tied, timestep)
     for joint in (each for each in robot.joints.values() if each.moves and not each.part_of):
         if tied.driven[model.joint(joint.name).id]:
@@ -68,7 +74,7 @@ def _set_integrator(editor: MjcfEditor, meant: Any) -> float:
     return float(step)
 
 
-def _set_flags(editor: MjcfEditor, robot: Robot, locks: bool) -> list[str]:
+def _set_flags(editor: MjcfEditor, robot: Robot, locks: bool, plugin: bool) -> list[str]:
     """Switch on what the robot needs. Returns the joints' attributes that come to life by it."""
     import mujoco
 
@@ -76,7 +82,7 @@ def _set_flags(editor: MjcfEditor, robot: Robot, locks: bool) -> list[str]:
     drives = [x.drive for x in robot.joints.values()] + [x.drive for x in robot.tendons]
     mimics = any(joint.mimic or joint.passive for joint in robot.joints.values())
     needed = {
-        "damper": any(each.damping for each in drives),
+        "damper": plugin or any(each.damping for each in drives),
         "spring": any(each.stiffness for each in drives),
         "frictionloss": any(each.friction for each in drives),
         "equality": locks or mimics,

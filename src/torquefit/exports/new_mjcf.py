@@ -31,10 +31,18 @@ class Extras:
         servos: By joint, the actuator that takes the place of the description's. It has no name
             or transmission yet, and its first control is the joint's position.
         lifted: By body of the tree, the share of its weight that the actuators add by themselves.
+        plugin: The name of a loaded engine plugin, of which the file is to have one instance.
     """
 
     servos: Mapping[str, Element] = field(default_factory=dict)
     lifted: Mapping[str, float] = field(default_factory=dict)
+    plugin: str = ""
+
+    def extension(self) -> Element:
+        """The plugin's declaration."""
+        element = Element("plugin", plugin=self.plugin)
+        SubElement(element, "instance", name="torquefit")
+        return element
 
     def of_joint(self, joint: Joint, timestep: float) -> dict[str, str]:
         """The further attributes of a driven joint."""
@@ -56,6 +64,8 @@ def new_mjcf(robot: Robot, tree: Tree, extras: Extras) -> bytes:
     root = Element("mujoco", model=robot.name)
     SubElement(root, "compiler", angle="radian", inertiafromgeom="false")
     SubElement(root, "option", gravity=words(*robot.gravity), integrator="implicitfast")
+    if extras.plugin:
+        SubElement(root, "extension").append(extras.extension())
     bodies = {BASE: SubElement(root, "worldbody")}
     above = {joint.child: joint for joint in robot.joints.values()}
     equality, tendons, actuators = map(Element, ("equality", "tendon", "actuator"))

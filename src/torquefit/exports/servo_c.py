@@ -3,7 +3,6 @@
 import math
 import runpy
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 from torquefit.codegen.toolchain import find_compiler
 from torquefit.exports.c_functions import SAMPLES
 from torquefit.exports.c_package import CArray, CFunction, python_file, write_package
+from torquefit.exports.drives import SHORTEST_STEP, ServoDrives
 from torquefit.exports.facts import Facts
 from torquefit.exports.servo_mjcf import files_of, on_stand, run_on
 from torquefit.files import PathLike, write_text
@@ -22,8 +22,6 @@ from torquefit.robot.description import Robot
 from torquefit.simulation.loop import delayed
 
 LOOP_FILE = "mujoco_servo.py"
-_SHORTEST_STEP = 0.0005
-"""In s. The delay's queue is long enough for this step; a shorter one shortens the delay."""
 
 
 def write_servo_c(
@@ -35,27 +33,29 @@ def write_servo_c(
     facts: Facts | None = None,
 ) -> None:
     """Write `<prefix>_step`, and beside it the Python file that calls it."""
-    servos, size = model.servos, len(model.joints)
-    # No command acts before it is given. To first order, a lead is a feed-forward of its speed.
-    delay = np.maximum(servos.delay, 0.0)
-    feedforward = servos.feedforward + servos.kp * (delay - servos.delay)
-    model = replace(model, servos=replace(servos, feedforward=feedforward))
-    length = math.ceil(delay.max() / _SHORTEST_STEP) + 2
+    drives, size = ServoDrives(model), len(model.joints)
+    servos, further = drives.model.servos, [f"command_{key}" for key in drives.commands[1:]]
+    length = math.ceil(servos.delay.max() / SHORTEST_STEP) + 2
 
     def step(
         _: Any, state: Any, command: Any, q: Any, qd: Any, load: Any, dt: Any, **more: Any
     ) -> Any:
-        queue, inner, started = state
-        queue = jnp.where(started > 0, jnp.concatenate([command[None], queue[:-1]]), command)
-        inner = inner._replace(target=jnp.where(started > 0, inner.target, command))
-        late = delayed(queue, jnp.minimum(delay / dt, length - 1))
-        position = servos.reading(inner, q)
-        inner, effort = model.effort(inner, Command(late), q, qd, load, Conditions(**more), dt)
-        return (queue, inner, jnp.ones(())), {**effort._asdict(), "position": position}
+        (queues, inner), sent = state, (command, *map(more.pop, further))
+        queues = [
+            jnp.where(inner[-1] > 0, jnp.concatenate([new[None], queue[:-1]]), new)
+            for new, queue in zip(sent, queues, strict=True)
+        ]
+        late = (delayed(queue, jnp.minimum(servos.delay / dt, length - 1)) for queue in queues)
+        command = Command(**dict(zip(drives.commands, late, strict=True)))
+        inner, effort, position = drives.step(
+            {}, inner, command, q, qd, load, Conditions(**more), dt
+        )
+        return (queues, inner), {**effort._asdict(), "position": position}
 
     wave = np.sin(np.arange(SAMPLES)[:, None] / 3 + np.arange(size))
     inputs = {
         "command": CArray("the commanded positions [rad or m]", 0.1 * wave),
+        **{name: CArray(f"the commanded {name[8:]}s [SI]", 0.1 * wave[::-1]) for name in further},
         "q": CArray("the simulated joint positions [rad or m]", 0.09 * np.roll(wave, 1, axis=0)),
         "qd": CArray("the simulated joint speeds [rad/s or m/s]", np.roll(wave, -4, axis=0)),
         "load": CArray("the torque that the links took in the last step [Nm or N]", 0.1 * wave),
@@ -63,7 +63,7 @@ def write_servo_c(
         "voltage": CArray("the supply voltage over that of the logs; usually 1", 1 - 0.1 * wave),
         "enabled": CArray("1 where the torque is on, and 0 where it is off", 1.0 * (wave < 0.9)),
         "dt": CArray(
-            f"the step [s], constant and at least {_SHORTEST_STEP:g}", np.full(SAMPLES, 0.002)
+            f"the step [s], constant and at least {SHORTEST_STEP:g}", np.full(SAMPLES, 0.002)
         ),
     }
     outputs = {
@@ -85,7 +85,7 @@ def write_servo_c(
             f"Your simulator supplies the links. Give its joints the armature {listed['armature']} "
             f"and the viscous damping {listed['damping']}. {LOOP_FILE} does all this for MuJoCo."
         ],
-        state=(np.zeros((length, size)), servos.start(np.zeros(size)), np.zeros(())),
+        state=([np.zeros((length, size))] * len(drives.commands), drives.initial_state()),
         facts=facts,
         constants={"joints": size},
         names={"joint": model.joints},
@@ -98,7 +98,8 @@ def write_servo_c(
         joints=ascii(list(model.joints)),
         prefix=prefix,
         real=real,
-        words=length * size + len(ServoState._fields) * size + 8,
+        further=drives.commands[1:],
+        words=len(drives.commands) * length * size + len(ServoState._fields) * size + 8,
         **values,
     )
     write_text(Path(folder, LOOP_FILE), text)
@@ -117,8 +118,9 @@ def replayed_in_loop(
         apply = module["attach"](plant, data, library)
 
         def advance(command: Any, conditions: Any, steps: int, apply: Any = apply) -> None:
+            further = {key: getattr(command, key) for key in ServoDrives(model).commands[1:]}
             for _ in range(steps):
-                apply(command.position, *conditions or ())
+                apply(command.position, *conditions or (), **further)
                 mujoco.mj_step(plant, data)
 
         zero = model.servos.zero

@@ -18,7 +18,7 @@ from torquefit.exports.c_package import python_file
 from torquefit.exports.description import write_description, written
 from torquefit.exports.identified import FIRM, identified_robot
 from torquefit.exports.new_mjcf import Extras, actuator
-from torquefit.exports.stand import Stand, has_mujoco, quietly
+from torquefit.exports.stand import Stand, has_mujoco, mujoco_release, quietly
 from torquefit.exports.xml_edit import words
 from torquefit.files import PathLike, write_text
 from torquefit.logs.recording import Recording
@@ -163,11 +163,7 @@ def _actuator(joint: description.Joint, own: Any, inputs: list[str]) -> Element:
 
 def _has_pid() -> bool:
     """Whether the installed MuJoCo has <pid> and <dcmotor> with delayed inputs."""
-    if not has_mujoco():
-        return False
-    import mujoco
-
-    return int(mujoco.__version__.split(".")[0]) >= 4
+    return mujoco_release() >= 4
 
 
 def _inputs(extras: Extras) -> list[str]:

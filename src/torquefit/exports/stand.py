@@ -33,6 +33,11 @@ def has_mujoco() -> bool:
     return importlib.util.find_spec("mujoco") is not None
 
 
+def mujoco_release() -> int:
+    """The installed MuJoCo's major version; 0 without one."""
+    return int(importlib.import_module("mujoco").__version__.split(".")[0]) if has_mujoco() else 0
+
+
 @contextmanager
 def quietly() -> Iterator[None]:
     """Left to itself, MuJoCo writes its warnings to a file in the working folder."""
@@ -208,8 +213,8 @@ class Stand:
     def torque(self, time: np.ndarray, motion: Motion) -> JointRows:
         """What a stiff controller needs to take the joints along `motion`, without their stops.
 
-        That is `mj_inverse`, where it exists. Friction that holds a joint at rest and a plugin's
-        state have no inverse, so with those `mj_step` runs, and a feedback supplies what they take.
+        That is `mj_inverse`, where it exists. Friction that holds a joint at rest has no inverse,
+        so with that `mj_step` runs, and a feedback supplies what it takes.
         """
         import mujoco
 

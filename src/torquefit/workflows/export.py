@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from torquefit.errors import InputError, notice, unknown
 from torquefit.exports.c_package import package_files
-from torquefit.exports.formats import C_PACKAGES, FOR_LEARNED_SYSTEMS, FORMATS
+from torquefit.exports.formats import C_PACKAGES, FOR_ANY_DRIVES, FOR_LEARNED_SYSTEMS, FORMATS
 from torquefit.files import PathLike
 from torquefit.guard import claim_file, claim_folder, guarded, join_result_of
 from torquefit.models.servo import ServoModel
@@ -42,8 +42,9 @@ def export(
         to: "c" for the model's functions; "controller" for feed-forward, feedback and monitor;
             "fmu" for either as an FMU: the controller, given any of `feedforward`, `feedback` and
             `trajectory`;
-            "urdf" or "mjcf" for the physical part; "table" for sampled feed-forward torques.
-        out: A folder for C, otherwise a file.
+            "urdf" or "mjcf" for the physical part; "mujoco" for an MJCF with an engine plugin that
+            holds the rest; "table" for sampled feed-forward torques.
+        out: A folder for C and for "mujoco", otherwise a file.
         trajectory: The motion to sample for a table, or to tune a controller's gains on.
         setup: Laid over the model's own, for the controller's settings.
         prefix: The start of every name in the C code.
@@ -61,8 +62,13 @@ def export(
     taken = _taken_by(to, options)
     if isinstance(stored.model, ServoModel):
         from torquefit.workflows.export_servo import export_servo
+        from torquefit.workflows.predict_servo import restated_servo
 
         fitted = replace(load(model), about=stored.about)
+        if to in FOR_ANY_DRIVES:
+            return FORMATS[to](
+                replace(stored, model=restated_servo(fitted, setup)[0]), out, **taken
+            )
         return export_servo(fitted, to, out, setup, prefix=prefix, real=real)
     if not stored.gives_torque and to not in FOR_LEARNED_SYSTEMS:
         others = " or ".join(FOR_LEARNED_SYSTEMS)
@@ -89,5 +95,5 @@ def _claim(model: ModelSource, to: str, out: Path, prefix: str) -> None:
             join_result_of(model)
     if names:
         claim_folder(out, names)
-    else:
+    elif to != "mujoco":
         claim_file(out)
