@@ -66,6 +66,23 @@ class ServoDrives:
         """All zeros, of which the last says that no step has been taken."""
         return self.model.servos.start(np.zeros(len(self.model.joints))), np.zeros(())
 
+    def first(
+        self,
+        values: Values,
+        command: Command,
+        reading: JointVector,
+        qd: JointVector,
+        conditions: Conditions,
+        dt: Scalar,
+    ) -> servo.RobotState:
+        """The state with which a run begins, as in the fit."""
+        model = replace(self.model, servos=replace(self.model.servos, **values))
+        state = servo.start(model, reading, qd, command.position)
+        if not self.model.servos.preload.any():
+            return state
+        held = model.servos.preload * servo.steady_integral(model, state, command, conditions, dt)
+        return state._replace(servos=state.servos._replace(integral=held))
+
     def step(
         self,
         values: Values,
@@ -80,11 +97,7 @@ class ServoDrives:
         """The next state, the effort under the delayed `command`, and what the encoders read."""
         model = replace(self.model, servos=replace(self.model.servos, **values))
         servos, (inner, started) = model.servos, state
-        fresh = servo.start(model, q - servos.zero, qd, command.position)
-        first = fresh.servos
-        if self.model.servos.preload.any():
-            held = servo.steady_integral(model, fresh, command, conditions, dt)
-            first = first._replace(integral=servos.preload * held)
+        first = self.first(values, command, q - servos.zero, qd, conditions, dt).servos
         inner = jax.tree.map(lambda old, new: jnp.where(started > 0, old, new), inner, first)
         after, effort = model.effort(inner, command, q, qd, load, conditions, dt)
         return (after, jnp.ones(())), effort, servos.reading(inner, q)

@@ -12,6 +12,7 @@ from torquefit.exports.c_model import MOTION, write_c
 from torquefit.exports.c_system import write_system_c
 from torquefit.exports.controller import GAINS, write_controller
 from torquefit.exports.facts import Facts
+from torquefit.exports.servo_c import write_servo_robot_c
 from torquefit.logs.motion import Motion
 from torquefit.mechanics.friction import REFERENCE_TEMPERATURE
 from torquefit.statespace.models.lagged import LaggedModel
@@ -56,6 +57,37 @@ def torque_model(stored: ModelFile, folder: Path, prefix: str, real: str) -> Con
     groups.append(_by_joint(stored, "tau", "output", "torque on the link side", "N.m"))
     call = f"P_torque(s, {', '.join(f'v->{key}' for key in inputs)}, dt, v->tau)"
     return Content("The joint torques for a motion.", groups, [call], _USUAL_STEP)
+
+
+def servo_robot(stored: ModelFile, folder: Path, prefix: str, real: str) -> Content:
+    """The motion for the commands."""
+    model = stored.model
+    write_servo_robot_c(model, folder, prefix=prefix, real=real, facts=Facts.of(stored))
+    commands = {
+        "ref": ("position", "rad"),
+        "ref_qd": ("speed", "rad/s"),
+        "ref_tau": ("torque", "N.m"),
+    }
+    conditions = {
+        "gain": "gain over that of the logs",
+        "voltage": "supply voltage over that of the logs",
+    }
+    conditions["enabled"] = "1 while the torque is on, and 0 while it is off"
+    sent = [key for key in commands if key in ("ref", *model.commands)]
+    groups = [
+        *(
+            _by_joint(stored, key, "input", f"commanded {commands[key][0]}", commands[key][1])
+            for key in sent
+        ),
+        *(_by_joint(stored, key, "input", doc, "", 1.0) for key, doc in conditions.items()),
+        _by_joint(stored, "start", "parameter", "the first position less the first command", "rad"),
+        _by_joint(stored, "q", "output", "what the encoder reads", "rad"),
+        _by_joint(stored, "qd", "output", "speed", "rad/s"),
+        _by_joint(stored, "load", "output", "torque that the link takes", "N.m"),
+    ]
+    given = ", ".join(f"v->{key}" for key in (*sent, *conditions))
+    call = f"P_advance(s, {given}, dt, v->start, v->q, v->qd, v->load)"
+    return Content("A robot with position servos.", groups, [call], _USUAL_STEP, sampled=True)
 
 
 def learned_system(stored: ModelFile, folder: Path, prefix: str, real: str) -> Content:

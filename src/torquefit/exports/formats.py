@@ -64,6 +64,12 @@ def _mujoco(stored: "ModelFile", out: PathLike) -> list[str]:
     return write_plugin(stored, out)
 
 
+def _batched(library: str, stored: "ModelFile", out: PathLike) -> list[str]:
+    from torquefit.exports.batched import write_batched
+
+    return write_batched(stored, library, out)
+
+
 def _table(
     stored: "ModelFile",
     out: PathLike,
@@ -92,9 +98,10 @@ def _fmu(
     from torquefit.exports.facts import Facts
 
     part: Any = fmu_parts.torque_model if stored.gives_torque else fmu_parts.learned_system
+    part = fmu_parts.servo_robot if stored.family == "servo" else part
     if feedforward or feedback or trajectory is not None:
         if not stored.gives_torque:
-            raise InputError("--feedforward, --feedback and --trajectory are for robot models.")
+            raise InputError("--feedforward, --feedback and --trajectory are for torque models.")
         choices = {"feedforward": feedforward, "feedback": feedback, "trajectory": trajectory}
         part = partial(fmu_parts.controller, **choices)
     write = partial(part, stored, prefix=prefix, real=real)
@@ -108,10 +115,12 @@ FORMATS: dict[str, Callable[..., list[str]]] = {
     "urdf": _urdf,
     "mjcf": _mjcf,
     "mujoco": _mujoco,
+    "torch": partial(_batched, "torch"),
+    "jax": partial(_batched, "jax"),
     "table": _table,
 }
 FOR_LEARNED_SYSTEMS = ("c", "fmu")
 C_PACKAGES = ("c", "controller")
 """Their `out` is a folder, as is that of "mujoco"."""
-FOR_ANY_DRIVES = ("mujoco",)
+FOR_ANY_DRIVES = ("mujoco", "torch", "jax", "fmu")
 """These take servo models as they take torque models."""

@@ -45,7 +45,7 @@ _PREFIX, _WRAPPER = "drives", "plugin.c"
 FILES = ("robot.xml", LIBRARY, *(f"source/{name}" for name in (_WRAPPER, *package_files(_PREFIX))))
 _TOKEN = 1e-6
 """The file's friction loss, which makes MuJoCo keep the constraint whose bound the plugin sets."""
-_HALF_STEP = 0.001
+_HALF_STEP, _EIGHTH = 0.001, np.pi / 4
 _INPUTS = {"position": "pos", "speed": "vel", "torque": "ff"}
 
 
@@ -107,6 +107,9 @@ def _write_step(stored: ModelFile, drives: Drives, folder: Path) -> None:
     rotors = coupling.T * links.rotor @ coupling
     learns = not is_servo and stored.model is not links
     zero = drives.values.get("zero", np.zeros(size))
+    # Like robot.xml, the file takes the description's angles where the encoders' are far from them.
+    turn = np.round(zero / _EIGHTH) * _EIGHTH * ~links.tree.prismatic
+    zero = zero - turn
 
     def step(
         _: Any,
@@ -128,6 +131,7 @@ def _write_step(stored: ModelFile, drives: Drives, folder: Path) -> None:
         command = Command(0 * q)._replace(
             **dict(zip(drives.commands if is_servo else (), commands, strict=False))
         )
+        command = command._replace(position=command.position - turn)
         conditions = Conditions(gain, voltage, jnp.sign(gain))
         # MuJoCo's angle is the encoder's, so its links weigh otherwise than the model's.
         turned = links.gravity_torque(q + zero) - links.gravity_torque(q) if zero.any() else 0.0

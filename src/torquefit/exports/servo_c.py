@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -19,6 +20,7 @@ from torquefit.files import PathLike, write_text
 from torquefit.logs.recording import Recording
 from torquefit.models.servo import Command, Conditions, ServoModel, ServoState
 from torquefit.robot.description import Robot
+from torquefit.simulation import servo
 from torquefit.simulation.loop import delayed
 
 LOOP_FILE = "mujoco_servo.py"
@@ -35,37 +37,19 @@ def write_servo_c(
     """Write `<prefix>_step`, and beside it the Python file that calls it."""
     drives, size = ServoDrives(model), len(model.joints)
     servos, further = drives.model.servos, [f"command_{key}" for key in drives.commands[1:]]
-    length = math.ceil(servos.delay.max() / SHORTEST_STEP) + 2
+    queues = _empty_queues(drives)
 
     def step(
         _: Any, state: Any, command: Any, q: Any, qd: Any, load: Any, dt: Any, **more: Any
     ) -> Any:
         (queues, inner), sent = state, (command, *map(more.pop, further))
-        queues = [
-            jnp.where(inner[-1] > 0, jnp.concatenate([new[None], queue[:-1]]), new)
-            for new, queue in zip(sent, queues, strict=True)
-        ]
-        late = (delayed(queue, jnp.minimum(servos.delay / dt, length - 1)) for queue in queues)
-        command = Command(**dict(zip(drives.commands, late, strict=True)))
+        queues, command = _late(drives, queues, sent, inner[-1], dt)
         inner, effort, position = drives.step(
             {}, inner, command, q, qd, load, Conditions(**more), dt
         )
         return (queues, inner), {**effort._asdict(), "position": position}
 
-    wave = np.sin(np.arange(SAMPLES)[:, None] / 3 + np.arange(size))
-    inputs = {
-        "command": CArray("the commanded positions [rad or m]", 0.1 * wave),
-        **{name: CArray(f"the commanded {name[8:]}s [SI]", 0.1 * wave[::-1]) for name in further},
-        "q": CArray("the simulated joint positions [rad or m]", 0.09 * np.roll(wave, 1, axis=0)),
-        "qd": CArray("the simulated joint speeds [rad/s or m/s]", np.roll(wave, -4, axis=0)),
-        "load": CArray("the torque that the links took in the last step [Nm or N]", 0.1 * wave),
-        "gain": CArray("each servo's gain over that of the logs; usually 1", 1 + 0.1 * wave),
-        "voltage": CArray("the supply voltage over that of the logs; usually 1", 1 - 0.1 * wave),
-        "enabled": CArray("1 where the torque is on, and 0 where it is off", 1.0 * (wave < 0.9)),
-        "dt": CArray(
-            f"the step [s], constant and at least {SHORTEST_STEP:g}", np.full(SAMPLES, 0.002)
-        ),
-    }
+    inputs = _inputs(size, further)
     outputs = {
         "torque": "the motors' torque at the speed qd [Nm or N]",
         "damping": "by how much it falls for each unit of speed gained in the step",
@@ -85,7 +69,7 @@ def write_servo_c(
             f"Your simulator supplies the links. Give its joints the armature {listed['armature']} "
             f"and the viscous damping {listed['damping']}. {LOOP_FILE} does all this for MuJoCo."
         ],
-        state=([np.zeros((length, size))] * len(drives.commands), drives.initial_state()),
+        state=(queues, drives.initial_state()),
         facts=facts,
         constants={"joints": size},
         names={"joint": model.joints},
@@ -99,10 +83,88 @@ def write_servo_c(
         prefix=prefix,
         real=real,
         further=drives.commands[1:],
-        words=len(drives.commands) * length * size + len(ServoState._fields) * size + 8,
+        words=sum(each.size for each in queues) + len(ServoState._fields) * size + 8,
         **values,
     )
     write_text(Path(folder, LOOP_FILE), text)
+
+
+def write_servo_robot_c(
+    model: ServoModel, folder: PathLike, *, prefix: str, real: str, facts: Facts
+) -> None:
+    """Write `<prefix>_advance`, which simulates the links too, as `predict` does."""
+    drives, rest = ServoDrives(model), np.zeros(len(model.joints))
+    model, further = drives.model, [f"command_{key}" for key in drives.commands[1:]]
+
+    def advance(_: Any, state: Any, command: Any, start: Any, dt: Any, **more: Any) -> Any:
+        (queues, robot, started), sent = state, (command, *map(more.pop, further))
+        queues, late = _late(drives, queues, sent, started, dt)
+        first = drives.first({}, late, command + start, rest, Conditions(**more), dt)
+        robot = jax.tree.map(lambda old, new: jnp.where(started > 0, old, new), robot, first)
+        outputs = {"q": model.servos.reading(robot.servos, robot.q), "qd": robot.qd}
+        robot = servo.advance(model, robot, late, Conditions(**more), dt)
+        return (queues, robot, jnp.ones(())), outputs | {"load": robot.load}
+
+    inputs = {
+        key: x for key, x in _inputs(len(rest), further).items() if key not in ("q", "qd", "load")
+    }
+    inputs["start"] = CArray(
+        "the first positions less the first commands", np.zeros((SAMPLES, len(rest)))
+    )
+    outputs = {"q": "before the step", "qd": "likewise", "load": "the torque that the links take"}
+    write_package(
+        folder,
+        [CFunction("advance", "One step of the robot.", advance, inputs, outputs, stateful=True)],
+        prefix=prefix,
+        real=real,
+        title="A robot with position servos: from the commands to what its encoders read.",
+        facts=facts,
+        state=(
+            _empty_queues(drives),
+            jax.tree.map(np.asarray, servo.start(model, rest, rest, rest)),
+            np.zeros(()),
+        ),
+        constants={"joints": len(rest)},
+        names={"joint": model.joints},
+    )
+
+
+def _empty_queues(drives: ServoDrives) -> list[np.ndarray]:
+    delay = drives.model.servos.delay
+    return [np.zeros((math.ceil(delay.max() / SHORTEST_STEP) + 2, len(delay)))] * len(
+        drives.commands
+    )
+
+
+def _late(
+    drives: ServoDrives, queues: Any, sent: Any, started: Any, dt: Any
+) -> tuple[Any, Command]:
+    """The queues with what is `sent`, and the command that acts. The first fills them."""
+    queues = [
+        jnp.where(started > 0, jnp.concatenate([new[None], queue[:-1]]), new)
+        for new, queue in zip(sent, queues, strict=True)
+    ]
+    steps = jnp.minimum(drives.model.servos.delay / dt, len(queues[0]) - 1)
+    return queues, Command(
+        **{k: delayed(x, steps) for k, x in zip(drives.commands, queues, strict=True)}
+    )
+
+
+def _inputs(size: int, further: Sequence[str]) -> dict[str, CArray]:
+    wave = np.sin(np.arange(SAMPLES)[:, None] / 3 + np.arange(size))
+    return {
+        "command": CArray("the commanded positions [rad or m]", 0.1 * wave),
+        **{name: CArray(f"the commanded {name[8:]}s [SI]", 0.1 * wave[::-1]) for name in further},
+        "q": CArray("the simulated joint positions [rad or m]", 0.09 * np.roll(wave, 1, axis=0)),
+        "qd": CArray("the simulated joint speeds [rad/s or m/s]", np.roll(wave, -4, axis=0)),
+        "load": CArray("the torque that the links took in the last step [Nm or N]", 0.1 * wave),
+        "gain": CArray("each servo's gain over that of the logs; usually 1", 1 + 0.1 * wave),
+        "voltage": CArray("the supply voltage over that of the logs; usually 1", 1 - 0.1 * wave),
+        "enabled": CArray("1 where the torque is on, and 0 where it is off", 1.0 * (wave < 0.9)),
+        "dt": CArray(
+            f"the step [s], constant and at least {SHORTEST_STEP:g}", np.full(SAMPLES, 0.002)
+        ),
+    }
 
 
 def replayed_in_loop(

@@ -43,7 +43,8 @@ def export(
             "fmu" for either as an FMU: the controller, given any of `feedforward`, `feedback` and
             `trajectory`;
             "urdf" or "mjcf" for the physical part; "mujoco" for an MJCF with an engine plugin that
-            holds the rest; "table" for sampled feed-forward torques.
+            holds the rest; "torch" or "jax" for the drives of many robots as a Python file;
+            "table" for sampled feed-forward torques.
         out: A folder for C and for "mujoco", otherwise a file.
         trajectory: The motion to sample for a table, or to tune a controller's gains on.
         setup: Laid over the model's own, for the controller's settings.
