@@ -54,7 +54,7 @@ def drawn_values(stored: ModelFile, drives: Drives, count: int) -> tuple[Values,
 def servo_draws(
     fitted: Values, joints: tuple[str, ...], posterior: Posterior | None, count: int
 ) -> Values:
-    """(count, n) for each of the servos' `fitted` values, which may be those of another simulator."""
+    """(count, n) for each of the servos' `fitted` values, or those for another simulator."""
     places = {f"{x}.{key}": (key, i) for key in fitted for i, x in enumerate(joints)}
     places = {name: (key, i) for name, (key, i) in places.items() if fitted[key][i] < UNLIMITED}
     draws = {key: np.tile(x, (count, 1)) for key, x in fitted.items()}

@@ -133,12 +133,15 @@ def _write_step(stored: ModelFile, drives: Drives, folder: Path) -> None:
         )
         command = command._replace(position=command.position - turn)
         conditions = Conditions(gain, voltage, jnp.sign(gain))
+        # MuJoCo's speed is half a step older than its position, so the model's step begins there.
+        begun = q - dt / 2 * qd * is_servo
         # MuJoCo's angle is the encoder's, so its links weigh otherwise than the model's.
         turned = links.gravity_torque(q + zero) - links.gravity_torque(q) if zero.any() else 0.0
         inner, effort, _ = drives.step(
-            {}, inner, command, q + zero, qd, started * load + turned, conditions, dt
+            {}, inner, command, begun + zero, qd, started * load + turned, conditions, dt
         )
-        force = effort.torque - turned + dt * (kv - effort.damping) * qdd
+        # MuJoCo damps with the speed at the step's end, and the model with the mean.
+        force = effort.torque - turned + dt * ((kv - effort.damping / 2) * qdd + viscous @ qdd / 2)
         if learns:
             learned, more = learned_torque(stored.model, learned, q, qd, qdd, dt)
             force -= more
@@ -190,7 +193,7 @@ def _write_wrapper(drives: Drives, folder: Path) -> str:
             kinds=len(drives.commands),
             kp=drives.values.get("kp", delay),
             delay=delay,
-            length=int(delay.max() / SHORTEST_STEP) + 2,
+            length=int(delay.max() / SHORTEST_STEP) + 3,
             tendons=[
                 f"{OURS}drive {x}" * int(on) for x, on in zip(links.joints, coupled, strict=True)
             ],

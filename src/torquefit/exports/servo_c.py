@@ -100,9 +100,9 @@ def write_servo_robot_c(
         (queues, robot, started), sent = state, (command, *map(more.pop, further))
         queues, late = _late(drives, queues, sent, started, dt)
         first = drives.first({}, late, command + start, rest, Conditions(**more), dt)
-        robot = jax.tree.map(lambda old, new: jnp.where(started > 0, old, new), robot, first)
+        after = servo.advance(model, robot, late, Conditions(**more), dt)
+        robot = jax.tree.map(lambda new, old: jnp.where(started > 0, new, old), after, first)
         outputs = {"q": model.servos.reading(robot.servos, robot.q), "qd": robot.qd}
-        robot = servo.advance(model, robot, late, Conditions(**more), dt)
         return (queues, robot, jnp.ones(())), outputs | {"load": robot.load}
 
     inputs = {
@@ -111,10 +111,23 @@ def write_servo_robot_c(
     inputs["start"] = CArray(
         "the first positions less the first commands", np.zeros((SAMPLES, len(rest)))
     )
-    outputs = {"q": "before the step", "qd": "likewise", "load": "the torque that the links take"}
+    outputs = {
+        "q": "what the encoders read",
+        "qd": "the speeds",
+        "load": "the torque that the links take",
+    }
     write_package(
         folder,
-        [CFunction("advance", "One step of the robot.", advance, inputs, outputs, stateful=True)],
+        [
+            CFunction(
+                "advance",
+                "A step; the first call only starts.",
+                advance,
+                inputs,
+                outputs,
+                stateful=True,
+            )
+        ],
         prefix=prefix,
         real=real,
         title="A robot with position servos: from the commands to what its encoders read.",
