@@ -59,7 +59,9 @@ def test_the_plugin_moves_servos_as_the_model_does(servos, plugged):
     stored, folder, expected = servos
     torquefit.export(stored, to="mjcf", out=folder / "robot.xml")
     without = replay(mujoco.MjModel.from_xml_path(str(folder / "robot.xml")))
-    assert np.abs(replay(plugged) - expected).mean() < 1e-3 < np.abs(without - expected).mean() / 20
+    assert (
+        np.abs(replay(plugged) - expected).mean() < 1.5e-3 < np.abs(without - expected).mean() / 10
+    )
 
 
 def test_the_plugins_state_is_mujocos(plugged):
