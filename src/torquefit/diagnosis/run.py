@@ -82,7 +82,8 @@ class _Checks:
             return findings, screened
         for logs in screened:
             measured = [each for each in logs if np.any(each.channels.get("tau", 0))]
-            for joints in dict.fromkeys(each.joints for each in measured):
+            # The physics below is that of a fixed base.
+            for joints in dict.fromkeys(each.joints for each in measured if setup.base is None):
                 alike = [each for each in measured if each.joints == joints]
                 findings += check_physics(self._probe(setup, joints), robot, setup, alike)
             named = {j for each in findings if each.kind in _CAUSES for j in each.joints}

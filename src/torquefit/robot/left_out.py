@@ -54,11 +54,12 @@ def refuse(gaps: Iterable[Gap]) -> None:
 
 def of_description(robot: Robot, setup: Setup, joints: Sequence[str], use: Use) -> Iterator[Gap]:
     """What the file holds and the model of `joints` lacks."""
+    following = robot.looped if robot.looped & {*joints} else set()
     for each in robot.omissions:
         acted = {robot.leader(robot.joints[name]).joint for name in each.joints}
         if each.key and all(_states(setup, each.key, name) for name in acted & {*joints}):
             continue
-        matters = each.kind in _SPOILED[use] and not acted.isdisjoint(joints)
+        matters = each.kind in _SPOILED[use] and not acted.isdisjoint({*joints, *following})
         cause = f"{each.what} is not modelled"
         remedy = (
             f"{each.remedy}." if matters or each.kind == "note" else "That changes nothing here."
@@ -66,6 +67,8 @@ def of_description(robot: Robot, setup: Setup, joints: Sequence[str], use: Use) 
         yield Gap(f"left-out-{each.kind}", robot.source, cause, remedy, each.joints, matters)
     for joint in robot.joints.values():
         if joint.moves or joint.kind == "fixed":
+            continue
+        if setup.base is not None and joint.child == robot.trunk:
             continue
         base = not any(each.moves for each in robot.chain(joint.parent)) and joint.kind != "ball"
         above = (robot.chain(robot.joints[name].child) for name in joints)
@@ -88,6 +91,16 @@ def _states(setup: Setup, key: str, joint: str) -> bool:
     return getattr(setup.joint(joint), key) is not None
 
 
+def require_fixed_base(robot: Robot, setup: Setup) -> None:
+    """For the commands that would take a robot on its feet as bolted down."""
+    if setup.base is not None:
+        raise InputError(
+            f"{robot.source}: with [base] this robot's trunk floats, which only fit, predict, "
+            "inspect and dynamics allow for. For the robot in a fixture, give its description "
+            "without [base]; the one that a fit has written has the fitted values."
+        )
+
+
 def admitted(robot: Robot, setup: Setup, use: Use) -> Setup:
     """Refuse a robot whose free joints cannot be modelled, but hold a gripper's light linkage.
 
@@ -103,7 +116,7 @@ def admitted(robot: Robot, setup: Setup, use: Use) -> Setup:
 
 def light_linkages(robot: Robot, setup: Setup) -> list[str]:
     """The free joints in loops, if they move too little mass to matter to the others."""
-    loops = (each.joints for each in robot.omissions if each.kind == "loop")
+    loops = (robot.looped, *(each.joints for each in robot.omissions if each.kind == "loop"))
     tied = {robot.leader(robot.joints[name]).joint for joints in loops for name in joints}
     inside = [name for name in active_joints(robot, setup) if name in tied]
     rest = [name for name in active_joints(robot, setup) if name not in tied]
@@ -146,8 +159,10 @@ def of_absent(robot: Robot, setup: Setup, joints: Sequence[str], source: str) ->
     if not absent:
         return
     cause, remedy = f"it has no columns for {', '.join(absent)}", "They are held at zero."
-    if matters := effect(robot, setup, joints, absent) > NEGLIGIBLE:
+    linked = [x for x in absent if x in robot.looped and robot.looped & {*joints}]
+    if matters := bool(linked) or effect(robot, setup, joints, absent) > NEGLIGIBLE:
         absent = [x for x in absent if effect(robot, setup, joints, [x]) > NEGLIGIBLE / 2] or absent
+        absent = linked or absent
         cause = f"it has no columns for {', '.join(absent)}, whose position changes the torques"
         remedy = (
             "Log it too or, if it stood still, say where in a setup file (--setup), as in "
@@ -183,6 +198,8 @@ def of_support(
     Inertia and friction average out over a log. So its mean torque is that of the hanging limbs,
     less that of the share of the robot's weight which the feet carry.
     """
+    if setup.base is not None:
+        return
     servo = "tau" not in channels or np.isnan(channels["tau"]).all()
     if not np.any(setup.gravity) or (servo and "ref" not in channels):
         return
@@ -214,5 +231,8 @@ def of_support(
     explained = share**2 * (loaded @ loaded) > np.sum((mean - free) ** 2) / 3
     if share > _CARRIED and explained:
         cause = "the legs carry the robot's weight, but the model has its trunk held in a fixture"
-        remedy = "Record with the trunk held and the feet in the air."
+        remedy = (
+            "Add [base] to a setup file (--setup) to fit the torques of a robot on its feet, or "
+            "record with the trunk held and the feet in the air."
+        )
         yield Gap("on-its-feet", source, cause, remedy, tuple(joints), True)

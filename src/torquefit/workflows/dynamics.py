@@ -15,7 +15,10 @@ from torquefit.codegen import native
 from torquefit.codegen.batched import Batched, as_numbers, checked_rows, is_traced
 from torquefit.errors import InputError, unknown
 from torquefit.estimation.parameters import ParameterSet
+from torquefit.mechanics.joints import FREE_POSITIONS, FREE_VELOCITIES
+from torquefit.mechanics.loops import check_closed
 from torquefit.models.equations import SIGNALS, Equations
+from torquefit.models.floating import FloatingEquations
 from torquefit.models.nominal import nominal_model
 from torquefit.models.servo import ServoModel
 from torquefit.models.servo_torque import ServoTorque
@@ -26,7 +29,7 @@ from torquefit.robot.load import RobotSource, load_robot
 from torquefit.robot.setup.root import SetupSource
 from torquefit.storage.model_file import ModelSource, load
 from torquefit.workflows.predict_servo import restated_servo
-from torquefit.workflows.sources import is_model, load_source
+from torquefit.workflows.sources import is_model, legged_model, load_source
 
 
 @float64
@@ -63,11 +66,16 @@ def dynamics(
             refuse(of_description(description, settings, names, "torque"))
         else:
             settings = admitted(description, settings, "torque")
-        model = nominal_model(description, settings, names)
+        floating = settings.base is not None
+        model = nominal_model(description, settings, names, floating=floating)
+        kind = FloatingEquations if floating else Equations
         return Dynamics(
-            Equations(model, model.tree, model.joints, model.payload_link), threads, precision
+            kind(model, model.tree, model.joints, model.payload_link), threads, precision
         )
     stored = load(robot)  # type: ignore[arg-type]
+    if legged := legged_model(stored, setup):
+        equations = FloatingEquations.of(legged.model.physical, legged.robot, legged.setup, names)
+        return Dynamics(replace(equations, learned=legged.model.learned), threads, precision)  # type: ignore[call-arg]
     if isinstance(stored.model, ServoModel):
         servos, settings = restated_servo(stored, setup)
         stored = replace(stored, model=ServoTorque.of(servos), setup=settings)
@@ -84,6 +92,9 @@ class Dynamics:
     Every method takes one sample, (n,), or rows, (rows, n), and returns NumPy arrays with the same
     leading axis. Inside `jax.jit`, `jax.grad` or `jax.vmap` it is a pure JAX function. A method is
     compiled at its first call, and may be called from several threads at once.
+
+    With a floating base, q begins with the trunk's x, y, z, qx, qy, qz and qw in the world. Every
+    other vector begins with its linear and angular parts, in its own axes.
     """
 
     def __init__(self, equations: Equations, threads: int | None, dtype: type) -> None:
@@ -230,7 +241,9 @@ class Dynamics:
 
     def _compile(self, name: str, *options: Any) -> Callable[..., Any]:
         """The method `name`, for a frame or for the names of further signals."""
-        vector, fixed, signals = (len(self.joints),), {}, options
+        tree, fixed, signals = self._equations.tree, {}, options
+        floating = bool(tree and tree.floating)
+        vector = (len(self.joints) + FREE_VELOCITIES * floating,)
         if name in ("pose", "jacobian"):
             shapes, fixed, signals = {"q": vector}, {"frame": options[0] or self._equations.tip}, ()
         else:
@@ -239,12 +252,24 @@ class Dynamics:
             if name == "step":
                 shapes |= {"state": self.initial_state().shape, "dt": ()}
         _check_signals(signals)
-        shapes |= dict.fromkeys(signals, vector)
+        shapes |= dict.fromkeys(signals, (len(self.joints),))
+        shapes["q"] = (len(self.joints) + FREE_POSITIONS * floating,)
 
         def body(*arrays: Array) -> Any:
             return getattr(self._fresh(), name)(**dict(zip(shapes, arrays, strict=True)), **fixed)
 
-        return Batched(body, shapes, self._dtype, self._threads, self._traced).call
+        call = Batched(body, shapes, self._dtype, self._threads, self._traced).call
+        place = list(shapes).index("q")
+        return (lambda *x: self._closed(x[place], call(*x))) if tree and tree.closure else call
+
+    def _closed(self, q: ArrayLike, result: Any) -> Any:
+        """`result`, unless it is NaN because a closed chain cannot take a posture of `q`."""
+        leaves, model = jax.tree.leaves(result), self._equations.model
+        if not is_traced(result) and any(np.isnan(each).any() for each in leaves):
+            rows = np.atleast_2d(q)[:, -len(self.joints) :].astype(float)
+            whole = rows @ np.equal.outer(self.joints, model.joints)
+            check_closed(self._equations.geometry.closure, whole, "dynamics")
+        return result
 
     def _fresh(self) -> Equations:
         """The equations on copies of their arrays, as `numerics.precision` requires."""
@@ -257,6 +282,8 @@ class Dynamics:
     def _along(self, time: ArrayLike, signals: dict[str, Any]) -> Array:
         """The torque along one motion."""
         _check_signals(list(signals)[3:])
+        if isinstance(self._equations, FloatingEquations):
+            self._equations.step()
         traced = self._traced or is_traced((time, signals))
         given = {"time": time, **signals}
         times, *arrays = [
@@ -273,7 +300,8 @@ class Dynamics:
         start = self._equations.model.initial_state()
         if traced:
             return jax.lax.scan(self._advance, jnp.asarray(np.array(start), float), columns)[1]
-        return self._scan(None, start, columns)[1].astype(self._dtype, copy=False)
+        torque = self._scan(None, start, columns)[1].astype(self._dtype, copy=False)
+        return torque if self._equations.tree is None else self._closed(arrays[0], torque)
 
     def _advance(self, state: Array, row: tuple[Array, dict[str, Array]]) -> tuple[Array, Array]:
         return self._fresh().step(state, dt=row[0], **row[1])

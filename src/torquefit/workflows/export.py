@@ -16,8 +16,8 @@ from torquefit.models.servo import ServoModel
 from torquefit.numerics.precision import float64
 from torquefit.robot.description import FILE_NAMES
 from torquefit.robot.setup.root import SetupSource
-from torquefit.storage.model_file import ModelSource, load
-from torquefit.workflows.sources import load_source
+from torquefit.storage.model_file import ModelFile, ModelSource, load
+from torquefit.workflows.sources import legged_model, load_source
 
 
 @guarded
@@ -57,6 +57,8 @@ def export(
     if to not in FORMATS:
         raise unknown("format", to, FORMATS, "--to")
     _claim(model, to, Path(out), prefix)
+    if legged := legged_model(model, setup):
+        return _export_legged(legged, to, out)
     stored = load_source(model, setup)
     options = {"trajectory": trajectory, "prefix": prefix, "real": real, "rate": rate}
     options |= {"feedforward": feedforward, "feedback": feedback}
@@ -75,6 +77,18 @@ def export(
         others = " or ".join(FOR_LEARNED_SYSTEMS)
         raise InputError(f"--to {to} is for robot models. A learned system exports --to {others}.")
     return FORMATS[to](stored, out, **taken)
+
+
+def _export_legged(stored: ModelFile, to: str, out: PathLike) -> list[str]:
+    from torquefit.exports.legged import write_legged
+
+    assert stored.robot is not None
+    if to != (own := stored.robot.document.format):
+        raise InputError(
+            f"--to {to}: has no floating base. A robot on its feet exports --to {own}, as its "
+            "description is, and `torquefit.dynamics` gives its equations."
+        )
+    return write_legged(stored.model, stored.robot, out, None)
 
 
 def _taken_by(to: str, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -36,11 +36,12 @@ from torquefit.workflows.fit_files import (
     other_names,
     write_results,
 )
-from torquefit.workflows.fit_inputs import gaps_of
+from torquefit.workflows.fit_inputs import floats, gaps_of
 from torquefit.workflows.fit_models import Fitter, draft_of, waits_for_trial
 from torquefit.workflows.fit_workers import fit_workers
 from torquefit.workflows.sources import (
     calibrated_source,
+    legged_model,
     load_torque_model,
     loaded_kinematics,
     restated,
@@ -49,6 +50,7 @@ from torquefit.workflows.sources import (
 
 # Of the work that remains when a stage starts, roughly.
 _SHARES = {"Scoring": 0.1, "Training": 0.15}
+_LEGGED_SHARES = {"Reading": 0.05, "Finding": 0.2, "Fitting": 0.6, "Scoring": 0.3, "Learning": 0.5}
 _SERVO_SHARES = {"Reading": 0.02, "Fitting": 0.2}
 
 
@@ -109,12 +111,35 @@ def fit(
         out: The folder for model.tqf, metrics.json, report.html, c/ and robot.urdf or robot.xml.
     """
     families = listed(model)
+    narrowed = {key: listed(names) for key, names in (("only", only), ("fixed", fixed)) if names}
+
+    def on_its_feet(described: Robot, stated: Setup, begun: ModelFile | None) -> FitResult:
+        from torquefit.workflows.legged import fit_legged
+
+        if listed(loaded) or options:
+            raise InputError("--loaded and --set are not for a robot on its feet. Leave them out.")
+        stated = load_setup({"base": {}, "fit": narrowed}, stated)
+        fitted, facts, found = fit_legged(
+            *(described, stated, logs, validate, families, begun and begun.model),
+            *(note, seed, out, overall(progress, _LEGGED_SHARES)),
+        )
+        said = str(found.verdict), found.findings, found.tables()
+        return FitResult(fitted[found.name], fitted, facts, *said)
+
+    if standing := legged_model(robot if start is None else start, setup):
+        return on_its_feet(standing.robot, standing.setup, None if start is None else standing)  # type: ignore[arg-type]
     earlier = None if start is None else load_torque_model(start)
     source, setup, placed = calibrated_source(robot, setup, earlier)
     earlier = None if earlier and earlier.family == CALIBRATION else earlier
     description, settings, begin = _starting_point(source, setup, earlier)
     kinematics = loaded_kinematics(placed, settings) if placed else None
-    narrowed = {key: listed(names) for key, names in (("only", only), ("fixed", fixed)) if names}
+    if floats(description, settings, listed(logs)):
+        if placed or description is None:
+            raise InputError(
+                "The fit of a robot on its feet starts from a description, or from another such "
+                "fit. Give that as ROBOT, and any logs in a fixture along with the others."
+            )
+        return on_its_feet(description, settings, None)
     settings = load_setup({"fit": narrowed}, settings) if narrowed else settings
     servo = {"robot": description, "setup": settings, "logs": logs, "validate": validate}
     servo |= {"kinematics": kinematics, "note": note, "seed": seed, "out": out}

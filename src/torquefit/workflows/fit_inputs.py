@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from torquefit.logs.base import base_columns
+from torquefit.logs.read import LogSource, logged_channels
 from torquefit.logs.recording import Recording
 from torquefit.robot import left_out
 from torquefit.robot.description import Robot
@@ -17,6 +19,14 @@ def gaps_of(robot: Robot | None, setup: Setup, logs: Sequence[Recording]) -> Ite
     yield from left_out.of_absent(robot, setup, joints, logs[0].source)
     for log in logs:
         yield from left_out.of_support(robot, setup, joints, log.channels, log.source)
+
+
+def floats(robot: Robot | None, setup: Setup, logs: Sequence[LogSource]) -> bool:
+    """Whether `[base]`, or a log with torques and the columns of a moving base, frees the trunk."""
+    if robot is None or setup.base is not None:
+        return setup.base is not None
+    moving = (log for log in logs if base_columns(log, robot, setup))
+    return any("tau" in logged_channels(log, robot, setup) for log in moving)
 
 
 def lasting(setup: Setup) -> Setup:

@@ -11,16 +11,16 @@ from torquefit.logs.formats.detect import open_tables
 from torquefit.logs.guess import guess_columns
 from torquefit.logs.joints import Joints
 from torquefit.logs.lines import Lacking, cured
-from torquefit.logs.read import LogSource, read_recording, read_with_contents
+from torquefit.logs.read import LogSource, check_loops, read_recording, read_with_contents
 from torquefit.logs.recording import Finding, Recording
 from torquefit.numerics.precision import float64
 from torquefit.progress import Progress
 from torquefit.robot.description import Robot
 from torquefit.robot.left_out import of_unread
-from torquefit.robot.setup.root import Setup
+from torquefit.robot.setup.root import Setup, load_setup
 from torquefit.tables import Table
 from torquefit.workflows.arguments import Logs, listed
-from torquefit.workflows.fit_inputs import gaps_of
+from torquefit.workflows.fit_inputs import floats, gaps_of
 
 
 @float64
@@ -33,6 +33,8 @@ def inspect_logs(
     progress: Progress,
 ) -> tuple[list[Finding], tuple[Recording, ...], list[Table], dict[str, list[str | int]]]:
     """Findings, recordings and tables; with `guessing`, columns for a log that has none bound."""
+    if floats(description, settings, listed(logs)):
+        settings = load_setup({"base": {}}, settings)
     known = Joints.of(description, settings, None)
     tables: list[Table] = []
     findings: list[Finding] = []
@@ -67,6 +69,10 @@ def inspect_logs(
         if description:
             held = recording.joints, recording.unread, recording.source
             findings += map(as_finding, of_unread(description, settings, *held))
+            try:
+                check_loops(description, settings, recording)
+            except InputError as error:
+                findings.append(_as_finding("loop-open", recording.source, error))
     progress("Checking", 0.0)
     findings = in_order([*dict.fromkeys(findings), *diagnose(description, settings, *groups)])
     recordings = (*groups[0], *groups[1])

@@ -19,6 +19,7 @@ from torquefit.models.servo import ServoModel
 from torquefit.numerics.precision import float64
 from torquefit.robot.setup.root import SetupSource, layouts
 from torquefit.storage.model_file import ModelFile, ModelSource, load
+from torquefit.workflows.fit_inputs import floats
 from torquefit.workflows.predict_pose import gives_pose_alone, predict_pose
 from torquefit.workflows.sources import restated
 
@@ -56,7 +57,16 @@ def predict(
     if warmup is not None and stored.gives_torque:
         notice("--warmup is for learned systems and servos, and has no effect on a torque model.")
     placed = restated(stored, setup) if stored.kinematics else None
-    if placed and not (one_step or external) and gives_pose_alone(placed, log):
+    if stored.setup.base is not None:
+        from torquefit.workflows.legged import predict_legged
+
+        if one_step or external or details or warmup is not None:
+            raise InputError(
+                "For a robot on its feet, predict gives the contacts and the feet's forces. Leave "
+                "out --one-step, --external, --details and --warmup."
+            )
+        frame = predict_legged(restated(stored, setup), log)
+    elif placed and not (one_step or external) and gives_pose_alone(placed, log):
         reading = placed.setup.model_copy(update={"log": layouts(setup, stored.setup)[1]})
         frame = pl.DataFrame(predict_pose(replace(placed, setup=reading), log, details))
     elif stored.gives_torque:
@@ -108,6 +118,11 @@ def _torques(
 ) -> pl.DataFrame:
     current = restated(stored, setup)
     model, settings = current.model, current.setup
+    if floats(stored.robot, settings, [log]):
+        raise InputError(
+            "The model was fitted with a fixed base, and the log or [base] has a moving one. Fit "
+            "the robot on such logs, or remove the base's columns if it stood still."
+        )
     if one_step and not hasattr(model, "step_measured"):
         raise InputError(
             f"--one-step: the {stored.family} model never reads measured torque. Leave it out."

@@ -19,7 +19,15 @@ from torquefit.models.planned import calibrated, torque_of
 from torquefit.motion.chain import Chain, build_chain
 from torquefit.motion.restrictions import Restrictions
 from torquefit.robot.description import Robot
-from torquefit.robot.left_out import NEGLIGIBLE, Use, admitted, effect, of_description, refuse
+from torquefit.robot.left_out import (
+    NEGLIGIBLE,
+    Use,
+    admitted,
+    effect,
+    of_description,
+    refuse,
+    require_fixed_base,
+)
 from torquefit.robot.limits import joint_limits
 from torquefit.robot.load import RobotSource, check_setup, load_robot
 from torquefit.robot.setup.root import Setup, SetupSource, load_setup
@@ -45,21 +53,32 @@ def load_source(
     """A description's unfitted model or a fitted one, with `setup` laid over its own."""
     if not isinstance(source, ModelFile) and not is_model(source):
         robot, settings = load_robot(source, setup)
+        require_fixed_base(robot, settings)
         settings = admitted(robot, settings, use)
         return ModelFile(nominal_model(robot, settings), "physical", robot, settings)
     stored = load(source)  # type: ignore[arg-type]
+    if stored.robot:
+        require_fixed_base(stored.robot, load_setup(setup, stored.setup))
     return restated(stored, setup) if stored.robot or stored.gives_torque else stored
 
 
 def load_torque_model(source: ModelSource, setup: SetupSource = None) -> ModelFile:
     """A model from `fit`, with `setup` laid over its own."""
     stored = load(source)
+    if stored.robot:
+        require_fixed_base(stored.robot, load_setup(setup, stored.setup))
     if not stored.gives_torque:
         raise InputError(
             f"{label(source)}: a {stored.family} model gives no joint torques. Give one from `fit`"
             f"{' on logs with torques' * (stored.family == 'servo')}."
         )
     return restated(stored, setup)
+
+
+def legged_model(source: object, setup: SetupSource) -> ModelFile | None:
+    """The model of a robot on its feet with `setup` laid over its own, if `source` is one."""
+    stored = load(source) if is_model(source) else None
+    return restated(stored, setup) if stored and stored.setup.base is not None else None
 
 
 def label(source: object) -> str:
@@ -75,6 +94,7 @@ def load_geometry(
         stored = load_source(source, setup)
         source, setup = stored.robot, stored.setup
     robot, settings = load_robot(source, setup)
+    require_fixed_base(robot, settings)
     return (with_origins_of(model.robot, robot) if model and model.robot else robot), settings
 
 
@@ -128,8 +148,11 @@ def restated(stored: ModelFile, setup: SetupSource) -> ModelFile:
     settings = load_setup(setup, remembered(stored))
     if stored.robot:
         check_setup(stored.robot, settings)
-    if stored.gives_torque:
+    if stored.gives_torque or stored.setup.base is not None:
         _check_changes(stored, settings)
+    if stored.setup.base is not None:
+        model = _with_stated_loads(stored.model, stored.setup, settings)
+        return replace(with_model(stored, model), setup=settings)
     kinematics = loaded_kinematics(stored, settings)
     if not stored.gives_torque:
         before = stored.setup

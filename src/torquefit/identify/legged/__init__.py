@@ -1,0 +1,1 @@
+"""The fit of a robot on its feet, whose contact forces are unknown."""

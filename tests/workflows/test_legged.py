@@ -1,0 +1,139 @@
+"""A robot on its feet, against MuJoCo's simulation of it and against Pinocchio."""
+
+from dataclasses import replace
+
+import numpy as np
+import pinocchio as pin
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+
+import torquefit
+from tests import walkers
+from tests.robots import random_urdf
+from tests.walkers import only, quadruped, walked
+from torquefit.errors import InputError
+
+IMU = ("gyro", "accel")
+MASS, CENTRE = walkers.whole_body(quadruped(true=True))
+
+
+@pytest.fixture(scope="module")
+def dog(tmp_path_factory):
+    (path := tmp_path_factory.mktemp("dog") / "dog.xml").write_text(quadruped())
+    return path
+
+
+@pytest.fixture(scope="module")
+def trot():
+    return walked(quadruped, 0, 8)
+
+
+@pytest.fixture(scope="module")
+def fitted(dog, trot):
+    return torquefit.fit(dog, only(trot, *IMU), out=dog.parent / "fitted")
+
+
+def values(result, ending):
+    found = result.metrics["parameters"]
+    return np.array([each["value"] for name, each in found.items() if name.endswith(ending)])
+
+
+def test_walking_gives_the_mass_its_centre_and_the_friction(dog, fitted):
+    mass, centre = walkers.whole_body((dog.parent / "fitted" / "robot.xml").read_text())
+    assert mass == pytest.approx(MASS, rel=0.01)
+    assert_allclose(centre[:2], CENTRE[:2], atol=0.003)
+    assert_allclose(values(fitted, ".coulomb"), walkers.FRICTION, rtol=0.2)
+    assert values(fitted, "torque.lead") == pytest.approx([0.008], abs=0.001)
+    assert_allclose([values(fitted, f"imu.{axis}")[0] for axis in "xyz"], walkers.IMU, atol=0.01)
+    scores = fitted.metrics
+    assert scores["exports"]["robot.xml"]["force_balance"] < 0.1 * 9.81 * 2
+    assert scores["baselines"]["as described"]["force_balance"] > 0.4 * 9.81 * 2
+    assert fitted.verdict.startswith("Good fit")
+    assert "cannot tell the two apart" in fitted.verdict
+
+
+def test_predict_finds_the_contacts_and_forces_that_carry_the_robot(dog, fitted, trot):
+    frame = torquefit.predict(dog.parent / "fitted" / "model.tqf", only(trot, *IMU))
+    feet = walkers.FEET[quadruped]
+    assert sum(frame[f"fz_{foot}"] for foot in feet).mean() == pytest.approx(9.81 * MASS, rel=0.02)
+    for foot in feet:
+        assert np.mean(frame[f"contact_{foot}"].to_numpy() == trot[f"contact_{foot}"]) > 0.85
+
+
+def test_a_weighed_mass_gives_the_scale_of_the_torques(dog, trot):
+    log = only(trot, "base", "contact")
+    log |= {name: 0.8 * column for name, column in log.items() if name.startswith("tau")}
+    chatter = np.random.default_rng(0).random(len(log["time"])) < 0.1
+    log["contact_fl"] = np.where(chatter, 1 - log["contact_fl"], log["contact_fl"])
+    result = torquefit.fit(dog, log, setup={"base": {"mass": MASS}})
+    assert result.metrics["total_mass"] == pytest.approx(MASS, rel=1e-3)
+    assert values(result, "torque.scale") == pytest.approx([1.25], rel=0.01)
+
+
+def test_planted_feet_and_a_fixture_go_into_one_fit(dog):
+    logs = [walked(quadruped, 1, 6, stepping=False), walked(quadruped, 2, 3, free=False)]
+    result = torquefit.fit(dog, [only(log) for log in logs], setup={"base": {}})
+    assert [row[1:3] for row in result.tables[2].rows] == [
+        ("planted feet", "its feet"),
+        ("fixture", "held"),
+    ]
+    assert result.metrics["total_mass"] == pytest.approx(MASS, rel=0.01)
+
+
+def test_only_payload_weighs_the_load_on_the_trunk(dog, fitted, trot):
+    lighter = fitted.model.model.physical.inertia.copy()
+    lighter[0] *= 0.75
+    model = fitted.model.model
+    unloaded = replace(model, physical=replace(model.physical, inertia=lighter))
+    start = replace(fitted.model, model=unloaded)
+    result = torquefit.fit(None, only(trot, *IMU), start=start, only="payload")
+    assert values(result, "payload.mass") == pytest.approx([lighter[0, 0] / 3], rel=0.03)
+    assert_allclose(result.model.model.physical.inertia, lighter)
+
+
+def test_the_hybrid_learns_a_joint_torque_that_holds_in_stance_and_swing(dog, trot):
+    log = only(trot, *IMU)
+    for name in (name[2:] for name in trot if name.startswith("q_")):
+        log[f"tau_{name}"] = log[f"tau_{name}"] + 0.5 * np.sin(np.abs(log[f"qd_{name}"]))
+    result = torquefit.fit(dog, log, model=["physical", "hybrid"])
+    errors = {name: each["mean_nrmse"] for name, each in result.metrics["models"].items()}
+    assert result.metrics["recommended"] == "hybrid"
+    assert errors["hybrid"] < 0.9 * errors["physical"]
+
+
+def test_what_cannot_be_done_on_its_feet_is_refused_with_its_cause(dog, fitted, trot, tmp_path):
+    in_g = only(trot, *IMU) | {f"accel_{axis}": trot[f"accel_{axis}"] / 9.81 for axis in "xyz"}
+    for command, cause in (
+        (lambda: torquefit.fit(dog, only(trot)), r"Add \[base\]"),
+        (lambda: torquefit.fit(dog, only(trot), setup={"base": {}}), "do not stay planted"),
+        (lambda: torquefit.fit(dog, only(trot, "gyro"), setup={"base": {}}), "no accel_x"),
+        (lambda: torquefit.fit(dog, in_g), "with gravity in it"),
+        (lambda: torquefit.fit(dog, trot, model="neural"), "base floats"),
+        (lambda: torquefit.excite(fitted.model), "trunk floats"),
+        (lambda: torquefit.simulate(dog, only(trot), setup={"base": {}}), "trunk floats"),
+        (lambda: torquefit.export(fitted.model, to="c", out=tmp_path / "c"), "no floating base"),
+    ):
+        with pytest.raises(InputError, match=cause):
+            command()
+
+
+def test_dynamics_with_a_floating_base_is_pinocchios(tmp_path):
+    text = random_urdf(1).replace('"continuous"', '"revolute"')
+    (tmp_path / "robot.urdf").write_text(text)
+    model = pin.buildModelFromXML(text, pin.JointModelFreeFlyer())
+    ours = torquefit.dynamics(tmp_path / "robot.urdf", list(model.names)[2:], setup={"base": {}})
+    turned, qd, qdd = np.random.default_rng(0).normal(size=(3, model.nv))
+    q, data = pin.integrate(model, pin.neutral(model), turned), model.createData()
+    tau = pin.rnea(model, data, q, qd, qdd).copy()
+    assert_allclose(ours.inverse_dynamics(q, qd, qdd), tau, atol=1e-9)
+    assert_allclose(ours.forward_dynamics(q, qd, tau), qdd, atol=1e-7)
+    assert_allclose(ours.regressor(q, qd, qdd) @ ours.inertial_parameters, tau, atol=1e-9)
+    by_q = pin.computeRNEADerivatives(model, data, q, qd, qdd)[0]
+    assert_allclose(ours.inverse_dynamics_derivatives(q, qd, qdd)[0], by_q, atol=1e-8)
+
+
+def test_the_real_go2_is_explained_from_its_planted_feet(data):
+    log = pl.read_parquet(data / "go2_standing" / "posing.parquet").filter(pl.col("time") < 25)
+    scores = torquefit.fit(data / "go2_standing" / "go2.urdf", log, setup={"base": {}}).metrics
+    assert scores["mean_nrmse"] < 0.5 * scores["baselines"]["as described"]["mean_nrmse"]
