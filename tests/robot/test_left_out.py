@@ -37,6 +37,7 @@ def with_linkage(folder, mass):
     """An arm that carries a loop of three rods."""
     rods = rod("a", mass, 0.03, 0.3, rod("b", mass, 0.03, 0.03)) + rod("c", mass, 0.03, 0.33)
     loop = '<equality><connect name="pin" body1="b" body2="c" anchor="0.03 0 0"/></equality>'
+    loop += '<actuator><motor joint="arm"/><motor joint="a"/></actuator>'
     return described(folder, rod("arm", 5, inside=rods), loop)
 
 
@@ -79,16 +80,15 @@ def test_a_locked_joint_that_is_logged_elsewhere_is_refused():
             matters(two_link(), log_of("shoulder", q_elbow=positions), lock)
 
 
-def test_a_light_linkage_stays_a_note_unless_it_is_logged(tmp_path):
+def test_a_light_linkage_that_is_not_settled_is_held_unless_it_is_logged(tmp_path):
     source = with_linkage(tmp_path, 0.02)
     assert not matters(source, log_of("arm"))
-    assert matters(source, log_of("arm", "a")) == ["left-out-loop"]
+    with pytest.raises(InputError, match="the loop pin leaves"):
+        matters(source, log_of("arm", "a"))
     assert torquefit.dynamics(source).joints == ("arm",)
-    findings = torquefit.inspect(source).findings
-    assert [(each.kind, each.level) for each in findings] == [("left-out-loop", "note")]
 
 
-def test_a_heavy_loop_is_refused_by_every_command(tmp_path):
+def test_a_heavy_loop_that_is_singular_is_refused_by_every_command(tmp_path):
     source = with_linkage(tmp_path, 20)
     move = {"move": [{"kind": "joint", "joints": {"a": 1}}]}
     for command in (
@@ -98,7 +98,7 @@ def test_a_heavy_loop_is_refused_by_every_command(tmp_path):
         lambda: torquefit.path(source, move, frame="b"),
         lambda: torquefit.ik(source, [[0.3, 0, 0]], frame="b"),
     ):
-        with pytest.raises(InputError, match="the closed loop of equality pin"):
+        with pytest.raises(InputError, match="the loop pin leaves"):
             command()
     assert torquefit.inspect(source).findings[0].level == "warning"
 

@@ -28,7 +28,7 @@ def write_legged(
 def read_back(model: LeggedModel, robot: Robot, setup: Setup) -> PhysicalModel:
     """What the written file says, read from disk with no value of the setup file's."""
     locks = {name: {"lock": each.lock} for name, each in setup.joints.items()}
-    bare = {"joints": locks, "gravity": setup.gravity}
+    bare = {"joints": locks, "loop": setup.stated().get("loop", ()), "gravity": setup.gravity}
     with tempfile.TemporaryDirectory(prefix="torquefit-") as scratch:
         write_legged(model, robot, path := Path(scratch, file_name(robot)), None)
         return nominal_model(*load_robot(path, bare), model.joints, floating=True)

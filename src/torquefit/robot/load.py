@@ -7,6 +7,7 @@ from torquefit.errors import InputError, notice, unknown
 from torquefit.files import PathLike, read_text
 from torquefit.robot.description import Robot
 from torquefit.robot.formats import READABLE, needs_expansion, refuse_by_content, refuse_by_ending
+from torquefit.robot.loops import with_stated_loops
 from torquefit.robot.markup import parse_xml
 from torquefit.robot.setup.root import Setup, SetupSource, load_setup
 from torquefit.robot.urdf import parse_urdf
@@ -45,6 +46,7 @@ def load_robot(source: RobotSource, setup: SetupSource = None) -> tuple[Robot, S
             notice(f"{source}: {remark}")
     if robot.settings:
         settings = load_setup(settings, load_setup(robot.settings))
+    robot = with_stated_loops(robot, settings.loop)
     check_setup(robot, settings)
     return robot, settings
 

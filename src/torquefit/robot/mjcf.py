@@ -29,6 +29,7 @@ from torquefit.robot.description import (
 from torquefit.robot.markup import as_saved, parse_xml
 from torquefit.robot.mjcf_drives import joint_of, with_equalities
 from torquefit.robot.mjcf_files import MAIN, Merged, read_includes, unused
+from torquefit.robot.mjcf_loops import with_loops, with_tendon_drives
 from torquefit.robot.mjcf_omissions import omissions_of
 from torquefit.robot.urdf import MAX_LINKS
 
@@ -52,7 +53,7 @@ def parse_mjcf(text: str, path: Path) -> Robot:
     for link, joint in _links(model, shapes):
         links[link.name], joints[joint.name] = link, joint
     joints, locks = with_equalities(model, joints)
-    return Robot(
+    robot = Robot(
         name=root.get("model") or path.stem,
         source=source,
         document=Document("mjcf", *as_saved(text, path), includes, assets),
@@ -61,6 +62,7 @@ def parse_mjcf(text: str, path: Path) -> Robot:
         settings=_settings(model, locks),
         omissions=tuple(omissions_of(model)),
     )
+    return with_tendon_drives(with_loops(robot, model), model)
 
 
 def pose_of(position: np.ndarray, quaternion: np.ndarray) -> Pose:

@@ -7,8 +7,9 @@ import numpy as np
 
 from torquefit.robot.description import OURS, Omission
 from torquefit.robot.mjcf_drives import joint_equalities, main_actuator
+from torquefit.robot.mjcf_loops import closing_equalities
 
-_CONNECT, _WELD, _JOINT, _TENDON = range(4)
+_TENDON = 3
 """MuJoCo's `mjtEq`."""
 _HINGE_OR_SLIDE = 2
 """MuJoCo's `mjtJoint` is at least this for them."""
@@ -31,14 +32,10 @@ def omissions_of(model: Any) -> Iterator[Omission]:
         return sorted({int(index) for each in found for index in each})
 
     enforced = not model.opt.disableflags & int(mujoco.mjtDisableBit.mjDSBL_EQUALITY)
-    for index in sorted(
-        {*np.flatnonzero(model.eq_active0 * enforced)} - {*joint_equalities(model)}
-    ):
+    known = {*joint_equalities(model), *dict(closing_equalities(model))}
+    for index in sorted({*np.flatnonzero(model.eq_active0 * enforced)} - known):
         joints = names(_tied(model, index))
-        remedy = (
-            "Describe the mechanism as a tree whose passive joints follow the driven ones, with "
-            "linear joint equalities"
-        )
+        remedy = "Let its tendon run straight between sites, with no pulley and no geom to wrap"
         yield Omission("loop", f"the closed loop of {named('equality', index)}", joints, remedy)
     forces = ("stiffness", "damping", "frictionloss", "armature", "limited")
     for index in nonzero(*(f"tendon_{key}" for key in forces)):
@@ -98,17 +95,7 @@ def _along(model: Any, tendon: int) -> set[int]:
 
 
 def _tied(model: Any, equality: int) -> set[int]:
-    """The joints that an equality constrains. A mocap body is a handle, and no part of a robot."""
-    import mujoco
-
-    kind, ends = model.eq_type[equality], [model.eq_obj1id[equality], model.eq_obj2id[equality]]
-    ends = [each for each in ends if each >= 0]
-    if kind == _JOINT:
-        return {*ends}
-    if kind == _TENDON:
-        return {joint for tendon in ends for joint in _along(model, tendon)}
-    if kind not in (_CONNECT, _WELD):
-        return set()
-    if model.eq_objtype[equality] == int(mujoco.mjtObj.mjOBJ_SITE):
-        ends = list(model.site_bodyid[ends])
-    return set() if (model.body_mocapid[ends] >= 0).any() else _between(model, ends)
+    """The joints that an equality of tendons constrains."""
+    ends = (model.eq_obj1id[equality], model.eq_obj2id[equality])
+    tendons = [each for each in ends if each >= 0 and model.eq_type[equality] == _TENDON]
+    return {joint for tendon in tendons for joint in _along(model, tendon)}

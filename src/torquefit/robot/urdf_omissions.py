@@ -83,7 +83,7 @@ def omissions_of(root: Element, joints: Mapping[str, Joint]) -> Iterator[Omissio
         acted = tuple(name for name in joints if name in inside and joints[name].kind != "fixed")
         if not any((mimic := joints[name].mimic) and mimic.joint in acted for name in acted):
             what = f"the closed loop of {element.get('name') or element.tag}"
-            yield Omission("loop", what, acted, "Use <mimic> where the joints move in step")
+            yield Omission("loop", what, acted, "State it as [[loop]] in the setup file")
     for element in (*root.findall("link"), *root.findall("joint")):
         name, is_link = element.get("name", ""), element.tag == "link"
         link = name if is_link else joints[name].child

@@ -148,6 +148,8 @@ def restated(stored: ModelFile, setup: SetupSource) -> ModelFile:
     settings = load_setup(setup, remembered(stored))
     if stored.robot:
         check_setup(stored.robot, settings)
+    if settings.loop != stored.setup.loop:
+        raise InputError("setup, at loop: the model was fitted with other loops. Fit it again.")
     if stored.gives_torque or stored.setup.base is not None:
         _check_changes(stored, settings)
     if stored.setup.base is not None:

@@ -14,7 +14,7 @@ from torquefit.robot.setup.control import ControlSetup, MonitorSetup, Simulation
 from torquefit.robot.setup.drive import CouplingSetup, JointSetup, PayloadSetup
 from torquefit.robot.setup.live import LiveSetup
 from torquefit.robot.setup.log import LogSetup
-from torquefit.robot.setup.mechanism import BaseSetup
+from torquefit.robot.setup.mechanism import BaseSetup, LoopSetup
 from torquefit.robot.setup.poses import PosesSetup
 from torquefit.robot.setup.section import Section, Vector3, read_toml, validate
 from torquefit.robot.setup.servo import ServoSetup
@@ -49,6 +49,7 @@ class Setup(Section):
     gravity: Vector3 = GRAVITY
     joints: dict[str, JointSetup] = Field(default_factory=dict)
     coupling: CouplingSetup | None = None
+    loop: tuple[LoopSetup, ...] = ()
     base: BaseSetup | None = None
     payload: PayloadSetup = PayloadSetup()
     xacro: XacroSetup = XacroSetup()
