@@ -28,8 +28,9 @@ _SWAYING = 1.0
 """s. Over about so long, the trunk's acceleration averages out and leaves gravity."""
 _OFF_SCALE, _FASTEST = 0.2, 10.0
 """The share of gravity by which an IMU's mean may be off, and a trunk's usual rad/s at most."""
-_SLIPPING = 0.3
-"""Planted feet move against each other by less than this share of their speed under the trunk."""
+_SLIPPING, _CREEPING, _UNEVEN = 0.3, 0.2, 0.03
+"""Planted feet move against each other by less than the first share of their speed under the trunk,
+or the second of their distance from it in a second. They are level to within the third."""
 
 Support = Literal["IMU", "pose", "planted feet", "fixture"]
 
@@ -150,15 +151,18 @@ def on_planted_feet(walk: Walk, places: np.ndarray, jacobians: np.ndarray, gravi
     base, moving = held[..., :6], np.einsum("rij,rj->ri", held[..., 6:], walk.qd)
     twist = -np.einsum("rij,rj->ri", np.linalg.pinv(base, 1e-6), moving)
     slip, speed = (
-        ndimage.uniform_filter1d(np.square(x).sum(axis=1), walk.rows_in(2 * _SETTLING))
+        np.linalg.norm(ndimage.uniform_filter1d(x, walk.rows_in(_SETTLING), axis=0), axis=1)
         for x in (moving + np.einsum("rij,rj->ri", base, twist), moving)
     )
-    settled = np.linalg.svd(base, compute_uv=False)[:, -1] > 1e-2 * np.abs(places[:, :, 0]).max()
-    settled &= slip <= _SLIPPING**2 * np.maximum(speed, np.median(speed))
+    size = np.linalg.norm(places[:, :, 0], axis=2).mean()
+    settled = np.linalg.svd(base, compute_uv=False)[:, -1] > _UNEVEN * size
+    settled &= slip <= np.maximum(_SLIPPING * speed, _CREEPING * size)
 
     points, up = places[:, :, 0], np.einsum("rf,rfi->ri", down, places[:, :, 1])
     centre = np.einsum("rf,rfi->ri", down, points) / np.maximum(down.sum(axis=1), 1)[:, None]
-    plane = np.linalg.svd((points - centre[:, None]) * down[..., None])[2][:, -1]
+    _, extents, axes = np.linalg.svd((points - centre[:, None]) * down[..., None])
+    plane = axes[:, -1]
+    settled &= up.any(axis=1) | (extents[:, -1] < _UNEVEN * size)
     up = np.where(up.any(axis=1, keepdims=True), up, plane * np.sign(plane @ walk.up[0])[:, None])
     up = np.where(settled[:, None] & up.any(axis=1)[:, None], up, walk.up[0])
     up /= np.linalg.norm(up, axis=1, keepdims=True)
