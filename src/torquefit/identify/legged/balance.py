@@ -175,6 +175,7 @@ class Balance:
             return down & (not walk.held)
         forces = self.solved(rows, down, self.variance(_LOOSE))[1][..., :3]
         lift = np.einsum("rfi,ri->rf", forces, walk.up) / self.weight
+        lift = ndimage.uniform_filter1d(lift, walk.rows_in(_MARGIN), axis=0)
         # In the air the force is noise, and only there is it negative.
         noise = np.median(-lift[lift < 0]) / 0.6745 if (lift < 0).any() else np.inf
         standing = min(_STANDING, _CLEARLY * noise)
