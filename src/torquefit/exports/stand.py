@@ -16,7 +16,7 @@ from torquefit.logs.motion import Motion
 from torquefit.mechanics.loops import following
 from torquefit.mechanics.tree import Tree
 from torquefit.numerics.arrays import JointRows, JointVector
-from torquefit.robot.description import Robot
+from torquefit.robot.description import Joint, Robot
 
 _HEAVY = 1e9
 """An armature that no torque moves."""
@@ -168,8 +168,9 @@ class Stand:
     def __init__(self, path: Path, robot: Robot, tree: Tree) -> None:
         import mujoco
 
+        parts = [x for x in robot.joints.values() if x.part_of and x.child in tree.bodies]
         with quietly():
-            self.model = model = _in_fixture(mujoco.MjSpec.from_file(str(path)), robot).compile()
+            self.model = model = _in_fixture(mujoco.MjSpec.from_file(str(path)), parts).compile()
         model.opt.disableflags |= flag("contact") | flag("sensor")
         self.data, self._closure = mujoco.MjData(model), tree.closure
         self.mechanism = tied = Mechanism.of(model, robot, tree)
@@ -270,16 +271,16 @@ class Stand:
         return make_interp_spline(steps, feedback, 1)(time)
 
 
-def _in_fixture(spec: Any, robot: Robot) -> Any:
+def _in_fixture(spec: Any, parts: list[Joint]) -> Any:
     """Without free and ball joints, and without anything that would open another file.
 
-    Those in a loop become the hinges and slides that the `robot` has for them.
+    Those in a loop become the hinges and slides that are their `parts`.
     """
     import mujoco
 
     held = [joint for joint in spec.joints if int(joint.type) <= 1]
     for whole in held:
-        for part in (each for each in robot.joints.values() if each.part_of):
+        for part in parts:
             if part.part_of == (whole.name or f"{whole.parent.name}_joint"):
                 kind = mujoco.mjtJoint(2 if part.kind == "prismatic" else 3)
                 new = whole.parent.add_joint(name=part.name, type=kind, axis=part.axis)

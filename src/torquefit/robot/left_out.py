@@ -120,7 +120,11 @@ def light_linkages(robot: Robot, setup: Setup) -> list[str]:
     tied = {robot.leader(robot.joints[name]).joint for joints in loops for name in joints}
     inside = [name for name in active_joints(robot, setup) if name in tied]
     rest = [name for name in active_joints(robot, setup) if name not in tied]
-    return inside if inside and rest and effect(robot, setup, rest, inside) <= NEGLIGIBLE else []
+    if not (inside and rest):
+        return []
+    loads = np.abs(Statics(robot, setup, [*inside, *rest]).loads({})).max(axis=0)
+    light = loads[: len(inside)].max() <= NEGLIGIBLE * loads.max()
+    return inside if light and effect(robot, setup, rest, inside) <= NEGLIGIBLE else []
 
 
 def effect(
@@ -186,6 +190,19 @@ def of_unread(
             yield Gap("not-held", source, cause, remedy, (name,), True)
 
 
+def _limbs(robot: Robot, joints: Sequence[str]) -> int:
+    """How many begin at the root. Those that loops join, as a delta's, are one."""
+
+    def first(link: str) -> set[str]:
+        return {*[joint.name for joint in robot.chain(link) if joint.moves][:1]}
+
+    limbs = [first(robot.joints[name].child) for name in joints]
+    groups: list[set[str]] = []
+    for own in (*limbs, *(first(a) | first(b) for a, b in (loop.links for loop in robot.loops))):
+        groups = [g for g in groups if not g & own] + [own.union(*(g for g in groups if g & own))]
+    return sum(any(group & own for own in limbs) for group in groups)
+
+
 def of_support(
     robot: Robot,
     setup: Setup,
@@ -209,6 +226,8 @@ def of_support(
     statics, hanging, standing = Statics(robot, setup, joints), [], []
     locks = {name: each.lock for name, each in setup.joints.items() if each.lock is not None}
     floats = any(joint.kind == "floating" for joint in robot.joints.values())
+    if not floats and _limbs(robot, joints) < 2:
+        return
     weight = sum(mass[3, 3] for mass in statics.masses.values())
     for row in np.random.default_rng(0).choice(rows, _POSTURES) if len(rows) else ():
         posture = locks | dict(zip(joints, q[row], strict=True))

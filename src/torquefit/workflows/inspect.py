@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING
 
 from torquefit.diagnosis.description import as_finding, check_description, drive_table, robot_table
 from torquefit.diagnosis.template import setup_template
-from torquefit.errors import notice
+from torquefit.errors import InputError, notice
 from torquefit.files import PathLike, keep_copy, write_text
 from torquefit.guard import claim_file, grant, guarded
 from torquefit.logs.joints import Joints
 from torquefit.logs.recording import Finding, Recording
 from torquefit.progress import Progress, overall, silent
+from torquefit.robot.description import Robot
 from torquefit.robot.left_out import light_linkages, of_description
 from torquefit.robot.load import RobotSource, active_joints, load_optional_robot
-from torquefit.robot.setup.root import SetupSource, load_setup
+from torquefit.robot.setup.root import Setup, SetupSource, load_setup
 from torquefit.tables import Table
 
 if TYPE_CHECKING:
@@ -76,7 +77,7 @@ def inspect(
         held = light_linkages(description, settings)
         free = [name for name in active_joints(description, settings) if name not in held]
         gaps = map(as_finding, of_description(description, settings, free, "fit"))
-        found = (*gaps, *check_description(description))
+        found = (*_unassembled(description, settings, free), *gaps, *check_description(description))
         findings = sorted(found, key=lambda x: x.level != "warning")
     if write_setup is not None:
         joints = Joints.of(description, settings, None).names
@@ -92,3 +93,17 @@ def _write(path: Path, text: str) -> None:
     if path.is_file() and path.read_bytes() != text.encode():
         notice(f"The earlier {path.name} is kept as {keep_copy(path)}.")
     write_text(path, text)
+
+
+def _unassembled(robot: Robot, setup: Setup, joints: list[str]) -> list[Finding]:
+    """A warning if the robot's loops do not close, or its drives do not settle them."""
+    if not robot.looped:
+        return []
+    from torquefit.mechanics.tree import build_tree  # It imports JAX, which is slow.
+
+    try:
+        build_tree(robot, setup, joints)
+    except InputError as error:
+        evidence, _, fix = str(error).removeprefix(f"{robot.source}: ").partition(". ")
+        return [Finding("loop-open", "warning", robot.source, evidence, fix)]
+    return []
