@@ -71,8 +71,8 @@ def test_equal_bounds_pin_a_value_and_those_tied_to_it():
 
 def test_redundancy_is_the_autocorrelation_time():
     noise = np.random.default_rng(0).normal(size=(40_000, 30))
-    # (1 + ρ) / (1 − ρ) = 19. The largest of several estimates errs on the safe side.
-    assert 19 < redundancy(lfilter([1], [1, -0.9], noise, axis=0)).mean() < 30
+    # (1 + ρ) / (1 − ρ) = 19.
+    assert 16 < redundancy(lfilter([1], [1, -0.9], noise, axis=0)).mean() < 24
 
 
 def test_the_jackknife_of_a_mean_is_its_textbook_variance():

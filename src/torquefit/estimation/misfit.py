@@ -10,7 +10,7 @@ estimates the sum of squares that follows the signal. It is zero on average for 
 colour, since no stretch is multiplied with itself, and its terms give its own variance.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,12 +24,14 @@ _BINS, _STRETCHES = 16, 24
 _SIGNIFICANT = 5.0
 """Deviations of T. Noise passes that once in 10,000 times, and some hundred signals are tried."""
 _PATTERNS = 8.0
-"""A misfit that follows a signal is one curve, and is worth about so many measurements however
-long the log. What the fit has absorbed of it is taken to be like what it has left."""
+"""A misfit that follows a signal, or drifts, is one curve, and is worth about so many measurements
+however long the log. What the fit has absorbed of it is taken to be like what it has left."""
 _FEWEST_BLOCKS = 12
 """The variance of fewer means would itself be mostly noise."""
+SLOW_SECONDS = 0.25
+"""Noise is long forgotten after this time."""
 _MOST_CELLS = 120_000
-_NEGLIGIBLE = 0.01
+NEGLIGIBLE = 0.01
 """A misfit below this share of what was to be explained is no reason for doubt."""
 
 
@@ -41,6 +43,7 @@ class Misfit:
         size: Of the residual, over so many `rows`.
         noise: Of its part that changes freely from row to row.
         systematic: Of its part that follows a signal, mostly the one named in `follows`.
+        drift: Of its part that outlasts a quarter of a second, where the rows have a time step.
         scale: Of what was to be explained.
         redundancy: How many neighbouring rows are worth one measurement.
     """
@@ -51,13 +54,15 @@ class Misfit:
     noise: Float[Array, " k"]
     systematic: Float[Array, " k"]
     follows: tuple[str, ...]
+    drift: Float[Array, " k"]
     scale: Float[Array, " k"]
     redundancy: Float[Array, " k"]
 
     @property
     def inflation(self) -> Float[Array, " k"]:
         """The variance of a mean over the rows, in multiples of that for independent noise."""
-        share = np.square(self.systematic / np.maximum(self.size, np.finfo(float).tiny))
+        lasting = np.maximum(self.systematic, self.drift)
+        share = np.square(lasting / np.maximum(self.size, np.finfo(float).tiny))
         return np.maximum(self.redundancy, share * self.rows / _PATTERNS)
 
     @property
@@ -65,15 +70,20 @@ class Misfit:
         """What a squared residual counts in the log-likelihood. Misfit leaves more to the prior."""
         return 1 / (np.maximum(self.size**2, np.finfo(float).tiny ** 0.5) * self.inflation)
 
+    @property
+    def is_noise(self) -> bool:
+        """Whether nothing that matters follows a signal or drifts."""
+        return bool(2 * np.mean(np.maximum(self.systematic, self.drift) / self.scale) < NEGLIGIBLE)
+
     def findings(self, source: str, remedy: str) -> Iterator[Finding]:
         """A warning where most of the residual follows a signal, and a note where some does."""
-        shown = self.systematic > _NEGLIGIBLE * self.scale
+        shown = self.systematic > NEGLIGIBLE * self.scale
         ruling = shown & (2 * self.systematic**2 > self.size**2)
         if (chosen := ruling if ruling.any() else shown).any():
             worst = sorted(
                 np.flatnonzero(chosen), key=lambda i: -self.systematic[i] / self.scale[i]
             )
-            ratio = (self.size / np.maximum(self.noise, _NEGLIGIBLE * self.size))[worst[0]]
+            ratio = (self.size / np.maximum(self.noise, NEGLIGIBLE * self.size))[worst[0]]
             causes = [f"that of {self.outputs[i]} follows {self.follows[i]}" for i in worst[:3]]
             evidence = (
                 f"The error is {'mostly' if ruling.any() else 'partly'} systematic, at up to "
@@ -103,6 +113,7 @@ def misfit_of(
     *,
     direction: np.ndarray | None = None,
     in_time: bool = True,
+    step: float | None = None,
 ) -> Misfit:
     """Test a residual, which is NaN where it is not scored. The logs stand one after the other.
 
@@ -111,6 +122,7 @@ def misfit_of(
         direction: (rows, k) the sign of the motion. Friction turns with it, so the residual is
             tested both as it is and times this.
         in_time: Whether neighbouring rows are close in time, as measured poses are not.
+        step: The time between rows, in s.
     """
     scored = ~np.isnan(residual)
     rows = np.maximum(scored.sum(axis=0), 1).astype(float)
@@ -131,8 +143,10 @@ def misfit_of(
         mean = np.nansum(bends, axis=0) / np.maximum(np.isfinite(bends).sum(axis=0), 1)
         noise = np.minimum(noise, mean / np.sqrt(12 / np.pi))
         alike = redundancy(np.nan_to_num(residual[scored.any(axis=1)]))
+    drift = np.zeros(len(outputs)) if step is None else _drift(residual, step)
+    systematic = size * np.sqrt(shares)
     return Misfit(
-        tuple(outputs), rows, size, noise, size * shares**0.5, tuple(follows), scale, alike
+        tuple(outputs), rows, size, noise, systematic, tuple(follows), drift, scale, alike
     )
 
 
@@ -141,10 +155,31 @@ def redundancy(residual: Float[Array, "rows k"]) -> Float[Array, " k"]:
 
     The variance of a mean over b rows is redundancy · σ² / b, once b exceeds it.
     """
-    sums = np.cumsum(residual, axis=0)
-    blocks = 2 ** np.arange(max(1, 1 + int(np.log2(max(len(sums), 1) / _FEWEST_BLOCKS))))
-    spreads = np.array([np.diff(sums[::block], axis=0).var(axis=0) / block for block in blocks])
+    blocks = 2 ** np.arange(max(1, 1 + int(np.log2(max(len(residual), 1) / _FEWEST_BLOCKS))))
+    # The largest of several estimates is too large, by about half the deviation of each.
+    spreads = (
+        _spreads(residual, blocks) / (1 + np.sqrt(blocks / max(len(residual), 1) / 2))[:, None]
+    )
     return np.maximum(spreads.max(axis=0) / np.maximum(spreads[0], np.finfo(float).tiny), 1.0)
+
+
+def _spreads(residual: np.ndarray, blocks: Iterable[int]) -> np.ndarray:
+    """For each length b of a block, b times the variance of the blocks' means."""
+    sums = np.cumsum(residual, axis=0)
+    return np.array([np.diff(sums[::block], axis=0).var(axis=0) / block for block in blocks])
+
+
+def _drift(residual: Float[Array, "rows k"], step: float) -> Float[Array, " k"]:
+    """What the means over `SLOW_SECONDS` have beyond those over an eighth of it, and chance.
+
+    Noise is forgotten within the shorter time, and so averages out between the two.
+    """
+    long = max(round(SLOW_SECONDS / step), 4)
+    if (count := len(residual) // long) < _FEWEST_BLOCKS:
+        return np.zeros(residual.shape[1])
+    quick, slow = _spreads(np.nan_to_num(residual), (max(long // 8, 1), long))
+    excess = np.maximum(slow - quick * (1 + 2 * np.sqrt(2 / count)), 0) / long
+    return np.sqrt(excess / np.maximum(np.isfinite(residual).mean(axis=0), 1 / len(residual)))
 
 
 def _bins(values: np.ndarray) -> np.ndarray:

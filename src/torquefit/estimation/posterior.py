@@ -32,7 +32,7 @@ SOURCES = (
 )
 _FROM_DATA, _FROM_PRIOR = 0.1, 0.3
 """The shares of the prior's variance that are left: below the first, above the second."""
-_WORTH_KEEPING = 0.01
+_WORTH_KEEPING = 0.05
 """A parameter that is less likely than this to differ from its value counts as known."""
 _SWEEPS, _WARM_UP = 3, 10
 """Sweeps over all directions between two draws, and draws discarded at the start."""
@@ -253,6 +253,7 @@ def posterior_of(
     size = variance * worth * pull[doubted]
     odds = size**2 / variance / 2 + np.log(variance / space.spread[doubted] ** 2) / 2
     chance = expit(odds + logit(doubt[doubted]))
+    chance *= chance > _WORTH_KEEPING
     directions = -slopes @ shift
     directions[doubted, np.arange(len(doubted))] = space.scale[doubted]
     covariance = slopes @ inner @ slopes.T + further
@@ -265,7 +266,7 @@ def posterior_of(
     usual /= np.where(by_factors, np.maximum(space.spread, 1), 1)[own]
     # Under a flat prior, any finite error is news.
     known = known + np.diag((known.diagonal() == 0) * inner.diagonal() * 2 / _FROM_DATA)
-    kept = np.union1d(np.flatnonzero(space.free), doubted[chance > _WORTH_KEEPING])
+    kept = np.union1d(np.flatnonzero(space.free), doubted[chance > 0])
     entries = [space.parameters.entries[index] for index in kept]
     return Posterior(
         tuple(entry.name for entry in entries),

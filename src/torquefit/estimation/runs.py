@@ -36,6 +36,7 @@ class Run:
         fold: (rows,) the cross-validation fold of each row: whole logs or long stretches.
         loaded: False for a log recorded without the model's payload.
         weight: (rows, n) or one number: a factor on each residual.
+        slope: (rows, n) dτ/dt, once a fit has estimated it.
     """
 
     time: np.ndarray
@@ -46,6 +47,7 @@ class Run:
     fold: np.ndarray
     loaded: bool = True
     weight: np.ndarray | float = 1.0
+    slope: np.ndarray | float = 0.0
 
     @cached_property
     def settled(self) -> np.ndarray:
@@ -58,6 +60,11 @@ class Run:
         measured = varies(self.tau[self.use]) | ~away[self.use].any()
         moved = np.arange(len(away))[:, None] >= away.argmax(axis=0)
         return self.use[:, None] & moved & measured
+
+    @property
+    def moves(self) -> np.ndarray:
+        """(n,) the joints that move at all."""
+        return (np.abs(self.motion.q - self.motion.q[0]) > _FIRST_MOVE).any(axis=0)
 
     @cached_property
     def weights(self) -> np.ndarray:

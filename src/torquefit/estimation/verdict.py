@@ -53,6 +53,11 @@ class Verdict:
         notes = [_words(each) for each in self.findings if each.level != "warning"]
         return " ".join(filter(None, [*self.warnings, *notes, *self.remarks]))
 
+    def facts(self) -> dict[str, object]:
+        """For metrics.json."""
+        findings = [vars(each) for each in self.findings]
+        return {"error": self.grade, "values_believed": not self.warnings, "findings": findings}
+
     def __str__(self) -> str:
         return f"{self.headline} {self.detail}".strip()
 
@@ -66,7 +71,11 @@ def value_findings(
     """
     if posterior.misfit is not None:
         found = list(posterior.misfit.findings(source, remedy))
-        evidence = "What the fit leaves follows no signal, so its values hold within their errors."
+        evidence = "What the fit leaves looks like noise, so its values hold within their errors."
+        if not posterior.misfit.is_noise:
+            evidence = (
+                "What the fit leaves is slower than noise, and the error bars allow for that."
+            )
         yield from found or [Finding("no-misfit", "note", source, evidence, "")]
     if left := [name for name in posterior.undetermined if names is None or name in names]:
         more = f" and {len(left) - _NAMED} more" * (len(left) > _NAMED)

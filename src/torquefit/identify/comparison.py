@@ -126,7 +126,7 @@ def fit_all(problem: Problem, recipes: Sequence[Recipe]) -> Comparison:
 
 
 def _inheriting(fitted: Fitted, physical: Fitted) -> Fitted:
-    """`fitted` with the assumptions and warnings of the physical fit that it builds on.
+    """`fitted` with the assumptions and findings of the physical fit that it builds on.
 
     If that fit's model is kept as it is, its parameters and their error bars hold too.
     """
@@ -140,7 +140,7 @@ def _inheriting(fitted: Fitted, physical: Fitted) -> Fitted:
     return replace(
         fitted,
         assumptions=tuple(dict.fromkeys(fitted.assumptions + physical.assumptions)),
-        warnings=tuple(dict.fromkeys(fitted.warnings + physical.warnings)),
+        findings=tuple(dict.fromkeys(fitted.findings + physical.findings)),
     )
 
 

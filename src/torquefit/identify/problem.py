@@ -11,7 +11,7 @@ from torquefit.errors import InputError
 from torquefit.estimation.free_runs import FreeRuns
 from torquefit.estimation.runs import Run
 from torquefit.logs.conditioning import Conditioning
-from torquefit.logs.recording import Recording
+from torquefit.logs.recording import Finding, Recording
 from torquefit.models.base import TorqueModel
 from torquefit.models.physical import PhysicalModel
 from torquefit.numerics.metrics import rmse, varies
@@ -46,7 +46,7 @@ class Fitted:
         setup: The setup to keep with the model, if the fit changed it.
         score: A family's own test on any logs, beside the torque error.
         assumptions: Sentences on what the result rests on, and the logs cannot confirm.
-        warnings: Sentences on what speaks against the result. They go into the verdict.
+        findings: What speaks for and against the values. They go into the verdict.
     """
 
     model: TorqueModel
@@ -58,7 +58,7 @@ class Fitted:
     setup: Setup | None = None
     score: Callable[[Sequence[Recording]], OwnTest] | None = None
     assumptions: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
 
 
 @dataclass(frozen=True)

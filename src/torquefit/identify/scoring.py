@@ -69,7 +69,10 @@ def joint_mean(values: np.ndarray) -> float:
 
 
 class HeldOut:
-    """Logs to score on, conditioned as the model's training logs were, and never thinned."""
+    """Logs to score on, conditioned as the model's training logs were, and never thinned.
+
+    `lively`, (n,), marks the joints that move in them, and `moving` the rows in which one does.
+    """
 
     def __init__(self, recordings: Sequence[Recording], conditioning: Conditioning) -> None:
         self.recordings = recordings
@@ -80,8 +83,8 @@ class HeldOut:
             raise InputError(f"{names}: no rows are left to score. Leave out less.")
         self.speed = self.stack(lambda run: run.motion.qd)
         typical = np.sqrt(np.square(self.speed).mean(axis=0))
-        lively = typical > _IDLE * typical.max()
-        self.moving = (np.abs(self.speed) > _MOVING * typical)[:, lively].any(axis=1)
+        self.lively = typical >= _IDLE * typical.max()
+        self.moving = (np.abs(self.speed) > _MOVING * typical)[:, self.lively].any(axis=1)
 
     def stack(self, of_run: Callable[[Run], np.ndarray]) -> np.ndarray:
         """The scored rows of an array that each run gives."""

@@ -18,9 +18,8 @@ STATES = 3
 """Per joint. The flat state is all joints' z, then their y, then their film; it starts at zero."""
 
 TERMS = (
-    # An offset can pose as gravity within the logged range, and be far off outside it.
-    Term("offset", "torque offset", price=0.02),
-    Term("temperature", "friction's change with temperature", price=0.01),
+    Term("offset", "torque offset"),
+    Term("temperature", "friction's change with temperature"),
     Term("windup", "wind-up (its sliding level is in the dry friction)"),
     Term("adhesion", "adhesion at low speed"),
     Term("stribeck", "Stribeck friction"),

@@ -16,12 +16,10 @@ class Term:
     Attributes:
         name: What users call it, as in `--fixed adhesion`.
         words: What a report calls it.
-        price: The share of a joint's cross-validated error that it must remove.
     """
 
     name: str
     words: str
-    price: float = 0.005
 
 
 @dataclass(frozen=True)

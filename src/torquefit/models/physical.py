@@ -21,10 +21,9 @@ from torquefit.numerics.arrays import Array, Float, JointMatrix, JointVector, Sc
 from torquefit.numerics.stored import stored
 from torquefit.robot.inertia import NAMES, UNITS, change_frame
 
-# A spring or a ripple can pose as gravity within the logged range, and be far off outside it.
 TERMS = (
-    Term("spring", "spring", price=0.25),
-    Term("ripple", "torque ripple with the angle", price=0.1),
+    Term("spring", "spring"),
+    Term("ripple", "torque ripple with the angle"),
     *friction.TERMS,
 )
 """Every optional term, the most doubtful first."""
@@ -36,7 +35,7 @@ INERTIA = {
 """The columns of `inertia` and `payload`. Their prior treats a body's ten together."""
 RIPPLE = dict.fromkeys(
     ("ripple_sin2", "ripple_cos2", "ripple_sin4", "ripple_cos4"),
-    Declaration("Nm", 1 / 3, ("ripple",), signed=True),
+    Declaration("Nm", 0.1, ("ripple",), signed=True),
 )
 """The columns of `ripple`."""
 
@@ -90,7 +89,7 @@ class PhysicalModel(TorqueModel):
     rotor: JointVector = field(metadata=declared("kg m²", 1.0, formats=("mjcf",)))
     friction: Friction
     spring: JointVector = field(
-        metadata=declared("Nm/rad", 1.0, "spring", signed=True, formats=("mjcf",))
+        metadata=declared("Nm/rad", 0.3, "spring", signed=True, formats=("mjcf",))
     )
     spring_rest: JointVector
     ripple: Float[Array, "n 4"]

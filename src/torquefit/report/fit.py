@@ -28,7 +28,8 @@ def write_fit_report(
         f"{name}: {entry.name} model",
         f"{entry.summary[:1].upper()}{entry.summary[1:].rstrip('.')}.",
     )
-    page.verdict(*verdict(outcome, entry))
+    said = verdict(outcome, entry)
+    page.verdict(said.headline, said.detail, said.tone)
     if outcome.findings:
         page.section("Findings")
         page.findings(outcome.findings)

@@ -1,18 +1,17 @@
 """A fit's conclusion in words: its score, and all that speaks against trusting it."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from torquefit.estimation.free_runs import FITTED
+from torquefit.estimation.verdict import Verdict
 from torquefit.identify.comparison import Entry
 from torquefit.identify.scoring import joint_mean
 from torquefit.logs.recording import Finding
 from torquefit.models.hybrid.interval import coverage_warning
 from torquefit.report.files import file_sentences
 from torquefit.report.fit_tables import Outcome
-from torquefit.report.page import Tone
 
 _GOOD, _FAIR = 0.25, 0.6
 """Mean NRMSE. Textbook least squares reaches about the first on an industrial arm."""
@@ -22,44 +21,51 @@ _NEW_CONDITIONS, _NEGLIGIBLE = 2.0, 0.02
 """Held-out data is unlike the training logs if the error grows by this factor, and this NRMSE."""
 
 
-def warnings_of(outcome: Outcome, entry: Entry) -> list[str]:
-    """What speaks against the model's values, whatever its mean score."""
-    found = list(entry.fitted.warnings)
-    if entry.score is not None:
-        poor = np.array(outcome.comparison.problem.joints)[entry.score.nrmse > _UNEXPLAINED]
-        # A warning on a joint's parameter, or on a link of the same name, says something else.
-        said = " ".join(warning for warning in found if "cannot be explained" in warning)
-        if joints := [j for j in poor if not re.search(f" {re.escape(j)}(,| cannot)", said)]:
-            found.append(
-                f"The model cannot explain the held-out torque of {', '.join(joints)}. That may be "
-                "mere noise, or the joint may be logged wrongly or rest throughout."
-            )
-    return found
-
-
-def verdict(outcome: Outcome, entry: Entry) -> tuple[str, str, Tone]:
-    """A headline, its explanation, and how the result rates."""
-    warnings = warnings_of(outcome, entry)
-    if entry.score is None or np.isnan(mean := joint_mean(entry.score.nrmse)):
+def verdict(outcome: Outcome, entry: Entry) -> Verdict:
+    """The grade of the joints that move, and what the fit found for and against its values."""
+    comparison, found = outcome.comparison, entry.fitted.findings
+    if entry.score is None or comparison.held is None or np.isnan(joint_mean(entry.score.nrmse)):
         reason = "No held-out log has both positions and torques that vary."
-        headline = f"The {entry.name} model is fitted, but its torque error is unknown."
+        score = f"the {entry.name} model is fitted, but its torque error is unknown"
         if replays := entry.own_test and entry.own_test.replays:
             error, before = (1e3 * replays.error(name) for name in (FITTED, replays.before))
-            headline = f"The {entry.name} model replays unseen motion to {error:.3g} mrad."
+            score = f"the {entry.name} model replays unseen motion to {error:.3g} mrad"
             reason = f"Before the fit it was {before:.3g} mrad. No held-out log checks its torque."
-        return headline, " ".join(filter(None, [outcome.note, *warnings, reason])), "fair"
-    tone: Tone = "good" if mean < _GOOD else "fair" if mean < _FAIR else "poor"
-    rating = tone.capitalize()
-    if warnings and tone != "poor":
-        tone, rating = "fair", "Doubtful"
-    headline = (
-        f"{rating} fit: the {entry.name} model has a mean NRMSE of {mean:.3f} on unseen data."
+        return Verdict(None, score, found, (outcome.note, reason))
+    joints, lively = np.array(comparison.problem.joints), comparison.held.lively
+    lively = lively | np.isnan(entry.score.nrmse[lively]).all()
+    errors = np.where(lively, entry.score.nrmse, np.nan)
+    mean = joint_mean(errors)
+    named = [joint for each in found if each.kind == "joint-left-out" for joint in each.joints]
+    if poor := tuple(
+        joint for joint in joints[errors > _UNEXPLAINED].tolist() if joint not in named
+    ):
+        evidence = f"The model cannot explain the held-out torque of {', '.join(poor)}."
+        fix = "That may be mere noise; check the log with `torquefit inspect`."
+        found = (*found, Finding("unexplained", "warning", "the fit", evidence, fix, poor))
+    score = f"the {entry.name} model has a mean NRMSE of {mean:.3f} on unseen data"
+    if not lively.all():
+        score += f", without the resting {', '.join(joints[~lively])}"
+    on_file, against_file = file_sentences(comparison, entry)
+    remarks = (*against_file, *_about_score(outcome, entry, errors), *on_file)
+    return Verdict(
+        "good" if mean < _GOOD else "fair" if mean < _FAIR else "poor",
+        _weighed(outcome, entry) + score,
+        found,
+        (outcome.note, *remarks, about_input(outcome.findings)),
     )
-    on_file, against_file = file_sentences(outcome.comparison, entry)
-    if against_file and tone == "good":  # The headline's words rate the model alone.
-        tone = "fair"
-    sentences = [outcome.note, *warnings, *against_file, *_about_score(outcome, entry), *on_file]
-    return headline, " ".join(filter(None, [*sentences, about_input(outcome.findings)])), tone
+
+
+def _weighed(outcome: Outcome, entry: Entry) -> str:
+    """The start of the headline if the fit was asked for the payload: its mass and its error."""
+    payload = entry.fitted.details.get("payload")
+    if not payload or not any(
+        "payload" in name for name in outcome.comparison.problem.setup.fit.only
+    ):
+        return ""
+    if payload["standard_error"] is None:
+        return "the logs do not determine the payload's mass, and "
+    return f"the payload weighs {payload['mass']:.3g} ± {payload['standard_error']:.2g} kg, and "
 
 
 def about_input(findings: Sequence[Finding]) -> str:
@@ -78,7 +84,7 @@ def about_test(tested_on: str, validated: bool) -> str:
     )
 
 
-def _about_score(outcome: Outcome, entry: Entry) -> Iterator[str]:
+def _about_score(outcome: Outcome, entry: Entry, errors: np.ndarray) -> Iterator[str]:
     comparison, score = outcome.comparison, entry.score
     assert score is not None
     if start := comparison.baselines.get("start"):
@@ -88,13 +94,13 @@ def _about_score(outcome: Outcome, entry: Entry) -> Iterator[str]:
     elif "unfitted" in comparison.baselines:
         unfitted = joint_mean(comparison.baselines["unfitted"].nrmse)
         yield f"The unfitted description has {unfitted:.3f}."
-    worst = int(np.nanargmax(score.nrmse))
+    worst = int(np.nanargmax(errors))
     joint = comparison.problem.joints[worst]
     yield f"The model's worst joint is {joint}, at {score.nrmse[worst]:.3f}."
     yield about_test(outcome.tested_on, outcome.validated)
     # On the training logs' scale, as gentler motion has a larger NRMSE for the same error.
     error = joint_mean(score.rmse / comparison.problem.scale)
-    if error > _NEW_CONDITIONS * entry.fold_error + _NEGLIGIBLE and not entry.fitted.warnings:
+    if error > _NEW_CONDITIONS * entry.fold_error + _NEGLIGIBLE:
         yield (
             f"Within the training logs the error is only {entry.fold_error:.3f}, so the scored "
             "data holds motion or conditions that they lack."

@@ -183,12 +183,10 @@ def fit(
                 drives = _servo_beside(folder, progress, servo, asked)
     best = outcome.comparison.recommended
     models = {entry.name: model_file_of(outcome, entry) for entry in outcome.comparison.entries}
-    headline, detail, _ = verdict(outcome, best)
+    words = str(verdict(outcome, best))
     tables = tuple(fit_tables.summary(outcome, best))
     metrics = metrics_of(outcome, best)
-    result = FitResult(
-        models[best.name], models, metrics, f"{headline} {detail}", outcome.findings, tables
-    )
+    result = FitResult(models[best.name], models, metrics, words, outcome.findings, tables)
     if drives is None:
         return result
     return replace(

@@ -21,7 +21,7 @@ from torquefit.progress import Progress
 from torquefit.report.files import file_sentences
 from torquefit.report.fit import write_fit_report
 from torquefit.report.fit_tables import Outcome
-from torquefit.report.verdict import warnings_of
+from torquefit.report.verdict import verdict
 from torquefit.robot.description import Robot
 from torquefit.storage.model_file import ModelFile, save
 from torquefit.workflows.fit_inputs import lasting
@@ -121,6 +121,7 @@ def metrics_of(outcome: Outcome, entry: Entry) -> dict[str, Any]:
         },
         "baselines": {name: score.facts(joints) for name, score in comparison.baselines.items()},
         "findings": [vars(finding) for finding in outcome.findings],
+        "verdict": verdict(outcome, entry).facts(),
     }
     details = {key: value for key, value in entry.fitted.details.items() if key not in _MATRICES}
     return plain(metrics | {key: value for key, value in details.items() if key not in metrics})
@@ -142,7 +143,7 @@ def _facts(outcome: Outcome, entry: Entry) -> dict[str, Any]:
         "seed": problem.seed,
         "notes": [*filter(None, [outcome.note]), *entry.fitted.notes],
         "assumptions": entry.fitted.assumptions,
-        "warnings": warnings_of(outcome, entry),
+        "warnings": verdict(outcome, entry).warnings,
         "export_warnings": file_sentences(outcome.comparison, entry)[1],
         **({"calibration": outcome.calibration.facts} if outcome.calibration else {}),
     }

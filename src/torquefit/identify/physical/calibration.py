@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from torquefit.errors import InputError
-from torquefit.identify.physical.errors import Uncertainty
 from torquefit.identify.physical.fit import solved
 from torquefit.identify.physical.payload import payload_of
 from torquefit.identify.problem import Problem
@@ -52,14 +51,13 @@ def calibrate(problem: Problem, bare_logs: int) -> Calibration:
         runs=tuple(replace(run, loaded=i >= bare_logs) for i, run in enumerate(problem.runs)),
     )
     solution = solved(both, "payload", *(["gains"] if weighed else []))
-    linearisation, estimate = solution.linearisation, solution.estimate
-    parameters, uncertainty = linearisation.parameters, Uncertainty(solution)
-    errors = uncertainty.errors
-    gains, gain_errors = (each[parameters.having("gains")] for each in (estimate.values, errors))
+    posterior, names = solution.posterior, [f"{joint}.gain" for joint in problem.joints]
+    gains = solution.values[solution.linearisation.parameters.having("gains")]
+    gain_errors = np.sqrt(posterior.covariance_of(names).diagonal())
     factors = np.where(gain_errors < _DETERMINED, gains, 1.0)
 
     note = "The model is the robot without it."
-    table, payload = payload_of(both, solution, uncertainty, "Payload of the loaded logs", note)
+    table, payload = payload_of(both, solution, "Payload of the loaded logs", note)
     tables, facts = [table], {"payload": payload}
     drives = [setup.joint(name) for name in problem.joints]
     if weighed:

@@ -1,72 +1,154 @@
-"""The standard errors of a physical fit. `estimation.uncertainty` has the method."""
+"""A physical fit as the estimation core sees it: its misfit, and its posterior."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from torquefit.estimation.prior import known_covariance
-from torquefit.estimation.uncertainty import error_covariance, jackknife, judged, omitted_terms
-from torquefit.identify.physical.lag import LagColumn
-from torquefit.identify.physical.solution import Solution
+from torquefit.estimation.convex import Prior
+from torquefit.estimation.misfit import Misfit, misfit_of
+from torquefit.estimation.parameters import Parameter, ParameterSet
+from torquefit.estimation.posterior import Posterior, posterior_of
+from torquefit.estimation.prior import Sizes, known_covariance
+from torquefit.estimation.runs import Run
+from torquefit.estimation.space import Space
+from torquefit.identify.physical.estimator import Estimate
+from torquefit.identify.physical.linearise import Linearisation, Probe
+from torquefit.mechanics.terms import Declaration
 
-SOURCES = (
-    "From: data, where the logs remove over 90% of the prior's variance; prior, where they remove "
-    "under 70%; both, in between; apart, where a value was fitted afterwards to rows that the "
-    "others leave out. Only a value with evidence has a standard error."
-)
+PROBES = {
+    "drag": "its speed",
+    "asymmetry": "its speed",
+    "square": "its position",
+    "cube": "its position",
+    "wear": "its position",
+    "saturation": "its torque",
+    "sag": "the load on the gears",
+    "elasticity": "the change of its torque",
+    "drift": "the time",
+    "viscous_drift": "the time",
+    "dry_drift": "the time",
+}
+"""Smooth effects that the model lacks, with the signal that each follows. A fit absorbs nearly all
+of such an effect, so only a test that knows how much can tell how far it moves the values."""
+_PROBE = Declaration("", 0.1, signed=True)
+"""Its spread is a share of the joint's torque."""
+_BENDING = 1e-3
+"""In rad under a typical torque. Only the shape of what it changes counts."""
+_DOUBT_OF_TERMS, _DOUBT_OF_PROBES = 0.2, 0.003
+"""The probability, beforehand, that a joint has a term that was left out, or one such effect."""
 
 
-class Uncertainty:
-    """The covariance of the parameters' errors `before` and `after` the fit, (P, P).
+@dataclass(frozen=True)
+class BodySpace(Space):
+    """A space whose prior holds each body as a whole, and keeps it physically possible."""
 
-    Attributes:
-        free: (P,) the parameters that have them.
+    prior: Prior
+
+    @classmethod
+    def under(cls, parameters: ParameterSet, prior: Prior) -> "BodySpace":
+        """With what the convex program leaves free."""
+        free = prior.free & (prior.lower < prior.upper)
+        arrays = {key: getattr(prior, key) for key in ("lower", "upper", "centre", "spread")}
+        return cls.of(parameters, free=free, prior=prior, **arrays)
+
+    def precision(self, values: np.ndarray) -> np.ndarray:
+        return self.prior.derivatives(values)[1][np.ix_(self.searched, self.searched)]
+
+    def known(self, values: np.ndarray) -> np.ndarray:
+        return known_covariance(self.prior, values)[np.ix_(self.searched, self.searched)]
+
+
+def torque_misfit(linearisation: Linearisation, estimate: Estimate, runs: Sequence[Run]) -> Misfit:
+    """The misfit test of the rows that count in `runs`."""
+    joints, values = linearisation.model.joints, estimate.values
+    predicted = np.concatenate([linearisation.predict(values, run) for run in runs])
+    q, qd, qdd, tau, weights = (
+        np.concatenate(each)
+        for each in zip(*((*run.motion[:3], run.tau, run.weights) for run in runs), strict=True)
+    )
+    signals = {
+        "its speed": qd,
+        "its position": q,
+        "its acceleration": qdd,
+        "its torque": predicted,
+        "the time": np.arange(len(q)),
+    }
+    if runs[0].motion.ref is not None:
+        signals["its command"] = np.concatenate([run.motion.ref for run in runs]) - q
+    for index, joint in enumerate(joints):
+        signals |= {f"the position of {joint}": q[:, index], f"the speed of {joint}": qd[:, index]}
+    residual = np.where(weights > 0.5, tau - predicted, np.nan)
+    step = float(np.median(runs[0].dt[1:]))
+    return misfit_of(joints, residual, signals, estimate.scale, direction=np.sign(qd), step=step)
+
+
+def torque_posterior(
+    linearisation: Linearisation,
+    estimate: Estimate,
+    runs: Sequence[Run],
+    candidates: np.ndarray,
+    rival: np.ndarray | None,
+) -> Posterior:
+    """The posterior of a fit to `runs`, which could have had the terms among `candidates`, (P,).
+
+    It has the probes too, as far as the logs show them, and some lead of the torques. The truth
+    may lie as far as the `rival` values, which rest on other rows.
     """
+    own, prior, joints = linearisation.parameters, estimate.prior, linearisation.model.joints
+    probes = [
+        Parameter(j, key, "probes", i, "", _PROBE) for i, j in enumerate(joints) for key in PROBES
+    ]
 
-    def __init__(self, solution: Solution) -> None:
-        parameters, estimate = solution.linearisation.parameters, solution.estimate
-        prior, values, normal = estimate.prior, estimate.values, estimate.normal
-        self.information, slope = normal.system(estimate.weights)
-        # A friction shape is known beforehand to about its own size.
-        prior = replace(prior, spread=np.where(parameters.shapes, values, prior.spread))
-        free = prior.free & (prior.lower < prior.upper) & np.isnan(solution.later[solution.order])
-        block = np.ix_(free, free)
-        tuned, known = prior.derivatives(values)[1][block], known_covariance(prior, values)[block]
-        noise, bias = error_covariance(self.information[block], tuned, known)
+    def padded(array: np.ndarray, value: float) -> np.ndarray:
+        return np.pad(array, (0, len(probes)), constant_values=value)
 
-        pull = slope - self.information @ (values - normal.values)
-        left_out = (
-            parameters.linear & ~prior.free & (values == 0) & ((pull > 0) | (parameters.lower < 0))
-        )
-        left_out &= parameters.optional
-        left_out &= ~(parameters.using("state") & solution.sliding)
-        lag = LagColumn.of(solution.linearisation, estimate, solution.runs)
-        omitted = omitted_terms(
-            self.information[block] + tuned,
-            np.column_stack([self.information[np.ix_(free, left_out)], lag.cross[free]]),
-            np.append(self.information.diagonal()[left_out], lag.own),
-            np.append(pull[left_out], lag.pull),
-            np.append(prior.spread[left_out], lag.spread),
-        )
-        # The folds' scatter sees faults of the model that the residuals' size does not, but has
-        # few degrees of freedom. Each of the two estimates counts half.
-        scatter = jackknife(solution.by_fold[:, free])
-        self.before, self.after = np.zeros((2, len(values), len(values)))
-        self.before[block], self.after[block] = known, (noise + scatter) / 2 + bias + omitted
-        moved = np.ix_(solution.order, solution.order)
-        self.before, self.after = self.before[moved], self.after[moved]
-        self.free, self._apart = free[solution.order], ~np.isnan(solution.later)
+    # A friction shape is known beforehand to about its own size.
+    spread = np.where(own.shapes, estimate.values, prior.spread)
+    prior = replace(
+        prior,
+        free=padded(prior.free, False),
+        centre=padded(prior.centre, 0.0),
+        spread=padded(spread, _PROBE.spread),
+        lower=padded(prior.lower, -np.inf),
+        upper=padded(prior.upper, np.inf),
+    )
+    space = BodySpace.under(ParameterSet((*own.entries, *probes), padded(own.values, 0.0)), prior)
+    doubt = np.maximum(_DOUBT_OF_TERMS * (candidates & own.linear), own.having("timing"))
+    apart = space.free * padded(
+        estimate.values - (estimate.values if rival is None else rival), 0.0
+    )
+    normal = linearisation.normal(estimate.values, runs, _probes(linearisation, estimate, runs))
+    misfit = torque_misfit(linearisation, estimate, runs)
+    misfit = replace(misfit, size=np.maximum(misfit.size, np.sqrt(estimate.floor)))
+    return posterior_of(
+        *(space, padded(estimate.values, 0.0), normal, estimate.weights, misfit),
+        doubt=padded(doubt, _DOUBT_OF_PROBES),
+        further=np.outer(apart, apart),
+    )
 
-    @property
-    def errors(self) -> np.ndarray:
-        """(P,) the standard deviations after the fit, with or without evidence."""
-        return np.sqrt(np.maximum(self.after.diagonal(), 0))
 
-    def of(self, combination: np.ndarray) -> tuple[float | None, str]:
-        """The standard error and the source of a linear combination of the parameters, (P,)."""
-        used = np.flatnonzero(combination)
-        weights, block = combination[used], np.ix_(used, used)
-        before, after = (weights @ each[block] @ weights for each in (self.before, self.after))
-        if before > 0:
-            return judged(before, after)
-        return None, "apart" if combination[self._apart].any() else "fixed"
+def _probes(linearisation: Linearisation, estimate: Estimate, runs: Sequence[Run]) -> list[Probe]:
+    """For each run, the columns of `PROBES` at any of its rows, each about as large as the torque."""
+    sizes, total = Sizes.of(runs), sum(len(run.dt) for run in runs)
+    middle = np.concatenate([run.motion.q[run.use] for run in runs]).mean(axis=0)
+
+    def of(run: Run, first: int) -> Probe:
+        torque = linearisation.predict(estimate.values, run) / sizes.torque
+        bend = np.gradient(np.broadcast_to(run.slope, torque.shape), axis=0)
+        bent = replace(run, motion=run.motion._replace(q=run.motion.q - _BENDING * torque))
+        sag = linearisation.predict(estimate.values, bent) / sizes.torque - torque
+        sag, bend = (each / (each.std(axis=0) + 1e-12) for each in (sag, bend))
+
+        def at(rows: np.ndarray) -> np.ndarray:
+            q, v = (run.motion.q[rows] - middle) / sizes.travel, run.motion.qd[rows] / sizes.speed
+            time, sign = (2 * (first + rows) / total - 1)[:, None] + 0 * q, np.sign(v)
+            by_motion = v * np.abs(v), np.abs(v), q**2, q**3 / 3, q * sign
+            by_torque = torque[rows] * np.abs(torque[rows]), sag[rows], bend[rows]
+            columns = np.stack([*by_motion, *by_torque, time, time * v, time * sign], axis=2)
+            return columns * sizes.torque[:, None]
+
+        return at
+
+    firsts = np.cumsum([0, *(len(run.dt) for run in runs)])
+    return [of(run, first) for run, first in zip(runs, firsts.tolist(), strict=False)]

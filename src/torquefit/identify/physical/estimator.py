@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from torquefit.estimation.convex import Prior, solve
+from torquefit.estimation.misfit import redundancy
 from torquefit.estimation.normal import Normal
 from torquefit.estimation.runs import Run, sampled
-from torquefit.estimation.uncertainty import redundancy
 from torquefit.identify.physical.linearise import Linearisation
 
 
@@ -149,4 +149,4 @@ def with_redundancy(
         ((run.tau - linearisation.predict(estimate.values, run)) * run.weights)[run.use]
         for run in runs
     ]
-    return replace(estimate, redundancy=redundancy(residuals)).reweighted()
+    return replace(estimate, redundancy=redundancy(np.concatenate(residuals))).reweighted()

@@ -4,87 +4,69 @@ from typing import Any
 
 import numpy as np
 
+from torquefit.estimation.posterior import Value, value_facts, value_table
 from torquefit.identify.physical.base_parameters import regroupings
-from torquefit.identify.physical.errors import SOURCES, Uncertainty
 from torquefit.identify.physical.payload import payload_of
 from torquefit.identify.physical.selection import terms_in_use
 from torquefit.identify.physical.solution import Solution
 from torquefit.identify.problem import Problem
 from torquefit.tables import Table
 
-_DECIMALS = 14
-"""Of a starting value, so that a zero which a rotation has blurred is shown as zero."""
-_HEADER = ("Value", "Standard error", "Start", "Unit", "From")
 
-
-def describe(
-    problem: Problem, solution: Solution, uncertainty: Uncertainty
-) -> tuple[tuple[Table, ...], dict[str, Any]]:
+def describe(problem: Problem, solution: Solution) -> tuple[tuple[Table, ...], dict[str, Any]]:
     """Tables for the report, and the same with the full matrices for the model file."""
-    linearisation, values = solution.linearisation, solution.values
+    linearisation, values, estimate = solution.linearisation, solution.values, solution.estimate
     parameters, terms = linearisation.parameters, terms_in_use(linearisation, values)
-    unit_vectors = np.eye(len(values))
+    information = estimate.normal.system(estimate.weights)[0]
+    own = ~parameters.having("gains", "timing")
+    informed = own & ((information.diagonal() > 0) | ~np.isnan(solution.later))
 
-    def cells(combination: np.ndarray, unit: str) -> list[Any]:
-        error, source = uncertainty.of(combination)
-        start = round(float(combination @ parameters.values), _DECIMALS) + 0.0
-        return [combination @ values, error, start, unit, source]
+    def listed(chosen: np.ndarray) -> dict[str, Value]:
+        return {
+            entry.name: solution.value(1.0 * (np.arange(len(values)) == index), entry.unit)
+            for index, entry in enumerate(parameters.entries)
+            if chosen[index]
+        }
 
-    def rows(chosen: np.ndarray) -> list[list[Any]]:
-        return [
-            [parameters.names[i], *cells(unit_vectors[i], parameters.entries[i].unit)]
-            for i in np.flatnonzero(chosen)
-        ]
-
-    payload = parameters.having("payload")
-    payload &= values[payload].any()
-    drives = parameters.having("rotor", "friction", "spring", "ripple", "counterbalance") & (
-        values != 0
-    )
-    informed = (uncertainty.information.diagonal() > 0) | ~np.isnan(solution.later)
-    base = [
-        [group.formula, *cells(group.combination, group.unit)]
-        for group in regroupings(linearisation)
-    ]
+    links, payload = listed(parameters.having("inertia")), parameters.having("payload")
+    drives = listed(informed & ~parameters.having("inertia", "payload") & _shown(solution))
+    base = {g.formula: solution.value(g.combination, g.unit) for g in regroupings(linearisation)}
     tables = [
         Table(
-            "Terms chosen by cross-validation",
+            "Terms that the logs support",
             ("Joint", "Beyond viscous and Coulomb friction"),
             [(joint, ", ".join(names) or "none") for joint, names in terms.items()],
         ),
-        Table(
+        value_table(
             "Base parameters",
-            ("Regrouping", *_HEADER),
-            base,
-            f"Only these sums of the inertial parameters affect any torque. {SOURCES}",
+            base.items(),
+            "Only these sums of the inertial parameters affect any torque.",
         ),
-        Table("Drive parameters", ("Parameter", *_HEADER), rows(drives & informed), SOURCES),
-        Table(
+        value_table("Drive parameters", drives.items()),
+        value_table(
             "Link parameters",
-            ("Parameter", *_HEADER),
-            rows(parameters.having("inertia")),
-            f"About each link's origin; mx is mass times the centre's x. {SOURCES}",
+            links.items(),
+            "About each link's origin; mx is mass times the centre's x.",
         ),
     ]
-
-    def by_name(table_rows: list[list[Any]]) -> dict[str, Any]:
-        keys = ("value", "standard_error", "start", "unit", "from")
-        return {name: dict(zip(keys, cells, strict=True)) for name, *cells in table_rows}
-
-    def matrix(chosen: np.ndarray, full: np.ndarray) -> dict[str, Any]:
-        names = [parameters.names[i] for i in np.flatnonzero(chosen)]
-        return {"names": names, "matrix": full[np.ix_(chosen, chosen)]}
-
-    own = ~parameters.having("gains")
     seconds = sum(run.use.sum() * np.median(run.dt[1:]) for run in problem.runs)
-    details = {
+    details = solution.posterior.only(set(np.array(parameters.names)[own])).facts() | {
         "terms": terms,
-        "parameters": by_name(rows(parameters.having("inertia") | payload | (drives & informed))),
-        "base_parameters": by_name(base),
-        "information": matrix(own & informed, uncertainty.information) | {"seconds": seconds},
-        "covariance": matrix(own & uncertainty.free, uncertainty.after),
+        "parameters": value_facts(links | listed(payload & values[payload].any()) | drives),
+        "base_parameters": value_facts(base),
+        "information": {
+            "names": np.array(parameters.names)[informed].tolist(),
+            "matrix": information[np.ix_(informed, informed)],
+            "seconds": seconds,
+        },
     }
     if values[payload & parameters.having("mass")].any():
-        carried, details["payload"] = payload_of(problem, solution, uncertainty, "Payload")
+        carried, details["payload"] = payload_of(problem, solution, "Payload")
         tables.insert(1, carried)
     return tuple(table for table in tables if table.rows), details
+
+
+def _shown(solution: Solution) -> np.ndarray:
+    """(P,) all that is not zero, and a rotor or a viscous friction that was fitted to be zero."""
+    parameters, free = solution.linearisation.parameters, solution.estimate.prior.free
+    return (solution.values != 0) | (parameters.having("rotor", "viscous") & free)

@@ -1,7 +1,8 @@
 """The model's sensitivity to its parameters, summed over the logs into normal equations."""
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -24,14 +25,23 @@ from torquefit.numerics.threads import in_parallel
 # A chunk's tables should stay in the processor's cache, yet be long enough to repay a call.
 _CHUNK_CELLS, _SHORTEST_CHUNK, _LONGEST_CHUNK = 600_000, 400, 8192
 _KERNELS = ("memory", "sensitivities", "torque")
+_OF_ALL_JOINTS = ("timing", "pins")
+_SPAN = 0.04
+"""In s, to either side: over so long, a torque's slope is not mostly the positions' noise."""
 _GAIN = Declaration("", 0.5)
+_LEAD = Parameter(
+    "torque", "lead", "timing", 0, "s", Declaration("s", terms=("lead",), signed=True)
+)
 _STATE_SHAPES = [key for key, each in FIELDS.items() if each.is_shape and "state" in each.uses]
+
+Probe = Callable[[np.ndarray], np.ndarray]
 
 
 class Linearisation:
     """Compiled passes of one model structure over logs, for any values of its parameters.
 
-    The parameters are the model's, then one gain per joint: logged torque = torque / gain.
+    The parameters are the model's, then two kinds that belong to the log: a gain for each joint,
+    and how much the torques lead the positions. Logged torque = τ / gain + lead · dτ/dt.
     Derivatives come from differentiating `PhysicalModel.step`, through its state as well.
     """
 
@@ -42,11 +52,11 @@ class Linearisation:
         ]
         self.model = model
         self.parameters = ParameterSet(
-            (*own.entries, *gains), np.append(own.values, np.ones(len(gains)))
+            (*own.entries, *gains, _LEAD), np.concatenate([own.values, np.ones(len(gains)), [0]])
         )
         self.columns = _columns(model, self.parameters)
-        of_bodies = np.flatnonzero(self.parameters.having("inertia", "payload"))
-        drives = {tuple(np.setdiff1d(columns, of_bodies)) for columns in self.columns}
+        shared = np.flatnonzero(self.parameters.having("inertia", "payload", *_OF_ALL_JOINTS))
+        drives = {tuple(np.setdiff1d(columns, shared)) for columns in self.columns}
         self._drives = [np.array(group) for group in sorted(drives)]
         self._not_payload = ~self.parameters.having("payload")
         self._state_shapes = np.array([self.parameters.having(key) for key in _STATE_SHAPES])
@@ -73,47 +83,72 @@ class Linearisation:
     def predict(self, values: np.ndarray, run: Run) -> np.ndarray:
         """The logged torque, (rows, n)."""
         rows = (run.motion.only(self.model.inputs), run.dt)
-        return self._torque(values * self._present(run), self.model.initial_state(), rows)[1]
+        torque = self._torque(values * self._present(run), self.model.initial_state(), rows)[1]
+        return torque + values[-1] * run.slope if values[-1] else torque
 
-    def normal(self, values: np.ndarray, runs: Sequence[Run]) -> Normal:
-        """The normal equations about `values`, in one pass and constant memory."""
-        folds = 1 + max(int(run.fold.max()) for run in runs)
-        sums = [FoldSums.empty(folds, len(columns)) for columns in self.columns]
-        counts = np.zeros((folds, len(self.columns)))
+    def with_slope(self, values: np.ndarray, run: Run) -> Run:
+        """The run with dτ/dt. Dry friction is left out, as its timing is in doubt anyway."""
+        parameters = self.parameters
+        dry = parameters.having("friction") & parameters.linear & ~parameters.having("viscous")
+        smooth, rows = self.predict(values * ~dry, run), np.arange(len(run.dt))
+        span = max(1, round(_SPAN / np.median(run.dt[1:])))
+        later, earlier = np.minimum(rows + span, rows[-1]), np.maximum(rows - span, 0)
+        seconds = (run.time[later] - run.time[earlier])[:, None]
+        return replace(run, slope=(smooth[later] - smooth[earlier]) / seconds)
+
+    def normal(
+        self, values: np.ndarray, runs: Sequence[Run], probes: Sequence[Probe] = ()
+    ) -> Normal:
+        """The normal equations about `values`, in one pass and constant memory.
+
+        `probes` gives, for each run, m further columns of each joint at some rows: (rows, n, m).
+        Their coefficients, which are zero, come after the parameters, joint by joint.
+        """
+        folds, count = 1 + max(int(run.fold.max()) for run in runs), len(self.columns)
+        added = probes[0](np.zeros(1, int)).shape[2] if probes else 0
+        further = len(values) + np.arange(count * added).reshape(count, added)
+        columns = [np.append(*pair) for pair in zip(self.columns, further, strict=True)]
+        sums, counts = [FoldSums.empty(folds, len(x)) for x in columns], np.zeros((folds, count))
 
         def squared(chunk: tuple[int, np.ndarray, Any]) -> tuple[int, list[np.ndarray], Any]:
-            fold, present, rows = chunk
-            products = [table.T @ table for table in self._jacobian(values * present, rows)]
-            for product, columns in zip(products, self.columns, strict=True):
-                absent = np.flatnonzero(~present[columns])
+            index, rows, given = chunk
+            present, weights = self._present(runs[index]), given[-1]
+            tables = self._jacobian(values * present, given)
+            if probes:
+                more = (probes[index](rows) * weights[..., None]).swapaxes(0, 1)
+                tables = [
+                    np.hstack([t[:, :-1], x, t[:, -1:]]) for t, x in zip(tables, more, strict=True)
+                ]
+            products = [table.T @ table for table in tables]
+            for product, own in zip(products, self.columns, strict=True):
+                absent = np.flatnonzero(~present[own])
                 product[absent] = product[:, absent] = 0
-            return fold, products, np.square(rows[-1]).sum(axis=0)
+            return runs[index].fold[rows[0]], products, np.square(weights).sum(axis=0)
 
-        for fold, products, count in in_parallel(squared, self._chunks(values, runs)):
-            counts[fold] += count
+        for fold, products, rows in in_parallel(squared, self._chunks(values, runs)):
+            counts[fold] += rows
             for own, product in zip(sums, products, strict=True):
                 own.blocks[fold] += product
-        return Normal(values, self.columns, sums, counts, self._drives)
+        return Normal(np.append(values, 0.0 * further), columns, sums, counts, self._drives)
 
     def jacobians(self, values: np.ndarray, run: Run) -> list[np.ndarray]:
         """Each joint's J over its `columns`, for all rows of a short run."""
-        chunks = [
-            self._jacobian(values * x, rows) for _, x, rows in self._chunks(values, [run], True)
-        ]
+        present = values * self._present(run)
+        chunks = [self._jacobian(present, x) for *_, x in self._chunks(values, [run], True)]
         return [np.concatenate(tables)[:, :-1] for tables in zip(*chunks, strict=True)]
 
     def _chunks(
         self, values: np.ndarray, runs: Sequence[Run], every_row: bool = False
     ) -> Iterator[tuple[int, Any, Any]]:
-        """The rows that count, in chunks of one fold each, with the memory before each row.
+        """The run, rows and inputs of chunks that lie in one fold, with the memory before each row.
 
         Only the memory must be computed in order. With it, the rows are independent.
         """
         state = self.model.initial_state()
         length = max(_CHUNK_CELLS // sum(map(len, self.columns)), _SHORTEST_CHUNK)
-        for run in runs:
+        for index, run in enumerate(runs):
             carry, done = (state, (np.zeros_like(state),) * len(_STATE_SHAPES)), 0
-            motion, present = run.motion.only(self.model.inputs), self._present(run)
+            motion = run.motion.only(self.model.inputs)
             counting = np.flatnonzero(run.weights.any(axis=1) | every_row)
             # A chunk also ends where it would hold the memory of too many rows that do not count.
             group = np.arange(len(counting)) // length + counting // _LONGEST_CHUNK
@@ -122,8 +157,9 @@ class Linearisation:
                 span = slice(done, rows[-1] + 1)
                 carry, memory = self._memory(values, carry, (motion.rows(span), run.dt[span]))
                 memory = jax.tree.map(operator.itemgetter(rows - done), memory)
-                given = (memory, motion.rows(rows), run.dt[rows], run.tau[rows], run.weights[rows])
-                yield run.fold[rows[0]], present, given
+                logged = run.dt, run.tau, np.broadcast_to(run.slope, run.tau.shape), run.weights
+                given = (memory, motion.rows(rows), *(each[rows] for each in logged))
+                yield index, rows, given
                 done = span.stop
 
     def _present(self, run: Run) -> np.ndarray:
@@ -132,7 +168,7 @@ class Linearisation:
 
     def _step(self, values: Any, state: Any, motion: Motion, dt: Any) -> tuple[Array, Array]:
         state, tau = self.model_at(values).step(state, motion, dt)
-        return state, tau / values[-len(tau) :]
+        return state, tau / values[-1 - len(tau) : -1]
 
     def _remember(self, values: Any, memory: Any, row: tuple[Motion, Any]) -> tuple[Any, Any]:
         """The memory after and before one row.
@@ -148,13 +184,14 @@ class Linearisation:
 
     def _sensitivities(self, values: Any, row: Any) -> list[Array]:
         """Each joint's [J r] of one row."""
-        (state, drifts), motion, dt, measured, weight = row
+        (state, drifts), motion, dt, measured, slope, weight = row
         torque = lambda v, x: (self._step(v, x, motion, dt)[1],) * 2  # noqa: E731
         (jacobian, by_state), tau = jax.jacrev(torque, (0, 1), has_aux=True)(values, state)
         for kind, drift in zip(self._state_shapes, drifts, strict=True):
             carried = (by_state * drift).reshape(len(tau), STATES, -1).sum(axis=1)
             jacobian = jacobian.at[:, np.flatnonzero(kind)].add(carried)
-        table = jnp.column_stack([jacobian, measured - tau]) * weight[:, None]
+        table = jnp.column_stack([jacobian[:, :-1], slope, measured - tau - values[-1] * slope])
+        table *= weight[:, None]
         places = [
             row * table.shape[1] + np.append(x, len(values)) for row, x in enumerate(self.columns)
         ]
@@ -167,11 +204,12 @@ def _columns(model: PhysicalModel, parameters: ParameterSet) -> list[np.ndarray]
     tree, joints = model.tree, len(model.joints)
     carries = np.zeros((joints, len(tree.bodies)), bool)
     for body in range(len(tree.bodies)):
-        carries[[tree.coordinates[above] for above in tree.support(body)], body] = True
+        carries[tree.drivers(body), body] = True
     coupled = np.linalg.matrix_power((model.coupling != 0) | (model.coupling != 0).T, joints)
     weighs_on = coupled @ carries
     reach = [
         (weighs_on if entry.group in ("inertia", "payload") else coupled)[:, entry.index]
+        | (entry.group in _OF_ALL_JOINTS)
         for entry in parameters.entries
     ]
     return [np.flatnonzero(row) for row in np.transpose(reach)]

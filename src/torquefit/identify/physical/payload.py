@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from torquefit.identify.physical.errors import SOURCES, Uncertainty
+from torquefit.estimation.posterior import SOURCES
 from torquefit.identify.physical.solution import Solution
 from torquefit.identify.problem import Problem
 from torquefit.robot.flange import named_flange
@@ -27,7 +27,7 @@ def _central(parameters: np.ndarray) -> np.ndarray:
 
 
 def payload_of(
-    problem: Problem, solution: Solution, uncertainty: Uncertainty, title: str, note: str = ""
+    problem: Problem, solution: Solution, title: str, note: str = ""
 ) -> tuple[Table, dict[str, Any]]:
     """The payload's table, and its facts under the keys of the setup file's `[payload]`."""
     parameters, model = solution.linearisation.parameters, solution.linearisation.model
@@ -40,7 +40,7 @@ def payload_of(
     found, step = moved @ solution.values[chosen], _NUDGE * solution.values[chosen][0]
     values, slopes = _central(found), np.zeros((len(_ROWS), len(chosen)))
     slopes[:, chosen] = np.transpose([_central(found + d) - values for d in step * moved.T]) / step
-    judged = [uncertainty.of(slope) for slope in slopes]
+    judged = [(v.standard_error, v.source) for v in (solution.value(row, "") for row in slopes)]
     weighed = judged[0][1] == "fixed"
     scale = (
         "Its mass is only as good as the drive gains: torques that are 10% off make it 10% off, "

@@ -1,10 +1,14 @@
-"""Choosing the prior's strength and the friction terms by cross-validation."""
+"""Choosing the strength of the links' prior by cross-validation, and the terms by their evidence."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
+from torquefit.estimation.parameters import ParameterSet
 from torquefit.estimation.prior import DESCRIBED_TO
+from torquefit.estimation.selection import linear_evidence, select_terms
 from torquefit.identify.physical.estimator import Estimate, linear_only, mean_nrmse
 from torquefit.identify.physical.linearise import Linearisation
 from torquefit.models.physical import TERMS
@@ -12,11 +16,6 @@ from torquefit.models.physical import TERMS
 STRENGTHS = 10.0 ** np.arange(5, -4, -1)
 _TOOL_RELIEFS = (1.0, 1e-3)
 _TIE = 0.003
-_ERRORS, _CLEAR_ERRORS = 0.5, 2.0
-"""A term must remove its price and so many standard errors between the folds; strictly, more."""
-_CLEAR_PRICE = 0.03
-_SHARED = 1 / 3
-_ROUNDING = 1e-10
 
 
 def choose_strength(
@@ -60,47 +59,70 @@ def choose_strength(
     return max(kept, key=lambda candidate: (candidate[1], not candidate[2]))
 
 
-def choose_terms(
-    linearisation: Linearisation, estimate: Estimate, keep: np.ndarray, strict: bool
-) -> Estimate:
-    """The estimate without the terms that do not earn their place, joint by joint.
+def choose_terms(linearisation: Linearisation, estimate: Estimate, keep: np.ndarray) -> Estimate:
+    """The estimate with the terms that the logs support, joint by joint.
 
-    `keep`, (P,), marks parameters that the user stated or bounded. Among the many terms that a
-    robot with plain friction lacks, some would win by luck, so it is judged by `strict` rules.
+    `keep`, (P,), marks parameters that the user stated or bounded.
     """
     parameters = linearisation.parameters
-    shapes = estimate.prior.free & ~linear_only(linearisation, estimate)
+    optional = estimate.prior.free & parameters.optional & ~keep
+    names = ["lead", *(term.name for term in TERMS)]
+    kept = {name: np.ones_like(optional) for name in names}
+    names = [name for name in names if (parameters.of_term(name) & optional).any()]
+    return select_terms(_Terms(parameters, estimate, optional, kept), names).estimate
 
-    def without(current: Estimate, dropped: np.ndarray) -> tuple[Estimate, np.ndarray]:
-        # A dropped term's shape is frozen where it is; only coefficients become zero.
-        trial = current.restricted(dropped & ~shapes)
-        trial = replace(trial, prior=replace(trial.prior, free=trial.prior.free & ~dropped))
-        linear = linear_only(linearisation, trial)
-        trial = trial.solved(free=linear)
-        return trial, trial.fold_errors(trial.by_fold(free=linear))
 
-    estimate, error = without(estimate, np.zeros_like(keep))
-    for each in TERMS:
-        price, errors = (
-            (max(each.price, _CLEAR_PRICE), _CLEAR_ERRORS) if strict else (each.price, _ERRORS)
-        )
-        term = parameters.of_term(each.name) & estimate.prior.free & ~keep
-        if term.any():
-            excess = without(estimate, term)[1] - error
-            whole = error.sum(axis=0)
-            # A spring shows mostly in the fold that reaches furthest, so halving the squared
-            # error is always enough.
-            noise = np.minimum(errors * excess.std(axis=0, ddof=1) * np.sqrt(len(excess)), whole)
-            least = np.maximum(((1 + price) ** 2 - 1) * whole, noise)
-            needless = excess.sum(axis=0) < least + _ROUNDING
-            # One robot's drives are alike, so a state that a third of them show stays in all. It
-            # acts mostly at rest, of which one joint's logs may hold too little to tell.
-            if (term & parameters.using("state") & parameters.having(each.name)).any():
-                needless &= (~needless).mean() < _SHARED
-            estimate, error = without(
-                estimate, term & np.isin(parameters.index, np.flatnonzero(needless))
-            )
-    return estimate
+@dataclass(frozen=True)
+class _Terms:
+    """A linearised fit as `select_terms` needs it.
+
+    Attributes:
+        optional: (P,) the parameters that may go.
+        kept: By term, (P,) False where it is off. A parameter goes with any of its terms.
+    """
+
+    parameters: ParameterSet
+    estimate: Estimate
+    optional: np.ndarray
+    kept: dict[str, np.ndarray]
+
+    def evidence(self, term: str) -> np.ndarray:
+        """Values that a bound holds stay there; all others adapt to the term."""
+        parameters, prior, values = self.parameters, self.estimate.prior, self.estimate.values
+        own, (hessian, pull) = self._coefficients(term), self._expansion
+        loose = prior.free & parameters.linear & (prior.lower < values) & (values < prior.upper)
+        used = np.flatnonzero(loose | own)
+        hessian, owners = hessian[np.ix_(used, used)], parameters.index[used]
+        groups = [np.flatnonzero(own[used] & (owners == each)) for each in self._owners(term)]
+        target = pull[used] + hessian @ (values * own)[used]
+        return linear_evidence(hessian, target, groups, prior.spread[used], prior.lower[used] >= 0)
+
+    def having(self, term: str, owners: np.ndarray) -> Self:
+        """A term that goes has its coefficients set to zero, and its shape frozen."""
+        parameters, estimate = self.parameters, self.estimate
+        there = np.isin(parameters.index, self._owners(term)[owners])
+        kept = self.kept | {term: there | ~parameters.of_term(term)}
+        free = np.where(self.optional, np.all(list(kept.values()), axis=0), estimate.prior.free)
+        if (free == estimate.prior.free).all():
+            return self
+        estimate = replace(estimate, prior=replace(estimate.prior, free=free))
+        estimate = estimate.restricted(self.optional & ~free & parameters.linear)
+        return replace(self, estimate=estimate.solved(free=free & parameters.linear), kept=kept)
+
+    @cached_property
+    def _expansion(self) -> tuple[np.ndarray, np.ndarray]:
+        """The Hessian of the cost, and minus its gradient."""
+        estimate = self.estimate
+        gram, slope = estimate.normal.system(estimate.weights)
+        gradient, hessian = estimate.prior.derivatives(estimate.values)
+        return gram + hessian, slope - gram @ (estimate.values - estimate.normal.values) - gradient
+
+    def _coefficients(self, term: str) -> np.ndarray:
+        others = np.all([each for name, each in self.kept.items() if name != term], axis=0)
+        return self.parameters.of_term(term) & self.parameters.linear & self.optional & others
+
+    def _owners(self, term: str) -> np.ndarray:
+        return np.unique(self.parameters.index[self._coefficients(term)])
 
 
 def terms_in_use(linearisation: Linearisation, values: np.ndarray) -> dict[str, list[str]]:

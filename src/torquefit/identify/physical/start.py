@@ -6,12 +6,15 @@ import numpy as np
 
 from torquefit.errors import InputError
 from torquefit.estimation.prior import Sizes, make_prior, shape_limits, starting_shapes
+from torquefit.estimation.space import Space
 from torquefit.identify.physical.estimator import Estimate, least_squares
 from torquefit.identify.physical.linearise import Linearisation
 from torquefit.identify.problem import Problem
 from torquefit.models.nominal import nominal_model
 from torquefit.models.physical import PhysicalModel
 
+_USUAL_LEAD = 0.005
+"""In s. Drives, filters and buses skew a torque against a position by so much, or by half a row."""
 _LEAST_WARMING = 1.0
 """A joint whose temperature varies by less, in K, cannot show how friction depends on it."""
 
@@ -41,15 +44,13 @@ def first_estimate(problem: Problem, *also_free: str) -> tuple[Linearisation, Es
     linearisation = Linearisation(replace(model, thermal=model.thermal or bool(warming.any())))
     parameters = linearisation.parameters
 
-    free = ~parameters.having("payload", "gains")
-    if settings.only:
-        free = parameters.select(settings.only)
-    if (free & parameters.having("gains")).any() and "gains" not in also_free:
+    free = ~parameters.having("payload", "gains", "timing") | bool(settings.only)
+    if (parameters.select(settings.only) & parameters.having("gains")).any():
         raise InputError(
             "Drive gains need a known payload. State [payload] mass in the setup file, and give "
             "a log recorded with it as --loaded LOG."
         )
-    free = (free | parameters.select(also_free)) & ~parameters.select(settings.fixed, terms=True)
+    free |= parameters.select(also_free)
     free &= ~parameters.using("temperature") | np.isin(parameters.index, np.flatnonzero(warming))
 
     if robot := problem.robot:  # Between two joints of one body, an MJCF has no place for a mass.
@@ -60,14 +61,16 @@ def first_estimate(problem: Problem, *also_free: str) -> tuple[Linearisation, Es
     free[ripple] &= _turns_far(problem, model)[parameters.index[ripple]]
 
     sizes = Sizes.of(runs)
-    if problem.start is None:
-        values = np.where(free, starting_shapes(parameters, sizes), parameters.values)
-        parameters = replace(parameters, values=values)
-    lowest, highest = parameters.bounded(settings.bounds)
-    stated = parameters.select(settings.bounds) | (highest == 0)
     lower, upper = shape_limits(parameters, sizes)
-    limits = np.where(stated, lowest, lower), np.where(stated, highest, upper)
-    prior, start = make_prior(model, parameters, sizes, free, limits)
+    space = Space.of(parameters, free=free, lower=lower, upper=upper).restricted(settings)
+    values = np.where(space.lower == space.upper, space.values, parameters.values)
+    if problem.start is None:
+        values = np.where(space.free, starting_shapes(parameters, sizes), values)
+    limits = space.lower, space.upper
+    prior, start = make_prior(model, replace(parameters, values=values), sizes, space.free, limits)
+    step = max(float(np.median(run.dt[1:])) for run in runs)
+    spread = np.where(parameters.having("timing"), max(_USUAL_LEAD, step / 2), prior.spread)
+    prior = replace(prior, spread=spread)
     return linearisation, least_squares(linearisation, runs, prior, start, sizes.torque)
 
 
