@@ -16,10 +16,12 @@ class Term:
     Attributes:
         name: What users call it, as in `--fixed adhesion`.
         words: What a report calls it.
+        chance: The probability, before any log is seen, that a joint has it.
     """
 
     name: str
     words: str
+    chance: float = 0.5
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from torquefit.numerics.stored import stored
 from torquefit.robot.inertia import NAMES, UNITS, change_frame
 
 TERMS = (
-    Term("spring", "spring"),
+    Term("spring", "spring", chance=0.05),
     Term("ripple", "torque ripple with the angle"),
     *friction.TERMS,
 )

@@ -129,7 +129,7 @@ def torque_posterior(
 
 
 def _probes(linearisation: Linearisation, estimate: Estimate, runs: Sequence[Run]) -> list[Probe]:
-    """For each run, the columns of `PROBES` at any of its rows, each about as large as the torque."""
+    """For each run, the columns of `PROBES` at any rows, each about as large as the torque."""
     sizes, total = Sizes.of(runs), sum(len(run.dt) for run in runs)
     middle = np.concatenate([run.motion.q[run.use] for run in runs]).mean(axis=0)
 

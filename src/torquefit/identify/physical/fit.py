@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from torquefit.estimation.misfit import SLOW_SECONDS
+from torquefit.estimation.misfit import SLOW_SECONDS, Misfit
 from torquefit.estimation.prior import START_STRENGTH
 from torquefit.estimation.runs import Run, sampled
 from torquefit.estimation.sliding import sliding_and_resting
@@ -58,9 +58,9 @@ def solved(problem: Problem, *also_free: str) -> Solution:
         whole, problem.conditioning.cutoff, linearisation.model.coupling
     )
 
-    def selected(start: Estimate, runs: tuple[Run, ...], sliding: bool) -> Solution:
+    def selected(start: Estimate, runs: tuple[Run, ...], misfit: Misfit, sliding: bool) -> Solution:
         estimate, strength, tool = choose_strength(linearisation, start, base, plain=sliding)
-        estimate = choose_terms(linearisation, estimate, keep)
+        estimate = choose_terms(linearisation, estimate, keep, misfit)
         left_out = start.prior.free & ~estimate.prior.free
         # A dropped term's shape may have been tuned to imitate another term; it gets its own back.
         values = np.where(left_out & parameters.shapes, first.values, estimate.values)
@@ -80,12 +80,13 @@ def solved(problem: Problem, *also_free: str) -> Solution:
             linearisation, replace(full, prior=replace(full.prior, free=timed)), slides
         )
         plain = with_redundancy(linearisation, slides, plain)
-        if _leaves_noise(linearisation, plain, slides):
+        misfit = torque_misfit(linearisation, plain, slides)
+        if _is_surely_noise(misfit, slides):
             solution = with_turnover(
-                selected(plain, slides, True), full, first.values, whole, rests
+                selected(plain, slides, misfit, True), full, first.values, whole, rests
             )
     if solution is None or _state_is_real(solution, full, whole):
-        solution = selected(full, whole, False)
+        solution = selected(full, whole, torque_misfit(linearisation, full, whole), False)
         resolved = [
             replace(s, weight=np.maximum(s.weights, r.weights))
             for s, r in zip(slides, rests, strict=True)
@@ -109,9 +110,9 @@ def _without_held_joints(
     return tuple(replace(run, weight=run.weights * (run.moves | ~unknown)) for run in runs)
 
 
-def _leaves_noise(linearisation: Linearisation, estimate: Estimate, runs: Sequence[Run]) -> bool:
+def _is_surely_noise(misfit: Misfit, runs: Sequence[Run]) -> bool:
     """Whether the misfit test finds nothing, in logs that are clear enough for that to tell."""
-    misfit, step = torque_misfit(linearisation, estimate, runs), np.median(runs[0].dt[1:])
+    step = np.median(runs[0].dt[1:])
     slow = misfit.size * np.sqrt(misfit.redundancy * step / SLOW_SECONDS)
     return misfit.is_noise and bool(np.median(slow / misfit.scale) < _RESOLVED)
 
@@ -135,7 +136,8 @@ def _refitted(
     normal = linearisation.normal(estimate.values, sampled(runs))
     estimate = with_redundancy(linearisation, runs, replace(estimate, normal=normal))
     estimate = estimate.solved(free=linear_only(linearisation, estimate))
-    return choose_terms(linearisation, estimate, keep).values
+    misfit = torque_misfit(linearisation, estimate, runs)
+    return choose_terms(linearisation, estimate, keep, misfit).values
 
 
 def fit_physical(problem: Problem) -> Fitted:
@@ -162,7 +164,7 @@ def _choices(problem: Problem, solution: Solution) -> Iterator[str]:
     if solution.strength is None:
         yield "All inertias were fixed."
     else:
-        last = "; the last link more loosely, as it seems to carry a tool" * solution.tool
+        last = "; the last link more loosely, as it may carry a tool" * solution.tool
         yield f"Inertias are held near {source} with strength {solution.strength:g}{last}."
     if solution.sliding:
         yield (

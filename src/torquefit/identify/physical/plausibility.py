@@ -128,7 +128,8 @@ def assumptions(problem: Problem, solution: Solution) -> Iterator[str]:
     yield f"The geometry is right, nothing touches the robot, and gravity is ({gravity}) m/s²."
     if model.payload[0] > 0 and not problem.setup.fit.only:
         yield f"The robot carries the stated payload of {model.payload[0]:.3g} kg."
-    if solution.tool:
+    last = np.flatnonzero(solution.linearisation.parameters.having("mass"))[model.payload_body]
+    if solution.tool and solution.values[last] > _ARM_OFF * model.inertia[model.payload_body, 0]:
         yield f"{model.tree.bodies[model.payload_body]} carries a tool that the description lacks."
     if problem.coupling is not None:
         yield "Some drives turn with two joints, in the ratios that were found in the logs."

@@ -1,11 +1,13 @@
-"""Choosing the strength of the links' prior by cross-validation, and the terms by their evidence."""
+"""Choosing the links' prior by cross-validation, and the terms by their evidence."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy.special import logit
 
+from torquefit.estimation.misfit import Misfit
 from torquefit.estimation.parameters import ParameterSet
 from torquefit.estimation.prior import DESCRIBED_TO
 from torquefit.estimation.selection import linear_evidence, select_terms
@@ -14,8 +16,9 @@ from torquefit.identify.physical.linearise import Linearisation
 from torquefit.models.physical import TERMS
 
 STRENGTHS = 10.0 ** np.arange(5, -4, -1)
-_TOOL_RELIEFS = (1.0, 1e-3)
+_TOOL_RELIEF = 1e-3
 _TIE = 0.003
+_CHANCES = {"lead": 0.5} | {term.name: term.chance for term in TERMS}
 
 
 def choose_strength(
@@ -24,23 +27,30 @@ def choose_strength(
     """The estimate at the chosen multiple of the strengths `base`; that multiple; and whether the
     last body is held more loosely than the others, as it must be if it carries an unstated tool.
 
-    Of all candidates within one standard error of the best, the firmest wins: new motions
-    differ from the logs by more than the folds differ from each other. But if the model is `plain`,
-    it explains the logs, and the strength nearest to what is known of a description wins.
+    Of the strengths within one standard error of the best, the firmest wins: new motions differ
+    from the logs by more than the folds differ from each other. A tool is then always allowed for,
+    as misfit can hide it from the folds. But if the model is `plain`, it explains the logs, and
+    what is nearest to the description and its usual error wins.
     """
     prior = estimate.prior
     if not len(base):
         return estimate, 1.0, False
+    # A spring can pose as gravity, and would make firm links look harmless.
+    springs = linearisation.parameters.of_term("spring") & prior.free & (prior.centre == 0)
+    estimate, free = estimate.restricted(springs), prior.free
+    prior = estimate.prior
     owners = linearisation.parameters.index[prior.bodies[:, 0]]
     last = owners == linearisation.model.payload_body
     linear = linear_only(linearisation, estimate)
     candidates, errors = [], []
-    for relief in _TOOL_RELIEFS:
+    for relief in (1.0, _TOOL_RELIEF) if plain else (_TOOL_RELIEF,):
         path, trail = estimate, []
         for multiple in STRENGTHS:
             strength = np.maximum(base * multiple * np.where(last, relief, 1.0), STRENGTHS[-1])
             path = replace(path, prior=replace(prior, strength=strength)).solved(free=linear)
-            candidates.append((path, float(multiple), relief < 1))
+            candidates.append(
+                (replace(path, prior=replace(path.prior, free=free)), float(multiple), relief < 1)
+            )
             errors.append(path.fold_errors(path.by_fold(free=linear)))
             trail.append(mean_nrmse(errors[-1]))
             # The error at the firm end can be flat too, so only a rise or a late plateau ends it.
@@ -56,20 +66,29 @@ def choose_strength(
     kept = [candidate for candidate, near in zip(candidates, close, strict=True) if near]
     if plain:
         return min(kept, key=lambda each: (abs(np.log(each[1] * DESCRIBED_TO**2)), each[2]))
-    return max(kept, key=lambda candidate: (candidate[1], not candidate[2]))
+    return max(kept, key=lambda each: each[1])
 
 
-def choose_terms(linearisation: Linearisation, estimate: Estimate, keep: np.ndarray) -> Estimate:
+def choose_terms(
+    linearisation: Linearisation, estimate: Estimate, keep: np.ndarray, misfit: Misfit
+) -> Estimate:
     """The estimate with the terms that the logs support, joint by joint.
 
-    `keep`, (P,), marks parameters that the user stated or bounded.
+    `keep`, (P,), marks parameters that the user stated or bounded. Where the misfit is systematic,
+    a term must explain a fair part of it, as it may only be imitating what the model lacks.
     """
-    parameters = linearisation.parameters
-    optional = estimate.prior.free & parameters.optional & ~keep
-    names = ["lead", *(term.name for term in TERMS)]
-    kept = {name: np.ones_like(optional) for name in names}
-    names = [name for name in names if (parameters.of_term(name) & optional).any()]
-    return select_terms(_Terms(parameters, estimate, optional, kept), names).estimate
+    parameters, prior = linearisation.parameters, estimate.prior
+    optional = prior.free & parameters.optional & ~keep
+    kept = {name: np.ones_like(optional) for name in _CHANCES}
+    names = [name for name in _CHANCES if (parameters.of_term(name) & optional).any()]
+    # The links' strength was chosen against the weights, and so falls with them.
+    worth = np.minimum(estimate.redundancy / misfit.inflation, 1)
+    softer = replace(prior, strength=prior.strength * np.median(worth))
+    tempered = replace(estimate, weights=estimate.weights * worth, prior=softer)
+    tempered = tempered.solved(free=linear_only(linearisation, tempered))
+    found = select_terms(_Terms(parameters, tempered, optional, kept), names).estimate
+    found = replace(estimate, values=found.values, prior=replace(prior, free=found.prior.free))
+    return found.solved(free=linear_only(linearisation, found))
 
 
 @dataclass(frozen=True)
@@ -95,7 +114,10 @@ class _Terms:
         hessian, owners = hessian[np.ix_(used, used)], parameters.index[used]
         groups = [np.flatnonzero(own[used] & (owners == each)) for each in self._owners(term)]
         target = pull[used] + hessian @ (values * own)[used]
-        return linear_evidence(hessian, target, groups, prior.spread[used], prior.lower[used] >= 0)
+        factors = linear_evidence(
+            hessian, target, groups, prior.spread[used], prior.lower[used] >= 0
+        )
+        return factors + logit(_CHANCES[term])
 
     def having(self, term: str, owners: np.ndarray) -> Self:
         """A term that goes has its coefficients set to zero, and its shape frozen."""
