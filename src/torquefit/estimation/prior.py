@@ -10,9 +10,9 @@ import numpy as np
 
 from torquefit.errors import InputError
 from torquefit.estimation.convex import Prior
+from torquefit.estimation.linear import inverse
 from torquefit.estimation.parameters import Parameter, ParameterSet
 from torquefit.estimation.runs import Run
-from torquefit.estimation.uncertainty import inverse
 from torquefit.models.physical import PhysicalModel
 from torquefit.robot import inertia
 

@@ -1,17 +1,16 @@
 """A physical fit as the estimation core sees it: its misfit, and its posterior."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from torquefit.estimation.convex import Prior
+from torquefit.estimation.bodies import BodySpace
 from torquefit.estimation.misfit import Misfit, misfit_of
 from torquefit.estimation.parameters import Parameter, ParameterSet
 from torquefit.estimation.posterior import Posterior, posterior_of
-from torquefit.estimation.prior import Sizes, known_covariance
+from torquefit.estimation.prior import Sizes
 from torquefit.estimation.runs import Run
-from torquefit.estimation.space import Space
 from torquefit.identify.physical.estimator import Estimate
 from torquefit.identify.physical.linearise import Linearisation, Probe
 from torquefit.mechanics.terms import Declaration
@@ -37,26 +36,6 @@ _BENDING = 1e-3
 """In rad under a typical torque. Only the shape of what it changes counts."""
 _DOUBT_OF_TERMS, _DOUBT_OF_PROBES = 0.2, 0.003
 """The probability, beforehand, that a joint has a term that was left out, or one such effect."""
-
-
-@dataclass(frozen=True)
-class BodySpace(Space):
-    """A space whose prior holds each body as a whole, and keeps it physically possible."""
-
-    prior: Prior
-
-    @classmethod
-    def under(cls, parameters: ParameterSet, prior: Prior) -> "BodySpace":
-        """With what the convex program leaves free."""
-        free = prior.free & (prior.lower < prior.upper)
-        arrays = {key: getattr(prior, key) for key in ("lower", "upper", "centre", "spread")}
-        return cls.of(parameters, free=free, prior=prior, **arrays)
-
-    def precision(self, values: np.ndarray) -> np.ndarray:
-        return self.prior.derivatives(values)[1][np.ix_(self.searched, self.searched)]
-
-    def known(self, values: np.ndarray) -> np.ndarray:
-        return known_covariance(self.prior, values)[np.ix_(self.searched, self.searched)]
 
 
 def torque_misfit(linearisation: Linearisation, estimate: Estimate, runs: Sequence[Run]) -> Misfit:
