@@ -15,10 +15,11 @@ from torquefit.identify.families import Recipe
 from torquefit.identify.physical.fit import fit_physical, physical
 from torquefit.identify.problem import Fitted, Problem
 from torquefit.logs.conditioning import Conditioning
+from torquefit.logs.recording import Finding
 from torquefit.models.nominal import nominal_model
 from torquefit.report.files import file_sentences
 from torquefit.report.fit_tables import Outcome
-from torquefit.report.verdict import verdict, warnings_of
+from torquefit.report.verdict import verdict
 from torquefit.robot.setup.root import Setup
 from torquefit.workflows.sources import restated
 
@@ -29,7 +30,14 @@ def score(*nrmse):
 
 def outcome_of(entry):
     problem = SimpleNamespace(robot=two_link(), joints=("shoulder", "elbow"), scale=1.0)
-    return Outcome(Comparison(problem, [entry]), "check.csv", True, (), None, "")
+    return Outcome(
+        Comparison(problem, [entry], SimpleNamespace(lively=np.ones(2, bool))),
+        "check.csv",
+        True,
+        (),
+        None,
+        "",
+    )
 
 
 @pytest.fixture
@@ -38,9 +46,10 @@ def model():
 
 
 def test_an_unexplained_joint_is_named_once_beside_other_warnings(model):
-    others = ("The torque of shoulder cannot be explained.", "The logs push elbow.rotor = 0.")
-    entry = Entry("physical", "", Fitted(model, (), warnings=others), 0, 0.1, score(1.0))
-    assert "held-out torque of elbow. " in warnings_of(outcome_of(entry), entry)[2]
+    left_out = Finding("joint-left-out", "warning", "the fit", "Left out.", "", ("shoulder",))
+    entry = Entry("physical", "", Fitted(model, (), findings=(left_out,)), 0, 0.1, score(1.0))
+    found = verdict(outcome_of(entry), entry).findings
+    assert [each.joints for each in found] == [("shoulder",), ("elbow",)]
 
 
 @pytest.mark.parametrize(
@@ -59,21 +68,23 @@ def test_a_poor_urdf_is_a_warning_unless_it_only_lacks_rotors(
         "mjcf": Export(model, training, score(held_out), score(0.8)),
     }
     entry = Entry("physical", "", Fitted(model, ()), 0, 0.1, score(0.1), exports=exports)
-    headline, detail, found = verdict(outcome := outcome_of(entry), entry)
-    assert headline.startswith("Good fit") and found == tone and advice in detail
+    said = verdict(outcome := outcome_of(entry), entry)
+    assert said.headline.startswith("Good fit") and advice in said.detail
     assert len(file_sentences(outcome.comparison, entry)[1]) == (tone != "good")
 
 
 def test_only_a_family_that_builds_on_the_physical_fit_has_its_warnings(model):
     problem = Problem(two_link(), Setup(), (), (), Conditioning())
-    problem.shared_fits[fit_physical] = Fitted(model, (), warnings=("The masses collapsed.",))
+    problem.shared_fits[fit_physical] = Fitted(
+        model, (), findings=(Finding("masses", "warning", "", "", ""),)
+    )
     fits = {
         "physical": physical,
         "apart": lambda problem: Fitted(replace(model), ()),
         "on top": lambda problem: Fitted(replace(physical(problem).model), ()),
     }
     entries = fit_all(problem, [Recipe(name, "", (), fit) for name, fit in fits.items()]).entries
-    assert [len(entry.fitted.warnings) for entry in entries] == [1, 0, 1]
+    assert [len(entry.fitted.findings) for entry in entries] == [1, 0, 1]
 
 
 @pytest.mark.parametrize(

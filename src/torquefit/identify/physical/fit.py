@@ -60,7 +60,7 @@ def solved(problem: Problem, *also_free: str) -> Solution:
 
     def selected(start: Estimate, runs: tuple[Run, ...], misfit: Misfit, sliding: bool) -> Solution:
         estimate, strength, tool = choose_strength(linearisation, start, base, plain=sliding)
-        estimate = choose_terms(linearisation, estimate, keep, misfit)
+        estimate = choose_terms(linearisation, estimate, keep, misfit, sliding)
         left_out = start.prior.free & ~estimate.prior.free
         # A dropped term's shape may have been tuned to imitate another term; it gets its own back.
         values = np.where(left_out & parameters.shapes, first.values, estimate.values)
@@ -137,7 +137,7 @@ def _refitted(
     estimate = with_redundancy(linearisation, runs, replace(estimate, normal=normal))
     estimate = estimate.solved(free=linear_only(linearisation, estimate))
     misfit = torque_misfit(linearisation, estimate, runs)
-    return choose_terms(linearisation, estimate, keep, misfit).values
+    return choose_terms(linearisation, estimate, keep, misfit, plain=True).values
 
 
 def fit_physical(problem: Problem) -> Fitted:

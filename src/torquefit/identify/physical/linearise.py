@@ -12,7 +12,7 @@ from jax import Array
 
 from torquefit.codegen import native
 from torquefit.codegen.traces import name_of
-from torquefit.estimation.linear import FoldSums
+from torquefit.estimation.linear import FoldSums, square_root
 from torquefit.estimation.normal import Normal
 from torquefit.estimation.parameters import Parameter, ParameterSet
 from torquefit.estimation.runs import Run
@@ -137,6 +137,17 @@ class Linearisation:
         chunks = [self._jacobian(present, x) for *_, x in self._chunks(values, [run], True)]
         return [np.concatenate(tables)[:, :-1] for tables in zip(*chunks, strict=True)]
 
+    def variance(self, values: np.ndarray, covariance: np.ndarray, run: Run) -> np.ndarray:
+        """(rows, n) J Σ Jᵀ: the variance of the torque that the parameters' `covariance` leaves."""
+        roots = [square_root(covariance[np.ix_(own, own)]) for own in self.columns]
+        roots = [root[:, root.any(axis=0)] for root in roots]
+
+        def of(chunk: tuple[int, np.ndarray, Any]) -> np.ndarray:
+            pairs = zip(self._jacobian(values, chunk[2]), roots, strict=True)
+            return np.column_stack([np.square(t[:, :-1] @ root).sum(axis=1) for t, root in pairs])
+
+        return np.concatenate(list(in_parallel(of, self._chunks(values, [run], True))))
+
     def _chunks(
         self, values: np.ndarray, runs: Sequence[Run], every_row: bool = False
     ) -> Iterator[tuple[int, Any, Any]]:
@@ -149,7 +160,8 @@ class Linearisation:
         for index, run in enumerate(runs):
             carry, done = (state, (np.zeros_like(state),) * len(_STATE_SHAPES)), 0
             motion = run.motion.only(self.model.inputs)
-            counting = np.flatnonzero(run.weights.any(axis=1) | every_row)
+            weights = np.ones_like(run.motion.q) if every_row else run.weights
+            counting = np.flatnonzero(weights.any(axis=1))
             # A chunk also ends where it would hold the memory of too many rows that do not count.
             group = np.arange(len(counting)) // length + counting // _LONGEST_CHUNK
             ends = np.flatnonzero(np.diff(group) | np.diff(run.fold[counting])) + 1
@@ -157,7 +169,7 @@ class Linearisation:
                 span = slice(done, rows[-1] + 1)
                 carry, memory = self._memory(values, carry, (motion.rows(span), run.dt[span]))
                 memory = jax.tree.map(operator.itemgetter(rows - done), memory)
-                logged = run.dt, run.tau, np.broadcast_to(run.slope, run.tau.shape), run.weights
+                logged = run.dt, run.tau, np.broadcast_to(run.slope, run.tau.shape), weights
                 given = (memory, motion.rows(rows), *(each[rows] for each in logged))
                 yield index, rows, given
                 done = span.stop

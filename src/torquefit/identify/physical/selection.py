@@ -18,6 +18,7 @@ from torquefit.models.physical import TERMS
 STRENGTHS = 10.0 ** np.arange(5, -4, -1)
 _TOOL_RELIEF = 1e-3
 _TIE = 0.003
+_PLAIN = logit(0.1)
 _CHANCES = {"lead": 0.5} | {term.name: term.chance for term in TERMS}
 
 
@@ -70,12 +71,13 @@ def choose_strength(
 
 
 def choose_terms(
-    linearisation: Linearisation, estimate: Estimate, keep: np.ndarray, misfit: Misfit
+    linearisation: Linearisation, estimate: Estimate, keep: np.ndarray, misfit: Misfit, plain: bool
 ) -> Estimate:
     """The estimate with the terms that the logs support, joint by joint.
 
     `keep`, (P,), marks parameters that the user stated or bounded. Where the misfit is systematic,
     a term must explain a fair part of it, as it may only be imitating what the model lacks.
+    For a `plain` model, which is to give true values, every term is less likely beforehand.
     """
     parameters, prior = linearisation.parameters, estimate.prior
     optional = prior.free & parameters.optional & ~keep
@@ -86,7 +88,9 @@ def choose_terms(
     softer = replace(prior, strength=prior.strength * np.median(worth))
     tempered = replace(estimate, weights=estimate.weights * worth, prior=softer)
     tempered = tempered.solved(free=linear_only(linearisation, tempered))
-    found = select_terms(_Terms(parameters, tempered, optional, kept), names).estimate
+    found = select_terms(
+        _Terms(parameters, tempered, optional, kept, _PLAIN * plain), names
+    ).estimate
     found = replace(estimate, values=found.values, prior=replace(prior, free=found.prior.free))
     return found.solved(free=linear_only(linearisation, found))
 
@@ -98,12 +102,14 @@ class _Terms:
     Attributes:
         optional: (P,) the parameters that may go.
         kept: By term, (P,) False where it is off. A parameter goes with any of its terms.
+        odds: Added to the logarithm of every term's prior odds.
     """
 
     parameters: ParameterSet
     estimate: Estimate
     optional: np.ndarray
     kept: dict[str, np.ndarray]
+    odds: float
 
     def evidence(self, term: str) -> np.ndarray:
         """Values that a bound holds stay there; all others adapt to the term."""
@@ -117,7 +123,7 @@ class _Terms:
         factors = linear_evidence(
             hessian, target, groups, prior.spread[used], prior.lower[used] >= 0
         )
-        return factors + logit(_CHANCES[term])
+        return factors + logit(_CHANCES[term]) + self.odds
 
     def having(self, term: str, owners: np.ndarray) -> Self:
         """A term that goes has its coefficients set to zero, and its shape frozen."""
