@@ -31,7 +31,7 @@ from torquefit.identify.closed_loop.start import open_loop_start, with_usual_rot
 from torquefit.identify.physical.start import starting_model
 from torquefit.identify.problem import Fitted, OwnTest, Problem
 from torquefit.logs.conditioning import steps
-from torquefit.logs.recording import Finding, Recording
+from torquefit.logs.recording import Recording
 from torquefit.models.base import Predictor
 from torquefit.models.physical import PhysicalModel
 from torquefit.robot.inertia import is_consistent
@@ -47,13 +47,10 @@ _NO_SCALE = (
     "Without a torque, the size of every fitted torque rests on the description's masses alone, "
     "and may be far off. State the drive's gains under [control]."
 )
-_CONFOUNDED = Finding(
-    "confounded",
-    "warning",
-    "the fit",
+_CONFOUNDED = (
     "Without a torque, damping and rotors trade against the drive's speed feed-forward and lead. "
-    "They may be further off than their errors say, even where the replay is good.",
-    "For position servos, use --model servo.",
+    "They may be further off than their errors say, even where the replay is good. For position "
+    "servos, use --model servo."
 )
 _COMPENSATION = (
     *("friction_feedforward", "feedforward_sharpness"),
@@ -170,7 +167,7 @@ def fit_closed_loop(
         setup=_with_gains(setup, model.joints, values, {each.owner for each in bounded}),
         score=score,
         assumptions=tuple(assumptions),
-        findings=() if weights[2] or warm else (_CONFOUNDED,),
+        warnings=() if weights[2] or warm else (_CONFOUNDED,),
     )
 
 
