@@ -44,6 +44,8 @@ EFFECTS = {
 """Every robot sags. Free functions of the angles can imitate what they are not."""
 MANY = ("ripple", "learned")
 """Effects whose hundreds of coefficients mean nothing one by one."""
+_TIE = 0.01
+"""In log odds. An effect of which the poses say nothing is left out, whatever the rounding."""
 _SIZES = (0.3, 1.0, 3.0)
 """An effect is as likely to have each of these multiples of its expected size."""
 _BANDS, _CLEARLY = (8, 16, 24, 32, 48, 64), 3.0
@@ -95,7 +97,7 @@ class Selection:
             linear_evidence(gram + np.diag(spread**-2), target, whole, spread, positive)
             for spread in np.outer(_SIZES, expected)
         ]
-        return logsumexp(factors, axis=0, b=1 / len(_SIZES)) + logit(EFFECTS[name].chance)
+        return logsumexp(factors, axis=0, b=1 / len(_SIZES)) + logit(EFFECTS[name].chance) - _TIE
 
     def having(self, name: str, owners: np.ndarray, /) -> Self:
         """With or without the effect. The robot as a whole is its one owner."""

@@ -202,7 +202,7 @@ def _independent(residual: PoseResidual, poses: Poses, reach: float) -> np.ndarr
     )
     index, candidates = np.arange(len(residual.entries)), ~residual.among(["points"])
     joints, zeros = residual.part("geometry", index), _zeros(model)
-    seeing = (carried_by(model) < 0).any(axis=0)[:, None]
+    seeing = carried_by(model).min(axis=0)[:, None] < 0
     order = np.concatenate(
         [
             index[residual.among(["base", "markers"])],
