@@ -42,6 +42,8 @@ class Frame(NamedTuple):
         """R v."""
         if np.ndim(vector) == 1:  # As one product, which is several times faster for many rows.
             return (self.rotation.reshape(-1, 3) @ vector).reshape(self.rotation.shape[:-1])
+        if np.ndim(self.rotation) == 2:
+            return vector @ self.rotation.T
         return (self.rotation @ vector[..., None])[..., 0]
 
     def then(self, inner: "Frame") -> "Frame":
