@@ -142,9 +142,7 @@ def test_without_any_record_of_the_motion_friction_still_keeps_its_level(tmp_pat
     np.testing.assert_allclose([peer.damping, peer.friction], [[2, 2], [4, 4]], rtol=0.1)
 
 
-@pytest.mark.parametrize(
-    ("file", "words"), [(0.11, None), (0.2, "much worse than the model"), (0.5, "no better than")]
-)
+@pytest.mark.parametrize(("file", "words"), [(0.11, None), (0.2, None), (0.5, "no better than")])
 def test_a_poor_file_gets_a_warning(file, words):
     found = concerns("robot.urdf", file, model=0.1, stated=0.5)
     assert [words in line for line in found] == [True] * bool(words)

@@ -1,9 +1,12 @@
 """The whole model in other simulators: the MuJoCo plugin, the batched drives and a servo's FMU."""
 
 import ctypes
+import json
 import runpy
 import shutil
+import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import fmpy
 import jax
@@ -11,13 +14,17 @@ import mujoco
 import numpy as np
 import pytest
 from mujoco import rollout
+from scipy.linalg import block_diag
 
 import torquefit
 from benchmarks.exports import mujoco_torque
 from tests.export.test_written_mjcf import JOINTS, commands, plain, replay, servo_model
+from torquefit import files
+from torquefit.estimation.posterior import Posterior
 from torquefit.estimation.runs import Run
 from torquefit.exports import servo_mjcf
 from torquefit.exports.plugin import LIBRARY
+from torquefit.exports.servo_isaac import isaac_configuration, isaac_values
 from torquefit.logs.motion import Motion
 from torquefit.mechanics.friction import Friction
 from torquefit.models.base import Predictor
@@ -278,3 +285,43 @@ def test_the_full_mjcf_holds_what_mujocos_actuators_can(terms, kind, tmp_path):
     )
     assert kind in (tmp_path / "robot_full.xml").read_text()
     assert np.abs(replay(loader["load"]()[0], loader["start"]) - expected).mean() < 3e-3
+
+
+def test_a_joint_that_was_not_logged_gets_its_twins_servo(tmp_path):
+    model, robot, _ = servo_model(plain(tmp_path), ("a",))
+    servo_mjcf.write_servo_files(replace(model, copies=(("b", "a"),)), robot, tmp_path / "out.xml")
+    peer = mujoco.MjModel.from_xml_path(str(tmp_path / "out.xml"))
+    found = peer.actuator_gainprm[:, 0], peer.dof_armature, peer.body_mass[1:]
+    np.testing.assert_allclose(found, [[10, 10], [0.03, 0.03], [0.48, 0.48]])
+
+
+def test_draws_keep_their_correlations_and_stay_out_of_danger(tmp_path, monkeypatch):
+    """The logs show only the ratio of a's gain and damping, and hardly its torque limit."""
+    model, robot, _ = servo_model(plain(tmp_path), torque_limit=4, delay=0.01)
+    model = replace(model, reduced={"isaac": model.servos})
+    values, errors = np.array([[10, 0.4, 4, 0.2], [8, 0.32, 1.8, 0.05]])
+    covariance = np.outer(errors, errors) * block_diag([[1, 0.999], [0.999, 1]], 1, 1)
+    names = ("a.kp", "a.damping", "a.torque_limit", "b.mass")
+    posterior = Posterior(
+        names, ("",) * 4, values, values, 0 * values, np.full(4, np.inf), covariance, covariance
+    )
+    isaac = json.loads(json.dumps(files.plain(isaac_values(model, posterior))))
+    drawn = isaac["draws"]["actuators"]["a"]
+    assert np.corrcoef(drawn["stiffness"], drawn["viscous_friction"])[0, 1] > 0.98
+    lowest, highest = isaac["ranges"]["a"]["actuator_effort_limit"]
+    assert 2.79 < lowest < 3.5 and 4.5 < highest < 5.21
+    assert np.std(isaac["draws"]["mass_scale"]["fore"]) == pytest.approx(0.05, rel=0.4)
+
+    monkeypatch.setitem(
+        sys.modules,
+        "isaaclab.actuators",
+        SimpleNamespace(DCMotorCfg=None, DelayedPDActuatorCfg=dict),
+    )
+    exec(isaac_configuration(isaac), pasted := {})
+    first = pasted["actuators"](0.005)["servo1"]
+    assert (first["joint_names_expr"], first["stiffness"], first["max_delay"]) == (["a"], 10, 2)
+
+    stored = torquefit.ModelFile(model, "servo", robot, about=files.plain(posterior.facts()))
+    own = batched(stored, tmp_path, "jax")[0]["draw"](jax.random.key(0), 500)
+    assert np.corrcoef(own["kp"][:, 0], own["damping"][:, 0])[0, 1] > 0.8
+    assert 2.79 < own["torque_limit"].min() < 3.3 and np.ptp(own["friction"]) > 0.008

@@ -16,7 +16,7 @@ from jax.extend.core import Literal
 from torquefit.codegen.graph import Unsupported
 from torquefit.codegen.lower import CALLS, expanded, literal_value, needed
 from torquefit.codegen.movement import MOVES
-from torquefit.codegen.reference import _rule as rule_for
+from torquefit.codegen.reference import rule_for
 
 _OPERATORS = {"add": "+", "add_any": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|"}
 _OPERATORS |= {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}

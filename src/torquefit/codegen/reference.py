@@ -41,7 +41,7 @@ def interpreter(closed: Any) -> Callable[..., list[np.ndarray]]:
 
     steps = []
     for eqn in needed(jaxpr):
-        step = (_rule(eqn), list(map(key, eqn.invars)), eqn.outvars)
+        step = (rule_for(eqn), list(map(key, eqn.invars)), eqn.outvars)
         if all(source in fixed for source in step[1]):
             _run([step], fixed)
         else:
@@ -66,7 +66,8 @@ def _run(steps: list[tuple[Any, ...]], known: dict[Any, np.ndarray]) -> None:
             known[targets[0]] = np.asarray(values, targets[0].aval.dtype)
 
 
-def _rule(eqn: Any) -> Callable[..., Any]:
+def rule_for(eqn: Any) -> Callable[..., Any]:
+    """The equation's function of NumPy arrays."""
     name, params, real = eqn.primitive.name, eqn.params, eqn.outvars[0].aval.dtype.kind == "f"
     if name in CALLS:
         return interpreter(params.get("jaxpr") or params["call_jaxpr"])

@@ -22,6 +22,7 @@ WORN = ("damping", "friction", "coulomb", "memory")
 """Warmth and wear change these by about that share, however well a fit knows them."""
 _WIDEST, _REACH = 0.15, 2.0
 """The largest standard error as a share of its value, and in such errors the furthest draw."""
+FURTHEST = _WIDEST * _REACH
 
 
 def drawn_values(stored: ModelFile, drives: Drives, count: int) -> tuple[Values, Values]:
@@ -63,16 +64,13 @@ def servo_draws(
         return draws
     values = np.array([fitted[key][i] for key, i in map(places.__getitem__, posterior.names)])
     keys = [places[name][0] for name in posterior.names]
-    signed = np.array([DECLARED[key].signed for key in keys])
-    sizes = np.where(signed, np.where(np.equal(keys, "mass"), 1 + values, np.inf), values)
+    # An offset has no size to compare with, and a delay may well differ by all of itself.
+    free = np.array([DECLARED[key].signed or key == "delay" for key in keys])
+    sizes = np.where(np.equal(keys, "mass"), 1 + values, np.where(free, np.inf, values))
     covariance = _narrowed(posterior, sizes)
-    reach = _REACH * np.maximum(
-        _WIDEST * np.where(sizes < np.inf, sizes, 0), np.sqrt(covariance.diagonal())
-    )
-    lower, upper = (
-        np.fmax(values - reach, posterior.lower),
-        np.fmin(values + reach, posterior.upper),
-    )
+    reach = _REACH * np.where(sizes < np.inf, _WIDEST * sizes, np.sqrt(covariance.diagonal()))
+    lower = np.fmax(values - reach, np.where(np.equal(keys, "delay"), 0.0, posterior.lower))
+    upper = np.fmin(values + reach, posterior.upper)
     about = replace(posterior, values=values, covariance=covariance, lower=lower, upper=upper)
     drawn = np.array(list(islice(about.draws(np.random.default_rng(0)), count)))
     for name, column in zip(posterior.names, drawn.T, strict=True):

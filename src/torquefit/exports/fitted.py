@@ -110,12 +110,15 @@ def _firm(model: PhysicalModel, joints: Any) -> PhysicalModel:
     return replace(model, friction=replace(model.friction, sharpness=sharpness))
 
 
+def falls_short(file: float, model: float) -> bool:
+    """Whether a file's mean NRMSE is much worse than its model's."""
+    return file > max(_MUCH_WORSE * model, model + _NOTICEABLE)
+
+
 def concerns(name: str, file: float, model: float, stated: float) -> list[str]:
     """What to warn of, given the mean NRMSE of the file `name`, its model and the description."""
-    if file > _BETTER * stated:
+    if falls_short(file, model) and file > _BETTER * stated:
         return [f"{name} is no better than the description: {file:.3f} against {stated:.3f}."]
-    if file > max(_MUCH_WORSE * model, model + _NOTICEABLE):
-        return [f"{name} is much worse than the model: {file:.3f} against {model:.3f}."]
     return []
 
 

@@ -32,6 +32,7 @@ from torquefit.exports.drives import SHORTEST_STEP, Drives, ServoDrives, drives_
 from torquefit.exports.facts import Facts
 from torquefit.exports.identified import FIRM, identified_robot
 from torquefit.exports.new_mjcf import Extras
+from torquefit.exports.servo_mjcf import with_copies
 from torquefit.exports.stand import mujoco_release
 from torquefit.exports.xml_edit import words
 from torquefit.files import PathLike, atomic_folder
@@ -54,6 +55,8 @@ def write_plugin(stored: ModelFile, out: PathLike) -> list[str]:
     drives, robot = drives_of(stored, "mujoco"), stored.robot
     if robot is None:
         raise InputError("--to mujoco needs a model that was fitted with a robot description.")
+    if isinstance(drives, ServoDrives):
+        drives = ServoDrives(with_copies(drives.fitted, robot))
     if mujoco_release() < 4 or find_compiler() is None or sys.platform == "win32":
         raise InputError(
             "--to mujoco builds a library for the installed MuJoCo. That needs MuJoCo 4 or later "

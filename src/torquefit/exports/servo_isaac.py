@@ -1,13 +1,17 @@
 """A servo robot's values under the names of Isaac Lab's actuators, with ranges to randomise in."""
 
+import re
 from typing import Any
 
+import numpy as np
+
 from torquefit.estimation.posterior import Posterior
+from torquefit.exports.c_package import python_file
+from torquefit.exports.draws import FURTHEST, WEAR, servo_draws
 from torquefit.models.servo import UNLIMITED, ServoModel, Servos
 from torquefit.servo.fit import ServoFit
 
-_LEAST, _UNKNOWN = 0.1, 0.5
-"""A range reaches this share to either side, for warmth and wear; and this if nothing is known."""
+_DRAWS = 32
 _NAMES = {
     "stiffness": "kp",
     "damping": "kd",
@@ -28,43 +32,64 @@ def fitted_for_isaac(fit: ServoFit) -> Servos:
 
 def isaac_values(model: ServoModel, posterior: Posterior | None) -> dict[str, Any]:
     """The content of isaac_lab.json. `posterior` is the whole model's."""
-    servos = model.reduced["isaac"]
+    servos, tree = model.reduced["isaac"], model.described.tree
+    own = {key: getattr(servos, key) for key in (*_NAMES.values(), "delay", "mass")}
+    draws = servo_draws(own, model.joints, posterior, _DRAWS)
+    columns = {
+        x: model.joints.index(twin)
+        for x, twin in (*zip(model.joints, model.joints, strict=True), *model.copies)
+    }
 
-    def reach(joint: str, key: str, value: float) -> list[float]:
-        ends = [(1 - _LEAST) * value, (1 + _LEAST) * value]
-        if posterior and (name := f"{joint}.{key}") in posterior.place:
-            whole, error = posterior[name][:2]
-            half = 2 * posterior.errors[posterior.place[name]]
-            half = min(half, _UNKNOWN * abs(whole)) if error is None and key != "delay" else half
-            ends += [whole - half, whole + half]
-        return [max(min(ends), 0.0), max(ends)]
+    def by_joint(values: dict[str, np.ndarray]) -> dict[str, Any]:
+        """The last axis of `values` is the joint's."""
+        return {
+            joint: {
+                name: values[key][..., i] for name, key in _NAMES.items() if own[key][i] < UNLIMITED
+            }
+            for joint, i in columns.items()
+        }
 
-    actuators, ranges = {}, {}
-    for joint, source in (*zip(model.joints, model.joints, strict=True), *model.copies):
-        own = {
-            name: getattr(servos, key)[model.joints.index(source)] for name, key in _NAMES.items()
-        }
-        actuators[joint] = {name: float(x) for name, x in own.items() if x < UNLIMITED}
-        ranges[joint] = {
-            name: reach(source, _NAMES[name], x) for name, x in actuators[joint].items()
-        }
-    delay, tree = float(servos.delay.max()), model.described.tree
-    lowest, highest = reach(model.joints[0], "delay", delay)
+    def by_link(values: np.ndarray) -> dict[str, Any]:
+        pairs = zip(tree.bodies, tree.coordinates, strict=True)
+        return {body: 1 + values[..., index] for body, index in pairs}
+
+    ranges = {key: _range(key, own[key], draws[key], getattr(model.servos, key)) for key in own}
     return {
         "about": (
-            "Written by torquefit for Isaac Lab 3, in SI units; friction is a torque. Give "
-            "each joint's values to DelayedPDActuatorCfg, with min_delay and max_delay as the "
-            "delay's range over the physics step; saturation_effort and actuator_velocity_limit "
-            "are DCMotorCfg's. Add the share gravity_compensation of the described gravity torque "
-            "to the effort target. A range holds the whole model's value with two standard errors "
-            "to either side, and at least 10%."
+            "Written by torquefit for Isaac Lab 3, in SI units; friction is a torque. isaac_lab.py "
+            "has these actuators as a configuration. Add the share gravity_compensation of the "
+            "described gravity torque to the effort target. Take all values of one robot from the "
+            "same place in the draws, which keeps their correlations. The ranges hold the draws."
         ),
-        "actuators": actuators,
-        "ranges": ranges,
-        "delay_seconds": {"value": delay, "range": [lowest, highest]},
+        "actuators": by_joint(own),
+        "ranges": by_joint(ranges),
+        "delay_seconds": {"value": servos.delay.max(), "range": ranges["delay"][:, 0]},
         "gravity_compensation": dict(zip(model.joints, servos.gravity_compensation, strict=True)),
-        "mass_scale": {
-            body: 1 + servos.mass[index]
-            for body, index in zip(tree.bodies, tree.coordinates, strict=True)
+        "mass_scale": by_link(own["mass"]),
+        "mass_scale_ranges": by_link(ranges["mass"]),
+        "draws": {
+            "actuators": by_joint(draws),
+            "delay_seconds": draws["delay"][:, 0],
+            "mass_scale": by_link(draws["mass"]),
         },
     }
+
+
+def isaac_configuration(values: dict[str, Any]) -> str:
+    """The content of isaac_lab.py, from the `isaac_values` as plain numbers."""
+    actuators = {re.escape(joint): own for joint, own in values["actuators"].items()}
+    return python_file("isaac_lab.py", actuators=actuators, delay=values["delay_seconds"]["range"])
+
+
+def _range(key: str, value: np.ndarray, draws: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """(2, n) about the draws, with room for wear, and as far as is safe the whole model's value."""
+    if key == "mass":
+        return np.stack([draws.min(axis=0), draws.max(axis=0)])
+    near = np.where(whole < UNLIMITED, whole, value).clip(
+        (1 - FURTHEST) * value, (1 + FURTHEST) * value
+    )
+    ends = np.vstack([draws, (1 - WEAR) * value, (1 + WEAR) * value, draws + near - value])
+    lowest, highest = ends.min(axis=0).clip(min=0), ends.max(axis=0)
+    if key == "delay":
+        return np.stack([lowest, highest])
+    return np.stack([lowest, highest]).clip((1 - FURTHEST) * value, (1 + FURTHEST) * value)

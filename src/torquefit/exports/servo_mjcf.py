@@ -18,14 +18,16 @@ from torquefit.exports.c_package import python_file
 from torquefit.exports.description import write_description, written
 from torquefit.exports.identified import FIRM, identified_robot
 from torquefit.exports.new_mjcf import Extras, actuator
-from torquefit.exports.stand import Stand, has_mujoco, mujoco_release, quietly
+from torquefit.exports.stand import Stand, has_mujoco, held_positions, mujoco_release, quietly
 from torquefit.exports.xml_edit import words
 from torquefit.files import PathLike, write_text
 from torquefit.logs.recording import Recording
 from torquefit.mechanics.friction import Friction
+from torquefit.models.nominal import nominal_model
 from torquefit.models.servo import UNLIMITED, Command, Conditions, ServoModel, Servos
 from torquefit.robot import description
 from torquefit.robot.description import Actuator, Format, Robot
+from torquefit.robot.setup.root import load_setup
 from torquefit.servo.fit import ServoFit
 from torquefit.servo.pendulum import payload_of
 from torquefit.servo.stated import torque_range
@@ -73,6 +75,7 @@ def write_servo_files(
     model: ServoModel, robot: Robot, path: PathLike, out: PathLike | None = None
 ) -> None:
     """Write the portable file to `path`, and its `companions` if they hold more."""
+    model = with_copies(model, robot)
     (portable, full), (second, loader) = files_of(model), companions(path)
     for servos, target in ((portable, path), (full, second)):
         if servos is not None:
@@ -82,6 +85,44 @@ def write_servo_files(
             )
     if full is not None:
         write_text(loader, _loader(second.name, full, extras))
+
+
+def with_copies(model: ServoModel, robot: Robot) -> ServoModel:
+    """With the joints that were not logged, but have a servo identical to one that was."""
+    if not model.copies:
+        return model
+    old, (copies, twins) = model.described, zip(*model.copies, strict=True)
+    held = held_positions(robot, old.tree).items()
+    locks = {name: {"lock": x} for name, x in held if name in robot.movable and name not in copies}
+    links = nominal_model(robot, load_setup({"joints": locks}), (*model.joints, *copies))
+    links = replace(
+        links.with_payload_on(old.payload_link), payload=old.payload, gravity=old.gravity
+    )
+    columns = np.array([model.joints.index(name) for name in (*model.joints, *twins)])
+    carriers = np.array([old.tree.frame(robot.joints[name].child)[0] for name in links.joints])
+
+    def widened(servos: Servos) -> Servos:
+        own, logged = Servos(*servos.values[:, columns]), np.arange(len(columns)) < len(old.joints)
+        mass = np.append(servos.mass[list(old.tree.coordinates)], 0.0)[carriers]
+        return replace(
+            own, mass=mass, zero=own.zero * logged, command_offset=own.command_offset * logged
+        )
+
+    learned = model.learned and replace(
+        model.learned,
+        **{k: x[..., columns] for k, x in vars(model.learned).items() if k != "hidden"},
+    )
+    reduced = {key: widened(servos) for key, servos in model.reduced.items()}
+    logged = {"gain": model.gain[columns], "voltage": model.voltage[columns]}
+    return replace(
+        model,
+        described=links,
+        servos=widened(model.servos),
+        reduced=reduced,
+        learned=learned,
+        copies=(),
+        **logged,
+    )
 
 
 def servo_robot(model: ServoModel, servos: Servos, robot: Robot, format: Format) -> Robot:

@@ -4,19 +4,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from torquefit.estimation.parameters import ParameterSet
-from torquefit.exports.fitted import concerns
+from torquefit.exports.fitted import concerns, falls_short
 from torquefit.exports.identified import identified_robot
 from torquefit.exports.omissions import omissions
 from torquefit.identify.comparison import Comparison, Entry
 from torquefit.identify.scoring import Score, joint_mean
-from torquefit.models.physical import PhysicalModel
 from torquefit.report.page import Page
 from torquefit.robot.description import FILE_NAMES, Format
 from torquefit.tables import Table
 
-_WORTH_IT = 0.9
-"""The other format is suggested where its training error is below this share of the file's."""
+_USES: dict[Format, str] = {"mjcf": "for MuJoCo and MJX", "urdf": "for Pinocchio and ROS"}
 
 
 def _means(entry: Entry) -> dict[Format, tuple[float, float]]:
@@ -29,42 +26,21 @@ def _means(entry: Entry) -> dict[Format, tuple[float, float]]:
 
 
 def file_sentences(comparison: Comparison, entry: Entry) -> tuple[list[str], list[str]]:
-    """For the verdict: the written file's score, and the warnings about it."""
+    """For the verdict: the file to take for each use with its score, and what speaks against it."""
     robot, means = comparison.problem.robot, _means(entry)
     if robot is None or entry.score is None or not means:
         return [], []
-    own = robot.document.format
-    name, (file, stated) = FILE_NAMES[own], means[own]
-    model, better = joint_mean(entry.score.nrmse), _better_format(entry, own)
-    warnings = concerns(name, file, model, stated)
-    sentences = [] if warnings else [f"{name} on its own has {file:.3f}."]
-    if warnings and better == "mjcf" and _has_only_rotors_more(entry.exports["mjcf"].model):
-        mjcf, described = means["mjcf"]
-        if not concerns("The MJCF", mjcf, model, described):
-            return [
-                f"{name} on its own has {file:.3f}, as a URDF has no place for rotors. Prefer "
-                f"`export --to mjcf`, which holds them and has {mjcf:.3f}."
-            ], []
-    if not warnings:
-        return sentences, []
-    advice = "For the whole model, use the C code."
-    if better:
-        advice = f"`export --to {better}` holds more, and has {means[better][0]:.3f}."
-    return sentences, [f"{warnings[0]} {advice}"]
-
-
-def _better_format(entry: Entry, own: Format) -> Format | None:
-    """The format that is clearly better than `own` on the training logs, if any."""
-    errors = {format: export.training_error for format, export in entry.exports.items()}
-    best = min(errors, key=lambda format: errors[format])
-    return best if errors[best] < _WORTH_IT * errors[own] else None
-
-
-def _has_only_rotors_more(mjcf: PhysicalModel) -> bool:
-    """Whether the model of an MJCF has rotors, and nothing else that a URDF has no place for."""
-    parameters = ParameterSet.of(mjcf)
-    more = parameters.held_by("mjcf") & ~parameters.held_by("urdf") & (parameters.values != 0)
-    return bool(more.any() and parameters.having("rotor")[more].all())
+    own, model = robot.document.format, joint_mean(entry.score.nrmse)
+    advice = [f"for a controller, the C code ({model:.3f})"]
+    for format in (each for each in _USES if each in means):
+        name = FILE_NAMES[own] if format == own else f"`export --to {format}`"
+        advice.append(f"{_USES[format]}, {name} ({means[format][0]:.3f})")
+    sentences = [f"Take, {'; '.join(advice)}."]
+    if "mjcf" in means and falls_short(means["mjcf"][0], model):
+        sentences.append("`export --to mujoco` gives MuJoCo the whole model.")
+    return sentences, concerns(
+        FILE_NAMES[own], means[own][0], model, means[own][1]
+    ) if own in means else []
 
 
 def file_tables(comparison: Comparison, entry: Entry) -> Iterator[Table]:

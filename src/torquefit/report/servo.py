@@ -22,7 +22,13 @@ from torquefit.tables import Table
 _GOOD, _FAIR = 1 / 3, 2 / 3
 """The shares of the servos' own tracking error that a good and a fair model leave unexplained."""
 _MUCH_WORSE, _NEGLIGIBLE = 1.5, 0.02
-"""A file is named if its error is so many times the model's, plus this share of the command's."""
+"""A file falls short at so many times the model's error, plus this share of the command's."""
+_USES = {
+    "for MuJoCo": ("robot_full.xml", "robot.xml"),
+    "for MJX or without a loader": ("robot.xml",),
+    "for every term in a Python loop": ("c/mujoco_servo.py",),
+    "for Isaac Lab": ("isaac_lab.json",),
+}
 _REMEDY = (
     "Log all that the drives are sent, state what you know of them under [servo], or try "
     "--set residual=true."
@@ -71,7 +77,9 @@ class ServoOutcome:
         faults = map(_as_sentence, self.faults)
         findings = (*faults, *self._unexplained(), *self._of_values(), *self._of_files())
         score = f"{1e3 * error:.3g} {self.unit} on unseen motion"
-        return Verdict(grade, score, findings, (f"{before}.", *basis, self.remark))
+        return Verdict(
+            grade, score, findings, (f"{before}.", *basis, self._files_to_take(), self.remark)
+        )
 
     def tables(self) -> tuple[Table, ...]:
         """The errors by joint, and each file's own."""
@@ -107,15 +115,22 @@ class ServoOutcome:
 
     def _of_files(self) -> Iterator[Finding]:
         unseen = self.unseen
+        least = _MUCH_WORSE * unseen.error(FITTED) + _NEGLIGIBLE * unseen.error(COMMAND)
         for name in (name for name in self.outputs if name in unseen.positions):
-            error, words = unseen.error(name), ""
-            if error > _MUCH_WORSE * unseen.error(FITTED) + _NEGLIGIBLE * unseen.error(COMMAND):
-                words = f"cannot hold all of the model, and is {1e3 * error:.3g} {self.unit} off"
-            if words and not error < unseen.error(unseen.before):
+            if not unseen.error(name) < max(least, unseen.error(unseen.before)):
                 other = "the description" if unseen.before == DESCRIBED else COMMAND
-                words += f", which is no better than {other}"
-            if words:
-                yield Finding("file-error", "note", name, f"{name} {words}.", "")
+                yield Finding("file-error", "note", name, f"{name} is no better than {other}.", "")
+
+    def _files_to_take(self) -> str:
+        """For each use, the first of its files that was written."""
+        advice = []
+        for use, names in _USES.items():
+            if name := next((x for x in names if x in self.unseen.positions), None):
+                advice.append(f"{use}, {name} ({1e3 * self.unseen.error(name):.3g} {self.unit})")
+        if not advice:
+            return ""
+        others = "`export --to mujoco`, `jax` and `torch` hold every term too."
+        return f"Take, {'; '.join(advice)}. {others}"
 
 
 def _as_sentence(finding: Finding) -> Finding:

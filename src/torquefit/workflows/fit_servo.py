@@ -16,9 +16,9 @@ from torquefit.estimation.options import checked
 from torquefit.exports import servo_c, servo_mjcf
 from torquefit.exports.c_check import self_test
 from torquefit.exports.facts import Facts
-from torquefit.exports.servo_isaac import fitted_for_isaac, isaac_values
+from torquefit.exports.servo_isaac import fitted_for_isaac, isaac_configuration, isaac_values
 from torquefit.exports.stand import has_mujoco
-from torquefit.files import PathLike, plain, write_json
+from torquefit.files import PathLike, plain, write_json, write_text
 from torquefit.logs.read import read_runs
 from torquefit.logs.recording import Finding, Recording
 from torquefit.logs.vocabulary import COMMANDS
@@ -44,7 +44,8 @@ from torquefit.workflows.fit_inputs import gaps_of, lasting
 
 MJCF, (LOOP, ISAAC) = "robot.xml", SERVO_FILES
 FULL, LOADER = (path.name for path in servo_mjcf.companions(MJCF))
-OTHER_FILES = (*C_FILES, MJCF, FULL, LOADER, LOOP, ISAAC)
+_ISAAC_CODE = "isaac_lab.py"
+OTHER_FILES = (*C_FILES, MJCF, FULL, LOADER, LOOP, ISAAC, _ISAAC_CODE)
 """What a servo fit may write beside the files of every fit."""
 _NO_MUJOCO = "not scored: install torquefit[mjcf]"
 
@@ -134,7 +135,8 @@ def fit_servo(
         folder.mkdir(exist_ok=True)
         save(stored, folder / "model.tqf")
         write_json(folder / "metrics.json", metrics)
-        write_json(folder / ISAAC, plain(isaac_values(model, fit.posterior)))
+        write_json(folder / ISAAC, isaac := plain(isaac_values(model, fit.posterior)))
+        write_text(folder / _ISAAC_CODE, isaac_configuration(isaac))
         servo_mjcf.write_servo_files(model, robot, folder / MJCF, out)
         servo_c.write_servo_c(model, folder / "c", facts=Facts.of(stored))
         self_test(folder / "c")
