@@ -21,7 +21,6 @@ _KINDS = (
 """The tags of a default class that all set the same actuator's defaults."""
 _NEUTRAL = {"gear": "1", "armature": "0", "damping": "0 0 0", "delay": "0", "nsample": "0"}
 _LIMITS = {"ctrllimited": "false", "forcelimited": "false"}
-_STATELESS = {"dyntype": "none", "gaintype": "fixed", "actlimited": "false", "actdim": "-1"}
 
 
 def set_actuators(
@@ -111,15 +110,12 @@ def _without_defaults(editor: MjcfEditor, element: Element) -> Element:
     values = dict(element.attrib)
     values |= {k: x for k, x in _NEUTRAL.items() if k in stated and k not in values}
     values |= {key: x for key, x in _LIMITS.items() if key not in values}
-    values |= {"inheritrange": "0"} if "inheritrange" in stated and element.tag != "motor" else {}
     stateful = stated & {"timeconst", "actrange", "actlimited", "actdim", "dyntype"}
-    if not (stateful and element.tag in ("motor", "position")):
-        return Element(element.tag, values)
-    kp, kv = (float(values.pop(key, 0)) for key in ("kp", "kv"))
-    law = {"gainprm": words(kp or 1), "biastype": "affine", "biasprm": words(0, -kp, -kv)}
-    return Element(
-        "general", values | _STATELESS | law | dict.fromkeys(stated & {"inheritrange"}, "0")
-    )
+    new = Element(element.tag, values)
+    new = new_mjcf.general(new) if stateful and new.tag in ("motor", "position", "pid") else new
+    if "inheritrange" in stated and new.tag not in ("motor", "dcmotor"):
+        new.set("inheritrange", "0")
+    return new
 
 
 def _unlimit(editor: MjcfEditor, tied: Mechanism, column: int, tendon: str | None) -> None:

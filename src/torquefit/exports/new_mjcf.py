@@ -176,6 +176,28 @@ def actuator(stated: Actuator) -> Element:
     return Element(stated.kind, values)
 
 
+def general(shortcut: Element, force: float = 0.0) -> Element:
+    """A <motor>, <position> or <pid> as a <general> that leaves nothing to a default class.
+
+    It has a constant `force` more.
+    """
+    values = dict(shortcut.attrib)
+    kp, kv, ki, imax, slew = (
+        float(values.pop(x, 0)) for x in ("kp", "kv", "ki", "imax", "slewmax")
+    )
+    law = {"dyntype": "none", "gaintype": "fixed", "gainprm": words(kp or 1)}
+    if shortcut.tag == "pid":
+        law = {"dyntype": "pid" if ki or slew else "none", "gaintype": "pid", "gainprm": words(ki)}
+        law["dynprm"] = words(imax, slew)
+    law |= {
+        "biastype": "affine",
+        "biasprm": words(force, -kp, -kv),
+        "actlimited": "false",
+        "actdim": "-1",
+    }
+    return Element("general", values | law)
+
+
 def limited(prefix: str, ends: Range) -> dict[str, str]:
     """A pair of attributes such as `forcelimited` and `forcerange`; none without a limit."""
     values = {f"{prefix}limited": "true", f"{prefix}range": words(*np.clip(ends, -_FAR, _FAR))}

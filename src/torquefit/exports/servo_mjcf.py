@@ -17,7 +17,7 @@ import numpy as np
 from torquefit.exports.c_package import python_file
 from torquefit.exports.description import write_description, written
 from torquefit.exports.identified import FIRM, identified_robot
-from torquefit.exports.new_mjcf import Extras, actuator
+from torquefit.exports.new_mjcf import Extras, actuator, general
 from torquefit.exports.stand import Stand, has_mujoco, held_positions, mujoco_release, quietly
 from torquefit.exports.xml_edit import words
 from torquefit.files import PathLike, write_text
@@ -35,7 +35,14 @@ from torquefit.servo.steps import commands_of, conditions_of, first_state
 
 PORTABLE, FULL = "mujoco", "mujoco_full"
 """The keys of the two files' servos in `ServoModel.reduced`."""
-PORTABLE_TERMS = ("mass", "torque_limit", "kd", "gravity_compensation")
+PORTABLE_TERMS = (
+    "mass",
+    "torque_limit",
+    "kd",
+    "gravity_compensation",
+    "command_offset",
+    "back_emf",
+)
 FULL_TERMS = (
     *PORTABLE_TERMS,
     "ki",
@@ -178,7 +185,7 @@ def _actuator(joint: description.Joint, own: Any, inputs: list[str]) -> Element:
     element = actuator(
         Actuator(
             "position",
-            *(float(own.kp), float(own.kd)),
+            *(float(own.kp), kv := float(own.kd + own.back_emf)),
             torque_range(stated) if keeps else (-limit, limit),
             stated.command if wide else description.UNLIMITED,
             float(own.delay) if own.delay >= _SHORTEST_DELAY else 0.0,
@@ -189,7 +196,7 @@ def _actuator(joint: description.Joint, own: Any, inputs: list[str]) -> Element:
     values = element.attrib | {"input": " ".join(inputs)}
     if own.no_load_speed < UNLIMITED:
         # With K = 1, the voltage limit is the speed without load, and R sets the stall torque.
-        law = words(own.kp, own.ki, own.kd, slew, windup, own.no_load_speed)
+        law = words(own.kp, own.ki, kv, slew, windup, own.no_load_speed)
         values |= {
             "motorconst": "1",
             "resistance": words(own.no_load_speed / own.saturation_torque),
@@ -198,8 +205,13 @@ def _actuator(joint: description.Joint, own: Any, inputs: list[str]) -> Element:
         others = ("kp", "kv", "forcelimited", "forcerange")
         return Element("dcmotor", {key: x for key, x in values.items() if key not in others})
     if own.ki or slew or len(inputs) > 1:
-        return Element("pid", values, ki=words(own.ki), imax=words(windup), slewmax=words(slew))
-    return element
+        element = Element("pid", values, ki=words(own.ki), imax=words(windup), slewmax=words(slew))
+    # MuJoCo's integrator would work against an offset.
+    return (
+        general(element, own.kp * own.command_offset)
+        if own.command_offset and not own.ki
+        else element
+    )
 
 
 def _has_pid() -> bool:
@@ -214,7 +226,7 @@ def _inputs(extras: Extras) -> list[str]:
 
 def _loader(name: str, servos: Servos, extras: Extras) -> str:
     first = next(iter(extras.servos.values()))
-    plain = all(each.tag == "position" for each in extras.servos.values())
+    plain = not any("input" in each.attrib for each in extras.servos.values())
     delay = float(servos.delay.max()) * ("delay" in first.attrib)
     return python_file(
         "robot_full.py",
@@ -242,7 +254,9 @@ def fitted_for_mujoco(
     """
     model = fit.model
     sample: list[Any] = []
-    terms = FULL_TERMS if _has_pid() else PORTABLE_TERMS
+    terms: tuple[str, ...] = FULL_TERMS if _has_pid() else PORTABLE_TERMS
+    if (model.servos.stall_torque < UNLIMITED).any():  # It acts beyond that limit, as damping does.
+        terms = tuple(term for term in terms if term != "back_emf")
     held = {"creep": float(model.servos.creep.mean() >= 0.5)} | ({} if _has_pid() else _WITHOUT_PID)
 
     def polished(start: Servos, key: str, held: dict[str, float]) -> Servos:
@@ -309,8 +323,8 @@ def replayed(
     controls = stand.controls() + np.arange(len(inputs))[:, None]
     sent = [("pos", "vel", "ff").index(name) for name in inputs]
     gains, biases = plant.actuator_gainprm[own], plant.actuator_biasprm[own]
-    is_motor = np.array([[each.tag == "dcmotor"] for each in extras.servos.values()])
-    scaled = np.where(is_motor, np.isin(np.arange(gains.shape[1]), (4, 5, 6)), True)
+    is_motor = np.array([each.tag == "dcmotor" for each in extras.servos.values()])
+    scaled = np.where(is_motor[:, None], np.isin(np.arange(gains.shape[1]), (4, 5, 6)), True)
     start = None
     if full:
         with tempfile.TemporaryDirectory(prefix="torquefit-") as scratch:
@@ -322,6 +336,8 @@ def replayed(
             share = (conditions.gain * conditions.enabled)[:, None]
             plant.actuator_gainprm[own] = gains * np.where(scaled, share, 1)
             plant.actuator_biasprm[own] = biases * share
+            unscaled = servos.back_emf * (conditions.enabled - share[:, 0])
+            plant.actuator_biasprm[own, 2] -= unscaled * ~is_motor
         data.ctrl[controls] = [command[index] for index in sent]
         if start and not data.time:
             start(plant, data)
