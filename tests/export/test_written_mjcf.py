@@ -267,10 +267,13 @@ def test_another_mechanism_stays_free(tmp_path):
     finger = '<body><joint name="{}" armature="0.01"/><geom type="sphere" mass="0.001"/>{}</body>'
     hand = finger.format("knuckle", finger.format("tip", ""))
     end = '<actuator><position name="grip" joint="knuckle" ctrlrange="0 1"/></actuator>'
-    model, robot, _ = servo_model(plain(tmp_path, hand=hand, end=end))
+    model, robot, run = servo_model(plain(tmp_path, hand=hand, end=end))
     servo_mjcf.write_servo_files(model, robot, tmp_path / "out.xml")
     peer = mujoco.MjModel.from_xml_path(str(tmp_path / "out.xml"))
     assert ([peer.actuator(i).name for i in range(peer.nu)], peer.neq) == (["grip", "a", "b"], 0)
+    stated = servo_mjcf.replayed(model, model.servos, robot, [run], full=False)[0]
+    peer.dof_frictionloss[2:] = 1.0  # The fit took the gripper to stand still.
+    np.testing.assert_allclose(stated, replay(peer), atol=2e-5)
 
 
 def test_assets_outside_the_descriptions_folder_come_along(tmp_path):

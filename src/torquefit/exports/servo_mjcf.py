@@ -270,6 +270,9 @@ def fitted_for_mujoco(
             start = replace(again.reduced[key], mass=start.mass)
         return fit.plain(terms, start, simulator, 1 if again else _ITERATIONS, **held)
 
+    whole = model.servos
+    if (whole.feedforward < whole.kp * (whole.delay + _SHORTEST_DELAY)).all():
+        held["feedforward"] = 0.0  # So small a lead is only a shorter delay.
     full, found = fit.plain(terms, None, None, _START, **held), {}
     if full.delay.max() < _SHORTEST_DELAY:
         full = _holding(_without_delay(full), held := held | {"delay": 0.0})

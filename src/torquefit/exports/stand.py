@@ -18,8 +18,6 @@ from torquefit.mechanics.tree import Tree
 from torquefit.numerics.arrays import JointRows, JointVector
 from torquefit.robot.description import Joint, Robot
 
-_HEAVY = 1e9
-"""An armature that no torque moves."""
 _FIRM = 0.999
 """From this impedance on, dry friction holds a joint at rest."""
 _STIFF, _STEPS = 150.0, (0.001, 0.002)
@@ -169,19 +167,33 @@ class Stand:
         import mujoco
 
         parts = [x for x in robot.joints.values() if x.part_of and x.child in tree.bodies]
+        held = held_positions(robot, tree)
         with quietly():
-            self.model = model = _in_fixture(mujoco.MjSpec.from_file(str(path)), parts).compile()
+            spec = _in_fixture(mujoco.MjSpec.from_file(str(path)), parts)
+            clamps = {
+                each.name: spec.add_equality(
+                    type=mujoco.mjtEq.mjEQ_JOINT, name1=each.name, active=False
+                )
+                for each in spec.joints
+                if each.name in held
+            }
+            self.model = model = spec.compile()
         model.opt.disableflags |= flag("contact") | flag("sensor")
         self.data, self._closure = mujoco.MjData(model), tree.closure
         self.mechanism = tied = Mechanism.of(model, robot, tree)
         self.spread, self.dofs = tied.spread, [model.joint(name).id for name in tree.joints]
         self.drives = (tied.actuators @ tied.spread != 0).T & (tied.controls > 0)
-        held = held_positions(robot, tree)
         pairs = zip(tree.bodies, tree.offset, strict=True)
         offsets = {robot.chain(body)[-1].name: offset for body, offset in pairs}
         names = (model.joint(index).name for index in range(model.njnt))
         self._rest = np.array([(held | offsets).get(name, 0.0) for name in names])
-        model.dof_armature[~tied.driven & (tied.actuators.any(axis=0) | ~tied.constrained)] = _HEAVY
+        for name, clamp in clamps.items():
+            joint = model.joint(name)
+            model.eq_active0[clamp.id] = (
+                tied.actuators[:, joint.id].any() or not tied.constrained[joint.id]
+            )
+            model.eq_data[clamp.id, :5] = held[name] - joint.qpos0[0], 0, 0, 0, 0
+            model.eq_solimp[clamp.id, :2] = _FIRM
 
     def place(self, q: JointVector, qd: JointVector, qdd: JointVector | float = 0.0) -> np.ndarray:
         """Set the tree's joints, and those that follow them or are held.
