@@ -91,6 +91,7 @@ class Servos(eqx.Module):
 
         (friction + load_friction |L| + drive_friction |τ| + unpowered_friction (1 − enabled))
         · (1 + friction_cos cos q + friction_sin sin q) · (1 + stiction exp(−|q̇| / stiction_speed))
+        + drag q̇²
 
     against the motion. With `creep` = 1 it gives way slowly under any load, as MuJoCo's does.
     The encoder is on the output, which can be `backlash` to either side of the motor. `zero` is
@@ -130,6 +131,7 @@ class Servos(eqx.Module):
     unpowered_friction: JointVector = coefficient("Nm", 1.0, "unpowered_friction")
     friction_cos: JointVector = coefficient("", 1.0, "angle_friction", **_SHIFTS)
     friction_sin: JointVector = coefficient("", 1.0, "angle_friction", **_SHIFTS)
+    drag: JointVector = coefficient("Nm s²/rad²", 1.0, "drag")
     droop_torque: JointVector = shape("Nm", "droop", default=UNLIMITED)
 
     @classmethod
@@ -204,7 +206,8 @@ class Servos(eqx.Module):
         size = self.friction + self.load_friction * jnp.abs(load)
         size += self.drive_friction * jnp.abs(torque) + self.unpowered_friction * (1 - enabled)
         size *= jnp.maximum(1 + self.friction_cos * jnp.cos(q) + self.friction_sin * jnp.sin(q), 0)
-        return size * (1 + self.stiction * jnp.exp(-jnp.abs(qd) / self.stiction_speed))
+        size *= 1 + self.stiction * jnp.exp(-jnp.abs(qd) / self.stiction_speed)
+        return size + self.drag * qd**2
 
     def _within_motor(
         self, torque: JointVector, damping: JointVector, qd: JointVector, voltage: Any

@@ -13,10 +13,11 @@ from torquefit.estimation.closed_loop import experiment as closed
 from torquefit.estimation.closed_loop.drive import with_drive
 from torquefit.estimation.closed_loop.objective import OutputError, Simulate
 from torquefit.estimation.closed_loop.replay import Replay, partly_fixed
-from torquefit.estimation.closed_loop.space import Space, friction_in_use
+from torquefit.estimation.closed_loop.space import friction_in_use, joints_of, loop_space
 from torquefit.estimation.parameters import ParameterSet
 from torquefit.estimation.prior import Sizes
 from torquefit.estimation.runs import usable_rows
+from torquefit.estimation.space import Space
 from torquefit.logs.conditioning import Conditioning, condition, steps, stretches
 from torquefit.logs.motion import Motion
 from torquefit.logs.recording import Recording
@@ -162,8 +163,9 @@ class Tracker:
         def refit(rows: np.ndarray) -> np.ndarray:
             space = self._space(batch, free, self._rescaled(batch, free, rows[-1]))
             resolution = 1e-5 * size + 1e-9
-            cost = OutputError(batch.simulate, space, rows, batch.weights, resolution, settings.tie)
-            return space.decode(cost.refine(space.start, _STEPS, separately=True))
+            problem = space, joints_of(self._physical, self.parameters), rows, batch.weights
+            cost = OutputError(batch.simulate, *problem, resolution, settings.tie)
+            return space.decode(cost.refine(cost.start, _STEPS, separately=True))
 
         trial = refit(np.where(held, np.nan, measured))
         old, new = (batch.simulate(v)[-1] - measured[-1] for v in (self.values, trial))
@@ -207,7 +209,7 @@ class Tracker:
             key: (self.values[parameters.having(key)] + 1e-3, *(FIELDS[key].limits or ()))
             for key in using("load")
         }
-        return Space.of(self._physical, parameters, free, sizes, self._bounds, loads)
+        return loop_space(self._physical, parameters, free, sizes, self._bounds, loads)
 
     def _open(self, recording: Recording) -> _Batch | None:
         time = recording.time

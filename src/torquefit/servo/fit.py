@@ -126,8 +126,6 @@ class ServoFit:
                 break
             solution, step = finer, step / 2
         solution = solution.refitted(6)
-        if step < self.step:  # Some terms may only have made up for the coarse step.
-            solution = with_terms(solution, solution.terms, lambda _: None)
         progress("Refining the servos' values", 0.5)
         solution = solution.on(solution.data, exact=True).refitted(_affordable(solution.data))
         budget = _budget(_SEARCH_STEPS, self.stated)

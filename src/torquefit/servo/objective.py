@@ -35,13 +35,15 @@ _BATCH_BYTES = 2**27
 class Data:
     """Runs to simulate, and what was measured at their picked rows; NaN where it is not scored.
 
-    `logs` names all that the space knows, of which the runs may be a sample.
+    `logs` names all that the space knows, of which the runs may be a sample. If `is_corrected`,
+    the measurements hold the error of the simulation's step, which so cancels.
     """
 
     replay: Replay
     steps: Steps
     measured: Errors
     logs: Sequence[str]
+    is_corrected: bool = False
 
     @property
     def joints(self) -> int:

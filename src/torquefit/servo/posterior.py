@@ -13,7 +13,7 @@ from torquefit.servo.objective import DIFFERENCE, of_logs
 from torquefit.servo.search import Solution
 from torquefit.servo.selection import trial_values
 from torquefit.servo.space import BY_LOG
-from torquefit.servo.terms import TERMS
+from torquefit.servo.terms import CORE, RIVALS, TERMS
 
 _FOLDS = 10
 _MASSES = 0.15
@@ -55,7 +55,7 @@ def servo_posterior(solution: Solution) -> Posterior:
         weights,
         misfit,
         doubt=doubted * np.where(masses, 1.0, 0.5),
-        further=_further(solution),
+        further=_further(solution) + _stand_ins(solution),
     )
     fitted = {space.parameters.names[index] for index in np.flatnonzero(solution.free | masses)}
     of_positions = Misfit(*(column[: data.joints] for column in astuple(misfit)))
@@ -79,6 +79,20 @@ def _with_omitted(solution: Solution) -> Space:
     )
 
 
+def _stand_ins(solution: Solution) -> Float[Array, "p p"] | float:
+    """Far above the noise, a term may stand in for an effect that the model lacks.
+
+    What such terms have changed in the other values is then in doubt.
+    """
+    misfit, terms = solution.misfit, solution.free & solution.fittable(*RIVALS, "drag", "dead_band")
+    joints = slice(solution.data.joints)
+    share = 1 - 2 * np.median(np.square(misfit.noise / (misfit.size + 1e-12))[joints])
+    if share <= 0 or not terms.any():
+        return 0.0
+    change = (solution.without(terms, 3).values - solution.values) * solution.fittable(*CORE)
+    return share * np.outer(change, change)
+
+
 def _further(solution: Solution) -> Float[Array, "p p"]:
     """The covariance from what no residual shows, and from what differs between logs."""
     space, servos, data = solution.problem.space, solution.servos, solution.data
@@ -87,6 +101,8 @@ def _further(solution: Solution) -> Float[Array, "p p"]:
     late = {"armature": servos.kd + servos.damping, "damping": servos.kp / 2, "delay": 1.0}
     for key, factor in late.items():
         variance[having(key)] += np.square(_CYCLE * factor)
+    # A ramp at its top speed starts with a step, wherever in it the command arrives.
+    variance[having("delay")] += (space.free & having("target_speed")).any() * data.steps.step**2
     spreads = np.square(data.parts(values).logs[:, np.unique(data.log_of)]).mean(axis=1)
     for key, spread in zip(BY_LOG, spreads, strict=True):
         variance += having(key) * spread * (1 if key == "delay" else values**2)

@@ -30,6 +30,8 @@ _USUAL_BANDWIDTH = 15.0
 """In rad/s, of hobby servos and of legs alike. Starts are drawn widely around it."""
 _RESOLVED = 0.3
 """The angle, in rad, that a servo's own oscillation may turn through in one step."""
+_SHOWS = 0.15
+"""The share of a fit's errors from which on those of its step matter."""
 STEP_RANGE = (0.001, 0.005)
 
 
@@ -149,6 +151,25 @@ class Solution:
         coupled = self.problem.linked if exact else np.eye(data.joints, dtype=bool)
         problem = replace(self.problem, data=data, coupled=coupled)
         return Solution(problem, data.error(self.values), self.stated)
+
+    def corrected(self) -> "Solution":
+        """On data from which the error of the simulation's step is taken out, if that shows.
+
+        Otherwise some term would make up for it. The error changes little with the values.
+        """
+        data, steps = self.data, self.data.steps
+        if data.is_corrected or steps.step < 2 * STEP_RANGE[0]:
+            return self
+        fine = Steps.of(steps.runs, data.replay.model, steps.step / 4, steps.moving)
+        q = next(replace(data, steps=fine).signals(self.values[None]))[0]
+        defect = np.concatenate(fine.at_rows(q))[steps.picked] - self.motion[0]
+        level = data.level(self.error)[: data.joints]
+        if not np.median(np.median(np.abs(defect), axis=0) / level) > _SHOWS:
+            return self
+        measured = data.measured.copy()
+        measured[:, : data.joints] -= defect.clip(-5 * level, 5 * level)
+        data = replace(data, measured=measured, is_corrected=True)
+        return Solution(replace(self.problem, data=data), self.error, self.stated).refitted(4)
 
     def gain(self, error: Errors) -> Float[Array, " k"]:
         """The logarithm of the factor by which `error` is smaller than this solution's."""

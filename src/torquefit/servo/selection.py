@@ -18,7 +18,7 @@ from torquefit.numerics.arrays import Array, Bool, Float
 from torquefit.servo.objective import Errors, compressed, of_logs
 from torquefit.servo.search import Solution
 from torquefit.servo.space import BY_LOG
-from torquefit.servo.terms import RIVALS, trial_sizes
+from torquefit.servo.terms import RIVALS, making_up, trial_sizes
 
 _VAGUE = ("angle_friction", *(f"{key}_by_log" for key in BY_LOG))
 _LARGE = 0.1
@@ -68,6 +68,8 @@ def with_terms(
         progress(0.5 * (1 - len(untried) / len(left)))
         choice = select_terms(choice, [best[1]])
         untried.remove(best[1])
+    if (corrected := choice.solution.corrected()) is not choice.solution:
+        choice = _Choice(corrected)
     order = sorted((term for _, term in ranked(left)), key=lambda term: term in _VAGUE)
     return select_terms(choice, order, lambda part: progress(0.5 + part / 2)).solution
 
@@ -185,7 +187,7 @@ class _Choice:
                     return gain - cost, None
             elif not has.any():
                 return trial.promise - cost, None
-        without = now.without(own, 3) if has.any() else now
+        without = _without(now, term) if has.any() else now
         if has.any() and without.mean_gain(with_term.error) < _LARGE:
             without = without.refitted(8)
         cells = self._cells(term)
@@ -250,6 +252,19 @@ class _Choice:
         values = np.array([len(np.unique(tie[own])) for own in self._members(term)])
         # Alike servos' values are near each other beforehand, so each further one costs half.
         return (1 + values) * np.log(2 + self._cells(term)(data.scored * count / data.counts)) / 4
+
+
+def _without(solution: Solution, term: str) -> Solution:
+    """Fitted again without `term`, from the better of two starts."""
+    space, own = solution.stated, solution.fittable(term)
+    values = np.where(own, space.values, solution.values)
+    starts = [solution.refitted(0, values.copy(), solution.free & ~own)]
+    for key, changed in making_up(term, solution.servos).items():
+        chosen = space.parameters.having(key)
+        values[chosen] = np.where(solution.free[chosen], changed, values[chosen])
+        values[chosen] = values.clip(space.lower, space.upper)[chosen]
+        starts.append(starts[0].refitted(0, values))
+    return max(starts, key=lambda each: solution.mean_gain(each.error)).refitted(3)
 
 
 def _loss(solution: Solution, error: Errors) -> Errors:

@@ -35,7 +35,7 @@ BY_LOG = ("delay", "friction", "target_acceleration")
 """What may differ between logs, for all joints alike: the first by a time, the rest by a factor."""
 OF_LINKS = ("zero", "mass")
 
-_PER_KP = {"Nm": 1e-3, "Nm s/rad": 3e-3, "kg m²": 3e-5, "Nm/(rad s)": 0.1}
+_PER_KP = {"Nm": 1e-3, "Nm s/rad": 3e-3, "kg m²": 3e-5, "Nm/(rad s)": 0.1, "Nm s²/rad²": 1e-4}
 _FLOORS = {**_PER_KP, "rad": 1e-3, "s": 1e-3, "": 0.05}
 """By unit: a coefficient is searched by factors above this size, and by steps below it."""
 _USUAL, _SPREAD = 6.4, 2.0

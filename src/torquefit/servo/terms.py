@@ -30,6 +30,7 @@ TERMS = {
     "unpowered_friction": "more friction while the torque is switched off",
     "angle_friction": "friction that varies with the joint's angle",
     "stiction": "higher friction at rest",
+    "drag": "friction that grows with the square of the speed",
     "creep": "friction that gives way slowly, as a simulator's does",
     "backlash": "backlash",
     "mass": "link masses other than described",
@@ -48,6 +49,16 @@ RIVALS = (
     "zero",
 )
 """These shape the torque under load, and each may show only once the others are there."""
+
+
+def making_up(term: str, now: Servos) -> dict[str, JointVector]:
+    """The values that keep the motion much as it is when `term` is taken away."""
+    return {
+        "feedforward": {"delay": now.delay - np.mean(now.feedforward / now.kp)},
+        "speed_filter": {"armature": now.armature - now.speed_filter * now.kd},
+        "back_emf": {"damping": now.damping + now.back_emf},
+        "kd": {"damping": now.damping + now.kd},
+    }.get(term, {})
 
 
 def trial_sizes(
@@ -91,6 +102,7 @@ def trial_sizes(
         "stiction": [
             {term: 0.3, "stiction_speed": share * speed, **less} for share in (0.07, 0.02, 0.25, 1)
         ],
+        "drag": [{term: 0.3 * (now.damping + now.friction / speed) / speed}],
         "creep": [{term: share} for share in (0.4, 1.0)],
         "backlash": [{term: size} for size in (0.002, 0.008)],
         "mass": [{term: 0.2}],

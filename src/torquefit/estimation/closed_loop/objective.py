@@ -1,15 +1,17 @@
 """The output error of a simulation, thesis (4.21), with a global search and a local refinement."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.stats import qmc
 
-from torquefit.estimation.closed_loop.space import Space
-from torquefit.estimation.free_runs import block_covariance, block_edges
+from torquefit.estimation.differences import jacobians
 from torquefit.estimation.levenberg_marquardt import Quadratic, damped_step, levenberg_marquardt
+from torquefit.estimation.normal import Normal
+from torquefit.estimation.space import Space
 from torquefit.numerics.threads import thread_count
 
 Simulate = Callable[[np.ndarray], np.ndarray]
@@ -35,6 +37,7 @@ class OutputError:
     the solution. The weights then need no units, and a wrist counts as much as a base.
 
     Attributes:
+        owner: (P,) the joint whose signals each parameter affects most.
         measured: (signals, rows, n), NaN where a cell is not scored.
         weights: (signals,) λ₁ to λ₃.
         resolution: (signals, n) errors below this count as equal.
@@ -45,11 +48,22 @@ class OutputError:
 
     simulate: Simulate
     space: Space
+    owner: np.ndarray
     measured: np.ndarray
     weights: np.ndarray
     resolution: np.ndarray
     tie: float | np.ndarray
     separately: bool = False
+
+    @cached_property
+    def start(self) -> np.ndarray:
+        """(V,) x at the space's values."""
+        return self.space.encode(self.space.values)
+
+    @property
+    def joint(self) -> np.ndarray:
+        """(V,) the `owner` of each coordinate."""
+        return self.owner[self.space.searched]
 
     def residual(self, x: np.ndarray) -> np.ndarray:
         """Simulated less measured, 0 where not scored. A run that diverges gives huge values."""
@@ -60,7 +74,7 @@ class OutputError:
         """(n,) each joint's share of the objective."""
         variance = self._variance(self.residual(x) if residual is None else residual)
         joints = variance.shape[1]
-        moved = np.bincount(self.space.joint, self.tie * (x - self.space.start) ** 2, joints)
+        moved = np.bincount(self.joint, self.tie * (x - self.start) ** 2, joints)
         return self.weights @ np.log(variance) / joints + moved / len(x)
 
     def search(
@@ -75,18 +89,17 @@ class OutputError:
         for every joint, and each joint's best candidates are combined. `plausible` takes P drawn
         values to some that do not make the loop unstable, which would spoil the other joints' turn.
         """
-        space, start, (lower, upper) = self.space, self.space.start, self.space.box
+        space, start, (lower, upper) = self.space, self.start, self.space.box
         lower = np.where(np.isfinite(lower), lower, np.minimum(start, upper) - 0.5)
         upper = np.where(np.isfinite(upper), upper, np.maximum(start, lower) + 0.5)
 
         def drawn(count: int, varied: np.ndarray) -> np.ndarray:
             shares = qmc.LatinHypercube(len(start), seed=rng).random(count)
             points = np.where(varied, lower + (upper - lower) * shares, start)
-            values = [plausible(space.decode(x))[space.free] for x in points]
-            return np.array([space.encode(v.clip(space.lower, space.upper)) for v in values])
+            return np.array([space.encode(plausible(space.decode(x))) for x in points])
 
         # Local minima lie along the gains and the shapes, so some starts differ in those alone.
-        bends = np.isnan(space.scale) | space.parameters.having("integral_gain")[space.free]
+        bends = ((space.floor == 0) | space.parameters.having("integral_gain"))[space.searched]
         anywhere = self._ranked(drawn(_SAMPLES, np.ones(len(start), bool)))[:1]
         points = np.unique([start, *anywhere, *drawn(_ROUNDS[0][0] - 2, bends)], axis=0)
         done, total = 0, sum(count * steps for count, steps in _ROUNDS)
@@ -113,27 +126,42 @@ class OutputError:
             x,
             steps,
             tolerance=_CONVERGED * self.weights.sum(),
-            groups=self.space.joint if separately else None,
+            groups=self.joint if separately else None,
             progress=report,
         ).x
 
     def linearise(self, x: np.ndarray, residual: np.ndarray) -> Quadratic:
         """The Gauss-Newton model at `x`."""
-        (gram,), (slope,) = self._normal(x, residual, np.array([0, residual.shape[1]]))
+        weights = self.weights[:, None] / (self._variance(residual) * self._counts())
+        errors, one_fold = self.outputs(residual), np.zeros(residual.shape[1], int)
+        normal = Normal.of(x, self.jacobians(x, residual), errors, one_fold)
+        gram, slope = normal.system(weights[self.weights > 0].ravel() / residual.shape[2])
         tie, (lower, upper) = self.tie / len(x), self.space.box
-        gram, slope = gram + np.eye(len(x)) * tie, slope + (x - self.space.start) * tie
-        group = self.space.joint if self.separately else 0
+        gram, slope = gram + np.eye(len(x)) * tie, slope + (x - self.start) * tie
+        group = self.joint if self.separately else 0
         return Quadratic(
             lambda damping: damped_step(gram, slope, damping[group], lower - x, upper - x),
             self.costs if self.separately else lambda *point: self.costs(*point).sum(),
         )
 
-    def covariance(self, x: np.ndarray, independent: float) -> np.ndarray:
-        """Of x at the minimum, from so many independent errors a joint and a prior of ± 1."""
-        edges = block_edges(np.isfinite(self.measured).any(axis=(0, 2)), independent)
-        grams, slopes = self._normal(x, self.residual(x), edges)
-        count = independent * self.measured.shape[2] / self.weights.max()
-        return block_covariance(count * grams, count * slopes, np.eye(len(x)))
+    def outputs(self, signals: np.ndarray) -> np.ndarray:
+        """(rows, k) from (signals, rows, n): those that have a weight, side by side."""
+        return np.hstack(list(signals[self.weights > 0]))
+
+    def jacobians(self, x: np.ndarray, residual: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+        """Of the `outputs`."""
+        reach = (self.joint[:, None] == np.arange(residual.shape[2])) | (not self.separately)
+        # A body loads every joint before it, and would spoil their columns in a shared run.
+        bodies = self.space.parameters.having("inertia", "payload")[self.space.searched, None]
+        step = np.where(x + _DIFFERENCE > self.space.box[1], -_DIFFERENCE, _DIFFERENCE)
+
+        def changes(steps: np.ndarray) -> list[np.ndarray]:
+            return _each(lambda each: self.outputs(self.residual(x + each) - residual), steps)
+
+        found = jacobians(changes, step, np.tile(reach | bodies, np.count_nonzero(self.weights)))
+        for output, (own, jacobian) in enumerate(found):
+            kept = reach[own, output % residual.shape[2]]
+            yield own[kept], jacobian[:, kept]
 
     def _variance(self, residual: np.ndarray) -> np.ndarray:
         return np.sum(residual**2, axis=1) / self._counts() + self.resolution**2
@@ -144,43 +172,7 @@ class OutputError:
     def _ranked(self, points: np.ndarray) -> np.ndarray:
         """`points` with each joint's parameters sorted by that joint's cost."""
         order = np.argsort(_each(self.costs, points), axis=0)
-        return np.take_along_axis(points, order[:, self.space.joint], axis=0)
-
-    def _normal(
-        self, x: np.ndarray, residual: np.ndarray, edges: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Half of the errors' Hessian and gradient, for the rows between each pair of `edges`."""
-        joint, size, joints = self.space.joint, len(x), residual.shape[2]
-        run = np.arange(size)
-        if self.separately:
-            # A body loads every joint before it, and would spoil their columns in a shared run.
-            alone = self.space.parameters.having("inertia", "payload")[self.space.free]
-            turn = np.array(
-                [np.sum((joint == own)[:i] & ~alone[:i]) for i, own in enumerate(joint)]
-            )
-            run = np.where(alone, np.cumsum(alone) - 1, alone.sum() + turn)
-        step = np.where(x + _DIFFERENCE > self.space.box[1], -_DIFFERENCE, _DIFFERENCE)
-        used = self.weights > 0
-        weight = np.sqrt(
-            self.weights[:, None] / (self._variance(residual) * self._counts() * joints)
-        )
-
-        def change(index: int) -> np.ndarray:
-            moved = (self.residual(x + step * (run == index)) - residual) * weight[:, None]
-            return moved[used].T.reshape(joints, -1)
-
-        changes = np.array(_each(change, range(run.max() + 1)))
-        errors = (residual * weight[:, None])[used].T.reshape(joints, -1)
-        grams, slopes = np.zeros((len(edges) - 1, size, size)), np.zeros((len(edges) - 1, size))
-        for index, error in enumerate(errors):
-            own = np.flatnonzero(joint == index) if self.separately else np.arange(size)
-            jacobian = changes[run[own], index] / step[own, None]
-            for block, cells in enumerate(
-                map(slice, edges[:-1] * used.sum(), edges[1:] * used.sum())
-            ):
-                grams[block][np.ix_(own, own)] += jacobian[:, cells] @ jacobian[:, cells].T
-                slopes[block, own] += jacobian[:, cells] @ error[cells]
-        return grams, slopes
+        return np.take_along_axis(points, order[:, self.joint], axis=0)
 
 
 def _each(function: Callable[..., np.ndarray], items: Iterable[object]) -> list[np.ndarray]:

@@ -1,97 +1,65 @@
-"""The parameters that are searched, in coordinates in which a step of 1 is a large change."""
+"""The parameters of a simulated loop, in coordinates in which a step of 1 is a large change."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from torquefit.estimation.parameters import ParameterSet
 from torquefit.estimation.prior import Sizes, shape_limits, spreads
+from torquefit.estimation.space import Space
 from torquefit.models.physical import PhysicalModel
 from torquefit.robot import inertia
+from torquefit.robot.setup.root import FitSetup
 
 THESIS_FRICTION = ("offset", "viscous", "coulomb", "degressive", "degressive_sharpness")
 _WEAKEST_BODY = 1e-3  # Of the heaviest: the scale of a body that is described as massless.
 
 
-@dataclass(frozen=True)
-class Space:
-    """V of the P `parameters`: x = θ / scale, or log θ where `scale` is NaN.
+def loop_space(
+    model: PhysicalModel,
+    parameters: ParameterSet,
+    free: np.ndarray,
+    sizes: Sizes,
+    bounds: Mapping[str, tuple[float, float]],
+    further: Mapping[str, tuple] | None = None,
+) -> Space:
+    """The user's `bounds` hold; the default ones give way to a starting value beyond them.
 
-    Attributes:
-        free: (P,) which are searched. The other arrays are (V,).
-        lower: The bounds on θ, with `upper`.
-        joint: The joint whose signals each one affects most.
+    `further` gives (scale, lower, upper) for each key that is not the model's. A scale of NaN
+    stands for a search by factors.
     """
+    values, scale = parameters.values, spreads(parameters, sizes)
+    lower, upper = shape_limits(parameters, sizes)
+    scale[~parameters.linear & (lower > 0)] = np.nan
+    bodies = np.flatnonzero(parameters.having("inertia", "payload")).reshape(-1, 10)
+    scale[bodies] = _body_scales(model, values[bodies])
+    for key, settings in (further or {}).items():
+        chosen = parameters.having(key)
+        scale[chosen], lower[chosen], upper[chosen] = settings
+    by_factors = np.isnan(scale)
+    inside = np.where(by_factors & (values <= 0), lower, values)
+    space = Space.of(
+        parameters,
+        free=free,
+        lower=np.minimum(lower, inside),
+        upper=np.maximum(upper, inside),
+        scale=np.where(by_factors | ~np.isfinite(scale) | (scale == 0), 1.0, scale),
+        floor=np.where(by_factors, 0.0, np.nan),
+        spread=1.0,
+    ).restricted(FitSetup(bounds=bounds))
+    # No factor leads away from zero.
+    lower = np.where(by_factors & (space.lower <= 0), np.minimum(lower, space.upper), space.lower)
+    values = np.where(space.free, space.values.clip(lower, space.upper), space.values)
+    return replace(space.at(values), lower=lower, centre=values)
 
-    parameters: ParameterSet
-    free: np.ndarray
-    scale: np.ndarray
-    lower: np.ndarray
-    upper: np.ndarray
-    joint: np.ndarray
 
-    @classmethod
-    def of(
-        cls,
-        model: PhysicalModel,
-        parameters: ParameterSet,
-        free: np.ndarray,
-        sizes: Sizes,
-        bounds: Mapping[str, tuple[float, float]],
-        further: Mapping[str, tuple] | None = None,
-    ) -> "Space":
-        """The user's `bounds` hold; the default ones give way to a starting value beyond them.
-
-        `further` gives (scale, lower, upper) for each key that is not the model's.
-        """
-        values, scale = parameters.values, spreads(parameters, sizes)
-        lower, upper = shape_limits(parameters, sizes)
-        logarithmic = ~parameters.linear & (lower > 0)
-        scale[logarithmic] = np.nan
-        bodies = np.flatnonzero(parameters.having("inertia", "payload")).reshape(-1, 10)
-        scale[bodies] = _body_scales(model, values[bodies])
-        for key, settings in (further or {}).items():
-            chosen = parameters.having(key)
-            scale[chosen], lower[chosen], upper[chosen] = settings
-        stated, (lowest, highest) = parameters.select(bounds), parameters.bounded(bounds)
-        inside = np.where(np.isnan(scale) & (values <= 0), lower, values)
-        lowest = np.where(np.isnan(scale) & (lowest <= 0), np.minimum(lower, highest), lowest)
-        lower = np.where(stated, lowest, np.minimum(lower, inside))
-        upper = np.where(stated, highest, np.maximum(upper, inside))
-        parameters = replace(
-            parameters, values=np.where(free, np.clip(values, lower, upper), values)
-        )
-        joint = parameters.index.copy()
-        joint[bodies] = np.array(model.tree.coordinates)[joint[bodies]]
-        free = free & (lower < upper)
-        return cls(parameters, free, scale[free], lower[free], upper[free], joint[free])
-
-    @property
-    def start(self) -> np.ndarray:
-        """(V,) x at the parameters' values."""
-        return self.encode(self.parameters.values[self.free])
-
-    @property
-    def box(self) -> tuple[np.ndarray, np.ndarray]:
-        """The bounds on x."""
-        return self.encode(self.lower), self.encode(self.upper)
-
-    def encode(self, values: np.ndarray) -> np.ndarray:
-        """x of the free values, (V,)."""
-        logarithmic = np.isnan(self.scale)
-        return np.where(
-            logarithmic, np.log(np.where(logarithmic, values, 1.0)), values / self.scale
-        )
-
-    def decode(self, x: np.ndarray) -> np.ndarray:
-        """All P values at `x`, (V,)."""
-        logarithmic, values = np.isnan(self.scale), self.parameters.values.copy()
-        own = np.where(logarithmic, np.exp(np.where(logarithmic, x, 0.0)), x * self.scale)
-        values[self.free] = np.where(
-            x == self.start, values[self.free], np.clip(own, self.lower, self.upper)
-        )
-        return values
+def joints_of(model: PhysicalModel, parameters: ParameterSet) -> np.ndarray:
+    """(P,) the joint whose signals each parameter affects most."""
+    bodies = parameters.having("inertia", "payload")
+    return np.where(
+        bodies, np.array(model.tree.coordinates)[parameters.index * bodies], parameters.index
+    )
 
 
 def friction_in_use(parameters: ParameterSet) -> np.ndarray:

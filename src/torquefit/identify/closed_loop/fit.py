@@ -6,8 +6,14 @@ from itertools import compress
 
 import numpy as np
 
-from torquefit.errors import InputError, JobError, notice
-from torquefit.estimation.closed_loop.drive import cycle, drive_of, steadied, with_drive
+from torquefit.errors import InputError, JobError
+from torquefit.estimation.closed_loop.drive import (
+    cycle,
+    drive_of,
+    loop_parameters,
+    steadied,
+    with_drive,
+)
 from torquefit.estimation.closed_loop.experiment import (
     Experiment,
     feedforward_of,
@@ -16,16 +22,13 @@ from torquefit.estimation.closed_loop.experiment import (
 )
 from torquefit.estimation.closed_loop.objective import OutputError
 from torquefit.estimation.closed_loop.replay import Replay
-from torquefit.estimation.closed_loop.space import Space, friction_in_use
-from torquefit.estimation.free_runs import (
-    MEMORY,
-    Estimate,
-    estimate_facts,
-    estimate_table,
-    undetermined,
-)
+from torquefit.estimation.closed_loop.space import friction_in_use, joints_of, loop_space
 from torquefit.estimation.parameters import Parameter, ParameterSet
+from torquefit.estimation.posterior import value_table
 from torquefit.estimation.prior import Sizes, starting_shapes
+from torquefit.estimation.space import Space
+from torquefit.estimation.verdict import value_findings
+from torquefit.identify.closed_loop.posterior import as_described, loop_posterior
 from torquefit.identify.closed_loop.scores import free_runs, indicators
 from torquefit.identify.closed_loop.start import open_loop_start, with_usual_rotors
 from torquefit.identify.physical.start import starting_model
@@ -43,15 +46,16 @@ _STEPS = 8  # Of the last refinement, which needs one simulation for each parame
 _STILL = 1e-3  # In rad: a reference that varies less excites nothing.
 _UNDESCRIBED = ("rotor", "payload.m*")
 """What a description lacks. With a measured torque, the open-loop start supplies it."""
+_LAG, _STATED_LAG = 0.003, 0.0005
+"""In s: how late a drive's filters make its view of the motion, and if its delay is stated."""
 _NO_SCALE = (
-    "Without a torque, the size of every fitted torque rests on the description's masses alone, "
-    "and may be far off. State the drive's gains under [control]."
+    "Without a torque, the size of every fitted torque rests on the description's masses alone. "
+    "State the drive's gains under [control]."
 )
-_CONFOUNDED = (
-    "Without a torque, damping and rotors trade against the drive's speed feed-forward and lead. "
-    "They may be further off than their errors say, even where the replay is good. For position "
-    "servos, use --model servo."
+_REMEDY = (
+    "State the drive's cycles and delay under [control]. For position servos, use --model servo."
 )
+_MAIN = ("rotor", "viscous", "coulomb", "position_gain", "velocity_gain")
 _COMPENSATION = (
     *("friction_feedforward", "feedforward_sharpness"),
     *("load_feedforward", "feedforward_offset"),
@@ -96,7 +100,7 @@ def fit_closed_loop(
     added = feedforward_of(feedforward, problem.robot, setup, model.joints)
     experiment = Experiment.of(parts, setup.control, added, skip)
     weights = experiment.weights((position_weight, speed_weight, torque_weight))
-    known = earlier.get("controller", {})
+    known, described = earlier.get("controller", {}), loop_parameters(model).values
 
     notes = []
     if weights[2] and not warm:
@@ -114,10 +118,9 @@ def fit_closed_loop(
     # Before a first fit the gains are guesses, and worth no loyalty.
     guessed = parameters.having("position_gain", "velocity_gain", "integral_gain")[space.free]
     ties = tie * np.where(guessed & (not known), 0.02, 1.0)
-    objective = OutputError(
-        simulate, space, experiment.measured, weights, experiment.resolution(), ties
-    )
-    x = space.start
+    owner, resolution = joints_of(model, parameters), experiment.resolution()
+    objective = OutputError(simulate, space, owner, experiment.measured, weights, resolution, ties)
+    x = objective.start
     if not warm:
         rng = np.random.default_rng(problem.seed)
         inertia = ranges["velocity_gain"][1]
@@ -134,15 +137,19 @@ def fit_closed_loop(
             "The simulated loop is unstable with every gain tried. State the drive's cycles under "
             "[control], and check the gains there and in [fit] bounds."
         )
+    commanded = np.concatenate([reference(part, part.time).q for part in parts])
+    lag = _STATED_LAG if "delay" in setup.control.model_fields_set else _LAG
+    posterior = loop_posterior(objective, x, commanded, model.joints, lag)
+    if not (weights[2] or warm):
+        values, posterior = as_described(objective, x, posterior, described, _STEPS)
+        simulated = simulate(values)
     fitted = parameters.apply(model, values)
     bounded = _gains_at_bounds(space, x)
     notes += _remarks(problem, parts, space, bounded, fitted)
     assumptions = _assumptions(space, values, setup, feedforward)
     if not weights[2] and (space.free & parameters.having("velocity_gain")).any():
         assumptions.append(_NO_SCALE)
-        notice(_NO_SCALE)
-    independent = sum(np.ptp(part.time) for part in parts) / MEMORY
-    estimates = _estimates(space, x, objective.covariance(x, independent))
+    facts, main = posterior.facts(), compress(parameters.names, parameters.having(*_MAIN))
 
     def score(recordings: Sequence[Recording]) -> OwnTest:
         others = pieces(recordings)
@@ -161,13 +168,17 @@ def fit_closed_loop(
     return Fitted(
         model=fitted,
         out_of_fold=(),
-        notes=(*notes, *undetermined(estimates)),
-        tables=(table, estimate_table(estimates)),
-        details={"closed_loop": details | {"parameters": estimate_facts(estimates)}},
+        notes=tuple(notes),
+        tables=(table, value_table("Fitted values", ((n, posterior[n]) for n in posterior.names))),
+        details={"closed_loop": details | {"parameters": facts["parameters"]}, **facts},
         setup=_with_gains(setup, model.joints, values, {each.owner for each in bounded}),
         score=score,
         assumptions=tuple(assumptions),
-        warnings=() if weights[2] or warm else (_CONFOUNDED,),
+        warnings=tuple(
+            f"{f.evidence} {f.fix}"
+            for f in value_findings(posterior, parts[0].source, _REMEDY, list(main))
+            if f.level == "warning"
+        ),
     )
 
 
@@ -193,7 +204,7 @@ def _space(
         unused[parameters.having("degressive_sharpness")] = model.friction.degressive == 0
         values = np.where(free & unused, starting_shapes(parameters, sizes), parameters.values)
         parameters = replace(parameters, values=values)
-    space = Space.of(model, parameters, free, sizes, settings.bounds, ranges)
+    space = loop_space(model, parameters, free, sizes, settings.bounds, ranges)
     if not space.free.any():
         raise InputError("setup, at fit: leaves nothing to fit. Change only, fixed or bounds.")
     return space
@@ -279,14 +290,6 @@ def _assumptions(space: Space, values: np.ndarray, setup: Setup, feedforward: st
             "are the damping and the rotors: fit speed_feedforward, or bound it under [fit]."
         )
     return found
-
-
-def _estimates(space: Space, x: np.ndarray, covariance: np.ndarray) -> list[Estimate]:
-    values, entries = space.decode(x)[space.free], compress(space.parameters.entries, space.free)
-    sizes = np.where(np.isnan(space.scale), values, space.scale) ** 2
-    stated = space.parameters.values[space.free]
-    rows = zip(entries, stated, values, sizes, sizes * covariance.diagonal(), strict=True)
-    return [Estimate.of(*row) for row in rows]
 
 
 def _with_gains(
