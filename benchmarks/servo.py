@@ -1,6 +1,8 @@
 """Servo identification on real robots and on MuJoCo's, and its cost beside MuJoCo's own toolbox.
 
-    python -m benchmarks.servo [so101] [go2] [xl330] [simulated] [peer]
+    python -m benchmarks.servo [PART ...]
+
+The parts are so101, go2, xl330, simulated, drives, lacking, humanoid and peer.
 
 Without names all parts run. `peer` takes six minutes, and needs mujoco[sysid].
 """
@@ -13,6 +15,7 @@ import resource
 import subprocess
 import sys
 import tempfile
+import time as clock
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -22,14 +25,16 @@ import polars as pl
 
 import torquefit
 from benchmarks.common import DATA, print_table
+from benchmarks.humanoid import JOINTS, KD, KP, humanoid_xml
 from tests import servo_arms as arms
+from tests.servo_drives import CONTROLLERS, LACKING
 
 PEER = DATA.parent / "tools" / "servo_baseline.py"
 ARMS = 10
 SETS = {
-    "so101": ("so101/so101.xml", "so101/train/*", "so101/test/*", "", 6.5),
-    "go2": ("go2/go2.xml", "go2/train.csv", "go2/test.csv", "[servo]\nkp = 20\nkd = 1.5\n", 8.0),
-    "xl330": (None, "xl330/kp[128]00_*", "xl330/kp400_*", "", 50),
+    "so101": ("so101/so101.xml", "so101/train/*", "so101/test/*", "", 6.0),
+    "go2": ("go2/go2.xml", "go2/train.csv", "go2/test.csv", "[servo]\nkp = 20\nkd = 1.5\n", 3.5),
+    "xl330": (None, "xl330/kp[128]00_*", "xl330/kp400_*", "", 28),
 }
 
 
@@ -133,6 +138,73 @@ def simulated(seed, folder):
     return shares, written, sigmas, [before / after]
 
 
+def leg_fit(leg, rate, folder, seed=0):
+    """The fit, its test log, and each main value's error: relative, and in standard errors."""
+    (robot := folder / "leg.xml").write_text(leg.description)
+    train, test = leg.log(2 * seed, 20, rate), leg.log(2 * seed + 1, 10, rate)
+    result = torquefit.fit(robot, train, validate=test, model="servo", setup=leg.gains)
+    found = result.model.posterior
+    names = [f"{j}.{key}" for key in ("armature", "damping", "friction") for j in ("hip", "knee")]
+    places = [found.place[name] for name in (*names, "hip.delay")]
+    truth = np.array([getattr(leg, found.names[place].partition(".")[2]) for place in places])
+    error = np.abs(found.values[places] - truth)
+    return result, test, error / truth, error / found.errors[places]
+
+
+def drives(folder):
+    rows = []
+    for name, leg in CONTROLLERS.items():
+        fits = [leg_fit(leg, rate, folder) for rate in (50, 200)]
+        errors = [1e3 * fit[0].metrics["mean_position_error"] for fit in fits]
+        rows.append((name, *errors, 100 * max(fit[2].max() for fit in fits)))
+    print_table(("Controller", "mrad at 50 Hz", "At 200 Hz", "The worst value is off by, %"), rows)
+
+
+def lacking(folder):
+    rows, all_sigmas = [], []
+    for name, leg in LACKING.items():
+        result, test, _, sigmas = leg_fit(leg, 100, folder, seed=1)
+        table = torquefit.predict(result.model, test, warmup=1, details=True)
+        lower, upper = (arms.columns(table, key) for key in ("lower", "upper"))
+        inside = (lower <= arms.columns(test, "q")) & (arms.columns(test, "q") <= upper)
+        error = 1e3 * result.metrics["mean_position_error"]
+        rows.append((name, error, result.verdict.split()[0], sigmas.max(), 100 * inside.mean()))
+        all_sigmas += list(sigmas)
+    header = ("mrad", "Verdict", "The worst value, in standard errors", "In the 90% interval, %")
+    print_table(("The model lacks", *header), rows)
+    print(f"Within two standard errors: {np.mean(np.array(all_sigmas) < 2):.0%}.")
+
+
+def humanoid(folder):
+    rng, ones = np.random.default_rng(0), np.ones(JOINTS)
+    true = np.outer([2e-4, 3e-3, 5e-3], KP) * rng.uniform(0.7, 1.4, (3, JOINTS))
+    (folder / "humanoid.xml").write_text(humanoid_xml(0.01 * ones, 0.1 * ones, 0.1 * ones))
+    plant = humanoid_xml(*true, delay=0.01, step=0.001)
+    for name, seconds in (("train", 60), ("check", 10)):
+        log = arms.log_of(plant, *arms.wander(rng, JOINTS, seconds, 200.0, size=0.4), 14)
+        pl.DataFrame(log).write_csv(folder / f"{name}.csv")
+    gains = [", ".join(f"j{i} = {x}" for i, x in enumerate(each)) for each in (KP, KD)]
+    (folder / "gains.toml").write_text("[servo]\nkp = {{{}}}\nkd = {{{}}}\n".format(*gains))
+    files = [folder / name for name in ("humanoid.xml", "train.csv", "check.csv", "gains.toml")]
+    arguments = (*files[:2], "--validate", files[2], "--setup", files[3], "--out", folder / "out")
+    began = clock.perf_counter()
+    _, cpu, memory = child("-m", "torquefit", "fit", *arguments, TORQUEFIT_CACHE=str(folder / "c"))
+    seconds, found = (
+        clock.perf_counter() - began,
+        json.loads((folder / "out/metrics.json").read_text()),
+    )
+    keys = ("armature", "damping", "friction")
+    values = [[found["parameters"][f"j{i}.{key}"]["value"] for i in range(JOINTS)] for key in keys]
+    row = (
+        seconds,
+        cpu,
+        memory,
+        1e3 * found["mean_position_error"],
+        100 * abs(values / true - 1).max(),
+    )
+    print_table(("Humanoid, s", "CPU s, cold", "MB", "mrad", "The worst value is off by, %"), [row])
+
+
 def peer(name):
     robot, train, test, setup, _ = SETS[name]
     logs = ("--train", *sorted(DATA.glob(train)), "--test", *sorted(DATA.glob(test)))
@@ -163,6 +235,9 @@ def main(parts):
                 ("The same, median", np.median(gains)),
             ]
             print_table((f"{ARMS} simulated arms, {len(shares)} values", "Result"), rows)
+        for part in (drives, lacking, humanoid):
+            if part.__name__ in parts:
+                part(Path(scratch))
     if "peer" in parts:
         print_table(
             ("MuJoCo's toolbox", "mrad", "CPU s"), [peer(name) for name in ("go2", "so101")]
@@ -171,4 +246,4 @@ def main(parts):
 
 if __name__ == "__main__":
     logging.getLogger("torquefit").setLevel(logging.ERROR)
-    main(sys.argv[1:] or [*SETS, "simulated", "peer"])
+    main(sys.argv[1:] or [*SETS, "simulated", "drives", "lacking", "humanoid", "peer"])

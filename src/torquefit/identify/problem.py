@@ -59,7 +59,6 @@ class Fitted:
     score: Callable[[Sequence[Recording]], OwnTest] | None = None
     assumptions: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
-    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

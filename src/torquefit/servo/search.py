@@ -89,7 +89,8 @@ class Solution:
         data, (q, speed, torque) = self.data, self.motion
         command = np.concatenate([held(run.channels["ref"]) for run in data.steps.runs])
         command, joints = command[data.steps.picked], data.replay.model.joints
-        memory = np.exp(-np.median(np.diff(data.time)))  # Of one second.
+        period = float(np.median(np.diff(data.time)))
+        memory = np.exp(-period)  # Of one second.
         signals = {
             "its speed": speed,
             "its position": q,
@@ -115,12 +116,16 @@ class Solution:
             signals,
             scale,
             direction=np.sign(speed)[:, data.joint_of],
+            step=period,
         )
 
     @property
     def independent(self) -> Float[Array, " k"]:
-        """How many measurements each output is worth, given its misfit."""
-        count = self.misfit.rows / self.misfit.inflation
+        """How many measurements each output is worth, given its misfit.
+
+        Every error of a free run is slow, so its redundancy already counts what drifts.
+        """
+        count = self.misfit.rows / replace(self.misfit, drift=0 * self.misfit.drift).inflation
         return np.minimum(count, count[self.data.joint_of])
 
     def fittable(self, *names: str) -> Bool[Array, " p"]:

@@ -139,7 +139,7 @@ def fit_closed_loop(
         )
     commanded = np.concatenate([reference(part, part.time).q for part in parts])
     lag = _STATED_LAG if "delay" in setup.control.model_fields_set else _LAG
-    posterior = loop_posterior(objective, x, commanded, model.joints, lag)
+    posterior = loop_posterior(objective, x, commanded, model.joints, 1 / parts[0].rate, lag)
     if not (weights[2] or warm):
         values, posterior = as_described(objective, x, posterior, described, _STEPS)
         simulated = simulate(values)
@@ -174,11 +174,7 @@ def fit_closed_loop(
         setup=_with_gains(setup, model.joints, values, {each.owner for each in bounded}),
         score=score,
         assumptions=tuple(assumptions),
-        warnings=tuple(
-            f"{f.evidence} {f.fix}"
-            for f in value_findings(posterior, parts[0].source, _REMEDY, list(main))
-            if f.level == "warning"
-        ),
+        findings=tuple(value_findings(posterior, parts[0].source, _REMEDY, list(main))),
     )
 
 

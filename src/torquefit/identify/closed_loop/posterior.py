@@ -21,9 +21,10 @@ def loop_posterior(
     x: np.ndarray,
     reference: np.ndarray,
     joints: tuple[str, ...],
+    step: float,
     lag: float,
 ) -> Posterior:
-    """At the minimum `x`. `reference` is (rows, n) at the measured rows.
+    """At the minimum `x`. `reference` is (rows, n) at the measured rows, `step` s apart.
 
     Args:
         lag: By how many seconds the drive's view of the motion may be later than simulated. A late
@@ -48,6 +49,7 @@ def loop_posterior(
         signals,
         np.ma.masked_invalid(explained).std(axis=0).filled(0.0) + 1e-12,
         direction=np.tile(np.sign(speed), used.sum()),
+        step=step,
     )
     scored = np.isfinite(left).any(axis=1)
     normal = Normal.of(
