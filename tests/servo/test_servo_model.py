@@ -149,7 +149,7 @@ def test_a_test_benchs_pendulum_is_a_mass_on_a_rod():
 
 
 def test_the_terms_of_a_servo_are_found_shared_and_no_others():
-    truth = {"delay": 0.02, "target_speed": 1.5, "load_friction": 0.3}
+    truth = {"delay": 0.017, "target_speed": 1.5, "load_friction": 0.3}
     logs = [run(*arms.wander(np.random.default_rng(seed), 2, 12)[::-1]) for seed in range(2)]
     noise = np.random.default_rng(0).normal(0, 3e-4, logs[0].q.shape)
     logs = [

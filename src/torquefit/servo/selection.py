@@ -16,7 +16,7 @@ from torquefit.estimation.differences import colours
 from torquefit.estimation.selection import chances, select_terms
 from torquefit.numerics.arrays import Array, Bool, Float
 from torquefit.servo.objective import Errors, compressed, of_logs
-from torquefit.servo.search import Solution
+from torquefit.servo.search import STEP_RANGE, Solution
 from torquefit.servo.space import BY_LOG
 from torquefit.servo.terms import RIVALS, making_up, trial_sizes
 
@@ -187,6 +187,10 @@ class _Choice:
                     return gain - cost, None
             elif not has.any():
                 return trial.promise - cost, None
+        # A small feed-forward is a lead, and so would only make up for how a step blurs the delay.
+        servos, blur = with_term.servos, 2 * min(now.data.steps.step, STEP_RANGE[1])
+        if term == "feedforward" and (servos.feedforward < blur * servos.kp).all():
+            return -cost, (_without(now, term), now) if has.any() else None
         without = _without(now, term) if has.any() else now
         if has.any() and without.mean_gain(with_term.error) < _LARGE:
             without = without.refitted(8)
