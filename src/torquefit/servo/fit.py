@@ -35,7 +35,7 @@ _CHEAP = 10
 """Where so many iterations are affordable, the terms too are chosen with all couplings."""
 _SPOILED = 0.7
 """The terms are chosen again if leaving out the contacts brings the errors below this share."""
-_FEWEST_STEPS = 10_000
+_FEWEST_STEPS = 3000
 """A humanoid's many joints must not shrink the sample to a few seconds."""
 _LIMITS = ("torque_limit", "voltage_limit", "torque_speed")
 _RAMPS = ("target_speed", "target_acceleration", "integral_limit")

@@ -5,9 +5,10 @@ less ½ log N for each of its values (Schwarz), where N is how many measurements
 A fit takes many simulations, so a term is first tried at a few sizes in the linearised model.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -57,10 +58,8 @@ def with_terms(
     choice, left = _Choice(solution), [term for term in terms if solution.fittable(term).any()]
 
     def ranked(terms: Sequence[str]) -> list[tuple[float, str]]:
-        shares = [
-            (choice.trial(term).promise.sum() / choice.solution.independent.sum(), term)
-            for term in terms
-        ]
+        promises = [each.promise.sum() for each in choice.trials(terms)]
+        shares = zip(np.array(promises) / choice.solution.independent.sum(), terms, strict=True)
         return sorted(shares, key=lambda each: -each[0])
 
     untried = [term for term in left if term not in _VAGUE]
@@ -134,18 +133,25 @@ class _Choice:
         self.judged[term] = self.judged[term]._replace(gained=gained)
         return replace(self, solution=after, gained=gained)
 
-    def trial(self, term: str) -> _Trial:
+    def trials(self, terms: Sequence[str]) -> list[_Trial]:
+        """Of each term. They are simulated together, as a batch costs little more than one run."""
+        new = {t: trial_values(self.solution, t) for t in terms if t not in self._trials}
+        if new:
+            errors = self.solution.data.errors(np.concatenate(list(new.values())))
+            for term, candidates in new.items():
+                self._trials[term] = self._trial(term, candidates, islice(errors, len(candidates)))
+        return [self._trials[term] for term in terms]
+
+    def _trial(self, term: str, candidates: np.ndarray, errors: Iterable[Errors]) -> _Trial:
         """What each size of `term` adds to the residual is a column beside the Jacobian's."""
-        if term in self._trials:
-            return self._trials[term]
         now, (residual, bases) = self.solution, self._linear
-        candidates, space, own = trial_values(now, term), now.stated, now.fittable(term)
+        space, own = now.stated, now.fittable(term)
         # Each joint or log finds its own size.
         index, cells = space.parameters.index, partial(self._sums, term)
         worth = now.independent / (now.data.counts * now.data.variance(residual))
         whole = np.maximum(cells(worth * residual**2), 1e-12)
         signed, level, found = (space.lower[own] < 0).all(), now.data.level(now.error), []
-        for error in now.data.errors(candidates):
+        for error in errors:
             change = compressed(error, level) - now.residual
             for column, basis in zip(change.T, bases, strict=True):
                 column -= basis @ (column @ basis)
@@ -165,7 +171,7 @@ class _Choice:
         changed = moved & (change != 0)
         values = np.where(changed, (now.values + change).clip(space.lower, space.upper), now.values)
         promise = self._owned(term) @ promises[best, owners]
-        return self._trials.setdefault(term, _Trial(values, promise))
+        return _Trial(values, promise)
 
     def _judge(self, term: str) -> tuple[Float[Array, " m"], tuple[Solution, Solution] | None]:
         now, members = self.solution, self._members(term)
@@ -176,7 +182,7 @@ class _Choice:
             return bool((~has & (chances(np.where(has, cost, _HOPE * gain - cost)) > 0.5)).any())
 
         if not has.all():
-            trial = self.trial(term)
+            (trial,) = self.trials([term])
             if hopeful(trial.promise):
                 changed = now.stated.free & (trial.values != now.values)
                 with_term = now.refitted(2, trial.values, now.free | own | changed)

@@ -56,10 +56,9 @@ def loop_space(
 
 def joints_of(model: PhysicalModel, parameters: ParameterSet) -> np.ndarray:
     """(P,) the joint whose signals each parameter affects most."""
-    bodies = parameters.having("inertia", "payload")
-    return np.where(
-        bodies, np.array(model.tree.coordinates)[parameters.index * bodies], parameters.index
-    )
+    joints, bodies = parameters.index.copy(), parameters.having("inertia", "payload")
+    joints[bodies] = [model.tree.drivers(body)[-1] for body in joints[bodies]]
+    return joints
 
 
 def friction_in_use(parameters: ParameterSet) -> np.ndarray:
