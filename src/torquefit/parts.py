@@ -126,14 +126,12 @@ def sample_models(
     count = checked("count", count, Annotated[int, between(1, 100_000)])
     spread = checked("spread", spread, Annotated[float, between(1e-6, 1000)])
     stored = model_file.load(model)
-    covariance = stored.about.get("covariance")
-    if stored.family != "physical" or not covariance or not covariance["names"]:
+    if stored.family != "physical" or (posterior := stored.posterior) is None:
         raise InputError(
             f"This {stored.family} model holds no uncertainty of physical parameters. "
             "Give one from `fit --model physical`."
         )
-    matrix = spread**2 * np.array(covariance["matrix"], float)
-    draws = draw_models(stored.model, covariance["names"], matrix, np.random.default_rng(seed))
+    draws = draw_models(stored.model, posterior, np.random.default_rng(seed), spread)
     return [replace(stored, model=draw, about={}) for draw in islice(draws, count)]
 
 

@@ -10,7 +10,7 @@ holds only for a right model, independent noise and a true prior. The covariance
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -111,6 +111,17 @@ class Posterior:
             self.misfit,
         )
 
+    def conditional(self, names: Collection[str]) -> "Posterior":
+        """The posterior of `names` if all others had just their values.
+
+        This is for predictions with those parameters alone. Their errors offset the others', so
+        the marginal posterior would predict far too wide a range.
+        """
+        others = (self.errors > 0) & [name not in names for name in self.names]
+        cross = self.covariance[others] / self.errors[others, None]
+        inner = np.linalg.pinv(cross[:, others] / self.errors[others], hermitian=True)
+        return replace(self, covariance=self.covariance - cross.T @ inner @ cross).only(names)
+
     def covariance_of(self, names: Sequence[str]) -> np.ndarray:
         """The covariance in the order of `names`, with zeros for those that are not uncertain."""
         index = np.array([self.place.get(name, -1) for name in names], int)
@@ -131,7 +142,9 @@ class Posterior:
         """
         # A value on its bound could only move to one side, and would block every line.
         inside = (self.lower < self.values) & (self.values < self.upper) & (self.errors > 0)
-        root = spread * square_root(self.covariance * np.outer(inside, inside))
+        moving = self.conditional(set(np.array(self.names)[inside]))
+        root = spread * square_root(moving.covariance_of(self.names))
+        inside &= root.any(axis=1)
         # The principal axes mix a correlated normal; the others lead single values off a bound.
         lines = np.vstack([np.eye(len(root))[root.any(axis=0)], root[inside]])
         lines /= np.linalg.norm(lines, axis=1, keepdims=True)
@@ -176,7 +189,7 @@ class Posterior:
         covariance = np.nan_to_num(np.array(stored["matrix"], float))
 
         def column(key: str, listed_as: str, missing: Any) -> Any:
-            found = stored.get(key) or [listed.get(name, {}).get(listed_as) for name in names]
+            found = stored.get(key, [listed.get(name, {}).get(listed_as) for name in names])
             return np.array([missing if each is None else each for each in found])
 
         shares = [_FROM_DATA / 2 if name in errors else 1.0 for name in names]
@@ -196,7 +209,7 @@ class Posterior:
             column("lower", "", -np.inf),
             column("upper", "", np.inf),
             covariance,
-            np.diag(stored.get("before") or covariance.diagonal() / shares),
+            np.diag(stored.get("before", covariance.diagonal() / shares)),
             misfit,
         )
 

@@ -9,10 +9,13 @@ import jax
 import numpy as np
 
 from torquefit.errors import JobError
+from torquefit.estimation.posterior import Posterior
 from torquefit.identify.families import Recipe
+from torquefit.identify.intervals import fold_interval
 from torquefit.identify.physical.fit import fit_physical
 from torquefit.identify.problem import Fitted, OwnTest, Problem
 from torquefit.identify.scoring import HeldOut, Score, joint_mean
+from torquefit.models.hybrid.interval import Interval
 from torquefit.models.nominal import nominal_model
 from torquefit.models.physical import PhysicalModel
 from torquefit.numerics.metrics import varies
@@ -47,6 +50,7 @@ class Entry:
         seconds_per_call: Of the exported C, once it is known.
         exports: By format, for a model with a physical part.
         contact: The thresholds of `detect`, from the folds of the training logs.
+        interval: From the same folds.
     """
 
     name: str
@@ -59,6 +63,7 @@ class Entry:
     seconds_per_call: float | None = None
     exports: Mapping[Format, Export] = field(default_factory=dict)
     contact: Mapping[str, Any] = field(default_factory=dict)
+    interval: Interval | None = None
 
     def scored_as(self, trial: "Entry") -> "Entry":
         """With the scores of the same family's fit to fewer rows."""
@@ -121,7 +126,10 @@ def fit_all(problem: Problem, recipes: Sequence[Recipe]) -> Comparison:
         if len(fitted.out_of_fold):
             errors = problem.error(fitted.out_of_fold, problem.check_fold)
             error = joint_mean(errors[varies(problem.stack([run.tau for run in problem.runs]))])
-        entries.append(Entry(recipe.name, recipe.summary, fitted, seconds, error))
+        interval = fold_interval(problem, fitted)
+        entries.append(
+            Entry(recipe.name, recipe.summary, fitted, seconds, error, interval=interval)
+        )
     return Comparison(problem, entries)
 
 
@@ -149,7 +157,8 @@ def scored(comparison: Comparison, held: HeldOut) -> Comparison:
     problem, entries = comparison.problem, []
     for count, entry in enumerate(comparison.entries):
         problem.progress("Scoring", count / len(comparison.entries))
-        entries.append(replace(entry, score=held.score(entry.fitted.model)))
+        known = entry.interval, Posterior.from_facts(entry.fitted.details)
+        entries.append(replace(entry, score=held.score(entry.fitted.model, *known)))
     baselines = {}
     if problem.robot is not None:
         baselines["unfitted"] = nominal_model(problem.robot, problem.setup, problem.joints)

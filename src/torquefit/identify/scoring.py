@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 
 from torquefit.errors import InputError
+from torquefit.estimation.posterior import Posterior
 from torquefit.estimation.runs import Run, make_runs
+from torquefit.identify.intervals import with_interval
 from torquefit.identify.physical.linearise import Linearisation
 from torquefit.logs.conditioning import Conditioning
 from torquefit.logs.recording import Recording
 from torquefit.models.base import Predictor, TorqueModel
+from torquefit.models.hybrid.interval import Interval
 from torquefit.models.physical import PhysicalModel
 from torquefit.numerics.metrics import rmse, spread
 
@@ -90,21 +93,31 @@ class HeldOut:
         """The scored rows of an array that each run gives."""
         return np.concatenate([of_run(run)[run.use] for run in self.runs])
 
-    def score(self, model: TorqueModel) -> Score:
+    def score(
+        self,
+        model: TorqueModel,
+        interval: Interval | None = None,
+        posterior: Posterior | None = None,
+    ) -> Score:
         """The errors of `model`, which runs from its initial state through each log."""
         for name in model.inputs:
             if name != "temperature" and getattr(self.runs[0].motion, name) is None:
                 raise InputError(f"--validate: this model needs {name}_ columns in every log.")
         predictor = Predictor(model, details=True)
-        outputs = [predictor.outputs(run.motion, run.dt) for run in self.runs]
+        outputs = [
+            with_interval(
+                predictor.outputs(r.motion, r.dt), model, interval, posterior, r.motion, r.dt
+            )
+            for r in self.runs
+        ]
         joined = {
             key: np.concatenate(
                 [o[key][run.use] for o, run in zip(outputs, self.runs, strict=True)]
             )
-            for key in outputs[0].keys() & {"tau", "lower", "upper"}
+            for key in ("tau", "lower", "upper")
         }
         score = self.of(joined["tau"])
-        if "lower" in joined:
+        if np.isfinite(joined["lower"]).all():
             inside = (joined["lower"] <= self.measured) & (self.measured <= joined["upper"])
             score = replace(score, coverage=inside.mean(axis=0))
         if hasattr(model, "step_measured"):

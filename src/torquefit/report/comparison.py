@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from torquefit.identify.physical.changes import SIGNIFICANT, Change
+from torquefit.estimation.changes import SIGNIFICANT, Change
 from torquefit.identify.scoring import joint_mean
 from torquefit.report.page import COLOURS, MEASURED, Page
 from torquefit.tables import Table, format_cell, thinned
@@ -31,7 +31,7 @@ def sentences(changed: Changes, first: str) -> list[str]:
                 )
             elif change.kind != "inertia":
                 share = f" ({size / abs(change.before):.0%})" if change.before else ""
-                what = change.name
+                what = change.detail if change.kind == "geometry" else change.name
                 if change.kind == "friction":
                     what = f"the friction of {change.name} at {change.detail}"
                 lines.append(f"In {name}, {what} is {'up' if up else 'down'} by {amount}{share}.")
@@ -73,7 +73,7 @@ def _table(title: str, each: Sequence[Change], note: str) -> Table:
     rows = [
         [
             _label(c),
-            *([None] * 2 if c.kind == "payload" else [c.before, c.after]),
+            *([None] * 2 if c.kind in ("payload", "geometry") else [c.before, c.after]),
             c.after - c.before,
             c.error,
             c.unit,

@@ -24,6 +24,7 @@ from torquefit.logs.motion import Motion
 from torquefit.mechanics.tree import with_geometry_of
 from torquefit.models.base import TorqueModel
 from torquefit.models.calibrated import CalibratedKinematics
+from torquefit.models.hybrid.interval import Interval
 from torquefit.numerics.precision import float64
 from torquefit.numerics.stored import STORED_CLASSES
 from torquefit.robot.description import Robot
@@ -50,6 +51,7 @@ class ModelFile:
         robot: The description, with the model's own geometry.
         about: Plain JSON facts about the fit: scores, notes, names of the logs.
         kinematics: What `calibrate` found, where it has been run.
+        interval: The out-of-fold errors of a torque model that does not hold them itself.
     """
 
     model: Any
@@ -59,6 +61,7 @@ class ModelFile:
     conditioning: Conditioning = dataclasses.field(default_factory=Conditioning)
     about: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     kinematics: CalibratedKinematics | None = None
+    interval: Interval | None = None
 
     def __repr__(self) -> str:
         joints = getattr(self.model, "joints", None)
@@ -97,8 +100,9 @@ def save(stored: ModelFile, path: PathLike) -> None:
         "setup": portable_setup(stored.setup),
         "about": plain(stored.about),
     }
-    if stored.kinematics is not None:
-        document["kinematics"] = _encode(stored.kinematics, arrays)
+    for key in ("kinematics", "interval"):
+        if (part := getattr(stored, key)) is not None:
+            document[key] = _encode(part, arrays)
     entries = {}
     for index, array in enumerate(arrays):
         buffer = io.BytesIO()
@@ -167,6 +171,7 @@ def _read(file: io.BufferedReader, name: str) -> ModelFile:
             conditioning=_decode(document["conditioning"], archive, version),
             about=dict(document["about"]),
             kinematics=_decode(document.get("kinematics"), archive, version),
+            interval=_decode(document.get("interval"), archive, version),
         )
         if document.get("checksum") != _checksum(document, (e.CRC for e in archive.infolist()[1:])):
             _try_out(stored)

@@ -2,25 +2,29 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from torquefit.errors import InputError
+from torquefit.estimation.changes import SIGNIFICANT, Change, parameter_changes
 from torquefit.files import PathLike, atomic_folder, plain, write_json
 from torquefit.guard import claim_folder, guarded
-from torquefit.identify.physical.changes import SIGNIFICANT, Change, Estimate, changes
+from torquefit.identify.physical.changes import changes
 from torquefit.identify.scoring import joint_mean
 from torquefit.logs.read import LogSource
+from torquefit.mechanics.geometry import GEOMETRY
+from torquefit.models.servo import KEYS, UNLIMITED, ServoModel
 from torquefit.monitoring.thresholds import typical_motion
 from torquefit.numerics.precision import float64
 from torquefit.progress import Progress, silent
 from torquefit.report import comparison
 from torquefit.robot.limits import joint_limits
 from torquefit.robot.setup.root import SetupSource
-from torquefit.storage.model_file import ModelFile, ModelSource, load
+from torquefit.storage.model_file import CALIBRATION, ModelFile, ModelSource, load
 from torquefit.tables import Table
 from torquefit.workflows.arguments import Logs, listed
 from torquefit.workflows.measured import Measured, beside_measurement
@@ -65,10 +69,16 @@ def compare(
     unjudged = []
     for done, (name, new) in enumerate(others):
         progress("Comparing the parameters", done / len(others))
-        if reason := _why_not(first, old, name, new):
-            unjudged.append(f"The parameters of {name} and {first} are not compared: {reason}.")
-        else:
-            found[name] = _changes(old, new)
+        compared, reason = _geometry(old, new), _why_not(first, old, name, new)
+        if not reason:
+            compared += (
+                _servos(old, new) if isinstance(old.model, ServoModel) else _dynamics(old, new)
+            )
+        elif not (compared and CALIBRATION in (old.family, new.family)):
+            what = "dynamics" if compared else "parameters"
+            unjudged.append(f"The {what} of {name} and {first} are not compared: {reason}.")
+        if compared:
+            found[name] = compared
     logs = dict(zip(_names(listed(log), "log"), listed(log), strict=True))
     scores: dict[str, dict[str, Measured]] = {}
     for done, (title, source) in enumerate(logs.items()):
@@ -113,23 +123,71 @@ def _names(sources: Sequence[object], kind: str) -> list[str]:
 
 
 def _why_not(first: str, old: ModelFile, name: str, new: ModelFile) -> str:
+    """What keeps the dynamics of the two from being compared, if anything."""
+    servos = all(isinstance(each.model, ServoModel) for each in (old, new))
     for title, stored in ((first, old), (name, new)):
-        if not stored.gives_torque or stored.model.physical is None:
+        if not servos and (not stored.gives_torque or stored.model.physical is None):
             return f"{title} is no torque model with a physical part"
-        if "covariance" not in stored.about and "scored_on" in stored.about:
+        if stored.family == CALIBRATION:
+            return f"{title} is a calibration, whose dynamics were not fitted"
+        if stored.posterior is None and "scored_on" in stored.about:
             return f"the file of {title} holds no error bars"
-    a, b = old.model.physical.tree, new.model.physical.tree
+    a, b = ((x.model.described if servos else x.model.physical).tree for x in (old, new))
     if (a.joints, a.bodies) != (b.joints, b.bodies):
         return "they have different joints or links"
     return ""
 
 
-def _changes(old: ModelFile, new: ModelFile) -> list[Change]:
+def _dynamics(*both: ModelFile) -> list[Change]:
     """Friction is compared at the speeds and loads that both fits have seen."""
-    top = joint_limits(old.robot, old.setup, old.model.joints).velocity
-    speeds, loads = zip(*(typical_motion(each.about, top) for each in (old, new)), strict=True)
-    estimates = (Estimate.of(x.model.physical, x.about.get("covariance", {})) for x in (old, new))
-    return changes(*estimates, speed=np.min(speeds, axis=0), load=np.mean(loads, axis=0))  # type: ignore[misc]
+    top = joint_limits(both[0].robot, both[0].setup, both[0].model.joints).velocity
+    speeds, loads = zip(*(typical_motion(each.about, top) for each in both), strict=True)
+    models, posteriors = [x.model.physical for x in both], [x.posterior for x in both]
+    return changes(models, posteriors, np.min(speeds, axis=0), np.mean(loads, axis=0))
+
+
+def _servos(old: ModelFile, new: ModelFile) -> list[Change]:
+    """Each value that a fit is uncertain of. A limit that only one log reaches is no change."""
+    posteriors = [each for each in (old.posterior, new.posterior) if each]
+    units = {n: unit for each in posteriors for n, unit in zip(each.names, each.units, strict=True)}
+    names = [f"{joint}.{key}" for key in KEYS for joint in old.model.joints]
+    values = np.transpose([each.model.servos.values.ravel() for each in (old, new)])
+    pairs = {
+        name: (*pair, units[name])
+        for name, pair in zip(names, values, strict=True)
+        if name in units and pair.max() < UNLIMITED
+    }
+    return parameter_changes(pairs, *posteriors)
+
+
+def _geometry(old: ModelFile, new: ModelFile) -> list[Change]:
+    """Between two calibrations: how each joint has moved in its own frame, and other effects."""
+    posteriors = [each for each in (old.kinematic_posterior, new.kinematic_posterior) if each]
+    if not (old.kinematics and new.kinematics) or len(posteriors) < 2:
+        return []
+    tree, later = old.kinematics.tree, new.kinematics.tree
+    if (tree.joints, tree.bodies) != (later.joints, later.bodies):
+        return []
+    pairs = {
+        name: (*(x[name].value if name in x.place else 0.0 for x in posteriors), each[name].unit)
+        for each in posteriors
+        for name in each.names
+    }
+    # Each calibration's values are changes to its own description, so the placements are compared.
+    words = {}
+    for body, moved in enumerate(np.linalg.solve(tree.placement, later.placement)):
+        joint, turn = tree.joints[tree.coordinates[body]], Rotation.from_matrix(moved[:3, :3])
+        zero = np.abs(tree.axis[body]).argmax() + 3 * (not tree.sliding[body])
+        for index, (key, size) in enumerate(
+            zip(GEOMETRY, [*moved[:3, 3], *turn.as_rotvec()], strict=True)
+        ):
+            if (name := f"{joint}.{key}") in pairs:
+                pairs[name] = (0.0, size, pairs[name][2])
+                words[name] = f"the zero of {joint} ({name})" if index == zero else name
+    return [
+        replace(each, kind="geometry", detail=words[each.name]) if each.name in words else each
+        for each in parameter_changes(pairs, *posteriors)
+    ]
 
 
 def _scored(

@@ -100,7 +100,14 @@ def model_file_of(outcome: Outcome, entry: Entry) -> ModelFile:
     model = entry.fitted.model
     robot = problem.robot and with_geometry_of(model, problem.robot)
     return ModelFile(
-        model, entry.name, robot, setup, problem.conditioning, about, outcome.kinematics
+        model,
+        entry.name,
+        robot,
+        setup,
+        problem.conditioning,
+        about,
+        outcome.kinematics,
+        entry.interval,
     )
 
 

@@ -9,14 +9,12 @@ import equinox as eqx
 import numpy as np
 
 from torquefit.estimation.parameters import ParameterSet
+from torquefit.identify.intervals import USUAL_MISMATCH
 from torquefit.identify.structured.sampling import draw_models
 from torquefit.mechanics.stiffness import Elasticity
 from torquefit.models.physical import PhysicalModel
 from torquefit.simulation.loop import ClosedLoop, Disturbance
 from torquefit.storage.model_file import ModelFile
-
-USUAL_MISMATCH = 0.1
-"""Of values that no fit has checked. Data sheets and CAD models are seldom better."""
 
 
 @dataclass(frozen=True)
@@ -37,16 +35,15 @@ def mismatched(loop: ClosedLoop, stored: ModelFile, seed: int, new_payload: bool
     """
     settings, about, rng = stored.setup.simulation, stored.about, np.random.default_rng(seed)
     dynamics, physical = loop.plant.dynamics, stored.model.physical
-    joints, covariance = stored.model.joints, about.get("covariance")
+    joints, posterior = stored.model.joints, stored.posterior
     residual = np.array([about.get("rmse", {}).get(joint) or 0.0 for joint in joints])
     usual = USUAL_MISMATCH if settings.mismatch is None else settings.mismatch
     size = (settings.mismatch or 0.0) if residual.any() else usual
 
     causes: list[str] = []
     draws: Iterator[Any] = repeat(physical)
-    if physical and covariance and covariance["names"]:
-        matrix = np.array(covariance["matrix"], float)
-        draws = draw_models(physical, covariance["names"], matrix, rng)
+    if physical and posterior:
+        draws = draw_models(physical, posterior, rng)
         causes.append("the uncertainty of the fitted parameters")
     if physical and size:
         causes.append(f"{size:.0%} in each mass, rotor and friction coefficient")

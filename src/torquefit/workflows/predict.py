@@ -8,13 +8,14 @@ import polars as pl
 from torquefit.errors import InputError, notice
 from torquefit.files import PathLike
 from torquefit.guard import claim_file, guarded
+from torquefit.identify.intervals import DEVIATIONS, with_interval
 from torquefit.logs.conditioning import Conditioning, condition, steps, unplaced_rows
 from torquefit.logs.read import LogSource, read_recording
 from torquefit.logs.recording import Recording
 from torquefit.logs.write import joint_columns, write_table
 from torquefit.mechanics.friction import REFERENCE_TEMPERATURE
 from torquefit.models.base import Predictor
-from torquefit.models.hybrid.interval import coverage_warning
+from torquefit.models.hybrid.interval import Interval, coverage_warning
 from torquefit.models.servo import ServoModel
 from torquefit.numerics.precision import float64
 from torquefit.robot.setup.root import SetupSource, layouts
@@ -94,18 +95,21 @@ def predict(
     return frame
 
 
-def _check_interval(
-    stored: ModelFile, current: ModelFile, recording: Recording, outputs: dict[str, np.ndarray]
-) -> None:
-    """Say where the interval does not hold. It knows only the conditions of the training logs."""
+def _interval_of(stored: ModelFile) -> Interval | None:
+    """The file's own, or else a normal one of its held-out error."""
+    errors = np.array([stored.about.get("rmse", {}).get(j) for j in stored.model.joints], float)
+    if stored.interval is not None or np.isnan(errors).any():
+        return stored.interval
+    return Interval(DEVIATIONS * errors, DEVIATIONS * errors, np.ones(len(errors)))
+
+
+def _check_interval(recording: Recording, outputs: dict[str, np.ndarray]) -> None:
+    """Say if the interval misses the log's own torques."""
     tau = recording.channels.get("tau", np.full_like(recording.q, np.nan))
-    if np.isfinite(tau).any():
+    if (known := np.isfinite(tau + outputs["lower"])).any():
         inside = (outputs["lower"] <= tau) & (tau <= outputs["upper"])
-        coverage = float(inside[np.isfinite(tau)].mean())
-        if warning := coverage_warning(coverage, f"the torques in {recording.source}"):
+        if warning := coverage_warning(inside[known].mean(), f"the torques in {recording.source}"):
             notice(warning)
-    elif any(getattr(current.setup, k) != getattr(stored.setup, k) for k in ("payload", "gravity")):
-        notice("The interval was measured with another payload or gravity, and may be too narrow.")
 
 
 def _torques(
@@ -147,8 +151,13 @@ def _torques(
     predictor = Predictor(model, details=details)
     outputs = predictor.outputs(motion, dt)
     outputs = {"tau": outputs["tau"], **outputs}
-    if "lower" in outputs:
-        _check_interval(stored, current, recording, outputs)
+    if details:
+        unseen = (
+            0.0 if model is stored.model else outputs["tau"] - Predictor(stored.model)(motion, dt)
+        )
+        known = _interval_of(stored), stored.posterior
+        outputs = with_interval(outputs, model, *known, motion, dt, unseen)
+        _check_interval(recording, outputs)
     if one_step:
         notice("These are one-step predictions from measured torque, not a feed-forward.")
         outputs["tau"] = predictor.one_step(motion, dt, recording.tau)

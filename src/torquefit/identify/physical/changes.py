@@ -1,30 +1,28 @@
 """What differs between two physical models by more than their error bars."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from torquefit.estimation.changes import SIGNIFICANT, Change, parameter_changes
 from torquefit.estimation.parameters import ParameterSet
+from torquefit.estimation.posterior import Posterior
 from torquefit.identify.physical.base_parameters import regroupings
 from torquefit.identify.physical.linearise import Linearisation
 from torquefit.mechanics import friction
 from torquefit.models.physical import PhysicalModel
 from torquefit.numerics.arrays import Array, Float, JointVector
 
-SIGNIFICANT = 4.0
-"""Standard errors. Some fifty quantities are tested at once, and their errors are estimates."""
-_NEGLIGIBLE = 0.02
-"""A smaller share of a quantity's size is no news, however well it is measured."""
 _SPEEDS = (0.4, 1.2)
 """Of a joint's typical speed: friction is compared at both, as its terms may be other ones."""
 _PAYLOAD_SPREAD = np.array([1e3, *[0.3] * 3, *[0.05] * 6])
 """Per kg of a new payload, within some 0.3 m of its link: what is known of it beforehand."""
 
 
-class Estimate(NamedTuple):
+class Identified(NamedTuple):
     """A model with its parameters' values and their covariance, which is zero where not fitted."""
 
     model: PhysicalModel
@@ -32,50 +30,35 @@ class Estimate(NamedTuple):
     covariance: Float[Array, "p p"]
 
     @classmethod
-    def of(cls, model: PhysicalModel, stored: Mapping[str, Any]) -> "Estimate":
-        """From the "covariance" of a model file's facts; {} for a model that was not fitted."""
-        parameters = ParameterSet.of(model)
-        place = {name: index for index, name in enumerate(parameters.names)}
-        known = [index for index, name in enumerate(stored.get("names", ())) if name in place]
-        covariance = np.zeros((len(place), len(place)))
-        if known:
-            own = [place[stored["names"][index]] for index in known]
-            matrix = np.nan_to_num(np.array(stored["matrix"], float))
-            covariance[np.ix_(own, own)] = matrix[np.ix_(known, known)]
-        return cls(model, parameters, covariance)
+    def of(cls, model: PhysicalModel, posterior: Posterior | None) -> "Identified":
+        """`posterior` is None for a model that was not fitted."""
+        names = (parameters := ParameterSet.of(model)).names
+        nothing = np.zeros((len(names), len(names)))
+        return cls(model, parameters, posterior.covariance_of(names) if posterior else nothing)
 
 
-@dataclass(frozen=True)
-class Change:
-    """One quantity in two models, with the standard error of its difference.
+def changes(
+    models: Sequence[PhysicalModel],
+    posteriors: Sequence[Posterior | None],
+    speed: JointVector,
+    load: JointVector,
+) -> list[Change]:
+    """All that is compared from the first model to the second, changed or not.
 
-    `kind` is "payload", "friction", "inertia" or "parameter". Only the difference of a payload is
-    known, so its `before` is 0. `detail` is the speed of a friction, or the link of a payload.
+    Friction is compared at a typical `speed` and `load`.
     """
-
-    kind: str
-    name: str
-    before: float
-    after: float
-    error: float
-    unit: str
-    detail: str = ""
-
-    @property
-    def significance(self) -> float:
-        """The difference in standard errors; infinite if both values were stated."""
-        difference, size = abs(self.after - self.before), max(abs(self.after), abs(self.before))
-        if difference <= _NEGLIGIBLE * size + 1e-9:
-            return 0.0
-        return difference / self.error if self.error else np.inf
+    old, new = map(Identified.of, models, posteriors)
+    values = [dict(zip(x.parameters.names, x.parameters.values, strict=True)) for x in (old, new)]
+    pairs = {
+        entry.name: (values[0].get(entry.name, 0.0), values[1].get(entry.name, 0.0), entry.unit)
+        for entry in (*old.parameters.entries, *new.parameters.entries)
+        if entry.group in ("spring", "ripple", "counterbalance") or entry.key == "offset"
+    }
+    others = parameter_changes(pairs, *posteriors)
+    return [*_inertial(old, new), *_friction(old, new, speed, load), *others]
 
 
-def changes(old: Estimate, new: Estimate, speed: JointVector, load: JointVector) -> list[Change]:
-    """All compared quantities, changed or not, with friction at a typical `speed` and `load`."""
-    return [*_inertial(old, new), *_friction(old, new, speed, load), *_others(old, new)]
-
-
-def _inertial(old: Estimate, new: Estimate) -> list[Change]:
+def _inertial(old: Identified, new: Identified) -> list[Change]:
     """The payload that explains most of the change in the base parameters, and what it leaves.
 
     Torques reveal only the base parameters, and a fit may have put a payload into any link. So
@@ -144,7 +127,9 @@ def _sliding(drives: friction.Friction, speeds: Array, load: Array) -> tuple[Arr
     return level(drives), jax.jacfwd(level)(drives)
 
 
-def _friction(old: Estimate, new: Estimate, speed: JointVector, load: JointVector) -> list[Change]:
+def _friction(
+    old: Identified, new: Identified, speed: JointVector, load: JointVector
+) -> list[Change]:
     speeds, levels, variance = np.outer(_SPEEDS, speed), [], np.zeros((len(_SPEEDS), len(speed)))
     for model, parameters, covariance in (old, new):
         level, slopes = _sliding(jax.tree.map(np.float64, model.friction), speeds, load)
@@ -161,17 +146,4 @@ def _friction(old: Estimate, new: Estimate, speed: JointVector, load: JointVecto
         each = [Change("friction", joint, a, b, bar, unit) for a, b, bar in numbers.tolist()]
         best = int(np.argmax([change.significance for change in each]))
         found.append(replace(each[best], detail=f"{speeds[best, j]:.2g} {rate}"))
-    return found
-
-
-def _others(old: Estimate, new: Estimate) -> list[Change]:
-    """Springs, ripple, counterbalances and offsets, where both fits have the term."""
-    found = []
-    for i in np.flatnonzero(old.parameters.having("spring", "ripple", "counterbalance", "offset")):
-        entry = old.parameters.entries[i]
-        k = new.parameters.names.index(entry.name) if entry.name in new.parameters.names else None
-        if k is not None and old.parameters.values[i] and new.parameters.values[k]:
-            error = float(np.sqrt(max(old.covariance[i, i] + new.covariance[k, k], 0)))
-            values = float(old.parameters.values[i]), float(new.parameters.values[k])
-            found.append(Change("parameter", entry.name, *values, error, entry.unit))
     return found

@@ -50,7 +50,7 @@ def describe(problem: Problem, solution: Solution) -> tuple[tuple[Table, ...], d
         ),
     ]
     seconds = sum(run.use.sum() * np.median(run.dt[1:]) for run in problem.runs)
-    details = solution.posterior.only(set(np.array(parameters.names)[own])).facts() | {
+    details = solution.posterior.facts() | {
         "terms": terms,
         "parameters": value_facts(links | listed(payload & values[payload].any()) | drives),
         "base_parameters": value_facts(base),

@@ -3,6 +3,7 @@
 import equinox as eqx
 import numpy as np
 
+from torquefit.models.hybrid.region import Region
 from torquefit.numerics.arrays import Array, Bool, JointBatch, JointRows, JointVector
 from torquefit.numerics.stored import stored
 
@@ -28,12 +29,13 @@ class Interval(eqx.Module):
     """Half the width of a 90% interval: at rest and in motion, blended by the joint's speed.
 
     Friction at rest depends on a past that no log shows in full, so errors there differ from
-    those in motion.
+    those in motion. Outside its `region`, if it has one, the interval widens with the distance.
     """
 
     resting: JointVector
     moving: JointVector
     speed: JointVector
+    region: Region | None = None
 
     @classmethod
     def calibrated(cls, error: JointRows, qd: JointRows, typical: JointVector) -> "Interval":

@@ -1,0 +1,76 @@
+"""The 90% interval of any torque model.
+
+Its half width has three independent parts: what the model left on folds that it did not see, what
+the posterior leaves open of the torque at this motion, and a share of what has been restated since.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import ndtri
+
+from torquefit.estimation.posterior import Posterior
+from torquefit.estimation.runs import Run
+from torquefit.identify.physical.linearise import Linearisation
+from torquefit.identify.problem import Fitted, Problem
+from torquefit.logs.motion import Motion
+from torquefit.models.base import TorqueModel
+from torquefit.models.hybrid.interval import LEVEL, Interval
+from torquefit.models.hybrid.region import operating_point
+from torquefit.models.physical import PhysicalModel
+from torquefit.numerics.arrays import JointRows, RowValues
+
+DEVIATIONS = float(ndtri((1 + LEVEL) / 2))
+USUAL_MISMATCH = 0.1
+"""Of values that no fit has checked. Data sheets and CAD models are seldom better."""
+
+
+def fold_interval(problem: Problem, fitted: Fitted) -> Interval | None:
+    """From the out-of-fold errors; None if the model keeps its own, or no torque was logged.
+
+    All but the physical model also get their region, as no posterior speaks for what they learned.
+    """
+    if hasattr(fitted.model, "interval") or not len(fitted.out_of_fold):
+        return None
+    error = problem.stack([run.tau for run in problem.runs]) - problem.stack(fitted.out_of_fold)
+    speed = problem.stack([run.motion.qd for run in problem.runs])
+    checked = np.isfinite(error).all(axis=1)
+    interval = Interval.calibrated(error[checked], speed[checked], speed.std(axis=0) + 1e-9)
+    if isinstance(fitted.model, PhysicalModel):
+        return interval
+    from torquefit.identify.hybrid.region import fit_region
+    from torquefit.identify.rows import Rows
+
+    rows = Rows.of(problem)
+    return replace(interval, region=fit_region(np.asarray(operating_point(rows.motion)), rows)[0])
+
+
+def with_interval(
+    outputs: dict[str, np.ndarray],
+    model: TorqueModel,
+    interval: Interval | None,
+    posterior: Posterior | None,
+    motion: Motion,
+    dt: RowValues,
+    restated: JointRows | float = 0.0,
+) -> dict[str, np.ndarray]:
+    """The model's `outputs` with "lower" and "upper", which are NaN if nothing is known.
+
+    `restated` is the torque that a payload or a gravity adds which the fit did not see.
+    """
+    tau, parts = outputs["tau"], []
+    if "upper" in outputs:
+        parts.append(np.square(outputs["upper"] - tau))
+    elif interval is not None:
+        novelty = interval.region.novelty(operating_point(motion)) if interval.region else 1.0
+        parts.append(np.square(interval.half_width(motion.qd) * np.reshape(novelty, (-1, 1))))
+    if posterior is not None and isinstance(model.physical, PhysicalModel):
+        passes = Linearisation(model.physical)
+        names, rows = passes.parameters.names, np.zeros(len(dt), int)
+        covariance = posterior.conditional(set(names) - {"torque.lead"}).covariance_of(names)
+        run = Run(dt, dt, motion, tau, rows == 0, rows)
+        parts.append(DEVIATIONS**2 * passes.variance(passes.parameters.values, covariance, run))
+    half = (
+        np.sqrt(sum(parts) + np.square(DEVIATIONS * USUAL_MISMATCH * restated)) if parts else np.nan
+    )
+    return outputs | {"lower": tau - half, "upper": tau + half}
