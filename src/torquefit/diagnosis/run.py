@@ -46,7 +46,9 @@ def diagnose(
     with np.errstate(all="ignore"):
         findings, (training, held_out) = checks.of(setup, recordings, validation)
         findings = checks.tried(setup, findings, [*recordings, *validation])
-        findings += check_travel(robot, training)
+        # A tool is weighed with whichever joints carry it.
+        if not setup.fit.only or not all("payload" in name for name in setup.fit.only):
+            findings += check_travel(robot, training)
         for recording in held_out:
             findings += check_repeats(training, recording)
     return in_order([*(check_description(robot) if robot else ()), *findings])

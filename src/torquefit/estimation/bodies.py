@@ -20,8 +20,10 @@ class BodySpace(Space):
     def under(cls, parameters: ParameterSet, prior: Prior) -> "BodySpace":
         """With what the convex program leaves free."""
         free = prior.free & (prior.lower < prior.upper)
-        arrays = {key: getattr(prior, key) for key in ("lower", "upper", "centre", "spread")}
-        return cls.of(parameters, free=free, prior=prior, **arrays)
+        arrays = {key: getattr(prior, key) for key in ("lower", "upper", "spread")}
+        centre = prior.centre.copy()
+        centre[prior.bodies] = prior.reference - prior.slack
+        return cls.of(parameters, free=free, centre=centre, prior=prior, **arrays)
 
     def precision(self, values: np.ndarray) -> np.ndarray:
         return self.prior.derivatives(values)[1][np.ix_(self.searched, self.searched)]

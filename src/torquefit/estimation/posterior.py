@@ -6,6 +6,7 @@ holds only for a right model, independent noise and a true prior. The covariance
 - the residuals' part H⁻¹ (Σ w² σ² κ JᵀJ) H⁻¹, in which the misfit test gives the inflation κ. It
   is averaged with the scatter of the fits without one fold each, which has few degrees of freedom;
 - the prior's part H⁻¹ Λ Σ₀ Λ H⁻¹, where Σ₀ is how wrong its mean may really be;
+- the step that is left to the minimum, for values that were tuned otherwise to predict well;
 - what each parameter that was not fitted, but is in doubt, would move.
 """
 
@@ -17,7 +18,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from scipy.special import expit, logit, ndtr, ndtri
 
-from torquefit.estimation.linear import inverse, solve_positive, square_root
+from torquefit.estimation.linear import bounded_step, inverse, solve_positive, square_root
 from torquefit.estimation.misfit import Misfit
 from torquefit.estimation.normal import Normal
 from torquefit.estimation.space import Space
@@ -223,8 +224,9 @@ def posterior_of(
     *,
     doubt: Float[Array, " p"] | float = 0.0,
     further: Float[Array, "p p"] | float = 0.0,
+    tuned: bool = False,
 ) -> Posterior:
-    """The posterior at the minimum `values` of a fit whose outputs had these `weights`.
+    """The posterior about `values`, for a likelihood in which the outputs have these `weights`.
 
     Args:
         space: Its own values are the ones before the fit.
@@ -232,6 +234,8 @@ def posterior_of(
         doubt: The probability, beforehand, that a parameter which was not fitted differs from its
             value by about its spread: a half for a term that was left out, 1 for a nuisance.
         further: A covariance of the values that the family knows of, such as from its time step.
+        tuned: Whether the fit had a prior that was tuned to predict well. The posterior then rests
+            on what is known alone, and its distance from the values counts as an error.
     """
     own, step = space.searched, space.coordinates(values) - normal.values
     block = np.ix_(own, own)
@@ -240,11 +244,9 @@ def posterior_of(
         gram, slope = normal.system(weights, without)
         return gram, slope - gram @ step
 
-    (gram, pull), precision, known = (
-        equations(weights),
-        space.precision(values),
-        space.known(values),
-    )
+    (gram, pull), known = equations(weights), space.known(values)
+    flat = np.diag(1.0 * (known.diagonal() == 0))
+    precision = inverse(known + flat) - flat if tuned else space.precision(values)
     gain = inverse(gram[block] + precision)
     # H⁻¹ A H⁻¹ = H⁻¹ − H⁻¹ Λ H⁻¹ would cancel; a root keeps the product positive.
     noise = gain @ square_root(equations(weights**2 / misfit.weights)[0][block])
@@ -254,6 +256,11 @@ def posterior_of(
         moves = [solve_positive(g[block] + precision, (p - pull)[own]) for g, p in parts]
         inner = (inner + jackknife(np.array(moves))) / 2
     inner += gain @ precision @ known @ precision @ gain
+    if tuned:
+        x = space.encode(values)
+        slope = precision @ (x - space.mean) - pull[own]
+        rest = bounded_step(gram[block] + precision, slope, *(bound - x for bound in space.box))
+        inner, pull = inner + np.outer(rest, rest), pull - gram[:, own] @ rest
 
     slopes = space.slopes(values)
     doubt = np.where(space.free, 0.0, doubt)
@@ -278,7 +285,7 @@ def posterior_of(
     usual = space.slopes(np.where(by_factors, np.maximum(values, space.centre), values))
     usual /= np.where(by_factors, np.maximum(space.spread, 1), 1)[own]
     # Under a flat prior, any finite error is news.
-    known = known + np.diag((known.diagonal() == 0) * inner.diagonal() * 2 / _FROM_DATA)
+    known = known + flat * inner.diagonal() * 2 / _FROM_DATA
     kept = np.union1d(np.flatnonzero(space.free), doubted[chance > 0])
     entries = [space.parameters.entries[index] for index in kept]
     return Posterior(

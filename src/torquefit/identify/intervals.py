@@ -13,36 +13,56 @@ from torquefit.estimation.posterior import Posterior
 from torquefit.estimation.runs import Run
 from torquefit.identify.physical.linearise import Linearisation
 from torquefit.identify.problem import Fitted, Problem
+from torquefit.logs.conditioning import steps
 from torquefit.logs.motion import Motion
 from torquefit.models.base import TorqueModel
 from torquefit.models.hybrid.interval import LEVEL, Interval
 from torquefit.models.hybrid.region import operating_point
 from torquefit.models.physical import PhysicalModel
 from torquefit.numerics.arrays import JointRows, RowValues
+from torquefit.tables import thinned
 
 DEVIATIONS = float(ndtri((1 + LEVEL) / 2))
 USUAL_MISMATCH = 0.1
 """Of values that no fit has checked. Data sheets and CAD models are seldom better."""
+_MOST_OPEN = 0.5
+"""On the training motion, the folds have shown the error. There the parameters may add no more than
+this share of its variance; their posterior then says how that grows elsewhere."""
+_SAMPLE_ROWS = 5000
 
 
 def fold_interval(problem: Problem, fitted: Fitted) -> Interval | None:
-    """From the out-of-fold errors; None if the model keeps its own, or no torque was logged.
+    """From the out-of-fold errors; None if no torque was logged.
 
-    All but the physical model also get their region, as no posterior speaks for what they learned.
+    A model that has learned a part, and keeps no interval itself, also gets its region, as no
+    posterior speaks for that part.
     """
-    if hasattr(fitted.model, "interval") or not len(fitted.out_of_fold):
+    if not len(fitted.out_of_fold):
         return None
-    error = problem.stack([run.tau for run in problem.runs]) - problem.stack(fitted.out_of_fold)
-    speed = problem.stack([run.motion.qd for run in problem.runs])
+    model, runs = fitted.model, problem.runs
+    error = problem.stack([run.tau for run in runs]) - problem.stack(fitted.out_of_fold)
+    speed = problem.stack([run.motion.qd for run in runs])
     checked = np.isfinite(error).all(axis=1)
     interval = Interval.calibrated(error[checked], speed[checked], speed.std(axis=0) + 1e-9)
-    if isinstance(fitted.model, PhysicalModel):
+    if (posterior := Posterior.from_facts(fitted.details)) and isinstance(
+        model.physical, PhysicalModel
+    ):
+        rows = thinned(len(error), _SAMPLE_ROWS)
+        parts = [(run.motion.rows(rows), steps(run.time[rows])) for run in runs]
+        usual = np.concatenate([_variance(model.physical, posterior, *x) for x in parts]).mean(
+            axis=0
+        )
+        most = _MOST_OPEN * np.square(error[checked]).mean(axis=0)
+        interval = replace(interval, posterior_share=np.minimum(most / (usual + 1e-300), 1.0))
+    if isinstance(model, PhysicalModel) or hasattr(model, "interval"):
         return interval
     from torquefit.identify.hybrid.region import fit_region
     from torquefit.identify.rows import Rows
 
-    rows = Rows.of(problem)
-    return replace(interval, region=fit_region(np.asarray(operating_point(rows.motion)), rows)[0])
+    joined = Rows.of(problem)
+    return replace(
+        interval, region=fit_region(np.asarray(operating_point(joined.motion)), joined)[0]
+    )
 
 
 def with_interval(
@@ -65,12 +85,19 @@ def with_interval(
         novelty = interval.region.novelty(operating_point(motion)) if interval.region else 1.0
         parts.append(np.square(interval.half_width(motion.qd) * np.reshape(novelty, (-1, 1))))
     if posterior is not None and isinstance(model.physical, PhysicalModel):
-        passes = Linearisation(model.physical)
-        names, rows = passes.parameters.names, np.zeros(len(dt), int)
-        covariance = posterior.conditional(set(names) - {"torque.lead"}).covariance_of(names)
-        run = Run(dt, dt, motion, tau, rows == 0, rows)
-        parts.append(DEVIATIONS**2 * passes.variance(passes.parameters.values, covariance, run))
+        share = interval.posterior_share if interval else 1.0
+        parts.append(DEVIATIONS**2 * share * _variance(model.physical, posterior, motion, dt))
     half = (
         np.sqrt(sum(parts) + np.square(DEVIATIONS * USUAL_MISMATCH * restated)) if parts else np.nan
     )
     return outputs | {"lower": tau - half, "upper": tau + half}
+
+
+def _variance(
+    model: PhysicalModel, posterior: Posterior, motion: Motion, dt: RowValues
+) -> JointRows:
+    passes, rows = Linearisation(model), np.zeros(len(dt), int)
+    names = passes.parameters.names
+    covariance = posterior.conditional(set(names) - {"torque.lead"}).covariance_of(names)
+    run = Run(dt, dt, motion, np.zeros_like(motion.q), rows == 0, rows)
+    return passes.variance(passes.parameters.values, covariance, run)

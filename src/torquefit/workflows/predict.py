@@ -108,7 +108,9 @@ def _check_interval(recording: Recording, outputs: dict[str, np.ndarray]) -> Non
     tau = recording.channels.get("tau", np.full_like(recording.q, np.nan))
     if (known := np.isfinite(tau + outputs["lower"])).any():
         inside = (outputs["lower"] <= tau) & (tau <= outputs["upper"])
-        if warning := coverage_warning(inside[known].mean(), f"the torques in {recording.source}"):
+        if warning := coverage_warning(
+            float(inside[known].mean()), f"the torques in {recording.source}"
+        ):
             notice(warning)
 
 
@@ -155,7 +157,8 @@ def _torques(
         unseen = (
             0.0 if model is stored.model else outputs["tau"] - Predictor(stored.model)(motion, dt)
         )
-        known = _interval_of(stored), stored.posterior
+        # An older file has a covariance, but no interval that says how far to trust it.
+        known = _interval_of(stored), stored.interval and stored.posterior
         outputs = with_interval(outputs, model, *known, motion, dt, unseen)
         _check_interval(recording, outputs)
     if one_step:

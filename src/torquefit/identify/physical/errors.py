@@ -87,7 +87,7 @@ def torque_posterior(
     prior = replace(
         prior,
         free=padded(prior.free, False),
-        centre=padded(prior.centre, 0.0),
+        centre=padded(np.where(own.shapes, estimate.values, prior.centre), 0.0),
         spread=padded(spread, _PROBE.spread),
         lower=padded(prior.lower, -np.inf),
         upper=padded(prior.upper, np.inf),
@@ -101,9 +101,10 @@ def torque_posterior(
     misfit = torque_misfit(linearisation, estimate, runs)
     misfit = replace(misfit, size=np.maximum(misfit.size, np.sqrt(estimate.floor)))
     return posterior_of(
-        *(space, padded(estimate.values, 0.0), normal, estimate.weights, misfit),
+        *(space, padded(estimate.values, 0.0), normal, misfit.weights, misfit),
         doubt=padded(doubt, _DOUBT_OF_PROBES),
         further=np.outer(apart, apart),
+        tuned=True,
     )
 
 
@@ -111,12 +112,16 @@ def _probes(linearisation: Linearisation, estimate: Estimate, runs: Sequence[Run
     """For each run, the columns of `PROBES` at any rows, each about as large as the torque."""
     sizes, total = Sizes.of(runs), sum(len(run.dt) for run in runs)
     middle = np.concatenate([run.motion.q[run.use] for run in runs]).mean(axis=0)
+    parameters, values = linearisation.parameters, estimate.values
+    links = values * ~(
+        parameters.having("rotor", "friction", "ripple", "timing") & parameters.linear
+    )
 
     def of(run: Run, first: int) -> Probe:
-        torque = linearisation.predict(estimate.values, run) / sizes.torque
+        torque, load = (linearisation.predict(x, run) / sizes.torque for x in (values, links))
         bend = np.gradient(np.broadcast_to(run.slope, torque.shape), axis=0)
-        bent = replace(run, motion=run.motion._replace(q=run.motion.q - _BENDING * torque))
-        sag = linearisation.predict(estimate.values, bent) / sizes.torque - torque
+        bent = replace(run, motion=run.motion._replace(q=run.motion.q - _BENDING * load))
+        sag = linearisation.predict(links, bent) / sizes.torque - load
         sag, bend = (each / (each.std(axis=0) + 1e-12) for each in (sag, bend))
 
         def at(rows: np.ndarray) -> np.ndarray:

@@ -30,12 +30,14 @@ class Interval(eqx.Module):
 
     Friction at rest depends on a past that no log shows in full, so errors there differ from
     those in motion. Outside its `region`, if it has one, the interval widens with the distance.
+    `posterior_share` is how much of the variance that the parameters leave is added to it.
     """
 
     resting: JointVector
     moving: JointVector
     speed: JointVector
     region: Region | None = None
+    posterior_share: JointVector | float = 1.0
 
     @classmethod
     def calibrated(cls, error: JointRows, qd: JointRows, typical: JointVector) -> "Interval":
