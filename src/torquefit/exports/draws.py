@@ -37,14 +37,17 @@ def drawn_values(stored: ModelFile, drives: Drives, count: int) -> tuple[Values,
     model, posterior = drives.model, stored.posterior
     fitted = drives.values | {"inertia": model.loaded_inertia}
     parameters = ParameterSet.of(model)
-    posterior = posterior and posterior.only(parameters.names)
+    posterior = posterior and posterior.conditional(parameters.names)
     if posterior is None or not posterior.names:
         return fitted, {key: x[None] for key, x in fitted.items()}
     own = [parameters.names.index(name) for name in posterior.names]
     sizes = parameters.having("friction", "rotor", "mass")[own] & (parameters.lower[own] == 0)
     covariance = _narrowed(posterior, np.where(sizes, parameters.values[own], np.inf))
     models = list(
-        islice(draw_models(model, posterior.names, covariance, np.random.default_rng(0)), count)
+        islice(
+            draw_models(model, replace(posterior, covariance=covariance), np.random.default_rng(0)),
+            count,
+        )
     )
     values = [TorqueDrives(x).values | {"inertia": x.loaded_inertia} for x in models]
     return fitted, {
