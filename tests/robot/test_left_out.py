@@ -17,6 +17,7 @@ from torquefit.workflows.fit_inputs import gaps_of
 
 TIME = np.arange(300) / 100
 WAVE = np.sin(2 * TIME)
+LOCK = {"lock": 0.0}
 
 
 def described(folder, body, end=""):
@@ -70,6 +71,17 @@ def test_a_heavy_joint_that_the_log_lacks_needs_a_lock():
 def test_a_turret_or_another_limb_that_the_log_lacks_changes_nothing(tmp_path):
     turret = rod("turret", 9, inside=rod("arm", 5) + rod("other", 5), joint='axis="0 0 1"')
     assert not matters(described(tmp_path, turret), log_of("arm"))
+
+
+def test_a_light_joint_between_logged_ones_needs_a_lock_unless_it_is_a_gears_play(tmp_path):
+    hand = rod("hand", 0.01, 0.02, 0.02, joint='axis="1 0 0"')
+    source = described(tmp_path, rod("arm", 5, inside=rod("wrist", 0.01, 0.02, 0.3, hand)))
+    assert not matters(source, log_of("arm"))
+    assert matters(source, log_of("arm", "hand")) == ["not-logged"]
+    with pytest.raises(InputError, match="wrist is logged between"):
+        matters(source, log_of("arm", "hand", q_wrist=1 + 0 * WAVE), {"joints": {"wrist": LOCK}})
+    play = '<joint name="play" range="-4 4"/>' + rod("fore", 5, at=0.3)
+    assert not matters(described(tmp_path, rod("arm", 5, inside=play)), log_of("arm", "fore"))
 
 
 def test_a_locked_joint_that_is_logged_elsewhere_is_refused():

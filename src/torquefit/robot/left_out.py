@@ -6,12 +6,13 @@ listing it. Each function here returns `Gap`s: `inspect` shows them, and the oth
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
 from typing import Literal
 
 import numpy as np
 
 from torquefit.errors import InputError, notice
-from torquefit.robot.description import Robot
+from torquefit.robot.description import Joint, Robot
 from torquefit.robot.load import active_joints
 from torquefit.robot.setup.per_joint import per_joint
 from torquefit.robot.setup.root import Setup, load_setup
@@ -28,6 +29,8 @@ NEGLIGIBLE = 0.02
 """Of the robot's largest torque. The jaw of a small servo arm makes 1%, and fingers far less."""
 _CARRIED = 0.3
 """Of the robot's weight on its feet. Wrong masses of hanging legs can pose as about 0.1."""
+_PLAY = 0.1
+"""In rad. A hinge that cannot leave zero by more is a gear's play, which the logs take in."""
 _POSTURES = 12
 
 
@@ -137,6 +140,8 @@ def effect(
     """How much the loads of `joints` change if those `held` are at `positions`, or anywhere.
 
     It is the largest change of a root-mean-square load, over the largest load in the same unit.
+    A hinge between two of `joints` turns the axes beyond it, so its angle counts too, however
+    little is described there.
     """
     statics, rng = Statics(robot, setup, joints), np.random.default_rng(0)
     locks = {name: each.lock for name, each in setup.joints.items() if each.lock is not None}
@@ -150,11 +155,29 @@ def effect(
 
     postures = [locks | {name: anywhere(name) for name in joints} for _ in range(_POSTURES)]
     assumed = np.array([statics.loads(each) for each in postures])
-    true = np.array([statics.loads(each | {x: anywhere(x) for x in held}) for each in postures])
+    drawn = [{name: anywhere(name) for name in held} for _ in postures]
+    true = np.array([statics.loads(a | b) for a, b in zip(postures, drawn, strict=True)])
     size, change = (np.sqrt((x**2).sum(axis=1).mean(axis=0)) for x in (assumed, true - assumed))
     sliding = np.array([robot.joints[name].kind == "prismatic" for name in joints])
     largest = np.array([size[sliding == each].max() for each in sliding])
-    return float(np.max(change / np.maximum(largest, np.finfo(float).tiny)))
+    turns = (
+        np.mean([2 * abs(np.sin((each[name] - locks.get(name, 0.0)) / 2)) for each in drawn])
+        for name in _hinges_between(robot, joints) & {*held}
+    )
+    return float(max([*change / np.maximum(largest, np.finfo(float).tiny), *turns]))
+
+
+def _hinges_between(robot: Robot, joints: Sequence[str]) -> set[str]:
+    """Those that have one of `joints` above them, and one below."""
+    found = set()
+    for name in joints:
+        chain = dropwhile(lambda x: x.name not in joints, robot.chain(robot.joints[name].child))
+        found |= {each.name for each in chain if each.moves and each.kind != "prismatic"}
+    return found
+
+
+def _is_play(joint: Joint) -> bool:
+    return joint.kind == "revolute" and max(-joint.lower, joint.upper) <= _PLAY
 
 
 def of_absent(robot: Robot, setup: Setup, joints: Sequence[str], source: str) -> Iterator[Gap]:
@@ -164,8 +187,9 @@ def of_absent(robot: Robot, setup: Setup, joints: Sequence[str], source: str) ->
         return
     cause, remedy = f"it has no columns for {', '.join(absent)}", "They are held at zero."
     linked = [x for x in absent if x in robot.looped and robot.looped & {*joints}]
-    if matters := bool(linked) or effect(robot, setup, joints, absent) > NEGLIGIBLE:
-        absent = [x for x in absent if effect(robot, setup, joints, [x]) > NEGLIGIBLE / 2] or absent
+    free = [x for x in absent if not _is_play(robot.joints[x])]
+    if matters := bool(linked) or effect(robot, setup, joints, free) > NEGLIGIBLE:
+        absent = [x for x in free if effect(robot, setup, joints, [x]) > NEGLIGIBLE / 2] or free
         absent = linked or absent
         cause = f"it has no columns for {', '.join(absent)}, whose position changes the torques"
         remedy = (
