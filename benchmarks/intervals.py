@@ -1,6 +1,7 @@
 """How much of another recording the 90% interval of `physical` covers, and how wide it is."""
 
 import logging
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -28,4 +29,5 @@ if __name__ == "__main__":
     logging.disable(logging.WARNING)
     chosen = splits()
     chosen["kr300, one log"] = replace(chosen["kr300"], train=chosen["kr300"].train[:1])
-    print_table(["Data", "Covered", "Width, in RMS errors"], [row(*x) for x in chosen.items()])
+    rows = [row(name, chosen[name]) for name in sys.argv[1:] or chosen]
+    print_table(["Data", "Covered", "Width, in RMS errors"], rows)

@@ -1,7 +1,8 @@
 """The 90% interval of any torque model.
 
-Its half width has three independent parts: what the model left on folds that it did not see, what
-the posterior leaves open of the torque at this motion, and a share of what has been restated since.
+Its half width has independent parts: what the model left on folds that it did not see, what the
+posterior leaves open at this motion, friction's change with warmth, and a share of what has been
+restated since the fit.
 """
 
 from dataclasses import replace
@@ -28,6 +29,9 @@ USUAL_MISMATCH = 0.1
 _MOST_OPEN = 0.5
 """On the training motion, the folds have shown the error. There the parameters may add no more than
 this share of its variance; their posterior then says how that grows elsewhere."""
+_WARMING, _ENOUGH_LOGS = 0.06, 3
+"""A real gearbox's friction falls by about that share as it warms up, which only several logs show.
+The ten training logs of the KR300 differ by so much from the first."""
 _SAMPLE_ROWS = 5000
 
 
@@ -54,6 +58,9 @@ def fold_interval(problem: Problem, fitted: Fitted) -> Interval | None:
         )
         most = _MOST_OPEN * np.square(error[checked]).mean(axis=0)
         interval = replace(interval, posterior_share=np.minimum(most / (usual + 1e-300), 1.0))
+        drifts = posterior.misfit is not None and not posterior.misfit.is_noise
+        if drifts and len(runs) < _ENOUGH_LOGS and not model.physical.thermal:
+            interval = replace(interval, warming=_WARMING)
     if isinstance(model, PhysicalModel) or hasattr(model, "interval"):
         return interval
     from torquefit.identify.hybrid.region import fit_region
@@ -87,6 +94,10 @@ def with_interval(
     if posterior is not None and isinstance(model.physical, PhysicalModel):
         share = interval.posterior_share if interval else 1.0
         parts.append(DEVIATIONS**2 * share * _variance(model.physical, posterior, motion, dt))
+        if interval and interval.warming:
+            parts.append(
+                np.square(DEVIATIONS * interval.warming * _friction(model.physical, motion, dt))
+            )
     half = (
         np.sqrt(sum(parts) + np.square(DEVIATIONS * USUAL_MISMATCH * restated)) if parts else np.nan
     )
@@ -96,8 +107,19 @@ def with_interval(
 def _variance(
     model: PhysicalModel, posterior: Posterior, motion: Motion, dt: RowValues
 ) -> JointRows:
-    passes, rows = Linearisation(model), np.zeros(len(dt), int)
+    passes = Linearisation(model)
     names = passes.parameters.names
     covariance = posterior.conditional(set(names) - {"torque.lead"}).covariance_of(names)
-    run = Run(dt, dt, motion, np.zeros_like(motion.q), rows == 0, rows)
-    return passes.variance(passes.parameters.values, covariance, run)
+    return passes.variance(passes.parameters.values, covariance, _run(motion, dt))
+
+
+def _friction(model: PhysicalModel, motion: Motion, dt: RowValues) -> JointRows:
+    passes, run = Linearisation(model), _run(motion, dt)
+    parameters = passes.parameters
+    losses = parameters.having("friction") & parameters.linear & ~parameters.having("offset")
+    return passes.predict(parameters.values, run) - passes.predict(parameters.values * ~losses, run)
+
+
+def _run(motion: Motion, dt: RowValues) -> Run:
+    rows = np.zeros(len(dt), int)
+    return Run(dt, dt, motion, np.zeros_like(motion.q), rows == 0, rows)

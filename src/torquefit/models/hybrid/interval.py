@@ -30,7 +30,8 @@ class Interval(eqx.Module):
 
     Friction at rest depends on a past that no log shows in full, so errors there differ from
     those in motion. Outside its `region`, if it has one, the interval widens with the distance.
-    `posterior_share` is how much of the variance that the parameters leave is added to it.
+    `posterior_share` is how much of the variance that the parameters leave is added to it, and
+    `warming` the share by which friction may differ on another day, if the folds could not show it.
     """
 
     resting: JointVector
@@ -38,6 +39,7 @@ class Interval(eqx.Module):
     speed: JointVector
     region: Region | None = None
     posterior_share: JointVector | float = 1.0
+    warming: float = 0.0
 
     @classmethod
     def calibrated(cls, error: JointRows, qd: JointRows, typical: JointVector) -> "Interval":
