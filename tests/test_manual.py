@@ -85,3 +85,14 @@ def test_the_servo_tutorial_fits_the_real_so101(data, tmp_path):
 def test_every_public_name_is_in_the_manual():
     page = (ROOT / "docs" / "python.md").read_text()
     assert [name for name in (*torquefit.__all__, *parts.__all__) if f"`{name}" not in page] == []
+
+
+def test_the_trotting_quadruped_is_weighed(tmp_path):
+    metrics = follow((ROOT / "docs" / "legged-robots.md").read_text(), tmp_path, "legged")
+    assert metrics("fitted")["total_mass"] == pytest.approx(14.56, rel=0.01)
+
+
+def test_the_palletiser_is_excited_simulated_and_fitted(tmp_path):
+    metrics = follow((ROOT / "docs" / "closed-chains.md").read_text(), tmp_path, ".")
+    assert metrics("fitted")["mean_nrmse"] < 0.05
+    assert "<connect" in (tmp_path / "fitted" / "robot.xml").read_text()

@@ -12,17 +12,23 @@ import numpy as np
 import polars as pl
 
 import torquefit
+from tests import linkages, walkers
 from tests.measured_poses import TrueRobot
 from tests.robots import TWO_LINK
 from tests.simulated import simulated_log, true_model
 from tests.systems import duffing
 from torquefit import parts
 from torquefit.identify.families import FAMILIES, recipes
+from torquefit.identify.legged.described import described_model
+from torquefit.logs.base import read_base
 from torquefit.logs.read import read_recording
 from torquefit.models.calibrated import TERMS
+from torquefit.models.legged import JointResidual
+from torquefit.models.nominal import nominal_model
 from torquefit.models.servo import KEYS, LearnedTorque, Servos
 from torquefit.numerics.precision import float64
 from torquefit.robot.load import load_robot
+from torquefit.robot.setup.root import load_setup
 from torquefit.servo.stated import stated_model
 from torquefit.statespace.models.core import Overflow
 
@@ -87,6 +93,8 @@ MJCF = """<mujoco><compiler angle="radian"/><worldbody><body name="upper" pos="0
 
 
 def predictions(name):
+    if name in WHOLE_ROBOTS:
+        return torquefit.predict(FOLDER / f"{name}.tqf", FOLDER / f"{name}.log.csv")
     if name.startswith("learn-"):
         return torquefit.predict(FOLDER / f"{name}.tqf", FOLDER / "system.log.csv", warmup=20)
     return torquefit.predict(
@@ -139,7 +147,44 @@ def servo_with_every_term():
     return torquefit.ModelFile(model, "servo", robot, setup)
 
 
+def described(text):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "robot.xml").write_text(text)
+        return load_robot(Path(folder, "robot.xml"))
+
+
+def closed_chain():
+    """With a loop, a cam that follows a drive, and an actuator that is left out."""
+    cam = '<body name="cam"><joint name="cam"/><geom fromto="0 0 0 .1 0 0"/></body></worldbody>'
+    tie = '<equality><joint joint1="cam" joint2="left" polycoef="0 0.5 0.3 0 0"/>'
+    text = linkages.five_bar('damping="0.1"').replace("</worldbody>", cam)
+    unmodelled = '<velocity joint="left"/></actuator>'
+    robot, setup = described(text.replace("<equality>", tie).replace("</actuator>", unmodelled))
+    time = np.arange(25) / 25
+    log = {"time": time, "q_left": 0.3 * np.sin(4 * time), "q_right": 0.2 * np.cos(5 * time)}
+    pl.DataFrame(log).write_csv("closed-chain.log.csv", float_precision=6)
+    return torquefit.ModelFile(nominal_model(robot, setup), "physical", robot, setup)
+
+
+def legged():
+    """A biped on planted soles, with a learned part."""
+    robot, _ = described(walkers.biped())
+    log = walkers.only(walkers.walked(walkers.biped, 0, 0.8, False, every=20), "gyro", "accel")
+    pl.DataFrame(log).write_csv("legged.log.csv", float_precision=4)
+    setup, rng = load_setup({"base": {"feet": ["left", "right"]}}), np.random.default_rng(0)
+    read = read_base(log, read_recording(log, robot, setup), robot, setup)
+    weights = rng.normal(size=(12, 2, 3)), *0.1 * rng.normal(size=(2, 12, 2))
+    learned = JointResidual(rng.integers(24, size=(12, 3)), *weights)
+    model = replace(described_model(robot, setup, [read]), learned=learned)
+    return torquefit.ModelFile(model, "hybrid", robot, setup)
+
+
+WHOLE_ROBOTS = {"closed-chain": closed_chain, "legged": legged}
+
+
 def fitted(name):
+    if name in WHOLE_ROBOTS:
+        return WHOLE_ROBOTS[name]()
     if name == "calibration":
         return calibrated()
     if name == "physical-mjcf":
@@ -178,7 +223,7 @@ def main():
     Path("arm.urdf").write_text(TWO_LINK)
     try:
         others = ("physical-mjcf", "calibration", "servo", *COMPOSED, *LEARNED, "learn-spill")
-        for name in (*FAMILIES, *others):
+        for name in (*FAMILIES, *others, *WHOLE_ROBOTS):
             if not Path(f"{name}.csv").exists():
                 print(name, flush=True)
                 torquefit.save(fitted(name), f"{name}.tqf")

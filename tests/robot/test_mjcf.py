@@ -205,14 +205,13 @@ def test_a_joint_equality_is_a_mimic_of_the_driven_joint(driven, tmp_path):
 def test_what_is_left_out_is_listed_with_its_joints(tmp_path):
     end = (
         '<tendon><fixed name="cable" stiffness="2"><joint joint="a" coef="1"/></fixed></tendon>'
-        '<equality><connect name="loop" body1="upper" anchor="0 0 0"/></equality>'
         '<actuator><velocity name="wheel" joint="b"/></actuator>'
     )
     floor = '<geom type="plane" size="1 1 1" pos="0 0 -.2"/>'
     robot, setup = load_robot(arm(tmp_path, base="<freejoint/>", world=floor, end=end))
     assert (robot.movable, setup.collision.floor) == (("a", "b"), -0.2)
     found = [(each.kind, each.joints) for each in robot.omissions]
-    assert found == [("loop", ("base_joint", "a")), ("force", ("a",)), ("note", ())]
+    assert found == [("force", ("a",)), ("note", ())]
 
 
 def test_coupled_drives_become_tendons_in_the_users_file(tmp_path):

@@ -43,7 +43,7 @@ def test_the_drives_logs_give_a_model_and_a_file_that_hold_beyond_them(rough, fi
 
 
 def test_a_posture_where_the_loop_cannot_close_is_refused(rough, fitted):
-    open_ = np.array([1.2, 2.6])
+    open_ = np.array([-1.5, 1.5])  # The elbows have passed through each other.
     with pytest.raises(InputError, match="closed chain"):
         torquefit.dynamics(rough).gravity(open_)
     time = np.arange(100) / 100

@@ -132,7 +132,7 @@ def _offsets(probe: Probe, sample: Sample, reading: Hypothesis, now: ProbeFit) -
     tree = probe.model.tree
     turning = ~tree.prismatic
     # Turning the body that holds the payload is the same as holding another payload.
-    turning[tree.coordinates[probe.model.payload_body]] = False
+    turning &= np.arange(len(turning)) != tree.coordinates[probe.model.payload_body]
     for joint in np.flatnonzero(turning).tolist():
         best, angle = min((cost(each, joint), each) for each in _OFFSETS)
         if best < now.cost - PROMISING:

@@ -18,6 +18,8 @@ from torquefit.robot.statics import Statics
 
 _LEVEL = 0.25
 """The steepest slope between two points of a foot that both count as touching the floor."""
+_NEAR = 5e-3
+"""m. A frame that lies further below its body's shapes marks a foot that they do not describe."""
 _ANKLE = 5
 """A leg with so many joints is built to keep a sole flat."""
 _USUAL = {"torque.scale": 1.0, "speed.blur": 0.02}
@@ -87,7 +89,7 @@ def _foot(robot: Robot, tree: Tree, link: str, up: np.ndarray) -> Foot:
     balls = np.vstack([np.zeros((0, 4)), *found])
     height = balls[:, :3] @ up - balls[:, 3]
     at_its_joint = not pose[:3, 3].any()
-    if len(balls) and (height.min() < 1e-9 or robot.links[link].shapes):
+    if len(balls) and (height.min() < _NEAR or robot.links[link].shapes):
         lowest = balls[height.argmin()]
         apart = np.linalg.norm(balls[:, :3] - lowest[:3], axis=1)
         touching = balls[height - height.min() <= _LEVEL * apart]

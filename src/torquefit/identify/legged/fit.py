@@ -10,7 +10,7 @@ from torquefit.estimation.folds import split
 from torquefit.estimation.misfit import Misfit, misfit_of
 from torquefit.estimation.normal import Normal
 from torquefit.estimation.posterior import Posterior, posterior_of
-from torquefit.identify.legged.balance import Balance, Rows, windows
+from torquefit.identify.legged.balance import WINDOW, Balance, Rows, windows
 from torquefit.identify.legged.space import LeggedSpace
 from torquefit.identify.legged.walks import Walk
 from torquefit.mechanics.joints import FREE_VELOCITIES
@@ -59,7 +59,9 @@ class Projected:
         words = ("its position", "its speed", "its acceleration", "its load")
         signals = dict(zip(words, padded, strict=True))
         outputs = (*BASE_OUTPUTS, *balance.model.joints)
-        found = misfit_of(outputs, left, signals, balance.size, direction=np.sign(padded[1]))
+        found = misfit_of(
+            outputs, left, signals, balance.size, direction=np.sign(padded[1]), step=WINDOW / 2
+        )
         size = np.where(self.kept < _SEEN, np.sqrt(balance.variance()), found.size)
         return replace(found, size=np.maximum(size, _FINEST * balance.size))
 
