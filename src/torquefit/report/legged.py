@@ -107,7 +107,7 @@ class LeggedOutcome:
                 PurePath(each.walk.source).name,
                 each.walk.moves_by,
                 "held" if each.walk.held else "its feet",
-                *100 * each.down[each.walk.use].mean(axis=0),
+                *(100 * each.down[each.walk.use].mean(axis=0)).tolist(),
             )
             for each in self.training.replays
         ]

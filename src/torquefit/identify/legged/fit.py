@@ -93,6 +93,8 @@ class LeggedFit:
             if len(middles := windows(part)[1]):
                 start, stop = walk.time[middles[[0, -1]]] - walk.time[0]
                 span = f"{start:.1f} s to {stop:.1f} s of " * bool((fold != chosen).any())
+                gaps = np.diff(walk.time[middles]).max(initial=0) > 5 * WINDOW
+                span = "stretches from " * bool(span and gaps) + span
                 walks.append(part)
                 words.append(span + PurePath(walk.source).name)
         return chosen, walks, " and ".join(words)
