@@ -276,6 +276,19 @@ def test_another_mechanism_stays_free(tmp_path):
     np.testing.assert_allclose(stated, replay(peer), atol=2e-5)
 
 
+@pytest.mark.parametrize("base", ["{}", "<body>{}</body>"])
+def test_a_base_that_overlaps_the_first_link_does_not_jam_it(base, tmp_path):
+    base = base.format('<geom type="sphere" size="0.05" pos="0 0 -0.03"/>')
+    text = plain(tmp_path).read_text().replace('contype="0" conaffinity="0"', "")
+    (tmp_path / "arm.xml").write_text(text.replace("<worldbody>", f"<worldbody>{base}"))
+    model, robot, run = servo_model(tmp_path / "arm.xml")
+    servo_mjcf.write_servo_files(model, robot, tmp_path / "out.xml")
+    peer = mujoco.MjModel.from_xml_path(str(tmp_path / "out.xml"))
+    stated = servo_mjcf.replayed(model, model.servos, robot, [run], full=False)[0]
+    np.testing.assert_allclose(stated, replay(peer), atol=1e-9)
+    assert peer.nexclude == 1
+
+
 def test_assets_outside_the_descriptions_folder_come_along(tmp_path):
     for name in ("meshes", "mjcf"):
         (tmp_path / name).mkdir()

@@ -8,12 +8,13 @@ import numpy as np
 from torquefit.exports import new_mjcf
 from torquefit.exports.mjcf_actuators import set_actuators
 from torquefit.exports.mjcf_editor import MjcfEditor
-from torquefit.exports.stand import Mechanism, flag, held_positions
+from torquefit.exports.stand import Mechanism, flag, held_positions, quietly
 from torquefit.exports.xml_edit import words
 from torquefit.mechanics.tree import BASE, Tree
 from torquefit.robot.description import OURS, Drive, Robot
 
 _TENDON_FORCES = ("stiffness", "damping", "frictionloss", "armature")
+_POSTURES = 12
 
 
 def set_forces(editor: MjcfEditor, robot: Robot, tree: Tree, extras: new_mjcf.Extras) -> None:
@@ -39,6 +40,7 @@ def set_forces(editor: MjcfEditor, robot: Robot, tree: Tree, extras: new_mjcf.Ex
             editor.set(editor.find("joint", joint.name), zeros)
     _set_tendons(editor, robot, tied, timestep)
     _set_other_forces(editor, tree, extras)
+    _exclude_overlaps(editor, tied)
     held = held_positions(robot, tree)
     for name in loose:
         law = words(held[name] - model.joint(name).qpos0[0], 0, 0, 0, 0)
@@ -178,3 +180,47 @@ def _set_other_forces(editor: MjcfEditor, tree: Tree, extras: new_mjcf.Extras) -
     if fluid := {key: "0" for key in ("density", "viscosity") if getattr(model.opt, key)}:
         editor.setting("option", fluid)
         editor.notes.append("the joints' damping stands for the fluid's drag")
+
+
+def _exclude_overlaps(editor: MjcfEditor, tied: Mechanism) -> None:
+    """Bodies that overlap in every posture would jam a joint that the logs show to be free.
+
+    MuJoCo passes over a parent and its child, unless the parent is fixed. Meshes are not read
+    here, so for them that exception is undone unseen.
+    """
+    import mujoco
+
+    model, rng = editor.model, np.random.default_rng(0)
+    if model.opt.disableflags & (flag("contact") | flag("constraint")):
+        return
+    data, own = mujoco.MjData(model), np.flatnonzero(tied.driven & (model.jnt_type > 1))
+    ranges = np.where(model.jnt_limited[own, None], model.jnt_range[own], (-np.pi, np.pi))
+    solid = model.geom_type != int(mujoco.mjtGeom.mjGEOM_PLANE)
+
+    def touching() -> set[tuple[int, ...]]:
+        data.qpos[model.jnt_qposadr[own]] = rng.uniform(*ranges.T)
+        mujoco.mj_fwdPosition(model, data)
+        geoms = (x for x in data.contact.geom if x.min() >= 0 and solid[x].all())
+        return {tuple(sorted(model.geom_bodyid[each].tolist())) for each in geoms}
+
+    with quietly():
+        pairs = set.intersection(*(touching() for _ in range(_POSTURES)))
+    body, meshed = model.geom_bodyid, model.geom_dataid >= 0
+    for child in {*model.jnt_bodyid[own].tolist()}:
+        parent = int(model.body_parentid[child])
+        a, b = np.ix_(np.flatnonzero(body == parent), np.flatnonzero(body == child))
+        kind, affinity = model.geom_contype, model.geom_conaffinity
+        collide = (kind[a] & affinity[b] | kind[b] & affinity[a]) != 0
+        if parent and not model.body_weldid[parent] and (collide & (meshed[a] | meshed[b])).any():
+            pairs.add((parent, child))
+    stated = [{x.get("body1"), x.get("body2")} for x in editor.root.findall("contact/exclude")]
+    for pair in sorted(
+        x for x in pairs if np.isin(model.body_weldid[[*x]], model.jnt_bodyid[own]).any()
+    ):
+        first, second = names = [model.body(index).name for index in pair]
+        if {*names} not in stated:
+            for index, name in zip(pair, names, strict=True):
+                if index:
+                    editor.set(editor.find("body", name), {"name": name})
+            editor.add("contact", Element("exclude", body1=first, body2=second))
+            editor.notes.append(f"{first} and {second} do not collide, which would jam them")
