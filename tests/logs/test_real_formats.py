@@ -9,6 +9,7 @@ import pytest
 from benchmarks.datasets import ur10e_setup
 from tests.logs import arm_log
 from tests.logs.arm_log import cure_in, saved
+from torquefit import inspect
 from torquefit.errors import InputError
 from torquefit.logs.read import read_recording, read_signals
 from torquefit.robot.load import load_optional_robot
@@ -84,6 +85,9 @@ def test_the_panda_with_a_beam_reads_as_published(data, name):
     for channel, first in (("q", 2), ("ref", 9), ("qd", 16), ("tau", 30)):
         np.testing.assert_array_equal(recording.channels[channel][1:], published[1:, first:][:, :7])
     assert read(data, "none", path, {"log": log}).joints == tuple("1234567")
+    # One move of half a second fits any fault, and shows none.
+    found = inspect(data / "panda_beam/setup_descr_beam.urdf", data / path, setup={"log": log})
+    assert {each.kind for each in found.findings} <= {"hardly-moves", "joint-order"}
 
 
 def test_the_steps_of_a_real_data_set_confirm_its_calibration(data, tmp_path):

@@ -5,10 +5,11 @@ import os
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.integrate import cumulative_trapezoid
 
 from torquefit.diagnosis.sample import windows
 from torquefit.logs.clock import usual_step
-from torquefit.logs.conditioning import derivatives
+from torquefit.logs.conditioning import derivatives, filled
 from torquefit.logs.lines import cured, scaled
 from torquefit.logs.recording import Finding, Recording
 from torquefit.logs.repairs import resolution
@@ -191,8 +192,12 @@ def check_velocity(recording: Recording, setup: Setup) -> Iterator[Finding]:
         there = (np.isfinite(logged + q).sum(0) >= 50) & recording.usable[part].any()
         logged, q = (np.where(there, each, 0.0) for each in (logged, q))
         cutoff = min(2.0, 0.2 / usual_step(time))
-        logged = derivatives(time, logged, cutoff, (0,))[0][recording.usable[part]]
-        derived = derivatives(time, q, cutoff, (1,))[0][recording.usable[part]]
+        # As a travel, the velocity passes the very same filter, which matters at the log's ends.
+        travel = cumulative_trapezoid(filled(time, logged), time, axis=0, initial=0)
+        logged, derived = (
+            derivatives(time, x, cutoff, (1,))[0][recording.usable[part]]
+            for x in (np.where(np.isnan(logged), np.nan, travel), q)
+        )
         causes: dict[tuple[str, float], list[str]] = {}
         for index in np.flatnonzero(there).tolist():
             joint = recording.joints[index]

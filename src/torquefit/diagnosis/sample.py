@@ -10,6 +10,7 @@ from torquefit.logs.recording import Recording
 from torquefit.numerics.arrays import JointMatrix, JointRows, JointVector
 
 ROWS = 800  # Enough for a dozen terms a joint, and few enough for a thousand refits.
+_TERMS = 12  # With fewer independent values than terms, any reading of the log can be made to fit.
 _WINDOWS, _WINDOW_ROWS = 6, 10_000
 _RATE = 400.0  # Hz: fast enough for any check, and a window then lasts many motions.
 _CUTOFF = 6.0  # Hz: above a robot's motion, below most of its noise.
@@ -90,12 +91,17 @@ def take_sample(recording: Recording) -> Sample | None:
         return None
     parts = windows(recording)
     found = [rows for part in parts if (rows := _rows(recording, part, ROWS // len(parts)))]
-    if sum(len(rows[0]) for rows in found) < 80:
+    if sum(len(rows[0]) for _, rows in found) < 80 or sum(x for x, _ in found) < _TERMS:
         return None
-    return Sample(*(np.concatenate(each, -2) for each in zip(*found, strict=True)))
+    return Sample(*(np.concatenate(x, -2) for x in zip(*(rows for _, rows in found), strict=True)))
 
 
-def _rows(recording: Recording, part: slice, count: int) -> tuple[np.ndarray, ...] | None:
+def _rows(recording: Recording, part: slice, count: int) -> tuple[float, tuple] | None:
+    """How many independent values the motion in a `part` has, and the fields of its `Sample`.
+
+    The filter passes 2 · cutoff of them a second, however fast the log is. The motion lasts
+    (∫ v dt)² / ∫ v² dt at the speed v, to which rests and the ringing after a stop add little.
+    """
     time, q, tau = recording.time[part], recording.q[part], recording.tau[part]
     good = recording.usable[part] & np.isfinite(q + tau).all(1)
     if good.sum() < 50:
@@ -114,4 +120,6 @@ def _rows(recording: Recording, part: slice, count: int) -> tuple[np.ndarray, ..
     rows = rows[np.unique(np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(int))]
     at = time[rows] + LAGS[:, None]
     later = np.stack([np.interp(at, time, column) for column in tau.T], axis=-1)
-    return q[rows], qd[rows], qdd[rows], direction[rows], moves[rows], travel[rows], later
+    v = np.linalg.norm(qd[good & inside], axis=1)
+    values = 2 * _CUTOFF * usual_step(time) * v.sum() ** 2 / (v @ v + 1e-30)
+    return values, (*(x[rows] for x in (q, qd, qdd, direction, moves, travel)), later)

@@ -44,7 +44,11 @@ def check_scale(
                 sizes[joint] = gain
     # A load that never changes, as on a lift, passes for an offset. But the drive must hold it.
     logged = np.sqrt(np.mean(regression.torque(reading) ** 2, axis=0))
-    held = np.abs(reading.gain * logged / fit.rigid.mean(axis=0))
+    # The offset takes up a payload's steady share too, so the fit alone does not vouch for that.
+    load = np.minimum(
+        *(np.abs(x.mean(axis=0)) for x in (fit.rigid, reading.gain * regression.described))
+    )
+    held = np.abs(reading.gain) * logged / (load + 1e-30)
     judged = probe.trusted & sample.moving[reading.order] & (sizes == 1) & (logged > 0)
     judged[list(reading.springs)] = False
     sizes = np.where(judged & (held < USUAL_GAINS[0]), held, sizes)
