@@ -23,6 +23,7 @@ from tests.logs.arm_log import (
 from tests.robots import TWO_LINK
 from torquefit.errors import InputError
 from torquefit.logs.files import log_files
+from torquefit.logs.formats.detect import open_tables
 from torquefit.logs.read import read_columns, read_signals
 from torquefit.robot.setup.root import load_setup
 from torquefit.robot.urdf import parse_urdf
@@ -193,5 +194,6 @@ def test_the_torque_that_was_taken_among_several_is_named():
 
 def test_a_column_of_labels_stays_beside_its_numbers(tmp_path):
     path = saved(tmp_path, "# sockets\npoint;x [mm]\nA 1;1,5\n\n# moved\nB;2,5\n7;3,5\n")
-    columns = read_columns(path, ["x"], text=["point", "absent"])
-    np.testing.assert_equal(columns, {"point": ["A 1", "B", "7"], "x": [0.0015, 0.0025, 0.0035]})
+    (table,) = open_tables(path, load_setup(None).log)
+    assert table.text(0, table.load([1])) == ["A 1", "B", "7"]
+    np.testing.assert_equal(read_columns(path, ["x"]), {"x": [0.0015, 0.0025, 0.0035]})

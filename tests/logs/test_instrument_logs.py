@@ -7,7 +7,7 @@ import nptdms
 import numpy as np
 import polars as pl
 import pytest
-from scipy.io import netcdf_file
+from scipy.io import netcdf_file, savemat
 
 from tests.logs.arm_log import NAMES, TAU, TIME, VALUES, Q, assert_clean, kinds, read, saved, text
 from torquefit.errors import InputError
@@ -42,6 +42,8 @@ def hdf5_log(folder, q, **attributes):
         (np.degrees(Q), {"UNITS": np.array([b"degree"])}),
         (np.degrees(Q).T, {"units": np.array([["deg"]], h5py.string_dtype())}),
         (Q * [1, 1000], {"units": ["rad", "mrad"]}),
+        (Q * [1, 1000], {"unit_string": "rad, mrad"}),
+        (np.round(1e9 * Q).astype("i4"), {"ScaleFactor": 1e-9, "valid_range": [-2.0, 2.0]}),
         (Q, {"units": "1", "offset": 0}),
         (Q[:, ::-1], {"joint_names": ["elbow", "shoulder"]}),
         ((Q - 1) / [2, 4], {"scale_factor": [2, 4], "add_offset": np.array([1.0])}),
@@ -56,7 +58,8 @@ def test_hdf5_attributes_in_every_form(tmp_path, q, attributes):
 
 
 @pytest.mark.parametrize(
-    "said", [{"_FillValue": -9}, {"missing_value": [-8, -9]}, {"valid_range": [-5, 5]}]
+    "said",
+    [{"_FillValue": -9}, {"fill_value": -9}, {"missing_value": [-8, -9]}, {"valid_range": [-5, 5]}],
 )
 def test_fill_values_are_missing(tmp_path, said):
     hole = (TIME[:, None] > 0.5) & (TIME[:, None] < 0.7)
@@ -93,6 +96,44 @@ def test_units_of_a_compound_type(tmp_path, said):
     assert_clean(read(tmp_path / "a.h5"))
 
 
+@pytest.mark.parametrize(
+    ("group", "said"),
+    [
+        ("/", {"q_units": "deg", "time_unit": "ms", "units": "SI", "q_offset": 3}),
+        ("run", {"unit": "deg", "tau_unit": "Nm", "time_units": "ms"}),
+        ("run", {"q_scale_factor": np.pi / 180, "time_scale_factor": 1e-3}),
+    ],
+)
+def test_attributes_of_a_group_hold_for_its_members(tmp_path, group, said):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        run = file.require_group(group)
+        run["time"], run["q"], run["tau"] = 1000 * TIME, np.degrees(Q)[:, ::-1], TAU[:, ::-1]
+        run.attrs.update(said)
+        file.attrs["joint_names"] = "elbow, shoulder"
+    assert_clean(read(tmp_path / "a.h5"))
+
+
+def test_an_array_of_joint_names_binds_the_matrices_beside_it(tmp_path):
+    names = ["elbow", "shoulder"]
+    arrays = {"time": TIME, "q": Q[:, ::-1], "tau": TAU[:, ::-1]}
+    log = arrays | {"joint_names": names}
+    np.savez(tmp_path / "a.npz", **log)
+    savemat(tmp_path / "a.mat", log)
+    savemat(tmp_path / "cells.mat", {"log": arrays | {"joints": np.array(names, object)}})
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.update(log | {"head/joint_names": names[::-1]})
+    with netcdf_file(tmp_path / "a.nc", "w") as file:
+        for axis, size in (("time", 120), ("joint", 2), ("letter", 8)):
+            file.createDimension(axis, size)
+        letters = np.array(names, "S8").view("S1").reshape(2, 8)
+        file.createVariable("joint", "c", ("joint", "letter"))[:] = letters
+        for name, x in arrays.items():
+            file.createVariable(name, "d", ("time", "joint")[: x.ndim])[:] = x
+    for source in (log, *tmp_path.iterdir()):
+        assert_clean(recording := read(source))
+        assert not recording.findings
+
+
 def test_netcdf_4_names_its_columns_by_a_coordinate(tmp_path):
     with h5py.File(tmp_path / "a.nc", "w") as file:
         file["t"], file["joint"], file["time"] = TIME, ["elbow", "shoulder"], np.zeros(120)
@@ -127,6 +168,7 @@ def tdms_log(folder, **given):
 def test_the_unit_of_a_tdms_waveforms_step(tmp_path):
     recording = read(tdms_log(tmp_path, wf_increment=10, wf_start_offset=5, wf_xunit_string="ms"))
     np.testing.assert_allclose(recording.time, TIME + 0.005)
+    assert_clean(read(tdms_log(tmp_path, wf_increment=10, wf_xname="Time (ms)")))
     assert_clean(read(tdms_log(tmp_path, wf_increment=1e4), {"time_unit": "us"}))
     with pytest.raises(InputError, match=r"wf_xunit_string.*unknown unit 'Hz'"):
         read(tdms_log(tmp_path, wf_increment=10, wf_xunit_string="Hz"))

@@ -28,7 +28,9 @@ def test_a_torque_file_without_time_is_sorted_with_its_positions(tmp_path):
 
 
 @pytest.mark.parametrize("hold", [1, 2, 5, 12])
-@pytest.mark.parametrize(("frequency", "commands"), [(30, False), (60, True), (400, True)])
+@pytest.mark.parametrize(
+    ("frequency", "commands"), [(30, False), (60, True), (400, True), (400, False)]
+)
 def test_a_quick_two_level_test_signal_is_no_second_publisher(hold, frequency, commands):
     time = np.arange(600) / 50
     command = np.repeat(np.random.default_rng(hold).choice([-0.08, 0.08], 600), hold)[:600]

@@ -3,6 +3,7 @@
 import gzip
 import shutil
 import sqlite3
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -145,16 +146,25 @@ def control_bag(path, *topics, fields=("reference", "feedback")):
             name: (["position", "effort"][::way], [q[k], TAU[row, k]][::way])
             for k, name in enumerate(NAMES)
         }
+        entries |= {"finger": (["position"], [0.1])} if row % 7 == 6 else {}
         order = list(entries)[::way]
         values = [new["InterfaceValue"](entries[x][0], np.array(entries[x][1])) for x in order]
         points = [
             new["JointTrajectoryPoint"](x[::-1].copy(), none, none, none, new["Duration"](0, 0))
             for x in (0 * q + 0.1, q + 0.1, q, 2 * q)
         ]
+
+        def controller(names, columns):
+            own = [replace(x, positions=x.positions[columns]) for x in points]
+            return new["JointTrajectoryControllerState"](header, names, *own)
+
         return {
+            "/elbow": controller(["elbow"], [0]),
+            "/shoulder": controller(["shoulder"], [1]),
+            "/other_arm": controller(["a", "b"], [0, 1]),
             "/states": new["JointState"](header, NAMES, q, none, 0 * q),
             "/dynamic": new["DynamicJointState"](header, order, values),
-            "/controller": new["JointTrajectoryControllerState"](header, NAMES[::-1], *points),
+            "/controller": controller(NAMES[::-1], [0, 1]),
             "/commands": new["Float64MultiArray"](new["MultiArrayLayout"]([], 0), q + 0.1),
         }
 
@@ -183,6 +193,12 @@ def test_a_controllers_reference_makes_a_servo_log(tmp_path, others, fields):
     assert logged_channels(path, ROBOT, Setup()) == {"q", "ref"}
     recording = read(path, need=("q", "ref"))
     np.testing.assert_allclose(np.c_[recording.q, recording.channels["ref"]], np.c_[Q, Q + 0.1])
+
+
+def test_each_controller_commands_its_own_joints_alone(tmp_path):
+    path = control_bag(tmp_path / "a", "/states", "/other_arm", "/elbow", "/shoulder")
+    np.testing.assert_allclose(read(path, need=("q", "ref")).channels["ref"], Q + 0.1)
+    assert_clean(read(control_bag(tmp_path / "b", "/dynamic", "/controller", "/elbow")))
 
 
 def test_a_forward_controllers_bag_is_refused_with_the_lines_that_read_it(tmp_path):

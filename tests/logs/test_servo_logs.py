@@ -102,6 +102,11 @@ def smooth_set(root, values, robot=None, calibration=None, **feature):
         (1, {"robot": "unitree_g1", "names": [f"{joint}.q" for joint in RANGES]}),
         (1, {"robot": "so_follower", "calibration": IN_COUNTS, "unit": "radians"}),
         ([1, 1000, 180 / np.pi], {"units": ["rad", "mrad", "deg"]}),
+        (
+            [1, 1000, 1],
+            {"units": {"elbow.pos": "mrad", "gripper.pos": "rad", "shoulder.pos": "rad"}},
+        ),
+        (180 / np.pi, {"calibration": {j: {"range_min": 0, "range_max": 180} for j in RANGES}}),
     ],
 )
 def test_the_unit_follows_from_the_robot_its_calibration_or_the_feature(tmp_path, factor, said):
@@ -109,6 +114,21 @@ def test_the_unit_follows_from_the_robot_its_calibration_or_the_feature(tmp_path
     np.testing.assert_allclose(
         np.c_[recording.q, recording.channels["ref"]], np.c_[SMOOTH, SMOOTH], atol=1e-6
     )
+
+
+def test_radians_under_the_type_of_a_robot_that_logs_degrees_leave_the_unit_open(tmp_path):
+    with pytest.raises(InputError, match="look like radians"):
+        read(smooth_set(tmp_path, SMOOTH, "openarm_follower"), **SERVO)
+
+
+def test_two_arms_with_the_same_names_stay_apart(tmp_path):
+    names = {"left": ["shoulder", "elbow"], "right": ["shoulder", "elbow"]}
+    root = smooth_set(tmp_path / "a", np.c_[Q, -Q], names=names, unit="rad")
+    recording = read(root, robot=None, **SERVO)
+    assert recording.joints == ("left_shoulder", "left_elbow", "right_shoulder", "right_elbow")
+    np.testing.assert_allclose(recording.q, np.c_[Q, -Q], atol=1e-6)
+    with pytest.raises(InputError, match="4 values but 2 different names"):
+        read(smooth_set(tmp_path / "b", np.c_[Q, -Q], names=[*names.values()]), **SERVO)
 
 
 def test_values_without_steps_leave_the_unit_open(tmp_path):
@@ -155,12 +175,20 @@ NAMED = {"joint_names": ["elbow", "shoulder"]}
         [{"episode": k, **NAMED, **each} for k, each in enumerate(EPISODES)],
         {**NAMED, "gains": [1, 2, 3, 4], "episodes": EPISODES},
         {**NAMED, "episodes": STEPS},
+        {"joints": NAMED["joint_names"], "monday": EPISODES[:2], "tuesday": EPISODES[2:]},
+        [
+            NAMED
+            | {"units": {"position": "mrad"}, "ref_unit": "rad"}
+            | x
+            | {"q": (1e3 * np.array(x["q"])).tolist()}
+            for x in EPISODES
+        ],
         [{"timestamp": "2024-01-01", **NAMED, "steps": each} for each in STEPS],
         [[NAMED | step for step in each] for each in STEPS],
         {f"episode_{k}": NAMED | each for k, each in enumerate(EPISODES)},
         [NAMED | {key: np.transpose(x).tolist() for key, x in each.items()} for each in EPISODES],
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_episodes_in_json_are_runs(tmp_path, document):
     runs = read_runs(saved(tmp_path, json.dumps(document)), ROBOT, Setup())

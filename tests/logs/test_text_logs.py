@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from tests.logs.arm_log import NAMES, TAU, TIME, VALUES, Q, assert_clean, kinds, read, saved, text
 from torquefit.errors import InputError
 from torquefit.logs.formats import text as text_format
+from torquefit.logs.formats.detect import open_tables
 from torquefit.logs.read import read_columns
 from torquefit.robot.setup.root import load_setup
 
@@ -247,9 +248,10 @@ def test_a_quoted_line_break_shifts_no_label(tmp_path, monkeypatch, block):
     rows = [f'{k},"row {k}",{k / 2},' + '"a,\n""b""\n\n7,8"' * (k in (0, 3)) for k in range(60)]
     rows[1] = '1,"row 1\n",0.5,'
     path = saved(tmp_path, "\n".join(["x,label,y,note", *rows, ""]))
-    columns = read_columns(path, ["x", "y"], text=["label"])
-    assert columns["label"].tolist() == [f"row {k}" for k in range(60)]
-    np.testing.assert_array_equal(2 * columns["y"], np.arange(60))
+    (table,) = open_tables(path, load_setup(None).log)
+    cells = table.load([0, 2])
+    assert [each.strip() for each in table.text(1, cells)] == [f"row {k}" for k in range(60)]
+    np.testing.assert_array_equal(2 * cells.values[:, 1], np.arange(60))
 
 
 @pytest.mark.parametrize("time_column", ["One", "No"])

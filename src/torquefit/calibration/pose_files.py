@@ -15,11 +15,10 @@ from torquefit.logs.binding import Binding, bind
 from torquefit.logs.formats.cells import is_missing
 from torquefit.logs.formats.detect import open_tables
 from torquefit.logs.joints import Joints
-from torquefit.logs.journal import Journal
 from torquefit.logs.link_side import link_side, missing_constant
 from torquefit.logs.part import convert
 from torquefit.logs.read import LogSource, announce
-from torquefit.logs.recording import Recording
+from torquefit.logs.recording import Journal, Recording
 from torquefit.logs.selectors import find, lookup
 from torquefit.logs.table import Cells, Table
 from torquefit.logs.timebase import find_timebase
@@ -38,6 +37,8 @@ _NAMED_ANGLES = {
     ("roll", "pitch", "yaw"): "extrinsic xyz",
     ("rx", "ry", "rz"): None,
     ("a", "b", "c"): None,
+    ("u", "v", "w"): None,
+    ("o", "a", "t"): None,
 }
 """Columns that are an orientation, with the convention that their names imply, if any."""
 _STILL = 1e-5
@@ -163,8 +164,7 @@ class _Columns:
         values = [
             factor * column + zero for (factor, zero), column in zip(scales, loaded.T, strict=True)
         ]
-        rows, places = np.arange(len(loaded)), self.cells.places
-        lines = places.first + rows + np.searchsorted(places.skipped, rows, "right")
+        lines = self.cells.places.numbers(np.arange(len(loaded)))
         return dict(zip(self._wanted, values, strict=True)), lines
 
     def labels(self, name: str) -> np.ndarray:

@@ -143,6 +143,10 @@ def bind(
         rivals = next((kind for kind in (POSITIONS, TORQUES) if meaning in kind), (meaning,))
         if meaning in columns or set(rivals) & set(mapped) or taken & set(group):
             continue
+        named = labelled(table, group, names)
+        # A topic that nobody asked for may be the controller of another arm.
+        if table.topic and group[0] in table.labels and names and not (named or settings.topics):
+            continue
         try:
             columns[meaning] = in_order(meaning, group)
         except InputError:
@@ -150,7 +154,7 @@ def bind(
                 raise
             continue
         plain = table.form != IN_MEMORY or group[0] in table.labels
-        if joints.names and not listed and plain and not labelled(table, group, names):
+        if joints.names and not listed and plain and not named:
             assumed = tuple(columns[meaning])
     binding = Binding(
         _renamed(columns, settings), settings, headed, suffixed, assumed, frozenset(mapped)

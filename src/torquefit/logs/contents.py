@@ -10,13 +10,13 @@ from torquefit.guard import note_input
 from torquefit.logs.binding import Binding
 from torquefit.logs.companions import Bound, bound_tables
 from torquefit.logs.files import log_files
-from torquefit.logs.guess import HINTS, guess_by_name
 from torquefit.logs.joints import Joints
 from torquefit.logs.lines import Lacking
 from torquefit.logs.link_side import missing_constant, torque_source
 from torquefit.logs.recording import Finding
+from torquefit.logs.remedies import HINTS, guess_by_name
 from torquefit.logs.table import Table, fold
-from torquefit.logs.vocabulary import POSITIONS, QUANTITIES, SERVO_SETTINGS, TORQUES
+from torquefit.logs.vocabulary import COMMANDS, POSITIONS, QUANTITIES, SERVO_SETTINGS, TORQUES
 from torquefit.robot.setup.root import Setup
 
 _FILES = {"tau": ("torques", "torque_file"), "ref": ("commands", "command_file")}
@@ -69,6 +69,9 @@ def find_contents(source: object, joints: Joints, setup: Setup, need: tuple[str,
     chosen, logged = _choose_joints(whole, joints, need), whole.logged
     unused = {*TORQUES} - {torque_source(logged, joint) for joint in chosen}
     unused |= set() if "ref" in need else {*SERVO_SETTINGS}
+    commanded = [joint for _, binding in whole.tables for joint in binding.columns.get("ref", ())]
+    if "ref" not in need and len(commanded) > len({*commanded}):  # Controllers that took turns.
+        unused |= {*COMMANDS}
     for channel, quantities in (("q", ("shaft_q", "shaft_qd")), ("tau", TORQUES)):
         if problem := missing_constant(logged, chosen, setup, channel):
             spare = all(any(j in logged.get(q, ()) for q in POSITIONS[:-1]) for j in chosen)

@@ -63,6 +63,8 @@ def foreign_rows(q: JointRows, ref: np.ndarray | None = None) -> RowMask:
             break
     own = np.abs(np.diff(known[~other], axis=0)).max(1)
     resumed = np.flatnonzero(np.diff(np.flatnonzero(~other))[:-1] > 1)
+    if np.ptp(known[~other], axis=0).max() <= least:
+        return foreign  # Both tracks stand still: these are the two levels of a test signal.
     runs = np.count_nonzero(np.diff(other, prepend=False) & other)
     if runs >= _FEWEST_RUNS and own.sum() < steps.sum() / 2 and 4 * np.sum(own > 2 * least) < runs:
         settling = np.maximum(own[resumed - 1], own[resumed + 1])

@@ -1,28 +1,35 @@
 """One table of a robot's log, loaded, converted to SI and repaired."""
 
+import fnmatch
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from pathlib import PurePath
 
 import numpy as np
 
 from torquefit.errors import InputError
 from torquefit.logs import repairs
 from torquefit.logs.binding import Binding
-from torquefit.logs.clock import forward_clock, report_gaps, row_order, times_through, usual_step
+from torquefit.logs.clock import (
+    forward_clock,
+    report_gaps,
+    row_order,
+    steady_clock,
+    times_through,
+    usual_step,
+)
 from torquefit.logs.foreign import blank_rows, foreign_rows
-from torquefit.logs.jitter import steady_clock
 from torquefit.logs.joints import Joints
-from torquefit.logs.journal import Journal
 from torquefit.logs.lines import cured
-from torquefit.logs.recording import DERIVATIVES, Finding
+from torquefit.logs.recording import DERIVATIVES, Finding, Journal
 from torquefit.logs.repairs import decoded, find_encoding
-from torquefit.logs.stretches import flag_columns, usable_rows
+from torquefit.logs.selectors import find
 from torquefit.logs.table import Table
 from torquefit.logs.timebase import Timebase, seconds
 from torquefit.logs.units import dimension, to_si
 from torquefit.logs.vocabulary import POSITIONS, SPEEDS, TORQUES
 from torquefit.numerics.arrays import JointRows, RowMask, RowValues
-from torquefit.robot.setup.log import LogSetup
+from torquefit.robot.setup.log import LogSetup, Stretch
 
 _MEASURED = (*POSITIONS, *TORQUES, *SPEEDS)
 _PULSE = 0.04  # s. With rows this far apart, a real acceleration may last for only three of them.
@@ -81,7 +88,7 @@ def load_part(
     """
     settings = binding.settings
     bound = [index for each in binding.columns.values() for index in each.values()]
-    cells = table.load([*base.columns, *bound, *flag_columns(table, settings)])
+    cells = table.load([*base.columns, *bound, *_flag_columns(table, settings)])
     journal = Journal(table.source, cells.places, [*table.findings, *cells.findings])
     stamps = seconds(table, base, cells, settings, robot=True)
     values = cells.values[:, len(base.columns) :]
@@ -151,7 +158,7 @@ def load_part(
             )
     if not isinstance(own, slice):  # Another publisher's stamps mean nothing on this clock.
         time = times_through(own, time, len(stamps))
-    usable = usable_rows(table.source, settings, time, values[:, len(bound) :])
+    usable = _usable_rows(table.source, settings, time, values[:, len(bound) :])
     channels = {name: (tuple(each), blocks[name]) for name, each in binding.columns.items()}
     findings = tuple(journal.findings)
     return Part(time, stamps, channels, usable, findings, table.held, cells.starts, order)
@@ -258,3 +265,42 @@ def _repair(
             values[rows] = np.nan
     for (kind, what, fix), hit in faults.items():
         journal.repaired(kind, f"{quantity} of {', '.join(hit)} {what}", fix, *hit)
+
+
+def _applies(stretch: Stretch, source: str) -> bool:
+    """`run.csv` matches in any folder, and a bag's name matches each of its topics."""
+    path = PurePath(source).as_posix()
+    patterns = [start + stretch.log + end for start in ("", "*/") for end in ("", " *")]
+    return any(fnmatch.fnmatch(path, pattern) for pattern in patterns)
+
+
+def _flag_columns(table: Table, settings: LogSetup) -> list[int]:
+    """The columns that stretches are read from, in the order in which `_usable_rows` takes them."""
+    return [
+        find(table, stretch.column)
+        for stretch in (*settings.keep, *settings.leave_out)
+        if stretch.column is not None and _applies(stretch, table.source)
+    ]
+
+
+def _usable_rows(
+    source: str, settings: LogSetup, time: np.ndarray, flags: np.ndarray
+) -> np.ndarray:
+    """(rows,) True inside the kept stretches, or everywhere if none is, and outside the others."""
+    columns = iter(flags.T)
+
+    def inside(stretch: Stretch) -> np.ndarray:
+        if stretch.time:
+            elapsed = time - time[0]
+            return (elapsed >= stretch.time[0] - 1e-9) & (elapsed <= stretch.time[1] + 1e-9)
+        if stretch.rows:
+            numbers = np.arange(1, len(time) + 1)
+            return (numbers >= stretch.rows[0]) & (numbers <= stretch.rows[1])
+        return np.nan_to_num(next(columns)) != 0
+
+    kept = [inside(stretch) for stretch in settings.keep if _applies(stretch, source)]
+    usable = np.logical_or.reduce(kept) if kept else np.ones(len(time), bool)
+    for stretch in settings.leave_out:
+        if _applies(stretch, source):
+            usable &= ~inside(stretch)
+    return usable

@@ -18,12 +18,11 @@ from torquefit.logs.contents import Contents, find_contents, unread_commands
 from torquefit.logs.files import log_files
 from torquefit.logs.formats.detect import open_tables
 from torquefit.logs.joints import Joints
-from torquefit.logs.journal import Journal
 from torquefit.logs.lines import Lacking, block
 from torquefit.logs.link_side import link_side, origins
 from torquefit.logs.merge import merge
 from torquefit.logs.part import Part, load_part
-from torquefit.logs.recording import Finding, Recording, Signals
+from torquefit.logs.recording import Finding, Journal, Recording, Signals
 from torquefit.logs.remedies import working_keys
 from torquefit.logs.repairs import ABSURD
 from torquefit.logs.reshape import unflattened
@@ -32,6 +31,7 @@ from torquefit.logs.table import Table
 from torquefit.logs.timebase import Timebase, find_timebase, no_time, seconds
 from torquefit.logs.units import FACTORS, dimension, to_si
 from torquefit.logs.vocabulary import POSITIONS, QUANTITIES, TORQUES
+from torquefit.logs.write import joint_columns
 from torquefit.robot.description import Robot
 from torquefit.robot.left_out import of_unread, refuse
 from torquefit.robot.setup.log import LogSetup
@@ -239,12 +239,7 @@ def _locate(
 ) -> tuple[Table, dict[str, int]]:
     """The table that has `columns`, and the index of each wanted name that it has."""
     if isinstance(source, Recording):
-        named = {
-            f"{channel}_{joint}": column
-            for channel, values in source.channels.items()
-            for joint, column in zip(source.joints, values.T, strict=True)
-        }
-        source = {"time": source.time, **named}
+        source = {"time": source.time, **joint_columns(source.channels, source.joints)}
     elif isinstance(source, Signals):
         source = {"time": source.time, **dict(zip(source.names, source.values.T, strict=True))}
     note_input(*log_files(source, Setup(log=settings)))
@@ -309,22 +304,15 @@ def read_columns(
     columns: Sequence[str],
     optional: Sequence[str] = (),
     setup: Setup | None = None,
-    *,
-    text: Sequence[str] = (),
 ) -> dict[str, np.ndarray]:
     """Columns of a table that needs no time, in SI where a header has a unit.
 
-    Optional columns that are absent are left out, and so are those of `text`, which are read as
-    strings. `setup` settles what the layout leaves open.
+    Optional columns that are absent are left out. `setup` settles what the layout leaves open.
     """
     table, indices = _locate(source, setup.log if setup else LogSetup(), columns, optional)
     cells = table.load(list(indices.values()))
     announce(cells.findings)
-    converted = {
-        name: np.array([cell.strip() for cell in table.text(index, cells)], str)
-        for name in text
-        if table.text and (index := lookup(table, name)) is not None
-    }
+    converted = {}
     for (name, index), column in zip(indices.items(), cells.values.T, strict=True):
         unit = table.unit(index)
         kinds = [kind] if (kind := dimension(unit)) else list(FACTORS)

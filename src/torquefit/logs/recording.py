@@ -132,3 +132,24 @@ class Signals:
     values: np.ndarray
     findings: tuple[Finding, ...] = ()
     stamps: np.ndarray | None = None
+
+
+@dataclass
+class Journal:
+    """The findings so far, and the means to name a row in the next one."""
+
+    source: str
+    places: Callable[[np.ndarray], str]
+    findings: list[Finding] = field(default_factory=list)
+
+    def of_rows(self, rows: np.ndarray) -> "Journal":
+        """The same journal, for work on these rows alone."""
+        return replace(self, places=lambda some: self.places(rows[some]))
+
+    def repaired(self, kind: str, evidence: str, fix: str, *joints: str) -> None:
+        """Record a fault that needs no action."""
+        self.findings.append(Finding(kind, "repaired", self.source, evidence, fix, joints))
+
+    def note(self, kind: str, evidence: str, fix: str, *joints: str) -> None:
+        """Record an assumption."""
+        self.findings.append(Finding(kind, "note", self.source, evidence, fix, joints))

@@ -8,11 +8,11 @@ from torquefit.diagnosis.summary import log_tables
 from torquefit.errors import InputError
 from torquefit.logs.contents import Contents
 from torquefit.logs.formats.detect import open_tables
-from torquefit.logs.guess import guess_columns
 from torquefit.logs.joints import Joints
 from torquefit.logs.lines import Lacking, cured
 from torquefit.logs.read import LogSource, check_loops, read_recording, read_with_contents
 from torquefit.logs.recording import Finding, Recording
+from torquefit.logs.remedies import guess_columns
 from torquefit.numerics.precision import float64
 from torquefit.progress import Progress
 from torquefit.robot.description import Robot

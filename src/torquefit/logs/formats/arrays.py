@@ -1,7 +1,9 @@
 """Named arrays as a table: what npz, MAT, TDMS and Parquet files hold."""
 
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,13 +14,15 @@ from torquefit.errors import InputError, unknown
 from torquefit.logs.formats.block import word_findings
 from torquefit.logs.formats.cells import decimal_mark, looks_like_date, parse_dates, parse_numbers
 from torquefit.logs.formats.stream import LogFile
-from torquefit.logs.limits import check_limit
+from torquefit.logs.limits import LIMITS, check_limit
 from torquefit.logs.recording import Finding
 from torquefit.logs.table import STEP_NAMES, Cells, Places, Table
 from torquefit.logs.units import split_header, with_unit
 
 MATRICES = ((4, 4), (3, 4), (4, 3), (3, 3))
 """The shapes of poses and rotations. One of them in each sample is read row by row."""
+JOINT_NAMES = ("name", "names", "joint_names", "joints")
+"""The fields, arrays and attributes that list the joints which a matrix's columns stand for."""
 
 
 @dataclass(frozen=True)
@@ -34,16 +38,39 @@ class Variable:
     labels: Sequence[str] = ()
 
 
+def words(value: Any) -> list[str]:
+    """A string, bytes, or an array of either as text."""
+    items = np.ravel(value).tolist() if getattr(value, "shape", ()) is not None else []
+    return [x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in items]
+
+
+def listed(value: Any) -> list[str]:
+    """Like `words`, where one string may hold them all: `a, b` or `["a", "b"]`."""
+    return [x.strip("[]'\" ") for each in words(value) for x in re.split("[,;]", each) if each]
+
+
+def _joint_lists(variables: Mapping[str, Variable]) -> dict[str, list[str]]:
+    """The arrays of joint names, by their own names."""
+    found = {}
+    for name, each in variables.items():
+        if name.rpartition(".")[2] in JOINT_NAMES and max((1, *each.shape)) <= LIMITS["joints"]:
+            with suppress(InputError):  # A pickled one.
+                if (names := np.asarray(each.read())).dtype.kind in "OSU":
+                    found[name] = listed(names)
+    return found
+
+
 def array_table(
     source: str, variables: Mapping[str, Variable], form: str, *, rows_first: bool
 ) -> Table:
     """Vectors become columns, and a matrix `q` becomes `q[1]`, `q[2]`, ...
 
-    Unless `rows_first`, the samples of a matrix run along its longer side.
+    Unless `rows_first`, the samples of a matrix run along its longer side. A list of joint
+    names labels the matrices that are as wide, those in its own group first.
     """
     headers: list[str] = []
     origins: list[tuple[str, int, bool]] = []
-    labels, unread = dict[int, str](), []
+    labels, unread, lists = dict[int, str](), [], _joint_lists(variables)
     for name, variable in variables.items():
         shape = variable.shape if rows_first else tuple(n for n in variable.shape if n != 1)
         shape = (1,) if not shape and name in STEP_NAMES else shape
@@ -51,7 +78,8 @@ def array_table(
         rows, each = (shape[-1:], shape[:-1]) if turned else (shape[:1], shape[1:])
         if len(each) > 1 and each not in MATRICES:
             unread.append(f"{name} {shape}")
-        if not rows or 0 in shape or (len(each) > 1 and each not in MATRICES):
+            continue
+        if not rows or 0 in shape or name in lists:
             continue
         width, (stem, unit) = math.prod(each), split_header(name)
         check_limit(source, len(headers) + width, "columns")
@@ -59,10 +87,15 @@ def array_table(
         units = (
             variable.units if len(variable.units) == width else [" ".join(variable.units)] * width
         )
-        if len(variable.labels) == width:
-            labels |= dict(enumerate(variable.labels, len(headers)))
+        nearest = sorted(
+            lists if each else (), key=lambda x: x.rpartition(".")[0] != name.rpartition(".")[0]
+        )
+        own = next(
+            (x for x in (variable.labels, *(lists[k] for k in nearest)) if len(x) == width), ()
+        )
+        labels |= dict(enumerate(own, len(headers)))
         for k in range(width):
-            numbered = f"{stem}[{k + 1}]" if width > 1 else name
+            numbered = f"{stem}[{k + 1}]" if width > 1 or (each and own) else name
             headers.append(with_unit(numbered, unit or units[k]))
             origins.append((name, k, turned))
     if not headers:
@@ -88,9 +121,14 @@ def array_table(
     return Table(source, tuple(headers), load, form, labels=labels, text=text, advice=advice)
 
 
-def memory_columns(source: str, columns: Mapping[str, np.ndarray], form: str) -> Table:
-    """Arrays that are already in memory, with a row for each sample, as a table."""
-    variables = {name: Variable(values.shape, values.view) for name, values in columns.items()}
+def memory_columns(
+    source: str, columns: Mapping[str, np.ndarray], form: str, joints: Sequence[str] = ()
+) -> Table:
+    """Arrays with a row for each sample as a table. `joints` name the columns of its matrices."""
+    variables = {
+        name: Variable(values.shape, values.view, labels=joints if values.ndim > 1 else ())
+        for name, values in columns.items()
+    }
     return array_table(source, variables, form, rows_first=True)
 
 
@@ -116,7 +154,7 @@ def _cells(
     rows = len(vectors[0])
     check_limit(source, 8 * rows * len(vectors), "bytes in the columns in use")
     values = np.empty((rows, len(vectors)), order="F")
-    dated, words = set(), []
+    dated, texts = set(), []
     for position, vector in enumerate(vectors):
         if len(vector) != rows:
             raise InputError(
@@ -137,8 +175,8 @@ def _cells(
                 continue
             mark = decimal_mark(cells[:200]) or "."
             values[:, position], unread = parse_numbers(pl.Series(cells), mark)
-            words += [(int(row), position, cells[row]) for row in np.flatnonzero(unread)]
-    findings = word_findings(source, headers, rows, Places(), words)
+            texts += [(int(row), position, cells[row]) for row in np.flatnonzero(unread)]
+    findings = word_findings(source, headers, rows, Places(), texts)
     return Cells(values, dated=frozenset(dated), findings=tuple(findings))
 
 

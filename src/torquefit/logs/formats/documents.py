@@ -1,5 +1,6 @@
 """JSON and YAML: samples, arrays or episodes of either, and BAM's logs of a servo."""
 
+import io
 import json
 import re
 from collections.abc import Mapping
@@ -9,17 +10,17 @@ from typing import Any
 import numpy as np
 
 from torquefit.errors import InputError
-from torquefit.logs.formats.arrays import as_episodes, memory_columns
-from torquefit.logs.formats.records import JOINT_NAMES, flattened, record_columns, with_labels
+from torquefit.logs.formats.arrays import as_episodes, memory_columns, words
+from torquefit.logs.formats.records import flattened, lists_joints, record_columns
 from torquefit.logs.formats.stream import LogFile, unpacked
 from torquefit.logs.limits import LIMITS, check_limit
 from torquefit.logs.table import STEP_NAMES, Table, fold
-from torquefit.logs.units import split_header
-from torquefit.logs.vocabulary import TIME_NAMES, without_suffix
+from torquefit.logs.units import split_header, with_unit
+from torquefit.logs.vocabulary import MEANINGS, TIME_NAMES, without_suffix
 from torquefit.robot.load import MAX_JOINTS
 
-_REMARK = re.compile(r"(?m)^[ \t]*(//|#|```).*$")
 _START = re.compile(r'[\s\[]*\{\s*"')
+_UNIT = re.compile(r"(?:.*\.)?units?\.(.+)|(.+)[_.]units?")
 _SAMPLES = ("steps", "samples", "frames", "entries", "data", "records", "trajectory", "points")
 _MOST_ROWS = 16  # Of a matrix in one sample. A longer one has a row for each sample.
 _BAM_COLUMNS = {
@@ -32,7 +33,7 @@ _BAM_FACTS = {"mass": "mass", "length": "length", "arm_mass": "arm_mass", "arm-m
 
 def open_tables(file: LogFile) -> list[Table]:
     """The file's one table."""
-    if _START.match(_text(file.content, file)):
+    if _START.match(file.content.decode(file.encoding, "replace")):
         document, form = read_json(file), "JSON"
     elif file.path.suffix.lower() in (".yaml", ".yml") and sum(x == "---" for x in file.head) < 2:
         document, form = _read_yaml(file), "YAML"
@@ -50,15 +51,37 @@ def open_tables(file: LogFile) -> list[Table]:
         )
     check_limit(source, sum(map(len, runs.values())), "rows")
     columns, joints = record_columns([flattened(each) for run in runs.values() for each in run])
-    table = with_labels(memory_columns(source, columns, form), joints)
+    table = memory_columns(source, _with_units(columns), form, joints)
     return [as_episodes(table, [*map(len, runs.values())], [*runs]) if len(runs) > 1 else table]
+
+
+def _with_units(columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The columns under headers with the units in fields such as `units.q` and `time_unit`."""
+
+    def meaning(key: str) -> str:
+        return "time" if _is_time(key) else MEANINGS.get(_last(key), _last(key))
+
+    said = {
+        key: m for key, x in columns.items() if x.dtype.kind == "U" and (m := _UNIT.fullmatch(key))
+    }
+    units = {
+        meaning(m[1] or m[2]): " or ".join(np.setdiff1d(columns[key], ""))
+        for key, m in said.items()
+    }
+    return {
+        with_unit(
+            key, units.get(meaning(key)) or units.get(meaning(re.split("[._]", key)[0]), "")
+        ): x
+        for key, x in columns.items()
+        if key not in said
+    }
 
 
 def _content(file: LogFile) -> str:
     with unpacked(file) as stream:
-        content = stream.read(LIMITS["bytes of JSON"] + 1)
-    check_limit(str(file.path), len(content), "bytes of JSON")
-    return _text(content, file)
+        text = io.TextIOWrapper(stream, file.encoding, "replace").read(LIMITS["bytes of JSON"] + 1)
+    check_limit(str(file.path), len(text), "bytes of JSON")
+    return text.rstrip("\0\x1a")
 
 
 def _read_yaml(file: LogFile) -> Any:
@@ -100,11 +123,6 @@ def read_json(file: LogFile) -> Any:
         ) from None
 
 
-def _text(content: bytes, file: LogFile) -> str:
-    text = content.decode(file.encoding, "replace").lstrip("\ufeff").rstrip("\0\x1a")
-    return _REMARK.sub("", text.replace("\r\n", "\n").replace("\r", "\n"))
-
-
 def _is_records(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(x, dict) for x in value)
 
@@ -140,7 +158,7 @@ def _is_episode(node: Any) -> bool:
 
 
 def _runs(node: Any, shared: dict[str, Any]) -> list[list[dict[str, Any]]]:
-    """The samples of each episode. Each gets the joints' names and the step, if stated above it."""
+    """The samples of each episode. Each gets the joints' names, units and step stated above it."""
     if isinstance(node, dict) and len({re.sub(r"\d+", "", key) for key in node}) == 1 < len(node):
         node = [*node.values()] if all(isinstance(x, dict) for x in node.values()) else node
     if isinstance(node, list):
@@ -149,13 +167,15 @@ def _runs(node: Any, shared: dict[str, Any]) -> list[list[dict[str, Any]]]:
         return [[shared | each for each in node]] if _is_records(node) else []
     fields = _fields(node)
     lists = {key: x for key, x in fields.items() if isinstance(x, list) and x}
-    names = {
-        key: x for key, x in lists.items() if isinstance(x[0], str) and _last(key) in JOINT_NAMES
+    names = {key: x for key, x in lists.items() if isinstance(x[0], str) and lists_joints(key, x)}
+    units = {
+        k: " or ".join(sorted({*words(x)})) for k, x in fields.items() if x and _UNIT.fullmatch(k)
     }
-    shared = shared | names | {key: fields[key] for key in STEP_NAMES if key in fields}
+    shared = shared | names | units | {key: fields[key] for key in STEP_NAMES if key in fields}
     nested = [x for x in lists.values() if _is_records(x) or _is_records(x[0])]
     if nested and not any(map(_is_time, lists)):
-        return _runs(max(nested, key=lambda x: (_is_episode(x[0]), len(x))), shared)
+        episodes = [each for x in nested if _is_episode(x[0]) for each in x]
+        return _runs(episodes or max(nested, key=len), shared)
     if times := next((x for key, x in lists.items() if _is_time(key)), ()):  # A list per joint.
         for key, x in lists.items():
             if isinstance(x[0], list) and len(x[0]) == len(times) != len(x):

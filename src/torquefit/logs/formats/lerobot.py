@@ -30,6 +30,7 @@ from torquefit.logs.units import canonical, to_si
 _STATE, _ACTION = "observation.state", "action"
 _UNITS = {"openarm_follower|rebot_b601|reachy2": "deg", "unitree_g1": "rad", "hope_jr_arm": "%"}
 """By `robot_type`, for the robots that have no choice."""
+_POSITION = r"\.(pos|position|q)$"
 _BUS_SERVOS = r"so_?10[01]|so_follower|koch|omx|lekiwi"
 _COUNT = 2 * math.pi / 4096  # rad. Their servos have 12-bit encoders.
 _DEGREE_STEP = 360 / 4095  # What one count is logged as in degrees.
@@ -80,10 +81,16 @@ def open_tables(file: LogFile) -> list[Table]:
 
 
 def _flat(names: Any) -> list[str]:
-    """A feature's names: a list, lists in a list, lists by group, or each name with its index."""
+    """A feature's names: a list, lists in a list, lists by group, or each name with its index.
+
+    Where groups share a name, as two arms do, each name is put behind its group's.
+    """
     if isinstance(names, Mapping):
-        indexed = all(isinstance(each, int) for each in names.values())
-        names = sorted(names, key=names.__getitem__) if indexed else list(names.values())
+        if all(isinstance(each, int) for each in names.values()):
+            return sorted(names, key=names.__getitem__)
+        flat = _flat([*names.values()])
+        grouped = [f"{group}_{name}" for group, each in names.items() for name in _flat(each)]
+        return flat if len({*flat}) == len(flat) else grouped
     if isinstance(names, list):
         return [name for each in names for name in _flat(each)]
     return [] if names is None else [str(names)]
@@ -93,19 +100,20 @@ def _by_joint(
     source: str, feature: str, names: list[str], values: np.ndarray
 ) -> dict[str, np.ndarray]:
     """`elbow.pos`, `elbow.q`, or `main_elbow` in older data sets, is a joint's position."""
-    if len(names) != values.shape[1]:
-        if len(names) > 1:  # One name is that of the whole vector.
-            raise InputError(
-                f"{source}: {feature} has {values.shape[1]} values but {len(names)} names. Name "
-                f"each in {DATA_SET_INFO}."
-            )
-        names = [str(number + 1) for number in range(values.shape[1])]
-    marked = any(name.endswith((".pos", ".q")) for name in names)
-    return {
-        re.sub(r"^main_|\.(pos|q)$", "", name): column
-        for name, column in zip(names, values.T, strict=True)
-        if name.endswith((".pos", ".q")) or not marked
-    }
+    if len(names) < min(2, values.shape[1]):
+        names = [str(k + 1) for k in range(values.shape[1])]  # One name is the whole vector's.
+    if not len(names) == len({*names}) == values.shape[1]:
+        raise InputError(
+            f"{source}: {feature} has {values.shape[1]} values but {len({*names})} different "
+            f"names. Name each once in {DATA_SET_INFO}."
+        )
+    return _positions(dict(zip(names, values.T, strict=True)))
+
+
+def _positions(by_name: Mapping[str, Any]) -> dict[str, Any]:
+    """The entries of positions, by joint. Other features of a joint have other endings."""
+    marked = {name: x for name, x in by_name.items() if re.search(_POSITION, name)}
+    return {re.sub(f"^main_|{_POSITION}", "", name): x for name, x in (marked or by_name).items()}
 
 
 def _is_gripper(joint: str) -> bool:
@@ -135,17 +143,15 @@ def _own_unit(
 ) -> str:
     """The arm's unit by the robot's type, its calibration and its steps; empty if that is open."""
     robot, arm = str(info.get("robot_type")), [joint for joint in state if not _is_gripper(joint)]
-    if unit := next((x for key, x in _UNITS.items() if re.search(key, robot)), ""):
-        return unit
-    if counts is None:
-        return "deg"
+    largest = max((np.nanmax(np.abs(state[joint])) for joint in arm), default=np.inf)
+    unit = next((x for key, x in _UNITS.items() if re.search(key, robot)), "")
+    if unit or counts is None:  # A converted or simulated data set may keep the robot's type.
+        return "" if unit != "rad" and largest < 2 * np.pi else unit or "deg"
     if counts and _on_steps(state, {j: 200 / counts[j] for j in arm if j in counts}):
         return "%"
-    if counts or re.search(_BUS_SERVOS, robot):
-        largest = max((np.nanmax(np.abs(state[joint])) for joint in arm), default=0)
-        if _on_steps(state, dict.fromkeys(arm, _DEGREE_STEP)) or (counts and 100.5 < largest < 181):
-            return "counted deg"
-    return ""
+    stepped = _on_steps(state, dict.fromkeys(arm, _DEGREE_STEP))
+    counted = (stepped or 100.5 < largest < 181) if counts else stepped
+    return "counted deg" if counted and (counts or re.search(_BUS_SERVOS, robot)) else ""
 
 
 def _conversions(
@@ -158,8 +164,14 @@ def _conversions(
         raise unknown("joint", joint, state, "setup, at log.range")
     counts = _calibration(file, root)
     own, given = _own_unit(info, state, counts), settings.units.get("q")
-    said = _flat(feature.get("units", feature.get("unit")))
-    by_joint = dict(zip(state, said, strict=True)) if len(said) == len(state) > 1 else {}
+    stated, names = feature.get("units", feature.get("unit")), _flat(feature.get("names"))
+    said = _flat([*stated.values()] if isinstance(stated, dict) else stated)
+    names = (
+        [*stated] if isinstance(stated, dict) and len(stated) == len(said) else names or [*state]
+    )
+    by_joint = (
+        _positions(dict(zip(names, said, strict=True))) if len(said) == len(names) > 1 else {}
+    )
     if isinstance(given, dict):
         by_joint |= {settings.names.get(joint, joint): unit for joint, unit in given.items()}
     common = given if isinstance(given, str) else said[0] if len({*said}) == 1 else own
@@ -210,7 +222,7 @@ def _calibration(file: LogFile, root: Path) -> dict[str, float] | None:
             'file. A data set from before these keys is in degrees: set q = "deg" under '
             "[log.units]."
         )
-    in_degrees = ends.min() < 0 and np.abs(ends).max() <= 360
+    in_degrees = np.abs(ends).max() <= 360
     return None if in_degrees else dict(zip(motors, np.diff(ends)[:, 0].tolist(), strict=True))
 
 

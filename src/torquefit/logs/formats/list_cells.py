@@ -5,7 +5,7 @@ import re
 from torquefit.logs.formats.arrays import memory_columns
 from torquefit.logs.formats.cells import is_value
 from torquefit.logs.formats.layout import COMMENT, find_layout, split_rows
-from torquefit.logs.formats.records import record_columns, with_labels
+from torquefit.logs.formats.records import record_columns
 from torquefit.logs.formats.stream import LogFile
 from torquefit.logs.table import Table
 
@@ -36,8 +36,7 @@ def open_tables(file: LogFile) -> list[Table]:
     kept = [row for row in kept if _MARK in "".join(row) or is_value(row[0])]
     records = [dict(zip(layout.headers, map(_items, row), strict=False)) for row in kept]
     columns, joints = record_columns(records)
-    table = memory_columns(str(file.path), columns, "text with lists in its cells")
-    return [with_labels(table, joints)]
+    return [memory_columns(str(file.path), columns, "text with lists in its cells", joints)]
 
 
 def _marked(text: str) -> list[str]:

@@ -37,7 +37,7 @@ def _open_mat(path: Path) -> Table:
         if not name.startswith("__")
         for pair in _leaves(path, name, value, 1)
     ]
-    if not any(array.ndim for _, array in found):
+    if not any(array.ndim and array.dtype.kind != "U" for _, array in found):
         raise InputError(
             f"{path}: holds no numeric arrays. A table or a timeseries is an object that only "
             "MATLAB can open: save table2struct(T, 'ToScalar', true), or use writetable."
@@ -67,9 +67,9 @@ def _leaves(path: Path, name: str, value: Any, depth: int) -> Iterator[tuple[str
     if hasattr(value, "_fieldnames"):
         for field in value._fieldnames:
             yield from _leaves(path, f"{name}.{field}", getattr(value, field), depth + 1)
-    elif isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+    elif isinstance(value, np.ndarray) and value.dtype.kind in "biufU":
         yield name, value
-    elif isinstance(value, float | int):
+    elif isinstance(value, float | int | str):
         yield name, np.asarray(value)
     elif isinstance(value, np.ndarray) and value.dtype.kind == "O":
         items = [dict(_leaves(path, "", item, depth + 1)) for item in value.reshape(-1)]

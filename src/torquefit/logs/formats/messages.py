@@ -15,7 +15,6 @@ from torquefit.logs.formats.records import (
     number_in,
     numbers_in,
     record_columns,
-    with_labels,
 )
 from torquefit.logs.limits import check_limit
 from torquefit.logs.table import Places, Table
@@ -98,9 +97,9 @@ class Messages:
             columns, joints = record_columns(records)
             if "time" in columns:
                 columns["message.time"] = columns.pop("time")
-            table = _topic_table(self._source, topic, times, columns, self._form)
+            table = _topic_table(self._source, topic, times, columns, self._form, joints)
             # A bare array is what a forward controller is sent, and holds until the next.
-            tables.append(with_labels(replace(table, held="layout.data_offset" in columns), joints))
+            tables.append(replace(table, held="layout.data_offset" in columns))
         return tables
 
 
@@ -134,14 +133,19 @@ def publisher_tables(
 
 
 def _topic_table(
-    source: str, topic: str, times: np.ndarray, columns: Mapping[str, np.ndarray], form: str
+    source: str,
+    topic: str,
+    times: np.ndarray,
+    columns: Mapping[str, np.ndarray],
+    form: str,
+    joints: Sequence[str] = (),
 ) -> Table:
     # Drivers that never fill the header leave only the time of arrival, or none at all.
     for time in times.T:
         if np.nanmax(time, initial=-np.inf) > np.nanmin(time, initial=np.inf) or len(time) == 1:
             columns = {"time [s]": time, **columns}
             break
-    table = memory_columns(f"{source} {topic}".strip(), columns, form)
+    table = memory_columns(f"{source} {topic}".strip(), columns, form, joints)
     return replace(
         table,
         load=lambda used: replace(table.load(used), places=Places("message")),

@@ -4,18 +4,13 @@ import dataclasses
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from torquefit.logs.formats.arrays import MATRICES
-from torquefit.logs.formats.cells import parse_number
+from torquefit.logs.formats.arrays import JOINT_NAMES, MATRICES
+from torquefit.logs.formats.cells import is_value, parse_number
 from torquefit.logs.limits import LIMITS, check_limit
-from torquefit.logs.table import Table
-
-JOINT_NAMES = ("name", "names", "joint_names")
-"""The fields in which a record lists the joints that its arrays stand for."""
 
 
 def flattened(value: Any, name: str = "", depth: int = 0) -> dict[str, Any]:
@@ -64,10 +59,17 @@ def numbers_in(values: Any) -> np.ndarray:
     return np.array([number_in(each) for each in items])
 
 
+def lists_joints(key: str, value: Any) -> bool:
+    """Whether a field is a list of the joints' names. `joints` may as well hold their angles."""
+    last = key.rpartition(".")[2]
+    if last not in JOINT_NAMES or not isinstance(value, list):
+        return False
+    return last != "joints" or all(isinstance(x, str) and not is_value(x) for x in value)
+
+
 def joints_of(record: Mapping[str, Any]) -> tuple[str, ...]:
     """The joints that a record names."""
-    lists = (v for k, v in record.items() if k.rpartition(".")[2] in JOINT_NAMES)
-    return next((tuple(map(str, each)) for each in lists if isinstance(each, list)), ())
+    return next((tuple(map(str, x)) for key, x in record.items() if lists_joints(key, x)), ())
 
 
 def record_columns(
@@ -75,7 +77,7 @@ def record_columns(
 ) -> tuple[dict[str, np.ndarray], tuple[str, ...]]:
     """(rows,) or (rows, k) arrays by field, and the joints that the records name, if they do.
 
-    Arrays follow the usual order of those names. A record of other joints has none of them.
+    Arrays follow the usual list of those names, whichever others a record has.
     """
     named = [joints_of(record) for record in records]
     joints = Counter(named).most_common(1)[0][0]
@@ -89,20 +91,13 @@ def record_columns(
             columns[key] = np.array(
                 [("" if c is None else str(c)) if textual else number_in(c) for c in cells]
             )
-        elif 0 < width <= LIMITS["joints"] and key.rpartition(".")[2] not in JOINT_NAMES:
+        elif 0 < width <= LIMITS["joints"] and not any(lists_joints(key, x) for x in cells):
             columns[key] = matrix = np.full((len(cells), width), np.nan)
             for row, cell, names in zip(matrix, cells, named, strict=True):
-                if len(values := numbers_in(cell)) != width:
-                    continue
-                if width != len(joints) or names in (joints, ()):
+                values = numbers_in(cell)
+                if width == len(joints) and names not in (joints, ()):
+                    own = dict(zip(names, values, strict=True)) if len(names) == len(values) else {}
+                    row[:] = [own.get(joint, np.nan) for joint in joints]
+                elif len(values) == width:
                     row[:] = values
-                elif sorted(names) == sorted(joints):
-                    row[:] = values[[names.index(joint) for joint in joints]]
-    return columns, joints
-
-
-def with_labels(table: Table, joints: Sequence[str]) -> Table:
-    """`table` with `joints` as the labels of each set of as many numbered columns."""
-    groups = [group for group in table.groups.values() if len(group) == len(joints)]
-    labels = {index: joint for group in groups for index, joint in zip(group, joints, strict=True)}
-    return replace(table, labels=labels if all(joints) else {})
+    return columns, joints if all(joints) else ()

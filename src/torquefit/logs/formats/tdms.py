@@ -22,8 +22,12 @@ def open_tables(file: LogFile) -> list[Table]:
         return []
     from nptdms import TdmsFile
 
-    groups = TdmsFile.read_metadata(file.path).groups()
-    channels = {c: group.properties | c.properties for group in groups for c in group.channels()}
+    root = TdmsFile.read_metadata(file.path)
+    channels = {
+        c: root.properties | g.properties | c.properties
+        for g in root.groups()
+        for c in g.channels()
+    }
     counts = Counter(channel.name for channel in channels)
     earliest = min(
         (x["wf_start_time"] for x in channels.values() if "wf_start_time" in x), default=0
@@ -33,7 +37,8 @@ def open_tables(file: LogFile) -> list[Table]:
         given, settings = channels[channel], file.settings
         later = (given["wf_start_time"] - earliest) / _SECOND if "wf_start_time" in given else 0.0
         offset, step = (float(given.get(key, 0.0)) for key in ("wf_start_offset", "wf_increment"))
-        unit = given.get("wf_xunit_string") or settings.time_unit or "s"
+        unit = given.get("wf_xunit_string") or split_header(given.get("wf_xname", ""))[1]
+        unit = unit or settings.time_unit or "s"
         name = channel.name if counts[channel.name] == 1 else f"{channel.group_name}.{channel.name}"
         read = partial(_read, file.path, channel.group_name, channel.name)
         units = [given.get("unit_string") or given.get("NI_UnitDescription", "")]
