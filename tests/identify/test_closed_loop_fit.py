@@ -168,3 +168,28 @@ def test_fit_finds_the_gains_of_the_simulator_and_a_warm_start_follows(tmp_path)
 
     warm = fit(urdf, log(2, 0.8), validate=log(1, 0.8), model="closed-loop", start=stored)
     assert friction_error(warm.model.model, 0.8) < 0.05
+
+
+def test_without_a_torque_the_errors_allow_for_a_drive_that_sees_its_speed_late(tmp_path):
+    (urdf := tmp_path / "arm.urdf").write_text(
+        """<robot name="pendulum"><link name="base"/><link name="rod"><inertial>
+        <origin xyz="0.2 0 0"/><mass value="3"/>
+        <inertia ixx="0.002" iyy="0.03" izz="0.03" ixy="0" ixz="0" iyz="0"/></inertial></link>
+        <joint name="hinge" type="continuous"><parent link="base"/><child link="rod"/>
+        <axis xyz="0 1 0"/></joint></robot>"""
+    )
+    time, rates = np.arange(40_000) * 2e-4, np.array([0.9, 1.7, 3.1, 4.6])
+    ref = 0.2 * (1 - np.cos(np.outer(time, rates))).sum(axis=1)
+    q, speed, seen, positions = 0.0, 0.0, 0.0, []
+    for wanted, pace in zip(ref, np.gradient(ref, time), strict=True):
+        positions.append(q)
+        seen += (speed - seen) * 2e-4 / 0.005
+        torque = 25 * (15 * (wanted - q) + pace - seen) + 5.886 * np.cos(q)
+        speed += 2e-4 * (torque - 2 * speed - np.tanh(100 * speed)) / (0.3 + 0.15)
+        q += 2e-4 * speed
+    log = {"time": time[::50], "ref_hinge": ref[::50], "q_hinge": np.array(positions[::50])}
+    setup = {"control": {"position_gain": 15, "velocity_gain": 25}}
+    found = fit(urdf, log, model="closed-loop", setup=setup).metrics["closed_loop"]["parameters"]
+    for key, truth in (("rotor", 0.3), ("viscous", 2.0)):
+        value, error = (found[f"hinge.{key}"][each] for each in ("value", "standard_error"))
+        assert abs(value - truth) < 2 * error if error else value == 0

@@ -64,9 +64,13 @@ class Replay:
         conditions = Conditions(*(1.0 if each is None else each for each in row.conditions))
         fresh = servo.start(model, row.start[0], row.start[1], command.position)
         state = jax.tree.map(lambda new, old: jnp.where(row.fresh, new, old), fresh, state)
-        # A run that starts in motion is cut from a longer one, in which the integrator has settled.
-        integral = jnp.maximum(model.servos.preload, row.start[2])
-        integral *= servo.steady_integral(model, state, command, conditions, row.dt)
+        # A run may be cut from a longer one, whose lag the integrator has summed.
+        servos, steady = (
+            model.servos,
+            servo.steady_integral(model, state, command, conditions, row.dt),
+        )
+        summed = servos.ki * (row.start[2] - servos.delay * row.start[3])
+        integral = summed + servos.preload * (steady - summed)
         inner = state.servos._replace(
             integral=jnp.where(row.fresh, integral, state.servos.integral)
         )

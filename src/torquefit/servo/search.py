@@ -20,7 +20,7 @@ from torquefit.numerics.arrays import Array, Bool, Float, JointRows, JointVector
 from torquefit.servo.objective import Data, Errors, FreeRun, compressed, shared_values
 from torquefit.servo.replay import Replay
 from torquefit.servo.space import centred
-from torquefit.servo.steps import Steps, held, mean_lag, moves, poses
+from torquefit.servo.steps import Steps, held, mean_lag, moves, poses, with_past
 from torquefit.servo.terms import CORE, TERMS
 
 _PIECE, _SETTLING = 6.0, 0.5
@@ -201,7 +201,7 @@ def sampled(
     if sum(np.ptp(run.time) for run in runs) <= budget * step:
         steps = Steps.of(runs, replay.model, step)
         return Data(replay, steps, steps.measured(), logs)
-    pools = [_pieces(run) for run in runs]
+    pools = [_pieces(with_past(run)) for run in runs]
     # Logs differ more than the parts of one do, so each gives equally many pieces while it can.
     turns = sorted((turn, log) for log, pool in enumerate(pools) for turn in range(len(pool)))
     count = budget * step / np.mean([np.ptp(piece.time) for pool in pools for piece in pool])

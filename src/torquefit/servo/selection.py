@@ -28,6 +28,8 @@ _CHANGED = 0.06
 """A term is judged again once others have lowered the errors by this share."""
 _FARTHEST = 3.0
 """A trial says nothing of more than so many times its size."""
+_WORTH_A_FIT = 0.015
+"""A term that cannot lower the errors by this share is not fitted. It stays in doubt."""
 _HOPE = 1.5
 """A fit may gain so many times what its linearised trial shows, or its first two steps."""
 
@@ -159,18 +161,20 @@ class _Choice:
             share = (pull / np.maximum(size, 1e-12)).clip(-_FARTHEST * signed, _FARTHEST)
             explained = share * (2 * pull - share * size) / whole
             # An owner's errors fall by the factor √(1 − explained).
-            found.append((-whole * np.log1p(-explained.clip(0, 0.999)) / 2, share))
-        promises, shares = np.swapaxes(found, 0, 1)
-        best, owners = promises.argmax(axis=0), np.arange(promises.shape[1])
+            found.append((-whole * np.log1p(-explained.clip(0, 0.999)) / 2, share, 2 * pull - size))
+        promises, shares, as_tried = np.swapaxes(found, 0, 1)
+        # A coefficient starts at its best share. A limit starts as tried, so it must do no harm.
+        linear, owners = space.parameters.linear[own].all(), np.arange(promises.shape[1])
+        best = (promises if linear else as_tried).argmax(axis=0)
         # A size holds for all the joint's values, or for a log only for those of the term.
         moved = own if _by_log(term) else np.isin(index, index[own]) & ~of_logs(space)
         whose = index[space.tie] * moved
         change = candidates[best[whose], np.arange(len(own))] - now.values
-        if space.parameters.linear[own].all():
+        if linear:
             change *= shares[best, owners][whose]
         changed = moved & (change != 0)
         values = np.where(changed, (now.values + change).clip(space.lower, space.upper), now.values)
-        promise = self._owned(term) @ promises[best, owners]
+        promise = self._owned(term) @ promises.max(axis=0)
         return _Trial(values, promise)
 
     def _judge(self, term: str) -> tuple[Float[Array, " m"], tuple[Solution, Solution] | None]:
@@ -178,8 +182,11 @@ class _Choice:
         own, has = members.any(axis=0), (members & now.free).any(axis=1)
         with_term, cost = now, self._cost(term, now.independent)
 
+        counts = self._cells(term)(now.data.scored * now.independent / now.data.counts)
+
         def hopeful(gain: Float[Array, " m"]) -> bool:
-            return bool((~has & (chances(np.where(has, cost, _HOPE * gain - cost)) > 0.5)).any())
+            hope = _HOPE * gain - np.maximum(cost, _WORTH_A_FIT * counts)
+            return bool((~has & (chances(np.where(has, cost, hope)) > 0.5)).any())
 
         if not has.all():
             (trial,) = self.trials([term])

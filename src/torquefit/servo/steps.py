@@ -1,7 +1,7 @@
 """Logs cut into the steps of a simulation, with the commands as the servos held them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from torquefit.servo.pendulum import payload_of
 
 MAX_STEPS = 5_000_000
 """Seven hours at the usual step; the commands then fill about 2 GB for six joints."""
+_PAST = ("summed_lag", "travel")
 TAPS = 3
 """Each step is given its command at so many delays, one step apart, to interpolate between."""
 STILL = 2e-3
@@ -27,7 +28,7 @@ _VOLTAGE_SECONDS = 1.0
 class Row(NamedTuple):
     """What the simulation is given in one step.
 
-    Where `fresh`, it starts anew from `start`: a position, a speed, and 1 if it is in mid-motion.
+    Where `fresh`, it starts anew from `start`: a position, a speed, and what `with_past` adds.
     """
 
     dt: Any
@@ -118,6 +119,14 @@ class Steps:
             interpolated(run.time, time, part)
             for run, time, part in zip(self.runs, self.times, parts, strict=True)
         ]
+
+
+def with_past(run: Recording) -> Recording:
+    """With what starts an integrator at any row: ∫ (ref − q) dt and the command's travel."""
+    ref, q = (np.nan_to_num(held(run.channels[name])) for name in ("ref", "q"))
+    areas = np.diff(run.time)[:, None] * (ref[:-1] - (q[1:] + q[:-1]) / 2)
+    past = np.vstack([0 * q[0], np.cumsum(areas, axis=0)]), ref - ref[0]
+    return replace(run, channels={**run.channels, **dict(zip(_PAST, past, strict=True))})
 
 
 def commands_of(run: Recording) -> Command:
@@ -213,8 +222,9 @@ def _grid(time: np.ndarray, step: float) -> tuple[np.ndarray, np.ndarray, np.nda
 
 def _rows(run: Recording, model: ServoModel, time: np.ndarray, step: float, moving: bool) -> Row:
     row = np.searchsorted(run.time, time + 1e-9, "right") - 1
-    start = np.zeros((len(time), 3, len(model.joints)))
-    start[0, :2], start[0, 2] = first_state(run, moving), moving
+    start = np.zeros((len(time), 4, len(model.joints)))
+    start[0, :2] = first_state(run, moving)
+    start[0, 2:] = [run.channels.get(name, 0 * start[0])[0] for name in _PAST]
     # What the model has never seen vary is left out, and so costs nothing.
     used = (~np.isnan(model.gain).all(), ~np.isnan(model.voltage).all(), True)
     logged = zip(conditions_of(run, model), used, strict=True)
