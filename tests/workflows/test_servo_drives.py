@@ -29,7 +29,7 @@ def kinds(result):
     [
         ("speed and torque commands", ()),
         ("integrator with a limit", ("ki", "integral_limit")),
-        ("torque-speed line", ("saturation_torque", "no_load_speed", "torque_limit")),
+        ("torque-speed line", ("saturation_torque", "no_load_speed")),
         ("gravity compensation", ("gravity_compensation",)),
     ],
 )

@@ -6,6 +6,7 @@ motion and on the links' load, and a fault is a reading of the log that halves w
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 
 import numpy as np
 from scipy.ndimage import maximum_filter1d
@@ -73,7 +74,9 @@ def servo_faults(robot: Robot | None, setup: Setup, logs: Sequence[Recording]) -
     if (lags := _Lags.of(free)) is not None:
         loads = _loads(robot, setup, joints, lags)
         ratios = _ratios(lags, loads(turn))
-        for name, ratio in ((j, r) for j, r in zip(joints, ratios, strict=True) if r != 1):
+        for name, found in ((j, r) for j, r in zip(joints, ratios, strict=True) if r != 1):
+            simple = float(Fraction(found).limit_denominator(4))
+            ratio = simple if abs(simple / found - 1) < _FLOOR * 2 else found
             keys = {"log": scaled(setup, "ref", {name: ratio}, joints, digits=2)}
             evidence = f"{name} moves {ratio:.2g} times as far as its command"
             first = "Correct the gear ratio or the unit of one of them"

@@ -9,7 +9,7 @@ import numpy as np
 from torquefit.control.tuning import Linearisation
 from torquefit.estimation.posterior import Posterior
 from torquefit.logs.recording import Recording
-from torquefit.models.servo import ServoModel, Servos
+from torquefit.models.servo import KEYS, ServoModel, Servos
 from torquefit.progress import Progress
 from torquefit.robot.description import Robot
 from torquefit.robot.setup.root import Setup
@@ -21,7 +21,7 @@ from torquefit.servo.posterior import servo_posterior
 from torquefit.servo.replay import Replay
 from torquefit.servo.search import Solution
 from torquefit.servo.selection import with_rivals, with_terms
-from torquefit.servo.space import OF_LINKS, servo_space
+from torquefit.servo.space import BY_LOG, OF_LINKS, servo_space
 from torquefit.servo.steps import MAX_STEPS
 from torquefit.servo.terms import CORE, TERMS
 
@@ -122,12 +122,15 @@ class ServoFit:
         seconds = solution.data.steps.rows.dt.sum()
         while step / 2 >= max(search.STEP_RANGE[0], seconds / budget):
             finer = self._on(solution, runs, step / 2, budget)
-            if len(finer.error) != len(solution.error) or _alike(finer, solution):
+            # A ramp at its top speed starts with a step, which so limits what the delay resolves.
+            enough = len(finer.error) != len(solution.error) or _alike(finer, solution)
+            if enough and "target_speed" not in solution.terms:
                 break
             solution, step = finer, step / 2
         solution = solution.refitted(6)
         progress("Refining the servos' values", 0.5)
         solution = solution.on(solution.data, exact=True).refitted(_affordable(solution.data))
+        solution = _centred(solution)
         budget = _budget(_SEARCH_STEPS, self.stated)
         sample = self._on(solution, runs, self.sample.steps.step, budget).data
         fit = replace(self, solution=solution, sample=sample, step=step)
@@ -270,6 +273,18 @@ def _with_torques(solution: Solution, data: Data, exact: bool) -> Solution:
     free = solution.free | having("logged_torque")
     free[having("logged_torque_gain")] = known
     return solution.on(data, exact).refitted(0, values, free)
+
+
+def _centred(solution: Solution) -> Solution:
+    """The same motion, with the model's delay and friction at the mean of the logs' own."""
+    data, values = solution.data, solution.values.copy()
+    parts, fitted = data.parts(values), data.parts(solution.free).logs
+    for row, key in enumerate(BY_LOG[:2]):
+        if fitted[row].any():
+            mean, own = parts.logs[row, np.unique(data.log_of)].mean(), parts.model[KEYS.index(key)]
+            own[:] = own + mean if key == "delay" else own * np.exp(mean)
+            parts.logs[row] -= mean * fitted[row]
+    return solution.refitted(0, values) if fitted.any() else solution
 
 
 def _alike(finer: Solution, solution: Solution) -> bool:
