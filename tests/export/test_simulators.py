@@ -273,6 +273,7 @@ def test_a_servos_fmu_moves_as_the_model_does(servos):
         ({"ki": 30, "integral_limit": 0.5, "target_speed": 1.5}, "<pid"),
         ({"saturation_torque": 3, "no_load_speed": 4, "torque_limit": 2.5}, "<dcmotor"),
         ({"gravity_compensation": 1}, "gravcomp"),
+        ({"friction": 0.3, "friction_cos": -0.3, "friction_sin": 0.4}, "<spatial"),
         (
             {"command_offset": 0.03, "back_emf": 0.5, "torque_limit": 2, "target_speed": 2},
             "<general",

@@ -159,7 +159,7 @@ def _behaviour(
         show("the inertia", needed(q, 0 * qd, qdd) - at_rest)
         lossy = (
             model.dof_frictionloss @ abs(stand.place(q, qd)),
-            model.tendon_frictionloss @ abs(stand.mechanism.tendons @ spread),
+            model.tendon_frictionloss @ (stand.mechanism.tendons @ spread != 0),
         )
         show("the dry friction", sum(lossy) * (data.nf > 0))
         show("the number of controlled actuators", stand.drives.sum(axis=1))

@@ -8,6 +8,7 @@ import runpy
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element
@@ -16,8 +17,9 @@ import numpy as np
 
 from torquefit.exports.c_package import python_file
 from torquefit.exports.description import write_description, written
-from torquefit.exports.identified import FIRM, identified_robot
+from torquefit.exports.identified import FIRM, drives_for, identified_robot
 from torquefit.exports.new_mjcf import Extras, actuator, general
+from torquefit.exports.springs import has_crank, rubbing
 from torquefit.exports.stand import Stand, has_mujoco, held_positions, mujoco_release, quietly
 from torquefit.exports.xml_edit import words
 from torquefit.files import PathLike, write_text
@@ -42,6 +44,7 @@ PORTABLE_TERMS = (
     "gravity_compensation",
     "command_offset",
     "back_emf",
+    "angle_friction",
 )
 FULL_TERMS = (
     *PORTABLE_TERMS,
@@ -172,7 +175,23 @@ def _meant(model: ServoModel, servos: Servos, robot: Robot, full: bool) -> tuple
     # The drives compensate the described weight, whatever the links' true one.
     shares = (servos.gravity_compensation.mean() / (1 + servos.mass))[np.array(tree.coordinates)]
     extras = Extras(elements, dict(zip(tree.bodies, shares, strict=True)))
-    return servo_robot(model, servos, robot, "mjcf"), extras
+    robot = servo_robot(model, servos, robot, "mjcf")
+    for name, size, *turn in zip(
+        model.joints, servos.friction, servos.friction_cos, servos.friction_sin, strict=True
+    ):
+        if any(turn) and has_crank(robot, tree, name):
+            constant, tendon = rubbing(robot, tree, name, partial(_friction, size, *turn))
+            drives = drives_for(
+                robot,
+                name,
+                replace(robot.total_drive(name), friction=constant, firm=tendon.drive.firm),
+            )
+            robot = replace(robot.edited(drives=drives), tendons=(*robot.tendons, tendon))
+    return robot, extras
+
+
+def _friction(size: float, cosine: float, sine: float, q: np.ndarray) -> np.ndarray:
+    return size * np.maximum(1 + cosine * np.cos(q) + sine * np.sin(q), 0)
 
 
 def _actuator(joint: description.Joint, own: Any, inputs: list[str]) -> Element:

@@ -1,12 +1,15 @@
-"""The torques of a model that depend on one joint's angle, as tendons with linear springs.
+"""The torques of a model that depend on one joint's angle, as tendons that are springs or rub.
 
 Those run in every release of MuJoCo and in MJX. Below, θ is the joint's angle plus a phase, and a
 tendon of length L runs over a crank of radius k on the joint, from anchors at a distance D.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import product, starmap
+from operator import itemgetter
 
 import numpy as np
+from scipy.optimize import nnls
 
 from torquefit.mechanics.counterbalance import Counterbalance
 from torquefit.mechanics.tree import Tree
@@ -18,6 +21,7 @@ _FAR = 1e6
 _ANCHOR = 0.1
 _CRANKS = {2: 0.001, 4: 0.01}
 """In m, by harmonic. They leave errors of 2%, and stretch enough for single precision."""
+_SAMPLES = 48
 _PIECES, _FULLEST = 6, 0.9
 """A gas spring is so many straight pieces, up to this share of its volume."""
 
@@ -36,6 +40,31 @@ def springs_of(model: PhysicalModel, robot: Robot) -> Iterator[Tendon]:
                     yield _ripple(robot, model.tree, joint, order, complex(sine, cosine))
             for cylinder in (each for each in model.counterbalances if each.joint == index):
                 yield from _counterbalance(robot, model.tree, joint, cylinder)
+
+
+def rubbing(
+    robot: Robot, tree: Tree, name: str, size: Callable[[np.ndarray], np.ndarray]
+) -> tuple[float, Tendon]:
+    """A dry friction of `size(q)` over the joint's range, as a constant and a tendon that rubs.
+
+    The tendon's friction loss f gives f |dL/dq|. Its crank and phase are the best of a grid.
+    """
+    joint = robot.joints[name]
+    ends = np.nan_to_num([joint.lower, joint.upper], neginf=-np.pi, posinf=np.pi)
+    q = np.linspace(*ends, _SAMPLES)
+
+    def fitted(crank: float, phase: float) -> tuple[float, np.ndarray, float, float]:
+        length = np.sqrt(_ANCHOR**2 + crank**2 - 2 * _ANCHOR * crank * np.cos(q + phase))
+        lever = _ANCHOR * crank * np.abs(np.sin(q + phase)) / length
+        values, error = nnls(np.column_stack([1 + 0 * q, lever]), size(q))
+        return error, values, crank, phase
+
+    grid = product(_ANCHOR * np.array([0.3, 0.9]), np.linspace(0, 2 * np.pi, 2 * _SAMPLES))
+    _, (constant, loss), crank, phase = min(starmap(fitted, grid), key=itemgetter(0))
+    drive = Drive(friction=loss, firm=joint.drive.firm)
+    return constant, Tendon(
+        f"{OURS}friction {name}", {}, drive, _path(robot, tree, joint, _ANCHOR, crank, phase)[:2]
+    )
 
 
 def has_crank(robot: Robot, tree: Tree, name: str) -> bool:

@@ -44,7 +44,9 @@ def omissions_of(model: Any) -> Iterator[Omission]:
         remedy = "State [coupling] in the setup file" if drive else "Move them onto the joints"
         if (own := model.tendon(index).name).startswith(f"{OURS}counterbalance"):
             yield Omission("value", what, joints, "State it in the setup file", "counterbalance")
-        elif not own.startswith((f"{OURS}offset", f"{OURS}ripple")):  # A fit finds these again.
+        elif not own.startswith(
+            tuple(OURS + x for x in ("offset", "ripple", "friction"))
+        ):  # A fit finds these again.
             yield Omission("force", what, joints, remedy, "coupling" * bool(drive))
     if bodies := nonzero("body_gravcomp"):
         joints = names({joint for body in bodies for joint in _above(model, body)})
