@@ -52,25 +52,19 @@ def test_an_unexplained_joint_is_named_once_beside_other_warnings(model):
     assert [each.joints for each in found] == [("shoulder",), ("elbow",)]
 
 
-@pytest.mark.parametrize(
-    ("training", "held_out", "tone", "advice"),
-    [
-        (0.1, 0.1, "good", "Prefer `export --to mjcf`"),
-        (0.2, 0.2, "fair", "`export --to mjcf` holds more"),
-        (0.4, 0.1, "fair", "use the C code"),
-    ],
-)
-def test_a_poor_urdf_is_a_warning_unless_it_only_lacks_rotors(
-    model, training, held_out, tone, advice
-):
-    exports = {
-        "urdf": Export(model, 0.4, score(0.4), score(0.8)),
-        "mjcf": Export(model, training, score(held_out), score(0.8)),
-    }
+@pytest.mark.parametrize(("urdf", "mjcf", "warnings"), [(0.4, 0.1, 0), (0.8, 0.3, 1)])
+def test_the_verdict_names_a_file_for_each_use(model, urdf, mjcf, warnings):
+    pairs = {"urdf": urdf, "mjcf": mjcf}.items()
+    exports = {key: Export(model, 0.0, score(x), score(0.8)) for key, x in pairs}
     entry = Entry("physical", "", Fitted(model, ()), 0, 0.1, score(0.1), exports=exports)
     said = verdict(outcome := outcome_of(entry), entry)
-    assert said.headline.startswith("Good fit") and advice in said.detail
-    assert len(file_sentences(outcome.comparison, entry)[1]) == (tone != "good")
+    assert said.tone == "good" and "for a controller, the C code (0.100)" in said.detail
+    assert (
+        f"`export --to mjcf` ({mjcf:.3f}); for Pinocchio and ROS, robot.urdf ({urdf:.3f})"
+        in said.detail
+    )
+    assert ("--to mujoco" in said.detail) == (mjcf > 0.1)
+    assert len(file_sentences(outcome.comparison, entry)[1]) == warnings
 
 
 def test_only_a_family_that_builds_on_the_physical_fit_has_its_warnings(model):

@@ -46,7 +46,9 @@ def predict_command(
 def export_command(
     model: options.RobotOrModel,
     to: Annotated[str, typer.Option(metavar="|".join(FORMATS), help="The format.")],
-    out: Annotated[Path, typer.Option(metavar="PATH", help="A folder for C, otherwise a file.")],
+    out: Annotated[
+        Path, typer.Option(metavar="PATH", help="A folder for C or mujoco, else a file.")
+    ],
     trajectory: Annotated[
         Path | None,
         typer.Option(metavar="FILE.csv", help="The motion for a table, or to tune gains on."),
@@ -72,7 +74,7 @@ def export_command(
         float | None, typer.Option(metavar="HZ", help="A table's rows per second.")
     ] = None,
 ) -> None:
-    """Write a model as C, a controller, an FMU, a URDF, an MJCF or a table of torques."""
+    """Write a model as C, a controller, an FMU, a description, a simulator's drives or a table."""
     arguments = dict(locals())
     from torquefit.workflows.export import export
 
