@@ -3,17 +3,16 @@
 python -m benchmarks.exports [SET...]
 
 The outside library gets the file and the held-out motion, with the logged speed if there is one,
-and nothing else but gravity.
- "Without logs" is `export` of the same model with the fit's own exports
-removed from the file, as in one of format version 1. "Terms dropped" writes the model's values as
-they are.
+and nothing else but gravity. The last column is the time of `mj_step` with the plugin over that of
+the plain MJCF.
 """
 
 import logging
 import sys
 import tempfile
-from dataclasses import replace
+import timeit
 from pathlib import Path
+from time import thread_time
 
 import mujoco
 import numpy as np
@@ -23,8 +22,8 @@ from scipy.interpolate import CubicSpline, make_interp_spline
 import torquefit
 from benchmarks.common import print_table
 from benchmarks.datasets import splits
-from benchmarks.plain_files import write_mjcf, write_urdf
 from torquefit.exports.file_score import runs_for_files
+from torquefit.exports.plugin import LIBRARY
 from torquefit.identify.scoring import HeldOut, joint_mean
 from torquefit.numerics.precision import float64
 
@@ -65,7 +64,7 @@ def mujoco_torque(path, joints, _, run, rate=150.0):
     return make_interp_spline(time, rows, 1)(run.time[run.use])[:, np.argsort(order)]
 
 
-LIBRARIES = {"urdf": (pinocchio_torque, write_urdf), "mjcf": (mujoco_torque, write_mjcf)}
+LIBRARIES = {"urdf": pinocchio_torque, "mjcf": mujoco_torque}
 
 
 @float64
@@ -75,30 +74,42 @@ def outside_score(path, format, stored, test):
         HeldOut(test, stored.conditioning),
         (path, stored.model.joints, stored.setup.gravity),
     )
-    torque = np.concatenate([LIBRARIES[format][0](*given, run) for run in runs_for_files(held)])
+    torque = np.concatenate([LIBRARIES[format](*given, run) for run in runs_for_files(held)])
     return joint_mean(held.of(torque).nrmse)
 
 
-def rows_of(name, split):
+def step_time(path):
+    """The least of several, in s, for a robot that falls from a bent posture."""
+    model = mujoco.MjModel.from_xml_path(str(path))
+    model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_LIMIT
+
+    def steps():
+        data = mujoco.MjData(model)
+        data.qpos[:], data.qvel[:] = 0.3, 0.5
+        return timeit.timeit(lambda: mujoco.mj_step(model, data, 300), timer=thread_time, number=1)
+
+    return min(steps() for _ in range(30)) / 300
+
+
+def row_of(name, split):
     robot, setup, train, test = split.read()
     result = torquefit.fit(robot, train, validate=test, setup=setup)
-    stored, about = result.model, result.model.about
-    older = replace(stored, about={key: x for key, x in about.items() if "export" not in key})
-    for format, (_, write) in LIBRARIES.items():
-        with tempfile.TemporaryDirectory() as folder:
-            paths = [Path(folder, f"{index}.{format}.xml") for index in range(3)]
-            torquefit.export(stored, to=format, out=paths[0])
-            torquefit.export(older, to=format, out=paths[1])
-            write(stored.model, robot, paths[2])
-            found = [outside_score(path, format, stored, test) for path in paths]
-        facts = result.metrics["exports"][format]
-        scores = about["mean_nrmse"], facts["mean_nrmse"], *found, facts["unfitted_mean_nrmse"]
-        yield name, format.upper(), *(f"{score:.4f}" for score in scores)
+    stored, scores = result.model, [result.metrics["mean_nrmse"]]
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        for format in LIBRARIES:
+            torquefit.export(stored, to=format, out=(path := folder / f"{format}.xml"))
+            stated = result.metrics["exports"][format]["mean_nrmse"]
+            scores += [stated, outside_score(path, format, stored, test)]
+        torquefit.export(stored, to="mujoco", out=folder)
+        mujoco.mj_loadPluginLibrary(str(folder / LIBRARY))
+        scores.append(outside_score(folder / "robot.xml", "mjcf", stored, test))
+        ratio = step_time(folder / "robot.xml") / step_time(path)
+    return name, *(f"{score:.3f}" for score in scores), f"{ratio:.2f}"
 
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
     chosen = {name: x for name, x in splits().items() if name in sys.argv[1:] or not sys.argv[1:]}
-    header = ("Set", "Format", "Model", "Stated", "Outside library", "Without logs")
-    rows = [row for name, split in chosen.items() for row in rows_of(name, split)]
-    print_table((*header, "Terms dropped", "Description"), rows)
+    header = ("Set", "Model", "URDF, stated", "in Pinocchio", "MJCF, stated", "in MuJoCo", "Plugin")
+    print_table((*header, "Its step's time"), [row_of(*each) for each in chosen.items()])

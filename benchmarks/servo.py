@@ -28,6 +28,7 @@ from benchmarks.common import DATA, print_table
 from benchmarks.humanoid import JOINTS, KD, KP, humanoid_xml
 from tests import servo_arms as arms
 from tests.servo_drives import CONTROLLERS, LACKING
+from torquefit.exports.plugin import LIBRARY
 
 PEER = DATA.parent / "tools" / "servo_baseline.py"
 ARMS = 10
@@ -86,15 +87,16 @@ def real(name, folder):
     cold = {"TORQUEFIT_CACHE": str(folder / "cache"), "JAX_COMPILATION_CACHE_DIR": ""}
     _, seconds, memory = child("-m", "torquefit", "fit", *arguments, **cold)
     stated, errors = json.loads((out / "metrics.json").read_text())["exports"], []
+    torquefit.export(out / "model.tqf", to="mujoco", out=out / "plugin")
+    mujoco.mj_loadPluginLibrary(str(out / "plugin" / LIBRARY))
     for log in test:
         joints, time, ref, q = measured(log)
         own = arms.columns(torquefit.predict(out / "model.tqf", log, warmup=1), "q")
-        file = (
-            arms.replay(in_mujoco(out / "robot.xml"), time, ref, q[0], joints)
-            if robot
-            else q * np.nan
-        )
-        errors.append([np.abs(each - q).mean() for each in (ref, own, file)])
+        files = [
+            arms.replay(in_mujoco(out / each), time, ref, q[0], joints) if robot else q * np.nan
+            for each in ("plugin/robot.xml", "robot.xml")
+        ]
+        errors.append([np.abs(each - q).mean() for each in (ref, own, *files)])
     full = "robot_full.xml" if "robot_full.xml" in stated else "robot.xml"
     files = ("robot.xml", full, "c/mujoco_servo.py", "isaac_lab.json")
     said = [stated[key]["mean_position_error"] for key in files]
@@ -215,7 +217,7 @@ def peer(name):
 def main(parts):
     with tempfile.TemporaryDirectory() as scratch:
         if rows := [real(name, Path(scratch)) for name in SETS if name in parts]:
-            header = ("Set", "Target", "The command", "predict", "robot.xml in MuJoCo")
+            header = ("Set", "Target", "The command", "predict", "Plugin", "robot.xml in MuJoCo")
             print_table(
                 (*header, "as stated", "Full", "C loop", "Isaac", "CPU s, cold", "MB"), rows
             )

@@ -4,7 +4,9 @@ Bodies and sites become links of the same names, below the link `world`. A joint
 body's origin, or shares the body with others, gets a massless link of its own.
 """
 
+import contextlib
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element
@@ -48,6 +50,12 @@ def parse_mjcf(text: str, path: Path) -> Robot:
     assets = _found_assets(merged, path)
     note_input(*(path.parent / name for name in assets))
     model, guessed = _compiled(merged, path)
+    # Fitted values need an element to be written on, which a generated body lacks.
+    with contextlib.suppress(InputError):
+        if flat := merged.expanded(path.parent):
+            other = _compiled(Merged({MAIN: parse_xml(flat, source)}), path)[0]
+            if other.nbody == model.nbody and np.allclose(other.body_inertia, model.body_inertia):
+                return replace(parse_mjcf(flat, path), name=root.get("model") or path.stem)
     shapes = _shapes(model, merged, path, guessed)
     links, joints = {WORLD: Link(WORLD, None, shapes[0])}, {}
     for link, joint in _links(model, shapes):

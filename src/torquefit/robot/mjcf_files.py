@@ -1,6 +1,8 @@
 """The files of an MJCF description as one tree of elements, and MuJoCo's model of that tree."""
 
+import contextlib
 import copy
+import os
 import posixpath
 import warnings
 from collections.abc import Iterator, Mapping
@@ -141,6 +143,40 @@ class Merged:
             ) from None
         finally:
             mujoco.set_mju_user_warning(handler)
+
+    def expanded(self, folder: Path) -> str | None:
+        """MuJoCo's text of the model with its attached and replicated joints written out.
+
+        None if there are none, or MuJoCo cannot. Assets are named from the main file's `folder`.
+        """
+        import mujoco
+
+        root, homes = copy.deepcopy(self.root), {"": folder}
+        if root.find(".//attach") is None and root.find(".//replicate//joint") is None:
+            return None
+        for model in root.iterfind("asset/model[@file]"):
+            file = folder / model.attrib["file"]
+            model.set("file", str(file.absolute()))
+            own = (x for x in root.iter("attach") if x.get("model") == model.get("name", file.stem))
+            homes |= {each.get("prefix", ""): file.parent for each in own}
+        with (
+            contextlib.suppress(ValueError, AttributeError),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            spec = mujoco.MjSpec.from_string(tostring(root, encoding="unicode"))
+            _name_generated(spec)
+            kinds = {"meshdir": (*spec.meshes, *spec.hfields), "texturedir": spec.textures}
+            named = [(key, x) for key, assets in kinds.items() for x in assets if x.file]
+            for key, asset in named:
+                home = homes[max((x for x in homes if asset.name.startswith(x)), key=len)]
+                file = home / getattr(asset.compiler, key) / asset.file
+                asset.file = Path(os.path.relpath(file, folder)).as_posix()
+            for key, asset in named:
+                setattr(asset.compiler, key, "")
+            spec.modelfiledir = f"{folder.absolute()}/"
+            spec.compiler.savecompiled = spec.compiler.savecanonical = False
+            return spec.to_xml()
+        return None
 
     def _copied(self, element: Element, key: str) -> Element:
         duplicate = Element(element.tag, dict(element.attrib))
