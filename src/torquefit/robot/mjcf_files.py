@@ -165,17 +165,22 @@ class Merged:
         ):
             spec = mujoco.MjSpec.from_string(tostring(root, encoding="unicode"))
             _name_generated(spec)
-            kinds = {"meshdir": (*spec.meshes, *spec.hfields), "texturedir": spec.textures}
-            named = [(key, x) for key, assets in kinds.items() for x in assets if x.file]
-            for key, asset in named:
-                home = homes[max((x for x in homes if asset.name.startswith(x)), key=len)]
-                file = home / getattr(asset.compiler, key) / asset.file
-                asset.file = Path(os.path.relpath(file, folder)).as_posix()
-            for key, asset in named:
-                setattr(asset.compiler, key, "")
             spec.modelfiledir = f"{folder.absolute()}/"
             spec.compiler.savecompiled = spec.compiler.savecanonical = False
-            return spec.to_xml()
+            flat = parse_xml(spec.to_xml(), str(folder))
+            kinds = {"mesh": spec.meshes, "hfield": spec.hfields, "texture": spec.textures}
+            for tag, assets in kinds.items():
+                for element, asset in zip(flat.iterfind(f"asset/{tag}"), assets, strict=True):
+                    home = homes[max((x for x in homes if asset.name.startswith(x)), key=len)]
+                    home /= (
+                        asset.compiler.texturedir if tag == "texture" else asset.compiler.meshdir
+                    )
+                    for key in (key for key in element.attrib if key.startswith("file")):
+                        file = os.path.relpath(home / element.attrib[key], folder)
+                        element.set(key, Path(file).as_posix())
+            for compiler in flat.iter("compiler"):
+                compiler.attrib = {k: x for k, x in compiler.items() if not k.endswith("dir")}
+            return tostring(flat, encoding="unicode") + "\n"
         return None
 
     def _copied(self, element: Element, key: str) -> Element:
