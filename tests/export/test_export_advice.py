@@ -55,7 +55,7 @@ def test_an_unexplained_joint_is_named_once_beside_other_warnings(model):
 @pytest.mark.parametrize(("urdf", "mjcf", "warnings"), [(0.4, 0.1, 0), (0.8, 0.3, 1)])
 def test_the_verdict_names_a_file_for_each_use(model, urdf, mjcf, warnings):
     pairs = {"urdf": urdf, "mjcf": mjcf}.items()
-    exports = {key: Export(model, 0.0, score(x), score(0.8)) for key, x in pairs}
+    exports = {key: Export(model, score(x), score(0.8)) for key, x in pairs}
     entry = Entry("physical", "", Fitted(model, ()), 0, 0.1, score(0.1), exports=exports)
     said = verdict(outcome := outcome_of(entry), entry)
     assert said.tone == "good" and "for a controller, the C code (0.100)" in said.detail

@@ -227,14 +227,25 @@ def test_coupled_drives_become_tendons_in_the_users_file(tmp_path):
     np.testing.assert_allclose(data.qfrc_inverse, expected, atol=1e-9)
 
 
-def test_generated_bodies_give_a_new_file_with_a_notice(tmp_path, caplog):
+def test_generated_bodies_are_written_out_with_their_geoms_and_meshes(tmp_path, caplog):
+    (tmp_path / "tool/assets").mkdir(parents=True)
+    (tmp_path / "tool/assets/tip.obj").write_text(TETRAHEDRON)
+    (tmp_path / "tool/tool.xml").write_text(
+        '<mujoco><compiler angle="radian" meshdir="assets"/><asset><mesh file="tip.obj"/></asset>'
+        '<worldbody><body name="tip" euler="0 1 0"><joint/><geom type="mesh" mesh="tip"/></body>'
+        "</worldbody></mujoco>"
+    )
     finger = '<body name="f"><joint name="k" axis="1 0 0"/><geom size=".02" pos="0 .1 0"/></body>'
     hand = f'<geom size=".05"/><replicate count="2" offset=".1 0 0">{finger}</replicate>'
-    robot, setup = load_robot(arm(tmp_path, hand))
+    hand += '<attach model="tool" body="tip" prefix="tool/"/>'
+    top = '<asset><model name="tool" file="tool/tool.xml"/></asset>'
+    robot, setup = load_robot(path := arm(tmp_path, hand, top=top))
     robot = robot.edited(drives={"k1": Drive(damping=4.0)})
-    write_description(robot, tmp_path / "out.xml", tree=nominal_model(robot, setup).tree)
-    assert "cannot be patched" in caplog.text
-    assert_agrees(robot, setup, in_mujoco(tmp_path / "out.xml"))
+    write_description(robot, tmp_path / "far/out.xml", tree=nominal_model(robot, setup).tree)
+    before, after = (mujoco.MjModel.from_xml_path(str(x)) for x in (path, tmp_path / "far/out.xml"))
+    assert "cannot be patched" not in caplog.text
+    assert (after.ngeom, after.nmesh, after.joint("k1").damping) == (before.ngeom, 1, 4)
+    assert_agrees(robot, setup, after, atol=1e-5)
 
 
 def test_pinocchio_finds_an_mjcf_in_its_urdf(tmp_path):

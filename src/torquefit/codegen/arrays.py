@@ -50,7 +50,8 @@ class Program:
         self._first = names[0]
         given = [_whole(name, aval.shape) for name, aval in zip(names, jaxpr.in_avals, strict=True)]
         self.results = [self._batched(x) for x in self._evaluate(expanded(jaxpr), given)]
-        wanted, self.lines = set(re.findall(r"\w+", " ".join(self.results))), []
+        wanted = set(re.findall(r"\w+", " ".join(self.results)))
+        self.lines: list[str] = []
         for expression, name in reversed(self._made.items()):
             if name in wanted:
                 self.lines.insert(0, f"{name} = {expression}")

@@ -65,9 +65,8 @@ def _program(drives: Drives) -> tuple[Program, list[int]]:
     def step(motion: Any, conditions: Any, dt: Any, sent: Any, values: Any, state: Any) -> Any:
         command = Command(0.0)._replace(**dict(zip(drives.commands, sent, strict=True)))
         named, before = dict(zip(keys, values, strict=True)), jax.tree.unflatten(structure, state)
-        after, effort, position = drives.step(
-            named, before, command, *motion, Conditions(*conditions), dt
-        )
+        (q, qd, load), given = motion, Conditions(*conditions)
+        after, effort, position = drives.step(named, before, command, q, qd, load, given, dt)
         return *effort, position, *jax.tree.leaves(after)
 
     jaxpr = jax.make_jaxpr(step)(

@@ -60,8 +60,8 @@ def with_exports(comparison: Comparison) -> Comparison:
             for format in formats:
                 # No file is worse than the user's own.
                 rated = (training.nearest(format), (own, training.errors(own, format)))
-                best, errors = min(rated, key=lambda each: each[1].mean())
-                yield format, Export(best, errors.mean(), score(best, format), stated[format])
+                best = min(rated, key=lambda each: each[1].mean())[0]
+                yield format, Export(best, score(best, format), stated[format])
 
     entries = [replace(entry, exports=dict(exports(entry))) for entry in comparison.entries]
     return replace(comparison, entries=entries)

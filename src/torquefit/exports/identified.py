@@ -42,8 +42,12 @@ def identified_robot(model: PhysicalModel, robot: Robot, format: Format | None =
     for name, values, holds in zip(model.joints, columns, firm.tolist(), strict=True):
         drives |= drives_for(robot, name, replace(Drive(*values), firm=holds))
     for pin in (each for each in model.pins if each.fitted):
-        losses = {"damping": float(pin.damping), "friction": float(pin.frictionloss)}
-        drives |= drives_for(robot, pin.joint, replace(robot.total_drive(pin.joint), **losses))
+        own = replace(
+            robot.total_drive(pin.joint),
+            damping=float(pin.damping),
+            friction=float(pin.frictionloss),
+        )
+        drives |= drives_for(robot, pin.joint, own)
     robot = robot.edited(drives=drives, inertias=_link_inertias(model, robot))
     gravity = {"gravity": tuple(map(float, model.gravity))}
     return replace(robot, tendons=tuple(tendons), settings=robot.settings | gravity)

@@ -89,10 +89,10 @@ def new_mjcf(robot: Robot, tree: Tree, extras: Extras) -> bytes:
         ends = [unused(f"loop{number + 1}{side}", {*tree.frames}) for side in "ab"]
         (first, here), (second, there) = map(tree.frame, loop.links)
         if first != second:
-            for end, body, pose in zip(
+            for end, carrier, pose in zip(
                 ends, (first, second), (here, there) @ loop.frames, strict=True
             ):
-                SubElement(bodies[body], "site", {"name": end} | placement(pose))
+                SubElement(bodies[carrier], "site", {"name": end} | placement(pose))
             joined = {"site1": ends[0], "site2": ends[1]} | firmly(_TIMESTEP)
             SubElement(equality, "weld" if loop.weld else "connect", joined)
     carrier, pose = tree.frame(robot.tip(tree.joints))

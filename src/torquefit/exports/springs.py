@@ -50,8 +50,8 @@ def rubbing(
     The tendon's friction loss f gives f |dL/dq|. Its crank and phase are the best of a grid.
     """
     joint = robot.joints[name]
-    ends = np.nan_to_num([joint.lower, joint.upper], neginf=-np.pi, posinf=np.pi)
-    q = np.linspace(*ends, _SAMPLES)
+    lower, upper = np.nan_to_num([joint.lower, joint.upper], neginf=-np.pi, posinf=np.pi)
+    q = np.linspace(lower, upper, _SAMPLES)
 
     def fitted(crank: float, phase: float) -> tuple[float, np.ndarray, float, float]:
         length = np.sqrt(_ANCHOR**2 + crank**2 - 2 * _ANCHOR * crank * np.cos(q + phase))

@@ -29,13 +29,9 @@ _BLACK_BOX_HANDICAP = 1.25
 
 @dataclass(frozen=True)
 class Export:
-    """What goes into a file of one format, that file's held-out score, and the description's.
-
-    `training_error` is the file's mean NRMSE on the training logs, by which formats are compared.
-    """
+    """What goes into a file of one format, that file's held-out score, and the description's."""
 
     model: PhysicalModel
-    training_error: float
     score: Score | None = None
     stated: Score | None = None
 

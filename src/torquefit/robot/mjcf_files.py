@@ -176,8 +176,8 @@ class Merged:
                         asset.compiler.texturedir if tag == "texture" else asset.compiler.meshdir
                     )
                     for key in (key for key in element.attrib if key.startswith("file")):
-                        file = os.path.relpath(home / element.attrib[key], folder)
-                        element.set(key, Path(file).as_posix())
+                        file = Path(os.path.relpath(home / element.attrib[key], folder))
+                        element.set(key, file.as_posix())
             for compiler in flat.iter("compiler"):
                 compiler.attrib = {k: x for k, x in compiler.items() if not k.endswith("dir")}
             return tostring(flat, encoding="unicode") + "\n"

@@ -35,7 +35,7 @@ def with_loops(robot: Robot, model: Any) -> Robot:
         elif found and own.type[0] < _HINGE_OR_SLIDE:
             losses = (own.armature, own.damping, own.frictionloss, own.stiffness)
             joints[own.name] = replace(
-                joints[own.name], drive=Drive(*(float(x[0]) for x in losses))
+                joints[own.name], drive=Drive(*[x[0].item() for x in losses])
             )
     return with_plain_joints(replace(robot, joints=joints))
 
@@ -73,7 +73,7 @@ def with_tendon_drives(robot: Robot, model: Any) -> Robot:
     if not np.take(bare, owners).all() or np.linalg.matrix_rank(matrix) < len(names):
         return robot
     for index, joint in zip(paths, (joints[names[owner]] for owner in owners), strict=True):
-        drive = replace(Drive(*map(float, losses[index])), actuator=joint.drive.actuator)
+        drive = replace(Drive(*losses[index].tolist()), actuator=joint.drive.actuator)
         joints[joint.name] = replace(joint, drive=drive)
     coupling = {"coupling": {"joints": names, "matrix": matrix.tolist()}}
     return replace(robot, joints=joints, settings=robot.settings | coupling)
