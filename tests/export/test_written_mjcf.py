@@ -331,3 +331,13 @@ def test_a_file_that_differs_from_what_was_meant_is_not_delivered(tmp_path, monk
             robot.edited(inertias={"upper": 1.01 * model.inertia[0]}), tmp_path / "b.urdf"
         )
     assert not (tmp_path / "b.urdf").exists()
+
+
+def test_a_torque_limit_that_the_logs_disprove_does_not_overrule_the_fit(tmp_path):
+    weak = SERVOS.replace("/>", ' forcerange="-0.8 0.8"/>')
+    path = plain(tmp_path, end=f"<actuator>{weak}</actuator>")
+    (time, ref), q = commands(), replay(true_arm(path, SERVOS))
+    log = {f"{k}_{j}": x[:, i] for k, x in (("ref", ref), ("q", q)) for i, j in enumerate(JOINTS)}
+    torquefit.fit(path, {"time": time} | log, out=tmp_path / "out")
+    peer = mujoco.MjModel.from_xml_path(str(tmp_path / "out/robot.xml"))
+    assert np.abs(replay(peer) - q).mean() < 1e-3

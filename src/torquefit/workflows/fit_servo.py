@@ -22,11 +22,12 @@ from torquefit.files import PathLike, plain, write_json, write_text
 from torquefit.logs.read import read_runs
 from torquefit.logs.recording import Finding, Recording
 from torquefit.logs.vocabulary import COMMANDS
+from torquefit.models import servo
 from torquefit.models.calibrated import CalibratedKinematics
 from torquefit.models.servo import ServoModel
 from torquefit.progress import Progress
 from torquefit.report.servo import ServoOutcome, write_servo_report
-from torquefit.robot.description import Robot
+from torquefit.robot.description import UNLIMITED, Robot
 from torquefit.robot.left_out import refuse
 from torquefit.robot.limits import joint_limits
 from torquefit.robot.setup.root import Setup
@@ -48,6 +49,8 @@ _ISAAC_CODE = "isaac_lab.py"
 OTHER_FILES = (*C_FILES, MJCF, FULL, LOADER, LOOP, ISAAC, _ISAAC_CODE)
 """What a servo fit may write beside the files of every fit."""
 _NO_MUJOCO = "not scored: install torquefit[mjcf]"
+_REACHED = 0.99
+"""Of a torque limit."""
 
 
 def servo_options(options: Mapping[str, Any], **unusable: Any) -> dict[str, Any]:
@@ -100,7 +103,7 @@ def fit_servo(
         notice(f"No --validate log was given, so {words} is held out for the score.")
 
     sources = [run.source for run in training]
-    fit = ServoFit.chosen(stated, robot, setup, rest, seed, progress, sources)
+    robot, fit = _chosen(stated, robot, setup, rest, seed, progress, sources)
     fit = fit.refined(rest, progress)
     model = _completed(fit, robot, residual, progress)
     positions = baselines(fit.sample.replay, stated, tested)
@@ -184,6 +187,45 @@ def _read(
             "one. Log the torques, and fit the physical model."
         )
     return read
+
+
+def _chosen(
+    stated: ServoModel,
+    robot: Robot,
+    setup: Setup,
+    runs: Sequence[Recording],
+    seed: int,
+    progress: Progress,
+    sources: Sequence[str],
+) -> tuple[Robot, ServoFit]:
+    """The fit's terms, and `robot` without the actuators' torque limits that `runs` disprove.
+
+    They do so if the fit reaches a limit, and a plain servo without it follows them better.
+    """
+
+    def chosen(model: ServoModel, robot: Robot, terms: Sequence[str] = (*TERMS,)) -> ServoFit:
+        return ServoFit.chosen(model, robot, setup, runs, seed, progress, sources, terms)
+
+    def error(fit: ServoFit) -> float:
+        pairs = zip(fit.predict(fit.model, runs), runs, strict=True)
+        return np.nanmean(np.concatenate([abs(q - run.q)[run.usable] for q, run in pairs]))
+
+    fit, drives = chosen(stated, robot), {}
+    peaks = np.abs(fit.solution.motion[2]).max(axis=0)
+    for name, share in zip(stated.joints, peaks / stated.servos.torque_limit, strict=True):
+        drive = robot.joints[name].drive
+        if share > _REACHED and (own := drive.actuator) and not setup.joint(name).torque:
+            command = UNLIMITED if own.kind == "motor" else own.command
+            drives[name] = replace(drive, actuator=replace(own, torque=UNLIMITED, command=command))
+    freed = robot.edited(drives=drives)
+    limits = np.where(
+        np.isin(stated.joints, [*drives]), servo.UNLIMITED, stated.servos.torque_limit
+    )
+    free = replace(stated, servos=replace(stated.servos, torque_limit=limits))
+    if not drives or error(chosen(free, freed, ())) > error(fit):
+        return robot, fit
+    notice(f"The logs go beyond the described torque limit of {', '.join(drives)}; it is dropped.")
+    return freed, chosen(free, freed)
 
 
 def _completed(
