@@ -289,6 +289,19 @@ def test_a_base_that_overlaps_the_first_link_does_not_jam_it(base, tmp_path):
     assert peer.nexclude == 1
 
 
+def test_a_base_that_is_welded_to_the_world_stands_as_still_as_scored(tmp_path):
+    text = plain(tmp_path, end='<equality><weld body1="base"/></equality>').read_text()
+    base = '<worldbody><body name="base"><freejoint/><geom type="sphere" size="0.05" mass="3"/>'
+    text = text.replace("<worldbody>", base).replace("</worldbody>", "</body></worldbody>")
+    (tmp_path / "arm.xml").write_text(text)
+    model, robot, _ = servo_model(tmp_path / "arm.xml")
+    servo_mjcf.write_servo_files(model, robot, tmp_path / "out.xml")
+    data = mujoco.MjData(peer := mujoco.MjModel.from_xml_path(str(tmp_path / "out.xml")))
+    data.ctrl = 0.5, -0.5
+    mujoco.mj_step(peer, data, 100)
+    np.testing.assert_allclose(data.qpos[:7], peer.qpos0[:7], atol=1e-4)
+
+
 def test_assets_outside_the_descriptions_folder_come_along(tmp_path):
     for name in ("meshes", "mjcf"):
         (tmp_path / name).mkdir()

@@ -41,6 +41,7 @@ def set_forces(editor: MjcfEditor, robot: Robot, tree: Tree, extras: new_mjcf.Ex
     _set_tendons(editor, robot, tied, timestep)
     _set_other_forces(editor, tree, extras)
     _exclude_overlaps(editor, tied)
+    _firm_fixture(editor, tied, timestep)
     held = held_positions(robot, tree)
     for name in loose:
         law = words(held[name] - model.joint(name).qpos0[0], 0, 0, 0, 0)
@@ -224,3 +225,14 @@ def _exclude_overlaps(editor: MjcfEditor, tied: Mechanism) -> None:
                     editor.set(editor.find("body", name), {"name": name})
             editor.add("contact", Element("exclude", body1=first, body2=second))
             editor.notes.append(f"{first} and {second} do not collide, which would jam them")
+
+
+def _firm_fixture(editor: MjcfEditor, tied: Mechanism, timestep: float) -> None:
+    """The fit takes a free base that is welded to the world as rigid. MuJoCo's welds are soft."""
+    model = editor.model
+    roots = model.body_rootid[model.jnt_bodyid[tied.driven]]
+    bases = {model.body(index).name for index in roots if model.body_dofnum[index] == 6}
+    for weld in editor.root.findall("equality/weld"):
+        ends = {weld.get("body1"), weld.get("body2")} - {None, "world"}
+        if len(ends) == 1 and ends <= bases:
+            editor.set(weld, new_mjcf.firmly(timestep))

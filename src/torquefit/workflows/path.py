@@ -39,7 +39,7 @@ _SAMPLES = 600
 class PathResult:
     """The trajectory, with tables of its moves and of the share of each limit that it uses.
 
-    `unchecked` has sentences on the collisions that could not be checked.
+    `unchecked` has sentences on what could not be checked.
     """
 
     trajectory: Trajectory
@@ -92,6 +92,8 @@ def path(
     planned = plan(chain, content, source, restrictions, rate, modes, overall(progress))
     unchecked = _check_clearance(description, settings, chain, planned)
     restrictions.check(planned.trajectory)
+    if np.isfinite(restrictions.limits.torque_rate).any():
+        unchecked += ("The torque rate: friction makes it jump at every start and reversal.",)
     tables = (moves_table(chain, planned), limits_table(planned.trajectory, restrictions))
     if out is not None:
         write_trajectory(planned.trajectory, out)
