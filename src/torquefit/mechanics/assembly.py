@@ -148,7 +148,7 @@ def assemble(
 def _groups(robot: Robot) -> list[tuple[list[Loop | Tie], list[str]]]:
     """The loops that hang together through passive joints, each group with all its joints."""
     groups: list[tuple[list[Loop | Tie], set[str]]] = []
-    for loop in (*robot.loops, *robot.ties):
+    for loop in robot.closings:
         loops, joints = [loop], set(robot.joints_in(loop))
         passive = {name for name in joints if robot.joints[name].passive}
         for others, theirs in [group for group in groups if group[1] & passive]:

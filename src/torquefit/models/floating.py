@@ -52,10 +52,9 @@ class FloatingEquations(Equations):
         links = rigid_body.inverse_dynamics(
             rigid.tree, rigid.loaded_inertia, rigid.gravity, *motion
         )
-        own = [x[-len(rigid.joints) :] for x in motion]
-        sliding = rigid.friction.steady_state(rigid.coupling @ own[1])
-        drives = drive_torque(rigid, *own, sliding)
-        drives += self.learned(*own, jnp) if self.learned else 0.0
+        q, qd, qdd = (x[-len(rigid.joints) :] for x in motion)
+        drives = drive_torque(rigid, q, qd, qdd, rigid.friction.steady_state(rigid.coupling @ qd))
+        drives += self.learned(q, qd, qdd, jnp) if self.learned else 0.0
         return links.at[FREE_VELOCITIES:].add(drives)[self._places]
 
     def step(self, *_: Array, **__: Array) -> NoReturn:

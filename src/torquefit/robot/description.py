@@ -364,15 +364,20 @@ class Robot:
         return list(dict.fromkeys(self.leader(joint).joint for joint in joints if joint.moves))
 
     @property
+    def closings(self) -> tuple[Loop | Tie, ...]:
+        """The loops and the ties."""
+        return (*self.loops, *self.ties)
+
+    @property
     def looped(self) -> set[str]:
         """The driven and the passive joints of all loops."""
-        return {name for each in (*self.loops, *self.ties) for name in self.joints_in(each)}
+        return {name for each in self.closings for name in self.joints_in(each)}
 
     def tip(self, joints: Sequence[str]) -> str:
         """Where a tool sits by default: behind the most of `joints`, then the most fixed joints."""
         following = {
             name
-            for loop in (*self.loops, *self.ties)
+            for loop in self.closings
             if set(inside := self.joints_in(loop)) & set(joints)
             for name in inside
             if self.joints[name].passive

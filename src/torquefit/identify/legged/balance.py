@@ -66,8 +66,9 @@ class Balance:
     def __init__(self, model: LeggedModel) -> None:
         self.model, self._own = model, ParameterSet.of(model.physical)
         sensors = [
-            Parameter(*name.split("."), "sensors", 0, unit, Declaration(unit, signed=True))
+            Parameter(owner, key, "sensors", 0, unit, Declaration(unit, signed=True))
             for name, unit in SENSORS.items()
+            for owner, key in [name.split(".")]
         ]
         self.parameters = ParameterSet(
             (*self._own.entries, *sensors), np.append(self._own.values, model.sensors)
@@ -82,7 +83,7 @@ class Balance:
             physical = self._own.apply(model.physical, others + jnp.append(linear, 0.0)[choice])
             return replace(model, physical=physical, sensors=sensors).force(*row)
 
-        self._force = native.map_rows(lambda given, row: force(*given, row))
+        self._force = native.map_rows(lambda given, row: force(given[0], given[1], row))
         self._regressor = native.map_rows(lambda given, row: jax.jacrev(force)(*given, row))
         self._contacts = native.map_rows(lambda x, row: replace(model, sensors=x).contacts(*row))
         self.learned = model.learned

@@ -139,7 +139,11 @@ def projected(
 def fit_walks(
     balance: Balance, walks: Sequence[Walk], space: LeggedSpace, progress: Progress
 ) -> LeggedFit:
-    """The first pass needs no contacts, and gives a model that is good enough to find them."""
+    """The first pass needs no contacts, and gives a model that is good enough to find them.
+
+    Once the values have settled, one pass each decides on the friction's memory, on how closely
+    the bodies keep to their description, and on how closely like drives keep to each other.
+    """
     times, paths, counted = zip(*((walk.time, walk.q, walk.use) for walk in walks), strict=True)
     folds = split(times, paths, counted, shortest_period=walks[0].rows_in(_STRIDE)).folds
     values, variance = space.start, balance.variance()
@@ -161,6 +165,8 @@ def fit_walks(
                 space = whole if whole.evidence(memory, normal, weights) > 0 else space
             if again and count == 3:
                 space = space.cross_validated(normal, weights, values)
+            if again and count == 4:
+                space = space.pooled(normal, weights, values)
             values = space.minimum(normal, weights, values)
         misfit = found.misfit((values - about)[columns], balance)
         variance = misfit.size**2

@@ -1,5 +1,6 @@
 """What the fit of a robot on its feet may change, and what it believes beforehand."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -8,12 +9,14 @@ import numpy as np
 
 from torquefit.estimation.bodies import BodySpace
 from torquefit.estimation.convex import solve
+from torquefit.estimation.linear import inverse
 from torquefit.estimation.normal import Normal
 from torquefit.estimation.prior import DESCRIBED_TO, START_STRENGTH, Sizes, make_prior
 from torquefit.estimation.selection import linear_evidence
 from torquefit.estimation.space import Space
 from torquefit.identify.legged.balance import FITTED, Balance
 from torquefit.identify.legged.walks import Walk
+from torquefit.numerics.arrays import Array, Float
 from torquefit.robot.description import Robot
 from torquefit.robot.setup.mechanism import BaseSetup
 from torquefit.robot.setup.root import Setup
@@ -25,6 +28,8 @@ _IMU_PLACE, _FOOT_RADIUS, _SQUASH = 0.25, 0.03, 0.01
 """In multiples of a leg's length: the spreads of an IMU's place and a foot's radius where nothing
 states them, and of how far a stated foot gives way."""
 _WEIGHED_TO, _LEAST_BLUR = 1e-3, 0.0101
+_ALIKE = 0.1
+"""The least share by which the values of like drives are taken to differ."""
 _TRUNK = 0.03
 """The strength of the trunk's prior over a limb's: batteries, computers and loads ride on it."""
 _LOOSENINGS = (1.0, 0.3, 0.1, 0.03)
@@ -32,30 +37,45 @@ _LOOSENINGS = (1.0, 0.3, 0.1, 0.03)
 
 @dataclass(frozen=True)
 class LeggedSpace(BodySpace):
-    """With masses that sum to `weighed`, if that is known. `start` is a feasible point."""
+    """With further knowledge `sums` · θ = `totals` ± 1, such as a weighed mass.
+
+    `start` is a feasible point, and `alike_drives` are groups of parameters that one kind of part
+    has in several limbs.
+    """
 
     start: np.ndarray
-    weighed: float | None
-
-    @property
-    def _weighing(self) -> np.ndarray:
-        """(P,) the slope of the total mass, in standard deviations of the weighing."""
-        return self.parameters.having("mass") / (_WEIGHED_TO * (self.weighed or np.inf))
+    sums: Float[Array, "k p"]
+    totals: Float[Array, " k"]
+    alike_drives: Sequence[np.ndarray]
 
     def precision(self, values: np.ndarray) -> np.ndarray:
-        return super().precision(values) + np.outer(*[self._weighing[self.searched]] * 2)
+        return super().precision(values) + self.sums.T[self.searched] @ self.sums[:, self.searched]
 
     def known(self, values: np.ndarray) -> np.ndarray:
-        known, slope = super().known(values), self._weighing[self.searched]
-        return known - np.outer(known @ slope, known @ slope) / (1 + slope @ known @ slope)
+        known, sums = super().known(values), self.sums[:, self.searched]
+        along = sums @ known
+        return known - along.T @ np.linalg.solve(np.eye(len(sums)) + along @ sums.T, along)
 
     def minimum(
         self, normal: Normal, weights: np.ndarray, start: np.ndarray, without: int | None = None
     ) -> np.ndarray:
         """The values that explain all folds of `normal` but `without`."""
-        (gram, slope), weighing = normal.system(weights, without), self._weighing
-        slope = slope + weighing * (1 / _WEIGHED_TO - weighing @ normal.values)
-        return solve(gram + np.outer(weighing, weighing), slope, normal.values, self.prior, start)
+        gram, slope = normal.system(weights, without)
+        slope = slope + (self.totals - self.sums @ normal.values) @ self.sums
+        return solve(gram + self.sums.T @ self.sums, slope, normal.values, self.prior, start)
+
+    def pooled(self, normal: Normal, weights: np.ndarray, values: np.ndarray) -> Self:
+        """With like drives held together, as closely as their `values` agree."""
+        own, variance, rows = self.searched, np.zeros(len(values)), []
+        hessian = normal.system(weights)[0][np.ix_(own, own)] + self.precision(values)
+        variance[own] = inverse(hessian).diagonal()
+        for group in (g for g in self.alike_drives if self.free[g].all() and values[g].any()):
+            scatter = values[group].var(ddof=1) - variance[group].mean()
+            spread = np.sqrt(max(scatter, np.square(_ALIKE * values[group].mean())))
+            members = np.eye(len(values))[group]
+            rows += list((members - members.mean(axis=0)) / spread)
+        totals = np.append(self.totals, np.zeros(len(rows)))
+        return replace(self, sums=np.vstack([self.sums, *rows]), totals=totals)
 
     def without(self, dropped: np.ndarray) -> Self:
         """With the parameters in `dropped`, (P,), held where they start."""
@@ -66,6 +86,7 @@ class LeggedSpace(BodySpace):
         """The log Bayes factor for the positive coefficients in `term`, (P,), all together."""
         own, (gram, slope) = self.searched, normal.system(weights)
         precision, block = self.precision(normal.values), np.ix_(own, own)
+        slope = slope + (self.totals - self.sums @ normal.values) @ self.sums
         pull = (slope - self.prior.derivatives(normal.values)[0])[own]
         hessian, group = gram[block] + precision, np.flatnonzero(term[own])
         target = hessian @ normal.values[own] + pull
@@ -104,7 +125,28 @@ def space_of(balance: Balance, walks: Sequence[Walk], robot: Robot, setup: Setup
     strength = strength * np.where(prior.bodies[:, 0] == 0, _TRUNK, 1.0)
     prior = replace(prior, spread=np.minimum(spread, prior.spread), strength=strength)
     arrays = {key: getattr(prior, key) for key in ("free", "lower", "upper", "centre", "spread")}
-    return LeggedSpace.of(plain.parameters, prior=prior, start=start, weighed=base.mass, **arrays)
+    weighing = parameters.having("mass")[None] / (_WEIGHED_TO * (base.mass or np.inf))
+    known = {"sums": weighing, "totals": np.array([1 / _WEIGHED_TO])}
+    return LeggedSpace.of(
+        plain.parameters, prior=prior, start=start, alike_drives=_alike(balance), **known, **arrays
+    )
+
+
+def _alike(balance: Balance) -> list[np.ndarray]:
+    """Joints are alike if they have one place in limbs of one build, and so carry the same mass."""
+    physical, parameters = balance.model.physical, balance.parameters
+    tree, kinds = physical.tree, defaultdict(list)
+    for joint in range(len(tree.joints)):
+        body = tree.coordinates.index(joint)
+        carried = [body in tree.support(other) for other in range(len(tree.bodies))]
+        mass = f"{physical.inertia[carried, 0].sum():.2g}"
+        kinds[len(tree.support(body)), sum(carried), mass].append(joint)
+    return [
+        np.flatnonzero(parameters.having(key) & np.isin(parameters.index, joints))
+        for joints in kinds.values()
+        for key in ("rotor", "viscous", "coulomb", "memory")
+        if len(joints) > 1
+    ]
 
 
 def _sensor_spreads(

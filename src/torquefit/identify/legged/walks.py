@@ -122,7 +122,7 @@ def walk_of(
         up, moves_by = _vertical(at, trunk) if log.pose is None else up, "IMU"
     up = up / np.linalg.norm(up, axis=1, keepdims=True)
     if log.imu is not None:
-        trunk[:, 2] -= _vertical_bias(recording.source, trunk, up, np.linalg.norm(gravity))
+        trunk[:, 2] -= _vertical_bias(recording.source, trunk, up, np.hypot.reduce(gravity))
 
     signals = [x for x in (recording.q, recording.tau, log.imu, log.pose) if x is not None]
     known = ~_in_a_hole(np.isnan(np.hstack(signals)), recording.rate / cutoff)
