@@ -92,6 +92,13 @@ def test_a_locked_joint_that_is_logged_elsewhere_is_refused():
             matters(two_link(), log_of("shoulder", q_elbow=positions), lock)
 
 
+def test_no_motion_passes_over_a_tendons_range(tmp_path):
+    end = '<tendon><fixed range="-0.5 0.5"><joint joint="arm" coef="1"/></fixed></tendon>'
+    source = described(tmp_path, rod("arm", 5), end)
+    with pytest.raises(InputError, match="the range of tendon"):
+        torquefit.path(source, {"move": [{"kind": "joint", "joints": {"arm": 1}}]})
+
+
 def test_a_light_linkage_that_is_not_settled_is_held_unless_it_is_logged(tmp_path):
     source = with_linkage(tmp_path, 0.02)
     assert not matters(source, log_of("arm"))

@@ -37,10 +37,14 @@ def omissions_of(model: Any) -> Iterator[Omission]:
         joints = names(_tied(model, index))
         remedy = "Let its tendon run straight between sites, with no pulley and no geom to wrap"
         yield Omission("loop", f"the closed loop of {named('equality', index)}", joints, remedy)
-    forces = ("stiffness", "damping", "frictionloss", "armature", "limited")
+    for index in nonzero("tendon_limited"):
+        what, joints = f"the range of {named('tendon', index)}", names(_along(model, index))
+        remedy = "Put it on the joints, or state it under [coupling.drives.NAME] in the setup file"
+        yield Omission("geometry", what, joints, remedy, "coupling")
+    forces = ("stiffness", "damping", "frictionloss", "armature")
     for index in nonzero(*(f"tendon_{key}" for key in forces)):
         what, joints = f"the force of {named('tendon', index)}", names(_along(model, index))
-        drive = not (model.tendon_stiffness[index] or model.tendon_limited[index])
+        drive = not model.tendon_stiffness[index]
         remedy = "State [coupling] in the setup file" if drive else "Move them onto the joints"
         if (own := model.tendon(index).name).startswith(f"{OURS}counterbalance"):
             yield Omission("value", what, joints, "State it in the setup file", "counterbalance")
