@@ -1,6 +1,6 @@
 """Inverse kinematics: success and speed beside roboticstoolbox-python, and the recurrent network.
 
-    python -m benchmarks.ik [solver] [network] [modes] [sweep]
+    python -m benchmarks.ik [solver] [loop] [network] [modes] [sweep]
 
 Targets are made, and answers are judged, by Pinocchio.
 """
@@ -18,6 +18,7 @@ from benchmarks.common import DATA, best_seconds, print_table
 from torquefit.motion.chain import Target, build_chain
 from torquefit.motion.solver import Solver
 from torquefit.robot.load import load_robot
+from torquefit.workflows.dynamics import dynamics
 from torquefit.workflows.ik import ik
 
 ARM = Path(__file__).parents[1] / "examples" / "three_joint_arm.urdf"
@@ -133,6 +134,29 @@ def solver_rows(name, source, frame):
     yield from toolbox_rows(name, judge, frame)
 
 
+def loop_row(name, source, frame):
+    """One pose at a time, each from a start 1 mrad away."""
+    judge, arm = Judge(source, frame, 1), dynamics(source)
+    peer = toolbox_chain(judge.robot, frame)
+    starts = np.random.default_rng(SEED).uniform(
+        0.9 * judge.lower, 0.9 * judge.upper, (2000, len(judge.lower))
+    )
+    pairs = list(zip(judge.forward(starts + 1e-3), starts, strict=True))
+    calls = (
+        lambda pose, q: arm.ik(pose, q, frame),
+        lambda pose, q: pin.rnea(judge.model, judge.data, q, q, q),
+        lambda pose, q: peer.ik_LM(pose, q0=q, tol=TOLERANCE**2 / 2, k=0.01),
+    )
+    solved = np.mean([calls[0](*pair)[1] for pair in pairs])
+    seconds = [best_seconds(lambda f=f: [f(*x) for x in pairs], 5, time.thread_time) for f in calls]
+    return [name, f"{solved:.2%}", *(1e6 * each / len(pairs) for each in seconds)]
+
+
+def loop():
+    header = ("Robot", "Solved", "`dynamics().ik`, µs", "Pinocchio's `rnea`", "roboticstoolbox")
+    print_table(header, [loop_row(name, *robot) for name, robot in ROBOTS.items()])
+
+
 def solver():
     rows = [row for name, robot in ROBOTS.items() for row in solver_rows(name, *robot)]
     print_table(("Robot", "Solver", "Solved", "False successes", "µs each", "Per second"), rows)
@@ -210,6 +234,6 @@ def sweep():
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    for part in sys.argv[1:] or ("solver", "network", "modes", "sweep"):
-        {"solver": solver, "network": network, "modes": modes, "sweep": sweep}[part]()
+    for part in sys.argv[1:] or ("solver", "loop", "network", "modes", "sweep"):
+        {"solver": solver, "loop": loop, "network": network, "modes": modes, "sweep": sweep}[part]()
         print()

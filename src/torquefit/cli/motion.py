@@ -117,7 +117,8 @@ def excite_command(
         typer.Option(
             metavar="NAME",
             help="`logdet` for all base parameters, `condition` for nonlinear friction, "
-            "`random` for training networks and for validation, or `servo` for position servos.",
+            "`random` for training networks and for validation, `servo` for position servos, "
+            "or `sweep` for the gears' stiffness.",
         ),
     ] = "logdet",
     model: Annotated[

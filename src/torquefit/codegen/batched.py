@@ -122,5 +122,8 @@ class Batched:
             np.zeros((1, 1, *shape), self._dtype) for shape in self._shapes.values()
         ]
         run, outputs = kernel.bind(1, 1, inputs, 1)
-        slots, results = [(x[0, 0, ...], x.shape[2:]) for x in inputs], [x[0, 0] for x in outputs]
+        slots, results = (
+            [(x[0, 0, ...], x.shape[2:]) for x in inputs],
+            [x[0, 0, ...] for x in outputs],
+        )
         return slots, run, results[0].copy if single else lambda: tuple(x.copy() for x in results)

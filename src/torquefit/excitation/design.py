@@ -1,13 +1,13 @@
 """From limits and a criterion to a trajectory that is checked at the controller's rate."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from torquefit.errors import InputError
+from torquefit.errors import InputError, notice
 from torquefit.excitation.condition import Condition
 from torquefit.excitation.envelope import Envelope
 from torquefit.excitation.information import Information
@@ -15,11 +15,15 @@ from torquefit.excitation.search import Criterion, MotionSearch
 from torquefit.motion.fourier import FourierMotion, RestBasis, sampled
 from torquefit.motion.trajectory import Trajectory
 from torquefit.progress import Progress, silent
+from torquefit.robot.description import Robot
+from torquefit.robot.limits import joint_limits
+from torquefit.robot.setup.root import Setup, load_setup
 
-CRITERIA = ("logdet", "condition", "random", "servo")
+CRITERIA = ("logdet", "condition", "random", "servo", "sweep")
 LONGEST_PERIOD = 30.0  # s. The search's cost grows with the square of the period.
 CHECK_RATE = 1000.0  # Hz, at least, in the final check: a controller interpolates a slow file.
 _QUICK_RATE = 250.0  # Hz, in the checks between searches, which only steer the next one.
+_BRISK = 15.0  # rad/s².
 _COMPARED = 15  # Random motions, enough for a steady median.
 _RETRIES = 3  # Searches with a tighter torque limit, before the motion is shrunk instead.
 _SHRINKS = (1.0, 0.995, 0.99, 0.98, 0.96, 0.93, 0.9, 0.85, 0.8, 0.7, 0.6, 0.5, 0.35, 0.2, 0.1, 0.05)
@@ -41,6 +45,24 @@ class MotionDesign:
     def trajectory(self, rate: float, slowdown: float = 1.0) -> Trajectory:
         """Sampled at `rate` Hz."""
         return sampled([period.slowed(slowdown) for period in self.periods], rate)
+
+
+def with_quick_limits(robot: Robot, setup: Setup, joints: Sequence[str], rise: float) -> Setup:
+    """`setup` with a brisk acceleration, reached in `rise` seconds, where none is stated.
+
+    Under the cautious defaults of other motions, a quick part would not overcome friction.
+    """
+    limits = joint_limits(robot, setup, joints)
+    usual = [_BRISK / (4 if robot.joints[j].kind == "prismatic" else 1) for j in joints]
+    acceleration = np.where(np.isinf(limits.acceleration), usual, limits.acceleration)
+    jerk = np.where(np.isinf(limits.jerk), acceleration / rise, limits.jerk)
+    if np.isinf(limits.acceleration).any() or np.isinf(limits.jerk).any():
+        notice(
+            f"Where none is stated, a joint is given {_BRISK:g} rad/s² (a quarter in m/s²), "
+            f"reached in {rise:g} s. Give acceleration and jerk under [joints.NAME]."
+        )
+    stated = zip(joints, acceleration.tolist(), jerk.tolist(), strict=True)
+    return load_setup({"joints": {j: {"acceleration": a, "jerk": b} for j, a, b in stated}}, setup)
 
 
 def design(

@@ -1,48 +1,25 @@
 """A motion for identifying position servos: wide, then crawling, then quick."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
-from torquefit.errors import notice
 from torquefit.excitation.design import LONGEST_PERIOD, MotionDesign, feasible
 from torquefit.excitation.envelope import Envelope
 from torquefit.excitation.search import MotionSearch
 from torquefit.logs.motion import Motion
 from torquefit.motion.fourier import FourierMotion, RestBasis, sampled
 from torquefit.progress import Progress
-from torquefit.robot.description import Robot
-from torquefit.robot.limits import joint_limits
-from torquefit.robot.setup.root import Setup, load_setup
 
 _WIDE, _QUICK = 0.5, 4.0
 """The top frequencies in Hz. The second is beyond the bandwidth of common servos."""
 _ROWS_PER_WAVE = 8
 _CRAWL = 0.1
 """Of the wide motion's size: slow enough for the joints to stick at each reversal."""
-_ACCELERATION, _RISE = 15.0, 0.03
-"""In rad/s² and s: well below what a step of its command asks of any servo."""
+RISE = 0.03
+"""In s, of the acceleration: well below what a step of its command asks of any servo."""
 _DRAWS = 8
 _FIGURE_RATE = 100.0
-
-
-def with_servo_limits(robot: Robot, setup: Setup, joints: Sequence[str]) -> Setup:
-    """`setup` with an acceleration and a jerk that suit servos, where none is stated.
-
-    Under the cautious defaults of other motions, the quick part would not overcome friction.
-    """
-    limits = joint_limits(robot, setup, joints)
-    usual = [_ACCELERATION / (4 if robot.joints[j].kind == "prismatic" else 1) for j in joints]
-    acceleration = np.where(np.isinf(limits.acceleration), usual, limits.acceleration)
-    jerk = np.where(np.isinf(limits.jerk), acceleration / _RISE, limits.jerk)
-    if np.isinf(limits.acceleration).any() or np.isinf(limits.jerk).any():
-        notice(
-            f"Where none is stated, a servo is given {_ACCELERATION:g} rad/s² (a quarter "
-            f"in m/s²), reached in {_RISE:g} s. Give acceleration and jerk under [joints.NAME]."
-        )
-    stated = zip(joints, acceleration.tolist(), jerk.tolist(), strict=True)
-    return load_setup({"joints": {j: {"acceleration": a, "jerk": b} for j, a, b in stated}}, setup)
 
 
 def servo_design(

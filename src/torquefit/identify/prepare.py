@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
 from torquefit.errors import InputError, notice
 from torquefit.estimation.folds import FOLDS
+from torquefit.estimation.parameters import ParameterSet
 from torquefit.estimation.runs import (
     folds_of,
     has_motion_and_torque,
@@ -16,7 +18,8 @@ from torquefit.estimation.runs import (
 )
 from torquefit.identify.physical.coupling import coupling_notes, find_coupling
 from torquefit.identify.physical.outlying_joints import without_bad_joints
-from torquefit.identify.physical.start import first_estimate
+from torquefit.identify.physical.resonance import find_gears
+from torquefit.identify.physical.start import first_estimate, starting_model
 from torquefit.identify.problem import Problem
 from torquefit.logs.conditioning import PLAIN, Conditioning, logged_order
 from torquefit.logs.recording import Recording
@@ -24,7 +27,7 @@ from torquefit.models.base import TorqueModel
 from torquefit.numerics.metrics import varies
 from torquefit.progress import Progress, silent
 from torquefit.robot.description import Robot
-from torquefit.robot.setup.root import FitSetup, Setup
+from torquefit.robot.setup.root import FitSetup, Setup, load_setup
 
 _FEWEST_ROWS = 6 * FOLDS
 """Enough to difference twice within each fold."""
@@ -56,6 +59,10 @@ def prepare(
     if not all(map(has_motion_and_torque, recordings)):
         return problem
     sample = replace(problem, recordings=_excerpts(recordings))
+    if geared := _with_gears(problem):
+        return replace(
+            geared, runs=make_runs(recordings, geared.conditioning, folds=folds_of(recordings))
+        )
     conditioning = _choose_conditioning(sample)
     if robot is not None and (sound := _without_bad_joints(sample, conditioning)):
         sample, conditioning = sound, _choose_conditioning(sound)
@@ -66,6 +73,30 @@ def prepare(
         conditioning = _choose_conditioning(sample)
     runs = make_runs(recordings, conditioning, folds=folds_of(recordings))
     return replace(problem, runs=runs, conditioning=conditioning, coupling=sample.coupling)
+
+
+def _with_gears(problem: Problem) -> Problem | None:
+    """`problem` with the elastic gears that logs of motor encoders show, if they show any.
+
+    A rigid fit cannot part rotors from links, so the rotors stay as the resonances give them.
+    """
+    setup, logs = problem.setup, problem.recordings
+    if problem.robot is None or setup.fit.only or any("link_q" in log.channels for log in logs):
+        return None
+    if setup.fit.cutoff or not (found := find_gears(model := starting_model(problem), logs)):
+        return None
+    gears, cutoff = found
+    parameters = ParameterSet.of(model)
+    free = {*compress(parameters.names, ~parameters.select(setup.fit.fixed))}
+    known = [
+        j for j in problem.joints if gears.facts[j]["stiffness_known"] and f"{j}.rotor" in free
+    ]
+    rotors = gears.rotor / setup.gears(problem.joints) ** 2
+    stated = {name: {"rotor_inertia": float(rotors[problem.joints.index(name)])} for name in known}
+    fixed = (*setup.fit.fixed, *(f"{name}.rotor" for name in known))
+    if problem.start is None:
+        setup = load_setup({"joints": stated, "fit": {"fixed": fixed}}, setup)
+    return replace(problem, setup=setup, conditioning=Conditioning(cutoff, True, gears))
 
 
 def check_fittable(recordings: Sequence[Recording]) -> None:

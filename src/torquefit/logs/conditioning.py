@@ -13,6 +13,7 @@ from scipy.linalg import lapack
 from torquefit.errors import InputError
 from torquefit.logs.motion import Motion
 from torquefit.logs.recording import DERIVATIVES, Recording
+from torquefit.mechanics.driven_links import DrivenLinks
 from torquefit.numerics.arrays import Array, Float, JointRows, RowMask, RowValues
 from torquefit.numerics.splines import derivative
 from torquefit.numerics.stored import stored
@@ -40,10 +41,13 @@ class Conditioning:
         cutoff: Of the zero-phase low-pass on the positions, in Hz: one for all joints, or one
             for each. None stands for no filter.
         logged: Take the derivatives from a log that has both velocity and acceleration.
+        gears: For logs of motor encoders, the links behind them. The acceleration is then the one
+            at which a rigid robot would take the same torque.
     """
 
     cutoff: Cutoff = None
     logged: bool = True
+    gears: DrivenLinks | None = None
 
 
 def condition(
@@ -73,10 +77,28 @@ def condition(
         lacking = [order - given for order in orders]
         estimates = derivatives(time, source, conditioning.cutoff, lacking, at)
         fields |= {DERIVATIVES[o]: value for o, value in zip(orders, estimates, strict=True)}
+    if conditioning.gears and "qdd" in inputs and not (given or "link_q" in channels):
+        fields["qdd"] = _behind_gears(recording, conditioning.gears, conditioning.cutoff, at)
     for name in ("temperature", "ref"):
         if name in inputs and name in channels:
             fields[name] = filled(time, channels[name])[rows]
     return Motion(**fields)
+
+
+def _behind_gears(
+    recording: Recording, gears: DrivenLinks, cutoff: Cutoff, at: np.ndarray
+) -> JointRows:
+    """The links are simulated through each stretch, in steps that resolve all that is logged."""
+    time, step = recording.time, 1 / (10 * min(np.max(cutoff or np.inf), recording.rate / 2))
+    (found,) = derivatives(time, recording.q, cutoff, [2], at)
+    for part in (each for each in stretches(time) if each.stop - each.start >= MIN_ROWS):
+        grid = np.arange(time[part][0], time[part][-1] + step, step)
+        jets = np.stack(derivatives(time[part], recording.q[part], cutoff, range(3), grid), axis=1)
+        inside = (at >= time[part][0]) & (at <= time[part][-1])
+        found[inside] = make_interp_spline(
+            grid, gears.rigid_acceleration(jets, step), min(3, len(grid) - 1)
+        )(at[inside])
+    return found
 
 
 def logged_order(recording: Recording) -> int:

@@ -177,8 +177,9 @@ class Equations:
         model = self.model
         if isinstance(model, ServoTorque):
             model = replace(model, commanded="ref" in signals)
-        state, tau = model.step(state, Motion(**motion).only(model.inputs), dt)
-        return state, tau[self._places]
+        after, tau = model.step(state, Motion(**motion).only(model.inputs), dt)
+        sound = jnp.isfinite(after).all() & jnp.isfinite(tau).all()
+        return jnp.where(sound, after, state), tau[self._places]
 
     def torque(
         self, q: JointVector, qd: JointVector, qdd: JointVector, **signals: Array

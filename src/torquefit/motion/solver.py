@@ -125,7 +125,9 @@ def nearby(
     )
     at, limits = drives.positions(end.best), drives.limits
     inside = (at >= limits.lower - TOLERANCE) & (at <= limits.upper + TOLERANCE)
-    return end.best, (chain.misses(end.best_error) <= TOLERANCE).all() & inside.all()
+    return end.best, (
+        chain.misses(end.best_error) <= TOLERANCE
+    ).all() & inside.all() & jnp.isfinite(pose.sum())
 
 
 def _advance(

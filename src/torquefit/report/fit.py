@@ -12,6 +12,7 @@ from torquefit.report.files import file_section
 from torquefit.report.fit_figures import Figures
 from torquefit.report.free_runs import replay_figures
 from torquefit.report.page import Page
+from torquefit.report.response import response_section
 from torquefit.report.verdict import verdict
 
 _LEADING_TABLES = 2
@@ -50,6 +51,7 @@ def write_fit_report(
     for part in figures():
         page.include(part)
 
+    response_section(page, entry.fitted.details)
     if shown[_LEADING_TABLES:]:
         page.section("Comparisons and assumptions")
     for table in shown[_LEADING_TABLES:]:

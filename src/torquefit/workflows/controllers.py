@@ -132,7 +132,7 @@ def _choice(
     if (kind == "flat" or feedback == "model-based") and (dynamics or known).elasticity is None:
         notice(
             "The model has no elastic joint, so flat and model-based equal rigid and conventional. "
-            "State [joints.NAME.elastic], or fit a log with both encoders."
+            "State [joints.NAME.elastic], or fit a log with both encoders or a sweep."
         )
     suffix = (
         "" if feedback in (None, usual) else f"+{'open-loop' if feedback == 'none' else feedback}"

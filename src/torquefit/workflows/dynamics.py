@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from torquefit.codegen import native
 from torquefit.codegen.batched import Batched, as_numbers, checked_rows, is_traced
+from torquefit.control.guiding import SHARE, Guide
 from torquefit.errors import InputError, unknown
 from torquefit.estimation.parameters import ParameterSet
 from torquefit.mechanics.joints import FREE_POSITIONS, FREE_VELOCITIES
@@ -20,14 +21,16 @@ from torquefit.mechanics.loops import check_closed
 from torquefit.models.equations import SIGNALS, Equations
 from torquefit.models.floating import FloatingEquations
 from torquefit.models.nominal import nominal_model
+from torquefit.models.planned import chain_over
 from torquefit.models.servo import ServoModel
 from torquefit.models.servo_torque import ServoTorque
+from torquefit.motion.solver import nearby
 from torquefit.numerics.arrays import Array
 from torquefit.numerics.precision import float64
 from torquefit.robot.left_out import admitted, of_description, refuse
 from torquefit.robot.load import RobotSource, load_robot
 from torquefit.robot.setup.root import SetupSource
-from torquefit.storage.model_file import ModelSource, load
+from torquefit.storage.model_file import ModelFile, ModelSource, load
 from torquefit.workflows.predict_servo import restated_servo
 from torquefit.workflows.sources import is_model, legged_model, load_source
 
@@ -69,9 +72,9 @@ def dynamics(
         floating = settings.base is not None
         model = nominal_model(description, settings, names, floating=floating)
         kind = FloatingEquations if floating else Equations
-        return Dynamics(
-            kind(model, model.tree, model.joints, model.payload_link), threads, precision
-        )
+        equations = kind(model, model.tree, model.joints, model.payload_link)
+        stored = None if floating else ModelFile(model, "physical", description, settings)
+        return Dynamics(equations, threads, precision, stored)
     stored = load(robot)  # type: ignore[arg-type]
     if legged := legged_model(stored, setup):
         equations = FloatingEquations.of(legged.model.physical, legged.robot, legged.setup, names)
@@ -82,7 +85,7 @@ def dynamics(
     else:
         stored = load_source(stored, setup)
     return Dynamics(
-        Equations.of(stored.model, stored.robot, stored.setup, names), threads, precision
+        Equations.of(stored.model, stored.robot, stored.setup, names), threads, precision, stored
     )
 
 
@@ -97,7 +100,14 @@ class Dynamics:
     other vector begins with its linear and angular parts, in its own axes.
     """
 
-    def __init__(self, equations: Equations, threads: int | None, dtype: type) -> None:
+    def __init__(
+        self,
+        equations: Equations,
+        threads: int | None,
+        dtype: type,
+        stored: ModelFile | None = None,
+    ) -> None:
+        self._stored = stored
         self._equations, self._threads, self._dtype = equations, threads, dtype
         self._traced = is_traced(equations.model)
         self._functions = _Functions(self._compile)
@@ -106,7 +116,7 @@ class Dynamics:
         return f"Dynamics(joints={self.joints}, dtype={self._dtype.__name__!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Dynamics, (self._equations, self._threads, self._dtype)
+        return Dynamics, (self._equations, self._threads, self._dtype, self._stored)
 
     @property
     def joints(self) -> tuple[str, ...]:
@@ -163,6 +173,22 @@ class Dynamics:
         """J in [v; ω] = J q̇, (6, n): the velocity of that link's origin, in the root's axes."""
         return self._functions["jacobian", frame](q)
 
+    def ik(
+        self, pose: ArrayLike, start: ArrayLike, frame: str | None = None
+    ) -> tuple[Array, Array]:
+        """The posture that puts the link `frame` at the 4×4 `pose`, and whether it does so.
+
+        The search stays on the branch of `start` and inside the limits, and takes a bounded time.
+        A calibration applies, at the middle of any backlash. What is not solved is the nearest
+        posture found.
+        """
+        q, solved = self._functions["ik", frame](pose, start)
+        return q, solved > 0
+
+    def guide(self, q: ArrayLike, qd: ArrayLike, share: float = SHARE) -> Array:
+        """The torque for guiding by hand: the weight, and a safe `share` of the friction."""
+        return self._functions["guide"](q, qd, np.asarray(share))
+
     def torque(
         self,
         q: ArrayLike,
@@ -198,6 +224,7 @@ class Dynamics:
     ) -> tuple[Array, Array]:
         """The new state and the whole torque, `dt` seconds after the previous sample.
 
+        A sample that is not finite leaves the state as it was.
         `dt` is 0 for the first sample. Rows are independent robots, each with its own state.
         """
         return self._functions[("step", *signals)](state, q, qd, qdd, dt, *signals.values())
@@ -231,7 +258,7 @@ class Dynamics:
         changed = known.apply(rigid, flat)
         thermal = rigid.thermal or bool(known.using("temperature")[places].any())
         equations = self._equations.with_rigid(replace(changed, thermal=thermal))
-        return Dynamics(equations, self._threads, self._dtype)
+        return Dynamics(equations, self._threads, self._dtype, self._stored)
 
     @cached_property
     def _parameters(self) -> ParameterSet:
@@ -241,6 +268,10 @@ class Dynamics:
 
     def _compile(self, name: str, *options: Any) -> Callable[..., Any]:
         """The method `name`, for a frame or for the names of further signals."""
+        if name in ("ik", "guide"):
+            return Batched(
+                *self._at_run_time(name, *options), self._dtype, self._threads, self._traced
+            ).call
         tree, fixed, signals = self._equations.tree, {}, options
         floating = bool(tree and tree.floating)
         vector = (len(self.joints) + FREE_VELOCITIES * floating,)
@@ -261,6 +292,29 @@ class Dynamics:
         call = Batched(body, shapes, self._dtype, self._threads, self._traced).call
         place = list(shapes).index("q")
         return (lambda *x: self._closed(x[place], call(*x))) if tree and tree.closure else call
+
+    def _at_run_time(self, name: str, frame: str | None = None) -> tuple[Any, dict[str, Any]]:
+        """The body of `ik` or `guide`, and the shapes of its arguments."""
+        stored, vector = self._stored, (len(self.joints),)
+        if stored is None or (name == "ik" and stored.robot is None):
+            raise InputError(f"{name} needs a robot with a description and a fixed base.")
+        if name == "guide":
+            chosen = np.equal.outer(self.joints, self._equations.model.joints).astype(float)
+
+            def guide(q: Array, qd: Array, share: Array) -> Array:
+                own = Guide.of(self._fresh().rigid, stored.about)
+                return chosen @ own.torque(q @ chosen, qd @ chosen, share)
+
+            return guide, {"q": vector, "qd": vector, "share": ()}
+        link = frame or (stored.kinematics.frame if stored.kinematics else self._equations.tip)
+        chain, drives = chain_over(stored.robot, stored.setup, self.joints, link, stored.kinematics)  # type: ignore[arg-type]
+        order = np.array([self.joints.index(joint) for joint in chain.joints])
+
+        def ik(pose: Array, start: Array) -> tuple[Array, Array]:
+            q, solved = nearby(chain, drives, pose, start[order])
+            return q[np.argsort(order)], solved
+
+        return ik, {"pose": (4, 4), "start": vector}
 
     def _closed(self, q: ArrayLike, result: Any) -> Any:
         """`result`, unless it is NaN because a closed chain cannot take a posture of `q`."""

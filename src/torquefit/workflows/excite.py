@@ -1,6 +1,6 @@
 """`excite`: design the motion to record."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from torquefit.errors import InputError, JobError, notice, unknown
-from torquefit.excitation.design import CRITERIA, MotionDesign, design
+from torquefit.excitation import servo, sweep
+from torquefit.excitation.design import CRITERIA, MotionDesign, design, with_quick_limits
 from torquefit.excitation.envelope import Envelope, with_reserve
-from torquefit.excitation.servo import servo_design, with_servo_limits
 from torquefit.exports.joint_trajectory import write_joint_trajectory
 from torquefit.files import PathLike, atomic_folder
 from torquefit.guard import claim_file, claim_folder, guarded
@@ -36,6 +36,11 @@ from torquefit.workflows.sources import load_geometry, load_torque_model
 MAX_ROWS = 4_000_000
 MAX_HARMONICS = 60
 MAX_JOINTS = 30
+_QUICK: dict[str, tuple[Callable[..., MotionDesign], float]] = {
+    "servo": (servo.servo_design, servo.RISE),
+    "sweep": (sweep.sweep_design, sweep.RISE),
+}
+"""The criteria with a quick part: how each is designed, and how fast its acceleration may rise."""
 _NEAR = 0.1
 """Shapes that keep more room than this, in m, are left out of the table of closest approaches."""
 _POSES = 20_001
@@ -90,7 +95,8 @@ def excite(
 
     Args:
         criterion: "logdet" for all base parameters, "condition" for the nonlinear friction,
-            "random" for training networks and for validation, or "servo" for `fit --model servo`.
+            "random" for training networks and for validation, "servo" for `fit --model servo`,
+            or "sweep" for the gears' resonances.
         model: An earlier fit. Its torque is held to the limits, and "logdet" aims at what its
             data left undetermined. Without it the description's masses give the torque.
         start: The pose at both ends, in rad or m, for all joints in order or some by name; by
@@ -121,8 +127,10 @@ def excite(
         return excite_poses(robot, model, setup, int(poses), frame, reserve, seed, out, progress)
     if frame is not None:
         raise InputError("--frame is for the poses of a calibration. Add --poses, or leave it out.")
-    if criterion == "servo" and harmonics is not None:
-        raise InputError("--criterion servo chooses its own harmonics. Leave out --harmonics.")
+    if criterion in _QUICK and harmonics is not None:
+        raise InputError(
+            f"--criterion {criterion} chooses its own harmonics. Leave out --harmonics."
+        )
     if duration * rate * slowdown > MAX_ROWS:
         raise InputError(
             f"The slowed copy would exceed the limit of {MAX_ROWS:,} rows. Lower --duration, "
@@ -144,8 +152,8 @@ def excite(
         notice("The model does not record what its data determined; aiming at all parameters.")
         earlier = None
 
-    if criterion == "servo":
-        settings = with_servo_limits(description, settings, nominal.joints)
+    if criterion in _QUICK:
+        settings = with_quick_limits(description, settings, nominal.joints, _QUICK[criterion][1])
     limits = planning_limits(description, settings, nominal.joints, bounded=True)
     usable = with_reserve(limits, description, settings, nominal.joints, reserve)
     usable = within_loops(usable, nominal.tree.closure, nominal.joints)
@@ -157,8 +165,8 @@ def excite(
         "seed": seed,
         "progress": progress,
     }
-    if criterion == "servo":
-        found = servo_design(envelope, pose, **common)
+    if criterion in _QUICK:
+        found = _QUICK[criterion][0](envelope, pose, **common)
     else:
         common |= {"earlier": earlier if criterion == "logdet" else None, "harmonics": harmonics}
         found = design(envelope, pose, criterion=criterion, bounds=settings.fit.bounds, **common)
@@ -230,6 +238,13 @@ def _summary(found: MotionDesign, criterion: str, aimed: bool) -> str:
         return (
             f"The friction regressor's condition number is {found.value:.3g}; the median random "
             f"feasible motion has {found.typical:.3g}."
+        )
+    if isinstance(found, sweep.SweepDesign):
+        widest = np.sqrt(np.sum(np.abs(found.amplitudes) ** 2, axis=0) / 2).max()
+        return (
+            f"The motion is slow and wide, and shakes the joints from {found.hertz[0]:g} to "
+            f"{found.hertz[-1]:g} Hz by up to {1e3 * widest:.2g} mrad or mm RMS. Log the motors' "
+            f"angles and torques at {5 * found.hertz[-1]:.0f} Hz or more."
         )
     if criterion == "servo":
         return (

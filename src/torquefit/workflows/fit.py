@@ -59,7 +59,8 @@ class FitResult:
     """What `fit` found.
 
     Attributes:
-        model: The recommended model, for `predict`, `export` and `simulate`.
+        model: The recommended model, for `predict`, `export` and `simulate`. None if a wrist
+            sensor weighed a tool without a robot.
         models: Every fitted model by name.
         metrics: The contents of metrics.json.
         verdict: The conclusion in words.
@@ -133,6 +134,17 @@ def fit(
     earlier = None if earlier and earlier.family == CALIBRATION else earlier
     description, settings, begin = _starting_point(source, setup, earlier)
     kinematics = loaded_kinematics(placed, settings) if placed else None
+    weighs = "payload" in narrowed.get("only", settings.fit.only)
+    if (weighs or description is None) and listed(logs):
+        from torquefit.workflows.fit_sensor import fit_sensor, has_wrench
+
+        if has_wrench(listed(logs)[0], settings, at_rest=not weighs):
+            base = earlier and replace(earlier, model=begin, robot=description)
+            stored, facts, said, shown = fit_sensor(
+                description, settings, base, logs, validate, note, out
+            )
+            models = {stored.family: stored} if stored else {}
+            return FitResult(stored, models, facts, str(said), said.findings, shown)  # type: ignore[arg-type]
     if floats(description, settings, listed(logs)):
         if placed or description is None:
             raise InputError(

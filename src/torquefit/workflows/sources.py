@@ -166,6 +166,10 @@ def restated(stored: ModelFile, setup: SetupSource) -> ModelFile:
         notice(f"The {stored.family} model stays as fitted, whatever the setup's {idle}.")
     model = _with_stated_loads(stored.model, stored.setup, settings)
     model = _with_stated_stiffness(model, stored.setup, settings)
+    if (gears := stored.conditioning.gears) and model.physical:
+        added = model.physical.loaded_inertia - stored.model.physical.loaded_inertia
+        gears = replace(gears, inertia=gears.inertia + added, gravity=model.physical.gravity)
+        stored = replace(stored, conditioning=replace(stored.conditioning, gears=gears))
     return replace(with_model(stored, model), setup=settings, kinematics=kinematics)
 
 

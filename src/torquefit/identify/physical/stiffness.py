@@ -1,4 +1,4 @@
-"""Stiffness, backlash and encoder offsets from logs that have motor and link encoders."""
+"""Stiffness, backlash and encoder offsets from two encoders, or from a resonance."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,15 +10,22 @@ import numpy as np
 from torquefit.codegen import native
 from torquefit.estimation.runs import Run
 from torquefit.identify.physical.deflection import Deflections, GearboxFit, fit_gearbox
+from torquefit.identify.physical.ringing import with_ringing
 from torquefit.identify.problem import Fitted, Problem
 from torquefit.logs.conditioning import derivatives
-from torquefit.logs.recording import Recording
+from torquefit.logs.recording import Finding, Recording
+from torquefit.mechanics.driven_links import DrivenLinks
 from torquefit.mechanics.stiffness import Elasticity
 from torquefit.models.physical import PhysicalModel
 from torquefit.robot.setup.drive import ElasticSetup
 from torquefit.tables import Table
 
 _MIN_ROWS, _MAX_ROWS = 100, 10_000
+_NO_RESONANCE = (
+    "The gears' stiffness is not determined: the logs have one encoder for each joint, and show no "
+    "resonance. `excite --criterion sweep` designs a motion that does."
+)
+_LOOSE_DAMPING = 0.5  # With a larger relative error, a damping is not determined.
 _SAME_PLAY = 2e-5  # In rad; smaller differences are not worth a note.
 
 
@@ -28,10 +35,15 @@ def fit_elasticity(problem: Problem, fitted: Fitted) -> Fitted:
     What it leaves open keeps its stated value, and a note says so.
     """
     physical = fitted.model.physical
+    fitted = with_ringing(problem, fitted)
+    if physical and problem.conditioning.gears:
+        return _from_resonances(fitted, problem.conditioning.gears)
     pairs = zip(problem.recordings, problem.runs, strict=False)
     logs = [(log, run) for log, run in pairs if {"link_q", "motor_q"} <= log.channels.keys()]
-    if physical is None or not logs or problem.setup.fit.only:
+    if physical is None or problem.setup.fit.only:
         return fitted
+    if not logs:
+        return replace(fitted, notes=(*fitted.notes, _NO_RESONANCE))
     parts = [_deflections(problem, physical, *log) for log in logs]
     stated, drives, fits = physical.elasticity, [], {}
     for index, joint in enumerate(problem.joints):
@@ -58,6 +70,61 @@ def fit_elasticity(problem: Problem, fitted: Fitted) -> Fitted:
         notes=(*fitted.notes, *_notes(problem, fits)),
         tables=(*fitted.tables, _table(fits)),
         details={**fitted.details, "elasticity": {j: fit.facts() for j, (fit, _) in fits.items()}},
+    )
+
+
+def _from_resonances(fitted: Fitted, gears: DrivenLinks) -> Fitted:
+    """`fitted` with the stiffness and the damping of each gear whose resonance the logs show."""
+    stated, drives, rows, facts = fitted.model.physical.elasticity, [], [], {}
+    for index, (joint, found) in enumerate(gears.facts.items()):
+        drive = stated.drive(index) if stated and stated.elastic[index] else None
+        numbers = {key: x for key, x in found.items() if key not in ("response", "stiffness_known")}
+        if not found["stiffness_known"]:
+            numbers = dict.fromkeys(numbers)
+        else:
+            damped = found["damping_error"] < _LOOSE_DAMPING * found["damping"]
+            numbers |= {} if damped else {"damping": None, "damping_error": None}
+            measured = {key: numbers[key] for key in ("stiffness", "damping") if numbers[key]}
+            drive = (drive or ElasticSetup()).model_copy(update=measured)
+        drives.append(drive)
+        rows.append((joint, *numbers.values()))
+        facts[joint] = found | numbers
+    table = Table(
+        "Gearbox stiffness",
+        (
+            "joint",
+            "stiffness [Nm/rad]",
+            "±",
+            "damping [Nm s/rad]",
+            "±",
+            "rotor [kg m²]",
+            "±",
+            "rings at [Hz]",
+        ),
+        rows,
+        "From the resonances in the motors' angles and torques, on the link side. A link rings at "
+        "that frequency in an average pose, with the other joints rigid and its motor held. ± is "
+        "one standard error. A dash: not determined.",
+    )
+    known = {joint: x for joint, x in facts.items() if x["stiffness_known"]}
+    each = [
+        f"{j} at {x['frequency']:.3g} Hz with {x['stiffness']:.3g} Nm/rad" for j, x in known.items()
+    ]
+    evidence = f"The links ring on their gears: {', '.join(each)}."
+    if left := [joint for joint in facts if joint not in known]:
+        evidence += f" The stiffness of {', '.join(left)} is not determined."
+    fix = (
+        "The scores and `predict` allow for that ringing, as logs have the motors' angles. The "
+        "written files and `dynamics` take the motion of the links."
+    )
+    finding = Finding("resonance", "note", "the fit", evidence, fix, tuple(known))
+    where = lambda model: model.physical.elasticity  # noqa: E731
+    return replace(
+        fitted,
+        model=eqx.tree_at(where, fitted.model, Elasticity.of(drives), is_leaf=lambda x: x is None),
+        findings=(*fitted.findings, finding),
+        tables=(*fitted.tables, table),
+        details={**fitted.details, "elasticity": facts},
     )
 
 
