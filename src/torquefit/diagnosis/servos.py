@@ -242,7 +242,7 @@ def _turn(lags: _Lags, loads: _Loads, turning: Sequence[bool]) -> JointVector:
             return lags.left(loads(turn + angle * np.eye(len(turn))[joint]))
 
         # Each link's weight is a sinusoid of the offset, so three others show where to look.
-        open_joints = np.flatnonzero(np.array(turning) & (turn == 0))
+        open_joints = np.flatnonzero(np.array(turning) & (turn == 0)).tolist()
         tried = [(cost(j, a), j, a) for j in open_joints for a in quarters]
         left, joint, angle = min(tried, key=lambda each: each[0].sum())
         if ((now - left) * (now > _VISIBLE)).max() < _HALVED / 4:

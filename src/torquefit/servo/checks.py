@@ -91,7 +91,7 @@ def contact_findings(runs: Sequence[Recording], cells: Sequence[np.ndarray]) -> 
                 f"The robot stays far from the model at {', '.join(spans[:_LISTED])}{more}, as if "
                 "it touched something"
             )
-            joints = tuple(compress(run.joints, far.any(axis=0)))
+            joints = tuple(compress(run.joints, np.ravel(far.any(axis=0))))
             fix = "These rows are left out of the fit."
             yield Finding("contact", "note", run.source, evidence, fix, joints)
 

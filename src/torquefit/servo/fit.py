@@ -205,7 +205,7 @@ class ServoFit:
         index = space.parameters.index
         free |= whole.fittable("torque_limit") & np.isin(index, index[limited])
         kept = (whole.free & having(*CORE, "kd", "mass", *terms)) & ~of_logs(space)
-        parts = data.parts(np.where(kept, whole.values, space.values))
+        parts = data.parts(np.asarray(np.where(kept, whole.values, space.values)))
         start = near or replace(
             Servos(*parts.model),
             damping=servos.damping + servos.back_emf * ("back_emf" not in terms),

@@ -148,7 +148,7 @@ class Solution:
 
     def without(self, chosen: Bool[Array, " p"], iterations: int) -> "Solution":
         """With the `chosen` parameters as stated, and the others fitted again."""
-        values = np.where(chosen, self.stated.values, self.values)
+        values = np.asarray(np.where(chosen, self.stated.values, self.values))
         return self.refitted(iterations, values, self.free & ~chosen)
 
     def on(self, data: Data, exact: bool = False) -> "Solution":

@@ -274,7 +274,7 @@ class _Choice:
 def _without(solution: Solution, term: str) -> Solution:
     """Fitted again without `term`, from the better of two starts."""
     space, own = solution.stated, solution.fittable(term)
-    values = np.where(own, space.values, solution.values)
+    values = np.asarray(np.where(own, space.values, solution.values))
     starts = [solution.refitted(0, values.copy(), solution.free & ~own)]
     for key, changed in making_up(term, solution.servos).items():
         chosen = space.parameters.having(key)

@@ -153,8 +153,14 @@ def fit(
             )
         return on_its_feet(description, settings, None)
     settings = load_setup({"fit": narrowed}, settings) if narrowed else settings
-    servo = {"robot": description, "setup": settings, "logs": logs, "validate": validate}
-    servo |= {"kinematics": kinematics, "note": note, "seed": seed, "out": out}
+    servo: dict[str, Any] = {"robot": description, "setup": settings, "logs": logs}
+    servo |= {
+        "validate": validate,
+        "kinematics": kinematics,
+        "note": note,
+        "seed": seed,
+        "out": out,
+    }
     if families == ["servo"] or (
         families == ["physical"] and _commands_only(description, settings, logs)
     ):

@@ -94,7 +94,7 @@ def fit_servo(
     read = tuple(dict.fromkeys(each for run in (*training, *validation) for each in run.findings))
     # The fit and its files are in the description's angles, and the model in the logs' own.
     faults = servo_faults(described, setup, training)
-    training, validation = faults.logs, turned(validation, faults.turn)
+    training, validation = list(faults.logs), turned(validation, faults.turn)
     robot = servo_mjcf.commanded(robot, training)
     stated = stated_model(robot, setup, training)
     names = ", ".join(dict.fromkeys(PurePath(run.source).name for run in validation))

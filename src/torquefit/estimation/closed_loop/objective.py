@@ -148,7 +148,9 @@ class OutputError:
         """(rows, k) from (signals, rows, n): those that have a weight, side by side."""
         return np.hstack(list(signals[self.weights > 0]))
 
-    def jacobians(self, x: np.ndarray, residual: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+    def jacobians(
+        self, x: np.ndarray, residual: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Of the `outputs`."""
         reach = (self.joint[:, None] == np.arange(residual.shape[2])) | (not self.separately)
         # A body loads every joint before it, and would spoil their columns in a shared run.

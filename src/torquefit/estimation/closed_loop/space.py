@@ -47,7 +47,7 @@ def loop_space(
         scale=np.where(by_factors | ~np.isfinite(scale) | (scale == 0), 1.0, scale),
         floor=np.where(by_factors, 0.0, np.nan),
         spread=1.0,
-    ).restricted(FitSetup(bounds=bounds))
+    ).restricted(FitSetup(bounds=dict(bounds)))
     # No factor leads away from zero.
     lower = np.where(by_factors & (space.lower <= 0), np.minimum(lower, space.upper), space.lower)
     values = np.where(space.free, space.values.clip(lower, space.upper), space.values)

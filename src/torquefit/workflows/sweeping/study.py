@@ -133,10 +133,11 @@ def _mistake(options: Mapping[str, Any]) -> str:
     models, given = listed(options.get("model", "physical")), options.get("options", {})
     if models in (["servo"], ["physical"]):  # Logs without a torque make the default a servo.
         with suppress(InputError):
-            servo_options(models, given)
+            servo_options(given)
             return ""
     try:
-        servo_options(models, given) if "servo" in models else recipes(models, given)
+        others = [each for each in models if each != "servo"]
+        recipes(others, given) if others else servo_options(given)
     except InputError as error:
         return str(error)
     return ""
