@@ -85,6 +85,9 @@ FORMS = {
     ),
     "inch marks": HEAD + ",tool\n" + BODY.replace("\n", ',5" disc\n'),
     "semicolons in a remark": HEAD + ",note\n" + BODY.replace("\n", ",a;b;c;d;e;f;g;h;i\n"),
+    "title and remarks": "Test of the arm\n" * 6
+    + f"{HEAD},note\n"
+    + BODY.replace("\n", ",on its way to the home pose\n"),
     "zeros after a power cut": text() + "\0" * 3000,
     "DOS end mark": text() + "\x1a",
     "UTF-32": text().encode("utf-32"),

@@ -19,7 +19,7 @@ from torquefit.logs.units import split_header, with_unit
 from torquefit.logs.vocabulary import MEANINGS, TIME_NAMES, without_suffix
 from torquefit.robot.load import MAX_JOINTS
 
-_START = re.compile(r'[\s\[]*\{\s*"')
+_START = re.compile(r'(\s*(//|#|```).*+)*+[\s\[]*\{\s*"')
 _UNIT = re.compile(r"(?:.*\.)?units?\.(.+)|(.+)[_.]units?")
 _SAMPLES = ("steps", "samples", "frames", "entries", "data", "records", "trajectory", "points")
 _MOST_ROWS = 16  # Of a matrix in one sample. A longer one has a row for each sample.

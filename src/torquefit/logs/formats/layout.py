@@ -82,6 +82,7 @@ def split_rows(lines: Iterable[str], delimiter: str) -> list[list[str]]:
 def detect_delimiter(lines: Sequence[str], stated: str | None = None) -> str:
     """The delimiter of the rows of numbers, by CleverCSV where they have several.
 
+    Given the lines as they are, it takes the spaces of a title or a remark for the delimiter.
     One that is `stated` holds for the files that have it: a model remembers it for all files.
     """
     if hint := re.fullmatch(r'"?sep=(.)"?', lines[0].strip("\r\n ")):

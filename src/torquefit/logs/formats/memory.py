@@ -57,8 +57,8 @@ def memory_table(data: Any) -> Table:
             wide = array.shape[1] > LIMITS["joints"] >= len(array)
             arrays[name] = array.T if wide or array.shape[1] in lengths else array
     table = memory_columns("data", arrays, IN_MEMORY)
-    own = {index: labels[header] for index, header in enumerate(table.headers) if header in labels}
-    return replace(table, labels={**table.labels, **own})
+    named = {index: labels[h] for index, h in enumerate(table.headers) if h in labels}
+    return replace(table, labels={**table.labels, **named})
 
 
 def _named(data: Any) -> list[tuple[str, Any]] | None:
