@@ -120,9 +120,9 @@ def fit(
         if listed(loaded) or options:
             raise InputError("--loaded and --set are not for a robot on its feet. Leave them out.")
         stated = load_setup({"base": {}, "fit": narrowed}, stated)
+        first, stages = begun.model if begun else None, overall(progress, _LEGGED_SHARES)
         fitted, facts, found = fit_legged(
-            *(described, stated, logs, validate, families, begun and begun.model),
-            *(note, seed, out, overall(progress, _LEGGED_SHARES)),
+            described, stated, logs, validate, families, first, note, seed, out, stages
         )
         said = str(found.verdict), found.findings, found.tables()
         return FitResult(fitted[found.name], fitted, facts, *said)
