@@ -89,7 +89,10 @@ def _behind_gears(
     recording: Recording, gears: DrivenLinks, cutoff: Cutoff, at: np.ndarray
 ) -> JointRows:
     """The links are simulated through each stretch, in steps that resolve all that is logged."""
-    time, step = recording.time, 1 / (10 * min(np.max(cutoff or np.inf), recording.rate / 2))
+    time, step = (
+        recording.time,
+        1 / (10 * (cutoff if isinstance(cutoff, float) else recording.rate / 2)),
+    )
     (found,) = derivatives(time, recording.q, cutoff, [2], at)
     for part in (each for each in stretches(time) if each.stop - each.start >= MIN_ROWS):
         grid = np.arange(time[part][0], time[part][-1] + step, step)

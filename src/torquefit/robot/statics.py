@@ -75,7 +75,8 @@ class Statics:
 
     def feet(self, poses: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The limbs' lowest points that lie on one level, well below where the limbs begin."""
-        down, ends = self.gravity / np.linalg.norm(self.gravity), {}
+        down = self.gravity / np.linalg.norm(self.gravity)
+        ends: dict[str, tuple[float, float, str, np.ndarray]] = {}
         for name, link in self.robot.links.items():
             moving = [
                 x for x in self.robot.chain(name) if self.robot.leader(x).joint in self.joints

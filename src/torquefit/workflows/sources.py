@@ -225,8 +225,9 @@ def of_postures(
 
     A robot holds itself up, so the torque counts only with a model, a payload or a stated limit.
     """
-    stated = any(setup.joint(name).torque for name in joints) or setup.payload.mass
-    stated = stated or (setup.coupling and any(x.torque for x in setup.coupling.drives.values()))
+    drives = setup.coupling.drives.values() if setup.coupling else ()
+    torques = [*(setup.joint(name).torque for name in joints), *(each.torque for each in drives)]
+    stated = any(torques) or setup.payload.mass > 0
     model = stored.model if stored and stored.gives_torque else None
     model = model or (nominal_model(robot, setup) if stated else None)
     torque = torque_of(model, setup, joints) if model else None
@@ -248,8 +249,8 @@ def _without_effect(model: TorqueModel, before: Setup, after: Setup) -> str:
             getattr(before.joint(j), key) != getattr(new, key) for j, new in after.joints.items()
         )
     ]
-    couplings = (each.coupling_matrix(model.joints) for each in (before, after))
-    return ", ".join(keys + ["coupling"] * (not np.array_equal(*couplings)))
+    old, now = (each.coupling_matrix(model.joints) for each in (before, after))
+    return ", ".join(keys + ["coupling"] * (not np.array_equal(old, now)))
 
 
 def _check_changes(stored: ModelFile, after: Setup) -> None:
