@@ -63,4 +63,4 @@ def nominal_model(
 def _pin(robot: Robot, name: str) -> Pin:
     own = robot.total_drive(name)
     values = map(np.array, (own.damping, own.friction, own.stiffness, own.rest))
-    return Pin(name, *values, fitted=not robot.joints[name].part_of)  # type: ignore[misc]
+    return Pin(name, *values, fitted=not robot.joints[name].part_of)  # type: ignore[misc, arg-type]
