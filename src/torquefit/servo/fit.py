@@ -107,7 +107,7 @@ class ServoFit:
             solution = with_terms(solution.refitted(15), terms, report)
         rough = np.median(solution.misfit.size / (solution.misfit.noise + 1e-12)) > _ROUGH
         if rough and _affordable(sample) >= 2 * _CHEAP:
-            solution = with_rivals(solution, terms)
+            solution = with_rivals(solution, terms, seed)
         # Where these differ, no log is the usual one, and the model lies in the middle.
         drifting = [key for key in ("delay_by_log", "friction_by_log") if key in solution.terms]
         if drifting:

@@ -30,6 +30,7 @@ _USUAL_BANDWIDTH = 15.0
 """In rad/s, of hobby servos and of legs alike. Starts are drawn widely around it."""
 _RESOLVED = 0.3
 """The angle, in rad, that a servo's own oscillation may turn through in one step."""
+_POPULATION, _GENERATIONS, _FIRST_SPREAD = 64, 60, 0.3
 _SHOWS = 0.15
 """The share of a fit's errors from which on those of its step matter."""
 STEP_RANGE = (0.001, 0.005)
@@ -192,6 +193,35 @@ class Solution:
         own = ~shared_values(space)
         chosen = np.where(own, choice[space.parameters.index[space.tie] * own], 0)
         return np.take_along_axis(candidates, chosen[None], axis=0)[0]
+
+
+def evolved(solution: Solution, seed: int) -> Solution:
+    """The best that an evolution strategy finds about `solution`, with a rank-μ covariance update.
+
+    A joint that sticks for long makes the errors so rough that derivatives lead nowhere.
+    """
+    space, data, rng = solution.problem.space, solution.data, np.random.default_rng(seed)
+    mean, precision, count = (
+        space.encode(solution.values),
+        space.precision(solution.values),
+        solution.independent,
+    )
+    covariance, best = _FIRST_SPREAD**2 * np.eye(len(mean)), (np.inf, solution.values)
+    weights = np.log(_POPULATION / 4 + 0.5) - np.log(np.arange(1, _POPULATION // 4 + 1))
+    weights /= weights.sum()
+    for _ in range(_GENERATIONS):
+        points = rng.multivariate_normal(mean, covariance, _POPULATION).clip(*space.box)
+        candidates, apart = np.array([space.decode(x) for x in points]), points - space.mean
+        costs = np.array([count @ np.log(data.level(e)) for e in data.errors(candidates)])
+        costs += np.sum(apart @ precision * apart, axis=1) / 2
+        order = np.argsort(costs)[: len(weights)]
+        best = min(best, (costs[order[0]], candidates[order[0]]), key=lambda each: each[0])
+        steps = points[order] - mean
+        mean, covariance = (
+            mean + weights @ steps,
+            0.8 * covariance + 0.2 * weights * steps.T @ steps,
+        )
+    return solution.refitted(5, best[1])
 
 
 def sampled(

@@ -17,7 +17,7 @@ from torquefit.estimation.differences import colours
 from torquefit.estimation.selection import chances, select_terms
 from torquefit.numerics.arrays import Array, Bool, Float
 from torquefit.servo.objective import Errors, compressed, of_logs
-from torquefit.servo.search import STEP_RANGE, Solution
+from torquefit.servo.search import STEP_RANGE, Solution, evolved
 from torquefit.servo.space import BY_LOG
 from torquefit.servo.terms import RIVALS, making_up, trial_sizes
 
@@ -30,6 +30,8 @@ _FARTHEST = 3.0
 """A trial says nothing of more than so many times its size."""
 _WORTH_A_FIT = 0.015
 """A term that cannot lower the errors by this share is not fitted. It stays in doubt."""
+_FEW = 20
+"""So many values can be searched without derivatives."""
 _HOPE = 1.5
 """A fit may gain so many times what its linearised trial shows, or its first two steps."""
 
@@ -75,15 +77,23 @@ def with_terms(
     return select_terms(choice, order, lambda part: progress(0.5 + part / 2)).solution
 
 
-def with_rivals(solution: Solution, terms: Sequence[str]) -> Solution:
-    """`solution`, or if its evidence is higher, what remains of a fit with all `RIVALS` at once."""
+def with_rivals(solution: Solution, terms: Sequence[str], seed: int) -> Solution:
+    """`solution`, or if its evidence is higher, what remains of a fit with all `RIVALS` at once.
+
+    On a test bench no set of terms is the true one, and few errors are independent. Schwarz's cost
+    then drops terms that held-out logs need, so a value costs 1 (Akaike).
+    """
     full = solution
     for term in (each for each in RIVALS if each in terms and solution.fittable(each).any()):
         full = full.refitted(0, trial_values(full, term)[0], full.free | full.fittable(term))
-    full = with_terms(full.refitted(20), terms, lambda _: None)
+    few = len(full.problem.space.searched) <= _FEW
+    full = evolved(full, seed) if few else full.refitted(20)
+    full = select_terms(
+        _Choice(full, predictive=few), [t for t in full.terms if t in terms]
+    ).solution
     added = len(full.problem.space.searched) - len(solution.problem.space.searched)
-    gain = _loss(full, solution.error).sum() - added * np.log(full.independent.mean()) / 2
-    return full if gain > 0 else solution
+    cost = added * (1.0 if few else np.log(full.independent.mean()) / 2)
+    return full if _loss(full, solution.error).sum() > cost else solution
 
 
 def trial_values(solution: Solution, term: str) -> Float[Array, "sizes p"]:
@@ -106,6 +116,7 @@ class _Choice:
 
     solution: Solution
     gained: float = 0.0
+    predictive: bool = False
     judged: dict[str, _Judged] = field(default_factory=dict)
     _trials: dict[str, _Trial] = field(default_factory=dict, init=False)
 
@@ -267,6 +278,8 @@ class _Choice:
     def _cost(self, term: str, count: Float[Array, " k"]) -> Float[Array, " m"]:
         data, tie = self.solution.data, self.solution.stated.tie
         values = np.array([len(np.unique(tie[own])) for own in self._members(term)])
+        if self.predictive:
+            return 1.0 * values
         # Alike servos' values are near each other beforehand, so each further one costs half.
         return (1 + values) * np.log(2 + self._cells(term)(data.scored * count / data.counts)) / 4
 
