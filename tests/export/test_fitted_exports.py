@@ -81,6 +81,21 @@ def test_a_sensors_offset_does_not_move_the_links(tmp_path):
         np.testing.assert_allclose(found, true, atol=0.3)
 
 
+def test_nor_does_one_that_is_far_larger_than_the_torque_varies(tmp_path):
+    (tmp_path / "arm.xml").write_text(
+        '<mujoco><worldbody><body><joint name="a" axis="0 1 0"/>'
+        '<geom size=".01" pos=".3 0 0" mass="2"/></body></worldbody></mujoco>'
+    )
+    time, exact = np.arange(2000) / 100, torquefit.dynamics(tmp_path / "arm.xml")
+    q = 0.2 * np.sin(time) + 0.03 * np.sin(2.3 * time)
+    noise = 0.05 * np.random.default_rng(0).normal(size=len(time))
+    tau = 0.18 * np.gradient(np.gradient(q, time), time) + exact.gravity(q[:, None])[:, 0] + noise
+    model = torquefit.fit(tmp_path / "arm.xml", {"time": time, "q_a": q, "tau_a": tau + 7}).model
+    torquefit.export(model, to="urdf", out=tmp_path / "arm.urdf")
+    found = torquefit.dynamics(tmp_path / "arm.urdf").gravity([0.0])
+    np.testing.assert_allclose(found, exact.gravity([0.0]), atol=0.3)
+
+
 def test_no_mass_is_fitted_between_two_joints_of_one_body(tmp_path):
     (tmp_path / "arm.xml").write_text(
         '<mujoco><worldbody><body><joint name="shoulder" axis="1 0 0"/>'

@@ -70,6 +70,10 @@ def first_estimate(problem: Problem, *also_free: str) -> tuple[Linearisation, Es
     prior, start = make_prior(model, replace(parameters, values=values), sizes, space.free, limits)
     step = max(float(np.median(run.dt[1:])) for run in runs)
     spread = np.where(parameters.having("timing"), max(_USUAL_LEAD, step / 2), prior.spread)
+    # However little the torque varies, an offset may be all that the start leaves unexplained.
+    left = problem.stack([run.tau - linearisation.predict(parameters.values, run) for run in runs])
+    offsets = parameters.having("offset")
+    spread[offsets] = np.fmax(spread[offsets], abs(left.mean(axis=0)))
     prior = replace(prior, spread=spread)
     return linearisation, least_squares(linearisation, runs, prior, start, sizes.torque)
 
