@@ -7,8 +7,8 @@ import pinocchio as pin
 import pytest
 from numpy.testing import assert_allclose
 
-from benchmarks.mujoco_arms import random_arm, record
-from torquefit import fit, parts
+from benchmarks.mujoco_arms import of_kind, random_arm, record
+from torquefit import fit, parts, predict
 from torquefit.estimation.parameters import ParameterSet
 from torquefit.robot.urdf import parse_urdf
 
@@ -138,3 +138,55 @@ def test_several_joints_off_scale_are_all_named_and_left_out():
     assert "torque of lift, w1, w2 cannot be explained" in result.verdict
     assert_allclose(result.model.model.inertia[:, 0].sum(), 16.6, rtol=0.15)
     assert_allclose([result.metrics["rmse"][j] for j in ("j1", "j2", "j3")], 0.8, rtol=0.1)
+
+
+def of_another_kind(arm, kind, seconds=20):
+    other = of_kind(arm, kind)
+    return other, fitted(other, (record(other, seconds, 0), record(other, 5, 1)))
+
+
+def test_sensors_in_the_links_get_their_offsets_and_no_doubt_from_a_short_log(arm):
+    other, result = of_another_kind(arm, "sensor", 14)
+    assert all("offset" in terms for terms in result.metrics["terms"].values())
+    assert result.verdict.startswith("Good fit")
+    assert (result.model.model.friction.coulomb < 0.01 * other.typical).all()
+
+
+@pytest.mark.parametrize(("kind", "signal"), [("cogging", "position"), ("drag", "speed")])
+def test_an_effect_that_the_model_lacks_is_named_and_the_errors_cover_it(arm, kind, signal):
+    other, result = of_another_kind(arm, kind)
+    found = result.metrics["parameters"]
+    errors = [
+        abs(found[name]["value"] - truth) / found[name]["standard_error"]
+        for name, truth in other.truth.items()
+        if found.get(name, {}).get("standard_error")
+    ]
+    assert len(errors) > 10 and max(errors) < 4
+    assert f"follows its {signal}" in result.verdict
+
+
+def test_the_interval_covers_new_motion_and_grows_with_speed_and_payload(arm, logs, result):
+    def half_width(log, **arguments):
+        frame = predict(result.model, log, details=True, **arguments)
+        return (frame["upper_j2"] - frame["tau_j2"]).mean()
+
+    assert 0.85 < result.metrics["mean_interval_coverage"] < 0.97
+    usual, load = half_width(logs[1]), {"payload": {"mass": arm.truth["l2.mass"]}}
+    assert half_width(logs[1] | {"time": logs[1]["time"] / 3}) > 1.2 * usual
+    assert half_width(logs[1], setup=load) > 2 * usual
+
+
+def test_a_tool_is_weighed_without_the_joints_that_rest(arm, logs, result):
+    poses = {name: 0 * q + 0.4 if name == "q_j1" else q for name, q in logs[0].items()}
+    load = {"payload": {"mass": 0.3 * arm.truth["l2.mass"], "centre": (0.02, 0, 0.03)}}
+    torques = predict(result.model, poses, setup=load).to_dict()
+    rng = np.random.default_rng(0)
+    log = poses | {
+        f"tau_{joint}": rng.normal(torques[f"tau_{joint}"], noise)
+        for joint, noise in zip(arm.joints, arm.noise, strict=True)
+    }
+    log["tau_j1"] += 0.8 * arm.truth["j1.coulomb"]
+    weighed = fit(None, log, validate=log, start=result.model, only="payload")
+    assert weighed.verdict.startswith("Good fit: the payload weighs")
+    assert weighed.metrics["payload"]["mass"] == pytest.approx(load["payload"]["mass"], rel=0.02)
+    assert "hardly-moves" not in [finding.kind for finding in weighed.findings]

@@ -12,6 +12,7 @@ from tests.compatibility.record import FOLDER
 from tests.robots import two_link
 from tests.simulated import simulated_log, true_model
 from torquefit.cli.app import main
+from torquefit.robot.urdf import parse_urdf
 
 SETUP = {"payload": {"mass": 0.8, "centre": (0.03, 0, 0)}}
 WORN = true_model(viscous=np.array([2.0, 1.25]), coulomb=np.array([1.5, 1.0]))
@@ -38,6 +39,40 @@ def test_a_payload_that_the_fit_put_into_the_links_is_named(first):
     assert (change["kind"], change["detail"]) == ("payload", "tool")
     assert change["after"] == pytest.approx(0.8, abs=0.04)
     assert "carries a payload of 0." in result.verdict
+
+
+def test_a_term_that_only_one_fit_has_is_named(first):
+    log = simulated_log(true_model(offset=np.array([0.0, 0.6])), 4, seconds=20, noise=0.1)
+    result = torquefit.compare(first, torquefit.fit(two_link(), log, validate=log).model)
+    (change,) = result.metrics["changes"]
+    assert (change["name"], change["before"]) == ("elbow.offset", 0)
+    assert change["after"] == pytest.approx(0.6, abs=0.03)
+
+
+def test_a_moved_zero_is_named_between_calibrations_of_a_massless_arm():
+    joint = '<joint name="{}" type="continuous"><parent link="{}"/><child link="{}"/>{}</joint>'
+    text = "".join(f'<link name="{name}"/>' for name in "oabc") + "".join(
+        joint.format(name, parent, child, f'<origin xyz="{origin}"/><axis xyz="{axis}"/>')
+        for name, parent, child, origin, axis in (
+            ("j1", "o", "a", "0 0 0", "0 0 1"),
+            ("j2", "a", "b", "0 0 0.5", "0 1 0"),
+            ("j3", "b", "c", "0.6 0 0", "0 1 0"),
+        )
+    )
+
+    def calibrated(seed, zero):
+        rng = np.random.default_rng(seed)
+        a, b, c = (q := rng.uniform(-2, 2, (3, 60))) + np.array([[0], [zero], [0]])
+        out, up = 0.6 * np.cos(b) + 0.5 * np.cos(b + c), -0.6 * np.sin(b) - 0.5 * np.sin(b + c)
+        places = rng.normal([out * np.cos(a), out * np.sin(a), up], 2e-5)
+        poses = dict(zip(("q_j1", "q_j2", "q_j3", *"xyz"), (*q, *places), strict=True))
+        robot = parse_urdf(f'<robot name="arm">{text}</robot>', "arm.urdf")
+        return torquefit.calibrate(robot, poses, frame="c").model
+
+    result = torquefit.compare(calibrated(0, 0.0), calibrated(1, 0.02))
+    (change,) = result.metrics["changes"]
+    assert change["after"] == pytest.approx(0.02, abs=2e-4)
+    assert "the zero of j2" in result.verdict
 
 
 def test_a_refit_is_scored_beside_its_start_and_the_worn_joint_is_named(first, tmp_path, capsys):

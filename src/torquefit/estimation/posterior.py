@@ -104,12 +104,17 @@ class Posterior:
     def only(self, names: Collection[str]) -> "Posterior":
         """The marginal posterior of those of `names` that are uncertain."""
         kept = [index for index, name in enumerate(self.names) if name in names]
-        return Posterior(
-            tuple(self.names[index] for index in kept),
-            tuple(self.units[index] for index in kept),
-            *(each[kept] for each in (self.values, self.start, self.lower, self.upper)),
-            *(matrix[np.ix_(kept, kept)] for matrix in (self.covariance, self.before)),
-            self.misfit,
+        block = np.ix_(kept, kept)
+        return replace(
+            self,
+            names=tuple(self.names[index] for index in kept),
+            units=tuple(self.units[index] for index in kept),
+            values=self.values[kept],
+            start=self.start[kept],
+            lower=self.lower[kept],
+            upper=self.upper[kept],
+            covariance=self.covariance[block],
+            before=self.before[block],
         )
 
     def conditional(self, names: Collection[str]) -> "Posterior":
@@ -286,14 +291,21 @@ def posterior_of(
     usual /= np.where(by_factors, np.maximum(space.spread, 1), 1)[own]
     # Under a flat prior, any finite error is news.
     known = known + flat * inner.diagonal() * 2 / _FROM_DATA
-    kept = np.union1d(np.flatnonzero(space.free), doubted[chance > 0])
-    entries = [space.parameters.entries[index] for index in kept]
-    return Posterior(
-        tuple(entry.name for entry in entries),
-        tuple(entry.unit for entry in entries),
-        *(each[kept] for each in (values, space.values, space.lower, space.upper)),
-        *(matrix[np.ix_(kept, kept)] for matrix in (covariance, usual @ known @ usual.T)),
+    parameters, before = space.parameters, usual @ known @ usual.T
+    units = tuple(entry.unit for entry in parameters.entries)
+    whole = Posterior(
+        parameters.names,
+        units,
+        values,
+        space.values,
+        space.lower,
+        space.upper,
+        covariance,
+        before,
         misfit,
+    )
+    return whole.only(
+        {parameters.names[i] for i in (*np.flatnonzero(space.free), *doubted[chance > 0])}
     )
 
 

@@ -1,6 +1,6 @@
 """The observer's thresholds, from what a model leaves unexplained in rows that it did not see."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import zip_longest
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from torquefit.estimation.runs import Run
 from torquefit.logs.recording import Recording
 from torquefit.mechanics.friction import Friction
 from torquefit.models.base import Predictor, TorqueModel
+from torquefit.models.facts import Facts
 from torquefit.monitoring import observer
 from torquefit.monitoring.observer import CAUSES, Evidence, Thresholds
 from torquefit.monitoring.samples import Samples, has_speeds, samples
@@ -134,9 +135,7 @@ class Chosen(NamedTuple):
     rate: float | None = None
 
 
-def thresholds_of(
-    model: TorqueModel, about: Mapping[str, Any], effort: Array, speeds: bool
-) -> Chosen | None:
+def thresholds_of(model: TorqueModel, about: Facts, effort: Array, speeds: bool) -> Chosen | None:
     """The lowest that a model file's facts hold for a log with or without `speeds`.
 
     A file without any gets constant ones, from its RMSE or else from the torque limits `effort`.
@@ -159,9 +158,7 @@ def thresholds_of(
     return Chosen(values, speeds, f"fixed at {words}, as the model file holds none")
 
 
-def typical_motion(
-    about: Mapping[str, Any], top_speed: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def typical_motion(about: Facts, top_speed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each joint's RMS speed and mean load in training; else a quarter of its limit, unloaded."""
     for kept in about.get("contact", {}).values():
         return np.array(kept["creep"]) / CREEP, np.array(kept["load"])

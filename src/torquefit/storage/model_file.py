@@ -10,7 +10,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -24,6 +24,7 @@ from torquefit.logs.motion import Motion
 from torquefit.mechanics.tree import with_geometry_of
 from torquefit.models.base import TorqueModel
 from torquefit.models.calibrated import CalibratedKinematics
+from torquefit.models.facts import Facts
 from torquefit.models.hybrid.interval import Interval
 from torquefit.numerics.precision import float64
 from torquefit.numerics.stored import STORED_CLASSES
@@ -59,7 +60,7 @@ class ModelFile:
     robot: Robot | None = None
     setup: Setup = dataclasses.field(default_factory=Setup)
     conditioning: Conditioning = dataclasses.field(default_factory=Conditioning)
-    about: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    about: Facts = dataclasses.field(default_factory=Facts)
     kinematics: CalibratedKinematics | None = None
     interval: Interval | None = None
 
@@ -169,7 +170,7 @@ def _read(file: io.BufferedReader, name: str) -> ModelFile:
             robot=robot and _read_from(name, robot),
             setup=load_setup(document["setup"]),
             conditioning=_decode(document["conditioning"], archive, version),
-            about=dict(document["about"]),
+            about=cast(Facts, dict(document["about"])),
             kinematics=_decode(document.get("kinematics"), archive, version),
             interval=_decode(document.get("interval"), archive, version),
         )

@@ -153,7 +153,7 @@ def _servos(old: ModelFile, new: ModelFile) -> list[Change]:
     names = [f"{joint}.{key}" for key in KEYS for joint in old.model.joints]
     values = np.transpose([each.model.servos.values.ravel() for each in (old, new)])
     pairs = {
-        name: (*pair, units[name])
+        name: (pair[0], pair[1], units[name])
         for name, pair in zip(names, values, strict=True)
         if name in units and pair.max() < UNLIMITED
     }
@@ -168,10 +168,11 @@ def _geometry(old: ModelFile, new: ModelFile) -> list[Change]:
     tree, later = old.kinematics.tree, new.kinematics.tree
     if (tree.joints, tree.bodies) != (later.joints, later.bodies):
         return []
+    before, after = (dict(zip(x.names, x.values.tolist(), strict=True)) for x in posteriors)
     pairs = {
-        name: (*(x[name].value if name in x.place else 0.0 for x in posteriors), each[name].unit)
+        name: (before.get(name, 0.0), after.get(name, 0.0), unit)
         for each in posteriors
-        for name in each.names
+        for name, unit in zip(each.names, each.units, strict=True)
     }
     # Each calibration's values are changes to its own description, so the placements are compared.
     words = {}

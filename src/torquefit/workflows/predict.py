@@ -158,8 +158,8 @@ def _torques(
             0.0 if model is stored.model else outputs["tau"] - Predictor(stored.model)(motion, dt)
         )
         # An older file has a covariance, but no interval that says how far to trust it.
-        known = _interval_of(stored), stored.interval and stored.posterior
-        outputs = with_interval(outputs, model, *known, motion, dt, unseen)
+        posterior = stored.posterior if stored.interval else None
+        outputs = with_interval(outputs, model, _interval_of(stored), posterior, motion, dt, unseen)
         _check_interval(recording, outputs)
     if one_step:
         notice("These are one-step predictions from measured torque, not a feed-forward.")
