@@ -47,6 +47,7 @@ RIVALS = (
     "stiction",
     "droop",
     "zero",
+    "voltage_limit",
 )
 """These shape the torque under load, and each may show only once the others are there."""
 
