@@ -36,6 +36,16 @@ class Command(NamedTuple):
     torque: Any = 0.0
 
 
+class Earlier(NamedTuple):
+    """The position that is commanded for the first `share` of a step, where a delay ends within it.
+
+    A ramp that were given the step's mean command would start too early.
+    """
+
+    position: Any
+    share: Any
+
+
 class ServoState(NamedTuple):
     """What the servos remember.
 
@@ -162,14 +172,17 @@ class Servos(eqx.Module):
         load: JointVector,
         conditions: Conditions,
         dt: Scalar,
+        before: Earlier | None = None,
     ) -> tuple[ServoState, Effort]:
         """The state after `dt` seconds of the delayed `command`, and the effort meanwhile."""
-        speed = self._ramp_speed(command.position - state.target, state.target_speed, dt)
-        target = state.target + dt * speed
-        # A ramp is half-way in mid-step; a target that has caught up was there all the time.
-        middle = target - jnp.minimum(
-            jnp.abs(command.position - target), jnp.abs(dt / 2 * speed)
-        ) * jnp.sign(speed)
+        target, target_speed, middle = state.target, state.target_speed, 0.0
+        parts = [Earlier(command.position, 1.0)]
+        for position, share in (
+            [before, Earlier(command.position, 1 - before.share)] if before else parts
+        ):
+            target, target_speed, mean = self._ramp(target, target_speed, position, share * dt)
+            middle += share * mean
+        speed = (target - state.target) / dt
         error = middle + self.command_offset - self.reading(state, q) - dt / 2 * qd
         error -= jnp.clip(error, -self.dead_band, self.dead_band)
         integral = state.integral + dt * self.ki * error
@@ -196,7 +209,7 @@ class Servos(eqx.Module):
         friction = self.dry_friction(q + dt / 2 * qd, qd, load, torque, conditions.enabled)
         play = state.play - dt * (qd + load / (self.kp * _SETTLING))
         play = jnp.clip(play, -self.backlash, self.backlash)
-        after = ServoState(target, speed, play, integral, qd, filtered)
+        after = ServoState(target, target_speed, play, integral, qd, filtered)
         return after, Effort(torque, damping, friction)
 
     def dry_friction(
@@ -219,12 +232,23 @@ class Servos(eqx.Module):
         limited, damping = _limited(torque, damping, limit)
         return limited, damping + jnp.where((limit == line) & (jnp.abs(torque) > line), slope, 0.0)
 
-    def _ramp_speed(self, distance: JointVector, speed: JointVector, dt: Scalar) -> JointVector:
-        """The highest speed from which the target can still stop, √(2 a d) for a short step."""
-        change, left = self.target_acceleration * dt, jnp.abs(distance)
-        braking = jnp.sqrt(2 * self.target_acceleration * left + change**2 / 4) - change / 2
-        wanted = jnp.minimum(jnp.minimum(braking, left * (1 / dt)), self.target_speed)
-        return jnp.clip(jnp.sign(distance) * wanted, speed - change, speed + change)
+    def _ramp(
+        self, target: JointVector, speed: JointVector, position: JointVector, dt: Any
+    ) -> tuple[JointVector, JointVector, JointVector]:
+        """The target and its speed after `dt`, and its mean meanwhile.
+
+        It moves at the highest speed from which it can still stop, √(2 a d) for a short step.
+        """
+        change, distance = self.target_acceleration * dt, position - target
+        braking = (
+            jnp.sqrt(2 * self.target_acceleration * abs(distance) + change**2 / 4) - change / 2
+        )
+        wanted = jnp.minimum(jnp.minimum(braking, abs(distance) * (1 / dt)), self.target_speed)
+        speed = jnp.clip(jnp.sign(distance) * wanted, speed - change, speed + change)
+        target = target + dt * speed
+        # A ramp is half-way in mid-step; a target that has caught up was there all the time.
+        behind = jnp.minimum(abs(position - target), abs(dt / 2 * speed))
+        return target, speed, target - behind * jnp.sign(speed)
 
 
 DECLARED: dict[str, Declaration] = declarations(Servos)
@@ -297,11 +321,12 @@ class ServoModel(eqx.Module):
         load: JointVector,
         conditions: Conditions,
         dt: Scalar,
+        before: Earlier | None = None,
     ) -> tuple[ServoState, Effort]:
         """`Servos.step`, with the gravity compensation and the learned torque."""
         carried = self.servos.gravity_compensation * self.weight(q + dt / 2 * qd)
         command = command._replace(torque=command.torque + carried)
-        after, effort = self.servos.step(state, command, q, qd, load, conditions, dt)
+        after, effort = self.servos.step(state, command, q, qd, load, conditions, dt, before)
         if self.learned is None:
             return after, effort
         reading = self.servos.reading(state, q)

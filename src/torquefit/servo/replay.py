@@ -10,7 +10,7 @@ import numpy as np
 
 from torquefit.codegen import native
 from torquefit.logs.recording import Recording
-from torquefit.models.servo import KEYS, Command, Conditions, ServoModel
+from torquefit.models.servo import KEYS, Command, Conditions, Earlier, ServoModel
 from torquefit.numerics.arrays import Array, Float
 from torquefit.servo.space import BY_LOG
 from torquefit.servo.steps import TAPS, Row, Steps
@@ -18,6 +18,8 @@ from torquefit.simulation import servo
 from torquefit.simulation.loop import delayed
 
 _DELAY = KEYS.index("delay")
+_BRIEF = 1e-3
+"""Of a step: in no shorter part of it could an unlimited ramp catch up."""
 
 
 class Replay:
@@ -75,5 +77,9 @@ class Replay:
             integral=jnp.where(row.fresh, integral, state.servos.integral)
         )
         state = state._replace(servos=inner)
-        after = servo.advance(model, state, command, conditions, row.dt, row.payload)
+        whole = 1.0 * (own[1] >= 1)
+        older, newer = (delayed(row.commands.position, whole + lag) for lag in (1, 0))
+        before = Earlier(older, jnp.clip(own[1] - whole, _BRIEF, 1 - _BRIEF))
+        command = command._replace(position=newer)
+        after = servo.advance(model, state, command, conditions, row.dt, row.payload, before)
         return after, (model.servos.reading(state.servos, state.q), after.torque)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 
 from torquefit.control.flexible_joints import FlexibleJointModel
-from torquefit.models.servo import Command, Conditions, ServoModel, ServoState
+from torquefit.models.servo import Command, Conditions, Earlier, ServoModel, ServoState
 from torquefit.numerics.arrays import JointVector, Scalar
 from torquefit.simulation.plant import Inputs, Plant
 from torquefit.simulation.sticking import DryFriction
@@ -52,12 +52,13 @@ def advance(
     conditions: Conditions,
     dt: Scalar,
     payload: Any = None,
+    before: Earlier | None = None,
 ) -> RobotState:
     """The state after `dt` seconds of the delayed `command`, with another `payload` if given."""
     servos, mechanics, (q, qd, qdd, load, _, inner) = model.servos, model.mechanics(), state
     mechanics = mechanics if payload is None else replace(mechanics, payload=payload)
     plant = Plant(FlexibleJointModel(mechanics), "linearly-implicit")
-    inner, effort = model.effort(inner, command, q, qd, load, conditions, dt)
+    inner, effort = model.effort(inner, command, q, qd, load, conditions, dt, before)
     inputs = Inputs(
         effort.torque - servos.damping * qd,
         damping=effort.damping + servos.damping,
