@@ -283,6 +283,8 @@ class ServoModel(eqx.Module):
         gain: (n,) the logged gain at which the servos' values hold; NaN if none was logged.
         voltage: Likewise the supply voltage.
         commands: Those of "ref_qd" and "ref_tau" that the logs had.
+        timed_ramp: Whether a replay gives the ramp its `Earlier` command. The values in files of
+            version 2 were fitted without that, and predict as they did.
         copies: Pairs of a joint that was not logged, and one whose servo is identical.
         reduced: By simulator, "mujoco" or "isaac", servos fitted with only the terms that it has.
     """
@@ -295,6 +297,7 @@ class ServoModel(eqx.Module):
     reduced: dict[str, Servos] = eqx.field(default_factory=dict)
     learned: LearnedTorque | None = None
     commands: tuple[str, ...] = eqx.field(static=True, default=())
+    timed_ramp: bool = eqx.field(static=True, default=False)
     copies: tuple[tuple[str, str], ...] = eqx.field(static=True, default=())
 
     @property

@@ -122,9 +122,7 @@ class ServoFit:
         seconds = solution.data.steps.rows.dt.sum()
         while step / 2 >= max(search.STEP_RANGE[0], seconds / budget):
             finer = self._on(solution, runs, step / 2, budget)
-            # A ramp at its top speed starts with a step, which so limits what the delay resolves.
-            enough = len(finer.error) != len(solution.error) or _alike(finer, solution)
-            if enough and "target_speed" not in solution.terms:
+            if len(finer.error) != len(solution.error) or _alike(finer, solution):
                 break
             solution, step = finer, step / 2
         solution = solution.refitted(6)

@@ -12,7 +12,6 @@ from torquefit.estimation.levenberg_marquardt import Quadratic, damped_step, lev
 from torquefit.estimation.misfit import redundancy
 from torquefit.estimation.normal import Normal
 from torquefit.estimation.space import Space
-from torquefit.models.servo import UNLIMITED
 from torquefit.numerics.arrays import Array, Bool, Float, JointRows
 from torquefit.servo.replay import Replay
 from torquefit.servo.space import OF_LINKS, Parts
@@ -258,10 +257,6 @@ class FreeRun:
         if (by_log := of_logs(space)[own]).any():
             logs = space.parameters.index[own, None] == np.arange(len(data.logs))
             parts = logs | ~by_log[:, None], data.log_of
-        if (space.values[space.parameters.having("target_speed")] < UNLIMITED).any():
-            # A ramp at its top speed starts with a step, so less of a delay may not show.
-            delays = space.parameters.having("delay", "delay_by_log")[own]
-            step = np.where(delays, data.steps.step / space.scale[own], step)
         step = np.where(x + step > space.box[1], -step, step)
         return jacobians(changes, step, reach[:, data.joint_of], parts)
 

@@ -101,8 +101,6 @@ def _further(solution: Solution) -> Float[Array, "p p"]:
     late = {"armature": servos.kd + servos.damping, "damping": servos.kp / 2, "delay": 1.0}
     for key, factor in late.items():
         variance[having(key)] += np.square(_CYCLE * factor)
-    # A ramp at its top speed starts with a step, wherever in it the command arrives.
-    variance[having("delay")] += (space.free & having("target_speed")).any() * data.steps.step**2
     spreads = np.square(data.parts(values).logs[:, np.unique(data.log_of)]).mean(axis=1)
     for key, spread in zip(BY_LOG, spreads, strict=True):
         variance += having(key) * spread * (1 if key == "delay" else values**2)

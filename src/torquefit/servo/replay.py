@@ -80,6 +80,6 @@ class Replay:
         whole = 1.0 * (own[1] >= 1)
         older, newer = (delayed(row.commands.position, whole + lag) for lag in (1, 0))
         before = Earlier(older, jnp.clip(own[1] - whole, _BRIEF, 1 - _BRIEF))
-        command = command._replace(position=newer)
-        after = servo.advance(model, state, command, conditions, row.dt, row.payload, before)
+        timed = (command._replace(position=newer), before) if model.timed_ramp else (command, None)
+        after = servo.advance(model, state, timed[0], conditions, row.dt, row.payload, timed[1])
         return after, (model.servos.reading(state.servos, state.q), after.torque)

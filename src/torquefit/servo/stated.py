@@ -74,4 +74,6 @@ def stated_model(robot: Robot, setup: Setup, logs: Sequence[Recording]) -> Servo
         if name not in joints and first in joints
     )
     logged = usual("gain"), usual("voltage")
-    return ServoModel(links, servos, USUAL_STEP, *logged, commands=sent, copies=copies)
+    return ServoModel(
+        links, servos, USUAL_STEP, *logged, commands=sent, timed_ramp=True, copies=copies
+    )
