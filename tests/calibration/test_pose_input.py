@@ -167,6 +167,12 @@ def test_lists_in_yaml_and_json(tmp_path, name, dump, entry, poses, oriented):
     assert_read(poses_in(tmp_path / name, **poses), oriented)
 
 
+def test_the_unit_of_a_whole_file_holds_for_its_lengths(tmp_path):
+    entries = [{"joints": Q[k].tolist(), "position": (1e3 * XYZ[k]).tolist()} for k in range(9)]
+    (tmp_path / "a.yaml").write_text(yaml.safe_dump({"unit": "mm", "measurements": entries}))
+    assert_read(poses_in(tmp_path / "a.yaml"), oriented=False)
+
+
 def test_angles_are_read_or_named(caplog):
     def angles(*names):
         return PLAIN | dict(zip(names, TURNS.as_euler("xyz").T, strict=True))

@@ -112,7 +112,7 @@ def columns(table, prefix):
 
 def test_a_rigid_table_holds_the_torque_of_a_moment_later(tmp_path):
     stored, motion = arm(elastic=None, control={"delay": 0.004}), swing()
-    assert write_feedforward_table(stored, motion, tmp_path / "table.csv") == ()
+    write_feedforward_table(stored, motion, tmp_path / "table.csv")
     table = pl.read_csv(tmp_path / "table.csv")
     later = Predictor(stored.model)(motion.at(motion.time + 0.004), 0 * motion.time)
     assert table["time"].to_numpy() == pytest.approx(motion.time)
@@ -120,10 +120,12 @@ def test_a_rigid_table_holds_the_torque_of_a_moment_later(tmp_path):
     assert columns(table, "shaft_tau") == pytest.approx(later / 100, abs=1e-6)
 
 
-def test_a_flat_table_has_the_motors_reference_and_names_broken_limits(tmp_path):
-    stored, motion = arm(joints={"shoulder": {"torque": 10.0}}), swing()
-    (fault,) = write_feedforward_table(stored, motion, tmp_path / "table.csv", rate=2000)
-    assert (fault.check, fault.joint) == ("torque", "shoulder")
+def test_a_flat_table_has_the_motors_reference_and_breaks_no_limit(tmp_path):
+    stored, weak, motion = arm(), arm(joints={"shoulder": {"torque": 10.0}}), swing()
+    with pytest.raises(InputError, match=r"monitor trips.*shoulder"):
+        write_feedforward_table(weak, motion, tmp_path / "table.csv")
+    assert not (tmp_path / "table.csv").exists()
+    write_feedforward_table(stored, motion, tmp_path / "table.csv", rate=2000)
     table = pl.read_csv(tmp_path / "table.csv")
     target, speed = columns(table, "target_q"), columns(table, "target_qd")
     assert len(table) == 4001

@@ -78,7 +78,14 @@ def test_fill_values_are_missing(tmp_path, said):
 )
 def test_a_unit_or_packing_that_cannot_be_applied_is_an_error(tmp_path, said, message):
     with pytest.raises(InputError, match=message):
-        read(hdf5_log(tmp_path, Q, **said))
+        read(hdf5_log(tmp_path, Q, **said), {"scale": {"tau": 2.0}})
+
+
+def test_a_name_and_an_attribute_must_agree_on_the_unit(tmp_path):
+    with h5py.File(path := hdf5_log(tmp_path, Q, units="rad"), "a") as file:
+        file.move("q", "q [deg]")
+    with pytest.raises(InputError, match="'rad' in its attributes"):
+        read(path)
 
 
 @pytest.mark.parametrize(

@@ -325,3 +325,15 @@ def test_the_whole_command_is_read_under_its_usual_names(names):
     assert run.channels.keys() == {"q", "ref", "ref_qd", "ref_tau"}
     assert run.channels["ref_qd"] == pytest.approx(2 * Q * [1, -1])
     assert run.channels["ref_tau"] == pytest.approx(TAU * [1, -1])
+
+
+@pytest.mark.parametrize("said", [{"unit": "deg"}, {"meta": {"units": ["deg", "Nm", "s"]}}])
+def test_one_unit_for_a_json_file_holds_for_the_signals_of_its_kind(tmp_path, said):
+    arrays = {"t": TIME.tolist(), "q": np.degrees(Q).tolist(), "tau": TAU.tolist()}
+    assert_clean(read(saved(tmp_path, json.dumps(said | arrays))))
+
+
+def test_no_json_array_is_dropped_for_its_length(tmp_path):
+    episodes = {"morning": EPISODES[0], "evening": EPISODES[1]}
+    with pytest.raises(InputError, match=r"has 120 rows but 'morning\.\w+' has 40"):
+        read_runs(saved(tmp_path, json.dumps(episodes)), ROBOT, Setup())

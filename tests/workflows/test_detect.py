@@ -145,6 +145,6 @@ def test_a_short_knock_is_no_spike_to_repair(model, rows):
 def test_stretches_of_the_fit_are_not_left_out_of_later_logs(model, pushed):
     setup = {"log": {"leave_out": [{"time": [1, 3]}]}}
     remembering = replace(model, setup=load_setup(setup, model.setup))
-    assert torquefit.detect(remembering, pushed[0]).verdict == "2 contacts in 5.7 s of data."
+    assert torquefit.detect(remembering, pushed[0]).verdict.startswith("2 contacts in 5.5 s of")
     verdict = torquefit.detect(model, pushed[0], setup=setup).verdict
-    assert verdict.startswith("1 contact in the 3.7 s of data that were watched.")
+    assert verdict.startswith("1 contact in the 3.5 s of data that were watched.")

@@ -166,3 +166,13 @@ def test_a_commanded_speed_in_degrees_is_refused(tmp_path):
     log = (leg := replace(Leg(), columns=("ref_qd",))).log(0, 3, 50)
     with pytest.raises(torquefit.InputError, match=r"ref_qd_knee is 57\.3 times"):
         fitted(tmp_path, leg, log | {"ref_qd_knee": np.degrees(log["ref_qd_knee"])})
+
+
+def test_a_described_stop_that_the_logs_pass_through_is_moved(tmp_path):
+    narrow = (leg := Leg()).description.replace('range="-3 3"', 'range="-0.45 3"')
+    result = fitted(tmp_path, leg, description=narrow, out=tmp_path / "out")
+    lowest = columns(leg.log(0, 12, 50), "q").min(axis=0)
+    written = mujoco.MjModel.from_xml_path(str(tmp_path / "out" / "robot.xml"))
+    assert written.jnt_range == pytest.approx(np.c_[lowest, [3, 3]]) and lowest.max() < -0.6
+    assert result.metrics["exports"]["robot.xml"]["mean_position_error"] < 4e-3
+    assert result.model.robot.joints["hip"].lower == -0.45  # Motions keep to the stated one.

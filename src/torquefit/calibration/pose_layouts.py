@@ -15,7 +15,7 @@ _JOINTS = re.compile(r"(.*_)?(joints?(_(angles?|values?|states?|config\w*))?|con
 _PLACE = re.compile(r"(.*_)?(pos(ition|e)?s?|xyz|translations?|points?|markers?|tcp|tvec|p)")
 _ANGLE = re.compile(
     r"phi|theta|psi|alpha|beta|gamma|roll|pitch|yaw|euler|quat|orient|angle|rpy|rvec|rot"
-    r"|(^|_)(r[xyz]|q[xyzw]|[abcwpr])\d*(_|$)|^q[0-4]$"
+    r"|(^|_)(r[xyz]|q[xyzw]|[abcwpr])\d*(_|$)|^q[0-4]$|^[ijk]$"
 )
 _POSE = ("x", "y", "z", "qx", "qy", "qz", "qw")
 _ORTHOGONAL = 0.01  # Entries with three decimals stay well within this.

@@ -11,7 +11,7 @@ from torquefit.exports.mjcf_editor import MjcfEditor
 from torquefit.exports.stand import Mechanism, flag, held_positions, quietly
 from torquefit.exports.xml_edit import words
 from torquefit.mechanics.tree import BASE, Tree
-from torquefit.robot.description import OURS, Drive, Robot
+from torquefit.robot.description import OURS, Drive, Joint, Robot
 
 _TENDON_FORCES = ("stiffness", "damping", "frictionloss", "armature")
 _POSTURES = 12
@@ -34,6 +34,7 @@ def set_forces(editor: MjcfEditor, robot: Robot, tree: Tree, extras: new_mjcf.Ex
     for joint in (each for each in robot.joints.values() if each.moves and not each.part_of):
         if tied.driven[model.joint(joint.name).id]:
             _set_joint(editor, joint.name, joint.drive, extras.of_joint(joint, timestep))
+            _set_range(editor, joint)
         elif woken:  # What a flag kept off stays off.
             own = model.joint(joint.name)
             zeros = {key: "0" for key in woken if getattr(own, key)[0]}
@@ -119,8 +120,7 @@ def _set_joint(editor: MjcfEditor, name: str, drive: Drive, more: dict[str, str]
     meant["stiffness"] = drive.stiffness
     values = {key: words(x) for key, x in meant.items() if getattr(joint, key)[0] != x}
     if drive.stiffness and joint.qpos_spring[0] != drive.rest:
-        degrees = joint.type[0] == 3 and editor.merged.compiler("angle") != "radian"
-        values["springref"] = words(np.degrees(drive.rest) if degrees else drive.rest)
+        values["springref"] = _positions(editor, name, drive.rest)
     curves = {
         "damping": ("dof_dampingpoly", joint.dofadr[0]),
         "stiffness": ("jnt_stiffnesspoly", joint.id),
@@ -134,6 +134,21 @@ def _set_joint(editor: MjcfEditor, name: str, drive: Drive, more: dict[str, str]
         values = {key: words(meant[key]) for key in curves} | values | {"springdamper": "0 0"}
     if values := values | more | dict.fromkeys(stated & {"springyield"}, "0"):
         editor.set(editor.find("joint", name), values)
+
+
+def _set_range(editor: MjcfEditor, joint: Joint) -> None:
+    own, ends = editor.model.joint(joint.name), (joint.lower, joint.upper)
+    if own.limited[0] and np.isfinite(ends).all() and not np.allclose(own.range, ends):
+        editor.set(
+            editor.find("joint", joint.name), {"range": _positions(editor, joint.name, *ends)}
+        )
+        editor.notes.append(f"the range of {joint.name} takes in the logged motion")
+
+
+def _positions(editor: MjcfEditor, joint: str, *values: float) -> str:
+    """In the file's own unit."""
+    degrees = editor.model.joint(joint).type[0] == 3 and editor.merged.compiler("angle") != "radian"
+    return words(*(np.degrees(values) if degrees else values))
 
 
 def _set_tendons(editor: MjcfEditor, robot: Robot, tied: Mechanism, timestep: float) -> None:

@@ -159,7 +159,8 @@ def commanded(robot: Robot, runs: Sequence[Recording]) -> Robot:
 
 
 def _meant(model: ServoModel, servos: Servos, robot: Robot, full: bool) -> tuple[Robot, Extras]:
-    inputs = ["pos"]
+    wider = {j: replace(robot.joints[j], lower=a, upper=b) for j, a, b in model.ranges}
+    robot, inputs = replace(robot, joints=robot.joints | wider, unedited=robot.stated), ["pos"]
     if full and _has_pid():
         inputs += ["vel"] * bool("ref_qd" in model.commands or servos.feedforward.any())
         inputs += ["ff"] * ("ref_tau" in model.commands)

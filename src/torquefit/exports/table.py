@@ -7,8 +7,7 @@ import numpy as np
 from torquefit.control.controller import encoder_offset
 from torquefit.control.design import check_settings, flexible_joint_model, monitor_of, natural_kind
 from torquefit.control.feedforward import Feedforward
-from torquefit.control.monitor import Fault
-from torquefit.errors import InputError, JobError, notice
+from torquefit.errors import InputError, JobError
 from torquefit.files import PathLike
 from torquefit.logs.write import table_appender
 from torquefit.motion.trajectory import read_trajectory
@@ -27,8 +26,8 @@ def write_feedforward_table(
     *,
     feedforward: str | None = None,
     rate: float | None = None,
-) -> tuple[Fault, ...]:
-    """Write evenly spaced rows, and return what the monitor finds on the trajectory.
+) -> None:
+    """Write evenly spaced rows, unless the monitor trips on the trajectory.
 
     The columns are `time` and, by joint, the reference `q_` and `qd_`, and the link-side torque
     `tau_`, which is ahead by the delay. With "flat", `target_q_` and `target_qd_` are what the
@@ -59,7 +58,11 @@ def write_feedforward_table(
     for fault in faults:
         if fault.check == "not_finite":
             raise JobError(f"No table was written: {fault}. Check the model and the trajectory.")
-        notice(f"The monitor trips on this trajectory: {fault}.")
+    if faults:
+        raise InputError(
+            f"No table was written, as the monitor trips on this trajectory: {faults[0]}. Plan it "
+            "with `torquefit path`, or correct the limit in the setup file."
+        )
     geared = all(setup.joint(name).gear for name in joints)
     with table_appender(path) as append:
         for _, time, motion, setpoint in schedule.blocks(planner):
@@ -71,4 +74,3 @@ def write_feedforward_table(
             if geared:
                 channels["shaft_tau"] = setpoint.tau @ np.linalg.inv(setup.transmission(joints))
             append(by_joint(time, channels, joints))
-    return faults

@@ -285,6 +285,7 @@ class ServoModel(eqx.Module):
         commands: Those of "ref_qd" and "ref_tau" that the logs had.
         timed_ramp: Whether a replay gives the ramp its `Earlier` command. The values in files of
             version 2 were fitted without that, and predict as they did.
+        ranges: Each joint that was logged beyond its described range, with the range that it has.
         copies: Pairs of a joint that was not logged, and one whose servo is identical.
         reduced: By simulator, "mujoco" or "isaac", servos fitted with only the terms that it has.
     """
@@ -298,6 +299,7 @@ class ServoModel(eqx.Module):
     learned: LearnedTorque | None = None
     commands: tuple[str, ...] = eqx.field(static=True, default=())
     timed_ramp: bool = eqx.field(static=True, default=False)
+    ranges: tuple[tuple[str, float, float], ...] = eqx.field(static=True, default=())
     copies: tuple[tuple[str, str], ...] = eqx.field(static=True, default=())
 
     @property

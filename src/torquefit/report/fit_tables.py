@@ -9,8 +9,8 @@ from torquefit.identify.comparison import Comparison, Entry
 from torquefit.identify.physical.calibration import Calibration
 from torquefit.identify.scoring import joint_mean
 from torquefit.logs.recording import Finding
-from torquefit.models.calibrated import CalibratedKinematics
 from torquefit.report.files import file_tables
+from torquefit.storage.model_file import ModelFile
 from torquefit.tables import Table
 
 _NRMSE = (
@@ -26,7 +26,7 @@ class Outcome:
     Attributes:
         tested_on: Words for the held-out data.
         validated: Whether that came from `--validate`, not from the training logs.
-        kinematics: From the calibrated model that the fit started from.
+        calibrated: The calibrated model that the fit started from.
     """
 
     comparison: Comparison
@@ -35,7 +35,7 @@ class Outcome:
     findings: tuple[Finding, ...]
     calibration: Calibration | None
     note: str
-    kinematics: CalibratedKinematics | None = None
+    calibrated: ModelFile | None = None
 
 
 def torque_units(comparison: Comparison) -> list[str]:

@@ -1,6 +1,7 @@
 """The servo model that a description and its setup file state, before any fit."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from torquefit.robot.setup.per_joint import check_names, per_joint
 from torquefit.robot.setup.root import Setup
 from torquefit.robot.setup.servo import STATED
 from torquefit.servo.space import leaders
+from torquefit.servo.steps import poses
 
 USUAL_STEP = 0.005
 
@@ -74,6 +76,14 @@ def stated_model(robot: Robot, setup: Setup, logs: Sequence[Recording]) -> Servo
         if name not in joints and first in joints
     )
     logged = usual("gain"), usual("voltage")
-    return ServoModel(
-        links, servos, USUAL_STEP, *logged, commands=sent, timed_ramp=True, copies=copies
-    )
+    model = ServoModel(links, servos, USUAL_STEP, *logged, commands=sent, timed_ramp=True)
+    return replace(model, copies=copies, ranges=tuple(_wider_ranges(robot, logs)))
+
+
+def _wider_ranges(robot: Robot, logs: Sequence[Recording]) -> Iterator[tuple[str, float, float]]:
+    """A stop that the logs pass through is not where the description has it."""
+    for name, q in zip(logs[0].joints, poses(logs).T, strict=True):
+        joint = robot.joints[name]
+        lower, upper = np.nanmin(q, initial=joint.lower), np.nanmax(q, initial=joint.upper)
+        if (lower, upper) != (joint.lower, joint.upper):
+            yield name, float(lower), float(upper)

@@ -84,6 +84,13 @@ class ModelFile:
         """The same for the calibration."""
         return Posterior.from_facts(self.about.get("kinematics", {}))
 
+    def with_calibration_of(self, other: "ModelFile | None") -> "ModelFile":
+        """With the calibrated kinematics of `other` and its error bars, if it has any."""
+        if other is None or other.kinematics is None:
+            return self
+        facts = {key: x for key, x in other.about.items() if key == "kinematics"}
+        return dataclasses.replace(self, kinematics=other.kinematics, about={**self.about, **facts})
+
 
 ModelSource = PathLike | ModelFile
 

@@ -100,7 +100,11 @@ def detect(
     seconds = float(np.ptp(recording.time) * watched.mean())
     count = {0: "No contact", 1: "1 contact"}.get(len(events), f"{len(events)} contacts")
     verdict = f"{count} in {seconds:.1f} s of {name}."
-    if not watched.all():
+    settling = recording.time < recording.time[0] + SETTLING + 6 / recording.rate
+    if watched[~settling].all():
+        start = recording.time[watched.argmax()] - recording.time[0]
+        verdict += f" The observer settles in the first {start:.2f} s, which are not watched."
+    else:
         verdict = (
             f"{count} in the {seconds:.1f} s of {name} that were watched. {np.sum(~watched)} of "
             f"its {len(watched)} rows were not: they lack a value, follow a gap or are left out."
@@ -162,11 +166,10 @@ def observe(
 
 
 def _watched(recording: Recording, trace: Trace) -> np.ndarray:
-    """(rows,) where an alarm could be raised, and the rows in which the observer first settles."""
-    watched, armed = np.zeros(len(recording), bool), trace.level.any(axis=1)
-    watched[trace.rows] = armed
-    first = recording.time < recording.time[0] + SETTLING + 6 / recording.rate
-    return watched | (first & recording.usable & np.isfinite(recording.tau).all(axis=1))
+    """(rows,) where an alarm could be raised."""
+    watched = np.zeros(len(recording), bool)
+    watched[trace.rows] = trace.level.any(axis=1)
+    return watched
 
 
 def _located(

@@ -133,7 +133,7 @@ def fit(
     source, setup, placed = calibrated_source(robot, setup, earlier)
     earlier = None if earlier and earlier.family == CALIBRATION else earlier
     description, settings, begin = _starting_point(source, setup, earlier)
-    kinematics = loaded_kinematics(placed, settings) if placed else None
+    placed = placed and replace(placed, kinematics=loaded_kinematics(placed, settings))
     weighs = "payload" in narrowed.get("only", settings.fit.only)
     if (weighs or description is None) and listed(logs):
         from torquefit.workflows.fit_sensor import fit_sensor, has_wrench
@@ -156,7 +156,7 @@ def fit(
     servo: dict[str, Any] = {"robot": description, "setup": settings, "logs": logs}
     servo |= {
         "validate": validate,
-        "kinematics": kinematics,
+        "calibrated": placed,
         "note": note,
         "seed": seed,
         "out": out,
@@ -192,7 +192,7 @@ def fit(
         hidden = atomic_folder(out, whole=True) if out is not None else nullcontext()
         with hidden as folder:
             draft = draft_of(fitter, chosen, read, pool, default, drawing=folder is not None)
-            draft = replace(draft, outcome=replace(draft.outcome, note=note, kinematics=kinematics))
+            draft = replace(draft, outcome=replace(draft.outcome, note=note, calibrated=placed))
             if folder is None:
                 outcome = draft.finished()
             else:

@@ -99,16 +99,8 @@ def model_file_of(outcome: Outcome, entry: Entry) -> ModelFile:
     about |= {"contact": plain(entry.contact)} if entry.contact else {}
     model = entry.fitted.model
     robot = problem.robot and with_geometry_of(model, problem.robot)
-    return ModelFile(
-        model,
-        entry.name,
-        robot,
-        setup,
-        problem.conditioning,
-        about,
-        outcome.kinematics,
-        entry.interval,
-    )
+    parts = model, entry.name, robot, setup, problem.conditioning, about
+    return ModelFile(*parts, interval=entry.interval).with_calibration_of(outcome.calibrated)
 
 
 def metrics_of(outcome: Outcome, entry: Entry) -> dict[str, Any]:

@@ -23,7 +23,6 @@ from torquefit.logs.read import read_runs
 from torquefit.logs.recording import Finding, Recording
 from torquefit.logs.vocabulary import COMMANDS
 from torquefit.models import servo
-from torquefit.models.calibrated import CalibratedKinematics
 from torquefit.models.servo import ServoModel
 from torquefit.progress import Progress
 from torquefit.report.servo import ServoOutcome, write_servo_report
@@ -71,7 +70,7 @@ def fit_servo(
     logs: Logs,
     validate: Logs,
     *,
-    kinematics: CalibratedKinematics | None,
+    calibrated: ModelFile | None,
     residual: bool = False,
     note: str,
     seed: int,
@@ -131,7 +130,8 @@ def fit_servo(
     facts["interval"] = residual_facts(training, fit.predict(model, training))
     model = replace(model, servos=replace(model.servos, zero=model.servos.zero + faults.turn))
     kept = lasting(setup)
-    stored = ModelFile(model, "servo", robot, kept, about=plain(facts), kinematics=kinematics)
+    stored = ModelFile(model, "servo", robot, kept, about=plain(facts))
+    stored = stored.with_calibration_of(calibrated)
     metrics = plain({k: x for k, x in facts.items() if k != "covariance"} | _comparison(outcome))
     if folder is not None:
         progress("Writing the files", 0.0)

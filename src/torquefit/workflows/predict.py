@@ -9,7 +9,7 @@ from torquefit.errors import InputError, notice
 from torquefit.files import PathLike
 from torquefit.guard import claim_file, guarded
 from torquefit.identify.intervals import DEVIATIONS, with_interval
-from torquefit.logs.conditioning import Conditioning, condition, steps, unplaced_rows
+from torquefit.logs.conditioning import condition, steps, unplaced_rows
 from torquefit.logs.read import LogSource, read_recording
 from torquefit.logs.recording import Recording
 from torquefit.logs.write import joint_columns, write_table
@@ -137,9 +137,9 @@ def _torques(
     recording = read_recording(
         log, stored.robot, settings, need=need, joints=model.joints, touched=external
     )
-    conditioning = stored.conditioning
+    conditioning = current.conditioning
     if settings.fit.cutoff != stored.setup.fit.cutoff:
-        conditioning = Conditioning(settings.fit.cutoff, logged=False)
+        conditioning = replace(conditioning, cutoff=settings.fit.cutoff, logged=False)
     motion, dt = condition(recording, conditioning, model.inputs), steps(recording.time)
     if "temperature" in model.inputs and (
         motion.temperature is None or np.isnan(motion.temperature).any()

@@ -17,7 +17,7 @@ from torquefit.logs.formats.stream import LogFile
 from torquefit.logs.limits import LIMITS, check_limit
 from torquefit.logs.recording import Finding
 from torquefit.logs.table import STEP_NAMES, Cells, Places, Table
-from torquefit.logs.units import split_header, with_unit
+from torquefit.logs.units import canonical, dimension, split_header, with_unit
 
 MATRICES = ((4, 4), (3, 4), (4, 3), (3, 3))
 """The shapes of poses and rotations. One of them in each sample is read row by row."""
@@ -87,6 +87,10 @@ def array_table(
         units = (
             variable.units if len(variable.units) == width else [" ".join(variable.units)] * width
         )
+        if other := next((x for x in units if _contradict(x, unit)), None):
+            raise InputError(
+                f"{source}: {name!r} has the unit {other!r} in its attributes. Correct one of them."
+            )
         nearest = sorted(
             lists if each else (), key=lambda x: x.rpartition(".")[0] != name.rpartition(".")[0]
         )
@@ -119,6 +123,10 @@ def array_table(
 
     advice = f" Its arrays {', '.join(unread[:6])} have too many axes to be read." * bool(unread)
     return Table(source, tuple(headers), load, form, labels=labels, text=text, advice=advice)
+
+
+def _contradict(*units: str) -> bool:
+    return all(map(dimension, units)) and len({*map(canonical, units)}) > 1
 
 
 def memory_columns(

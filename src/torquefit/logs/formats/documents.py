@@ -3,7 +3,7 @@
 import io
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,12 +15,13 @@ from torquefit.logs.formats.records import flattened, lists_joints, record_colum
 from torquefit.logs.formats.stream import LogFile, unpacked
 from torquefit.logs.limits import LIMITS, check_limit
 from torquefit.logs.table import STEP_NAMES, Table, fold
-from torquefit.logs.units import split_header, with_unit
-from torquefit.logs.vocabulary import MEANINGS, TIME_NAMES, without_suffix
+from torquefit.logs.units import dimension, split_header, with_unit
+from torquefit.logs.vocabulary import MEANINGS, QUANTITIES, TIME_NAMES, without_suffix
 from torquefit.robot.load import MAX_JOINTS
 
 _START = re.compile(r'(\s*(//|#|```).*+)*+[\s\[]*\{\s*"')
-_UNIT = re.compile(r"(?:.*\.)?units?\.(.+)|(.+)[_.]units?")
+_UNIT = re.compile(r"(?:.*\.)?units?\.(.+)|(?!meta|header|info)(.+)[_.]units?|(?:.*\.)?units?")
+_ANGULAR = re.compile(r"joint|config|angle|qpos|rpy|euler|roll|pitch|yaw|rot|orient|^q|^r[xyz]$")
 _SAMPLES = ("steps", "samples", "frames", "entries", "data", "records", "trajectory", "points")
 _MOST_ROWS = 16  # Of a matrix in one sample. A longer one has a row for each sample.
 _BAM_COLUMNS = {
@@ -43,7 +44,7 @@ def open_tables(file: LogFile) -> list[Table]:
     entries = document.get("entries") if isinstance(document, Mapping) else None
     if _is_records(entries) and "goal_position" in document["entries"][0]:
         return [_bam_table(source, document)]
-    runs = {number: run for number, run in enumerate(_runs(document, {})) if run}
+    runs = {number: run for number, run in enumerate(_runs(source, document, {})) if run}
     if not runs:
         raise InputError(
             f"{source}: holds no list of samples. Save one object per sample, or one array per "
@@ -56,25 +57,40 @@ def open_tables(file: LogFile) -> list[Table]:
 
 
 def _with_units(columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """The columns under headers with the units in fields such as `units.q` and `time_unit`."""
-
-    def meaning(key: str) -> str:
-        return "time" if _is_time(key) else MEANINGS.get(_last(key), _last(key))
-
+    """The columns under headers with the units in `units.q`, `time_unit` or a plain `unit`."""
     said = {
         key: m for key, x in columns.items() if x.dtype.kind == "U" and (m := _UNIT.fullmatch(key))
     }
     units = {
-        meaning(m[1] or m[2]): " or ".join(np.setdiff1d(columns[key], ""))
+        _meaning(m[1] or m[2] or ""): " or ".join(np.setdiff1d(columns[key], ""))
         for key, m in said.items()
     }
-    return {
-        with_unit(
-            key, units.get(meaning(key)) or units.get(meaning(re.split("[._]", key)[0]), "")
-        ): x
-        for key, x in columns.items()
-        if key not in said
-    }
+
+    def unit(key: str) -> str:
+        meanings = _meaning(key), _meaning(re.split("[._]", key)[0])
+        own = next((units[each] for each in meanings if each in units), "")
+        general = (_general_unit(key, meanings, x) for x in units.get("", "").split(" or "))
+        return own or next(filter(None, general), "")
+
+    return {with_unit(key, unit(key)): x for key, x in columns.items() if key not in said}
+
+
+def _general_unit(key: str, meanings: Sequence[str], unit: str) -> str:
+    """What a `unit` of the whole file means for one column; nothing if it is of another kind."""
+    quantity = next((each for each in meanings if each in (*QUANTITIES, "time")), None)
+    kind, angular = dimension(unit), _ANGULAR.search(_last(key))
+    if kind == "length0":
+        return unit * (quantity in (None, "q") and not angular)
+    if kind == "angle0":
+        rates = {"q": "", "ref": "", "qd": "/s", "ref_qd": "/s", "qdd": "/s2"}
+        return (
+            unit + rates[quantity] if quantity in rates else unit * bool(angular and not quantity)
+        )
+    return unit * (kind == {"time": "time", "tau": "torque"}.get(quantity or "", ""))
+
+
+def _meaning(key: str) -> str:
+    return "time" if _is_time(key) else MEANINGS.get(_last(key), _last(key))
 
 
 def _content(file: LogFile) -> str:
@@ -157,13 +173,13 @@ def _is_episode(node: Any) -> bool:
     return False
 
 
-def _runs(node: Any, shared: dict[str, Any]) -> list[list[dict[str, Any]]]:
+def _runs(source: str, node: Any, shared: dict[str, Any]) -> list[list[dict[str, Any]]]:
     """The samples of each episode. Each gets the joints' names, units and step stated above it."""
     if isinstance(node, dict) and len({re.sub(r"\d+", "", key) for key in node}) == 1 < len(node):
         node = [*node.values()] if all(isinstance(x, dict) for x in node.values()) else node
     if isinstance(node, list):
         if any(map(_is_episode, node[:3])):
-            return [run for each in node for run in _runs(each, shared)]
+            return [run for each in node for run in _runs(source, each, shared)]
         return [[shared | each for each in node]] if _is_records(node) else []
     fields = _fields(node)
     lists = {key: x for key, x in fields.items() if isinstance(x, list) and x}
@@ -175,13 +191,19 @@ def _runs(node: Any, shared: dict[str, Any]) -> list[list[dict[str, Any]]]:
     nested = [x for x in lists.values() if _is_records(x) or _is_records(x[0])]
     if nested and not any(map(_is_time, lists)):
         episodes = [each for x in nested if _is_episode(x[0]) for each in x]
-        return _runs(episodes or max(nested, key=len), shared)
+        return _runs(source, episodes or max(nested, key=len), shared)
     if times := next((x for key, x in lists.items() if _is_time(key)), ()):  # A list per joint.
         for key, x in lists.items():
             if isinstance(x[0], list) and len(x[0]) == len(times) != len(x):
                 lists[key] = [list(row) for row in zip(*x, strict=True)]
     rows = max((len(x) for key, x in lists.items() if key not in names), default=0)
     series = {key: x for key, x in lists.items() if len(x) == rows and key not in names}
+    for key in lists.keys() - series.keys():
+        if _meaning(key) in ("time", "q", "tau", "ref") and len(lists[key]) > _MOST_ROWS:
+            raise InputError(
+                f"{source}: {next(iter(series))!r} has {rows} rows but {key!r} has "
+                f"{len(lists[key])}. Use arrays of one length, and save episodes as a list."
+            )
     return [[shared | {key: x[row] for key, x in series.items()} for row in range(rows)]]
 
 

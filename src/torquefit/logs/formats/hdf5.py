@@ -17,8 +17,8 @@ from torquefit.logs.formats.arrays import JOINT_NAMES, Variable, array_table, li
 from torquefit.logs.formats.matlab import MOST_ELEMENTS
 from torquefit.logs.formats.stream import LogFile
 from torquefit.logs.limits import check_limit
-from torquefit.logs.table import Table
-from torquefit.logs.vocabulary import TIME_NAMES
+from torquefit.logs.table import Table, fold
+from torquefit.logs.vocabulary import MEANINGS, TIME_NAMES
 
 _OTHER_PACKING = {
     **dict.fromkeys(("scale", "scaling", "scaling_factor", "slope", "gain", "conversion"), 1),
@@ -64,6 +64,8 @@ def _of_part(said: Mapping[str, Any], *names: str) -> dict[str, Any]:
 
 def _variable(file: LogFile, name: str, shape: tuple, read: Callable, said: Mapping) -> Variable:
     """An array as its attributes, `said`, describe it."""
+    quantity, scales = MEANINGS.get(fold(name.rpartition(".")[2])), file.settings.scale
+    is_scaled = quantity in scales if quantity else bool(scales)
 
     def number(key: str, default: float) -> np.ndarray:
         try:
@@ -82,7 +84,7 @@ def _variable(file: LogFile, name: str, shape: tuple, read: Callable, said: Mapp
         stored = np.asarray(read())
         if stored.dtype.kind not in "iuf":
             return stored
-        for key in said.keys() & _OTHER_PACKING if not file.settings.scale else ():
+        for key in said.keys() & _OTHER_PACKING if not is_scaled else ():
             if (number(key, 0) != _OTHER_PACKING[key]).any():
                 raise refusal(key)
         marks = np.r_[number("_fillvalue", np.nan), number("missing_value", np.nan)]
