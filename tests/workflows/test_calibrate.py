@@ -116,6 +116,7 @@ def test_a_calibration_and_a_fit_share_one_file_in_either_order(tmp_path):
     both = torquefit.fit(placed, log, validate=log, out=tmp_path).model
     assert "torquefit_pose(" in (tmp_path / "c/torquefit.h").read_text()
     assert self_test(tmp_path / "c")["pose"] > 0
+    assert both.kinematic_posterior.names == placed.kinematic_posterior.names
     assert_allclose(both.robot.joints["elbow"].origin, placed.robot.joints["elbow"].origin)
     assert torquefit.predict(tmp_path / "model.tqf", poses).equals(torquefit.predict(placed, poses))
 
