@@ -208,7 +208,8 @@ def _score_in_words(about: Mapping[str, Any], format: Format) -> str:
 
 def _refitted(stored: ModelFile, robot: Robot, format: Format) -> tuple[PhysicalModel, str]:
     """The nearest model that can be found without the logs."""
-    physical, information = stored.model.physical, stored.about.get("information")
+    physical = stored.model.physical
+    information: Mapping[str, Any] = stored.about.get("information", {})
     parameters = ParameterSet.of(physical)
     unscored = "It has no score of its own; `fit` gives one."
     if information and parameters.values[projection.lacking(parameters, format)].any():

@@ -37,6 +37,7 @@ class Facts(TypedDict, total=False):
         export_values: By how much their values differ from the model's.
         elasticity: Each gearbox's figures, with `ringing` for the modes beyond the gearboxes.
         closed_loop: The drive's fitted gains.
+        payload: What a wrist sensor has weighed.
         kinematics: All that `calibrate` found.
         outputs: The names of a learned system's outputs, with `validation` for its scores.
     """
@@ -58,6 +59,7 @@ class Facts(TypedDict, total=False):
     elasticity: dict[str, dict[str, Any]]
     ringing: list[dict[str, Any]]
     closed_loop: dict[str, Any]
+    payload: dict[str, Any]
     kinematics: dict[str, Any]
     watch: Watched
     outputs: list[str]

@@ -88,8 +88,10 @@ class ModelFile:
         """With the calibrated kinematics of `other` and its error bars, if it has any."""
         if other is None or other.kinematics is None:
             return self
-        facts = {key: x for key, x in other.about.items() if key == "kinematics"}
-        return dataclasses.replace(self, kinematics=other.kinematics, about={**self.about, **facts})
+        about = self.about.copy()
+        if "kinematics" in other.about:
+            about["kinematics"] = other.about["kinematics"]
+        return dataclasses.replace(self, kinematics=other.kinematics, about=about)
 
 
 ModelSource = PathLike | ModelFile

@@ -123,7 +123,7 @@ def learn(
         }
     )
     metrics["mean_nrmse"] = (metrics["validation"] or metrics["held_out"])["nrmse"]
-    about = {key: value for key, value in metrics.items() if key != "candidates"}
+    about = plain({key: value for key, value in metrics.items() if key != "candidates"})
     stored = ModelFile(model, settings.model, setup=chosen, about=about)
     stability = None
     if settings.stability != "none":

@@ -28,6 +28,7 @@ from torquefit.logs.base import BaseLog, read_base
 from torquefit.logs.read import LogSource, read_recording
 from torquefit.logs.write import joint_columns
 from torquefit.mechanics.joints import FREE_VELOCITIES
+from torquefit.models.facts import Facts
 from torquefit.models.legged import LeggedModel
 from torquefit.progress import Progress
 from torquefit.report.legged import DESCRIBED, LeggedOutcome, write_legged_report
@@ -151,7 +152,7 @@ def _walks(balance: Balance, logs: Sequence[BaseLog], robot: Robot, setup: Setup
     return [balance.walk(log, setup.fit.cutoff, upright(robot, setup)) for log in logs]
 
 
-def _facts(outcome: LeggedOutcome, fit: LeggedFit, validated: bool, seed: int) -> dict[str, Any]:
+def _facts(outcome: LeggedOutcome, fit: LeggedFit, validated: bool, seed: int) -> Facts:
     scores, verdict, values = outcome.scores, outcome.verdict, outcome.posterior.facts()
     values["parameters"] |= value_facts(outcome.whole)
     facts: Mapping[str, Any] = {

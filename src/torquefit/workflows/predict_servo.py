@@ -61,7 +61,7 @@ def _residual(stored: ModelFile) -> dict[str, list[float]]:
     if "position_error" not in stored.about:
         raise InputError("--details: this model holds no errors. Fit it again for its intervals.")
     errors = stored.about["position_error"].values()
-    return {"width": [2 * error for error in errors], "lag": [np.inf] * len(errors)}
+    return {"width": [2 * (error or np.nan) for error in errors], "lag": [np.inf] * len(errors)}
 
 
 def restated_servo(stored: ModelFile, setup: SetupSource) -> tuple[ServoModel, Setup]:

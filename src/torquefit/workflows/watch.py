@@ -214,7 +214,8 @@ class _Run:
 
     def result(self) -> WatchResult:
         """The present state."""
-        about = {**self._stored.about, "watch": {"origin": self._origin, "tracked": self._names}}
+        about = self._stored.about.copy()
+        about["watch"] = {"origin": self._origin, "tracked": self._names}
         model = replace(self._stored, model=self._tracker.model, about=about)
         now = self._tracker.friction(self._speed)
         change = 100 * (now / np.where(self._first, self._first, np.nan) - 1)

@@ -10,6 +10,7 @@ from torquefit.estimation.closed_loop.drive import with_drive
 from torquefit.estimation.closed_loop.replay import Command, Replay
 from torquefit.logs.conditioning import Conditioning, steps
 from torquefit.models.base import Predictor
+from torquefit.models.facts import Facts
 from torquefit.models.physical import PhysicalModel
 from torquefit.motion.fourier import FourierMotion, RestBasis
 from torquefit.motion.limits import planning_limits
@@ -86,10 +87,7 @@ class SimulatedRobot:
         gains = compress(
             zip(parameters.names, parameters.values, strict=True), parameters.having("controller")
         )
-        about = {
-            "closed_loop": {"controller": dict(gains), "feedforward": "none"},
-            "simulated": True,
-        }
+        about = Facts(closed_loop={"controller": dict(gains), "feedforward": "none"})
         self.stored = ModelFile(model, "physical", robot, setup, Conditioning(10.0), about)
 
     @property
