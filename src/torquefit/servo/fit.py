@@ -274,14 +274,25 @@ def _with_torques(solution: Solution, data: Data, exact: bool) -> Solution:
 
 
 def _centred(solution: Solution) -> Solution:
-    """The same motion, with the model's delay and friction at the mean of the logs' own."""
+    """The same motion, with the model at those of the logs' own values that serve all logs best.
+
+    A new log's own are not known, and a mean would be swayed by logs that hardly show theirs.
+    """
     data, values = solution.data, solution.values.copy()
-    parts, fitted = data.parts(values), data.parts(solution.free).logs
-    for row, key in enumerate(BY_LOG[:2]):
-        if fitted[row].any():
-            mean, own = parts.logs[row, np.unique(data.log_of)].mean(), parts.model[KEYS.index(key)]
-            own[:] = own + mean if key == "delay" else own * np.exp(mean)
-            parts.logs[row] -= mean * fitted[row]
+    fitted, seen = data.parts(solution.free).logs, np.unique(data.log_of)
+
+    def moved(values: np.ndarray, row: int, by: float) -> np.ndarray:
+        parts = data.parts(values := values.copy())
+        own = parts.model[KEYS.index(BY_LOG[row])]
+        own[:] = own + by if BY_LOG[row] == "delay" else own * np.exp(by)
+        parts.logs[row] -= by
+        return values
+
+    for row in np.tile(np.flatnonzero(fitted.any(axis=1)), 2):
+        own = data.parts(values).logs[row, seen]
+        tried = np.array([moved(values, row, by) for by in np.linspace(own.min(), own.max(), 16)])
+        errors = data.errors(np.where(of_logs(solution.stated), 0.0, tried))
+        values = tried[np.argmin([data.level(each)[: data.joints].mean() for each in errors])]
     return solution.refitted(0, values) if fitted.any() else solution
 
 
