@@ -7,7 +7,7 @@ Readers report each file through `note_input`. Whose a file is, the manifest alo
 import functools
 import inspect
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -42,6 +42,7 @@ class _Run:
     """
 
     command: str
+    arguments: Mapping[str, object] = field(default_factory=dict)
     inputs: set[tuple[int, int]] = field(default_factory=set)
     spellings: dict[Path, None] = field(default_factory=dict)
     outputs: dict[Path, str] = field(default_factory=dict)
@@ -67,8 +68,9 @@ def guarded(verb: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(verb)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
-        with running(verb.__name__):
-            for name, value in signature.bind(*args, **kwargs).arguments.items():
+        with running(verb.__name__) as run:
+            run.arguments = signature.bind(*args, **kwargs).arguments
+            for name, value in run.arguments.items():
                 if name not in (*_OUTPUT_ARGUMENTS, *_WORD_ARGUMENTS):
                     note_input(*(value if isinstance(value, list | tuple) else [value]))
             return verb(*args, **kwargs)
@@ -136,6 +138,12 @@ def present_command(target: Path) -> str | None:
     run = _RUN.get()
     drafted = any(part.startswith(SCRATCH) for part in _resolved(target).parts)
     return None if run is None or drafted else run.command
+
+
+def present_arguments() -> tuple[str, Mapping[str, object]]:
+    """The present command, and the arguments that it was given."""
+    run = _RUN.get() or _Run("")
+    return run.command, run.arguments
 
 
 def is_input(path: Path) -> bool:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -18,6 +18,7 @@ from torquefit.progress import Progress
 from torquefit.tables import Table
 
 if TYPE_CHECKING:
+    from torquefit.estimation.verdict import Step
     from torquefit.logs.recording import Finding
 
 Result = TypeVar("Result")
@@ -89,6 +90,14 @@ def show_findings(findings: Iterable["Finding"]) -> None:
         heading = f"{finding.level}: {finding.kind}{joints} in {finding.source}"
         _OUT.print(heading, style=style, soft_wrap=True)
         say(f"  {finding.evidence}. {finding.fix}")
+
+
+def show_steps(steps: Sequence["Step"]) -> None:
+    """Print what to do next, with each step's commands."""
+    if steps:
+        _OUT.print("\nWhat to do next", style="bold")
+    for number, step in enumerate(steps, 1):
+        say("\n     ".join([f"{number}. {step.action} {step.reason}", *step.commands]))
 
 
 class _Notices(logging.Handler):

@@ -110,6 +110,7 @@ def _show_fit(result: "FitResult", out: Path) -> None:
     console.show_findings(finding for finding in result.findings if finding.level == "warning")
     console.show(*result.tables)
     console.say(f"\n{result.verdict}")
+    console.show_steps(result.steps)
     console.name_report(out / "report.html")
 
 
@@ -149,6 +150,7 @@ def calibrate_command(
     result = console.run(calibrate, arguments)
     console.show(*result.tables)
     console.say("\n".join(["", *result.metrics["notes"], result.verdict]))
+    console.show_steps(result.steps)
     console.name_report(out / "report.html")
 
 

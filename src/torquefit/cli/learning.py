@@ -39,6 +39,7 @@ def learn_command(
     console.show(*result.tables)
     headline, detail, _ = verdict(metrics)
     console.say(f"\n{headline} {detail}")
+    console.show_steps(result.steps)
     console.say(f"Wrote {out / 'model.tqf'}.")
     console.name_report(out / "report.html")
     if result.interrupted:

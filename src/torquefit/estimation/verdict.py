@@ -1,14 +1,38 @@
 """A fit's conclusion: how small its error is, and whether its values can be believed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from torquefit.estimation.posterior import Posterior
 from torquefit.logs.recording import Finding
 
 Grade = Literal["good", "fair", "poor"]
 _NAMED = 6
+_WORTH_A_STEP = 0.05
+"""A step that removes a smaller share of the error is not advised."""
+
+
+class Step(NamedTuple):
+    """Something to do next.
+
+    Attributes:
+        gain: The share of the error that it may remove: infinite for a fault of the input, and
+            None for a step that serves the values or the score.
+        cause: The part of the error that it is for, as the rest of a sentence.
+    """
+
+    action: str
+    reason: str
+    commands: tuple[str, ...] = ()
+    gain: float | None = None
+    cause: str = ""
+
+
+def ranked(steps: Iterable[Step]) -> tuple[Step, ...]:
+    """Those that are worth it, the largest gain first."""
+    worth = (step for step in steps if step.gain is None or step.gain >= _WORTH_A_STEP)
+    return tuple(sorted(worth, key=lambda step: -(step.gain or 0.0)))
 
 
 @dataclass(frozen=True)
@@ -20,12 +44,14 @@ class Verdict:
         score: That error as the rest of a sentence, such as "the model has an NRMSE of 0.1".
         findings: What speaks against the values is a warning, and what limits them a note.
         remarks: Further sentences, such as on the data that gave the score.
+        steps: What to do next, as `ranked` orders it.
     """
 
     grade: Grade | None
     score: str
     findings: tuple[Finding, ...] = ()
     remarks: tuple[str, ...] = ()
+    steps: tuple[Step, ...] = ()
 
     @property
     def warnings(self) -> list[str]:
@@ -48,10 +74,12 @@ class Verdict:
         return f"{'Doubtful' if doubtful else self.grade.capitalize()} fit: {self.score}."
 
     @property
-    def detail(self) -> str:
-        """The warnings, what is known of the values, and the remarks."""
+    def paragraphs(self) -> list[str]:
+        """The warnings and the main cause of a large error; the values; and the remarks."""
+        causes = [step.cause for step in self.steps if step.cause and self.grade != "good"]
+        against = [*self.warnings, *(f"The main cause is that {cause}." for cause in causes[:1])]
         notes = [_words(each) for each in self.findings if each.level != "warning"]
-        return " ".join(filter(None, [*self.warnings, *notes, *self.remarks]))
+        return [x for part in (against, notes, self.remarks) if (x := " ".join(filter(None, part)))]
 
     def facts(self) -> dict[str, object]:
         """For metrics.json."""
@@ -59,7 +87,7 @@ class Verdict:
         return {"error": self.grade, "values_believed": not self.warnings, "findings": findings}
 
     def __str__(self) -> str:
-        return f"{self.headline} {self.detail}".strip()
+        return " ".join([self.headline, *self.paragraphs])
 
 
 def value_findings(
@@ -78,9 +106,13 @@ def value_findings(
             )
         yield from found or [Finding("no-misfit", "note", source, evidence, "")]
     if left := [name for name in posterior.undetermined if names is None or name in names]:
-        more = f" and {len(left) - _NAMED} more" * (len(left) > _NAMED)
-        evidence = f"The logs do not determine {', '.join(left[:_NAMED])}{more}."
+        evidence = f"The logs do not determine {some_of(left)}."
         yield Finding("undetermined", "note", source, evidence, "")
+
+
+def some_of(names: Sequence[str]) -> str:
+    """The first few, and how many more there are."""
+    return ", ".join(names[:_NAMED]) + f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
 
 
 def _words(finding: Finding) -> str:

@@ -1,49 +1,44 @@
-"""Drawing an arm and the curves of its tool in three dimensions."""
-
-from typing import Any
+"""Drawing an arm and the curves of its tool."""
 
 import numpy as np
-from matplotlib.figure import Figure
 
-from torquefit.report.page import COLOURS, MEASURED
+from torquefit.report.page import Page
+from torquefit.report.plots import COLOURS, MEASURED, Plot
 
-_ARM = "#39424c"
+_VIEWS = {"From above": (0, 1), "From the side": (0, 2), "From the front": (1, 2)}
 
 
-def draw_arm(
-    figure: Figure, skeletons: np.ndarray, wanted: np.ndarray, obtained: np.ndarray, joined: bool
+def views(page: Page, caption: str) -> list[tuple[Plot, int, int]]:
+    """Three plots to scale, each with the coordinates that it shows across and upward."""
+    plots = page.figure(caption, list(_VIEWS), height=320, linked=False)
+    for plot, (across, up) in zip(plots, _VIEWS.values(), strict=True):
+        plot.axis("x", f"{'xyz'[across]} [m]")
+        plot.axis("y", f"{'xyz'[up]} [m]", scaleanchor="x")
+    return [(plot, *axes) for plot, axes in zip(plots, _VIEWS.values(), strict=True)]
+
+
+def arm_figure(
+    page: Page,
+    caption: str,
+    skeletons: np.ndarray,
+    wanted: np.ndarray,
+    obtained: np.ndarray,
+    joined: bool,
 ) -> None:
-    """A perspective and a top view of the arm in a few postures, (postures, k, 3), and the tool.
+    """The arm in a few postures, (postures, k, 3), and the tool.
 
     `wanted` and `obtained` are (rows, 3), drawn as curves if `joined` and else as points. NaN
     breaks a curve.
     """
-    space: Any = figure.add_subplot(1, 2, 1, projection="3d", computed_zorder=False)
-    top = figure.add_subplot(1, 2, 2, title="From above")
-    size = 7.0 if len(obtained) < 50 else 3.5
-    looks: list[dict[str, Any]] = (
-        [{"color": MEASURED, "linewidth": 4}, {"color": COLOURS[1], "linewidth": 1.2}]
-        if joined
-        else [
-            {"color": COLOURS[0], "linestyle": "", "marker": "o", "mfc": "none", "ms": size},
-            {"color": COLOURS[1], "linestyle": "", "marker": ".", "ms": size},
-        ]
-    )
-    for axes, dimensions in ((space, 3), (top, 2)):
+    size = 9 if len(obtained) < 50 else 5
+    for plot, x, y in views(page, caption):
         for index, points in enumerate(skeletons):
-            look = {"alpha": 0.3} if index else {"label": "arm"}
-            axes.plot(*points.T[:dimensions], "o-", color=_ARM, lw=2.5, ms=4, zorder=3, **look)
-        for points, label, look in zip(
-            (wanted, obtained), ("target", "obtained"), looks, strict=True
-        ):
-            axes.plot(*points.T[:dimensions], label=label, zorder=2 if size < 7 else 4, **look)
-        axes.set(xlabel="x [m]", ylabel="y [m]")
-        axes.locator_params(nbins=5)
-    everything = np.vstack([skeletons.reshape(-1, 3), wanted, obtained])
-    low, high = np.nanmin(everything, axis=0), np.nanmax(everything, axis=0)
-    half = max((high - low).max(), 1e-3) * 0.52
-    x, y, z = ((centre - half, centre + half) for centre in (low + high) / 2)
-    space.set(xlim=x, ylim=y, zlim=z, zlabel="z [m]")
-    space.set_box_aspect((1, 1, 1), zoom=0.9)
-    top.set(xlim=x, ylim=y, aspect="equal")
-    figure.legend(*top.get_legend_handles_labels(), loc="outside upper right", ncols=3)
+            name, colour = ("later", "#c3cad1") if index else ("arm", "#39424c")
+            plot.line(points[:, x], points[:, y], name, colour, width=3)
+            plot.dots(points[:, x], points[:, y], name, colour, size=6)
+        if joined:
+            plot.line(wanted[:, x], wanted[:, y], "target", MEASURED, width=5)
+            plot.line(obtained[:, x], obtained[:, y], "obtained", COLOURS[1])
+        else:
+            plot.dots(wanted[:, x], wanted[:, y], "target", size=size, symbol="circle-open")
+            plot.dots(obtained[:, x], obtained[:, y], "obtained", COLOURS[1], size=size / 2)

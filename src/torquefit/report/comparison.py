@@ -1,20 +1,22 @@
 """The words, tables and page of `compare`."""
 
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 
 from torquefit.estimation.changes import SIGNIFICANT, Change
 from torquefit.identify.scoring import joint_mean
-from torquefit.report.page import COLOURS, MEASURED, Page
-from torquefit.tables import Table, format_cell, thinned
+from torquefit.report.page import Page
+from torquefit.report.plots import COLOURS, MEASURED
+from torquefit.tables import Table, format_cell
 
 Changes = Mapping[str, Sequence[Change]]
 Scores = Mapping[str, Mapping[str, Any]]
 """By log and model: `names`, `time`, `predicted`, `measured` and `nrmse` of the outputs."""
 
-_MOST_ROWS, _MOST_OUTPUTS, _MOST_BARS, _LONGEST_NAME = 20_000, 24, 14, 48
+_MOST_OUTPUTS, _MOST_BARS = 24, 14
 
 
 def sentences(changed: Changes, first: str) -> list[str]:
@@ -139,40 +141,27 @@ def _bars(page: Page, name: str, each: Sequence[Change]) -> None:
     sizes = {c: (c.after - c.before) / c.error for c in measured}
     shown = sorted(measured, key=lambda c: -abs(sizes[c]))[:_MOST_BARS]
     caption = f"The largest changes in {name}. Within the dashed lines, chance explains them."
-    with page.figure(caption, 0.9 + 0.24 * len(shown)) as figure:
-        axes = figure.add_subplot(xlabel="change, in standard errors")
-        colours = [COLOURS[1] if c.significance > SIGNIFICANT else MEASURED for c in shown]
-        axes.barh(range(len(shown)), [sizes[c] for c in shown], color=colours)
-        labels = [_label(c) for c in shown]
-        short = [x if len(x) <= _LONGEST_NAME else x[:_LONGEST_NAME] + "…" for x in labels]
-        axes.set_yticks(range(len(shown)), short)
-        axes.invert_yaxis()
-        for limit in (-SIGNIFICANT, SIGNIFICANT):
-            axes.axvline(limit, color=MEASURED, linestyle="--")
+    (plot,) = page.figure(caption, [""], "change, in standard errors", height=60 + 24 * len(shown))
+    colours = [COLOURS[1] if c.significance > SIGNIFICANT else MEASURED for c in shown]
+    if shown:
+        plot.bars([sizes[c] for c in shown], colours)
+    plot.rows([_label(c) for c in shown])
+    for limit in (-SIGNIFICANT, SIGNIFICANT):
+        plot.rule("x", limit)
 
 
 def _predictions(page: Page, models: Mapping[str, Any]) -> None:
     first = next(iter(models.values()))
     outputs = first.names[:_MOST_OUTPUTS]
-    for caption, residual in (
-        ("Measured and predicted.", False),
-        ("Measured minus predicted.", True),
-    ):
-        with page.panels(caption, outputs, 2, "time, s") as axes:
-            for index, (output, panel) in enumerate(zip(outputs, axes, strict=True)):
-                if not residual:
-                    rows = thinned(len(first.time), _MOST_ROWS)
-                    look = {"color": MEASURED, "lw": 1.6, "label": "measured"}
-                    panel.plot(
-                        first.time[rows] - first.time[0], first.measured[rows, index], **look
-                    )
-                for colour, (name, each) in zip(
-                    COLOURS * len(models), models.items(), strict=False
-                ):
-                    if output in each.names:
-                        rows, column = thinned(len(each.time), _MOST_ROWS), each.names.index(output)
-                        values = each.predicted[rows, column]
-                        values = each.measured[rows, column] - values if residual else values
-                        panel.plot(
-                            each.time[rows] - each.time[0], values, c=colour, lw=0.7, label=name
-                        )
+    values = page.figure("Measured and predicted.", outputs, "time [s]", 2)
+    errors = page.figure("Measured less predicted.", outputs, "time [s]", 2)
+    for index, (output, value, error) in enumerate(zip(outputs, values, errors, strict=True)):
+        value.line(
+            first.time - first.time[0], first.measured[:, index], "measured", MEASURED, width=2
+        )
+        for colour, (name, each) in zip(cycle(COLOURS), models.items()):
+            if output in each.names:
+                time, column = each.time - each.time[0], np.s_[:, each.names.index(output)]
+                value.line(time, each.predicted[column], name, colour, width=0.8)
+                left = each.measured[column] - each.predicted[column]
+                error.line(time, left, name, colour, width=0.8)

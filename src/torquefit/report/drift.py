@@ -1,19 +1,23 @@
 """The page that shows how friction has drifted."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import cast
 
 import numpy as np
 
+from torquefit.estimation.verdict import Grade
 from torquefit.files import PathLike
 from torquefit.monitoring.tracking import STILL, WORSE
-from torquefit.report.page import COLOURS, MEASURED, Page, Tone
+from torquefit.report.loading import loading_lines
+from torquefit.report.page import Page
+from torquefit.report.plots import COLOURS, MEASURED
 from torquefit.tables import Table
 
 _NOTICEABLE = 0.05  # %: less would be shown as no change.
 
 
-def verdict(summary: Table, last: Mapping[str, str]) -> tuple[str, str, Tone]:
+def verdict(summary: Table, last: Mapping[str, str]) -> tuple[str, str, Grade]:
     """The largest drift, and the joints that the `last` batch could not refit."""
     changes = {str(row[0]): cast(float, row[-1]) for row in summary.rows}
     known = [joint for joint, change in changes.items() if abs(change) >= _NOTICEABLE]
@@ -47,19 +51,18 @@ def write_drift_page(
     page.table(summary)
     minutes = column("elapsed") / 60
     caption = "Friction at the speed in the table, in Nm or N. Marked batches changed nothing."
-    with page.panels(caption, joints, xlabel="time [min]") as axes:
-        for joint, panel in zip(joints, axes, strict=True):
-            friction = column(f"friction_{joint}")
-            panel.plot(minutes, friction, marker="." if len(rows) < 50 else None, label="estimate")
-            for status, marker, colour in ((STILL, "o", MEASURED), (WORSE, "x", COLOURS[4])):
-                marked = [row[f"status_{joint}"] == status for row in rows]
-                panel.plot(
-                    minutes[marked], friction[marked], marker, color=colour, ms=4, label=status
-                )
+    for joint, plot in zip(joints, page.figure(caption, joints, "time [min]"), strict=True):
+        friction = column(f"friction_{joint}")
+        plot.line(minutes, friction, "estimate")
+        if len(rows) < 50:
+            plot.dots(minutes, friction, "estimate", size=4)
+        for status, symbol, colour in ((STILL, "circle", MEASURED), (WORSE, "x", COLOURS[4])):
+            marked = [row[f"status_{joint}"] == status for row in rows]
+            plot.dots(minutes[marked], friction[marked], status, colour, size=6, symbol=symbol)
     caption = "RMSE on the held-out rows of each batch, before and after the refit."
-    with page.panels(caption, joints, xlabel="time [min]") as axes:
-        for joint, panel in zip(joints, axes, strict=True):
-            panel.plot(minutes, column(f"before_{joint}"), color=MEASURED, label="before")
-            panel.plot(minutes, column(f"after_{joint}"), label="after")
-            panel.set_ylim(bottom=0)
+    for joint, plot in zip(joints, page.figure(caption, joints, "time [min]"), strict=True):
+        plot.line(minutes, column(f"before_{joint}"), "before", MEASURED)
+        plot.line(minutes, column(f"after_{joint}"), "after")
+        plot.axis("y", rangemode="tozero")
+    page.files(loading_lines(Path(path).parent, "torque", metrics=False))
     page.write(path)

@@ -1,16 +1,17 @@
 """The page that shows a designed motion beside its limits."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 
 from torquefit.files import PathLike
 from torquefit.motion.trajectory import Trajectory
-from torquefit.report.page import COLOURS, MEASURED, Page
+from torquefit.report.loading import table_lines
+from torquefit.report.page import Page
+from torquefit.report.plots import COLOURS
 from torquefit.robot.limits import Limits
-from torquefit.tables import Table, thinned
-
-_POINTS = 3000
+from torquefit.tables import Table
 
 
 def write_excitation_page(
@@ -30,21 +31,18 @@ def write_excitation_page(
     page.bullets(unchecked)
     page.text("Run the slowed copy first, with a hand on the stop button.")
     page.section("Motion")
-    rows = thinned(len(trajectory), _POINTS)
-    time = trajectory.time[rows]
+    time, joints = trajectory.time, trajectory.joints
     caption = "Positions in rad or m, between their limits."
-    with page.panels(caption, trajectory.joints, xlabel="time [s]") as axes:
-        for index, panel in enumerate(axes):
-            panel.plot(time, trajectory.motion.q[rows, index])
-            for limit in (limits.lower[index], limits.upper[index]):
-                panel.axhline(limit, color=MEASURED, linestyle="--")
-    caption = "Each quantity as a share of its limit."
-    with page.panels(caption, trajectory.joints, xlabel="time [s]") as axes:
-        for index, panel in enumerate(axes):
-            for colour, (name, series) in zip(COLOURS, shares.items(), strict=False):
-                panel.plot(time, series[rows, index], color=colour, label=name, linewidth=0.8)
-            panel.set_ylim(-1.08, 1.08)
+    for index, plot in enumerate(page.figure(caption, joints, "time [s]")):
+        plot.line(time, trajectory.motion.q[:, index])
+        for limit in (limits.lower[index], limits.upper[index]):
+            plot.rule("y", limit)
+    for index, plot in enumerate(page.figure("Each as a share of its limit.", joints, "time [s]")):
+        for colour, (name, series) in zip(COLOURS, shares.items(), strict=False):
+            plot.line(time, series[:, index], name, colour, width=0.9)
+        plot.axis("y", range=[-1.08, 1.08])
     page.section("Limits")
     for table in tables:
         page.table(table)
+    page.files(table_lines(Path(path).with_suffix(".csv").name, "has the motion, row by row."))
     page.write(path)

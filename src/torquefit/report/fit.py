@@ -1,16 +1,16 @@
 """The report of one fitted model."""
 
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
 import numpy as np
 
-from torquefit.files import PathLike
 from torquefit.identify.comparison import Entry
 from torquefit.identify.problem import Problem
 from torquefit.report import fit_tables
 from torquefit.report.files import file_section
-from torquefit.report.fit_figures import Figures
+from torquefit.report.fit_figures import torque_figures
 from torquefit.report.free_runs import replay_figures
+from torquefit.report.loading import loading_lines
 from torquefit.report.page import Page
 from torquefit.report.response import response_section
 from torquefit.report.verdict import verdict
@@ -19,9 +19,7 @@ _LEADING_TABLES = 2
 """The errors by joint and by written file come before the plots, and all other tables after."""
 
 
-def write_fit_report(
-    outcome: fit_tables.Outcome, entry: Entry, figures: Figures, path: PathLike
-) -> None:
+def write_fit_report(outcome: fit_tables.Outcome, entry: Entry, path: Path) -> None:
     """The verdict and findings first, then the evidence, then the parameters."""
     comparison, problem = outcome.comparison, outcome.comparison.problem
     name = problem.robot.name if problem.robot else "Robot"
@@ -29,17 +27,12 @@ def write_fit_report(
         f"{name}: {entry.name} model",
         f"{entry.summary[:1].upper()}{entry.summary[1:].rstrip('.')}.",
     )
-    said = verdict(outcome, entry)
-    page.verdict(said.headline, said.detail, said.tone)
-    if outcome.findings:
-        page.section("Findings")
-        page.findings(outcome.findings)
+    page.conclusion(verdict(outcome, entry), outcome.findings)
 
     own = entry.own_test
     if entry.fitted.score and not own:
         own = entry.fitted.score(problem.recordings)
     if own and own.replays:
-        page.section("Replay")
         replay_figures(page, own.replays)
         logs = "the validation logs" if entry.own_test else "the training logs, which flatter it"
         page.table(own.replays.table(f"Error on {logs}"))
@@ -48,9 +41,7 @@ def write_fit_report(
     shown = [*fit_tables.summary(outcome, entry), *fit_tables.comparisons(comparison)]
     for table in shown[:_LEADING_TABLES]:
         page.table(table)
-    for part in figures():
-        page.include(part)
-
+    torque_figures(page, comparison, entry)
     response_section(page, entry.fitted.details)
     if shown[_LEADING_TABLES:]:
         page.section("Comparisons and assumptions")
@@ -62,6 +53,7 @@ def write_fit_report(
         if table not in shown:
             page.table(table)
     file_section(page, comparison, entry)
+    page.files(loading_lines(path.parent, "torque"))
     page.write(path)
 
 

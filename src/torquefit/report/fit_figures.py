@@ -1,116 +1,98 @@
-"""The figures of a fit's report, all on held-out rows. Each can be drawn by a worker."""
+"""The figures of a fit's report, all on held-out rows."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from pathlib import PurePath
 
 import numpy as np
 
 from torquefit.codegen import native
 from torquefit.identify.comparison import Comparison, Entry
+from torquefit.identify.scoring import HeldOut, Score
 from torquefit.models.physical import PhysicalModel
-from torquefit.numerics.precision import float64
-from torquefit.numerics.workers import Workers
 from torquefit.report.fit_tables import torque_units
-from torquefit.report.page import COLOURS, MEASURED, Page
+from torquefit.report.page import Page
+from torquefit.report.plots import COLOURS, MEASURED
+from torquefit.report.residuals import MOST_LOGS, cloud, residual_figures, worst_joints
+from torquefit.tables import thinned
 
-_MOST_POINTS = 4000
-_MOST_ROWS = 40_000
-_MOST_JOINTS = 12
-"""Of a larger robot, the joints with the largest errors are drawn."""
-
-Figures = Callable[[], Sequence[Page]]
-"""Waits for the figures, as parts of a page."""
+_FRICTION_ROWS = 4000
 
 
-def start_figures(comparison: Comparison, entry: Entry, workers: Workers) -> Figures:
-    """Offer the figures of `entry` to `workers`."""
-    if (held := comparison.held) is None or entry.score is None:
-        return list
+def torque_figures(page: Page, comparison: Comparison, entry: Entry) -> None:
+    """The torque and its error over time, what that error follows, and the friction."""
+    if (held := comparison.held) is None or (score := entry.score) is None:
+        return
     joints, units = entry.fitted.model.joints, torque_units(comparison)
-    shown = np.sort(np.argsort(-np.nan_to_num(entry.score.nrmse), kind="stable")[:_MOST_JOINTS])
-    speeds = dict.fromkeys("m/s" if units[j] == "N" else "rad/s" for j in shown)
-    speed = f"speed, {' or '.join(speeds)}"
-    panels = _Panels([f"{joints[j]}, {units[j]}" for j in shown], shown, len(joints), speed)
-    measured, predicted = held.measured, entry.score.predicted
-    fine, few = (slice(None, None, 1 + len(measured) // x) for x in (_MOST_ROWS, _MOST_POINTS))
-    time, residual = np.cumsum(held.stack(lambda run: run.dt)), (measured - predicted)[few]
-    jobs = [
-        workers.offer(panels.over_time, time[fine], measured[fine], predicted[fine]),
-        workers.offer(panels.residual, "speed", speed, held.speed[few], residual),
-        workers.offer(panels.residual, "load", "predicted torque", predicted[few], residual),
-    ]
+    shown, some = worst_joints(score.nrmse)
+    titles = [f"{joints[j]} [{units[j]}]" for j in shown]
+    lengths = list(dict.fromkeys("m" if units[j] == "N" else "rad" for j in shown))
+    speed = f"speed [{' or '.join(f'{unit}/s' for unit in lengths)}]"
+    page.section("Measured and predicted")
+    page.text(f"These logs are held out, and the prediction reads their motion alone.{some}")
+    _over_time(page, held, score, shown, titles)
+    against = {
+        speed: held.speed[:, shown],
+        "load, as the predicted torque": score.predicted[:, shown],
+        f"position [{' or '.join(lengths)}]": held.stack(lambda run: run.motion.q)[:, shown],
+    }
+    error = (held.measured - score.predicted)[:, shown]
+    residual_figures(page, "the measured torque less the predicted one", titles, error, against)
     if (model := entry.fitted.model.physical) is not None:
-        motion = [held.stack(lambda run, i=i: run.motion[i])[few].copy() for i in range(3)]  # type: ignore[misc]
-        jobs.append(workers.offer(panels.friction, model, motion, measured[few]))
-    # Workers begin with the first, so this process begins with the last.
-    return lambda: [job() for job in jobs[::-1]][::-1]
+        _friction(page, held, model, shown, titles, speed)
 
 
-@dataclass(frozen=True)
-class _Panels:
-    """One panel for each of the joints `shown`, of `joints` in all."""
-
-    titles: Sequence[str]
-    shown: np.ndarray
-    joints: int
-    speed_label: str
-
-    def over_time(self, time: np.ndarray, measured: np.ndarray, predicted: np.ndarray) -> Page:
-        """Measured and predicted torque, one log after the other."""
-        page = Page("")
-        page.section("Measured and predicted")
-        caption = "Torque on the held-out data. The prediction reads the motion alone."
-        if len(self.shown) < self.joints:
-            caption += f" The plots show the {len(self.shown)} joints with the largest errors."
-        with page.panels(caption, self.titles, 1, "time, s") as axes:
-            for joint, panel in zip(self.shown, axes, strict=True):
-                panel.plot(time, measured[:, joint], color=MEASURED, lw=1.6, label="measured")
-                panel.plot(time, predicted[:, joint], lw=0.8, label="predicted")
-                panel.margins(x=0)
-        return page
-
-    def residual(self, name: str, label: str, values: np.ndarray, residual: np.ndarray) -> Page:
-        """What is left, against speed or against load. A trend shows a missing term."""
-        page = Page("")
-        if name == "speed":
-            page.section("Residual")
-        caption = f"Measured minus predicted torque against {name}, with its running median."
-        with page.panels(caption, self.titles, xlabel=label) as axes:
-            for joint, panel in zip(self.shown, axes, strict=True):
-                x, y = values[:, joint], residual[:, joint]
-                _cloud(panel, x, y)
-                groups = np.array_split(np.argsort(x), min(20, len(x)))
-                panel.plot(*np.transpose([(np.median(x[g]), np.median(y[g])) for g in groups]))
-        return page
-
-    @float64
-    def friction(self, model: PhysicalModel, motion: list[np.ndarray], measured: Any) -> Page:
-        """The steady friction curve over what the other terms leave of the measured torque."""
-        load = native.map_rows(lambda _, row: model.link_torque(*row))(None, motion)
-        left = model.drive_load(measured - load - motion[2] @ model.rotor_matrix())
-        speed, load = motion[1] @ model.coupling.T, np.abs(model.drive_load(load))
-        grid = np.linspace(speed.min(axis=0), speed.max(axis=0), 400)
-        curve = native.map_rows(
-            lambda weight, v: model.friction.torque(v, weight, model.friction.steady_state(v))
-        )
-        heavy, light = (curve(np.percentile(load, share, axis=0), grid) for share in (95, 5))
-        curves = [(COLOURS[1], "heavy load", heavy), (COLOURS[0], "light load", light)]
-        if np.allclose(light, heavy):
-            curves = [(COLOURS[0], "fitted", light)]
-        page = Page("")
-        page.section("Friction")
-        caption = (
-            "Friction at constant speed. The dots are the measured torque less the rigid-body and "
-            "spring torques; friction's memory spreads them near zero speed."
-        )
-        with page.panels(caption, self.titles, xlabel=self.speed_label) as axes:
-            for joint, panel in zip(self.shown, axes, strict=True):
-                _cloud(panel, speed[:, joint], left[:, joint])
-                for colour, label, torque in curves:
-                    panel.plot(grid[:, joint], torque[:, joint], color=colour, label=label)
-        return page
+def _over_time(
+    page: Page, held: HeldOut, score: Score, shown: np.ndarray, titles: Sequence[str]
+) -> None:
+    predicted = np.split(score.predicted, np.cumsum([run.use.sum() for run in held.runs])[:-1])
+    logs = [
+        each for each in zip(held.recordings, held.runs, predicted, strict=True) if len(each[2])
+    ]
+    logs.sort(key=lambda each: -np.mean(np.abs(each[1].tau[each[1].use] - each[2])))
+    logs = logs[:MOST_LOGS]
+    names = [PurePath(recording.source).name for recording, *_ in logs]
+    for part, name, (_, run, own) in zip(page.choice("Log", names), names, logs, strict=True):
+        scored = slice(*(np.flatnonzero(run.use)[[0, -1]] + [0, 1]))
+        time, use = run.time[scored] - run.time[0], run.use[scored]
+        torques = part.figure(f"The torque in {name}.", titles, "time [s]", columns=1)
+        errors = part.figure("Measured less predicted.", titles, "time [s]")
+        for joint, torque, error in zip(shown, torques, errors, strict=True):
+            measured, model = np.full((2, len(time)), np.nan)
+            measured[use], model[use] = run.tau[run.use, joint], own[:, joint]
+            torque.line(time, measured, "measured", MEASURED, width=2)
+            torque.line(time, model, "predicted", width=1)
+            error.line(time, measured - model, width=0.8)
 
 
-def _cloud(panel: Any, x: np.ndarray, y: np.ndarray) -> None:
-    panel.plot(x, y, ".", color=MEASURED, ms=2, mew=0, alpha=0.6)
+def _friction(
+    page: Page,
+    held: HeldOut,
+    model: PhysicalModel,
+    shown: np.ndarray,
+    titles: Sequence[str],
+    label: str,
+) -> None:
+    """The steady friction curve over what the other terms leave of the measured torque."""
+    rows = thinned(len(held.measured), _FRICTION_ROWS)
+    q, qdd = held.stack(lambda run: run.motion.q), held.stack(lambda run: run.motion.qdd)
+    motion = q[rows], held.speed[rows], qdd[rows]
+    load = native.map_rows(lambda _, row: model.link_torque(*row))(None, motion)
+    left = model.drive_load(held.measured[rows] - load - motion[2] @ model.rotor_matrix())
+    speed, load = motion[1] @ model.coupling.T, np.abs(model.drive_load(load))
+    grid = np.linspace(speed.min(axis=0), speed.max(axis=0), 400)
+    curve = native.map_rows(
+        lambda weight, v: model.friction.torque(v, weight, model.friction.steady_state(v))
+    )
+    heavy, light = (curve(np.percentile(load, share, axis=0), grid) for share in (95, 5))
+    curves = [("heavy load", COLOURS[1], heavy), ("light load", COLOURS[0], light)]
+    if np.allclose(light, heavy):
+        curves = [("fitted", COLOURS[0], light)]
+    page.section("Friction")
+    caption = (
+        "Friction at constant speed. The dots are the measured torque less the rigid-body and "
+        "spring torques; friction's memory spreads them near zero speed."
+    )
+    for joint, plot in zip(shown, page.figure(caption, titles, label, linked=False), strict=True):
+        cloud(plot, speed[:, joint], np.asarray(left)[:, joint])
+        for name, colour, torque in curves:
+            plot.line(grid[:, joint], torque[:, joint], name, colour, width=1.6)

@@ -1,13 +1,15 @@
 """The page of `ik`: the arm with its targets, the joint angles and the error per iteration."""
 
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 
 import numpy as np
 
 from torquefit.motion.chain import Chain, Target
 from torquefit.motion.solver import Answers
-from torquefit.report.arm import draw_arm
-from torquefit.report.page import COLOURS, MEASURED, Page
+from torquefit.report.arm import arm_figure
+from torquefit.report.page import Page
+from torquefit.report.plots import COLOURS, MEASURED
 from torquefit.tables import Table, format_cell
 
 _DRAWN, _LISTED = 1000, 10
@@ -43,9 +45,9 @@ def ik_page(
     joined = len(rows) > 10 and gaps.max() < 0.25 * np.ptp(wanted, axis=0).max()
     page.section("Arm and targets")
     part = "" if len(rows) == len(solved) else f" {len(rows)} evenly spaced targets are drawn."
-    with page.figure(f"The arm at the first, the middle and the last target.{part}", 4.8) as figure:
-        postures = np.unique([0, len(rows) // 2, len(rows) - 1])
-        draw_arm(figure, kinematics.skeleton[postures], wanted, kinematics.position, bool(joined))
+    caption = f"The arm at the first, the middle and the last target.{part}"
+    postures = kinematics.skeleton[np.unique([0, len(rows) // 2, len(rows) - 1])]
+    arm_figure(page, caption, postures, wanted, kinematics.position, bool(joined))
 
     page.section("Joint angles")
     _joints(page, chain, rows + 1, answers.q[rows], solved[rows], bool(joined))
@@ -77,21 +79,17 @@ def _joints(
     sliding = chain.tree.prismatic
     titles = [f"{chain.joints[i]} [{'m' if sliding[i] else 'deg'}]" for i in columns]
     caption = "The answer for each target. Dashed lines are the limits that come into view."
-    with page.panels(caption, titles, xlabel="target") as panels:
-        for panel, i in zip(panels, columns, strict=True):
-            factor, size = 1 if sliding[i] else 180 / np.pi, 8 if len(q) < 50 else 2.5
-            values = np.round(factor * q[:, i], 3 + 2 * sliding[i])
-            if joined:
-                panel.plot(numbers, values, color=MEASURED)
-            for chosen, label, colour in ((solved, "solved", 0), (~solved, "not solved", 4)):
-                if chosen.any():
-                    look = {"color": COLOURS[colour], "ms": size, "label": label}
-                    panel.plot(numbers[chosen], values[chosen], ".", **look)
-            panel.set_ylim(panel.get_ylim())
-            panel.locator_params(axis="x", integer=True)
-            for limit in (chain.lower[i], chain.upper[i]):
-                if np.isfinite(limit):
-                    panel.axhline(factor * limit, color=MEASURED, linestyle="--")
+    for plot, i in zip(page.figure(caption, titles, "target"), columns, strict=True):
+        factor, size = 1 if sliding[i] else 180 / np.pi, 7 if len(q) < 50 else 3
+        values = np.round(factor * q[:, i], 3 + 2 * sliding[i])
+        if joined:
+            plot.line(numbers, values, colour=MEASURED)
+        for chosen, label, colour in ((solved, "solved", 0), (~solved, "not solved", 4)):
+            if chosen.any():
+                plot.dots(numbers[chosen], values[chosen], label, COLOURS[colour], size=size)
+        for limit in factor * np.array([chain.lower[i], chain.upper[i]]):
+            if np.abs(values - limit).min() <= 0.1 * np.ptp(values) + 1e-3:
+                plot.rule("y", limit)
 
 
 def _iterations(
@@ -103,9 +101,10 @@ def _iterations(
         "One line for each of up to twelve targets; the dashed line is the tolerance. A jump up of "
         "the solver is a restart. The network is shown from its first start."
     )
-    with page.panels(caption, titles, columns=2, xlabel="iteration") as panels:
-        series = [misses[..., i] for misses in histories.values() for i in range(len(kinds))]
-        for panel, errors in zip(panels, series, strict=True):
-            panel.semilogy(np.maximum(errors.T, 1e-4 * tolerance))
-            panel.axhline(tolerance, color=MEASURED, linestyle="--")
-            panel.locator_params(axis="x", integer=True)
+    series = [misses[..., i] for misses in histories.values() for i in range(len(kinds))]
+    plots = page.figure(caption, titles, "iteration", 2, linked=False)
+    for plot, errors in zip(plots, series, strict=True):
+        for each, colour in zip(errors, cycle(COLOURS)):
+            plot.line(range(len(each)), np.maximum(each, 1e-4 * tolerance), colour=colour)
+        plot.rule("y", tolerance)
+        plot.axis("y", type="log", exponentformat="power")

@@ -1,18 +1,21 @@
 """The report of `learn`, and the tables that its command prints."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
 
-from torquefit.files import PathLike
-from torquefit.report.page import COLOURS, MEASURED, Page, Tone
+from torquefit.estimation.verdict import Grade, Step, ranked
+from torquefit.report import steps
+from torquefit.report.loading import loading_lines
+from torquefit.report.page import Page
+from torquefit.report.plots import COLOURS, MEASURED
+from torquefit.report.residuals import MOST_LOGS
 from torquefit.statespace.models.system import LearnedSystem
 from torquefit.statespace.training.scores import SimulatedLog
 from torquefit.tables import Table, format_cell
 
-MAX_POINTS = 4000
-MAX_PLOTS = 3
 _RAN_AWAY = 10  # An NRMSE that would only flatten the rest of a plot.
 _DESCRIBED = (
     *("model", "structure", "states", "lag", "hidden", "activation", "input_affine"),
@@ -55,7 +58,7 @@ def describe(settings: Mapping[str, Any]) -> str:
 
 
 def write_report(
-    path: PathLike,
+    path: Path,
     model: LearnedSystem,
     metrics: Mapping[str, Any],
     validation: Sequence[SimulatedLog],
@@ -69,22 +72,22 @@ def write_report(
         f"{model.size} parameters in all; rows {model.step:g} s apart",
     )
     page.verdict(*verdict(metrics))
+    page.steps(next_steps(metrics))
     logs = {run.log.source: run.log for run in (*training, *validation)}
-    if findings := [finding for log in logs.values() for finding in log.findings]:
-        page.section("Findings")
-        page.findings(findings)
+    page.findings([finding for log in logs.values() for finding in log.findings])
     page.section("Accuracy")
     page.table(error_table(metrics))
-    for label, runs in (("Validation", validation), ("Training", training)):
-        for run in runs[: MAX_PLOTS if label == "Validation" else 1]:
-            _plot_run(page, model, run, label)
+    runs = [*(("Validation", x) for x in validation), *(("Training", x) for x in training)]
+    names = [f"{label}: {PurePath(run.log.source).name}" for label, run in runs[:MOST_LOGS]]
+    for part, name, (_, run) in zip(page.choice("Log", names), names, runs, strict=False):
+        _plot_run(part, model, run, name)
     scored = metrics["validation"] or metrics["training"]
-    names = ("mse", "mae", "pinball", "mape", "smape", "r2", "aic", "bic")
+    keys = ("mse", "mae", "pinball", "mape", "smape", "r2", "aic", "bic")
     page.table(
         Table(
             f"Other metrics on the {'validation' if validation else 'training'} logs",
             ("Output", "MSE", "MAE", "Pinball", "MAPE", "SMAPE", "R²", "AIC", "BIC"),
-            [[output, *(each[n] for n in names)] for output, each in scored["outputs"].items()],
+            [[output, *(each[n] for n in keys)] for output, each in scored["outputs"].items()],
         )
     )
     page.section("Training")
@@ -107,10 +110,18 @@ def write_report(
         )
     else:
         page.table(stability)
+    page.files(loading_lines(path.parent, "other"))
     page.write(path)
 
 
-def verdict(metrics: Mapping[str, Any]) -> tuple[str, str, Tone]:
+def next_steps(metrics: Mapping[str, Any]) -> tuple[Step, ...]:
+    """More data where the model fits its training logs better than others, and a fair score."""
+    call, unseen = steps.Call.present(), metrics["validation"] or metrics["held_out"]
+    errors = (np.inf if x["nrmse"] is None else x["nrmse"] for x in (metrics["training"], unseen))
+    return ranked([steps.record_more(call, None, *errors), *steps.validate(call, None)])
+
+
+def verdict(metrics: Mapping[str, Any]) -> tuple[str, str, Grade]:
     """A headline, its explanation, and how the result rates."""
     unseen = metrics["validation"] or metrics["held_out"]
     error, linear = (np.inf if unseen[k] is None else unseen[k] for k in ("nrmse", "linear_nrmse"))
@@ -139,31 +150,24 @@ def _plot_training(page: Page, histories: Sequence[np.ndarray]) -> None:
     checks = [np.flatnonzero(scores < _RAN_AWAY) for scores in histories]
     if all(len(each) <= 2 for each in checks):  # A start and an end make no curve.
         return
-    with page.figure("Each member's error during training. It keeps its best.") as figure:
-        axes = figure.add_subplot(xlabel="check", ylabel="NRMSE", yscale="log")
-        for scores, each in zip(histories, checks, strict=True):
-            axes.plot(each, scores[each], ".-", color=COLOURS[0], alpha=0.5)
-        axes.locator_params(axis="x", integer=True)
+    caption = "Each member's error during training. It keeps its best."
+    (plot,) = page.figure(caption, ["NRMSE"], "check", height=260)
+    plot.axis("y", type="log")
+    for scores, each in zip(histories, checks, strict=True):
+        plot.line(each, scores[each])
 
 
 def _plot_run(page: Page, model: LearnedSystem, run: SimulatedLog, label: str) -> None:
-    names = model.outputs.names[:8]
+    names, time = model.outputs.names[:8], run.log.time
     titles = [*names, *(f"{name}: error" for name in names if len(names) <= 2)]
-    caption = f"{label} log {run.log.source}: a free run. The band is twice the members' spread."
-    shown = slice(None, None, len(run.measured) // MAX_POINTS + 1)
-    time = run.log.time[shown]
-    with page.panels(caption, titles, columns=1, xlabel="time [s]") as panels:
-        for index, panel in enumerate(panels):
-            column = (shown, index % len(names))
-            measured, spread = run.measured[column], 2 * run.prediction.spread[column]
-            zero = measured if index >= len(names) else 0.0
-            predicted = run.prediction.outputs[column] - zero
-            if index < len(names):
-                panel.plot(time, measured, color=MEASURED, linewidth=2.2, label="measured")
-            panel.plot(
-                time, run.linear[column] - zero, color=COLOURS[1], linewidth=0.7, label="linear"
-            )
-            panel.plot(time, predicted, color=COLOURS[0], label="model")
-            limits = panel.get_ylim()
-            panel.fill_between(time, predicted - spread, predicted + spread, alpha=0.2, linewidth=0)
-            panel.set_ylim(limits)
+    caption = f"{label}, in a free run. The band is twice the members' spread."
+    for index, plot in enumerate(page.figure(caption, titles, "time [s]", 1)):
+        column = np.s_[:, index % len(names)]
+        measured, spread = run.measured[column], 2 * run.prediction.spread[column]
+        zero = measured if index >= len(names) else 0.0
+        predicted = run.prediction.outputs[column] - zero
+        plot.band(time, predicted - spread, predicted + spread, "spread", COLOURS[0])
+        if index < len(names):
+            plot.line(time, measured, "measured", MEASURED, width=2.5)
+        plot.line(time, run.linear[column] - zero, "linear", COLOURS[1], width=0.8)
+        plot.line(time, predicted, "model")

@@ -1,26 +1,28 @@
 """The verdict, the tables and the page of the fit of a robot on its feet."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
 import numpy as np
 
 from torquefit.estimation.posterior import Posterior, Value, value_table
-from torquefit.estimation.verdict import Grade, Verdict, value_findings
-from torquefit.files import PathLike
+from torquefit.estimation.verdict import Grade, Step, Verdict, ranked, some_of, value_findings
 from torquefit.identify.legged.scores import LeggedScore, Replay
 from torquefit.logs.recording import Finding
 from torquefit.models.legged import LeggedModel
 from torquefit.models.physical import INERTIA
-from torquefit.report.page import COLOURS, MEASURED, Page
+from torquefit.report import steps
+from torquefit.report.loading import loading_lines
+from torquefit.report.page import Page
+from torquefit.report.plots import MEASURED, Plot
 from torquefit.tables import Table
 
 DESCRIBED = "as described"
 _GOOD, _FAIR = 0.25, 0.6
 """Of the contact-projected error, as for an arm's NRMSE."""
 _SHOWN = 4.0
-"""s of a log in the figures, so that single steps can be told apart."""
+"""s of a log that the figures show at first, so that single steps can be told apart."""
 _NOTICEABLE = 1.25
 """One error is clearly larger than another if it is so many times as large."""
 _FAR = 0.5
@@ -78,7 +80,31 @@ class LeggedOutcome:
         remedy = "Check the feet's places and the IMU's frame, or try --model hybrid."
         drives = [f"{joint}.{key}" for joint in self.model.joints for key in ("coulomb", "viscous")]
         found = (*self._doubts(), *value_findings(self.posterior, self.tested_on, remedy, drives))
-        return Verdict(grade, f"{words} on unseen data", found, (*remarks, self.remark))
+        advice = ranked(self._steps(found, drives))
+        return Verdict(grade, f"{words} on unseen data", found, (*remarks, self.remark), advice)
+
+    def _steps(self, found: Sequence[Finding], drives: Sequence[str]) -> Iterator[Step]:
+        """A gait is the robot's own affair, so only a motion in a fixture can be designed."""
+        call, error, misfit = (
+            steps.Call.present(),
+            self.scores[self.name].nrmse,
+            self.posterior.misfit,
+        )
+        yield from steps.mend_input(call, [*self.findings, *found])
+        yield steps.record_more(call, None, self.training.nrmse, error)
+        if misfit and not misfit.is_noise and "hybrid" not in self.scores:
+            command = call.again("--model", "hybrid", without=("model",))
+            yield steps.add_effect("Fit the hybrid model.", misfit, misfit.size, command)
+        hanging = steps.Call(call.command, {**call.arguments, "setup": None})
+        if names := [name for name in self.posterior.undetermined if name in drives]:
+            reason = f"The logs do not determine {some_of(names)}. This motion is designed to."
+            commands = (hanging.excite(), *steps.record(call, None))
+            yield Step("Record the legs in a fixture too.", reason, commands)
+        if not self.weighed:
+            reason = "The logs cannot tell its mass from the torques' scale."
+            commands = ("# In the setup file, set mass under [base].", call.again())
+            yield Step("Weigh the robot.", reason, commands)
+        yield from steps.validate(call, None)
 
     def _doubts(self) -> Iterator[Finding]:
         mass, scale = self.whole["total.mass"], self.model.sensor("torque.scale")
@@ -117,17 +143,13 @@ class LeggedOutcome:
         return errors, whole, Table("Contacts in the training logs", header, rows)
 
 
-def write_legged_report(outcome: LeggedOutcome, path: PathLike) -> None:
+def write_legged_report(outcome: LeggedOutcome, path: Path) -> None:
     """The verdict and findings first, then the contacts, the force balance and the values."""
     page = Page(
         f"{outcome.robot}: {outcome.name} model",
         "A robot on its feet, identified without a force sensor.",
     )
-    verdict = outcome.verdict
-    page.verdict(verdict.headline, verdict.detail, verdict.tone)
-    if outcome.findings:
-        page.section("Findings")
-        page.findings(outcome.findings)
+    page.conclusion(outcome.verdict, outcome.findings)
     errors, whole, contacts = outcome.tables()
     page.section("Error")
     page.table(errors)
@@ -148,32 +170,30 @@ def write_legged_report(outcome: LeggedOutcome, path: PathLike) -> None:
         names = [x for x in posterior.names if (x.rpartition(".")[2] in INERTIA) == of_bodies]
         if names:
             page.table(value_table(title, ((name, posterior[name]) for name in names)))
+    page.files(loading_lines(path.parent, "other"))
     page.write(path)
 
 
-def _excerpt(replay: Replay) -> np.ndarray:
-    """Which windows are shown: those from the middle one on."""
-    start = min(replay.time[len(replay.time) // 2], replay.time[-1] - _SHOWN)
-    return (start <= replay.time) & (replay.time <= start + _SHOWN)
+def _excerpt(page: Page, caption: str, titles: Sequence[str], replay: Replay) -> list[Plot]:
+    """Plots that begin with some seconds from the log's middle."""
+    start = max(min(replay.time[len(replay.time) // 2], replay.time[-1] - _SHOWN), replay.time[0])
+    plots = page.figure(f"{caption} Double-click for the whole log.", titles, "time [s]", 1)
+    for plot in plots:
+        plot.axis("x", range=[float(start), float(min(start + _SHOWN, replay.time[-1]))])
+    return plots
 
 
 def _balance_figure(page: Page, own: Replay, described: Replay, name: str) -> None:
     caption = f"The force balance in {PurePath(own.walk.source).name}: zero for a right model."
-    shown = _excerpt(own)
-    with page.panels(caption, [f"along {axis} [N]" for axis in "xyz"], 1, "time [s]") as axes:
-        for panel, before, after in zip(
-            axes, described.left[shown].T, own.left[shown].T, strict=True
-        ):
-            panel.plot(own.time[shown], before, color=MEASURED, label=DESCRIBED)
-            panel.plot(own.time[shown], after, color=COLOURS[0], label=name)
+    plots = _excerpt(page, caption, [f"along {axis} [N]" for axis in "xyz"], own)
+    for plot, before, after in zip(plots, described.left.T, own.left.T, strict=True):
+        plot.line(own.time, before, DESCRIBED, MEASURED)
+        plot.line(own.time, after, name)
 
 
 def _contact_figure(page: Page, replay: Replay, model: LeggedModel) -> None:
     caption = "Each foot's upward force by its leg's torques, and where it counts as down."
-    shown, time = _excerpt(replay), replay.walk.time
-    with page.panels(caption, [f"{foot.link} [N]" for foot in model.feet], 1, "time [s]") as axes:
-        for panel, lift, down in zip(axes, replay.lift.T, replay.down.T, strict=True):
-            band = {"transform": panel.get_xaxis_transform(), "alpha": 0.25, "linewidth": 0}
-            panel.fill_between(time, 0, 1, where=down, color=MEASURED, label="down", **band)
-            panel.plot(replay.time[shown], lift[shown], label="force")
-            panel.set_xlim(replay.time[shown][[0, -1]])
+    plots = _excerpt(page, caption, [f"{foot.link} [N]" for foot in model.feet], replay)
+    for plot, lift, down in zip(plots, replay.lift.T, replay.down.T, strict=True):
+        plot.band(replay.walk.time, 0.0 * down, np.nanmax(lift) * down, "down")
+        plot.line(replay.time, lift, "force")

@@ -1,14 +1,16 @@
 """The page of `path`: the arm on its curve, and each joint's motion against its limits."""
 
 from collections.abc import Sequence
+from itertools import cycle
 
 import numpy as np
 
 from torquefit.motion.chain import Chain
 from torquefit.motion.planner import Plan
 from torquefit.motion.restrictions import Restrictions
-from torquefit.report.arm import draw_arm
-from torquefit.report.page import MEASURED, Page
+from torquefit.report.arm import arm_figure
+from torquefit.report.page import Page
+from torquefit.report.plots import COLOURS
 from torquefit.tables import Table, thinned
 
 _DRAWN = 6000
@@ -42,9 +44,8 @@ def path_page(
     wanted = np.vstack([gap, *(np.vstack([c[every], gap]) for c in curves if c is not None)])
     page.section("Arm and tool")
     caption = "The arm at the start and at three later times. Joint moves have no target curve."
-    with page.figure(caption, 4.8) as figure:
-        postures = np.arange(4) * len(time) // 4
-        draw_arm(figure, kinematics.skeleton[postures], wanted, kinematics.position, joined=True)
+    postures = kinematics.skeleton[np.arange(4) * len(time) // 4]
+    arm_figure(page, caption, postures, wanted, kinematics.position, joined=True)
 
     page.section("Joints")
     series = {"position [rad or m]": trajectory.motion.q}
@@ -52,13 +53,12 @@ def path_page(
         series[f"{quantity} [% of the limit]"] = 100 * shares
     series["snap [rad/s⁴ or m/s⁴]"] = trajectory.motion.qdddd
     caption = "Vertical lines part the moves."
-    with page.panels(caption, list(series), columns=1, xlabel="time [s]") as panels:
-        for panel, values in zip(panels, series.values(), strict=True):
-            for joint, column in zip(restrictions.axes, values[every].T, strict=False):
-                panel.plot(time, column, label=joint)
-            for leg in plan.legs[1:]:
-                panel.axvline(trajectory.time[leg.rows.start], color=MEASURED, linewidth=0.6)
-            panel.set_xlim(0, trajectory.duration)
+    plots = page.figure(caption, list(series), "time [s]", 1)
+    for plot, values in zip(plots, series.values(), strict=True):
+        for joint, column, colour in zip(restrictions.axes, values.T, cycle(COLOURS)):
+            plot.line(trajectory.time, column, joint, colour)
+        for leg in plan.legs[1:]:
+            plot.rule("x", trajectory.time[leg.rows.start], dash="dot")
     page.section("Not checked")
     page.bullets(unchecked)
     page.section("Moves and limits")

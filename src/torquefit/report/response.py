@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from torquefit.report.page import MEASURED, Page
+from torquefit.report.page import Page
+from torquefit.report.plots import MEASURED
 
 
 def response_section(page: Page, details: Mapping[str, Any]) -> None:
@@ -17,7 +18,8 @@ def response_section(page: Page, details: Mapping[str, Any]) -> None:
         "the longest stretch. It dips where the links ring on the gear, and peaks where the motor "
         "rings against them."
     )
-    with page.panels(caption, list(responses), xlabel="frequency [Hz]") as panels:
-        for panel, each in zip(panels, responses.values(), strict=True):
-            panel.semilogy(each["frequency"], each["measured"], color=MEASURED, label="measured")
-            panel.semilogy(each["frequency"], each["fitted"], "--", label="fitted")
+    plots = page.figure(caption, list(responses), "frequency [Hz]")
+    for plot, each in zip(plots, responses.values(), strict=True):
+        plot.line(each["frequency"], each["measured"], "measured", MEASURED, width=2)
+        plot.line(each["frequency"], each["fitted"], "fitted")
+        plot.axis("y", type="log")

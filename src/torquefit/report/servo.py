@@ -4,16 +4,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
 import numpy as np
 
 from torquefit.estimation.free_runs import COMMAND, DESCRIBED, FITTED, FreeRuns
 from torquefit.estimation.posterior import Posterior, value_table
-from torquefit.estimation.verdict import Grade, Verdict, value_findings
-from torquefit.files import PathLike
+from torquefit.estimation.verdict import Grade, Step, Verdict, ranked, some_of, value_findings
 from torquefit.logs.recording import Finding
+from torquefit.report import steps
 from torquefit.report.free_runs import replay_figures
+from torquefit.report.loading import loading_lines
 from torquefit.report.page import Page
 from torquefit.report.verdict import about_input, about_test
 from torquefit.servo.terms import CORE
@@ -49,6 +50,7 @@ class ServoOutcome:
 
     robot: str
     unseen: FreeRuns
+    training_error: float
     tested_on: str
     validated: bool
     unit: str
@@ -77,9 +79,8 @@ class ServoOutcome:
         faults = map(_as_sentence, self.faults)
         findings = (*faults, *self._unexplained(), *self._of_values(), *self._of_files())
         score = f"{1e3 * error:.3g} {self.unit} on unseen motion"
-        return Verdict(
-            grade, score, findings, (f"{before}.", *basis, self._files_to_take(), self.remark)
-        )
+        remarks = (f"{before}.", *basis, self._files_to_take(), self.remark)
+        return Verdict(grade, score, findings, remarks, ranked(self._steps(findings)))
 
     def tables(self) -> tuple[Table, ...]:
         """The errors by joint, and each file's own."""
@@ -92,6 +93,43 @@ class ServoOutcome:
         files = Table("Each file's own error", ("file", self.unit, "simulated by"), rows)
         errors = unseen.table(f"Error on {self.tested_on}", models)
         return (errors, files) if rows else (errors,)
+
+    def _steps(self, findings: Sequence[Finding]) -> Iterator[Step]:
+        call, unseen = steps.Call.present(), self.unseen
+        rate = f"{max(unseen.runs[0].rate, 10):.0f}"
+        design = ("--criterion", "servo", "--duration", "60", "--rate", rate)
+        yield from steps.mend_input(call, [*self.read, *findings])
+        error = unseen.error(FITTED)
+        if error > self.training_error + _NEGLIGIBLE * unseen.error(COMMAND):
+            yield steps.record_more(call, design, self.training_error, error)
+        misfit = self.posterior and self.posterior.misfit
+        learned = "residual" in str(call.arguments.get("options"))
+        if misfit and not misfit.is_noise and not learned:
+            command = call.again("--set", "residual=true")
+            action = "Log all that the drives are sent, or add a learned torque."
+            yield steps.add_effect(action, misfit, unseen.by_joint(FITTED), command)
+        files = [name for name in _USES["for MuJoCo"] if name in unseen.positions]
+        if files and unseen.error(files[0]) > self._short:
+            yield steps.take_plugin(call, files[0], 1 - error / unseen.error(files[0]))
+        # No motion gives the size of kp, and so of the other values, at a joint without a load.
+        left = self.posterior.undetermined if self.posterior else []
+        still = [j for x in self.faults if x.kind == "no-motion" for j in x.joints]
+        free = [x[:-3] for x in left if x.endswith(".kp") and x[:-3] not in still]
+        parts = [name.rpartition(".") for name in left]
+        names = ["".join(each) for each in parts if each[2] in CORE and each[0] not in free]
+        yield from steps.determine(call, names, design)
+        if free:
+            reason = f"No motion determines it at {some_of(free)}. A logged torque does too."
+            commands = ("# In the setup file, set kp under [servo].", call.again())
+            yield Step(
+                "State kp, if you need the values and not only the motion.", reason, commands
+            )
+        yield from steps.validate(call, (*design, "--seed", "1"))
+
+    @property
+    def _short(self) -> float:
+        """A file with a larger error than this falls short of the model."""
+        return _MUCH_WORSE * self.unseen.error(FITTED) + _NEGLIGIBLE * self.unseen.error(COMMAND)
 
     def _unexplained(self) -> Iterator[Finding]:
         error, lag = (self.unseen.by_joint(name) for name in (FITTED, COMMAND))
@@ -115,9 +153,8 @@ class ServoOutcome:
 
     def _of_files(self) -> Iterator[Finding]:
         unseen = self.unseen
-        least = _MUCH_WORSE * unseen.error(FITTED) + _NEGLIGIBLE * unseen.error(COMMAND)
         for name in (name for name in self.outputs if name in unseen.positions):
-            if not unseen.error(name) < max(least, unseen.error(unseen.before)):
+            if not unseen.error(name) < max(self._short, unseen.error(unseen.before)):
                 other = "the description" if unseen.before == DESCRIBED else COMMAND
                 yield Finding("file-error", "note", name, f"{name} is no better than {other}.", "")
 
@@ -137,18 +174,13 @@ def _as_sentence(finding: Finding) -> Finding:
     return replace(finding, evidence=f"{PurePath(finding.source).name}: {finding.evidence}.")
 
 
-def write_servo_report(outcome: ServoOutcome, path: PathLike) -> None:
+def write_servo_report(outcome: ServoOutcome, path: Path) -> None:
     """The verdict and findings first, then the replays, the errors and the values."""
     page = Page(
         f"{outcome.robot}: servo model",
         "Position servos, identified from their commands and motion.",
     )
-    page.verdict(outcome.verdict.headline, outcome.verdict.detail, outcome.verdict.tone)
-    if outcome.findings:
-        page.section("Findings")
-        page.findings(outcome.findings)
-    page.section("Replay")
-    replay_figures(page, outcome.unseen)
+    page.conclusion(outcome.verdict, outcome.findings)
     page.section("Error")
     for table in outcome.tables():
         page.table(table)
@@ -157,9 +189,12 @@ def write_servo_report(outcome: ServoOutcome, path: PathLike) -> None:
         errors = 1e3 * np.array([unseen.by_run(name).mean(axis=1) for name in unseen.positions])
         rows = list(zip(unseen.names, *errors, strict=True))
         page.table(Table(f"Error by log, in {outcome.unit}", ("log", *unseen.positions), rows))
+    files = [name for name in reversed(_USES["for MuJoCo"]) if name in unseen.positions]
+    replay_figures(page, unseen, files)
     page.section("Parameters")
     page.bullets([*outcome.notes, *outcome.assumptions])
     if found := outcome.posterior:
         values = [(name, found[name]) for name in found.names if found[name].source != "fixed"]
         page.table(value_table("Fitted values", values))
+    page.files(loading_lines(path.parent, "servo"))
     page.write(path)

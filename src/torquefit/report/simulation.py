@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from torquefit.control.feedforward import link_encoders
-from torquefit.report.page import COLOURS, MEASURED, Page, Tone
+from torquefit.estimation.verdict import Grade
+from torquefit.report.page import Page
+from torquefit.report.plots import COLOURS, MEASURED
 from torquefit.simulation.loop import ClosedLoop
 from torquefit.simulation.outcome import Performance
 from torquefit.simulation.spread import Spread
@@ -43,30 +45,26 @@ def simulation_page(
         page.bullets(endings)
     if any((each.traces.tool_error > 0).any() for each in outcomes.values()):
         caption = "The distance of the tool from its reference, in mm, on a logarithmic scale."
-        with page.panels(caption, [loop.tool], xlabel="time [s]") as (axes,):
-            axes.figure.set_figheight(3.2)
-            for name, outcome in outcomes.items():
-                time, error = outcome.traces.time, 1e3 * outcome.traces.tool_error
-                axes.semilogy(time, error, color=colours[name], label=name)
-            smallest = min(each.tool.rms for each in outcomes.values() if each.tool.rms > 0)
-            axes.set_ylabel("tool error [mm]")
-            axes.set_ylim(bottom=1e3 * smallest / 30)
+        (plot,) = page.figure(caption, [loop.tool], "time [s]", height=300)
+        errors = [1e3 * each.traces.tool_error for each in outcomes.values()]
+        floor = 1e3 * min(each.tool.rms for each in outcomes.values() if each.tool.rms > 0) / 30
+        for (name, outcome), error in zip(outcomes.items(), errors, strict=True):
+            plot.line(outcome.traces.time, np.maximum(error, floor), name, colours[name])
+        plot.axis("y", type="log")
 
     page.section("Joint error")
     page.table(tables[1])
     caption = "The reference minus the link's position, in mrad (mm for a sliding joint)."
-    with page.panels(caption, joints, xlabel="time [s]") as panels:
-        for name, outcome in outcomes.items():
-            for axes, error in zip(panels, outcome.traces.error.T, strict=True):
-                axes.plot(outcome.traces.time, 1e3 * error, color=colours[name], label=name)
+    for index, plot in enumerate(page.figure(caption, joints, "time [s]")):
+        for name, each in outcomes.items():
+            plot.line(each.traces.time, 1e3 * each.traces.error[:, index], name, colours[name])
 
     page.section("Torque")
     traces = outcomes[best].traces
     caption = f"Link-side torque with {best}, in Nm (N). A better model leaves less to feedback."
-    with page.panels(caption, joints, xlabel="time [s]") as panels:
-        for index, axes in enumerate(panels):
-            axes.plot(traces.time, traces.tau[:, index], color=MEASURED, label="total")
-            axes.plot(traces.time, traces.feedback[:, index], color=COLOURS[0], label="feedback")
+    for index, plot in enumerate(page.figure(caption, joints, "time [s]")):
+        plot.line(traces.time, traces.tau[:, index], "total", MEASURED)
+        plot.line(traces.time, traces.feedback[:, index], "feedback")
 
     page.section("Feedback and monitor")
     for table in tables[2:]:
@@ -82,18 +80,21 @@ def _spread_figure(
     page: Page, spread: Spread, outcomes: Mapping[str, Performance], colours: Mapping[str, str]
 ) -> None:
     caption = "Each dot is the RMS error on one plant that differs from the model."
-    with page.panels(caption, [""], xlabel=f"error [{spread.unit}]") as (axes,):
-        for place, (name, errors) in enumerate(spread.errors.items()):
-            axes.plot(errors, np.full(len(errors), place), "o", color=colours[name], alpha=0.6)
-        own = [outcomes[name].error for name in spread.errors]
-        axes.plot(own, range(len(own)), "k|", markersize=14, label="on the model itself")
-        axes.set_yticks(range(len(own)), list(spread.errors))
-        axes.set(xlim=(0, None), ylim=(len(own) - 0.5, -0.5))
+    height = 70 + 30 * len(spread.errors)
+    (plot,) = page.figure(caption, [""], f"error [{spread.unit}]", height=height)
+    for place, (name, errors) in enumerate(spread.errors.items()):
+        plot.dots(errors, np.full(len(errors), place), "", colours[name], size=8, opacity=0.6)
+    own = [outcomes[name].error for name in spread.errors]
+    plot.dots(
+        own, range(len(own)), "on the model itself", "#000000", size=14, symbol="line-ns-open"
+    )
+    plot.rows(list(spread.errors))
+    plot.axis("x", rangemode="tozero")
 
 
 def verdict(
     outcomes: Mapping[str, Performance], best: str, spread: Spread | None, ideal: bool
-) -> tuple[str, str, Tone]:
+) -> tuple[str, str, Grade]:
     """The error to expect of `best`, what that rests on, and how it rates."""
     outcome, baseline = outcomes[best], outcomes.get("none")
     if outcome.ending:

@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from torquefit.estimation.verdict import Grade
 from torquefit.files import PathLike
-from torquefit.report.page import COLOURS, Page, Tone
+from torquefit.report.page import Page
+from torquefit.report.plots import COLOURS
 from torquefit.tables import Table, format_cell
 
 Row = Mapping[str, Any]
@@ -75,24 +77,17 @@ def _summary(rows: Sequence[Row], keys: Sequence[str], score: ScoreColumns) -> T
 
 
 def _plot(page: Page, groups: list[tuple[str, list[Row]]], score: ScoreColumns) -> None:
-    with page.figure("One dot for each run.", 1.2 + 0.3 * len(groups)) as figure:
-        axes = figure.add_subplot(xlabel=f"mean {score.name}")
-        for shift, (key, label) in enumerate(score.columns.items()):
-            dots = [
-                (v, i + 0.2 * shift - 0.1)
-                for i, (_, runs) in enumerate(groups)
-                for v in _values(runs, key)
-            ]
-            if dots:
-                axes.plot(
-                    *zip(*dots, strict=True), "o", color=COLOURS[shift], alpha=0.7, label=label
-                )
-        axes.set_yticks(range(len(groups)), [label[:70] for label, _ in groups])
-        axes.set_ylim(len(groups) - 0.5, -0.5)
-        figure.legend(loc="outside upper right", ncols=2)
+    label, height = f"mean {score.name}", 70 + 30 * len(groups)
+    (plot,) = page.figure("One dot for each run.", [""], label, height=height)
+    for shift, (key, name) in enumerate(score.columns.items()):
+        for place, (_, runs) in enumerate(groups):
+            if values := _values(runs, key):
+                rows = np.full(len(values), place + 0.2 * shift - 0.1)
+                plot.dots(values, rows, name, COLOURS[shift], size=8, opacity=0.7)
+    plot.rows([name for name, _ in groups])
 
 
-def verdict(rows: Sequence[Row], keys: Sequence[str]) -> tuple[str, str, Tone]:
+def verdict(rows: Sequence[Row], keys: Sequence[str]) -> tuple[str, str, Grade]:
     """Which settings do best on held-out training rows, and whether the seeds can tell."""
     failed = sum(row["error"] is not None for row in rows)
     if failed == len(rows):

@@ -5,11 +5,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from torquefit.estimation.free_runs import FITTED
-from torquefit.estimation.verdict import Verdict
+from torquefit.estimation.posterior import Posterior
+from torquefit.estimation.verdict import Step, Verdict, ranked
+from torquefit.exports.fitted import falls_short
 from torquefit.identify.comparison import Entry
-from torquefit.identify.scoring import joint_mean
+from torquefit.identify.scoring import Score, joint_mean
 from torquefit.logs.recording import Finding
 from torquefit.models.hybrid.interval import coverage_warning
+from torquefit.report import steps
 from torquefit.report.files import file_sentences
 from torquefit.report.fit_tables import Outcome
 
@@ -31,7 +34,8 @@ def verdict(outcome: Outcome, entry: Entry) -> Verdict:
             error, before = (1e3 * replays.error(name) for name in (FITTED, replays.before))
             score = f"the {entry.name} model replays unseen motion to {error:.3g} mrad"
             reason = f"Before the fit it was {before:.3g} mrad. No held-out log checks its torque."
-        return Verdict(None, score, found, (outcome.note, reason))
+        advice = ranked(_steps(outcome, entry, found))
+        return Verdict(None, score, found, (outcome.note, reason), advice)
     joints, lively = np.array(comparison.problem.joints), comparison.held.lively
     lively = lively | np.isnan(entry.score.nrmse[lively]).all()
     errors = np.where(lively, entry.score.nrmse, np.nan)
@@ -53,7 +57,58 @@ def verdict(outcome: Outcome, entry: Entry) -> Verdict:
         _weighed(outcome, entry) + score,
         found,
         (outcome.note, *remarks, about_input(outcome.findings)),
+        ranked([*_for_the_error(outcome, entry, lively), *_steps(outcome, entry, found)]),
     )
+
+
+def _for_the_error(outcome: Outcome, entry: Entry, lively: np.ndarray) -> Iterator[Step]:
+    """The parts of the held-out error: new conditions, a missing effect, noise, and the format."""
+    call, comparison, score = steps.Call.present(), outcome.comparison, entry.score
+    assert score is not None
+    design = ["--criterion", "random", "--duration", "120"]
+    if (posterior := Posterior.from_facts(entry.fitted.details)) and entry.fitted.model.physical:
+        design = ["--model", call.model, "--duration", "60"]
+    error = _on_training_scale(outcome, score)
+    if error > entry.fold_error + _NEGLIGIBLE:
+        yield steps.record_more(call, design, entry.fold_error, error)
+    if posterior and (misfit := posterior.misfit) and len(misfit.size) == len(lively):
+        errors = np.where(lively, score.rmse, np.nan)
+        if not misfit.is_noise and "hybrid" not in [each.name for each in comparison.entries]:
+            command = call.again("--model", "hybrid", without=("model", "only", "start"))
+            yield steps.add_effect("Fit the hybrid model.", misfit, errors, command)
+        share = joint_mean(np.minimum(misfit.noise / errors, 1) ** 2)
+        if joint_mean(score.nrmse[lively]) >= _GOOD:
+            cause = "the torque is noisy beside what this motion takes"
+            reason = (
+                f"Noise, which no model predicts, is {share:.0%} of the error's variance. Larger "
+                "torques stand out from it."
+            )
+            commands, gain = steps.record(call, design), 1 - (1 - share) ** 0.5
+            yield Step("Record a faster and wider motion.", reason, commands, gain, cause)
+    if (robot := comparison.problem.robot) and robot.document.format == "mjcf":
+        file = entry.exports["mjcf"].score if "mjcf" in entry.exports else None
+        if file and falls_short(*(means := [joint_mean(x.nrmse) for x in (file, score)])):
+            yield steps.take_plugin(call, "robot.xml", 1 - means[1] / means[0])
+
+
+def _steps(outcome: Outcome, entry: Entry, found: Sequence[Finding]) -> Iterator[Step]:
+    """For the input, the values and the score."""
+    call, details = steps.Call.present(), entry.fitted.details
+    yield from steps.mend_input(call, [*outcome.findings, *found])
+    main = {
+        name: value
+        for name, value in details.get("parameters", {}).items()
+        if name.endswith((".viscous", "payload.mass"))
+    }
+    values = main | details.get("base_parameters", {})
+    names = [name for name, value in values.items() if value["from"] == "prior"]
+    yield from steps.determine(call, names, ("--model", call.model, "--duration", "60"))
+    yield from steps.validate(call, ("--criterion", "random"))
+
+
+def _on_training_scale(outcome: Outcome, score: Score) -> float:
+    """The mean NRMSE by the training logs' spread, as gentler motion has a larger one."""
+    return joint_mean(score.rmse / outcome.comparison.problem.scale)
 
 
 def _weighed(outcome: Outcome, entry: Entry) -> str:
@@ -98,9 +153,7 @@ def _about_score(outcome: Outcome, entry: Entry, errors: np.ndarray) -> Iterator
     joint = comparison.problem.joints[worst]
     yield f"The model's worst joint is {joint}, at {score.nrmse[worst]:.3f}."
     yield about_test(outcome.tested_on, outcome.validated)
-    # On the training logs' scale, as gentler motion has a larger NRMSE for the same error.
-    error = joint_mean(score.rmse / comparison.problem.scale)
-    if error > _NEW_CONDITIONS * entry.fold_error + _NEGLIGIBLE:
+    if _on_training_scale(outcome, score) > _NEW_CONDITIONS * entry.fold_error + _NEGLIGIBLE:
         yield (
             f"Within the training logs the error is only {entry.fold_error:.3f}, so the scored "
             "data holds motion or conditions that they lack."

@@ -20,7 +20,7 @@ from torquefit.calibration.pose_files import read_poses
 from torquefit.calibration.poses import Poses
 from torquefit.calibration.solve import Distances
 from torquefit.errors import InputError, notice, unknown
-from torquefit.estimation.verdict import Verdict
+from torquefit.estimation.verdict import Step, Verdict
 from torquefit.exports.description import file_name, write_description
 from torquefit.exports.fitted import write_export
 from torquefit.files import PathLike, atomic_folder, plain, write_json
@@ -32,6 +32,8 @@ from torquefit.motion.chain import build_chain
 from torquefit.numerics.precision import float64
 from torquefit.progress import Progress, overall, silent
 from torquefit.report import calibration_tables
+from torquefit.report.calibration import calibration_page, next_steps
+from torquefit.report.loading import loading_lines
 from torquefit.robot.description import Robot
 from torquefit.robot.limits import joint_limits
 from torquefit.robot.load import RobotSource
@@ -56,6 +58,7 @@ class CalibrateResult:
     metrics: Mapping[str, Any] = field(repr=False)
     verdict: str
     tables: tuple[Table, ...] = field(repr=False)
+    steps: tuple[Step, ...] = field(repr=False)
 
 
 @guarded
@@ -155,7 +158,7 @@ def calibrate(
         (*findings,),
     )
     said = verdict(outcome, name)
-    said = replace(said, remarks=(*said.remarks, *moved))
+    said = replace(said, remarks=(*said.remarks, *moved), steps=next_steps(outcome, said))
     metrics = plain(outcome.facts(name) | {"findings": [vars(each) for each in said.findings]})
     result = _model_file(stored, is_model(robot), patched, model, metrics)
     del metrics["covariance"]
@@ -163,7 +166,7 @@ def calibrate(
         progress("Writing the report", 0.0)
         _write(result, outcome, said, metrics, out)
     tables = (*calibration_tables.summary(outcome, distances),)
-    return CalibrateResult(result, metrics, str(said), tables)
+    return CalibrateResult(result, metrics, str(said), tables, said.steps)
 
 
 def _with_layouts(settings: Setup, given: SetupSource, inherited: Setup) -> Setup:
@@ -264,8 +267,6 @@ def _model_file(
 def _write(
     stored: ModelFile, outcome: CalibrationOutcome, said: Verdict, metrics: Any, out: PathLike
 ) -> None:
-    from torquefit.report.calibration import calibration_page
-
     robot = stored.robot
     assert robot is not None
     with atomic_folder(out, whole=True) as folder:
@@ -277,4 +278,5 @@ def _write(
         save(stored, folder / "model.tqf")
         write_json(folder / "metrics.json", metrics)
         page = calibration_page(outcome, said, stored.setup.poses.distances)
+        page.files(loading_lines(folder, "calibration"))
         page.write(folder / "report.html")

@@ -11,6 +11,7 @@ import equinox as eqx
 
 from torquefit.diagnosis.servos import follows_servo_law
 from torquefit.errors import InputError, notice
+from torquefit.estimation.verdict import Step
 from torquefit.files import PathLike, atomic_folder
 from torquefit.guard import claim_folder, guarded
 from torquefit.identify.families import ModelChoice, recipes
@@ -64,6 +65,7 @@ class FitResult:
         models: Every fitted model by name.
         metrics: The contents of metrics.json.
         verdict: The conclusion in words.
+        steps: What to do next, the largest gain first.
     """
 
     model: ModelFile = field(repr=False)
@@ -72,6 +74,7 @@ class FitResult:
     verdict: str
     findings: tuple[Finding, ...] = field(repr=False)
     tables: tuple[Table, ...] = field(repr=False)
+    steps: tuple[Step, ...] = field(repr=False)
 
 
 @guarded
@@ -124,7 +127,7 @@ def fit(
         fitted, facts, found = fit_legged(
             described, stated, logs, validate, families, first, note, seed, out, stages
         )
-        said = str(found.verdict), found.findings, found.tables()
+        said = str(found.verdict), found.findings, found.tables(), found.verdict.steps
         return FitResult(fitted[found.name], fitted, facts, *said)
 
     if standing := legged_model(robot if start is None else start, setup):
@@ -144,7 +147,7 @@ def fit(
                 description, settings, base, logs, validate, note, out
             )
             models = {stored.family: stored} if stored else {}
-            return FitResult(stored, models, facts, str(said), said.findings, shown)  # type: ignore[arg-type]
+            return FitResult(stored, models, facts, str(said), said.findings, shown, said.steps)  # type: ignore[arg-type]
     if floats(description, settings, listed(logs)):
         if placed or description is None:
             raise InputError(
@@ -191,7 +194,7 @@ def fit(
         fitter = Fitter(description, settings, seed, begin, about, progress)
         hidden = atomic_folder(out, whole=True) if out is not None else nullcontext()
         with hidden as folder:
-            draft = draft_of(fitter, chosen, read, pool, default, drawing=folder is not None)
+            draft = draft_of(fitter, chosen, read, pool, default)
             draft = replace(draft, outcome=replace(draft.outcome, note=note, calibrated=placed))
             if folder is None:
                 outcome = draft.finished()
@@ -201,10 +204,11 @@ def fit(
                 drives = _servo_beside(folder, progress, servo, asked)
     best = outcome.comparison.recommended
     models = {entry.name: model_file_of(outcome, entry) for entry in outcome.comparison.entries}
-    words = str(verdict(outcome, best))
-    tables = tuple(fit_tables.summary(outcome, best))
+    said, tables = verdict(outcome, best), tuple(fit_tables.summary(outcome, best))
     metrics = metrics_of(outcome, best)
-    result = FitResult(models[best.name], models, metrics, words, outcome.findings, tables)
+    result = FitResult(
+        models[best.name], models, metrics, str(said), outcome.findings, tables, said.steps
+    )
     if drives is None:
         return result
     return replace(
@@ -219,10 +223,9 @@ def fit(
 def _servo_result(folder: Path | None, progress: Progress, arguments: dict[str, Any]) -> FitResult:
     from torquefit.workflows.fit_servo import fit_servo
 
-    stored, facts, said = fit_servo(folder=folder, progress=progress, **arguments)
-    return FitResult(
-        stored, {"servo": stored}, facts, str(said.verdict), said.findings, said.tables()
-    )
+    stored, facts, found = fit_servo(folder=folder, progress=progress, **arguments)
+    said = str(found.verdict), found.findings, found.tables(), found.verdict.steps
+    return FitResult(stored, {"servo": stored}, facts, *said)
 
 
 def _servo_beside(

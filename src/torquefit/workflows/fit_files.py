@@ -81,7 +81,7 @@ def write_results(draft: Draft, folder: Path, out: PathLike, progress: Progress)
             described = identified_robot(export.model if export else physical, robot)
             write_description(described, place / file_name(robot), tree=physical.tree, out=out)
         save(model_file_of(outcome, entry), place / "model.tqf")
-        write_fit_report(outcome, entry, draft.figures[entry.name], place / "report.html")
+        write_fit_report(outcome, entry, place / "report.html")
     outcome = timed()
     for entry in outcome.comparison.entries:
         write_json(places[entry.name] / "metrics.json", metrics_of(outcome, entry))

@@ -24,7 +24,6 @@ from torquefit.numerics.precision import float64
 from torquefit.numerics.threads import in_background
 from torquefit.numerics.workers import MOST_SHARED_CELLS, Workers
 from torquefit.progress import Progress, silent
-from torquefit.report.fit_figures import Figures, start_figures
 from torquefit.report.fit_tables import Outcome
 from torquefit.robot.description import Robot
 from torquefit.robot.setup.root import Setup
@@ -70,12 +69,11 @@ class Fitter:
 class Draft:
     """An outcome with all that the C code needs, so that its compiler can start before the rest.
 
-    `figures` has each model's, `findings` waits for the diagnosis, and `exported` says whether the
-    models have their URDF and MJCF yet.
+    `findings` waits for the diagnosis, and `exported` says whether the models have their URDF and
+    MJCF yet.
     """
 
     outcome: Outcome
-    figures: Mapping[str, Figures]
     findings: Callable[[], tuple[Finding, ...]]
     exported: bool
 
@@ -109,9 +107,8 @@ def draft_of(
     read: Sequence[Sequence[Recording]],
     pool: Workers,
     default: bool,
-    drawing: bool,
 ) -> Draft:
-    """The fits on all training logs with their scores, and with `drawing` each one's figures.
+    """The fits on all training logs with their scores.
 
     `read` has the training logs, the validation logs and those with a payload. With `default`,
     `chosen` is `physical` as it comes.
@@ -134,14 +131,9 @@ def draft_of(
         fitter = replace(fitter, setup=calibration.setup)
         training, validation = map(calibration.corrected, (training, validation))
 
-    def figures_of(comparison: Comparison) -> dict[str, Figures]:
-        entries = comparison.entries if drawing else ()
-        return {entry.name: start_figures(comparison, entry, pool) for entry in entries}
-
     if not two_fits:
         findings = diagnosed()
         final = _validated(fit_all(fitter.problem(training), chosen), validation, open_loop)
-        figures = figures_of(final)
         final = _with_thresholds(final)
         words = ", ".join(os.path.basename(recording.source) for recording in validation)
     else:
@@ -154,9 +146,8 @@ def draft_of(
         tried, held_out, baselines = trial()
         entries = [each.scored_as(twin) for each, twin in zip(final.entries, tried, strict=True)]
         final = Comparison(final.problem, entries, held_out, baselines)
-        figures = figures_of(final)
     outcome = Outcome(final, words, bool(validation), (), calibration, "")
-    return Draft(outcome, figures, findings, exported=two_fits)
+    return Draft(outcome, findings, exported=two_fits)
 
 
 def _start_trial(

@@ -8,7 +8,7 @@ import numpy as np
 
 from torquefit.errors import InputError
 from torquefit.estimation.posterior import SOURCES, value_facts
-from torquefit.estimation.verdict import Grade, Verdict, value_findings
+from torquefit.estimation.verdict import Grade, Verdict, ranked, value_findings
 from torquefit.exports.c_model import write_c
 from torquefit.exports.fitted import write_export
 from torquefit.files import PathLike, atomic_folder, plain, write_json
@@ -21,12 +21,15 @@ from torquefit.logs.selectors import lookup
 from torquefit.logs.timebase import find_timebase
 from torquefit.models.base import TorqueModel
 from torquefit.models.nominal import nominal_model
-from torquefit.report.page import MEASURED, Page
+from torquefit.report import steps
+from torquefit.report.loading import loading_lines
+from torquefit.report.page import Page
+from torquefit.report.plots import MEASURED
 from torquefit.robot.description import FILE_NAMES, Robot
 from torquefit.robot.left_out import admitted
 from torquefit.robot.setup.root import Setup, load_setup
 from torquefit.storage.model_file import ModelFile, save
-from torquefit.tables import Table, thinned
+from torquefit.tables import Table
 from torquefit.workflows.arguments import Logs, listed
 from torquefit.workflows.fit_files import RESULTS
 from torquefit.workflows.fit_inputs import lasting
@@ -83,6 +86,9 @@ def fit_sensor(
         tuple(value_findings(found.posterior, training[0].source, _REMEDY)),
         (f"Scored on {names or 'each fifth of the logs, left out in turn'}.",),
     )
+    call, left_open = steps.Call.present(), [k for k, x in values.items() if x.source == "prior"]
+    advice = [*steps.mend_input(call, verdict.findings), *steps.determine(call, left_open, ())]
+    verdict = replace(verdict, steps=ranked(advice))
     numbers = [value.value for value in values.values()]
     payload = {"mass": numbers[0], "centre": numbers[1:4], "inertia": numbers[4:]}
     tables = _tables(found, link)
@@ -106,12 +112,14 @@ def fit_sensor(
     if out is not None:
         with atomic_folder(out, whole=True) as folder:
             write_json(folder / "metrics.json", metrics)
-            _page(found, verdict, tables, note).write(folder / "report.html")
             if stored and stored.robot:
                 save(stored, folder / "model.tqf")
                 write_c(stored.model, folder / "c", stored=stored)
                 format = stored.robot.document.format
                 write_export(stored, format, folder / FILE_NAMES[format], Path(out))
+            page = _page(found, verdict, tables, note)
+            page.files(loading_lines(folder, "torque"))
+            page.write(folder / "report.html")
     return stored, metrics, verdict, tables
 
 
@@ -161,13 +169,11 @@ def _tables(found: Weighing, link: str) -> tuple[Table, ...]:
 
 
 def _page(found: Weighing, verdict: Verdict, tables: tuple[Table, ...], note: str) -> Page:
-    page, rows = Page("The tool, by the wrist sensor", note), thinned(len(found.measured), 3000)
-    page.verdict(verdict.headline, verdict.detail, verdict.tone)
+    page, rows = Page("The tool, by the wrist sensor", note), np.arange(len(found.measured))
+    page.conclusion(verdict)
     for table in tables:
         page.table(table)
-    with page.panels("In N and Nm, on unseen rows.", WRENCH, xlabel="row") as panels:
-        number = np.arange(len(found.measured))[rows]
-        for index, panel in enumerate(panels):
-            panel.plot(number, found.measured[rows, index], color=MEASURED, label="measured")
-            panel.plot(number, found.predicted[rows, index], label="predicted")
+    for index, plot in enumerate(page.figure("In N and Nm, on unseen rows.", WRENCH, "row")):
+        plot.line(rows, found.measured[:, index], "measured", MEASURED, width=2)
+        plot.line(rows, found.predicted[:, index], "predicted")
     return page

@@ -112,9 +112,11 @@ def fit_servo(
         fit = fit.refined(training, progress)
         model = _completed(fit, robot, residual, progress, model)
     progress("Finding the error bars", 0.0)
+    trained = fit.predict(model, training)
     outcome = ServoOutcome(
         robot.name,
         FreeRuns(tested, positions),
+        FreeRuns(training, {FITTED: trained}).error(FITTED),
         words,
         bool(validation),
         "mm" if sliding.all() else "mrad or mm" if sliding.any() else "mrad",
@@ -127,7 +129,7 @@ def fit_servo(
         note,
     )
     facts = _facts(outcome, fit, training, seed)
-    facts["interval"] = residual_facts(training, fit.predict(model, training))
+    facts["interval"] = residual_facts(training, trained)
     model = replace(model, servos=replace(model.servos, zero=model.servos.zero + faults.turn))
     kept = lasting(setup)
     stored = ModelFile(model, "servo", robot, kept, about=plain(facts))

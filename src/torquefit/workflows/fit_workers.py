@@ -6,5 +6,5 @@ from torquefit.numerics.workers import Workers, workers
 
 
 def fit_workers() -> AbstractContextManager[Workers]:
-    """Up to two: one for the diagnosis and the figures, and one for the fit that is scored."""
-    return workers(2, "torquefit.workflows.fit_models", "torquefit.report.canvas")
+    """Up to two: one for the diagnosis, and one for the fit that is scored."""
+    return workers(2, "torquefit.workflows.fit_models")

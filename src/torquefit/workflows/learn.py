@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from torquefit.errors import InputError, JobError, notice
+from torquefit.estimation.verdict import Step
 from torquefit.exports.c_system import exportable, write_system_c
 from torquefit.exports.facts import Facts
 from torquefit.files import PathLike, atomic_folder, plain, write_json
 from torquefit.guard import claim_file, claim_folder, guarded
 from torquefit.numerics.precision import float64
 from torquefit.progress import Progress, silent
-from torquefit.report.learn import error_table, write_report
+from torquefit.report.learn import error_table, next_steps, write_report
 from torquefit.robot.setup.root import SetupSource, load_setup
 from torquefit.statespace.models.system import Channels, LearnedSystem
 from torquefit.statespace.training.prepare import MAX_CHANNELS, assemble, prepare
@@ -44,6 +45,7 @@ class LearnResult:
     metrics: dict[str, Any]
     tables: tuple[Table, ...]
     interrupted: bool
+    steps: tuple[Step, ...]
 
 
 @guarded
@@ -135,20 +137,19 @@ def learn(
         with atomic_folder(out, whole=True) as draft:
             save(stored, draft / "model.tqf")
             write_json(draft / "metrics.json", metrics)
-            histories = [trial.scores for trial in search.members()]
-            write_report(
-                draft / "report.html", model, metrics, validated, trained, histories, stability
-            )
             if stability is not None:
                 write_json(draft / "certificate.json", certified.certificate)
             if exportable(model):
                 write_system_c(model, draft / "c", facts=Facts.of(stored))
             else:
                 notice("No C is written for an adaptive integrator, whose run time has no bound.")
+            histories = [trial.scores for trial in search.members()]
+            page = draft / "report.html"
+            write_report(page, model, metrics, validated, trained, histories, stability)
             if checkpoint.interrupted and checkpoint.runs:  # It stays a part of the result.
                 shutil.copyfile(Path(out, CHECKPOINT), draft / CHECKPOINT)
     tables = (error_table(metrics), *([stability] if stability else []))
-    return LearnResult(stored, metrics, tables, checkpoint.interrupted)
+    return LearnResult(stored, metrics, tables, checkpoint.interrupted, next_steps(metrics))
 
 
 def _assembled(
