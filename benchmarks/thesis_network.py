@@ -174,7 +174,9 @@ def check_kernel():
     """The C must give the error and the gradient of the product's `StateSpace`."""
     assert LEAK == 0.01
     rng = np.random.default_rng(0)
-    model = jax.tree.map(lambda x: x + rng.normal(0, 0.05, x.shape).astype("f4"), first_model(rng, 1))
+    model = jax.tree.map(
+        lambda x: x + rng.normal(0, 0.05, x.shape).astype("f4"), first_model(rng, 1)
+    )
     pasts, inputs, measured = rng.normal(size=(3, 8, 2 * LAG)).astype(np.float32)
 
     def error(model):
@@ -243,7 +245,9 @@ def train_on_emps(barrier, seed):
         found = [train.scale * errors(*each).ravel() for each in (windows, whole)]
         core = np.nan_to_num(model()["slope"]["core"])[:STATES]
         pole = 100 * factor * np.linalg.eigvals(core).real.max()
-        history.append([*(f(e) for e in found for f in (_rms, lambda e: abs(e).max())), pole, pushes])
+        history.append(
+            [*(f(e) for e in found for f in (_rms, lambda e: abs(e).max())), pole, pushes]
+        )
     return np.array(history)
 
 

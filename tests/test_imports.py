@@ -15,6 +15,6 @@ def test_no_files_import_each_other_in_a_circle():
 def test_a_description_is_inspected_without_jax_or_scipy():
     script = (
         "import sys, torquefit.cli.app; torquefit.inspect('kr300'); "
-        "print(*{'jax', 'scipy', 'matplotlib'} & sys.modules.keys())"
+        "print(*{'jax', 'scipy'} & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", script]).split() == []

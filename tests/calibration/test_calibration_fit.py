@@ -116,7 +116,7 @@ def test_an_effect_that_the_model_lacks_is_named_and_widens_the_error_bars():
         truth = TrueRobot(KR300, "flange", extra=extra)
         found.append(calibrated(truth, truth.measure(300), truth.measure(20), terms=()))
     plain, lacking = found
-    assert plain.verdict.startswith("Good fit") and "follows no signal" in plain.verdict
+    assert plain.verdict.startswith("Good fit") and "looks like noise" in plain.verdict
     assert lacking.verdict.startswith("Doubtful fit") and "a1 follows a3" in lacking.verdict
     errors = [x.model.kinematic_posterior["a3.rz"].standard_error for x in found]
     assert errors[1] > 3 * errors[0]

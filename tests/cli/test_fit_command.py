@@ -13,6 +13,7 @@ import polars as pl
 import pytest
 
 from tests.compatibility.metrics import assert_keys_kept
+from tests.pages import assert_files_load, assert_page, opened
 from tests.robots import TWO_LINK
 from tests.simulated import simulated_log, true_model
 from torquefit.cli.app import main
@@ -105,28 +106,15 @@ def test_export_repeats_what_fit_wrote(folder, target):
 
 
 def test_the_report_works_offline_in_a_browser_and_names_stay_text(folder):
-    from playwright.sync_api import sync_playwright
-
-    chromium = shutil.which("chromium") or shutil.which("google-chrome")
-    if chromium is None:
-        pytest.skip("no Chromium on the PATH")
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page()
-        events = []
-        page.on("request", lambda request: events.append(request.url.split(":")[0]))
-        page.on("dialog", lambda dialog: events.append("dialog"))
-        page.goto((folder / "out/report.html").as_uri())
-        assert events == ["file"]
+    with opened(folder / "out/report.html") as page:
         assert page.inner_text("h1").startswith(HOSTILE)
         assert page.inner_text(".verdict").startswith("Good fit")
-        assert (
-            page.locator(".verdict").bounding_box()["y"]
-            < page.locator("table").first.bounding_box()["y"]
-        )
-        widths = page.eval_on_selector_all("img", "images => images.map(i => i.naturalWidth)")
-        assert len(widths) == 4 and min(widths) > 0
-        page.set_viewport_size({"width": 400, "height": 800})
-        assert page.evaluate("document.documentElement.scrollWidth") <= 400
+        assert page.locator("img").count() == 0
+    assert_page(folder / "out/report.html")
+
+
+def test_the_reports_lines_load_each_file(folder):
+    assert_files_load(folder / "out", "model.tqf", "robot.urdf", "c/torquefit.h", "metrics.json")
 
 
 def test_bad_input_exits_with_2_and_leaves_earlier_results_whole(folder, capsys):

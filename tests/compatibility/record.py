@@ -22,6 +22,7 @@ from torquefit.identify.families import FAMILIES, recipes
 from torquefit.identify.legged.described import described_model
 from torquefit.logs.base import read_base
 from torquefit.logs.read import read_recording
+from torquefit.mechanics.driven_links import DrivenLinks
 from torquefit.models.calibrated import TERMS
 from torquefit.models.legged import JointResidual
 from torquefit.models.nominal import nominal_model
@@ -194,6 +195,11 @@ def fitted(name):
             return torquefit.fit(Path(folder, "arm.xml"), train, validate=other).model
     if name == "servo":
         return servo_with_every_term()
+    if name == "geared":
+        stored = torquefit.load("physical.tqf")
+        links = [getattr(stored.model, key) for key in ("tree", "inertia", "gravity", "coupling")]
+        gears = DrivenLinks(*links, stored.model.rotor, np.full(2, 2e4), np.full(2, 5.0))
+        return replace(stored, conditioning=replace(stored.conditioning, gears=gears), about={})
     if name == "learn-spill":
         stored = torquefit.load("learn-state-space.tqf")
         overflow = Overflow(np.array([-0.3]), np.array([0.2]), np.array([[0.5]]))
@@ -223,7 +229,7 @@ def main():
     Path("arm.urdf").write_text(TWO_LINK)
     try:
         others = ("physical-mjcf", "calibration", "servo", *COMPOSED, *LEARNED, "learn-spill")
-        for name in (*FAMILIES, *others, *WHOLE_ROBOTS):
+        for name in (*FAMILIES, *others, "geared", *WHOLE_ROBOTS):
             if not Path(f"{name}.csv").exists():
                 print(name, flush=True)
                 torquefit.save(fitted(name), f"{name}.tqf")

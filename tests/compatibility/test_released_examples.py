@@ -60,6 +60,8 @@ def stand_ins(tmp_path_factory):
     for path, name in MODELS.items():
         (folder / path).parent.mkdir(exist_ok=True)
         shutil.copy(FOLDER / f"{name}.tqf", folder / path)
+    for name in ("metrics.json", "report.html"):  # A released `fit` wrote no manifest.
+        (folder / "fitted" / name).write_text("{}")
     return folder
 
 

@@ -83,7 +83,7 @@ def test_the_exported_c_drives_the_plant_as_python_does(tmp_path):
 @needs_c
 def test_exact_linearisation_exports_in_single_precision(tmp_path):
     write_controller(arm(elastic=None), tmp_path, real="float", feedback="linearising")
-    assert set(self_test(tmp_path)) == {"feedforward", "position", "velocity", "monitor"}
+    assert set(self_test(tmp_path)) > {"feedforward", "position", "velocity", "monitor"}
     assert "no certified safety function" in (tmp_path / "torquefit.h").read_text()
 
 

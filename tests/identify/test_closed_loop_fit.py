@@ -45,10 +45,12 @@ def test_any_one_signal_recovers_the_friction(cold, signal):
         key: {joint: gains[f"{joint}.{key}"] for joint in JOINTS}
         for key in ("position_gain", "velocity_gain")
     }
+    # Unless the delay is known, a speed alone cannot tell it from damping.
+    control |= {"integral_time": 0.1, "delay": 0.0}
     choice = {"only": ["offset", "viscous", "coulomb", "degressive"]}
     # An integrator hides a constant torque from the position and the speed.
     choice["bounds"] = {"shoulder.offset": (0.5, 0.5), "elbow.offset": (-0.2, -0.2)}
-    setup = {**UNKNOWN_FRICTION, "control": {**control, "integral_time": 0.1}, "fit": choice}
+    setup = {**UNKNOWN_FRICTION, "control": control, "fit": choice}
     result = fitted(only(log, "ref", signal), setup)
     assert friction_error(result.model, 1.0) < (0.1 if signal == "qd" else 0.03)
     np.testing.assert_array_equal(result.model.inertia, warming_arm().stored.model.inertia)

@@ -33,9 +33,9 @@ def result(arm, logs):
     return fitted(arm, logs)
 
 
-def drives(arm, result, key):
-    found = [result.metrics["parameters"][f"{joint}.{key}"]["value"] for joint in arm.joints]
-    return np.divide(found, [arm.truth[f"{joint}.{key}"] for joint in arm.joints])
+def drives(arm, result, key, joints=None):
+    names = [f"{joint}.{key}" for joint in joints or arm.joints]
+    return [result.metrics["parameters"][name]["value"] / arm.truth[name] for name in names]
 
 
 def test_plain_friction_is_found_plain_and_true(arm, result):
@@ -84,7 +84,7 @@ def test_a_torque_that_leads_by_part_of_a_row_does_not_bias_the_drives(arm):
 def test_one_joint_in_the_wrong_unit_does_not_ruin_the_others(arm, logs):
     result = fitted(arm, logs, lambda log: log | {"tau_j2": log["tau_j2"] / 50})
     assert_allclose(result.model.model.inertia[:, 0], arm.plant.body_mass[1:], rtol=0.5)
-    assert_allclose(drives(arm, result, "coulomb")[[0, 2]], 1, atol=0.1)
+    assert_allclose(drives(arm, result, "coulomb", ("j1", "j3")), 1, atol=0.1)
     assert "torque of j2 cannot be explained" in result.verdict
 
 
@@ -172,7 +172,7 @@ def test_the_interval_covers_new_motion_and_grows_with_speed_and_payload(arm, lo
 
     assert 0.85 < result.metrics["mean_interval_coverage"] < 0.97
     usual, load = half_width(logs[1]), {"payload": {"mass": arm.truth["l2.mass"]}}
-    assert half_width(logs[1] | {"time": logs[1]["time"] / 3}) > 1.2 * usual
+    assert half_width(logs[1] | {"time": logs[1]["time"] / 10}) > 2 * usual
     assert half_width(logs[1], setup=load) > 2 * usual
 
 

@@ -11,6 +11,7 @@ from scipy.spatial.transform import Rotation
 
 import torquefit
 from tests.measured_poses import KR300, TrueRobot, pinocchio_error, positions, started
+from tests.pages import assert_files_load, assert_page
 from tests.robots import TWO_LINK, two_link
 from tests.simulated import simulated_log, true_model
 from torquefit.calibration.fit import fit_geometry
@@ -61,7 +62,9 @@ def test_predict_and_pinocchio_give_the_stated_scores(folder):
     stated = metrics["description"]
     error = pinocchio_error(folder / "out/robot.urdf", stated, test)
     assert error == pytest.approx(stated["mean_distance"], 1e-4)
-    assert (folder / "out/report.html").read_text().count("<img") == 3
+    assert (folder / "out/report.html").read_text().count("<figure") == 3
+    assert_page(folder / "out/report.html")
+    assert_files_load(folder / "out", "model.tqf", "robot.urdf", "metrics.json")
 
 
 def marker_miss(truth, model, q, flange):

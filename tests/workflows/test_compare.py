@@ -9,6 +9,7 @@ import pytest
 import torquefit
 from benchmarks.datasets import UR_LOGGED_GAINS, ur10e_setup
 from tests.compatibility.record import FOLDER
+from tests.pages import assert_page
 from tests.robots import two_link
 from tests.simulated import simulated_log, true_model
 from torquefit.cli.app import main
@@ -84,6 +85,7 @@ def test_a_refit_is_scored_beside_its_start_and_the_worn_joint_is_named(first, t
     torquefit.save(first, old)
     torquefit.save(refit.model, new)
     result = torquefit.compare(old, new, log=log, out=out)
+    assert_page(tmp_path / "out/report.html")
     (change,) = result.metrics["changes"]
     assert (change["name"], change["after"] / change["before"]) == (
         "elbow",

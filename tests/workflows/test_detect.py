@@ -12,6 +12,7 @@ import pytest
 
 import torquefit
 from benchmarks.datasets import ur10e_setup
+from tests.pages import assert_page
 from tests.pushed_arm import PushedArm
 from tests.robots import TWO_LINK, two_link
 from torquefit.cli.app import main
@@ -89,6 +90,7 @@ def test_the_command_finds_nothing_in_a_clean_log_and_replaces_its_own_result(mo
             main(["detect", f"{tmp_path}/m.tqf", f"{tmp_path}/log.csv", f"--out={tmp_path}/out"])
     assert (tmp_path / "out/events.csv").read_text().startswith("start,end,joint,peak,")
     assert pl.read_csv(tmp_path / "out/events.csv").is_empty()
+    assert_page(tmp_path / "out/report.html")
 
 
 def test_a_model_file_without_thresholds_says_so(model, pushed):

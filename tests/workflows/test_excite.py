@@ -3,6 +3,7 @@ import polars as pl
 import pytest
 import yaml
 
+from tests.pages import assert_page
 from tests.robots import TWO_LINK
 from torquefit.cli.app import main
 from torquefit.errors import InputError
@@ -88,6 +89,7 @@ def test_the_ros_file_and_the_slowed_copy_hold_the_same_motion(written):
             [p[key] for p in message["points"]], fast[order, ::10], atol=1e-9
         )
     assert "Not checked" in written.with_suffix(".html").read_text()
+    assert_page(written.with_suffix(".html"))
 
 
 def test_random_motions_follow_the_seed_and_do_not_repeat(arm):

@@ -58,10 +58,10 @@ def test_a_fit_does_not_depend_on_the_workers(logs, tmp_path, monkeypatch):
         monkeypatch.setenv("TORQUEFIT_THREADS", threads)
         fit(two_link(), logs[0], out=tmp_path / threads)
         page = (tmp_path / threads / "report.html").read_text()
-        return (tmp_path / threads / "model.tqf").read_bytes(), re.findall("<img[^>]*>", page)
+        return (tmp_path / threads / "model.tqf").read_bytes(), re.findall('id="data">(.*)<', page)
 
     alone = written("1")
-    assert len(alone[1]) == 4
+    assert len(alone[1][0]) > 10_000
     assert written("2") == alone
 
 

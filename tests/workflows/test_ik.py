@@ -3,6 +3,7 @@ import polars as pl
 import pytest
 from scipy.optimize import least_squares
 
+from tests.pages import assert_page
 from tests.robots import TWO_LINK, random_urdf, two_link
 from tests.tool_poses import ARM, EXAMPLES, Reference
 from torquefit.cli.app import main
@@ -45,7 +46,8 @@ def test_the_papers_targets_are_out_of_reach(tmp_path, capsys):
     np.testing.assert_allclose(table["position_error"][:2], BEYOND_REACH, atol=1e-9)
     distance = Reference(ARM, "tool").errors(table[:2, :3].to_numpy(), PAPER_TARGETS)[0]
     np.testing.assert_allclose(distance, BEYOND_REACH, atol=1e-9)
-    assert page.read_text().count("<img") == 3
+    assert page.read_text().count("<figure") == 3
+    assert_page(page)
 
 
 @pytest.mark.parametrize("columns", [3, 7])

@@ -10,6 +10,7 @@ import scipy.signal
 
 from tests import systems
 from tests.compatibility.metrics import assert_keys_kept
+from tests.pages import assert_page
 from torquefit.cli.app import main
 from torquefit.errors import InputError
 from torquefit.exports.c_check import self_test
@@ -91,6 +92,7 @@ def test_an_output_that_is_constant_in_the_validation_log_has_no_nrmse(tmp_path,
     assert scores["z"] is None
     assert metrics["mean_nrmse"] == scores.get("y")
     assert words in (tmp_path / "report.html").read_text()
+    assert_page(tmp_path / "report.html")
 
 
 def test_a_diverging_free_run_gets_a_verdict(plain):

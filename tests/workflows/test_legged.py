@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 import torquefit
 from tests import walkers
+from tests.pages import assert_page
 from tests.robots import random_urdf
 from tests.walkers import only, quadruped, walked
 from torquefit.errors import InputError
@@ -37,6 +38,11 @@ def fitted(dog, trot):
 def values(result, ending):
     found = result.metrics["parameters"]
     return np.array([each["value"] for name, each in found.items() if name.endswith(ending)])
+
+
+def test_the_report_shows_the_contacts_and_says_to_weigh_the_robot(dog, fitted):
+    assert "Weigh the robot." in [step.action for step in fitted.steps]
+    assert_page(dog.parent / "fitted/report.html")
 
 
 def test_walking_gives_the_mass_its_centre_and_the_friction(dog, fitted):

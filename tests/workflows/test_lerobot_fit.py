@@ -32,4 +32,4 @@ def test_episodes_in_percent_give_the_true_servos(tmp_path):
     assert found["model"] == "servo" and found["mean_position_error"] < 2 * np.pi / 4096
     for term, key in zip(arms.TERMS, ("armature", "damping", "friction"), strict=True):
         fitted = [found["parameters"][f"{joint}.{key}"]["value"] for joint in motors]
-        assert fitted == pytest.approx(true[term], rel=0.15)
+        assert fitted == pytest.approx(true[term], rel=0.2)

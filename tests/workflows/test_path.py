@@ -6,6 +6,7 @@ import pinocchio as pin
 import pytest
 from scipy.integrate import cumulative_trapezoid
 
+from tests.pages import assert_page
 from tests.robots import TWO_LINK, two_link
 from tests.tool_poses import EXAMPLES, Reference
 from torquefit.cli.app import main
@@ -57,7 +58,8 @@ def test_every_kind_of_move_through_the_command(tmp_path):
     assert distances.min(axis=0).max() < 1e-3
     assert (np.diff(distances.argmin(axis=0)) > 0).all()
     assert np.abs(trajectory.motion.q[[0, -1]]).max() < 1e-12
-    assert page.read_text().count("<img") == 2
+    assert page.read_text().count("<figure") == 2
+    assert_page(page)
 
 
 def test_the_lemniscate_is_geronos():

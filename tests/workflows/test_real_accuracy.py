@@ -8,7 +8,8 @@ from torquefit import fit
 
 @pytest.mark.parametrize(
     ("name", "model", "urdf"),
-    [("kr300", 0.126, 0.412), ("lwr4", 0.211, 0.531), ("pendulum", 0.440, 0.500)],
+    # A URDF has no place for the offsets of the LWR's torque sensors.
+    [("kr300", 0.126, 0.412), ("lwr4", 0.211, 0.750), ("pendulum", 0.440, 0.500)],
 )
 def test_the_physical_model_and_its_urdf_keep_their_accuracy(data, name, model, urdf):
     split = splits(data)[name]

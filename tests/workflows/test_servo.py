@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 from pathlib import Path
 
 import mujoco
@@ -9,6 +10,7 @@ import pytest
 
 import torquefit
 from tests import servo_arms as arms
+from tests.pages import assert_files_load, assert_page
 from torquefit.logs.recording import Recording
 from torquefit.servo import steps
 
@@ -38,6 +40,14 @@ def folder(tmp_path_factory):
 
 def metrics(folder):
     return json.loads((folder / "out" / "metrics.json").read_text())
+
+
+def test_the_report_is_drawn_and_its_lines_load_each_file(folder):
+    assert_page(folder / "out/report.html")
+    out = shutil.copytree(folder / "out", folder / "copy")
+    pl.DataFrame(log(2)).write_csv(out / "new.csv")
+    files = ("robot.xml", "c/torquefit.h", "c/mujoco_servo.py", "isaac_lab.py", "isaac_lab.json")
+    assert_files_load(out, "model.tqf", "metrics.json", "robot_full.xml", *files)
 
 
 def test_commands_without_torque_give_the_true_servos_despite_a_push(folder):

@@ -174,5 +174,5 @@ def test_a_described_stop_that_the_logs_pass_through_is_moved(tmp_path):
     lowest = columns(leg.log(0, 12, 50), "q").min(axis=0)
     written = mujoco.MjModel.from_xml_path(str(tmp_path / "out" / "robot.xml"))
     assert written.jnt_range == pytest.approx(np.c_[lowest, [3, 3]]) and lowest.max() < -0.6
-    assert result.metrics["exports"]["robot.xml"]["mean_position_error"] < 4e-3
+    assert result.metrics["exports"]["robot_full.xml"]["mean_position_error"] < 2e-3
     assert result.model.robot.joints["hip"].lower == -0.45  # Motions keep to the stated one.

@@ -11,6 +11,7 @@ from scipy import signal
 
 from tests.arms_in_motion import GEARBOX, JOINTS, arm, arm_setup, swing
 from tests.compatibility.metrics import assert_keys_kept
+from tests.pages import assert_page
 from tests.robots import TWO_LINK, two_link
 from torquefit.cli.app import main
 from torquefit.errors import InputError, JobError
@@ -119,6 +120,7 @@ def test_the_command_writes_logs_metrics_and_a_report(tmp_path, capsys):
     assert list(metrics["controllers"]) == ["none", "flat", "frictionless"]
     assert (out / "log.csv").read_bytes() == (out / "flat" / "log.csv").read_bytes()
     assert "<b>arm" not in (out / "report.html").read_text()
+    assert_page(out / "report.html")
 
     log, peer = pl.read_csv(out / "frictionless" / "log.csv"), pinocchio.buildModelFromXML(TWO_LINK)
     assert columns(log, "ref") == pytest.approx(swing().at(np.arange(501) * 0.004).q)

@@ -12,6 +12,7 @@ import pytest
 
 from tests import systems
 from tests.compatibility.metrics import assert_keys_kept
+from tests.pages import assert_page
 from tests.robots import TWO_LINK
 from tests.simulated import simulated_log, true_model
 from torquefit.errors import InputError
@@ -56,6 +57,7 @@ def test_a_killed_process_and_a_failing_run_lose_nothing_and_a_rerun_skips(tmp_p
     monkeypatch.setattr(ProcessPool, "process", start_and_kill_the_first)
     path = study(tmp_path, 'outputs = ["y", "=absent"]')
     result = sweep(path, out=tmp_path / "out", workers=1)
+    assert_page(tmp_path / "out/report.html")
     assert (started, result.failed) == (result.results["run"][[0, 1, 0]].to_list(), 1)
     assert "absent" in (tmp_path / "out" / "runs" / started[1] / "output.txt").read_text()
     assert result.results["held_out_nrmse"][0] < 0.01

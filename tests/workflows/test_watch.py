@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import pytest
 
+from tests.pages import assert_page
 from tests.warming import JOINTS, friction_error, record, warming_arm
 from torquefit.errors import InputError
 from torquefit.storage.model_file import load, save
@@ -50,6 +51,7 @@ def test_a_finished_file_is_followed_to_its_end(whole):
     assert friction_error(load(out / "model.tqf").model, 0.88) < 0.05
     assert result.tables[0].rows[0][4] == pytest.approx(-11, abs=2)
     assert "Friction on the running robot" in (out / "report.html").read_text()
+    assert_page(out / "report.html")
 
 
 def test_a_file_that_grows_by_broken_lines_gives_the_same(arm, whole, tmp_path):

@@ -109,8 +109,10 @@ def _while(cond_jaxpr: Any, body_jaxpr: Any, cond_nconsts: int, body_nconsts: in
     def loop(*values: Any) -> list[np.ndarray]:
         tested, rest = values[:cond_nconsts], values[cond_nconsts:]
         held, carried = rest[:body_nconsts], list(rest[body_nconsts:])
-        while going(*tested, *carried)[0]:
-            carried = body(*held, *carried)
+        # Under vmap the condition has leading axes, along which each loop ends by itself.
+        while np.any(active := going(*tested, *carried)[0]):
+            pairs = zip(body(*held, *carried), carried, strict=True)
+            carried = [np.where(np.transpose(active), *map(np.transpose, x)).T for x in pairs]
         return carried
 
     return loop

@@ -21,6 +21,7 @@ from scipy.special import expit, logit, ndtr, ndtri
 from torquefit.estimation.linear import bounded_step, inverse, solve_positive, square_root
 from torquefit.estimation.misfit import Misfit
 from torquefit.estimation.normal import Normal
+from torquefit.estimation.selection import chances
 from torquefit.estimation.space import Space
 from torquefit.numerics.arrays import Array, Float
 from torquefit.tables import Table
@@ -278,6 +279,11 @@ def posterior_of(
     size = variance * worth * pull[doubted]
     odds = size**2 / variance / 2 + np.log(variance / space.spread[doubted] ** 2) / 2
     chance = expit(odds + logit(doubt[doubted]))
+    # Other terms may hide an effect at one joint that the other joints show.
+    keys = np.array([space.parameters.entries[index].key for index in doubted])
+    for alike in (keys == key for key in set(keys)):
+        shared = chances(odds[alike], doubt[doubted][alike].mean())
+        chance[alike] = np.maximum(chance[alike], shared)
     chance *= chance > _WORTH_KEEPING
     directions = -slopes @ shift
     directions[doubted, np.arange(len(doubted))] = space.scale[doubted]

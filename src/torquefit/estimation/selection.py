@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol, Self, TypeVar
 
 import numpy as np
-from scipy.special import log_ndtr, softmax
+from scipy.special import expit, log_ndtr, logit, logsumexp, softmax
 
 from torquefit.estimation.linear import cholesky, inverse, solve_positive
 from torquefit.numerics.arrays import Array, Bool, Float
@@ -50,15 +50,18 @@ def select_terms(
     return fit
 
 
-def chances(evidence: Float[Array, " m"]) -> Float[Array, " m"]:
+def chances(evidence: Float[Array, " m"], at_all: float = 1.0) -> Float[Array, " m"]:
     """The probability that each owner has a term, from its log Bayes factor B.
 
     One robot's drives are alike, so they have it with one unknown rate π, of the likelihood
-    Π (1 − π + π B). What several joints show clearly, the others need to show less.
+    Π (1 − π + π B). What several joints show clearly, the others need to show less. `at_all`
+    is the probability, beforehand, that any joint can have it.
     """
     present = np.log(_RATES)[:, None] + evidence
     either = np.logaddexp(np.log1p(-_RATES)[:, None], present)
-    return softmax(either.sum(axis=1)) @ np.exp(present - either)
+    likelihood = either.sum(axis=1)
+    possible = expit(logit(at_all) + logsumexp(likelihood) - np.log(len(_RATES)))
+    return possible * softmax(likelihood) @ np.exp(present - either)
 
 
 def log_evidence(cost: float, hessian: Float[Array, "v v"], prior: Float[Array, "v v"]) -> float:

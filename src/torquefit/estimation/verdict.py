@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from math import inf
 from typing import Literal, NamedTuple
 
 from torquefit.estimation.posterior import Posterior
@@ -30,9 +31,13 @@ class Step(NamedTuple):
 
 
 def ranked(steps: Iterable[Step]) -> tuple[Step, ...]:
-    """Those that are worth it, the largest gain first."""
+    """Those that are worth it, the largest gain first. Steps with equal commands become one."""
     worth = (step for step in steps if step.gain is None or step.gain >= _WORTH_A_STEP)
-    return tuple(sorted(worth, key=lambda step: -(step.gain or 0.0)))
+    merged: dict[tuple[str, ...], Step] = {}
+    for step in sorted(worth, key=lambda step: -(step.gain or 0.0)):
+        if (first := merged.setdefault(step.commands, step)) is not step:
+            merged[step.commands] = first._replace(reason=f"{first.reason} {step.reason}")
+    return tuple(merged.values())
 
 
 @dataclass(frozen=True)
@@ -75,11 +80,12 @@ class Verdict:
 
     @property
     def paragraphs(self) -> list[str]:
-        """The warnings and the main cause of a large error; the values; and the remarks."""
-        causes = [step.cause for step in self.steps if step.cause and self.grade != "good"]
-        against = [*self.warnings, *(f"The main cause is that {cause}." for cause in causes[:1])]
+        """Each warning, the main cause of a large error, each note, and the remarks."""
+        causes = [step.cause for step in self.steps if step.cause or step.gain == inf]
+        causes = [] if self.grade == "good" else list(filter(None, causes[:1]))
+        against = [*self.warnings, *(f"The main cause is that {cause}." for cause in causes)]
         notes = [_words(each) for each in self.findings if each.level != "warning"]
-        return [x for part in (against, notes, self.remarks) if (x := " ".join(filter(None, part)))]
+        return list(filter(None, [*against, *notes, " ".join(filter(None, self.remarks))]))
 
     def facts(self) -> dict[str, object]:
         """For metrics.json."""

@@ -14,6 +14,7 @@ from torquefit.numerics.arrays import Array, Float, JointMatrix, JointVector, Sc
 
 _LONG_LOG = 50_000  # Rows from which a second kernel repays its tracing.
 _STATE_CELLS = 400_000  # So many values of past states stay in the processor's cache.
+_SETTLED = 1e-9  # In rad/s²: steps that differ by less give no direction to extrapolate along.
 
 
 class TorqueModel(eqx.Module):
@@ -99,15 +100,21 @@ class TorqueModel(eqx.Module):
 
         Iterates q̈ ← q̈ + M⁻¹ (τ − step(q̈)) from `motion.qdd`. One iteration is exact where the
         torque is M q̈ plus terms without q̈; the others take up friction that grows with the load
-        and learned corrections, which are small beside M q̈.
+        and learned corrections. Each step is extrapolated along the last (Anderson), because a
+        correction's slope need not be small beside M.
         """
         factor = (jnp.linalg.cholesky(self.mass_matrix(motion.q)), True)
 
-        def improve(_: Any, qdd: Array) -> Array:
+        def improve(count: Any, last: tuple[Array, ...]) -> tuple[Array, ...]:
+            qdd, earlier, target = last
             missing = tau - self.step(state, motion._replace(qdd=qdd), 0.0)[1]
-            return qdd + jax.scipy.linalg.cho_solve(factor, missing)
+            step = jax.scipy.linalg.cho_solve(factor, missing)
+            change = jax.lax.stop_gradient(step - earlier)
+            share = change @ jax.lax.stop_gradient(step) / (change @ change + _SETTLED**2)
+            return qdd + step - (count > 0) * share * (qdd + step - target), step, qdd + step
 
-        return jax.lax.fori_loop(0, iterations, improve, jnp.asarray(motion.qdd))
+        first = jnp.asarray(motion.qdd)
+        return jax.lax.fori_loop(0, iterations, improve, (first, 0 * first, first))[0]
 
 
 class Predictor:

@@ -180,8 +180,12 @@ class Servos(eqx.Module):
         for position, share in (
             [before, Earlier(command.position, 1 - before.share)] if before else parts
         ):
-            target, target_speed, mean = self._ramp(target, target_speed, position, share * dt)
-            middle += share * mean
+            top = jnp.minimum(self.target_speed, abs(target_speed) + self.target_acceleration * dt)
+            target, target_speed, behind = self._ramp(target, target_speed, position, share * dt)
+            if before:  # A ramp that arrives within this part has taken its time at the top speed.
+                moving = jnp.minimum(abs(target_speed) / top, 1.0)
+                behind = jnp.maximum(behind, abs(target_speed) * share * dt * moving / 2)
+            middle += share * (target - behind * jnp.sign(target_speed))
         speed = (target - state.target) / dt
         error = middle + self.command_offset - self.reading(state, q) - dt / 2 * qd
         error -= jnp.clip(error, -self.dead_band, self.dead_band)
@@ -235,7 +239,7 @@ class Servos(eqx.Module):
     def _ramp(
         self, target: JointVector, speed: JointVector, position: JointVector, dt: Any
     ) -> tuple[JointVector, JointVector, JointVector]:
-        """The target and its speed after `dt`, and its mean meanwhile.
+        """The target and its speed after `dt`, and how far its mean meanwhile is behind.
 
         It moves at the highest speed from which it can still stop, √(2 a d) for a short step.
         """
@@ -247,8 +251,7 @@ class Servos(eqx.Module):
         speed = jnp.clip(jnp.sign(distance) * wanted, speed - change, speed + change)
         target = target + dt * speed
         # A ramp is half-way in mid-step; a target that has caught up was there all the time.
-        behind = jnp.minimum(abs(position - target), abs(dt / 2 * speed))
-        return target, speed, target - behind * jnp.sign(speed)
+        return target, speed, jnp.minimum(abs(position - target), abs(dt / 2 * speed))
 
 
 DECLARED: dict[str, Declaration] = declarations(Servos)

@@ -100,7 +100,7 @@ def located(
         beyond = np.linalg.norm(size[[each not in chain for each in bodies]])
         force, left, seen = _force(jacobian, event.torque, scale)
         # With no more joints than the force has directions, a force explains any torques at all.
-        likelier = body == carriers[-1] or len(chain) > directions or left + _FELT / 2 < beyond
+        likelier = body == carriers[-1] or len(chain) > directions or np.hypot(left, _FELT) < beyond
         if body in carriers and likelier and left < max(_FELT, _MISFIT * np.linalg.norm(size)):
             event = replace(event, force=force, singular=bool(seen < directions))
         found.append(replace(event, link=tree.bodies[body] if event.force is None else tool))

@@ -26,6 +26,19 @@ def planning_limits(
     With `bounded`, an unlimited position becomes a range of one turn, or of 1 m. An unknown
     torque limit stays infinite. One notice lists what was assumed.
     """
+    limits, assumed = completed_limits(robot, setup, joints, bounded)
+    if assumed:
+        notice(
+            f"Limits assumed where none is stated ({'; '.join(assumed)}). "
+            "Give yours under [joints.NAME] in the setup file."
+        )
+    return limits
+
+
+def completed_limits(
+    robot: Robot | None, setup: Setup, joints: Sequence[str], bounded: bool
+) -> tuple[Limits, list[str]]:
+    """`planning_limits`, and words for what was assumed."""
     limits = joint_limits(robot, setup, joints)
     sliding = np.array([bool(robot and robot.joints[j].kind == "prismatic") for j in joints])
     assumed = []
@@ -48,14 +61,8 @@ def planning_limits(
         span = np.where(sliding, 1.0, 2 * np.pi)
         lower = completed("lower", np.where(np.isinf(upper), -span / 2, upper - span), "−π, −0.5 m")
         upper = completed("upper", lower + span, "one turn or 1 m above lower")
-    if assumed:
-        notice(
-            f"Limits assumed where none is stated ({'; '.join(assumed)}). "
-            "Give yours under [joints.NAME] in the setup file."
-        )
-    return replace(
-        limits, lower=lower, upper=upper, velocity=velocity, acceleration=acceleration, jerk=jerk
-    )
+    rates = {"velocity": velocity, "acceleration": acceleration, "jerk": jerk}
+    return replace(limits, lower=lower, upper=upper, **rates), assumed
 
 
 def within_loops(limits: Limits, closure: Closure | None, joints: Sequence[str]) -> Limits:

@@ -63,7 +63,7 @@ def _against_the_motion(
     q, against = stacked(simulated), {"speed [rad/s or m/s]": stacked(speeds)}
     if COMMAND in replays.positions:
         lag = stacked(replays.positions[COMMAND]) - q
-        against["load, as the lag behind the command [mrad or mm]"] = 1e3 * lag
+        against["load, as the lag [mrad or mm]"] = 1e3 * lag
     error = 1e3 * (q - stacked([run.q for run in replays.runs]))
     what = "the simulated position less the measured one, in mrad or mm"
     residual_figures(page, what, joints, error, against | {"position [rad or m]": q})

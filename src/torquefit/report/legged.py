@@ -97,7 +97,7 @@ class LeggedOutcome:
             yield steps.add_effect("Fit the hybrid model.", misfit, misfit.size, command)
         hanging = steps.Call(call.command, {**call.arguments, "setup": None})
         if names := [name for name in self.posterior.undetermined if name in drives]:
-            reason = f"The logs do not determine {some_of(names)}. This motion is designed to."
+            reason = f"The logs do not determine {some_of(names)}, which this motion is to show."
             commands = (hanging.excite(), *steps.record(call, None))
             yield Step("Record the legs in a fixture too.", reason, commands)
         if not self.weighed:

@@ -4,12 +4,14 @@ import base64
 import functools
 import gzip
 import hashlib
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
 import jinja2
+from markupsafe import Markup, escape
 
 from torquefit.estimation.verdict import Grade, Step, Verdict
 from torquefit.files import PathLike, write_text
@@ -104,6 +106,7 @@ class Page:
     def write(self, path: PathLike) -> None:
         """Write the page atomically."""
         environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+        environment.filters["prose"] = _prose
         template, script = (
             Path(__file__).with_name(name).read_text("utf-8") for name in ("page.html", "page.js")
         )
@@ -124,6 +127,11 @@ class Page:
 
     def _add(self, kind: str, **content: Any) -> None:
         self._blocks.append({**content, "kind": kind, "id": f"block-{len(self._blocks)}"})
+
+
+def _prose(text: str) -> Markup:
+    """Escaped, with what stands between backticks as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 @functools.cache

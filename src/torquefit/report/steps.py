@@ -65,7 +65,8 @@ class Call:
     def again(self, *added: str, without: Sequence[str] = ()) -> str:
         """The same command with `added` words, into a folder of its own."""
         options = dict(self.arguments.get("options") or {})
-        flags = self.flags(*(name for name in _KEPT if name not in without))
+        usual = ["model"] * (self.words("model") == ["physical"])
+        flags = self.flags(*(name for name in _KEPT if name not in (*without, *usual)))
         learns = self.command == "learn"
         for name, value in options.items():
             text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
@@ -127,11 +128,17 @@ def record_more(call: Call, design: Sequence[str] | None, seen: float, unseen: f
     return Step("Record more, and more varied, data.", reason, record(call, design), gain, cause)
 
 
+def gain_of(shares: np.ndarray, errors: np.ndarray) -> float:
+    """By how much the mean of `errors` falls without these `shares` of their squares."""
+    left = np.nansum(errors * np.sqrt(1 - np.nan_to_num(shares).clip(max=1)))
+    return float(1 - left / np.nansum(errors)) if np.nansum(errors) else 0.0
+
+
 def add_effect(action: str, misfit: Misfit, errors: np.ndarray, command: str) -> Step:
     """For what the fit leaves beyond noise. `errors` are the outputs' held-out RMS errors."""
     lasting = np.maximum(misfit.systematic, misfit.drift)
     shares = np.nan_to_num(np.square(lasting / np.maximum(errors, misfit.size + 1e-300)))
-    gain = float(np.mean(1 - np.sqrt(1 - shares.clip(max=1))[~np.isnan(errors)]))
+    gain = gain_of(shares, errors / misfit.scale)
     worst = int(np.argmax(shares * misfit.size / misfit.scale))
     follows = misfit.follows[worst] and f"follows {misfit.follows[worst]}"
     cause = (
@@ -145,7 +152,9 @@ def add_effect(action: str, misfit: Misfit, errors: np.ndarray, command: str) ->
 def determine(call: Call, names: Sequence[str], design: Sequence[str]) -> Iterator[Step]:
     """For values that the logs leave open."""
     if names:
-        reason = f"The logs do not determine {some_of(names)}. This motion is designed to."
+        reason = (
+            f"This motion is designed to show {some_of(names)}, which the logs do not determine."
+        )
         yield Step("Record what the logs do not show.", reason, record(call, design))
 
 

@@ -9,6 +9,7 @@ from torquefit.estimation.posterior import Posterior
 from torquefit.estimation.verdict import Step, Verdict, ranked
 from torquefit.exports.fitted import falls_short
 from torquefit.identify.comparison import Entry
+from torquefit.identify.physical.prospect import SECONDS
 from torquefit.identify.scoring import Score, joint_mean
 from torquefit.logs.recording import Finding
 from torquefit.models.hybrid.interval import coverage_warning
@@ -67,7 +68,7 @@ def _for_the_error(outcome: Outcome, entry: Entry, lively: np.ndarray) -> Iterat
     assert score is not None
     design = ["--criterion", "random", "--duration", "120"]
     if (posterior := Posterior.from_facts(entry.fitted.details)) and entry.fitted.model.physical:
-        design = ["--model", call.model, "--duration", "60"]
+        design = _aimed(call)
     error = _on_training_scale(outcome, score)
     if error > entry.fold_error + _NEGLIGIBLE:
         yield steps.record_more(call, design, entry.fold_error, error)
@@ -76,14 +77,14 @@ def _for_the_error(outcome: Outcome, entry: Entry, lively: np.ndarray) -> Iterat
         if not misfit.is_noise and "hybrid" not in [each.name for each in comparison.entries]:
             command = call.again("--model", "hybrid", without=("model", "only", "start"))
             yield steps.add_effect("Fit the hybrid model.", misfit, errors, command)
-        share = joint_mean(np.minimum(misfit.noise / errors, 1) ** 2)
+        gain = steps.gain_of(np.square(misfit.noise / errors), errors / misfit.scale)
         if joint_mean(score.nrmse[lively]) >= _GOOD:
             cause = "the torque is noisy beside what this motion takes"
             reason = (
-                f"Noise, which no model predicts, is {share:.0%} of the error's variance. Larger "
+                f"Noise, which no model predicts, causes {gain:.0%} of the error. Larger "
                 "torques stand out from it."
             )
-            commands, gain = steps.record(call, design), 1 - (1 - share) ** 0.5
+            commands = steps.record(call, design)
             yield Step("Record a faster and wider motion.", reason, commands, gain, cause)
     if (robot := comparison.problem.robot) and robot.document.format == "mjcf":
         file = entry.exports["mjcf"].score if "mjcf" in entry.exports else None
@@ -91,18 +92,20 @@ def _for_the_error(outcome: Outcome, entry: Entry, lively: np.ndarray) -> Iterat
             yield steps.take_plugin(call, "robot.xml", 1 - means[1] / means[0])
 
 
+def _aimed(call: steps.Call) -> list[str]:
+    """The options of `excite` for a motion that adds most to what the fit knows."""
+    return ["--model", call.model, "--duration", str(SECONDS)]
+
+
 def _steps(outcome: Outcome, entry: Entry, found: Sequence[Finding]) -> Iterator[Step]:
     """For the input, the values and the score."""
     call, details = steps.Call.present(), entry.fitted.details
     yield from steps.mend_input(call, [*outcome.findings, *found])
-    main = {
-        name: value
-        for name, value in details.get("parameters", {}).items()
-        if name.endswith((".viscous", "payload.mass"))
-    }
-    values = main | details.get("base_parameters", {})
-    names = [name for name, value in values.items() if value["from"] == "prior"]
-    yield from steps.determine(call, names, ("--model", call.model, "--duration", "60"))
+    names = details.get("determinable")
+    if names is None:  # The closed loop has no forecast.
+        names = [name for name, x in details.get("parameters", {}).items() if x["from"] == "prior"]
+        names = [name for name in names if name.endswith((".viscous", ".coulomb", ".rotor"))]
+    yield from steps.determine(call, names, _aimed(call))
     yield from steps.validate(call, ("--criterion", "random"))
 
 

@@ -20,7 +20,7 @@ from torquefit.servo.objective import Data, Errors, of_logs
 from torquefit.servo.posterior import servo_posterior
 from torquefit.servo.replay import Replay
 from torquefit.servo.search import Solution
-from torquefit.servo.selection import with_rivals, with_terms
+from torquefit.servo.selection import with_needed_terms, with_rivals, with_terms
 from torquefit.servo.space import BY_LOG, OF_LINKS, servo_space
 from torquefit.servo.steps import MAX_STEPS
 from torquefit.servo.terms import CORE, TERMS
@@ -126,6 +126,7 @@ class ServoFit:
                 break
             solution, step = finer, step / 2
         solution = solution.refitted(6)
+        solution = with_needed_terms(solution) if step < self.step else solution
         progress("Refining the servos' values", 0.5)
         solution = solution.on(solution.data, exact=True).refitted(_affordable(solution.data))
         solution = _centred(solution)

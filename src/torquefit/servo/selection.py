@@ -22,6 +22,8 @@ from torquefit.servo.space import BY_LOG
 from torquefit.servo.terms import RIVALS, making_up, trial_sizes
 
 _VAGUE = ("angle_friction", *(f"{key}_by_log" for key in BY_LOG))
+_OF_TIMING = ("target_speed", "target_acceleration", "speed_filter", "drag", "dead_band")
+"""These can stand in for the error of a coarse step."""
 _LARGE = 0.1
 """While a term promises to lower the errors by this share, the most promising one is taken."""
 _CHANGED = 0.06
@@ -75,6 +77,12 @@ def with_terms(
         choice = _Choice(corrected)
     order = sorted((term for _, term in ranked(left)), key=lambda term: term in _VAGUE)
     return select_terms(choice, order, lambda part: progress(0.5 + part / 2)).solution
+
+
+def with_needed_terms(solution: Solution) -> Solution:
+    """Without those of its terms that no longer have evidence, as after a change of the step."""
+    kept = [term for term in solution.terms if term in _OF_TIMING]
+    return select_terms(_Choice(solution), kept).solution
 
 
 def with_rivals(solution: Solution, terms: Sequence[str], seed: int) -> Solution:
@@ -216,8 +224,10 @@ class _Choice:
         if term == "feedforward" and (servos.feedforward < blur * servos.kp).all():
             return -cost, (_without(now, term), now) if has.any() else None
         without = _without(now, term) if has.any() else now
-        if has.any() and without.mean_gain(with_term.error) < _LARGE:
-            without = without.refitted(8)
+        if without.mean_gain(with_term.error) < _LARGE:
+            # The steps that fitted a new term may have gained as much without it.
+            again = without.refitted(8) if has.any() else _without(with_term, term)
+            without = max(without, again, key=lambda each: now.mean_gain(each.error))
         cells = self._cells(term)
         # A joint also gains from its neighbour's term, but no more than it loses without its own.
         gain, reach = cells(_loss(with_term, without.error)), members @ self._reach(term) > 0

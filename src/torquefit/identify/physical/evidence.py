@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from torquefit.estimation.posterior import Value, value_facts, value_table
-from torquefit.identify.physical.base_parameters import regroupings
+from torquefit.identify.physical.base_parameters import Regrouping, regroupings
 from torquefit.identify.physical.payload import payload_of
+from torquefit.identify.physical.prospect import after_excitation
 from torquefit.identify.physical.selection import terms_in_use
 from torquefit.identify.physical.solution import Solution
 from torquefit.identify.problem import Problem
@@ -30,7 +31,8 @@ def describe(problem: Problem, solution: Solution) -> tuple[tuple[Table, ...], d
 
     links, payload = listed(parameters.having("inertia")), parameters.having("payload")
     drives = listed(informed & ~parameters.having("inertia", "payload") & _shown(solution))
-    base = {g.formula: solution.value(g.combination, g.unit) for g in regroupings(linearisation)}
+    groups = regroupings(linearisation)
+    base = {g.formula: solution.value(g.combination, g.unit) for g in groups}
     tables = [
         Table(
             "Terms that the logs support",
@@ -54,6 +56,7 @@ def describe(problem: Problem, solution: Solution) -> tuple[tuple[Table, ...], d
         "terms": terms,
         "parameters": value_facts(links | listed(payload & values[payload].any()) | drives),
         "base_parameters": value_facts(base),
+        "determinable": _determinable(problem, solution, groups),
         "information": {
             "names": np.array(parameters.names)[informed].tolist(),
             "matrix": information[np.ix_(informed, informed)],
@@ -64,6 +67,24 @@ def describe(problem: Problem, solution: Solution) -> tuple[tuple[Table, ...], d
         carried, details["payload"] = payload_of(problem, solution, "Payload")
         tables.insert(1, carried)
     return tuple(table for table in tables if table.rows), details
+
+
+def _determinable(problem: Problem, solution: Solution, groups: list[Regrouping]) -> list[str]:
+    """The main values that the logs leave open, and that a designed motion would determine.
+
+    A base parameter is named by its first term.
+    """
+    parameters = solution.linearisation.parameters
+    masses = parameters.having("mass") & parameters.having("payload")
+    main = np.array(parameters.names)[parameters.having("viscous") | masses].tolist()
+    sums = {name: {name: 1.0} for name in main}
+    for group in groups:
+        terms = {parameters.names[i]: group.combination[i] for i in group.combination.nonzero()[0]}
+        sums[max((name for name in terms if group.formula.startswith(name)), key=len)] = terms
+    if not (left := [x for x in sums if solution.posterior.of(sums[x]).source == "prior"]):
+        return []
+    later = after_excitation(problem, solution)
+    return [name for name in left if later.of(sums[name]).source == "data"]
 
 
 def _shown(solution: Solution) -> np.ndarray:

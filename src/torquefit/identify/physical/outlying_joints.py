@@ -15,7 +15,7 @@ _SUSPECT = 1.5
 """A described mass that is off by this factor is worth a look for a bad joint."""
 _SLIGHT = 0.02
 """A link with less than this share of the arm's mass is often described carelessly."""
-_RELIEF = 1.5
+_RELIEF = 1.25
 """A bad joint multiplies another joint's error by at least this."""
 _UNEXPLAINED = 2.0
 """Once the others have set the masses, its own error grows by at least this factor."""
