@@ -2,10 +2,14 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-install test-lowest
+.PHONY: demo manual test test-install test-lowest test-platforms
 
 demo: $(VENV)/.product
 	$(BIN)/torquefit demo --out out/demo
+
+# The manual as a searchable site, in site/.
+manual: $(VENV)/.tools
+	$(BIN)/mkdocs build --strict
 
 test: $(VENV)/.tools
 	$(BIN)/ruff check .
@@ -18,6 +22,14 @@ test: $(VENV)/.tools
 PYTHONS ?= python3.11 python3.13
 test-install:
 	tests/install.sh $(PYTHONS)
+
+# Checks the Python side for the systems on which it has not run: its types and its dependencies.
+test-platforms: $(VENV)/.tools
+	for system in win32 darwin; do $(BIN)/mypy --platform $$system --cache-dir .mypy_cache/$$system || exit; done
+	for system in x86_64-pc-windows-msvc aarch64-apple-darwin; do \
+		MACOSX_DEPLOYMENT_TARGET=14.0 $(BIN)/uv pip compile pyproject.toml --quiet --python-platform $$system \
+			--python-version 3.11 --only-binary :all: --extra compiler --extra mjcf --extra live >/dev/null || exit; \
+	done
 
 # Runs the tests on the lowest version that pyproject.toml allows of each dependency.
 test-lowest:

@@ -56,7 +56,15 @@ def casadi_functions(urdf, folder):
     )
     Path(folder, "loop.c").write_text(LOOP)
     for index, tuning in enumerate((toolchain._OPTIMISATIONS[0], "-O3 -march=native")):
-        flags = [*toolchain._FLAGS, *tuning.split(), "-o", f"{index}.so", "loop.c", "-lm"]
+        flags = [
+            *toolchain._FLAGS,
+            *toolchain.library_flags(),
+            *tuning.split(),
+            "-o",
+            f"{index}.so",
+            "loop.c",
+            "-lm",
+        ]
         subprocess.run([*toolchain.find_compiler(), *flags], cwd=folder, check=True)
 
         def rows(*motion, index=index):

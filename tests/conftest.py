@@ -34,6 +34,15 @@ def _precision(request):
         yield
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _one_platform(request):
+    """Building an FMU's binaries for the other systems takes long, so one file tests that."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.name != "test_platforms.py":
+            patch.setattr("torquefit.exports.fmu.TARGETS", {})
+        yield
+
+
 @pytest.fixture
 def patient_workers(monkeypatch):
     """No job is taken back from the workers, and none may fail there."""

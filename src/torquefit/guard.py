@@ -7,6 +7,7 @@ Readers report each file through `note_input`. Whose a file is, the manifest alo
 import functools
 import inspect
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -156,10 +157,24 @@ def check_write(path: Path, option: str = "--out") -> bool:
     """Refuse an input or another command's result. Returns whether the user's work lies there."""
     if is_input(path):
         raise _refusal(path, "is an input", option)
+    if _is_held_open(path):
+        raise InputError(
+            f"{path}: is open in another program. Close it, or choose another {option}."
+        )
     command = writer(path)
     if command not in (None, present_command(path)):
         raise _refusal(path, f"is a result of `torquefit {command}`", option)
     return command is None and path.is_file() and path.stat().st_size > 0
+
+
+def _is_held_open(path: Path) -> bool:
+    """Windows renames nothing over such a file, which would leave a result half replaced."""
+    try:
+        if sys.platform == "win32" and path.is_file():
+            os.replace(path, path)
+    except PermissionError:
+        return True
+    return False
 
 
 def _claim(path: Path, option: str, may_copy: bool) -> None:

@@ -1,4 +1,6 @@
 import logging
+import os
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -132,9 +134,8 @@ def test_the_cache_tells_constants_apart_and_skips_lowering(monkeypatch):
 @needs_compiler
 def test_a_damaged_library_is_rebuilt(cache, tmp_path, monkeypatch):
     scaled(2.0)
-    (library,) = cache.iterdir()
-    other = tmp_path / "other" / "native" / library.name
-    other.parent.mkdir(parents=True)
+    (library,) = cache.glob(f"*{toolchain.ENDINGS[toolchain.SYSTEM]}")
+    other = shutil.copytree(cache, tmp_path / "other" / "native") / library.name
     other.write_bytes(library.read_bytes()[:5000])
     monkeypatch.setenv("TORQUEFIT_CACHE", str(tmp_path / "other"))
     assert scaled(2.0)[1] == 4
@@ -168,7 +169,7 @@ def test_a_named_function_is_traced_once_and_again_if_the_cache_is_damaged(cache
 def test_simultaneous_builds_leave_one_library(cache):
     with ThreadPoolExecutor(3) as pool:
         assert [result[1] for result in pool.map(scaled, [5.0] * 3)] == [25] * 3
-    assert len(list(cache.iterdir())) == 1
+    assert sorted(path.suffix for path in cache.iterdir()) == [".entry", ".so"]
 
 
 @needs_compiler
@@ -177,3 +178,19 @@ def test_a_cache_that_cannot_be_made_is_done_without(tmp_path, monkeypatch, capl
     monkeypatch.setenv("TORQUEFIT_CACHE", str(tmp_path / "file"))
     assert scaled(2.0)[1] == 4
     assert not caplog.messages
+
+
+@needs_compiler
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_threads_serve_callers_side_by_side_and_a_forked_process(monkeypatch):
+    monkeypatch.setenv("TORQUEFIT_THREADS", "3")
+    run, x = native.map_rows(lambda scale, x: scale * jnp.sin(x)), np.linspace(0, 9, 100_000)
+
+    def right(scale):
+        return np.allclose(run(float(scale), x), scale * np.sin(x))
+
+    with ThreadPoolExecutor(3) as pool:
+        assert all(pool.map(right, range(200)))
+    if (child := os.fork()) == 0:
+        os._exit(not right(2))
+    assert os.waitpid(child, 0)[1] == 0

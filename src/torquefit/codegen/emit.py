@@ -96,7 +96,8 @@ class Body:
         self.members: dict[Block, list[int]] = defaultdict(list)
         count = 0
         self.uses = Counter(arg for node in live for arg in g.args[node])
-        if 8 * sum(g.detail[node] for node in live if g.op[node] == "buffer") > STACK_BYTES:
+        self.stack_bytes = 8 * sum(g.detail[node] for node in live if g.op[node] == "buffer")
+        if self.stack_bytes > STACK_BYTES:
             raise Unsupported(f"its working arrays take more than {STACK_BYTES >> 20} MB of stack")
         self.written = {g.args[node][1] for node in live if g.op[node] == "store"}
         for node in live:

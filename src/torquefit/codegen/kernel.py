@@ -121,11 +121,12 @@ def row_loop(jaxpr: Any, layout: CallLayout) -> tuple[str, int]:
         unit.preamble(),
         f"#define REAL_BYTES {_TYPES[layout.real][1][REAL].itemsize}",
         f"#define OPERATIONS_PER_ROW {_operations_per_row(body, g.block[group].owner)}",
+        f"#define STACK_BYTES {body.stack_bytes}",
         header("lanes.h").read_text("ascii") if layout.lanes else "#define LANES 1",
         header("threads.h").read_text("ascii"),
         f"static void loop(Job *job, long long runs, whole rows{parameters})\n{{\n{statements}\n}}",
-        "static void *work(void *job)\n{\n    const Call *c = ((Job *)job)->call;",
-        f"    loop(job, c->runs, c->rows{arrays});\n    return 0;\n}}\n",
+        "static void work(void *job)\n{\n    const Call *c = ((Job *)job)->call;",
+        f"    loop(job, c->runs, c->rows{arrays});\n}}\n",
     ]
     return "\n".join(parts), unit.operations
 
@@ -160,9 +161,9 @@ class Kernel:
         self._outputs = [(t.shape, storage[kind_of(t.dtype)]) for t in jaxpr.out_avals]
         self._types = [result_type(t.dtype, layout) for t in jaxpr.out_avals]
         jaxpr = expanded(jaxpr)
-        library = toolchain.place(compiler, fingerprint(jaxpr, *layout), ".so")
-        self._file = library.name
-        self._run = toolchain.load(compiler, library, _sources(jaxpr, layout)).run
+        self._compiler = compiler
+        self._key = fingerprint(jaxpr, *layout) + toolchain.machine(compiler)
+        self._run = toolchain.load(compiler, self._key, _sources(jaxpr, layout)).run
         self._run.restype = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -170,7 +171,7 @@ class Kernel:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._run = toolchain.reopen(toolchain.cache_folder() / self._file).run
+        self._run = toolchain.reopen(self._key).run
         self._run.restype = None
 
     def __call__(
@@ -187,7 +188,9 @@ class Kernel:
 
         It reads `leaves` in place where they are contiguous and of the kernel's type.
         """
-        arrays, fields = [], [runs, rows, threads]
+        alone = (threads == 1 or runs == 1) and toolchain.SYSTEM != "windows"
+        arrays = []
+        fields = [runs, rows, threads, 0 if alone else toolchain.thread_pool(self._compiler)]
         for i, (leaf, storage) in enumerate(zip(leaves, self._inputs, strict=True)):
             per_run = i >= self._layout.shared and runs > 1 and leaf.strides[0] != 0
             if i >= self._layout.shared and not per_run:

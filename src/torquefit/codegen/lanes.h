@@ -48,6 +48,8 @@ INLINE reals roots(reals x)
     return __builtin_ia32_sqrtpd256(x);
 #elif VECTOR_BYTES == 32 && !defined(__clang__)
     return __builtin_ia32_sqrtps256(x);
+#elif defined(__clang__) && __clang_major__ >= 18
+    return __builtin_elementwise_sqrt(x);
 #else
     return EACH(reals, REAL_BYTES == 8 ? sqrt(x[l]) : sqrtf(x[l]));
 #endif

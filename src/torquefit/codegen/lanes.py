@@ -52,6 +52,7 @@ class LaneBody(Body):
         if vectors * _WIDEST_VECTOR > STACK_BYTES:
             raise Unsupported("its vectors do not fit on the stack")
         super().__init__(unit, g, live)
+        self.stack_bytes += vectors * _WIDEST_VECTOR
 
     def _spread(self, live: list[int], sources: Iterable[int]) -> set[int]:
         """The nodes that may differ between lanes, the masked branches and loops among them."""

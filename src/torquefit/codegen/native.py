@@ -160,7 +160,8 @@ def compile_step(
             _notice_once(f"Running a function through JAX, which is slower, because {reason}.")
     else:
         _notice_once(
-            "No C compiler is in use (see TORQUEFIT_CC): running through JAX, more slowly."
+            "No C compiler is in use, so this runs through JAX, more slowly. "
+            "pip install 'torquefit[compiler]' adds one."
         )
     return _through_jax(jaxpr, layout), tree
 

@@ -1,33 +1,27 @@
-"""Find the C compiler, and build shared libraries into the cache on disk."""
+"""Find a C compiler, and build shared libraries into the cache."""
 
-import atexit
 import contextlib
 import ctypes
 import functools
-import hashlib
 import os
 import platform
 import shlex
 import shutil
 import subprocess
-import tempfile
-import time
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
-import platformdirs
-
+from torquefit.codegen import cache
 from torquefit.codegen.graph import Unsupported
 
-CACHE_BYTES = 512 * 2**20
-_KINDS = (".so", ".trace")
-_LONGEST_BUILD = 86_400  # s
+Compiler = tuple[str, ...]
 
+ENDINGS = {"windows": ".dll", "darwin": ".dylib", "linux": ".so"}
+SYSTEM = {"win32": "windows", "darwin": "darwin"}.get(sys.platform, "linux")
 # No flag here may change a result beyond rounding: NaN and infinities keep their meaning.
-_FLAGS = (
-    *("-std=gnu99", "-shared", "-fPIC", "-pipe", "-w", "-pthread"),
-    *("-fno-math-errno", "-fno-trapping-math"),
-)
+_FLAGS = ("-std=gnu99", "-w", "-fno-math-errno", "-fno-trapping-math")
 
 # On long straight-line code GCC's -O1 with fused multiply-adds and loop vectors runs as fast as
 # its -O2 and compiles in a fifth of the time. Other compilers refuse this, and take the next.
@@ -35,41 +29,61 @@ _OPTIMISATIONS = (
     "-O1 -march=native -fexpensive-optimizations -ftree-loop-vectorize -fno-tree-ter "
     "-fno-ipa-modref --param=sccvn-max-alias-queries-per-access=20 "
     "--param=dse-max-alias-queries-per-store=8 --param=max-cselib-memory-locations=8 "
-    "--param=max-cse-insns=40 -fno-dse",
-    "-O2 -march=native -ffp-contract=fast",
+    "--param=max-cse-insns=40 -fno-dse -pipe",
+    "-O2 -march=native -ffp-contract=fast -g0",
     "-O2",
 )
+# On Windows, GCC does not align the stack for vectors of more than 16 bytes.
+_ON_WINDOWS = tuple(each.replace("-march=native -fexp", "-fexp") for each in _OPTIMISATIONS)
 
 
-def find_compiler() -> tuple[str, ...] | None:
-    """The command in `TORQUEFIT_CC`, or else the first usual one on the path."""
+def find_zig() -> Compiler | None:
+    """The clang of the extra `compiler`, which builds for any system."""
+    spec = find_spec("ziglang")
+    folders = (spec and spec.submodule_search_locations) or []
+    path = shutil.which("zig", path=os.pathsep.join(folders))
+    return (path, "cc") if path else None
+
+
+def find_compiler() -> Compiler | None:
+    """The command in `TORQUEFIT_CC`, or else the system's, or else that of the extra."""
     chosen = os.environ.get("TORQUEFIT_CC", "").strip()
-    if chosen.lower() == "none":
-        return None
-    for name, *options in [shlex.split(chosen)] if chosen else [["cc"], ["gcc"], ["clang"]]:
-        if path := shutil.which(name):
-            return (path, *options)
-    return None
+    if chosen.lower() in ("none", "zig"):
+        return find_zig() if chosen.lower() == "zig" else None
+    if chosen:
+        name, *options = (chosen,) if os.path.isfile(chosen) else split(chosen)
+        return (path, *options) if (path := shutil.which(name)) else None
+    if SYSTEM == "windows" and (zig := find_zig()):  # It is quicker there than GCC.
+        return zig
+    paths = filter(None, map(shutil.which, ("cc", "gcc", "clang")))
+    return next(((path,) for path in paths if _is_installed(path)), None) or find_zig()
 
 
-def cache_folder() -> Path:
-    """Where libraries are kept; a temporary folder if that place cannot be written."""
-    base = os.environ.get("TORQUEFIT_CACHE") or platformdirs.user_cache_dir("torquefit")
-    folder = Path(base).expanduser().absolute() / "native"
-    with contextlib.suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-    return folder if folder.is_dir() and os.access(folder, os.W_OK) else _temporary_folder()
-
-
-@functools.cache
-def _temporary_folder() -> Path:
-    folder = tempfile.mkdtemp(prefix="torquefit-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return Path(folder)
+def split(command: str) -> list[str]:
+    """A command's words. A backslash in a path of Windows escapes nothing."""
+    return shlex.split(command.replace("\\", "\\\\") if SYSTEM == "windows" else command)
 
 
 @functools.cache
-def _machine(compiler: tuple[str, ...]) -> str:
+def _is_installed(path: str) -> bool:
+    """Without its command line tools, macOS has a `cc` that only asks for them."""
+    stub = SYSTEM == "darwin" and path.startswith("/usr/bin/")
+    return not stub or compiled(["xcode-select", "--print-path"]).returncode == 0
+
+
+def library_flags(system: str = SYSTEM) -> tuple[str, ...]:
+    """Those that make a shared library."""
+    return ("-shared",) if system == "windows" else ("-shared", "-fPIC", "-pthread")
+
+
+def compiled(command: Sequence[object], folder: Path | None = None) -> subprocess.CompletedProcess:
+    """Run a compiler, or what it has built, and keep the output."""
+    words = list(map(str, command))
+    return subprocess.run(words, cwd=folder, capture_output=True, text=True, errors="replace")
+
+
+@functools.cache
+def machine(compiler: Compiler) -> str:
     """What a library depends on besides its source; a cache may be shared between computers."""
     program = Path(compiler[0]).resolve()
     processor = platform.node()
@@ -79,78 +93,43 @@ def _machine(compiler: tuple[str, ...]) -> str:
     return repr((facts, platform.system(), platform.machine(), processor))
 
 
-def place(compiler: tuple[str, ...], key: str, ending: str) -> Path:
-    """Where the cache keeps what is known by `key`."""
-    name = hashlib.sha256((key + _machine(compiler)).encode()).hexdigest()[:40]
-    return cache_folder() / f"{name}{ending}"
-
-
-def load(compiler: tuple[str, ...], library: Path, sources: Iterable[str]) -> ctypes.CDLL:
-    """The cache's `library`. If it is new, it is the first of `sources` that compiles."""
+def load(compiler: Compiler, key: str, sources: Iterable[str]) -> ctypes.CDLL:
+    """The library that is cached under `key`, or else the first of `sources` that compiles."""
     with contextlib.suppress(OSError):
-        return reopen(library)
+        return reopen(key)
     try:
-        _build(compiler, sources, library)
-        loaded = ctypes.CDLL(str(library))
+        with cache.drafted(key, ENDINGS[SYSTEM]) as draft:
+            _build(compiler, sources, draft)
+        library = reopen(key)
     except OSError as error:
         raise Unsupported(f"its library could not be built or loaded: {error}") from None
-    _trim(library.parent)
-    return loaded
+    cache.trim()
+    return library
 
 
-def reopen(library: Path) -> ctypes.CDLL:
-    """A library that was built before. Loading a cut one would crash the process."""
-    if not is_whole(library):
-        raise FileNotFoundError(library)
-    os.utime(library)
-    return ctypes.CDLL(str(library))
+def reopen(key: str) -> ctypes.CDLL:
+    """A library that was built before."""
+    return ctypes.CDLL(str(cache.fetch(key)))
 
 
-def is_whole(entry: Path) -> bool:
-    """Whether a file of the cache ends in its own checksum."""
+@functools.cache
+def thread_pool(compiler: Compiler) -> int:
+    """The address of `share` in pool.c; zero if that does not build, which leaves one thread."""
+    source = Path(__file__).with_name("pool.c").read_text("ascii")
     try:
-        content = entry.read_bytes()
-    except OSError:
-        return False
-    return hashlib.sha256(content[:-32]).digest() == content[-32:]
+        library = load(compiler, source + machine(compiler), [source])
+    except Unsupported:
+        return 0
+    return ctypes.cast(library.share, ctypes.c_void_p).value or 0
 
 
-def publish(draft: Path, entry: Path) -> None:
-    """Move `draft` into the cache, with its checksum."""
-    content = draft.read_bytes()
-    draft.write_bytes(content + hashlib.sha256(content).digest())
-    os.replace(draft, entry)
-
-
-def _build(compiler: tuple[str, ...], sources: Iterable[str], library: Path) -> None:
-    # Processes that build the same library at once each rename a whole file into place.
-    with tempfile.TemporaryDirectory(prefix=".build-", dir=library.parent) as scratch:
-        code, draft = Path(scratch, "code.c"), Path(scratch, "code.so")
-        command = [*compiler, *_FLAGS, "-o", str(draft), str(code)]
-        for text, tuning in ((text, tuning) for text in sources for tuning in _OPTIMISATIONS):
-            code.write_text(text, encoding="ascii")
-            done = subprocess.run(
-                [*command, *tuning.split(), "-lm"], capture_output=True, check=False
-            )
-            if done.returncode == 0:
-                break
-        else:
-            lines = done.stderr.decode(errors="replace").splitlines() or ["no message"]
-            reason = next((line for line in lines if "error" in line), lines[0])
-            raise Unsupported(f"{compiler[0]} failed: {reason}")
-        publish(draft, library)
-
-
-def _trim(folder: Path) -> None:
-    """Delete what killed builds left, and the least recently used libraries over the limit."""
-    for scratch in folder.glob(".build-*"):
-        with contextlib.suppress(OSError):
-            if time.time() - scratch.stat().st_mtime > _LONGEST_BUILD:
-                shutil.rmtree(scratch)
-    with contextlib.suppress(OSError):
-        entries = [(path.stat(), path) for path in folder.iterdir() if path.suffix in _KINDS]
-        total = 0
-        for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
-            total += status.st_size
-            if total > CACHE_BYTES:
-                path.unlink(missing_ok=True)
+def _build(compiler: Compiler, sources: Iterable[str], library: Path) -> None:
+    tunings = _ON_WINDOWS if SYSTEM == "windows" else _OPTIMISATIONS
+    command = [*compiler, *_FLAGS, *library_flags(), "-o", library.name, "code.c"]
+    for text, tuning in ((text, tuning) for text in sources for tuning in tunings):
+        library.with_name("code.c").write_text(text, encoding="ascii")
+        if (done := compiled([*command, *tuning.split(), "-lm"], library.parent)).returncode == 0:
+            return
+    lines = done.stderr.splitlines() or ["no message"]
+    reason = next((line for line in lines if "error" in line), lines[0])
+    raise Unsupported(f"{compiler[0]} failed: {reason}")

@@ -6,18 +6,15 @@ all of torquefit's source, so it suits only functions that run no code of the us
 
 import contextlib
 import hashlib
-import os
 import pickle
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import equinox
 import jax
 
 from torquefit import installation
-from torquefit.codegen import toolchain
+from torquefit.codegen import cache, toolchain
 from torquefit.codegen.kernel import Kernel
 
 Compiled = tuple[Callable[..., Any], Any]
@@ -34,17 +31,11 @@ def remembered(name: str, compiled: Callable[[], Compiled]) -> Compiled:
     """`compiled()`, or what it gave under this `name` in any process."""
     if (compiler := toolchain.find_compiler()) is None:
         return compiled()
-    path = toolchain.place(compiler, name, ".trace")
-    if toolchain.is_whole(path):
-        with contextlib.suppress(OSError):  # Its library may have been deleted.
-            os.utime(path)
-            return pickle.loads(path.read_bytes())
+    key = name + toolchain.machine(compiler)
+    with contextlib.suppress(OSError):  # Its library may have been deleted too.
+        return pickle.loads(cache.fetch(key).read_bytes())
     result = compiled()
     if isinstance(result[0], Kernel):
-        with (
-            contextlib.suppress(OSError),
-            tempfile.TemporaryDirectory(prefix=".build-", dir=path.parent) as scratch,
-        ):
-            (draft := Path(scratch, path.name)).write_bytes(pickle.dumps(result))
-            toolchain.publish(draft, path)
+        with contextlib.suppress(OSError), cache.drafted(key, ".trace") as draft:
+            draft.write_bytes(pickle.dumps(result))
     return result

@@ -1,12 +1,11 @@
 """Build an exported C package and run its self-test."""
 
 import re
-import subprocess
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from torquefit.codegen.toolchain import find_compiler
+from torquefit.codegen.toolchain import compiled, find_compiler
 from torquefit.errors import JobError, notice
 from torquefit.files import PathLike
 
@@ -34,10 +33,10 @@ def self_test(folder: PathLike, flags: Sequence[str] = ("-O2",)) -> dict[str, fl
 
 def _build_and_run(build: Sequence[str], scratch: str) -> tuple[bool, str]:
     """Whether both steps succeeded, and the output of the last that ran."""
-    program = str(Path(scratch, "program"))
+    program = Path(scratch, "program.exe")  # Windows needs the ending, and no other system minds.
     for command in [*build, "-o", program, "-lm"], [program]:
         try:
-            done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+            done = compiled(command)
         except OSError as error:
             return False, str(error)
         if done.returncode:

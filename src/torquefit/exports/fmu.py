@@ -1,10 +1,8 @@
-"""A C package as an FMU for co-simulation (FMI 3.0), with sources and this platform's binary."""
+"""A C package as an FMU for co-simulation (FMI 3.0), with its sources and binaries."""
 
 import hashlib
 import platform
 import re
-import subprocess
-import sys
 import tempfile
 import uuid
 import zipfile
@@ -13,16 +11,31 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from torquefit.codegen.toolchain import find_compiler
+from torquefit.codegen.toolchain import (
+    ENDINGS,
+    SYSTEM,
+    compiled,
+    find_compiler,
+    find_zig,
+    library_flags,
+)
 from torquefit.errors import InputError, JobError
 from torquefit.exports.c_check import self_test
 from torquefit.exports.c_package import templates_for
 from torquefit.exports.facts import Facts
 from torquefit.exports.fmu_parts import Content
 from torquefit.files import PathLike, atomic_file
+from torquefit.numerics.threads import in_parallel
 
 _WRAPPER = "fmi-wrapper.c"
-_SYSTEMS = {"linux": ("linux", "so"), "darwin": ("darwin", "dylib"), "win32": ("windows", "dll")}
+TARGETS = {
+    "x86_64-windows": "x86_64-windows-gnu",
+    "x86_64-linux": "x86_64-linux-gnu.2.17",
+    "aarch64-darwin": "aarch64-macos.11.0",
+    "x86_64-darwin": "x86_64-macos.11.0",
+}
+"""FMI's name of each platform, and Zig's."""
+_REMEDY = "pip install 'torquefit[compiler]' adds those for Windows, Linux and macOS"
 _PROCESSORS = {"amd64": "x86_64", "arm64": "aarch64"}
 _BASE_UNITS = {
     "N.m": {"kg": "1", "m": "2", "s": "-2"},
@@ -56,29 +69,43 @@ def write_fmu(
             f"sources/{_WRAPPER}": wrapper.encode("ascii"),
             **{f"sources/{name}": text for name, text in sources.items()},
         }
-        binary = _binary(folder, prefix, wrapper)
+        binary = _binaries(folder, prefix, wrapper)
     with atomic_file(path) as draft, zipfile.ZipFile(draft, "w") as archive:
         for name, data in {**entries, **binary}.items():
             entry = zipfile.ZipInfo(name)
             entry.external_attr = 0o644 << 16
             archive.writestr(entry, data, zipfile.ZIP_DEFLATED)
-    return [] if binary else ["a binary, as there is no C compiler here. It has the sources"]
+    if not binary:
+        return [f"a binary, as there is no C compiler here. It has the sources; {_REMEDY}"]
+    return [] if find_zig() else [f"binaries for other systems than this one; {_REMEDY}"]
 
 
-def _binary(folder: Path, prefix: str, wrapper: str) -> Mapping[str, bytes]:
-    """The tested library by its place in the archive; nothing without a working compiler."""
+def _binaries(folder: Path, prefix: str, wrapper: str) -> Mapping[str, bytes]:
+    """The libraries by their places in the archive; none without a working compiler.
+
+    The C is tested on this computer. With the extra `compiler`, the others get their binaries too.
+    """
     compiler = find_compiler()
-    if compiler is None or sys.platform not in _SYSTEMS or self_test(folder) is None:
+    if compiler is None or self_test(folder) is None:
         return {}
     (folder / _WRAPPER).write_text(wrapper, encoding="ascii")
-    flags = ("-std=c99", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-DWITHOUT_FMI_HEADERS")
-    command = [*compiler, *flags, _WRAPPER, f"{prefix}.c", "-o", "library", "-lm"]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
-    if done.returncode:
-        raise JobError(f"The FMU's binary could not be built.\n{done.stderr.strip()[:2000]}")
-    (system, suffix), processor = _SYSTEMS[sys.platform], platform.machine().lower()
-    place = f"binaries/{_PROCESSORS.get(processor, processor)}-{system}/{prefix}.{suffix}"
-    return {place: next(folder.glob("library*")).read_bytes()}
+    processor = platform.machine().lower()
+    compilers = {f"{_PROCESSORS.get(processor, processor)}-{SYSTEM}": compiler}
+    if zig := find_zig():
+        compilers |= {name: (*zig, "-s", "-target", target) for name, target in TARGETS.items()}
+
+    def built(name: str) -> tuple[str, bytes]:
+        system = name.partition("-")[2]
+        place = f"binaries/{name}/{prefix}{ENDINGS[system]}"
+        (folder / place).parent.mkdir(parents=True)
+        flags = ("-std=c99", "-O2", "-fvisibility=hidden", "-DWITHOUT_FMI_HEADERS")
+        files = (_WRAPPER, f"{prefix}.c", "-o", place, "-lm")
+        done = compiled([*compilers[name], *flags, *library_flags(system), *files], folder)
+        if done.returncode:
+            raise JobError(f"The FMU's binary for {name} failed.\n{done.stderr.strip()[:2000]}")
+        return place, (folder / place).read_bytes()
+
+    return dict(in_parallel(built, compilers))
 
 
 def _model_description(content: Content, facts: Facts, prefix: str, token: str) -> Element:

@@ -5,7 +5,6 @@ stick as the model has them, and the friction follows their load, contacts inclu
 """
 
 import hashlib
-import subprocess
 import sys
 import tempfile
 from dataclasses import replace
@@ -16,7 +15,7 @@ from xml.etree.ElementTree import Element
 import jax.numpy as jnp
 import numpy as np
 
-from torquefit.codegen.toolchain import find_compiler
+from torquefit.codegen.toolchain import compiled, find_compiler
 from torquefit.errors import InputError, JobError
 from torquefit.exports.c_check import self_test
 from torquefit.exports.c_functions import SAMPLES
@@ -237,7 +236,7 @@ def _build(source: Path, library: Path) -> None:
         *link,
         "-lm",
     ]
-    done = subprocess.run(command, cwd=source, capture_output=True, text=True, errors="replace")
+    done = compiled(command, source)
     if done.returncode:
         raise JobError(f"The plugin could not be built.\n{done.stderr.strip()[:2000]}")
     mujoco.mj_loadPluginLibrary(str(library))

@@ -11,7 +11,7 @@ const [arrays, plots] = (await unpacked("data")).split("\n");
 const stored = JSON.parse(arrays);
 const specs = JSON.parse(plots, (_, x) => (x?.array >= 0 ? { ...stored[x.array] } : x));
 
-const axis = { gridcolor: "#e8ebee", zerolinecolor: "#d0d6dc", nticks: 7, title: { standoff: 4 } };
+const axis = { gridcolor: "#e8ebee", zerolinecolor: "#d0d6dc", nticks: 7, minorloglabels: "complete", title: { standoff: 4 } };
 const template = {
   layout: {
     xaxis: axis,
