@@ -1,7 +1,7 @@
 """The model that goes into a URDF or an MJCF: fitted as such, scored, and kept for `export`."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,13 +20,18 @@ from torquefit.files import PathLike
 from torquefit.identify.comparison import Comparison, Entry, Export
 from torquefit.identify.physical.linearise import Linearisation
 from torquefit.identify.problem import Problem
-from torquefit.identify.scoring import Score, joint_mean
+from torquefit.identify.scoring import HeldOut, Score, joint_mean
 from torquefit.models.nominal import nominal_model
 from torquefit.models.physical import PhysicalModel
 from torquefit.numerics.metrics import rmse
+from torquefit.numerics.precision import float64
+from torquefit.numerics.workers import Workers
+from torquefit.progress import silent
 from torquefit.robot.description import FILE_NAMES, Format, Robot
 from torquefit.robot.limits import joint_limits
 from torquefit.storage.model_file import ModelFile
+
+Exports = dict[Format, Export]
 
 _MUCH_WORSE, _NOTICEABLE = 1.3, 0.03
 """A file is much worse than its model at this multiple of its NRMSE, and by at least this much."""
@@ -39,11 +44,25 @@ _BETTER = 0.98
 """A file is better than the description below this share of its NRMSE."""
 
 
-def with_exports(comparison: Comparison) -> Comparison:
-    """The comparison with the best URDF and MJCF of each model, scored if the models are."""
-    problem, held, robot = comparison.problem, comparison.held, comparison.problem.robot
-    if robot is None or not problem.runs:
-        return comparison
+def offer_exports(comparison: Comparison, workers: Workers) -> Callable[[], list[Exports]]:
+    """Offer the search for each entry's best URDF and MJCF, scored if the entries are."""
+    problem = replace(comparison.problem, progress=silent, start=None)
+    models = [entry.fitted.model.physical for entry in comparison.entries]
+    return workers.offer(_exports, problem, comparison.held, models)
+
+
+def with_exports(comparison: Comparison, found: Sequence[Exports] | None = None) -> Comparison:
+    """The comparison with what `offer_exports` has `found`, or finds now."""
+    pairs = zip(comparison.entries, found or offer_exports(comparison, Workers())(), strict=True)
+    return replace(comparison, entries=[replace(entry, exports=x) for entry, x in pairs])
+
+
+@float64
+def _exports(
+    problem: Problem, held: HeldOut | None, models: Sequence[PhysicalModel | None]
+) -> list[Exports]:
+    if (robot := problem.robot) is None or not problem.runs:
+        return [{} for _ in models]
     formats = [format for format in FILE_NAMES if format == "urdf" or has_mujoco()]
     unseen = runs_for_files(held) if held else []
 
@@ -53,18 +72,19 @@ def with_exports(comparison: Comparison) -> Comparison:
     described = nominal_model(robot, problem.setup, problem.joints)
     stated = {format: score(described, format) for format in formats}
 
-    def exports(entry: Entry) -> Iterator[tuple[Format, Export]]:
-        if (physical := entry.fitted.model.physical) is not None:
-            training = _Training(problem, physical)
-            own = replace(physical, **{key: getattr(described, key) for key in _DESCRIBED})
-            for format in formats:
-                # No file is worse than the user's own.
-                rated = (training.nearest(format), (own, training.errors(own, format)))
-                best = min(rated, key=lambda each: each[1].mean())[0]
-                yield format, Export(best, score(best, format), stated[format])
+    def exports(physical: PhysicalModel) -> Iterator[tuple[Format, Export]]:
+        training = _Training(problem, physical)
+        own = replace(physical, **{key: getattr(described, key) for key in _DESCRIBED})
+        for format in formats:
+            # No file is worse than the user's own.
+            rated = (training.nearest(format), (own, training.errors(own, format)))
+            best = min(rated, key=lambda each: each[1].mean())[0]
+            yield format, Export(best, score(best, format), stated[format])
 
-    entries = [replace(entry, exports=dict(exports(entry))) for entry in comparison.entries]
-    return replace(comparison, entries=entries)
+    # Several families may share one physical part.
+    found = {id(model): model for model in models if model is not None}
+    results = {key: dict(exports(model)) for key, model in found.items()}
+    return [results.get(id(model), {}) for model in models]
 
 
 class _Training:

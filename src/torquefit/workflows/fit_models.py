@@ -10,7 +10,7 @@ from torquefit.diagnosis.run import diagnose
 from torquefit.errors import notice
 from torquefit.estimation.folds import hold_out
 from torquefit.estimation.runs import folds_of, has_motion_and_torque
-from torquefit.exports.fitted import with_exports
+from torquefit.exports.fitted import Exports, offer_exports, with_exports
 from torquefit.identify.comparison import Comparison, Entry, fit_all, scored
 from torquefit.identify.families import Recipe, recipes
 from torquefit.identify.physical.calibration import calibrate
@@ -69,19 +69,19 @@ class Fitter:
 class Draft:
     """An outcome with all that the C code needs, so that its compiler can start before the rest.
 
-    `findings` waits for the diagnosis, and `exported` says whether the models have their URDF and
-    MJCF yet.
+    `findings` waits for the diagnosis, and `exports` for the models' URDF and MJCF, unless they
+    have those already.
     """
 
     outcome: Outcome
     findings: Callable[[], tuple[Finding, ...]]
-    exported: bool
+    exports: Callable[[], list[Exports]] | None
 
     def finished(self) -> Outcome:
         """With the findings, and with each model's URDF and MJCF."""
         comparison = self.outcome.comparison
-        if not self.exported:
-            comparison = with_exports(comparison)
+        if self.exports:
+            comparison = with_exports(comparison, self.exports())
         return replace(self.outcome, comparison=comparison, findings=self.findings())
 
 
@@ -131,9 +131,11 @@ def draft_of(
         fitter = replace(fitter, setup=calibration.setup)
         training, validation = map(calibration.corrected, (training, validation))
 
+    exports = None
     if not two_fits:
         findings = diagnosed()
         final = _validated(fit_all(fitter.problem(training), chosen), validation, open_loop)
+        exports = offer_exports(final, spare)
         final = _with_thresholds(final)
         words = ", ".join(os.path.basename(recording.source) for recording in validation)
     else:
@@ -147,7 +149,7 @@ def draft_of(
         entries = [each.scored_as(twin) for each, twin in zip(final.entries, tried, strict=True)]
         final = Comparison(final.problem, entries, held_out, baselines)
     outcome = Outcome(final, words, bool(validation), (), calibration, "")
-    return Draft(outcome, findings, exported=two_fits)
+    return Draft(outcome, findings, exports)
 
 
 def _start_trial(

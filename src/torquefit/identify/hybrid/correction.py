@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from torquefit.estimation.training import cast, in_batches, take, train
+from torquefit.estimation.training import Trained, cast, in_batches, take, train
 from torquefit.identify.adjustable import Adjustable
 from torquefit.identify.hybrid import schedule
 from torquefit.identify.hybrid.guard import TrainedCorrection, settled_share
@@ -31,6 +31,9 @@ ANCHOR = 0.25
 """In joint training, the weight of the physical part's own error. It is what a fade leaves."""
 PACE = 0.02
 """The relative change per unit of a parameter: physics moves far more slowly than a network."""
+BLURS = (0.0, 0.5)
+"""Noise on the inputs across the joints, in their deviations. It keeps a network from telling the
+training motions apart by their poses, but also hides a fine pattern that is real."""
 
 
 class _Sample(NamedTuple):
@@ -45,12 +48,24 @@ class _Sample(NamedTuple):
 
 
 class _Fixed(NamedTuple):
-    """What training does not change. `unit` is each joint's typical physical error."""
+    """What training does not change. `unit` is each joint's typical physical error, and `blur`
+    is one of `BLURS`."""
 
     correction: NetworkCorrection
     physical: PhysicalModel
     adjustable: Adjustable | None
     unit: Any
+    blur: Any
+
+
+class _Trial(NamedTuple):
+    """A network, its physical and learned torque at all rows, and its error in its own fold."""
+
+    trained: Trained
+    blur: float
+    total: np.ndarray
+    difference: np.ndarray
+    cost: float
 
 
 def train_correction(
@@ -62,7 +77,7 @@ def train_correction(
 ) -> TrainedCorrection:
     """The structure's network, with what it proposes for rows that it did not train on.
 
-    One fold, never the one on which families are compared, finds by early stopping how long to
+    One fold, never the one on which families are compared, chooses the blur and how long to
     train. The others are then untouched by any choice. `layers` are a joint's and the shared ones.
     """
     problem = rows.problem
@@ -73,29 +88,40 @@ def train_correction(
 
     folds = sorted(rows.folds, key=lambda fold: fold == problem.check_fold)
     proposal, shift = np.zeros(rows.tau.shape), np.zeros(rows.tau.shape)
-    for number, fold in enumerate([*folds, None]):
+    blurs = BLURS if STRUCTURES[structure].across else BLURS[:1]
+    count = len(blurs) + len(folds)
+
+    def trained_without(fold: int | None, number: int, steps: int, blur: float) -> _Trial:
         trained = train(
             _loss,
             start,
             data,
-            shared=single,
+            shared=single._replace(blur=jnp.float32(blur)),
             rows=rows.outside(fold),
-            held_out=rows.inside(folds[0]) if number == 0 else None,
-            steps=steps if fold is not None else steps * len(folds) // max(len(folds) - 1, 1),
+            held_out=rows.inside(folds[0]) if fold == folds[0] else None,
+            steps=steps,
             batch=schedule.BATCH,
             seed=problem.seed + number,
-            progress=schedule.progress_of(problem, number, len(folds) + 1),
+            progress=schedule.progress_of(problem, number, count),
             stage=f"Training the {structure} network",
             **schedule.OPTIMISER,
         )
-        if number == 0:
-            # A full, shorter schedule ends at a low learning rate, and so fits more closely.
-            steps = int(np.clip(1.5 * trained.steps, steps / 5, steps))
-        if fold is not None:
-            held = rows.fold == fold
-            total, difference = map(np.asarray, _predict_all(trained.parameters, single, data))
-            proposal[held], shift[held] = difference[held], (total - samples.terms.total)[held]
+        total, difference = map(np.asarray, _predict_all(trained.parameters, single, data))
+        error = (samples.weight * (total + difference - rows.tau))[rows.fold == fold]
+        cost = np.mean(np.sqrt(np.sum(error**2, axis=0)) / problem.scale)
+        return _Trial(trained, blur, total, difference, float(cost))
 
+    tried = (trained_without(folds[0], number, steps, blur) for number, blur in enumerate(blurs))
+    first = min(tried, key=lambda each: each.cost)
+    # A full, shorter schedule ends at a low learning rate, and so fits more closely.
+    steps = int(np.clip(1.5 * first.trained.steps, steps / 5, steps))
+    for number, fold in enumerate(folds, len(blurs) - 1):
+        trial = first if fold == folds[0] else trained_without(fold, number, steps, first.blur)
+        held = rows.fold == fold
+        proposal[held] = trial.difference[held]
+        shift[held] = (trial.total - samples.terms.total)[held]
+    steps = steps * len(folds) // max(len(folds) - 1, 1)
+    trained = trained_without(None, count - 1, steps, first.blur).trained
     network, change = cast(trained.parameters, float)
     return TrainedCorrection(
         physical=cast(fixed.adjustable.model(change), float)
@@ -139,7 +165,7 @@ def _prepare(
     features = cast(correction.scaling, np.float32)(raw)
     adjustable = Adjustable.of(physical, rows.problem, PACE) if jointly else None
     return (
-        _Fixed(correction, physical, adjustable, np.maximum(error.std(axis=0), 1e-4 * scale)),
+        _Fixed(correction, physical, adjustable, np.maximum(error.std(axis=0), 1e-4 * scale), 0.0),
         _Sample(motion, memory, terms, features, rows.tau, settled_share(rows)),
     )
 
@@ -150,19 +176,23 @@ def _predictor(parameters: Any, fixed: _Fixed) -> Any:
     correction = replace(fixed.correction, network=network)
     physical = fixed.adjustable.model(change) if fixed.adjustable else fixed.physical
 
-    def predict(sample: _Sample) -> tuple[Array, Array]:
+    def predict(sample: _Sample, noise: Any = 0.0) -> tuple[Array, Array]:
         motion, memory, terms, features, *_ = sample
         if fixed.adjustable:
             terms = PhysicalTorques.of(physical, terms.state, motion, 0.0)
             known = (correction.structure, correction.history, correction.torque_scale, physical)
             features = correction.scaling(correction_features(*known, memory, terms, motion))
+        features = features._replace(shared=features.shared + noise)
         return terms.total, correction.difference(features, physical, terms, motion)
 
     return predict
 
 
 def _loss(parameters: Any, fixed: _Fixed, batch: _Sample) -> Array:
-    total, difference = jax.vmap(_predictor(parameters, fixed))(batch)
+    # Each batch has other torques, and so draws other noise.
+    key = jax.random.key(jax.lax.bitcast_convert_type(batch.tau.sum(), jnp.int32))
+    noise = jax.random.normal(key, batch.features.shared.shape, jnp.float32)
+    total, difference = jax.vmap(_predictor(parameters, fixed))(batch, fixed.blur * noise)
     own, both = (
         jnp.mean(batch.weight * schedule.robust((tau - batch.tau) / fixed.unit))
         for tau in (total, total + difference)

@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg, signal
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import linalg
 from scipy.ndimage import binary_dilation, uniform_filter1d
 
 from torquefit.codegen import native
@@ -42,6 +43,18 @@ _LAG = 1e-3
 """In s: by about so much may a logged torque be later than its position."""
 
 
+def _spectra(signals: np.ndarray, length: int, rate: float) -> tuple[np.ndarray, np.ndarray]:
+    """The frequencies, and (frequencies, ..., windows) in Hann windows that overlap by half.
+
+    Every fit needs this, and `scipy.signal` takes half a second to import.
+    """
+    windows = sliding_window_view(signals, length, axis=0)[:: length - length // 2]
+    spectra = np.fft.rfft(
+        (windows - windows.mean(axis=-1, keepdims=True)) * np.hanning(length + 1)[:-1]
+    )
+    return np.fft.rfftfreq(length, 1 / rate), spectra.swapaxes(0, -1)
+
+
 def shaken_up_to(log: Recording) -> float:
     """The highest frequency, in Hz, at which a log shakes the robot; 0 for ordinary motion."""
     rows = max(stretches(log.time), key=lambda part: part.stop - part.start)
@@ -49,8 +62,7 @@ def shaken_up_to(log: Recording) -> float:
     if len(log) < 200 or log.rate < 30 * _SLOW or np.ptp(log.time) < 4 * _SETTLING:
         return 0.0
     signals = np.diff(filled(log.time, log.q), 2, axis=0), filled(log.time, log.tau)[1:-1]
-    options = {"nperseg": int(log.rate / 2), "axis": 0, "boundary": None, "padded": False}
-    hertz, _, spectra = signal.stft(np.stack(signals, axis=1), log.rate, **options)
+    hertz, spectra = _spectra(np.stack(signals, axis=1), int(log.rate / 2), log.rate)
     motion, torque = spectra[:, 0], spectra[:, 1]
     seconds = np.abs(motion) ** 2
     power, shared = seconds.mean(axis=2), np.abs(np.mean(motion * torque.conj(), axis=2)) ** 2
@@ -344,11 +356,12 @@ def _responses(fit: _Fit, x: np.ndarray, top: float) -> list[dict[str, list[floa
     """For each joint, the size of its acceleration over its torque, as measured and as fitted."""
     part = fit.parts[0]
     torques = {"measured": part.tau, "fitted": fit.predicted(x, part, False)}
-    options = {"fs": 1 / part.step, "nperseg": int(1.5 / part.step), "axis": 0}
-    hertz, power = signal.welch(part.jets[:, 2], **options)
+    window = min(int(1.5 / part.step), len(part.tau)), 1 / part.step
+    hertz, motion = _spectra(part.jets[:, 2], *window)
+    power = np.mean(np.abs(motion) ** 2, axis=-1)
     shown = (hertz > _SLOW / 2) & (hertz <= top)
     sizes = {
-        name: (power / np.abs(signal.csd(part.jets[:, 2], tau, **options)[1]))[shown]
+        name: (power / np.abs(np.mean(motion * _spectra(tau, *window)[1].conj(), axis=-1)))[shown]
         for name, tau in torques.items()
     }
     return [

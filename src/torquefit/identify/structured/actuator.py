@@ -5,17 +5,26 @@ from typing import Annotated, Any
 
 import jax
 import numpy as np
-from jax import Array
+from scipy.optimize import lsq_linear
 
 from torquefit.errors import InputError
 from torquefit.estimation.descent import TrainingSet, descend, mean_rms
 from torquefit.estimation.options import Hidden, Iterations, between
+from torquefit.identify.hybrid.guard import BOUND_QUANTILE
 from torquefit.identify.problem import Fitted, Problem
 from torquefit.identify.rows import Rows
+from torquefit.identify.structured.actuator_loop import Logged, check_free_runs, roll_out_error
 from torquefit.identify.structured.terms import ERROR_SIZE
 from torquefit.logs.motion import Motion
 from torquefit.models.structured.actuator import SIGNALS, ActuatorModel
+from torquefit.numerics.arrays import Array, Float, JointRows
 from torquefit.numerics.network import MLP
+
+_SOFTEST = 0.3
+"""The least torque of the core at a typical error or speed, as a share of the torque's spread."""
+_ROOM = 2.0
+"""The bound in multiples of what the logs need, which so lies where tanh is nearly straight."""
+_WINDOWS, _TORQUE_WEIGHT = 32, 0.3
 
 
 def actuator(
@@ -66,24 +75,60 @@ def actuator(
 
     base, inputs = rows.scan(observe, model.initial_state())
     unseen = out_of_fold if additive and out_of_fold is not None else base
+    model = replace(model, core=None if additive else _core(inputs, rows.tau))
+    left = rows.tau - base - jax.vmap(model.learned)(inputs)
+    bound = _ROOM * np.quantile(np.abs(left), BOUND_QUANTILE, axis=0) + 1e-12
+    model, index = replace(model, bound=bound), np.arange(len(inputs))
+    alone = replace(model, rigid=None)
+    logged = Logged.of(rows, alone, rigid) if rigid is not None and not additive else None
     samples = TrainingSet(
-        _loss, (inputs, rows.tau - base), rows.fold, unseen=(inputs, rows.tau - unseen)
+        _loss,
+        (inputs, rows.tau - base, index),
+        rows.fold,
+        unseen=(inputs, rows.tau - unseen, index),
     )
-    shared = replace(model, networks=(), rigid=None)
     options: dict[str, Any] = {
         "steps": iterations,
         "seed": problem.seed,
         "progress": problem.progress,
     }
-    descent = descend(
-        samples, model.networks, shared, problem.tuning_fold, problem.check_fold, **options
+    start, shared = (
+        (model.networks, np.zeros((len(bound), 2))),
+        (replace(alone, networks=()), logged),
     )
-    predicted, checked = np.full(base.shape, np.nan), replace(model, networks=descent.checked)
+    descent = descend(samples, start, shared, problem.tuning_fold, problem.check_fold, **options)
+    predicted, checked = np.full(base.shape, np.nan), _trained(model, descent.checked)
     predicted[rows.held] = unseen[rows.held] + jax.jit(jax.vmap(checked.learned))(inputs[rows.held])
-    final = replace(model, networks=descent.final)
+    final = _trained(model, descent.final)
+    if rigid is not None and not additive:
+        check_free_runs(final, rigid, problem)
     return Fitted(final, rows.by_run(predicted), (*notes, descent.note))
 
 
-def _loss(networks: Any, model: ActuatorModel, batch: Any) -> Array:
-    learned = jax.vmap(replace(model, networks=networks).learned)(batch[0])
-    return mean_rms((learned - batch[1]) / model.scales.torque)
+def _core(inputs: Float[Array, "rows n inputs"], tau: JointRows) -> Float[Array, "n 2"]:
+    """The PD law that is nearest to the torque, beside dry friction and an offset.
+
+    Its gains stay positive, as nothing else pulls a joint back once the network is at its bound.
+    """
+    gains = []
+    for signals, torque in zip(inputs.swapaxes(0, 1), tau.T, strict=True):
+        columns = np.column_stack([signals[:, :SIGNALS] * [1, -1, -1], np.ones(len(torque))])
+        least = [*2 * [_SOFTEST * torque.std() + 1e-12], -np.inf, -np.inf]
+        gains.append(lsq_linear(columns, torque, (least, np.inf)).x[:2])
+    return np.array(gains)
+
+
+def _trained(model: ActuatorModel, parameters: Any) -> ActuatorModel:
+    """With the networks, and with the core's gains changed by the logarithms of their factors."""
+    networks, change = parameters
+    core = None if model.core is None else model.core * np.e**change
+    return replace(model, networks=networks, core=core)
+
+
+def _loss(parameters: Any, shared: tuple[ActuatorModel, Logged | None], batch: Any) -> Array:
+    """The torque's error. Where the network alone drives the links, that of roll-outs too."""
+    model, (inputs, torque, index) = _trained(shared[0], parameters), batch
+    error = mean_rms((jax.vmap(model.learned)(inputs) - torque) / model.scales.torque)
+    if shared[1] is None:
+        return error
+    return _TORQUE_WEIGHT * error + roll_out_error(model, shared[1], index[:_WINDOWS])

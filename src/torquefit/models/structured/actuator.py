@@ -30,6 +30,8 @@ class ActuatorModel(TorqueModel):
         rigid: The mechanics that the drives move, if there is a description.
         additive: Whether the rigid model's torque is added. If not, the network gives the whole
             torque, and `rigid` serves only to turn it into acceleration.
+        core: (n, 2) adds a stiffness times the scaled error, less a damping times the scaled speed.
+        bound: (n,) on the networks' torque. With a positive `core`, the loop then stays bounded.
     """
 
     names: tuple[str, ...] = eqx.field(static=True)
@@ -40,6 +42,8 @@ class ActuatorModel(TorqueModel):
     error: JointVector | None = None
     rigid: PhysicalModel | None = None
     additive: bool = eqx.field(static=True, default=False)
+    core: Float[Array, "n 2"] | None = None
+    bound: JointVector | None = None
 
     @property
     def joints(self) -> tuple[str, ...]:
@@ -84,7 +88,12 @@ class ActuatorModel(TorqueModel):
     def learned(self, history: Float[Array, "n inputs"]) -> Array:
         """The networks' torque, (n,)."""
         outputs = [network(row) for network, row in zip(self.networks, history, strict=True)]
-        return self.size * jnp.concatenate(outputs)
+        torque = self.size * jnp.concatenate(outputs)
+        if self.bound is not None:
+            torque = self.bound * jnp.tanh(torque / self.bound)
+        if self.core is not None:
+            torque += self.core[:, 0] * history[:, 0] - self.core[:, 1] * history[:, 1]
+        return torque
 
     def details(self, state: State, motion: Motion, dt: Scalar) -> dict[str, Array]:
         return {"learned": self.learned(self.observe(state, motion, dt)[2])}
