@@ -7,13 +7,14 @@ import pytest
 
 from torquefit import parts
 from torquefit.codegen import native
-from torquefit.errors import InputError
+from torquefit.errors import InputError, JobError
 from torquefit.estimation.parameters import ParameterSet
 from torquefit.exports.c_check import self_test
 from torquefit.exports.c_model import write_c
 from torquefit.identify.families import STRUCTURED, recipes
 from torquefit.identify.physical.fit import physical as physical_fit
 from torquefit.identify.rows import Rows
+from torquefit.identify.structured.actuator_loop import check_free_runs, free_run
 from torquefit.identify.structured.terms import described_model
 from torquefit.logs.conditioning import steps
 from torquefit.logs.motion import Motion
@@ -130,6 +131,21 @@ def test_the_actuator_network_learns_a_controller_from_its_history(arm):
     assert nrmse(Predictor(model)(motion, steps(time))[10:], tau[10:]).max() < 0.1
     with pytest.raises(InputError, match="ref_<joint>"):
         recipes(["actuator"], {"prior": False})[0].fit(arm.problem)
+
+
+def test_an_actuator_network_holds_the_links_far_from_its_logs(arm):
+    def log(seed):
+        time, motion, tau = arm.log(seed)
+        ref = motion.q + (tau + 8 * motion.qd) / 300
+        return arm.columns((time, motion, tau), ref=ref)
+
+    problem = arm.problem_of([log(seed) for seed in range(3)])
+    model = recipes(["actuator"], {"prior": False, "iterations": 100})[0].fit(problem).model
+    step = np.tile([2.0, -2.5], (200, 1))
+    q = free_run(model, arm.true)(np.full(200, 0.02), step, np.zeros(2))
+    assert np.abs(q[-50:] - step[0]).max() < 0.15
+    with pytest.raises(JobError, match="runs away"):
+        check_free_runs(replace(model, core=-model.core), model.rigid, problem)
 
 
 def test_gradients_alone_take_the_description_to_the_true_arm(arm):

@@ -19,7 +19,7 @@ from torquefit.tables import Table, format_cell
 _RAN_AWAY = 10  # An NRMSE that would only flatten the rest of a plot.
 _DESCRIBED = (
     *("model", "structure", "states", "lag", "hidden", "activation", "input_affine"),
-    *("stops", "spill", "output_network", "hold", "integrator", "time_scale", "decay_factor"),
+    *("stops", "output_network", "hold", "integrator", "time_scale", "decay_factor"),
 )
 
 

@@ -48,6 +48,8 @@ class Overflow(eqx.Module):
     """Learned stops for the hidden states, and where the excess goes, as a full tank spills:
 
     excess = x_hidden − clip(x_hidden, low, high),   x ← x + (spill · excess, −excess)
+
+    Only files of format version 2 have them.
     """
 
     low: Float[Array, " hidden"]

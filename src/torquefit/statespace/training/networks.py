@@ -7,7 +7,7 @@ import numpy as np
 
 from torquefit.errors import InputError
 from torquefit.numerics.network import MLP
-from torquefit.statespace.models.core import AffineNetwork, Overflow, StateSpace
+from torquefit.statespace.models.core import AffineNetwork, StateSpace
 from torquefit.statespace.models.recursive import RecursiveModel
 from torquefit.statespace.models.rollout import rollout
 from torquefit.statespace.models.start import Encoder, StatePrior, fit_states
@@ -18,8 +18,6 @@ from torquefit.statespace.training.task import Task
 
 THESIS_SPREAD = 0.01
 """A random start draws every weight from U(−0.01, 0.01), as in thesis sec. 5.1.3."""
-FIRST_STOP = 1.6
-"""A learned stop starts so many deviations from its state's mean."""
 
 
 def with_networks(
@@ -62,14 +60,6 @@ def with_networks(
         else None,
     )
     return RecursiveModel(system, prior, known=_known_state(task, system, settings))
-
-
-def with_overflow(member: RecursiveModel) -> RecursiveModel:
-    """`member` with stops that its hidden states reach now and then, which gives a gradient."""
-    count, prior = member.system.outputs, member.prior
-    mean, reach = prior.mean[count:], FIRST_STOP * np.linalg.norm(prior.root[count:], axis=1)
-    overflow = Overflow(mean - reach, mean + reach, np.zeros((count, len(mean))))
-    return replace(member, system=replace(member.system, overflow=overflow))
 
 
 def widened(member: RecursiveModel, units: int, rng: np.random.Generator) -> RecursiveModel:

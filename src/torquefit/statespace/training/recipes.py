@@ -109,13 +109,11 @@ def variations(
         yield from vary("decay_factor", *((1.0,) if base.sketched else (0.1, 4.0)))
         return
     if given.structure in (None, "outputs") and not given.output_network:
-        outputs_first = {"structure": "outputs", "output_network": False, "spill": False}
+        outputs_first = {"structure": "outputs", "output_network": False}
         if outputs <= (base.states or 1) and task.pace >= SMOOTH:
             yield outputs_first | {"stops": False}
         if outputs <= (base.states or 1) and np.isfinite(task.limits).any() and base.hidden:
             yield outputs_first | {"stops": True}
-            if outputs < (base.states or 1):
-                yield outputs_first | {"stops": True, "spill": True}
         states = given.states or 2 * outputs
         if given.structure is None and task.pace >= SMOOTH and 2 * outputs <= states:
             for structure in ("second-order", "integrating"):
@@ -123,7 +121,7 @@ def variations(
     if given.model == "linear":
         return
     readout = [
-        {"structure": "latent", "stops": False, "spill": False, **change}
+        {"structure": "latent", "stops": False, **change}
         for change in vary("output_network", True)
         if given.structure in (None, "latent")
     ]

@@ -37,8 +37,9 @@ REPEATS = 3
 MOST_WORKERS = 7
 """Each takes some 300 MB, and a recipe has too few trials for more."""
 SEARCH_SHARE = 0.55
-NEAR, NEAR_IF_SCARCE = 1.1, 1.3
-"""Held-out scores within this factor of the best are not told from it."""
+NEAR, NEAR_IF_SCARCE = 1.1, 1.5
+"""Held-out scores within this factor of the best are not told from it. On scarce data, a recipe's
+own score varies by a fifth with the seed."""
 GAIN, GAIN_IF_SHORT = 0.95, 0.85
 """A larger model must cut the score to this share. A smaller gain could be luck."""
 STRAY = 1.5

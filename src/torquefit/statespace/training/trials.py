@@ -22,7 +22,7 @@ from torquefit.statespace.models.system import Member
 from torquefit.statespace.training.adam import adam_for, adam_for_forecast, plan
 from torquefit.statespace.training.gauss_newton import Decay, GaussNewton
 from torquefit.statespace.training.linear import LinearModels
-from torquefit.statespace.training.networks import fit_encoder, with_networks, with_overflow
+from torquefit.statespace.training.networks import fit_encoder, with_networks
 from torquefit.statespace.training.run import Checkpoint, Optimiser, State, optimise
 from torquefit.statespace.training.settings import ADAPTIVE, LAGGED, Settings
 from torquefit.statespace.training.task import Task, score_of
@@ -34,7 +34,7 @@ COMPILATION = 1.2
 _LEAST_STRIDE = 3
 """Merging fewer rows than this saves too little."""
 _STORED_AS = {"decay_factor": "restraint"}
-_NOT_STORED = (("spill", False), ("scoring", "free-run"))
+_NOT_STORED = (("scoring", "free-run"),)
 """How a checkpoint spells a recipe in the names of its runs. This is part of its format."""
 
 
@@ -44,14 +44,12 @@ class Recipe(Settings):
 
     `decay_factor` scales the automatic weight decay. A `sketched` model starts from
     `LinearModels.sketch`, not from the best linear approximation. With `stops`, outputs that
-    saturate are states that go no further; otherwise only their sensors saturate. With
-    `spill`, the hidden states have learned stops too: see `Overflow`.
+    saturate are states that go no further; otherwise only their sensors saturate.
     """
 
     decay_factor: float = 1.0
     sketched: bool = False
     stops: bool = False
-    spill: bool = False
 
 
 class TrainingJob(NamedTuple):
@@ -226,7 +224,6 @@ class Trainer:
             if recipe.stops:
                 stops = tuple(map(tuple, self.task.limits.T.tolist()))
                 first = replace(first, system=replace(first.system, stops=stops))
-            first = with_overflow(first) if recipe.spill else first
             if recipe.optimizer == "gauss-newton":
                 optimiser = self._gauss_newton(recipe, fold, first, rows, fresh=True)
             else:
