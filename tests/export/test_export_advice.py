@@ -9,9 +9,9 @@ import pytest
 import torquefit
 from tests.compatibility.record import FOLDER
 from tests.robots import two_link
-from torquefit.exports.facts import Facts
+from torquefit.exports.provenance import Provenance
 from torquefit.identify.comparison import Comparison, Entry, Export, fit_all
-from torquefit.identify.families import Recipe
+from torquefit.identify.families import FamilyChoice
 from torquefit.identify.physical.fit import fit_physical, physical
 from torquefit.identify.problem import Fitted, Problem
 from torquefit.logs.conditioning import Conditioning
@@ -77,7 +77,9 @@ def test_only_a_family_that_builds_on_the_physical_fit_has_its_warnings(model):
         "apart": lambda problem: Fitted(replace(model), ()),
         "on top": lambda problem: Fitted(replace(physical(problem).model), ()),
     }
-    entries = fit_all(problem, [Recipe(name, "", (), fit) for name, fit in fits.items()]).entries
+    entries = fit_all(
+        problem, [FamilyChoice(name, "", (), fit) for name, fit in fits.items()]
+    ).entries
     assert [len(entry.fitted.findings) for entry in entries] == [1, 0, 1]
 
 
@@ -87,9 +89,9 @@ def test_only_a_family_that_builds_on_the_physical_fit_has_its_warnings(model):
 def test_a_new_load_ends_the_score(name, key):
     stored = torquefit.load(FOLDER / f"{name}.tqf")
     stored = replace(stored, about={"scored_on": "a.csv", key: 0.1})
-    assert "no score" not in str(Facts.of(restated(stored, stored.setup.stated())))
+    assert "no score" not in str(Provenance.of(restated(stored, stored.setup.stated())))
     for setup in ({"payload": {"mass": 1.5}}, {"gravity": [0, 0, -1.6]}):
-        assert "no score" in str(Facts.of(restated(stored, setup)))
+        assert "no score" in str(Provenance.of(restated(stored, setup)))
 
 
 def test_an_option_that_the_format_does_not_take_is_named(tmp_path, caplog):

@@ -7,7 +7,7 @@ from tests.robots import two_link
 from torquefit.excitation.condition import Condition
 from torquefit.excitation.design import design
 from torquefit.excitation.envelope import Envelope
-from torquefit.excitation.information import Information
+from torquefit.excitation.information import LogDetCriterion
 from torquefit.excitation.search import MotionSearch
 from torquefit.models.nominal import nominal_model
 from torquefit.motion.fourier import RestBasis
@@ -60,9 +60,9 @@ def textbook_regressor(q, qd, qdd, sharpness):
 
 
 def test_the_variance_is_that_of_the_textbook_regressor(envelope, jets):
-    equal_noise = {"names": Information(envelope.physical, envelope.states, 8.0).names}
+    equal_noise = {"names": LogDetCriterion(envelope.physical, envelope.states, 8.0).names}
     equal_noise |= {"matrix": np.eye(len(equal_noise["names"])), "seconds": 0.0}
-    information = Information(envelope.physical, envelope.states, 8.0, equal_noise)
+    information = LogDetCriterion(envelope.physical, envelope.states, 8.0, equal_noise)
     sharpness = envelope.physical.friction.sharpness[0]
     motion, states = (textbook_regressor(*x[:3], sharpness) for x in (jets, envelope.states))
     moments = [np.einsum("kja,kjb->ab", y, y) / len(y) for y in (motion, states)]
@@ -73,9 +73,9 @@ def test_the_variance_is_that_of_the_textbook_regressor(envelope, jets):
 
 
 def test_a_ripple_counts_where_an_earlier_fit_found_one(envelope):
-    names = [*Information(envelope.physical, envelope.states, 8.0).names, "elbow.ripple_sin4"]
+    names = [*LogDetCriterion(envelope.physical, envelope.states, 8.0).names, "elbow.ripple_sin4"]
     model = replace(envelope.physical, ripple=np.array([[0, 0, 0, 0], [0, 0, 0.3, 0]]))
-    information = Information(
+    information = LogDetCriterion(
         model, envelope.states, 8.0, {"names": names, "matrix": np.eye(len(names))}
     )
     assert (information.names, information.rank) == (names, 14)
@@ -84,7 +84,7 @@ def test_a_ripple_counts_where_an_earlier_fit_found_one(envelope):
 @pytest.mark.parametrize("term", ["information", "condition", "penalty"])
 def test_gradients_match_finite_differences(envelope, jets, term):
     function = {
-        "information": lambda: Information(envelope.physical, envelope.states, 8.0),
+        "information": lambda: LogDetCriterion(envelope.physical, envelope.states, 8.0),
         "condition": lambda: Condition(envelope.physical, envelope.limits.velocity, {}),
         "penalty": lambda: envelope.penalty,
     }[term]()
@@ -119,7 +119,7 @@ def test_a_design_beats_random_motions(envelope, criterion, share):
 
 def test_a_design_aims_at_what_earlier_data_left_open(envelope):
     """Earlier data fixed everything but the shoulder's viscous friction, which needs speed."""
-    names = Information(envelope.physical, envelope.states, 8.0).names
+    names = LogDetCriterion(envelope.physical, envelope.states, 8.0).names
     known = [{"shoulder.viscous": 1e-3}.get(name, 1e4) for name in names]
     known = np.where([name.endswith("offset") for name in names], 1.0, known)
     earlier = {"names": names, "matrix": np.diag(known), "seconds": 8.0}

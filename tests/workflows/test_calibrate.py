@@ -18,7 +18,7 @@ from torquefit.calibration.fit import fit_geometry
 from torquefit.calibration.scores import distances
 from torquefit.cli.app import main
 from torquefit.exports.c_check import self_test
-from torquefit.exports.facts import Facts
+from torquefit.exports.provenance import Provenance
 from torquefit.robot.urdf import parse_urdf
 
 ROBOT = parse_urdf(KR300, "robot")
@@ -124,7 +124,7 @@ def test_a_calibration_and_a_fit_share_one_file_in_either_order(tmp_path):
     assert torquefit.predict(tmp_path / "model.tqf", poses).equals(torquefit.predict(placed, poses))
 
     again = torquefit.calibrate(both, poses, validate=poses, frame="tool", out=tmp_path / "again")
-    assert Facts.of(both).nrmse and Facts.of(again.model).nrmse is None
+    assert Provenance.of(both).nrmse and Provenance.of(again.model).nrmse is None
     predicted = torquefit.predict(tmp_path / "again/model.tqf", moves)
     assert predicted.columns == ["time", "tau_shoulder", "tau_elbow", "x", "y", "z"]
     assert_allclose(predicted["tau_elbow"][50:-50], log["tau_elbow"][50:-50], atol=0.3)

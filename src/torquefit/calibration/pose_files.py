@@ -20,7 +20,7 @@ from torquefit.logs.part import convert
 from torquefit.logs.read import LogSource, announce
 from torquefit.logs.recording import Journal, Recording
 from torquefit.logs.selectors import find, lookup
-from torquefit.logs.table import Cells, Table
+from torquefit.logs.table import Cells, LogTable
 from torquefit.logs.timebase import find_timebase
 from torquefit.logs.units import MASSES, to_si
 from torquefit.logs.vocabulary import POSITIONS
@@ -112,7 +112,7 @@ def read_poses(
     return _complete(table, Poses.joined(parts), settings)
 
 
-def is_motion(tables: Sequence[Table], setup: Setup) -> bool:
+def is_motion(tables: Sequence[LogTable], setup: Setup) -> bool:
     """Whether a file is a log in time, and not a list of measured poses."""
     table = tables[0]
     mapped = setup.poses.position and lookup(table, setup.poses.position[0]) is not None
@@ -120,7 +120,7 @@ def is_motion(tables: Sequence[Table], setup: Setup) -> bool:
     return bool(timed and not mapped and lookup(table, "point") is None)
 
 
-def _bound(table: Table, known: Joints, setup: Setup) -> tuple[Table, Binding]:
+def _bound(table: LogTable, known: Joints, setup: Setup) -> tuple[LogTable, Binding]:
     """The table in plain columns, unless the setup names its own, or `position` is the joints'."""
     named = [*(setup.poses.position or ()), *(setup.poses.orientation or ())]
     plain = as_plain_columns(table)
@@ -134,7 +134,7 @@ def _bound(table: Table, known: Joints, setup: Setup) -> tuple[Table, Binding]:
 class _Columns:
     """The columns to load from one table, by our own names, each with its way to SI."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: LogTable) -> None:
         self.table = table
         self._wanted: dict[str, tuple[int, float, float]] = {}
 
@@ -235,7 +235,7 @@ def _joint_positions(
     return np.where([any(joint in each for each in logged.values()) for joint in joints], q, 0.0)
 
 
-def _applying(table: Table, settings: PosesSetup) -> PosesSetup:
+def _applying(table: LogTable, settings: PosesSetup) -> PosesSetup:
     """A file without the mapped positions needs none of a mapping written for another."""
     mapped = settings.position and lookup(table, settings.position[0]) is None
     if not mapped or (
@@ -266,7 +266,7 @@ def _add_measurements(columns: _Columns, settings: PosesSetup) -> tuple[list[str
 
 
 def _orientation(
-    table: Table, settings: PosesSetup, used: Sequence[int], markers: Sequence[str]
+    table: LogTable, settings: PosesSetup, used: Sequence[int], markers: Sequence[str]
 ) -> tuple[Sequence[str | int], str]:
     """The columns of the orientation and their convention. Angles that stay unread are named."""
     others = angle_columns(table, used)
@@ -297,7 +297,7 @@ def _orientation(
     return (), ""
 
 
-def _position_columns(table: Table) -> dict[str, tuple[int, ...]]:
+def _position_columns(table: LogTable) -> dict[str, tuple[int, ...]]:
     """The numbers of the columns x, y, z; or of x_NAME, NAME_x or x1 and their like, by name."""
     found: dict[str, dict[str, int]] = {}
     for number, key in enumerate(table.keys, 1):
@@ -335,7 +335,7 @@ def _is_sorted(q: JointRows, positions: np.ndarray) -> bool:
     return bool(jumps.any() and (by_column.any() or np.ptp(leading) < 2))
 
 
-def _check_markers(table: Table, parts: Sequence[Poses], settings: PosesSetup) -> None:
+def _check_markers(table: LogTable, parts: Sequence[Poses], settings: PosesSetup) -> None:
     """Files also hold targets and deviations as x, y and z, which are no markers."""
     for other in parts[1:] if not settings.markers else ():
         gaps = np.linalg.norm(other.position - parts[0].position, axis=1)
@@ -349,7 +349,7 @@ def _check_markers(table: Table, parts: Sequence[Poses], settings: PosesSetup) -
             )
 
 
-def _complete(table: Table, poses: Poses, settings: PosesSetup) -> Poses:
+def _complete(table: LogTable, poses: Poses, settings: PosesSetup) -> Poses:
     """The rows that have every joint and a measurement, as poses of the robot's marker."""
     located = np.isfinite(poses.position).all(axis=1)
     if settings.inverse:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from torquefit.errors import InputError
-from torquefit.logs.table import Cells, Table, fold
+from torquefit.logs.table import Cells, LogTable, fold
 from torquefit.logs.units import dimension, with_unit
 
 _JOINTS = re.compile(r"(.*_)?(joints?(_(angles?|values?|states?|config\w*))?|config\w*|qpos)")
@@ -21,7 +21,7 @@ _POSE = ("x", "y", "z", "qx", "qy", "qz", "qw")
 _ORTHOGONAL = 0.01  # Entries with three decimals stay well within this.
 
 
-def as_plain_columns(table: Table) -> Table:
+def as_plain_columns(table: LogTable) -> LogTable:
     """`table` with the columns `q[k]` or `q_<joint>`, and `NAME_x` to `NAME_qw` for a pose."""
     names, matrices = dict[int, str](), []
     for stem, group in table.groups.items():
@@ -65,7 +65,7 @@ def _off_rotation(matrices: np.ndarray) -> np.ndarray:
         return skewed + np.abs(np.linalg.det(matrices) - 1)
 
 
-def _matrix_layout(table: Table, group: Sequence[int]) -> np.ndarray | None:
+def _matrix_layout(table: LogTable, group: Sequence[int]) -> np.ndarray | None:
     """(3, 4) the columns of a pose's upper rows, be it stored row by row or column by column."""
     values, places = table.load(group).values, np.arange(len(group))
     values = values[np.isfinite(values).all(axis=1)]
@@ -82,7 +82,7 @@ def _matrix_layout(table: Table, group: Sequence[int]) -> np.ndarray | None:
     return None
 
 
-def _quaternions(table: Table, layout: np.ndarray) -> np.ndarray:
+def _quaternions(table: LogTable, layout: np.ndarray) -> np.ndarray:
     """(rows, 4) as x, y, z, w; NaN where a row holds no rotation."""
     matrices = table.load(layout[:, :3].ravel().tolist()).values.reshape(-1, 3, 3)
     sound, quaternions = _off_rotation(matrices) < _ORTHOGONAL, np.full((len(matrices), 4), np.nan)
@@ -90,7 +90,7 @@ def _quaternions(table: Table, layout: np.ndarray) -> np.ndarray:
     return quaternions
 
 
-def angle_columns(table: Table, used: Sequence[int]) -> list[str]:
+def angle_columns(table: LogTable, used: Sequence[int]) -> list[str]:
     """The columns that are not `used`, and whose names or units are those of an orientation."""
     return [
         name

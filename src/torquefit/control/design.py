@@ -14,7 +14,7 @@ from torquefit.control.feedforward import Feedforward, link_encoders
 from torquefit.control.flexible_joints import FlexibleJointModel
 from torquefit.control.margins import Margins
 from torquefit.control.monitor import Monitor
-from torquefit.control.tuning import Linearisation, choose_gains, choose_link_filter, notch_of
+from torquefit.control.tuning import LinearisedArm, choose_gains, choose_link_filter, notch_of
 from torquefit.errors import InputError, notice, unknown
 from torquefit.logs.motion import Motion
 from torquefit.mechanics.friction import REFERENCE_TEMPERATURE
@@ -158,9 +158,9 @@ class Designer:
         return Design(feedforward, controller, monitor, margins, instability)
 
     @cached_property
-    def _linearisations(self) -> tuple[Linearisation, Linearisation]:
-        plant = Linearisation.of(self.plant, self.poses)
-        model = plant if self.model is self.plant else Linearisation.of(self.model, self.poses)
+    def _linearisations(self) -> tuple[LinearisedArm, LinearisedArm]:
+        plant = LinearisedArm.of(self.plant, self.poses)
+        model = plant if self.model is self.plant else LinearisedArm.of(self.model, self.poses)
         return model, plant
 
     @cached_property

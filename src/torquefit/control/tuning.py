@@ -29,7 +29,7 @@ _SAG = 0.01  # The error, in rad, at which feedback alone should carry a joint's
 
 
 @dataclass(frozen=True)
-class Linearisation:
+class LinearisedArm:
     """A model at some samples of a motion.
 
     Attributes:
@@ -46,7 +46,7 @@ class Linearisation:
     assumed_damping: np.ndarray | float = 0.0
 
     @classmethod
-    def of(cls, dynamics: FlexibleJointModel, motion: Motion) -> "Linearisation":
+    def of(cls, dynamics: FlexibleJointModel, motion: Motion) -> "LinearisedArm":
         """Refuses a model in which some motion has no inertia."""
 
         def look(_: None, row: Motion) -> tuple[Array, Array, Array]:
@@ -149,7 +149,7 @@ class Linearisation:
         return self.dynamics.coupling.T @ np.diag(by_drive) @ self.dynamics.coupling
 
 
-def choose_gains(poses: Linearisation, settings: ControlSetup, linearising: bool = False) -> Gains:
+def choose_gains(poses: LinearisedArm, settings: ControlSetup, linearising: bool = False) -> Gains:
     """The stated gains, else those of the stated bandwidth, else the fastest that are safe.
 
     The default is `BANDWIDTH` on each joint's mean inertia. A light joint with a heavy load gets
@@ -194,7 +194,7 @@ def choose_gains(poses: Linearisation, settings: ControlSetup, linearising: bool
 
 
 def choose_link_filter(
-    poses: Linearisation, gains: Gains, settings: ControlSetup, linearising: bool = False
+    poses: LinearisedArm, gains: Gains, settings: ControlSetup, linearising: bool = False
 ) -> np.ndarray | None:
     """(n,) in rad/s, the frequency up to which each position loop reads the link; None for all.
 
@@ -219,7 +219,7 @@ def choose_link_filter(
     return stated
 
 
-def _stated(settings: ControlSetup, poses: Linearisation) -> np.ndarray | None:
+def _stated(settings: ControlSetup, poses: LinearisedArm) -> np.ndarray | None:
     if settings.link_filter is None:
         return None
     model = poses.dynamics.model

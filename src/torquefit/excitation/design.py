@@ -10,7 +10,7 @@ import numpy as np
 from torquefit.errors import InputError, notice
 from torquefit.excitation.condition import Condition
 from torquefit.excitation.envelope import Envelope
-from torquefit.excitation.information import Information
+from torquefit.excitation.information import LogDetCriterion
 from torquefit.excitation.search import Criterion, MotionSearch
 from torquefit.motion.fourier import FourierMotion, RestBasis, sampled
 from torquefit.motion.trajectory import Trajectory
@@ -87,7 +87,7 @@ def design(
     basis = RestBasis(duration / count, harmonics or max(6, round(duration / count)))
     search, rng = MotionSearch(envelope, basis, start), np.random.default_rng(seed)
     progress("Compiling the dynamics", 0.0)
-    information = Information(envelope.physical, envelope.states, duration, earlier)
+    information = LogDetCriterion(envelope.physical, envelope.states, duration, earlier)
     measure = information.variance
 
     def checked(coefficients: np.ndarray, cost: Criterion | None) -> FourierMotion:

@@ -31,7 +31,7 @@ def steady_torque(model: PhysicalModel, jet: Float[Array, "3 n"]) -> JointVector
     return model.step(model.initial_state(), Motion(*jet), 0.0)[1]
 
 
-class Information:
+class LogDetCriterion:
     """−log det(F₀ + F) / r, with F the mean of Yᵀ Y over a motion and Y = ∂τ/∂θ over the noise.
 
     θ are the r base parameters, in coordinates that make F the identity on `states`, (3, rows, n),

@@ -11,7 +11,7 @@ from torquefit.errors import JobError
 from torquefit.exports.c_package import python_file
 from torquefit.exports.draws import WEAR, WORN, drawn_values
 from torquefit.exports.drives import Drives, ServoDrives, drives_of, least_inertia
-from torquefit.exports.facts import Facts
+from torquefit.exports.provenance import Provenance
 from torquefit.files import PathLike, write_text
 from torquefit.models.servo import Command, Conditions
 from torquefit.storage.model_file import ModelFile
@@ -33,7 +33,7 @@ def write_batched(stored: ModelFile, library: str, out: PathLike) -> list[str]:
         "drives.py",
         torch=library == "torch",
         servo=is_servo,
-        facts=str(Facts.of(stored)),
+        facts=str(Provenance.of(stored)),
         joints=list(links.joints),
         bodies=list(links.tree.bodies),
         commands=drives.commands,

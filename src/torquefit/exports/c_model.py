@@ -10,7 +10,7 @@ from torquefit.control.guiding import SHARE, Guide
 from torquefit.exports.c_functions import SAMPLES
 from torquefit.exports.c_package import CArray, CFunction, CSetting, write_package
 from torquefit.exports.c_pose import pose_function
-from torquefit.exports.facts import Facts
+from torquefit.exports.provenance import Provenance
 from torquefit.files import PathLike
 from torquefit.logs.motion import Motion
 from torquefit.models.base import TorqueModel
@@ -126,7 +126,7 @@ def write_c(
         real=real,
         title="Feed-forward torque of a robot.",
         notes=notes,
-        facts=Facts.of(stored) if stored else None,
+        facts=Provenance.of(stored) if stored else None,
         state=state,
         settings=settings,
         constants={"joints": len(model.joints)},

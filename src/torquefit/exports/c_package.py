@@ -18,7 +18,7 @@ from torquefit.exports.c_functions import (
     as_stored,
     compile_function,
 )
-from torquefit.exports.facts import Facts
+from torquefit.exports.provenance import Provenance
 from torquefit.files import PathLike, atomic_folder
 from torquefit.numerics.precision import float64
 
@@ -48,7 +48,7 @@ def write_package(
     real: str = "double",
     title: str,
     notes: Sequence[str] = (),
-    facts: Facts | None = None,
+    facts: Provenance | None = None,
     state: Any = None,
     settings: Mapping[str, CSetting] | None = None,
     constants: Mapping[str, int | float] | None = None,

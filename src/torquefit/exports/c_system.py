@@ -10,7 +10,7 @@ from jax import Array
 from torquefit.errors import InputError
 from torquefit.exports.c_functions import SAMPLES
 from torquefit.exports.c_package import CArray, CFunction, write_package
-from torquefit.exports.facts import Facts
+from torquefit.exports.provenance import Provenance
 from torquefit.files import PathLike
 from torquefit.numerics.precision import float64
 from torquefit.statespace.models.core import between
@@ -33,7 +33,7 @@ def write_system_c(
     *,
     prefix: str = "torquefit",
     real: str = "double",
-    facts: Facts | None = None,
+    facts: Provenance | None = None,
 ) -> None:
     """Write `<prefix>_step`, which runs free, and `<prefix>_observe`, which also measures."""
     if not exportable(model):

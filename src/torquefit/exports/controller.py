@@ -23,7 +23,7 @@ from torquefit.errors import InputError, notice
 from torquefit.exports.c_functions import SAMPLES
 from torquefit.exports.c_model import payload_function, payload_setting
 from torquefit.exports.c_package import CArray, CFunction, CSetting, write_package
-from torquefit.exports.facts import Facts
+from torquefit.exports.provenance import Provenance
 from torquefit.files import PathLike
 from torquefit.logs.motion import Motion
 from torquefit.logs.recording import DERIVATIVES
@@ -89,7 +89,7 @@ def write_controller(
         real=real,
         title=f"Controller for {stored.robot.name if stored.robot else 'a robot'}",
         notes=_notes(design, prefix),
-        facts=Facts.of(stored),
+        facts=Provenance.of(stored),
         state=_start(design),
         settings=settings,
         constants={

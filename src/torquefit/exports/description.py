@@ -29,7 +29,7 @@ from torquefit.robot.portable import ASSETS, portable_in
 from torquefit.robot.setup.root import load_setup
 
 
-class Written(NamedTuple):
+class WrittenDescription(NamedTuple):
     """A description that gives the meant values.
 
     Attributes:
@@ -53,7 +53,7 @@ def written(
     tree: Tree | None = None,
     extras: Extras | None = None,
     moved: Mapping[str, str] | None = None,
-) -> Written:
+) -> WrittenDescription:
     """The file for `robot`, with whatever was `edited` in it.
 
     Args:
@@ -65,7 +65,7 @@ def written(
         path = Path(scratch, FILE_NAMES[format])
         if format == "urdf":
             path.write_bytes(content := patched_urdf(robot) if own else new_urdf(robot))
-            return Written(content, urdf_read_back(path, robot))
+            return WrittenDescription(content, urdf_read_back(path, robot))
         whole_robot = robot.ties or _has_new_trunk(robot)
         robot, remark = with_possible_links(robot), ""
         whole = tree or build_tree(robot, load_setup(robot.settings))
@@ -74,7 +74,7 @@ def written(
                 content, notes = patched_mjcf(robot, tree, extras, moved or {})
                 path.write_bytes(content)
                 stand = mjcf_read_back(path, robot, whole, extras, forces=tree is not None)
-                return Written(
+                return WrittenDescription(
                     content, stand, (notes and f"differs further: {'; '.join(notes)}") or ""
                 )
             except (Unpatchable, Differs) as reason:
@@ -84,8 +84,10 @@ def written(
                 remark = f"is new, without geoms and sensors: yours cannot be patched, as {why}"
         path.write_bytes(content := new_mjcf(robot, whole, extras))
         if not has_mujoco():
-            return Written(content, None)
-        return Written(content, mjcf_read_back(path, robot, whole, extras, forces=True), remark)
+            return WrittenDescription(content, None)
+        return WrittenDescription(
+            content, mjcf_read_back(path, robot, whole, extras, forces=True), remark
+        )
 
 
 def write_description(

@@ -22,8 +22,8 @@ from torquefit.codegen.toolchain import (
 from torquefit.errors import InputError, JobError
 from torquefit.exports.c_check import self_test
 from torquefit.exports.c_package import templates_for
-from torquefit.exports.facts import Facts
 from torquefit.exports.fmu_parts import Content
+from torquefit.exports.provenance import Provenance
 from torquefit.files import PathLike, atomic_file
 from torquefit.numerics.threads import in_parallel
 
@@ -45,7 +45,7 @@ _BASE_UNITS = {
 
 
 def write_fmu(
-    part: Callable[[Path], Content], facts: Facts, path: PathLike, prefix: str, real: str
+    part: Callable[[Path], Content], facts: Provenance, path: PathLike, prefix: str, real: str
 ) -> list[str]:
     """Pack the C package that `part` writes to a folder. Returns what the FMU lacks."""
     with tempfile.TemporaryDirectory(prefix="torquefit-") as scratch:
@@ -108,7 +108,7 @@ def _binaries(folder: Path, prefix: str, wrapper: str) -> Mapping[str, bytes]:
     return dict(in_parallel(built, compilers))
 
 
-def _model_description(content: Content, facts: Facts, prefix: str, token: str) -> Element:
+def _model_description(content: Content, facts: Provenance, prefix: str, token: str) -> Element:
     root = Element("fmiModelDescription", fmiVersion="3.0", modelName=facts.name or prefix)
     root.attrib |= {"instantiationToken": token, "description": f"{content.title} {facts}"}
     root.attrib |= {"version": facts.version, "generationTool": facts.generator}

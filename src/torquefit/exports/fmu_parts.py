@@ -11,7 +11,7 @@ from torquefit.errors import InputError
 from torquefit.exports.c_model import MOTION, write_c
 from torquefit.exports.c_system import write_system_c
 from torquefit.exports.controller import GAINS, write_controller
-from torquefit.exports.facts import Facts
+from torquefit.exports.provenance import Provenance
 from torquefit.exports.servo_c import write_servo_robot_c
 from torquefit.logs.motion import Motion
 from torquefit.mechanics.friction import REFERENCE_TEMPERATURE
@@ -62,7 +62,7 @@ def torque_model(stored: ModelFile, folder: Path, prefix: str, real: str) -> Con
 def servo_robot(stored: ModelFile, folder: Path, prefix: str, real: str) -> Content:
     """The motion for the commands."""
     model = stored.model
-    write_servo_robot_c(model, folder, prefix=prefix, real=real, facts=Facts.of(stored))
+    write_servo_robot_c(model, folder, prefix=prefix, real=real, facts=Provenance.of(stored))
     commands = {
         "ref": ("position", "rad"),
         "ref_qd": ("speed", "rad/s"),
@@ -99,7 +99,7 @@ def learned_system(stored: ModelFile, folder: Path, prefix: str, real: str) -> C
             f"--to fmu: the {stored.family} model reads {first.horizon} rows of coming inputs, "
             "which a simulation cannot give it. Export it --to c."
         )
-    write_system_c(model, folder, prefix=prefix, real=real, facts=Facts.of(stored))
+    write_system_c(model, folder, prefix=prefix, real=real, facts=Provenance.of(stored))
     inputs, outputs = model.inputs, model.outputs
 
     def group(key: str, causality: Any, doc: str, names: Sequence[str], starts: Any = 0.0) -> Group:

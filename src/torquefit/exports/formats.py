@@ -18,12 +18,14 @@ if TYPE_CHECKING:
 
 def _c(stored: "ModelFile", out: PathLike, *, prefix: str, real: str) -> list[str]:
     from torquefit.exports import c_model, c_system
-    from torquefit.exports.facts import Facts
+    from torquefit.exports.provenance import Provenance
 
     if stored.gives_torque:
         c_model.write_c(stored.model, out, prefix=prefix, real=real, stored=stored)
     else:
-        c_system.write_system_c(stored.model, out, prefix=prefix, real=real, facts=Facts.of(stored))
+        c_system.write_system_c(
+            stored.model, out, prefix=prefix, real=real, facts=Provenance.of(stored)
+        )
     return []
 
 
@@ -95,7 +97,7 @@ def _fmu(
     trajectory: Any,
 ) -> list[str]:
     from torquefit.exports import fmu, fmu_parts
-    from torquefit.exports.facts import Facts
+    from torquefit.exports.provenance import Provenance
 
     part: Any = fmu_parts.torque_model if stored.gives_torque else fmu_parts.learned_system
     part = fmu_parts.servo_robot if stored.family == "servo" else part
@@ -105,7 +107,7 @@ def _fmu(
         choices = {"feedforward": feedforward, "feedback": feedback, "trajectory": trajectory}
         part = partial(fmu_parts.controller, **choices)
     write = partial(part, stored, prefix=prefix, real=real)
-    return fmu.write_fmu(write, Facts.of(stored), out, prefix, real)
+    return fmu.write_fmu(write, Provenance.of(stored), out, prefix, real)
 
 
 FORMATS: dict[str, Callable[..., list[str]]] = {

@@ -28,9 +28,9 @@ from torquefit.exports.c_package import (
 )
 from torquefit.exports.description import write_description
 from torquefit.exports.drives import SHORTEST_STEP, Drives, ServoDrives, drives_of, learned_torque
-from torquefit.exports.facts import Facts
 from torquefit.exports.identified import FIRM, identified_robot
 from torquefit.exports.new_mjcf import Extras
+from torquefit.exports.provenance import Provenance
 from torquefit.exports.servo_mjcf import with_copies
 from torquefit.exports.stand import mujoco_release
 from torquefit.exports.xml_edit import words
@@ -175,7 +175,7 @@ def _write_step(stored: ModelFile, drives: Drives, folder: Path) -> None:
         [CFunction("step", "One step of the simulation.", step, inputs, outputs, stateful=True)],
         prefix=_PREFIX,
         title=f"The drives of a robot, in SI units, for {_WRAPPER}.",
-        facts=Facts.of(stored),
+        facts=Provenance.of(stored),
         state=(drives.initial_state(), memories, (np.zeros(size), np.zeros(size), np.zeros(()))),
         constants={"joints": size},
         names={"joint": links.joints},

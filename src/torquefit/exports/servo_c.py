@@ -14,7 +14,7 @@ from torquefit.codegen.toolchain import find_compiler
 from torquefit.exports.c_functions import SAMPLES
 from torquefit.exports.c_package import CArray, CFunction, python_file, write_package
 from torquefit.exports.drives import SHORTEST_STEP, ServoDrives
-from torquefit.exports.facts import Facts
+from torquefit.exports.provenance import Provenance
 from torquefit.exports.servo_mjcf import files_of, on_stand, run_on
 from torquefit.files import PathLike, write_text
 from torquefit.logs.recording import Recording
@@ -32,7 +32,7 @@ def write_servo_c(
     *,
     prefix: str = "torquefit",
     real: str = "double",
-    facts: Facts | None = None,
+    facts: Provenance | None = None,
 ) -> None:
     """Write `<prefix>_step`, and beside it the Python file that calls it."""
     drives, size = ServoDrives(model), len(model.joints)
@@ -90,7 +90,7 @@ def write_servo_c(
 
 
 def write_servo_robot_c(
-    model: ServoModel, folder: PathLike, *, prefix: str, real: str, facts: Facts
+    model: ServoModel, folder: PathLike, *, prefix: str, real: str, facts: Provenance
 ) -> None:
     """Write `<prefix>_advance`, which simulates the links too, as `predict` does."""
     drives, rest = ServoDrives(model), np.zeros(len(model.joints))

@@ -10,7 +10,7 @@ import numpy as np
 
 from torquefit.errors import JobError
 from torquefit.estimation.posterior import Posterior
-from torquefit.identify.families import Recipe
+from torquefit.identify.families import FamilyChoice
 from torquefit.identify.intervals import fold_interval
 from torquefit.identify.physical.fit import fit_physical
 from torquefit.identify.problem import Fitted, OwnTest, Problem
@@ -101,7 +101,7 @@ class Comparison:
         )
 
 
-def fit_all(problem: Problem, recipes: Sequence[Recipe]) -> Comparison:
+def fit_all(problem: Problem, recipes: Sequence[FamilyChoice]) -> Comparison:
     """Fit each recipe. The time of the shared physical fit counts for all that build on it."""
     entries, shared_seconds = [], 0.0
     for recipe in sorted(recipes, key=lambda recipe: recipe.name != "physical"):

@@ -78,7 +78,7 @@ ModelChoice = str | Callable[[Problem], Fitted]
 
 
 @dataclass(frozen=True)
-class Recipe:
+class FamilyChoice:
     """A family with its options filled in."""
 
     name: str
@@ -87,17 +87,17 @@ class Recipe:
     fit: Callable[[Problem], Fitted]
 
 
-def recipes(models: Sequence[ModelChoice], options: Mapping[str, Any]) -> list[Recipe]:
+def recipes(models: Sequence[ModelChoice], options: Mapping[str, Any]) -> list[FamilyChoice]:
     """The recipes for names or composed models.
 
     An option "hidden" goes to every model that has it, and "neural.hidden" to that model alone.
     """
-    found: dict[str, Recipe] = {}
+    found: dict[str, FamilyChoice] = {}
     offered: list[str] = []
     for model in models:
         if not isinstance(model, str):
             name = "composed" if "composed" not in found else f"composed-{len(found) + 1}"
-            found[name] = Recipe(name, "composed from parts", ("q", "tau"), model)
+            found[name] = FamilyChoice(name, "composed from parts", ("q", "tau"), model)
             continue
         if model not in FAMILIES:
             raise unknown("model", model, [*FAMILIES, "servo"])
@@ -111,7 +111,9 @@ def recipes(models: Sequence[ModelChoice], options: Mapping[str, Any]) -> list[R
                     values[parameter.name] = checked(
                         f"--set {key}", options[key], parameter.annotation
                     )
-        found[model] = Recipe(model, family.summary, family.needs, partial(function, **values))
+        found[model] = FamilyChoice(
+            model, family.summary, family.needs, partial(function, **values)
+        )
     for key in options.keys() - offered:
         raise unknown("option", key, dict.fromkeys(offered), "--set")
     if not found:

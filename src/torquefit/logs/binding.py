@@ -11,7 +11,7 @@ from torquefit.logs.limits import check_limit
 from torquefit.logs.names import Columns, by_name, labelled, logged_joints
 from torquefit.logs.recording import DERIVATIVES
 from torquefit.logs.selectors import by_number, lookup, select
-from torquefit.logs.table import IN_MEMORY, Table, fold
+from torquefit.logs.table import IN_MEMORY, LogTable, fold
 from torquefit.logs.units import dimension
 from torquefit.logs.vocabulary import COMMANDS, MEANINGS, POSITIONS, TORQUES, without_suffix
 from torquefit.robot.setup.log import LogSetup
@@ -93,7 +93,7 @@ class Binding:
 
 
 def bind(
-    table: Table,
+    table: LogTable,
     joints: Joints,
     settings: LogSetup,
     required: Collection[str],
@@ -174,7 +174,7 @@ def _of_leaders(binding: Binding, joints: Joints) -> Binding:
     return replace(binding, columns={k: x for k, x in columns.items() if x}, followers=followers)
 
 
-def _groups(table: Table, settings: LogSetup, bare: str) -> list[tuple[str, list[int]]]:
+def _groups(table: LogTable, settings: LogSetup, bare: str) -> list[tuple[str, list[int]]]:
     """Numbered columns whose stem names a quantity, or all of a file that holds only one."""
     apart = settings.width or settings.torque_file or settings.command_file or settings.time_file
     if table.unnamed and apart:
@@ -217,7 +217,7 @@ def _as_stated(binding: Binding) -> Binding:
     return binding.read_as(changes)
 
 
-def _is_native(table: Table, columns: Columns) -> bool:
+def _is_native(table: LogTable, columns: Columns) -> bool:
     return any(
         table.keys[index] == fold(f"{quantity}_{joint}")
         for quantity in POSITIONS
@@ -226,7 +226,7 @@ def _is_native(table: Table, columns: Columns) -> bool:
 
 
 def _mapped_otherwise(
-    table: Table, known: Sequence[str], settings: LogSetup, columns: Columns
+    table: LogTable, known: Sequence[str], settings: LogSetup, columns: Columns
 ) -> bool:
     if "qdddd" in columns:
         return True  # A planned trajectory, which no encoder's faults have touched.
@@ -241,7 +241,7 @@ def _mapped_otherwise(
 
 
 def _in_order(
-    table: Table,
+    table: LogTable,
     quantity: str,
     indices: Sequence[int | None],
     joints: Joints,

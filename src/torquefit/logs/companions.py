@@ -12,12 +12,12 @@ from torquefit.logs.formats.detect import open_tables
 from torquefit.logs.joints import Joints
 from torquefit.logs.reshape import unflattened, with_time
 from torquefit.logs.selectors import by_number
-from torquefit.logs.table import Table
+from torquefit.logs.table import LogTable
 from torquefit.logs.timebase import find_timebase, no_time
 from torquefit.logs.vocabulary import COMMANDS, POSITIONS, QUANTITIES, TORQUES
 from torquefit.robot.setup.log import LogSetup
 
-Bound = tuple[Table, Binding]
+Bound = tuple[LogTable, Binding]
 
 _HELD_APART = {"tau": TORQUES, "ref": COMMANDS}
 
@@ -112,7 +112,7 @@ def _companion(file: Path, joints: Joints, settings: LogSetup, channel: str) -> 
     return tables
 
 
-def with_time_file(path: Path, table: Table, settings: LogSetup) -> tuple[Table, LogSetup]:
+def with_time_file(path: Path, table: LogTable, settings: LogSetup) -> tuple[LogTable, LogSetup]:
     """`table` with the times of the file beside `path`, and the settings that point to them."""
     file = beside(path, settings.time_file)
     if not (file and file.exists()) and "time" in table.keys:

@@ -15,7 +15,7 @@ from torquefit.logs.lines import Lacking
 from torquefit.logs.link_side import missing_constant, torque_source
 from torquefit.logs.recording import Finding
 from torquefit.logs.remedies import HINTS, guess_by_name
-from torquefit.logs.table import Table, fold
+from torquefit.logs.table import LogTable, fold
 from torquefit.logs.vocabulary import COMMANDS, POSITIONS, QUANTITIES, SERVO_SETTINGS, TORQUES
 from torquefit.robot.setup.root import Setup
 
@@ -223,7 +223,7 @@ def _no_positions(whole: Contents, joints: Joints, logged: dict[str, set[str]]) 
 
 def _check_overlap(source: str, tables: list[Bound]) -> None:
     """No signal may have two columns, and no column two meanings."""
-    owners: dict[tuple[str, str], Table] = {}
+    owners: dict[tuple[str, str], LogTable] = {}
     for table, binding in tables:
         _check_meanings(table, binding)
         for quantity, each in binding.columns.items():
@@ -242,7 +242,7 @@ def _check_overlap(source: str, tables: list[Bound]) -> None:
                     )
 
 
-def _check_meanings(table: Table, binding: Binding) -> None:
+def _check_meanings(table: LogTable, binding: Binding) -> None:
     meanings: dict[int, tuple[str, str]] = {}
     for quantity, each in binding.columns.items():
         for joint, index in each.items():

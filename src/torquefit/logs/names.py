@@ -5,7 +5,7 @@ from itertools import product
 
 from torquefit.logs.limits import check_limit
 from torquefit.logs.selectors import single
-from torquefit.logs.table import Table, fold
+from torquefit.logs.table import LogTable, fold
 from torquefit.logs.units import split_header
 from torquefit.logs.vocabulary import MEANINGS, POSITIONS, QUANTITIES, spellings, without_suffix
 
@@ -15,7 +15,7 @@ Columns = dict[str, dict[str, int]]
 ONLY_JOINT = "joint"  # The name of the joint of a log that has one and does not name it.
 
 
-def logged_joints(table: Table, *, mapped: bool) -> tuple[str, ...]:
+def logged_joints(table: LogTable, *, mapped: bool) -> tuple[str, ...]:
     """Without a description, the joints are whatever follows `q_`."""
     for quantities in (POSITIONS, *[("ref",)] * (not mapped)):
         found: dict[str, str] = {}
@@ -46,7 +46,7 @@ def _index(keys: Iterable[str]) -> dict[str, list[int]]:
 
 
 def by_name(
-    table: Table, joints: Sequence[str], bare: str, expected: Sequence[str]
+    table: LogTable, joints: Sequence[str], bare: str, expected: Sequence[str]
 ) -> tuple[Columns, dict[int, str], dict[int, str]]:
     """Columns such as `q_a1`, `A1 Position` and `a1`, and the units in headers and names' ends.
 
@@ -111,7 +111,7 @@ def by_name(
     return columns, headed, suffixed
 
 
-def _stems(table: Table, joints: Sequence[str]) -> tuple[list[str], dict[int, str]]:
+def _stems(table: LogTable, joints: Sequence[str]) -> tuple[list[str], dict[int, str]]:
     """The names that end in a unit, without it, and those units. Other names are left empty."""
     endings = [f"_{key}" for joint in joints for key in spellings(joint)]
     numbered = {index: stem for stem, group in table.groups.items() for index in group}
@@ -130,7 +130,9 @@ def _stems(table: Table, joints: Sequence[str]) -> tuple[list[str], dict[int, st
     return stems, units
 
 
-def labelled(table: Table, indices: Sequence[int | None], joints: Sequence[str]) -> dict[str, int]:
+def labelled(
+    table: LogTable, indices: Sequence[int | None], joints: Sequence[str]
+) -> dict[str, int]:
     """Those of the columns whose label, as a data frame or a message gives it, names a joint."""
     found: dict[str, list[int]] = {}
     labels = {index: label for index, label in table.labels.items() if index in indices}

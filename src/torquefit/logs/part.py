@@ -24,7 +24,7 @@ from torquefit.logs.lines import cured
 from torquefit.logs.recording import DERIVATIVES, Finding, Journal
 from torquefit.logs.repairs import decoded, find_encoding
 from torquefit.logs.selectors import find
-from torquefit.logs.table import Table
+from torquefit.logs.table import LogTable
 from torquefit.logs.timebase import Timebase, seconds
 from torquefit.logs.units import dimension, to_si
 from torquefit.logs.vocabulary import POSITIONS, SPEEDS, TORQUES
@@ -75,7 +75,7 @@ def _dimensions(quantity: str, sliding: bool | None) -> tuple[str, ...]:
 
 
 def load_part(
-    table: Table,
+    table: LogTable,
     binding: Binding,
     base: Timebase,
     joints: Joints,
@@ -169,7 +169,7 @@ def _may_steady(settings: LogSetup) -> bool:
 
 
 def convert(
-    table: Table,
+    table: LogTable,
     binding: Binding,
     quantity: str,
     block: JointRows,
@@ -274,7 +274,7 @@ def _applies(stretch: Stretch, source: str) -> bool:
     return any(fnmatch.fnmatch(path, pattern) for pattern in patterns)
 
 
-def _flag_columns(table: Table, settings: LogSetup) -> list[int]:
+def _flag_columns(table: LogTable, settings: LogSetup) -> list[int]:
     """The columns that stretches are read from, in the order in which `_usable_rows` takes them."""
     return [
         find(table, stretch.column)

@@ -27,7 +27,7 @@ from torquefit.logs.remedies import working_keys
 from torquefit.logs.repairs import ABSURD
 from torquefit.logs.reshape import unflattened
 from torquefit.logs.selectors import find, lookup
-from torquefit.logs.table import Table
+from torquefit.logs.table import LogTable
 from torquefit.logs.timebase import Timebase, find_timebase, no_time, seconds
 from torquefit.logs.units import FACTORS, dimension, to_si
 from torquefit.logs.vocabulary import POSITIONS, QUANTITIES, TORQUES
@@ -38,7 +38,7 @@ from torquefit.robot.setup.log import LogSetup
 from torquefit.robot.setup.root import Setup
 
 
-class Frame(Protocol):
+class DataFrameLike(Protocol):
     """A pandas or polars data frame."""
 
     @property
@@ -46,7 +46,9 @@ class Frame(Protocol):
         """Its column names."""
 
 
-LogSource: TypeAlias = PathLike | Recording | Signals | Mapping[str, Any] | Frame | np.ndarray
+LogSource: TypeAlias = (
+    PathLike | Recording | Signals | Mapping[str, Any] | DataFrameLike | np.ndarray
+)
 
 _ROWS_APART = 0.1  # Of a log's rows. A file that differs by more was sampled at another rate.
 
@@ -236,7 +238,7 @@ def _subset(recording: Recording, need: tuple[str, ...], joints: tuple[str, ...]
 
 def _locate(
     source: LogSource, settings: LogSetup, columns: Sequence[str], optional: Sequence[str]
-) -> tuple[Table, dict[str, int]]:
+) -> tuple[LogTable, dict[str, int]]:
     """The table that has `columns`, and the index of each wanted name that it has."""
     if isinstance(source, Recording):
         source = {"time": source.time, **joint_columns(source.channels, source.joints)}

@@ -14,7 +14,7 @@ from torquefit.logs.formats.detect import open_tables
 from torquefit.logs.joints import Joints
 from torquefit.logs.lines import Keys, Lacking, merged, with_keys
 from torquefit.logs.reshape import as_rows
-from torquefit.logs.table import Table
+from torquefit.logs.table import LogTable
 from torquefit.robot.setup.root import Setup
 
 HINTS = {
@@ -111,7 +111,7 @@ def _unlikeliness(name: str, quantity: str) -> tuple[bool, int, int]:
     return commanded, -len(re.findall(_MEASURED, name)), len(name)
 
 
-def guess_by_name(table: Table, count: int) -> dict[str, list[str | int]]:
+def guess_by_name(table: LogTable, count: int) -> dict[str, list[str | int]]:
     """Candidates for `time` and for each quantity of `count` joints, the likeliest first."""
     groups = {stem: each for stem, each in table.groups.items() if len(each) == count}
     guesses: dict[str, list[str | int]] = {}
@@ -122,7 +122,7 @@ def guess_by_name(table: Table, count: int) -> dict[str, list[str | int]]:
     return {key: each for key, each in guesses.items() if each}
 
 
-def guess_columns(table: Table, count: int) -> dict[str, list[str | int]]:
+def guess_columns(table: LogTable, count: int) -> dict[str, list[str | int]]:
     """Like `guess_by_name`; where the names say nothing, the values are loaded and looked at."""
     guesses = guess_by_name(table, count)
     if "q" not in guesses and len(table.groups) <= 1 and count < len(table.names) <= 200:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from torquefit.errors import InputError
-from torquefit.logs.table import Cells, Table
+from torquefit.logs.table import Cells, LogTable
 from torquefit.logs.units import with_unit
 from torquefit.numerics.arrays import Array, Float
 
@@ -19,7 +19,7 @@ def as_rows(values: Float[Array, " size"], width: int) -> Float[Array, "rows wid
     return min(options, key=lambda matrix: np.nansum(np.abs(np.diff(matrix, axis=0))))
 
 
-def unflattened(table: Table, width: int | None) -> Table:
+def unflattened(table: LogTable, width: int | None) -> LogTable:
     """`table` with its only column, or each that is `width` times the shortest, as a matrix."""
     if len(table.headers) > _MOST_VECTORS or not width or width == 1:
         return table
@@ -50,7 +50,7 @@ def unflattened(table: Table, width: int | None) -> Table:
     return replace(table, headers=tuple(columns), load=load, text=None)
 
 
-def with_time(table: Table, times: Table, column: int) -> Table:
+def with_time(table: LogTable, times: LogTable, column: int) -> LogTable:
     """`table` with a `column` of `times` as its last one."""
     last = len(table.headers)
 

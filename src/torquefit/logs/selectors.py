@@ -5,14 +5,14 @@ import re
 from collections.abc import Sequence
 
 from torquefit.errors import InputError, unknown
-from torquefit.logs.table import Table, fold
+from torquefit.logs.table import LogTable, fold
 from torquefit.logs.units import split_header
 from torquefit.robot.setup.log import Column, Selector
 
 _RANGE = re.compile(r"(?:(.+):)?\s*(\d+)\s*(?:-|\.\.)\s*(\d+)")
 
 
-def single(table: Table, matches: Sequence[int]) -> int:
+def single(table: LogTable, matches: Sequence[int]) -> int:
     """The one column among `matches`; two of one name cannot be told apart."""
     if len(matches) > 1:
         raise InputError(
@@ -22,7 +22,7 @@ def single(table: Table, matches: Sequence[int]) -> int:
     return matches[0]
 
 
-def lookup(table: Table, column: Column) -> int | None:
+def lookup(table: LogTable, column: Column) -> int | None:
     """The index of a column by its name, exact or else in any letter case, or by its number."""
     if isinstance(column, int):
         return column - 1 if 0 < column <= len(table.names) else None
@@ -33,7 +33,7 @@ def lookup(table: Table, column: Column) -> int | None:
     return None
 
 
-def find(table: Table, column: Column) -> int:
+def find(table: LogTable, column: Column) -> int:
     """Like `lookup`, with an error that lists the choices."""
     index = lookup(table, column)
     if index is not None:
@@ -54,7 +54,7 @@ def by_number(selector: Selector) -> bool:
     return isinstance(selector, int) or bool((m := _RANGE.fullmatch(selector)) and not m[1])
 
 
-def select(table: Table, selector: Selector, joints: Sequence[str]) -> list[int | None]:
+def select(table: LogTable, selector: Selector, joints: Sequence[str]) -> list[int | None]:
     """The columns of one quantity in joint order. An empty name in a list stands for none."""
     if isinstance(selector, list):
         return [None if each == "" else find(table, each) for each in selector]
@@ -85,7 +85,7 @@ def natural(name: str) -> str:
     return re.sub(r"\d+", lambda number: number[0].zfill(9), name)
 
 
-def _group(table: Table, stem: str) -> list[int]:
+def _group(table: LogTable, stem: str) -> list[int]:
     group = table.groups.get(stem.casefold().rstrip("_ "))
     if group is None:
         raise unknown("column", stem, [*table.groups, *table.names], table.source)

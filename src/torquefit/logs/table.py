@@ -72,7 +72,7 @@ class Cells:
 
 
 @dataclass(frozen=True)
-class Table:
+class LogTable:
     """Columns that share their rows.
 
     Attributes:

@@ -8,7 +8,7 @@ import numpy as np
 from torquefit.errors import InputError
 from torquefit.logs.lines import Lacking
 from torquefit.logs.selectors import find, single
-from torquefit.logs.table import STEP_NAMES, Cells, Table, fold
+from torquefit.logs.table import STEP_NAMES, Cells, LogTable, fold
 from torquefit.logs.units import SECONDS, to_si
 from torquefit.logs.vocabulary import TIME_NAMES, without_suffix
 from torquefit.robot.setup.log import LogSetup
@@ -34,7 +34,7 @@ class Timebase:
         return [] if self.column is None else [self.column]
 
 
-def find_timebase(table: Table, settings: LogSetup, used: set[int]) -> Timebase | None:
+def find_timebase(table: LogTable, settings: LogSetup, used: set[int]) -> Timebase | None:
     """The named time column, one with a usual name, the given rate, or a stated step."""
     if settings.time is not None and not (table.topic and isinstance(settings.time, int)):
         try:
@@ -69,7 +69,7 @@ def find_timebase(table: Table, settings: LogSetup, used: set[int]) -> Timebase 
     return None
 
 
-def no_time(table: Table) -> InputError:
+def no_time(table: LogTable) -> InputError:
     """The error for a table that has no time base."""
     return Lacking(
         f"{table.source}: has no time column among {table.summary()}. Name one `time`, or write a "
@@ -85,7 +85,7 @@ def epoch_unit(stamp: float) -> str | None:
 
 
 def seconds(
-    table: Table, base: Timebase, cells: Cells, settings: LogSetup, *, robot: bool
+    table: LogTable, base: Timebase, cells: Cells, settings: LogSetup, *, robot: bool
 ) -> np.ndarray:
     """The stamps in s. The time column, if there is one, is the first of `cells`.
 
@@ -100,7 +100,7 @@ def seconds(
 
 
 def _logged(
-    table: Table, base: Timebase, cells: Cells, settings: LogSetup, robot: bool
+    table: LogTable, base: Timebase, cells: Cells, settings: LogSetup, robot: bool
 ) -> np.ndarray:
     if base.column is None:
         return np.arange(len(cells.values)) / base.rate

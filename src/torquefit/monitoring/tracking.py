@@ -12,7 +12,7 @@ from torquefit.errors import InputError
 from torquefit.estimation.closed_loop import experiment as closed
 from torquefit.estimation.closed_loop.drive import with_drive
 from torquefit.estimation.closed_loop.objective import OutputError, Simulate
-from torquefit.estimation.closed_loop.replay import Replay, partly_fixed
+from torquefit.estimation.closed_loop.replay import LoopReplay, partly_fixed
 from torquefit.estimation.closed_loop.space import friction_in_use, joints_of, loop_space
 from torquefit.estimation.parameters import ParameterSet
 from torquefit.estimation.prior import Sizes
@@ -112,7 +112,7 @@ class Tracker:
         self._predict = native.scan_rows(step)
         self._loop = None
         if loop is not None:
-            self._loop = Replay(self._physical, self.parameters, self.free, setup.control)
+            self._loop = LoopReplay(self._physical, self.parameters, self.free, setup.control)
             self._feedforward = loop.feedforward
 
     def _knows(self, pattern: str) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from torquefit.estimation.posterior import Posterior, Value, value_table
 from torquefit.estimation.verdict import Grade, Step, Verdict, ranked, some_of, value_findings
-from torquefit.identify.legged.scores import LeggedScore, Replay
+from torquefit.identify.legged.scores import LeggedScore, WalkReplay
 from torquefit.logs.recording import Finding
 from torquefit.models.legged import LeggedModel
 from torquefit.models.physical import INERTIA
@@ -174,7 +174,7 @@ def write_legged_report(outcome: LeggedOutcome, path: Path) -> None:
     page.write(path)
 
 
-def _excerpt(page: Page, caption: str, titles: Sequence[str], replay: Replay) -> list[Plot]:
+def _excerpt(page: Page, caption: str, titles: Sequence[str], replay: WalkReplay) -> list[Plot]:
     """Plots that begin with some seconds from the log's middle."""
     start = max(min(replay.time[len(replay.time) // 2], replay.time[-1] - _SHOWN), replay.time[0])
     plots = page.figure(f"{caption} Double-click for the whole log.", titles, "time [s]", 1)
@@ -183,7 +183,7 @@ def _excerpt(page: Page, caption: str, titles: Sequence[str], replay: Replay) ->
     return plots
 
 
-def _balance_figure(page: Page, own: Replay, described: Replay, name: str) -> None:
+def _balance_figure(page: Page, own: WalkReplay, described: WalkReplay, name: str) -> None:
     caption = f"The force balance in {PurePath(own.walk.source).name}: zero for a right model."
     plots = _excerpt(page, caption, [f"along {axis} [N]" for axis in "xyz"], own)
     for plot, before, after in zip(plots, described.left.T, own.left.T, strict=True):
@@ -191,7 +191,7 @@ def _balance_figure(page: Page, own: Replay, described: Replay, name: str) -> No
         plot.line(own.time, after, name)
 
 
-def _contact_figure(page: Page, replay: Replay, model: LeggedModel) -> None:
+def _contact_figure(page: Page, replay: WalkReplay, model: LeggedModel) -> None:
     caption = "Each foot's upward force by its leg's torques, and where it counts as down."
     plots = _excerpt(page, caption, [f"{foot.link} [N]" for foot in model.feet], replay)
     for plot, lift, down in zip(plots, replay.lift.T, replay.down.T, strict=True):

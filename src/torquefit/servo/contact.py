@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 from torquefit.estimation.folds import evenly
 from torquefit.numerics.arrays import Array, Bool, Float
 from torquefit.servo.objective import Data
-from torquefit.servo.search import Solution
+from torquefit.servo.search import ServoSolution
 from torquefit.servo.steps import lags
 
 _UNUSUAL, _SECONDS = 6.0, 0.5
@@ -21,7 +21,7 @@ _MOST = 0.3
 _NEIGHBOURS, _COMPARED = 9, 2000
 
 
-def contacts(solution: Solution) -> Bool[Array, "rows n"]:
+def contacts(solution: ServoSolution) -> Bool[Array, "rows n"]:
     """Where a joint stays far from the model, which follows it in like motion at other times.
 
     An error that recurs with the motion is the model's. So is one in a state that the logs show
@@ -62,7 +62,7 @@ def _recurs(
     return bool(np.median(size[others[near]]) > np.median(size[rows]) / 3)
 
 
-def without_contacts(solution: Solution) -> Data:
+def without_contacts(solution: ServoSolution) -> Data:
     """The solution's data without the rows at which any joint is in contact."""
     held, data = contacts(solution).any(axis=1, keepdims=True), solution.data
     return replace(data, measured=np.where(held, np.nan, data.measured))

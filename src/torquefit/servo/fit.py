@@ -6,7 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from torquefit.control.tuning import Linearisation
+from torquefit.control.tuning import LinearisedArm
 from torquefit.estimation.posterior import Posterior
 from torquefit.logs.recording import Recording
 from torquefit.models.servo import KEYS, ServoModel, Servos
@@ -19,7 +19,7 @@ from torquefit.servo.learned import with_learned_torque
 from torquefit.servo.objective import Data, Errors, of_logs
 from torquefit.servo.posterior import servo_posterior
 from torquefit.servo.replay import Replay
-from torquefit.servo.search import Solution
+from torquefit.servo.search import ServoSolution
 from torquefit.servo.selection import with_needed_terms, with_rivals, with_terms
 from torquefit.servo.space import BY_LOG, OF_LINKS, servo_space
 from torquefit.servo.steps import MAX_STEPS
@@ -55,10 +55,10 @@ class ServoFit:
     """
 
     stated: ServoModel
-    solution: Solution
+    solution: ServoSolution
     sample: Data
     step: float
-    links: Linearisation
+    links: LinearisedArm
     seed: int
 
     @classmethod
@@ -223,11 +223,11 @@ class ServoFit:
         coupled = whole.problem.linked if _affordable(data) > 1 else np.eye(data.joints, dtype=bool)
         problem = replace(whole.problem, data=data, coupled=coupled, simulator=simulator and errors)
         values = parts._replace(model=start.values).flat
-        return Solution(problem, whole.error, space).refitted(iterations, values, free).servos
+        return ServoSolution(problem, whole.error, space).refitted(iterations, values, free).servos
 
     def _on(
-        self, solution: Solution, runs: Sequence[Recording], step: float, budget: int
-    ) -> Solution:
+        self, solution: ServoSolution, runs: Sequence[Recording], step: float, budget: int
+    ) -> ServoSolution:
         """On a sample of `runs`, without its contacts, and with torques only if they were used."""
         data = search.sampled(self.sample.replay, runs, self.sample.logs, step, budget)
         data = replace(data, measured=data.measured[:, : self.sample.measured.shape[1]])
@@ -235,7 +235,7 @@ class ServoFit:
         return solution.on(without_contacts(solution))
 
 
-def _idle(solution: Solution, vague: np.ndarray, term: str) -> np.ndarray:
+def _idle(solution: ServoSolution, vague: np.ndarray, term: str) -> np.ndarray:
     """For each parameter of `term`: whether its joint does as well without the `vague` ones."""
     own = solution.fittable(term)
     if not (own & vague).any():
@@ -244,13 +244,13 @@ def _idle(solution: Solution, vague: np.ndarray, term: str) -> np.ndarray:
     return lost[solution.stated.parameters.index[solution.stated.tie][own]] < 1
 
 
-def _applies(term: str, solution: Solution) -> bool:
+def _applies(term: str, solution: ServoSolution) -> bool:
     """A value can differ between logs if there are several, and if it may be fitted at all."""
     key = term.removesuffix("_by_log")
     return key == term or (np.ptp(solution.data.log_of) > 0 and solution.fittable(key).any())
 
 
-def _with_torques(solution: Solution, data: Data, exact: bool) -> Solution:
+def _with_torques(solution: ServoSolution, data: Data, exact: bool) -> ServoSolution:
     """On `data`, with its torques if they have the shape of the simulated ones.
 
     They then give each fitted kp its size. Where kp is stated, their own size may be off.
@@ -274,7 +274,7 @@ def _with_torques(solution: Solution, data: Data, exact: bool) -> Solution:
     return solution.on(data, exact).refitted(0, values, free)
 
 
-def _centred(solution: Solution) -> Solution:
+def _centred(solution: ServoSolution) -> ServoSolution:
     """The same motion, with the model at those of the logs' own values that serve all logs best.
 
     A new log's own are not known, and a mean would be swayed by logs that hardly show theirs.
@@ -297,7 +297,7 @@ def _centred(solution: Solution) -> Solution:
     return solution.refitted(0, values) if fitted.any() else solution
 
 
-def _alike(finer: Solution, solution: Solution) -> bool:
+def _alike(finer: ServoSolution, solution: ServoSolution) -> bool:
     moved = solution.data.level(finer.error - solution.error) / finer.data.level(finer.error)
     return bool(moved[: solution.data.joints].mean() < _COARSE)
 

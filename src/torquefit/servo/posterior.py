@@ -10,7 +10,7 @@ from torquefit.estimation.posterior import Posterior, posterior_of
 from torquefit.estimation.space import NONE, Space
 from torquefit.numerics.arrays import Array, Float
 from torquefit.servo.objective import DIFFERENCE, of_logs
-from torquefit.servo.search import Solution
+from torquefit.servo.search import ServoSolution
 from torquefit.servo.selection import trial_values
 from torquefit.servo.space import BY_LOG
 from torquefit.servo.terms import CORE, RIVALS, TERMS
@@ -24,7 +24,7 @@ _CYCLE = 0.0005
 """In s. The servo's own cycle is unknown, and a damping torque that is late looks like inertia."""
 
 
-def servo_posterior(solution: Solution) -> Posterior:
+def servo_posterior(solution: ServoSolution) -> Posterior:
     """Of the fitted values and the links' masses. Its misfit is that of the positions.
 
     Every term that was left out counts with the chance that it is there after all.
@@ -62,7 +62,7 @@ def servo_posterior(solution: Solution) -> Posterior:
     return replace(posterior.only(fitted), misfit=of_positions)
 
 
-def _with_omitted(solution: Solution) -> Space:
+def _with_omitted(solution: ServoSolution) -> Space:
     """The fit's space, with each coefficient that is off in steps of its usual size."""
     space = solution.problem.space
     off = ~space.free & space.parameters.linear & ~of_logs(space)
@@ -79,7 +79,7 @@ def _with_omitted(solution: Solution) -> Space:
     )
 
 
-def _stand_ins(solution: Solution) -> Float[Array, "p p"] | float:
+def _stand_ins(solution: ServoSolution) -> Float[Array, "p p"] | float:
     """Far above the noise, a term may stand in for an effect that the model lacks.
 
     What such terms have changed in the other values is then in doubt.
@@ -93,7 +93,7 @@ def _stand_ins(solution: Solution) -> Float[Array, "p p"] | float:
     return share * np.outer(change, change)
 
 
-def _further(solution: Solution) -> Float[Array, "p p"]:
+def _further(solution: ServoSolution) -> Float[Array, "p p"]:
     """The covariance from what no residual shows, and from what differs between logs."""
     space, servos, data = solution.problem.space, solution.servos, solution.data
     values, having = space.values * space.free, space.parameters.having

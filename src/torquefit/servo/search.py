@@ -9,7 +9,7 @@ from scipy.signal import lfilter
 from scipy.stats import qmc
 
 from torquefit.control.flexible_joints import FlexibleJointModel
-from torquefit.control.tuning import Linearisation
+from torquefit.control.tuning import LinearisedArm
 from torquefit.estimation.folds import evenly
 from torquefit.estimation.misfit import Misfit, misfit_of
 from torquefit.estimation.space import Space
@@ -37,7 +37,7 @@ STEP_RANGE = (0.001, 0.005)
 
 
 @dataclass(frozen=True)
-class Solution:
+class ServoSolution:
     """A minimum and its errors. `stated` is the space of all that may be fitted, as it began."""
 
     problem: FreeRun
@@ -135,7 +135,7 @@ class Solution:
 
     def refitted(
         self, iterations: int, values: np.ndarray | None = None, free: np.ndarray | None = None
-    ) -> "Solution":
+    ) -> "ServoSolution":
         """The minimum near `values`, over the `free` parameters; by default as they are."""
         values, free = (
             self.values if values is None else values,
@@ -144,21 +144,23 @@ class Solution:
         space = centred(replace(self.stated.at(values), free=free & (values < UNLIMITED)))
         problem = replace(self.problem, space=space)
         if not (space.free.any() and iterations):
-            return Solution(problem, (problem.simulator or self.data.error)(values), self.stated)
-        return Solution(*problem.solved(iterations), self.stated)
+            return ServoSolution(
+                problem, (problem.simulator or self.data.error)(values), self.stated
+            )
+        return ServoSolution(*problem.solved(iterations), self.stated)
 
-    def without(self, chosen: Bool[Array, " p"], iterations: int) -> "Solution":
+    def without(self, chosen: Bool[Array, " p"], iterations: int) -> "ServoSolution":
         """With the `chosen` parameters as stated, and the others fitted again."""
         values = np.asarray(np.where(chosen, self.stated.values, self.values))
         return self.refitted(iterations, values, self.free & ~chosen)
 
-    def on(self, data: Data, exact: bool = False) -> "Solution":
+    def on(self, data: Data, exact: bool = False) -> "ServoSolution":
         """The same values on other data; with `exact`, joints that are linked count as coupled."""
         coupled = self.problem.linked if exact else np.eye(data.joints, dtype=bool)
         problem = replace(self.problem, data=data, coupled=coupled)
-        return Solution(problem, data.error(self.values), self.stated)
+        return ServoSolution(problem, data.error(self.values), self.stated)
 
-    def corrected(self) -> "Solution":
+    def corrected(self) -> "ServoSolution":
         """On data from which the error of the simulation's step is taken out, if that shows.
 
         Otherwise some term would make up for it. The error changes little with the values.
@@ -175,7 +177,7 @@ class Solution:
         measured = data.measured.copy()
         measured[:, : data.joints] -= defect.clip(-5 * level, 5 * level)
         data = replace(data, measured=measured, is_corrected=True)
-        return Solution(replace(self.problem, data=data), self.error, self.stated).refitted(4)
+        return ServoSolution(replace(self.problem, data=data), self.error, self.stated).refitted(4)
 
     def gain(self, error: Errors) -> Float[Array, " k"]:
         """The logarithm of the factor by which `error` is smaller than this solution's."""
@@ -195,7 +197,7 @@ class Solution:
         return np.take_along_axis(candidates, chosen[None], axis=0)[0]
 
 
-def evolved(solution: Solution, seed: int) -> Solution:
+def evolved(solution: ServoSolution, seed: int) -> ServoSolution:
     """The best that an evolution strategy finds about `solution`, with a rank-μ covariance update.
 
     A joint that sticks for long makes the errors so rough that derivatives lead nowhere.
@@ -261,15 +263,15 @@ def _pieces(run: Recording) -> list[Recording]:
     return [piece for piece in pieces if moves([piece]).any()] or pieces
 
 
-def linearised(model: ServoModel, runs: Sequence[Recording]) -> Linearisation:
+def linearised(model: ServoModel, runs: Sequence[Recording]) -> LinearisedArm:
     """The links' inertia and weight at poses of the runs."""
     q = poses(runs)
     q = q[evenly(np.flatnonzero(np.isfinite(q).all(axis=1)), _POSES)]
     links = replace(model.mechanics(), rotor=np.full(q.shape[1], 1e-6))  # No joint is massless.
-    return Linearisation.of(FlexibleJointModel(links), Motion(q, 0 * q, 0 * q))
+    return LinearisedArm.of(FlexibleJointModel(links), Motion(q, 0 * q, 0 * q))
 
 
-def usual_gain(stated: Servos, links: Linearisation, runs: Sequence[Recording]) -> JointVector:
+def usual_gain(stated: Servos, links: LinearisedArm, runs: Sequence[Recording]) -> JointVector:
     """A kp that carries the links' weight at the logs' lag, and moves them as servos usually do.
 
     The description's own is taken if it is anywhere near that.
@@ -279,7 +281,7 @@ def usual_gain(stated: Servos, links: Linearisation, runs: Sequence[Recording]) 
     return np.where((usual < _NEAR * stated.kp) & (stated.kp < _NEAR * usual), stated.kp, usual)
 
 
-def step_for(servos: Servos, links: Linearisation, coarse: float = 1.0) -> float:
+def step_for(servos: Servos, links: LinearisedArm, coarse: float = 1.0) -> float:
     """A step that resolves the fastest servo. A `coarse` one may be so many times the usual."""
     inertia, damping = links.least_inertia + servos.armature, servos.damping + servos.kd
     fastest = np.minimum(np.sqrt(servos.kp / inertia), 2 * servos.kp / (damping + 1e-12)).max()
@@ -287,8 +289,8 @@ def step_for(servos: Servos, links: Linearisation, coarse: float = 1.0) -> float
 
 
 def first_fit(
-    data: Data, space: Space, required: Bool[Array, " p"], links: Linearisation, seed: int
-) -> Solution:
+    data: Data, space: Space, required: Bool[Array, " p"], links: LinearisedArm, seed: int
+) -> ServoSolution:
     """The plain servo with the `required` terms: the best of many starts for each joint, refined.
 
     Geared joints hardly affect each other, so one simulation tries a start for every joint.
@@ -314,6 +316,6 @@ def first_fit(
     starts = np.where(free, starts.clip(space.lower, space.upper), space.values)
     linked = np.abs(links.mass).max(axis=0) > 0
     problem = FreeRun(data, replace(space, free=free), np.eye(data.joints, dtype=bool), linked)
-    start = Solution(problem, np.zeros_like(data.measured), space)
+    start = ServoSolution(problem, np.zeros_like(data.measured), space)
     levels = np.array([data.level(error)[: data.joints] for error in data.errors(starts)])
     return start.refitted(25, start.mixed(starts, levels.argmin(axis=0)))

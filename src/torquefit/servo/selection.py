@@ -17,7 +17,7 @@ from torquefit.estimation.differences import colours
 from torquefit.estimation.selection import chances, select_terms
 from torquefit.numerics.arrays import Array, Bool, Float
 from torquefit.servo.objective import Errors, compressed, of_logs
-from torquefit.servo.search import STEP_RANGE, Solution, evolved
+from torquefit.servo.search import STEP_RANGE, ServoSolution, evolved
 from torquefit.servo.space import BY_LOG
 from torquefit.servo.terms import RIVALS, making_up, trial_sizes
 
@@ -26,8 +26,9 @@ _OF_TIMING = ("target_speed", "target_acceleration", "speed_filter", "drag", "de
 """These can stand in for the error of a coarse step."""
 _LARGE = 0.1
 """While a term promises to lower the errors by this share, the most promising one is taken."""
-_CHANGED = 0.06
-"""A term is judged again once others have lowered the errors by this share."""
+_CHANGED, _CHANGED_MUCH = 0.06, 0.25
+"""A term is judged again once others have lowered the errors by the first share, or by the second
+if its fit did harm."""
 _FARTHEST = 3.0
 """A trial says nothing of more than so many times its size."""
 _WORTH_A_FIT = 0.015
@@ -50,12 +51,12 @@ class _Judged(NamedTuple):
 
     gained: float
     evidence: Float[Array, " m"]
-    fits: tuple[Solution, Solution] | None
+    fits: tuple[ServoSolution, ServoSolution] | None
 
 
 def with_terms(
-    solution: Solution, terms: Sequence[str], progress: Callable[[float], None]
-) -> Solution:
+    solution: ServoSolution, terms: Sequence[str], progress: Callable[[float], None]
+) -> ServoSolution:
     """With each of `terms` at the joints or logs that show it, and nowhere else.
 
     A small term would take up a part of a large one, so those that promise most go first. Those
@@ -79,13 +80,13 @@ def with_terms(
     return select_terms(choice, order, lambda part: progress(0.5 + part / 2)).solution
 
 
-def with_needed_terms(solution: Solution) -> Solution:
+def with_needed_terms(solution: ServoSolution) -> ServoSolution:
     """Without those of its terms that no longer have evidence, as after a change of the step."""
     kept = [term for term in solution.terms if term in _OF_TIMING]
     return select_terms(_Choice(solution), kept).solution
 
 
-def with_rivals(solution: Solution, terms: Sequence[str], seed: int) -> Solution:
+def with_rivals(solution: ServoSolution, terms: Sequence[str], seed: int) -> ServoSolution:
     """`solution`, or if its evidence is higher, what remains of a fit with all `RIVALS` at once.
 
     On a test bench no set of terms is the true one, and few errors are independent. Schwarz's cost
@@ -104,7 +105,7 @@ def with_rivals(solution: Solution, terms: Sequence[str], seed: int) -> Solution
     return full if _loss(full, solution.error).sum() > cost else solution
 
 
-def trial_values(solution: Solution, term: str) -> Float[Array, "sizes p"]:
+def trial_values(solution: ServoSolution, term: str) -> Float[Array, "sizes p"]:
     """The solution's values with `term` at each of its trial sizes, wherever it is still off."""
     space, (_, speed, torque) = solution.stated, solution.motion
     tops = (np.quantile(np.abs(each), 0.999, axis=0) + 1e-6 for each in (speed, torque))
@@ -122,7 +123,7 @@ def trial_values(solution: Solution, term: str) -> Float[Array, "sizes p"]:
 class _Choice:
     """A `Selectable`. A term's owners are logs, or groups of servos that are described alike."""
 
-    solution: Solution
+    solution: ServoSolution
     gained: float = 0.0
     predictive: bool = False
     judged: dict[str, _Judged] = field(default_factory=dict)
@@ -130,9 +131,13 @@ class _Choice:
 
     def evidence(self, term: str) -> Float[Array, " m"]:
         known = self.judged.get(term)
-        if known is None or self.gained > known.gained + _CHANGED:
+        if known is None or self.gained > known.gained + self._patience(term, known):
             self.judged[term] = known = _Judged(self.gained, *self._judge(term))
         return known.evidence
+
+    def _patience(self, term: str, known: _Judged) -> float:
+        harmed = (known.evidence < -1.1 * self._cost(term, self.solution.independent)).all()
+        return _CHANGED_MUCH if harmed else _CHANGED
 
     def having(self, term: str, owners: Bool[Array, " m"]) -> "_Choice":
         now, members = self.solution, self._members(term)
@@ -196,7 +201,9 @@ class _Choice:
         promise = self._owned(term) @ promises.max(axis=0)
         return _Trial(values, promise)
 
-    def _judge(self, term: str) -> tuple[Float[Array, " m"], tuple[Solution, Solution] | None]:
+    def _judge(
+        self, term: str
+    ) -> tuple[Float[Array, " m"], tuple[ServoSolution, ServoSolution] | None]:
         now, members = self.solution, self._members(term)
         own, has = members.any(axis=0), (members & now.free).any(axis=1)
         with_term, cost = now, self._cost(term, now.independent)
@@ -294,7 +301,7 @@ class _Choice:
         return (1 + values) * np.log(2 + self._cells(term)(data.scored * count / data.counts)) / 4
 
 
-def _without(solution: Solution, term: str) -> Solution:
+def _without(solution: ServoSolution, term: str) -> ServoSolution:
     """Fitted again without `term`, from the better of two starts."""
     space, own = solution.stated, solution.fittable(term)
     values = np.asarray(np.where(own, space.values, solution.values))
@@ -307,7 +314,7 @@ def _without(solution: Solution, term: str) -> Solution:
     return max(starts, key=lambda each: solution.mean_gain(each.error)).refitted(3)
 
 
-def _loss(solution: Solution, error: Errors) -> Errors:
+def _loss(solution: ServoSolution, error: Errors) -> Errors:
     """Each cell's share of the log-likelihood that `error` loses against the solution's."""
     data, residual = solution.data, solution.residual
     other = compressed(error, data.level(solution.error))

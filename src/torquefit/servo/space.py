@@ -123,9 +123,9 @@ def servo_space(
     ]
     stated = {key: ~np.isnan(per_joint(getattr(setup.servo, key), joints)) for key in STATED}
     first_of = leaders(joints, robot, setup)
-    twin = np.array([joints.index(first_of[name]) for name in joints])
+    leader = np.array([joints.index(first_of[name]) for name in joints])
     looks = [_look(robot, name, slides) for name, slides in zip(joints, sliding, strict=True)]
-    alike = np.array([looks.index(look) for look in looks])[twin]
+    alike = np.array([looks.index(look) for look in looks])[leader]
     sensor_steps = (0.2, 0.02, period / 2, period / 2, 0.03 * period)
 
     def settings(place: int, entry: Parameter) -> dict[str, float]:
@@ -136,17 +136,17 @@ def servo_space(
         first, highest = place - joint, _HIGHEST.get(key, UNLIMITED)
         own = {"lower": -highest * kind.signed, "upper": highest}
         if kind.unit in _PER_KP:
-            own["per"] = KEYS.index("kp") * len(joints) + twin[joint]
+            own["per"] = KEYS.index("kp") * len(joints) + leader[joint]
         if key in SENSOR:
             return own | {"scale": sensor_steps[list(SENSOR).index(key)], "spread": 1.0}
         own["free"] = key not in stated or not stated[key][joint]
         if key not in (*OF_LINKS, "command_offset"):  # One bus delays all commands alike.
-            own["tie"] = first + twin[joint] * (key != "delay")
+            own["tie"] = first + leader[joint] * (key != "delay")
         if key in _STEPS:
             lowest = {"mass": _LIGHTEST, "delay": -period}.get(key, own["lower"])
             return own | {"scale": _STEPS[key][0], "spread": _STEPS[key][1], "lower": lowest}
         floor = _FLOORS[kind.unit] if kind.linear else 0.0
-        unit = usual_kp[twin[joint]] if "per" in own or key == "kp" else 1.0
+        unit = usual_kp[leader[joint]] if "per" in own or key == "kp" else 1.0
         centre = unit * (_USUAL * floor or 1.0)
         by_factors = {"floor": floor, "scale": floor or 1.0, "centre": centre, "spread": _SPREAD}
         return own | by_factors | {"alike": first + alike[joint]}

@@ -2,7 +2,7 @@
 
 from torquefit.errors import InputError, notice
 from torquefit.exports.description import write_description
-from torquefit.exports.facts import Facts
+from torquefit.exports.provenance import Provenance
 from torquefit.exports.servo_c import LOOP_FILE, write_servo_c
 from torquefit.exports.servo_mjcf import (
     FULL_TERMS,
@@ -27,7 +27,7 @@ def export_servo(
     model, _ = restated_servo(stored, setup)
     if to == "c":
         claim_folder(out, [LOOP_FILE])
-        write_servo_c(model, out, prefix=prefix, real=real, facts=Facts.of(stored))
+        write_servo_c(model, out, prefix=prefix, real=real, facts=Provenance.of(stored))
         return []
     if to not in ("urdf", "mjcf") or stored.robot is None:
         raise InputError(

@@ -12,7 +12,7 @@ from torquefit.estimation.folds import hold_out
 from torquefit.estimation.runs import folds_of, has_motion_and_torque
 from torquefit.exports.fitted import Exports, offer_exports, with_exports
 from torquefit.identify.comparison import Comparison, Entry, fit_all, scored
-from torquefit.identify.families import Recipe, recipes
+from torquefit.identify.families import FamilyChoice, recipes
 from torquefit.identify.physical.calibration import calibrate
 from torquefit.identify.prepare import check_fittable, prepare
 from torquefit.identify.problem import Problem
@@ -53,7 +53,7 @@ class Fitter:
 
     @float64
     def trial(
-        self, rest: Sequence[Recording], held: Sequence[Recording], chosen: Sequence[Recipe]
+        self, rest: Sequence[Recording], held: Sequence[Recording], chosen: Sequence[FamilyChoice]
     ) -> Trial:
         """Fit `rest` and score on `held`. The conditioned logs, which can be large, are dropped."""
         trial = fit_all(self.problem(rest), chosen)
@@ -103,7 +103,7 @@ def waits_for_trial(read: Sequence[Sequence[Recording]], pool: Workers, default:
 
 def draft_of(
     fitter: Fitter,
-    chosen: Sequence[Recipe],
+    chosen: Sequence[FamilyChoice],
     read: Sequence[Sequence[Recording]],
     pool: Workers,
     default: bool,
@@ -146,7 +146,7 @@ def draft_of(
         final = with_exports(fit_all(fitter.problem(training), chosen))
         final = _with_thresholds(final)
         tried, held_out, baselines = trial()
-        entries = [each.scored_as(twin) for each, twin in zip(final.entries, tried, strict=True)]
+        entries = [each.scored_as(part) for each, part in zip(final.entries, tried, strict=True)]
         final = Comparison(final.problem, entries, held_out, baselines)
     outcome = Outcome(final, words, bool(validation), (), calibration, "")
     return Draft(outcome, findings, exports)
@@ -154,7 +154,7 @@ def draft_of(
 
 def _start_trial(
     fitter: Fitter,
-    chosen: Sequence[Recipe],
+    chosen: Sequence[FamilyChoice],
     rest: Sequence[Recording],
     held: Sequence[Recording],
     pool: Workers,

@@ -15,7 +15,7 @@ from torquefit.estimation.free_runs import COMMAND, DESCRIBED, FITTED, FreeRuns
 from torquefit.estimation.options import checked
 from torquefit.exports import servo_c, servo_mjcf
 from torquefit.exports.c_check import self_test
-from torquefit.exports.facts import Facts
+from torquefit.exports.provenance import Provenance
 from torquefit.exports.servo_isaac import fitted_for_isaac, isaac_configuration, isaac_values
 from torquefit.exports.stand import has_mujoco
 from torquefit.files import PathLike, plain, write_json, write_text
@@ -143,7 +143,7 @@ def fit_servo(
         write_json(folder / ISAAC, isaac := plain(isaac_values(model, fit.posterior)))
         write_text(folder / _ISAAC_CODE, isaac_configuration(isaac))
         servo_mjcf.write_servo_files(model, robot, folder / MJCF, out)
-        servo_c.write_servo_c(model, folder / "c", facts=Facts.of(stored))
+        servo_c.write_servo_c(model, folder / "c", facts=Provenance.of(stored))
         self_test(folder / "c")
         write_servo_report(outcome, folder / "report.html")
     return stored, metrics, outcome

@@ -12,7 +12,7 @@ import numpy as np
 from torquefit.errors import InputError, JobError, notice
 from torquefit.estimation.verdict import Step
 from torquefit.exports.c_system import exportable, write_system_c
-from torquefit.exports.facts import Facts
+from torquefit.exports.provenance import Provenance
 from torquefit.files import PathLike, atomic_folder, plain, write_json
 from torquefit.guard import claim_file, claim_folder, guarded
 from torquefit.numerics.precision import float64
@@ -140,7 +140,7 @@ def learn(
             if stability is not None:
                 write_json(draft / "certificate.json", certified.certificate)
             if exportable(model):
-                write_system_c(model, draft / "c", facts=Facts.of(stored))
+                write_system_c(model, draft / "c", facts=Provenance.of(stored))
             else:
                 notice("No C is written for an adaptive integrator, whose run time has no bound.")
             histories = [trial.scores for trial in search.members()]

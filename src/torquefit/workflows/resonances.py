@@ -6,7 +6,7 @@ from scipy.linalg import eigh
 from torquefit.control.design import flexible_joint_model
 from torquefit.control.feedforward import link_encoders
 from torquefit.control.margins import poles_of
-from torquefit.control.tuning import Linearisation, choose_gains, notch_of
+from torquefit.control.tuning import LinearisedArm, choose_gains, notch_of
 from torquefit.logs.motion import Motion
 from torquefit.motion.chain import Chain
 from torquefit.motion.shaping import Modes, ModesAlong
@@ -34,7 +34,7 @@ def modes_along(stored: ModelFile, chain: Chain) -> ModesAlong | None:
         own, others = [np.zeros((4, 0))], [rings.T * [[2 * np.pi], [2 * np.pi], [1]]]
         if dynamics.elasticity:
             still = np.zeros((2, len(q), len(joints)))
-            poses = Linearisation.of(dynamics, Motion(q @ chosen + locks, *still))
+            poses = LinearisedArm.of(dynamics, Motion(q @ chosen + locks, *still))
             own += [
                 _of_gears(poses, row, way, errors) for row, way in enumerate(direction @ chosen)
             ]
@@ -55,7 +55,7 @@ def modes_along(stored: ModelFile, chain: Chain) -> ModesAlong | None:
     return along
 
 
-def _of_gears(poses: Linearisation, row: int, way: np.ndarray, errors: np.ndarray) -> np.ndarray:
+def _of_gears(poses: LinearisedArm, row: int, way: np.ndarray, errors: np.ndarray) -> np.ndarray:
     """The fields of `Modes` with the motors held, for a move along `way`.
 
     For a shape φ with φᵀ K φ = 1, ω⁻² = φᵀ M φ, and ∂ω/∂kᵢ = ω φᵢ² / 2.

@@ -9,7 +9,7 @@ import numpy as np
 from torquefit.control.cascade import Gains
 from torquefit.control.feedforward import Setpoint, shifted
 from torquefit.control.flexible_joints import FlexibleJointModel
-from torquefit.control.tuning import BANDWIDTH, Linearisation
+from torquefit.control.tuning import BANDWIDTH, LinearisedArm
 from torquefit.estimation.parameters import Parameter, ParameterSet, unit_for
 from torquefit.logs.motion import Motion
 from torquefit.models.physical import PhysicalModel
@@ -23,7 +23,7 @@ _FEEDFORWARD_SHARPNESS = 1e3
 """In s/rad: a drive's friction compensation is usually close to a plain sign."""
 
 
-class Drive(NamedTuple):
+class DriveSettings(NamedTuple):
     """The controller's parameters, (n,) each; the first three are those of `Gains`.
 
     `speed_feedforward` is the share of the reference speed that the velocity loop is given.
@@ -59,7 +59,7 @@ class Drive(NamedTuple):
         return Setpoint(q, qd, qdd, position, speed, share * qdd, feedforward, 1.0)
 
 
-_UNITS = Drive("1/s", "Nm s/rad", "1/s", "", "s", "Nm", "s/rad", "", "Nm")
+_UNITS = DriveSettings("1/s", "Nm s/rad", "1/s", "", "s", "Nm", "s/rad", "", "Nm")
 
 
 def cycle(settings: ControlSetup) -> ControlSetup:
@@ -71,7 +71,7 @@ def cycle(settings: ControlSetup) -> ControlSetup:
 
 
 def loop_parameters(model: PhysicalModel) -> ParameterSet:
-    """The model's parameters followed by a `Drive`'s, which are the group "controller" and 0."""
+    """The model's parameters, then those of `DriveSettings`: the group "controller", all 0."""
     own = ParameterSet.of(model)
     entries = [
         Parameter(joint, key, "controller", index, unit_for(unit, model.tree.prismatic[index]))
@@ -84,13 +84,13 @@ def loop_parameters(model: PhysicalModel) -> ParameterSet:
 def with_drive(
     model: PhysicalModel, settings: ControlSetup, motion: Motion, known: Mapping[str, float]
 ) -> tuple[ParameterSet, dict[str, tuple]]:
-    """`loop_parameters` with starting gains, and the `Drive`'s (scale, lower, upper) by key.
+    """`loop_parameters` with starting gains, and the drive's (scale, lower, upper) by key.
 
     Gains start at their `known` value by name, else at the stated one, else at a usual bandwidth.
     They are bounded by what the cycle can keep stable at the poses in `motion`.
     """
     joints, settings = model.joints, cycle(settings)
-    linear = Linearisation.of(FlexibleJointModel(model), motion)
+    linear = LinearisedArm.of(FlexibleJointModel(model), motion)
     # A velocity loop turns unstable near K_V = inertia / (half a step + delay); this is 0.4 of it.
     stiffest = 0.8 * linear.least_inertia / (settings.step + 2 * settings.delay)
     usual = Gains.of(linear.inertia, per_joint(settings.bandwidth, joints, BANDWIDTH))
@@ -101,7 +101,7 @@ def with_drive(
     integral = 1 / per_joint(settings.integral_time, joints, np.inf)
     start = np.broadcast_arrays(position, velocity, integral, 1, 0, 0, _FEEDFORWARD_SHARPNESS, 0, 0)
     torque = np.abs(linear.torque).max(axis=0) + linear.inertia
-    ranges = Drive(
+    ranges = DriveSettings(
         (np.nan, 0.1, min(200.0, 0.3 / settings.position_cycle)),
         (
             np.nan,
@@ -133,6 +133,6 @@ def steadied(values: np.ndarray, inertia: np.ndarray) -> np.ndarray:
     return values
 
 
-def drive_of(values: Any, joints: int) -> Drive:
+def drive_of(values: Any, joints: int) -> DriveSettings:
     """The last of the values of `loop_parameters`."""
-    return Drive(*values[-len(Drive._fields) * joints :].reshape(-1, joints))
+    return DriveSettings(*values[-len(DriveSettings._fields) * joints :].reshape(-1, joints))

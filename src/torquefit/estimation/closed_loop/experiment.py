@@ -11,7 +11,7 @@ from torquefit.control.design import flexible_joint_model
 from torquefit.control.feedforward import Feedforward
 from torquefit.errors import InputError, unknown
 from torquefit.estimation.closed_loop.drive import cycle
-from torquefit.estimation.closed_loop.replay import Command, Replay
+from torquefit.estimation.closed_loop.replay import DriveCommand, LoopReplay
 from torquefit.logs.conditioning import derivatives, steps, stretches
 from torquefit.logs.motion import Motion
 from torquefit.logs.recording import Recording
@@ -108,7 +108,7 @@ class Experiment:
     `places` holds, for each piece, its rows' times in steps of the simulation, (3, rows).
     """
 
-    commands: list[Command]
+    commands: list[DriveCommand]
     places: list[np.ndarray]
     measured: np.ndarray
 
@@ -131,13 +131,13 @@ class Experiment:
             times = part.time[0] + period * np.arange(int(elapsed[-1] / period) + 2)
             motion = reference(part, times)
             commands.append(
-                Command(np.stack(motion[:3], axis=1), feedforward(motion, steps(times)))
+                DriveCommand(np.stack(motion[:3], axis=1), feedforward(motion, steps(times)))
             )
             places.append(np.maximum(elapsed / step - centre, 0.0))
             measured.append(np.where(settled(part, skip)[:, None], measurements(part), np.nan))
         return cls(commands, places, np.concatenate(measured, axis=1))
 
-    def simulate(self, replay: Replay, values: np.ndarray) -> np.ndarray:
+    def simulate(self, replay: LoopReplay, values: np.ndarray) -> np.ndarray:
         """Position, speed and torque at the logs' rows, (3, rows, n). No measurement is read."""
         results, signal = [], np.arange(len(SIGNALS))[:, None]
         for command, place in zip(self.commands, self.places, strict=True):

@@ -25,7 +25,7 @@ from torquefit.simulation.plant import Plant
 
 
 @dataclass(frozen=True)
-class Command:
+class DriveCommand:
     """What the controller is given in each position cycle.
 
     `reference` is (cycles, 3, n): position, speed and acceleration. `feedforward` is (cycles, n).
@@ -35,7 +35,7 @@ class Command:
     feedforward: np.ndarray
 
 
-class Replay:
+class LoopReplay:
     """Simulates for any values of the `free` parameters; the others are compiled in."""
 
     def __init__(
@@ -52,7 +52,7 @@ class Replay:
         self._scan = native.scan_rows(self._advance)
 
     def run(
-        self, values: np.ndarray, command: Command, state: Any = None
+        self, values: np.ndarray, command: DriveCommand, state: Any = None
     ) -> tuple[Any, np.ndarray]:
         """The last state, and position, speed and torque in each velocity cycle, (steps, 3, n).
 

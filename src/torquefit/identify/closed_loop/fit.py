@@ -21,7 +21,7 @@ from torquefit.estimation.closed_loop.experiment import (
     reference,
 )
 from torquefit.estimation.closed_loop.objective import OutputError
-from torquefit.estimation.closed_loop.replay import Replay
+from torquefit.estimation.closed_loop.replay import LoopReplay
 from torquefit.estimation.closed_loop.space import friction_in_use, joints_of, loop_space
 from torquefit.estimation.parameters import Parameter, ParameterSet
 from torquefit.estimation.posterior import value_table
@@ -113,7 +113,7 @@ def fit_closed_loop(
     space = _space(problem, model, parameters, ranges, _sizes(model, parts, torque), weights)
 
     problem.progress("Compiling the closed loop", 0.0)
-    replay = Replay(model, space.parameters, space.free, setup.control)
+    replay = LoopReplay(model, space.parameters, space.free, setup.control)
     simulate = lambda values: experiment.simulate(replay, values)  # noqa: E731
     # Before a first fit the gains are guesses, and worth no loyalty.
     guessed = parameters.having("position_gain", "velocity_gain", "integral_gain")[space.free]

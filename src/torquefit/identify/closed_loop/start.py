@@ -7,7 +7,7 @@ from itertools import compress
 import numpy as np
 
 from torquefit.control.flexible_joints import FlexibleJointModel
-from torquefit.control.tuning import Linearisation
+from torquefit.control.tuning import LinearisedArm
 from torquefit.estimation.closed_loop.drive import loop_parameters
 from torquefit.estimation.closed_loop.experiment import settled
 from torquefit.estimation.parameters import ParameterSet
@@ -34,7 +34,7 @@ def with_usual_rotors(problem: Problem, model: PhysicalModel, poses: Motion) -> 
     parameters, settings = loop_parameters(model), problem.setup.fit
     fixed = parameters.select(settings.fixed)[parameters.having("rotor")] | bool(settings.only)
     stated = np.array([problem.setup.joint(j).rotor_inertia is not None for j in model.joints])
-    usual = Linearisation.of(FlexibleJointModel(model), poses).inertia / 2
+    usual = LinearisedArm.of(FlexibleJointModel(model), poses).inertia / 2
     control = problem.setup.control
     velocity = per_joint(control.velocity_gain, model.joints, 0.0)
     position = per_joint(control.position_gain, model.joints, np.inf)

@@ -51,7 +51,7 @@ _CHUNK, _STEP = 512, 1e-5
 
 
 @dataclass(frozen=True)
-class Rows:
+class WalkEquations:
     """A walk's equations at one set of values: e, (rows, k), and J, (rows, feet, 6, k)."""
 
     walk: Walk
@@ -144,7 +144,7 @@ class Balance:
             )
         return walk
 
-    def rows(self, values: np.ndarray, walk: Walk) -> Rows:
+    def rows(self, values: np.ndarray, walk: Walk) -> WalkEquations:
         """The equations of every row."""
         trunk, tau = walk.motion(values[self.sensors])
         torque = np.pad(tau, ((0, 0), (FREE_VELOCITIES, 0)))
@@ -153,10 +153,14 @@ class Balance:
         jacobians = self._contacts(values[self.sensors], (walk.q, walk.up))[1]
         if self.learned is not None:
             imbalance[:, FREE_VELOCITIES:] -= self.learned(walk.q, walk.qd, walk.qdd)
-        return Rows(walk, imbalance, torque, jacobians)
+        return WalkEquations(walk, imbalance, torque, jacobians)
 
     def solved(
-        self, rows: Rows, down: Bool[Array, "rows feet"], variance: np.ndarray, more: Any = 0.0
+        self,
+        rows: WalkEquations,
+        down: Bool[Array, "rows feet"],
+        variance: np.ndarray,
+        more: Any = 0.0,
     ) -> tuple[Float[Array, "rows k k"], Float[Array, "rows feet 6"]]:
         """The projection D Σ⁻¹ and the feet's wrenches. `more` adds to the diagonal of Σ."""
         unknown = _UNKNOWN * self.size[:FREE_VELOCITIES]
@@ -169,7 +173,7 @@ class Balance:
         pull = np.einsum("rij,rj->ri", inverse, rows.imbalance)
         return variance[:, None] * inverse, -unknown * np.einsum("rfij,rj->rfi", scaled, pull)
 
-    def contacts(self, rows: Rows) -> Bool[Array, "rows feet"]:
+    def contacts(self, rows: WalkEquations) -> Bool[Array, "rows feet"]:
         """Where a foot is flagged as down, or the torques show a force under it."""
         walk, down = rows.walk, np.ones(rows.jacobians.shape[:2], bool)
         if walk.held or (walk.moves_by == "planted feet" and walk.flags is None):
@@ -196,7 +200,7 @@ class Balance:
         return np.pad(variance, ((0, 0), (FREE_VELOCITIES, 0)))
 
     def slopes(
-        self, values: np.ndarray, rows: Rows, forces: np.ndarray, sensors: np.ndarray
+        self, values: np.ndarray, rows: WalkEquations, forces: np.ndarray, sensors: np.ndarray
     ) -> Iterator[tuple[slice, np.ndarray]]:
         """−∂(e + Jᵀ f) / ∂values in chunks, (rows, k, linear + sensors), at these `forces`."""
         walk, by_sensors = rows.walk, np.zeros((*rows.imbalance.shape, len(sensors)))
@@ -216,10 +220,13 @@ def chunks(rows: int) -> Iterator[slice]:
     return (slice(start, start + _CHUNK) for start in range(0, rows, _CHUNK))
 
 
-def chunks_of(rows: Rows) -> Iterator[tuple[slice, Rows]]:
+def chunks_of(rows: WalkEquations) -> Iterator[tuple[slice, WalkEquations]]:
     """The equations in such parts."""
     for part in chunks(len(rows.imbalance)):
-        yield part, Rows(rows.walk, rows.imbalance[part], rows.torque[part], rows.jacobians[part])
+        yield (
+            part,
+            WalkEquations(rows.walk, rows.imbalance[part], rows.torque[part], rows.jacobians[part]),
+        )
 
 
 def windows(walk: Walk) -> tuple[sparse.csc_array, np.ndarray]:

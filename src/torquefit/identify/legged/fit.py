@@ -10,7 +10,7 @@ from torquefit.estimation.folds import split
 from torquefit.estimation.misfit import Misfit, misfit_of
 from torquefit.estimation.normal import Normal
 from torquefit.estimation.posterior import Posterior, posterior_of
-from torquefit.identify.legged.balance import WINDOW, Balance, Rows, windows
+from torquefit.identify.legged.balance import WINDOW, Balance, WalkEquations, windows
 from torquefit.identify.legged.space import LeggedSpace
 from torquefit.identify.legged.walks import Walk
 from torquefit.mechanics.joints import FREE_VELOCITIES
@@ -29,7 +29,7 @@ _SEEN = 1e-3
 _STRIDE = 2.0
 """s. What repeats sooner is a gait, and not a path that is walked again."""
 
-Slopes = Callable[[Rows, np.ndarray], Iterator[tuple[slice, np.ndarray]]]
+Slopes = Callable[[WalkEquations, np.ndarray], Iterator[tuple[slice, np.ndarray]]]
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,7 @@ def fit_walks(
     for count in range(_PASSES):
         progress("Fitting", count / _PASSES)
 
-        def slopes(rows: Rows, forces: np.ndarray, at: np.ndarray = values) -> Iterator:
+        def slopes(rows: WalkEquations, forces: np.ndarray, at: np.ndarray = values) -> Iterator:
             return balance.slopes(at, rows, forces, sensors)
 
         found = projected(balance, walks, folds, values, variance, slopes, swinging=count > 0)

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from torquefit.estimation.linear import solve_positive
-from torquefit.identify.legged.balance import Rows, chunks
+from torquefit.identify.legged.balance import WalkEquations, chunks
 from torquefit.identify.legged.fit import LeggedFit, projected
 from torquefit.mechanics.joints import FREE_VELOCITIES
 from torquefit.models.legged import JointResidual
@@ -30,7 +30,7 @@ def learn_residual(fit: LeggedFit, seed: int, without: int | None = None) -> Joi
     balance, blank = fit.balance, _features(fit, seed)
     count = len(blank.weight)
 
-    def slopes(rows: Rows, _: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    def slopes(rows: WalkEquations, _: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         walk, joints = rows.walk, np.eye(FREE_VELOCITIES + count)[:, FREE_VELOCITIES:, None]
         for part in chunks(len(walk.time)):
             own = blank.features(walk.q[part], walk.qd[part], walk.qdd[part])

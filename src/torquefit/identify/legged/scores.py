@@ -19,7 +19,7 @@ _UNTRUSTED = 100.0
 
 
 @dataclass(frozen=True)
-class Replay:
+class WalkReplay:
     """One walk under one model, by window.
 
     Attributes:
@@ -43,7 +43,7 @@ class Replay:
 class LeggedScore:
     """Root-mean-square errors over some walks."""
 
-    replays: Sequence[Replay]
+    replays: Sequence[WalkReplay]
 
     @property
     def nrmse(self) -> float:
@@ -86,7 +86,7 @@ def score(
             )
         )
         lift = mean @ np.einsum("rfi,ri->rf", forces[..., :3], walk.up)
-        replays.append(Replay(walk, walk.time[middle], contacts, lift, left, error, torque))
+        replays.append(WalkReplay(walk, walk.time[middle], contacts, lift, left, error, torque))
     return LeggedScore(replays)
 
 

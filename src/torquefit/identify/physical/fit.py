@@ -15,7 +15,7 @@ from torquefit.identify.physical.estimator import Estimate, linear_only, refine,
 from torquefit.identify.physical.evidence import describe
 from torquefit.identify.physical.linearise import Linearisation
 from torquefit.identify.physical.outlying_joints import without_bad_joints
-from torquefit.identify.physical.plain import squares, with_turnover, without_state
+from torquefit.identify.physical.plain import squares, with_reversals, without_state
 from torquefit.identify.physical.plausibility import assumptions, findings, with_own_drives
 from torquefit.identify.physical.selection import choose_strength, choose_terms
 from torquefit.identify.physical.solution import Solution
@@ -82,7 +82,7 @@ def solved(problem: Problem, *also_free: str) -> Solution:
         plain = with_redundancy(linearisation, slides, plain)
         misfit = torque_misfit(linearisation, plain, slides)
         if _is_surely_noise(misfit, slides):
-            solution = with_turnover(
+            solution = with_reversals(
                 selected(plain, slides, misfit, True), full, first.values, whole, rests
             )
     if solution is None or _state_is_real(solution, full, whole):

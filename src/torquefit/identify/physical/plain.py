@@ -40,7 +40,7 @@ def without_state(
     return estimate.solved(free=linear).reweighted().solved(free=linear).reweighted()
 
 
-def with_turnover(
+def with_reversals(
     solution: Solution,
     full: Estimate,
     start: np.ndarray,

@@ -16,7 +16,7 @@ from torquefit.logs.formats.cells import decimal_mark, looks_like_date, parse_da
 from torquefit.logs.formats.stream import LogFile
 from torquefit.logs.limits import LIMITS, check_limit
 from torquefit.logs.recording import Finding
-from torquefit.logs.table import STEP_NAMES, Cells, Places, Table
+from torquefit.logs.table import STEP_NAMES, Cells, LogTable, Places
 from torquefit.logs.units import canonical, dimension, split_header, with_unit
 
 MATRICES = ((4, 4), (3, 4), (4, 3), (3, 3))
@@ -62,7 +62,7 @@ def _joint_lists(variables: Mapping[str, Variable]) -> dict[str, list[str]]:
 
 def array_table(
     source: str, variables: Mapping[str, Variable], form: str, *, rows_first: bool
-) -> Table:
+) -> LogTable:
     """Vectors become columns, and a matrix `q` becomes `q[1]`, `q[2]`, ...
 
     Unless `rows_first`, the samples of a matrix run along its longer side. A list of joint
@@ -122,7 +122,7 @@ def array_table(
         return [_text(cell) for cell in next(vectors([column])).tolist()]
 
     advice = f" Its arrays {', '.join(unread[:6])} have too many axes to be read." * bool(unread)
-    return Table(source, tuple(headers), load, form, labels=labels, text=text, advice=advice)
+    return LogTable(source, tuple(headers), load, form, labels=labels, text=text, advice=advice)
 
 
 def _contradict(*units: str) -> bool:
@@ -131,7 +131,7 @@ def _contradict(*units: str) -> bool:
 
 def memory_columns(
     source: str, columns: Mapping[str, np.ndarray], form: str, joints: Sequence[str] = ()
-) -> Table:
+) -> LogTable:
     """Arrays with a row for each sample as a table. `joints` name the columns of its matrices."""
     variables = {
         name: Variable(values.shape, values.view, labels=joints if values.ndim > 1 else ())
@@ -140,7 +140,7 @@ def memory_columns(
     return array_table(source, variables, form, rows_first=True)
 
 
-def as_episodes(table: Table, lengths: Sequence[int], numbers: Sequence[int]) -> Table:
+def as_episodes(table: LogTable, lengths: Sequence[int], numbers: Sequence[int]) -> LogTable:
     """`table` as runs of these `lengths`, which the file calls by these `numbers`."""
     starts = tuple(np.cumsum(lengths)[:-1].tolist())
     return replace(
@@ -202,7 +202,7 @@ def clock_tables(
     clocks: Sequence[Mapping[str, Variable]],
     form: str,
     findings: Sequence[Finding] = (),
-) -> list[Table]:
+) -> list[LogTable]:
     """One table for each set of channels on one clock. Several are topics, named by a channel."""
     source = str(file.path)
     tables = [array_table(source, each, form, rows_first=True) for each in clocks or [{}]]

@@ -17,7 +17,7 @@ from torquefit.logs.limits import check_limit
 from torquefit.logs.lines import Lacking, block
 from torquefit.logs.recording import Finding
 from torquefit.logs.selectors import natural
-from torquefit.logs.table import Table
+from torquefit.logs.table import LogTable
 
 _JOINT_STATE = "sensor_msgs/msg/JointState"
 _DYNAMIC_STATE = "control_msgs/msg/DynamicJointState"
@@ -27,7 +27,7 @@ _STORAGE = re.compile(r"[^.].*\.(bag|db3|mcap)(\.active|\.zstd?|\.gz|\.bz2|\.xz)
 _STATE_WORDS = "state|joint|status|feedback"  # In the name or type of a topic that is worth a try.
 
 
-def open_tables(file: LogFile) -> list[Table]:
+def open_tables(file: LogFile) -> list[LogTable]:
     """The topics that the setup file names, or else the joints' and the controllers' states."""
     path = file.path.parent if file.path.name == "metadata.yaml" else file.path
     parts = [replace(file, path=each) for each in _parts(path)] if path.is_dir() else [file]
@@ -147,7 +147,7 @@ def _decoder(source: str, topic: Topic) -> Callable[[bytes], object]:
     return lambda raw: read(zstd.decompress(raw) if raw.startswith(ZSTD) else raw, topic.type)
 
 
-def _commands(tables: list[Table], unread: list[Topic]) -> str:
+def _commands(tables: list[LogTable], unread: list[Topic]) -> str:
     """What to tell of the topics that may hold the commands, should a column be missing."""
     for topic in unread:
         if topic.type == _COMMANDS:

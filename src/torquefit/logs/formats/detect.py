@@ -10,7 +10,7 @@ from pathlib import Path
 from torquefit.errors import InputError
 from torquefit.logs.formats.memory import memory_table
 from torquefit.logs.formats.stream import LogFile
-from torquefit.logs.table import Cells, Table
+from torquefit.logs.table import Cells, LogTable
 from torquefit.robot.setup.log import LogSetup
 
 FORMATS = (
@@ -41,13 +41,13 @@ def _reading(path: Path) -> Iterator[None]:
         ) from error
 
 
-def open_tables(source: object, settings: LogSetup, words: Sequence[str] = ()) -> list[Table]:
+def open_tables(source: object, settings: LogSetup, words: Sequence[str] = ()) -> list[LogTable]:
     """A path or data in memory as one table, or one per ROS topic."""
     if not isinstance(source, str | os.PathLike):
         return [memory_table(source)]
     file = LogFile(Path(source), settings, words)
 
-    def guarded(table: Table) -> Table:
+    def guarded(table: LogTable) -> LogTable:
         def load(columns: Sequence[int]) -> Cells:
             with _reading(file.path):
                 return table.load(columns)

@@ -14,7 +14,7 @@ from torquefit.logs.formats.arrays import as_episodes, memory_columns, words
 from torquefit.logs.formats.records import flattened, lists_joints, record_columns
 from torquefit.logs.formats.stream import LogFile, unpacked
 from torquefit.logs.limits import LIMITS, check_limit
-from torquefit.logs.table import STEP_NAMES, Table, fold
+from torquefit.logs.table import STEP_NAMES, LogTable, fold
 from torquefit.logs.units import dimension, split_header, with_unit
 from torquefit.logs.vocabulary import MEANINGS, QUANTITIES, TIME_NAMES, without_suffix
 from torquefit.robot.load import MAX_JOINTS
@@ -32,7 +32,7 @@ _BAM_SETTINGS = {"kp": "gain", "vin": "voltage [V]"}
 _BAM_FACTS = {"mass": "mass", "length": "length", "arm_mass": "arm_mass", "arm-mass": "arm_mass"}
 
 
-def open_tables(file: LogFile) -> list[Table]:
+def open_tables(file: LogFile) -> list[LogTable]:
     """The file's one table."""
     if _START.match(file.content.decode(file.encoding, "replace")):
         document, form = read_json(file), "JSON"
@@ -207,7 +207,7 @@ def _runs(source: str, node: Any, shared: dict[str, Any]) -> list[list[dict[str,
     return [[shared | {key: x[row] for key, x in series.items()} for row in range(rows)]]
 
 
-def _bam_table(source: str, document: Mapping[str, Any]) -> Table:
+def _bam_table(source: str, document: Mapping[str, Any]) -> LogTable:
     """The gain and the pendulum are stated once for the log; the voltage may be measured too."""
     logged = record_columns(document["entries"])[0]
     stated = record_columns([{**document, "entries": 0}])[0]

@@ -17,7 +17,7 @@ from torquefit.logs.formats.arrays import JOINT_NAMES, Variable, array_table, li
 from torquefit.logs.formats.matlab import MOST_ELEMENTS
 from torquefit.logs.formats.stream import LogFile
 from torquefit.logs.limits import check_limit
-from torquefit.logs.table import Table, fold
+from torquefit.logs.table import LogTable, fold
 from torquefit.logs.vocabulary import MEANINGS, TIME_NAMES
 
 _OTHER_PACKING = {
@@ -35,7 +35,7 @@ _UNWRITTEN = {"h": 1 - 2**15, "i": 1 - 2**31, "f": 15 * 2.0**119, "d": 15 * 2.0*
 """NetCDF's own fill values, by type."""
 
 
-def open_tables(file: LogFile) -> list[Table]:
+def open_tables(file: LogFile) -> list[LogTable]:
     """One table of all numeric arrays."""
     if file.magic[:4] in (b"CDF\x01", b"CDF\x02"):
         variables, form = _netcdf(file), "NetCDF file"

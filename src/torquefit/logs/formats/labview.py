@@ -12,14 +12,14 @@ from torquefit.logs.formats.cells import parse_dates, parse_number
 from torquefit.logs.formats.layout import split_line
 from torquefit.logs.formats.stream import LogFile
 from torquefit.logs.formats.text import text_layout, text_table
-from torquefit.logs.table import Cells, Table
+from torquefit.logs.table import Cells, LogTable
 from torquefit.logs.units import with_unit
 
 _KEYWORD = re.compile(r"[A-Za-z*]")  # Each later segment may repeat the header.
 _TIMING = ("Date", "Time", "X0", "Delta_X")
 
 
-def open_tables(file: LogFile) -> list[Table]:
+def open_tables(file: LogFile) -> list[LogTable]:
     """The table, with the header's units and with the time that its segments state."""
     if not file.head[0].lstrip('"').startswith("LabVIEW Measurement"):
         return []

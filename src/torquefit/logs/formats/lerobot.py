@@ -24,7 +24,7 @@ from torquefit.logs.limits import check_limit
 from torquefit.logs.lines import Lacking
 from torquefit.logs.recording import Finding
 from torquefit.logs.repairs import resolution
-from torquefit.logs.table import Table
+from torquefit.logs.table import LogTable
 from torquefit.logs.units import canonical, to_si
 
 _STATE, _ACTION = "observation.state", "action"
@@ -40,7 +40,7 @@ Conversion = tuple[float, float]
 """(factor, zero) such that the position in rad is factor · logged + zero."""
 
 
-def open_tables(file: LogFile) -> list[Table]:
+def open_tables(file: LogFile) -> list[LogTable]:
     """All episodes of the data set, or of the one Parquet file that was named, as runs."""
     root, alone = data_set_root(file.path), file.path.suffix == ".parquet"
     asked = any(word.startswith((_STATE, _ACTION)) for word in file.words)

@@ -7,7 +7,7 @@ from torquefit.logs.formats.cells import is_value
 from torquefit.logs.formats.layout import COMMENT, find_layout, split_rows
 from torquefit.logs.formats.records import record_columns
 from torquefit.logs.formats.stream import LogFile
-from torquefit.logs.table import Table
+from torquefit.logs.table import LogTable
 
 _ITEM = r"""(?:[-+]?(?:\d+\.?\d*(?:e[-+]?\d+)?|\.\d+|nan|inf)|None|null|'[^'\n]*'|""[^"\n]*"")"""
 _ITEMS = rf"\s*{_ITEM}(?:(?:\s*[,;]\s*|\s+){_ITEM})*+[\s,]*"
@@ -21,7 +21,7 @@ _NUMPY_SCALAR = re.compile(r"np\.\w+\(([^()]*)\)")  # How NumPy 2 prints the num
 _MARK = "\ue000"  # Stands before each item, so that a list is one cell under any delimiter.
 
 
-def open_tables(file: LogFile) -> list[Table]:
+def open_tables(file: LogFile) -> list[LogTable]:
     """The file's one table."""
     head = [line for line in _marked("\n".join(file.head[:100])) if line.strip()]
     listed = [line for line in head if re.search(f"{_MARK}[^\t,;| ]*{_MARK}", line)]

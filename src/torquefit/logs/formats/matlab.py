@@ -12,20 +12,20 @@ from torquefit.errors import InputError
 from torquefit.logs.formats.arrays import Variable, array_table
 from torquefit.logs.formats.stream import LogFile
 from torquefit.logs.limits import check_limit
-from torquefit.logs.table import Table
+from torquefit.logs.table import LogTable
 
 _COMPRESSED = 15  # The tag of a zlib-packed variable in a MAT file.
 MOST_ELEMENTS = 64  # A longer array of structs or cells holds samples, not one entry per joint.
 
 
-def open_tables(file: LogFile) -> list[Table]:
+def open_tables(file: LogFile) -> list[LogTable]:
     """One table of all numeric arrays."""
     path, magic = file.path, file.magic
     v4 = path.suffix == ".mat" and b"\0" in magic[:4]
     return [_open_mat(path)] if v4 or magic[124:128] in (b"\0\1IM", b"\1\0MI") else []
 
 
-def _open_mat(path: Path) -> Table:
+def _open_mat(path: Path) -> LogTable:
     """A MAT file up to v7. Objects, such as tables and time series, are opaque and left out."""
     from scipy.io import loadmat
 

@@ -10,11 +10,11 @@ import polars as pl
 from torquefit.errors import InputError
 from torquefit.logs.formats.arrays import memory_columns
 from torquefit.logs.limits import LIMITS
-from torquefit.logs.table import IN_MEMORY, Table
+from torquefit.logs.table import IN_MEMORY, LogTable
 from torquefit.logs.units import split_header, with_unit
 
 
-def memory_table(data: Any) -> Table:
+def memory_table(data: Any) -> LogTable:
     """A mapping of names to arrays, a pandas or polars frame, or one (rows, k) array.
 
     A value of a mapping may be a frame, a record array or a mapping itself. Its names are then the

@@ -17,7 +17,7 @@ from torquefit.logs.formats.records import (
     record_columns,
 )
 from torquefit.logs.limits import check_limit
-from torquefit.logs.table import Places, Table
+from torquefit.logs.table import LogTable, Places
 
 FIELDS = {"position": "q", "velocity": "qd", "effort": "tau"}
 """The arrays of a `JointState`, in its order, and the quantity that each holds."""
@@ -74,7 +74,7 @@ class Messages:
         ):
             check_limit(self._source, count, what)
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[LogTable]:
         """Joint states under native column names, and other messages under their fields' names.
 
         Joints without names are numbered, and count only if they are asked for or alone.
@@ -105,7 +105,7 @@ class Messages:
 
 def publisher_tables(
     source: str, topic: str, times: np.ndarray, columns: Mapping[str, np.ndarray], form: str
-) -> list[Table]:
+) -> list[LogTable]:
     """One table for each set of a topic's columns that fill the same rows, as a gripper's do.
 
     `times` is (rows, 2): the stamps, and the times of arrival.
@@ -139,7 +139,7 @@ def _topic_table(
     columns: Mapping[str, np.ndarray],
     form: str,
     joints: Sequence[str] = (),
-) -> Table:
+) -> LogTable:
     # Drivers that never fill the header leave only the time of arrival, or none at all.
     for time in times.T:
         if np.nanmax(time, initial=-np.inf) > np.nanmin(time, initial=np.inf) or len(time) == 1:

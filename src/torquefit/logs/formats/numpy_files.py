@@ -14,10 +14,10 @@ from torquefit.logs.formats.arrays import Variable, array_table
 from torquefit.logs.formats.memory import memory_table
 from torquefit.logs.formats.stream import LogFile
 from torquefit.logs.limits import check_limit
-from torquefit.logs.table import Table
+from torquefit.logs.table import LogTable
 
 
-def open_tables(file: LogFile) -> list[Table]:
+def open_tables(file: LogFile) -> list[LogTable]:
     """One table of all arrays. Of an archive, only those in use are unpacked."""
     source = str(file.path)
 

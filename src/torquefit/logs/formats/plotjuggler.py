@@ -9,7 +9,7 @@ from torquefit.logs.formats.messages import FIELDS, publisher_tables
 from torquefit.logs.formats.stream import LogFile
 from torquefit.logs.formats.text import text_layout, text_table
 from torquefit.logs.selectors import lookup
-from torquefit.logs.table import Table
+from torquefit.logs.table import LogTable
 from torquefit.logs.timebase import epoch_unit
 from torquefit.logs.units import SECONDS, with_unit
 
@@ -20,7 +20,7 @@ _SERIES = (
 )
 
 
-def open_tables(file: LogFile) -> list[Table]:
+def open_tables(file: LogFile) -> list[LogTable]:
     """The joint states in a text export."""
     if not any(re.search(rf"(?i)/({_ANY})", line) for line in file.head[:50]):
         return []
@@ -32,7 +32,7 @@ def _seconds(stamps: np.ndarray) -> np.ndarray:
     return stamps * SECONDS[epoch_unit(np.fmax.reduce(stamps)) or "s"]
 
 
-def by_topic(table: Table, file: LogFile) -> list[Table]:
+def by_topic(table: LogTable, file: LogFile) -> list[LogTable]:
     """One table per topic, without the rows in which only other topics spoke.
 
     There is none if `table` is no such export, or if its columns are asked for by their names.

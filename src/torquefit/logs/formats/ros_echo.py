@@ -14,7 +14,7 @@ from torquefit.logs.formats.records import number_in
 from torquefit.logs.formats.stream import LogFile
 from torquefit.logs.formats.text import text_layout
 from torquefit.logs.recording import Finding
-from torquefit.logs.table import Places, Table
+from torquefit.logs.table import LogTable, Places
 
 _KEY = re.compile(r"[A-Za-z_]\w*:(\s|$)")
 _YAML = re.compile(rf"{_KEY.pattern}|\s|-\s")  # Anything else is a warning that ROS printed.
@@ -23,7 +23,7 @@ _ROS2_LINE = re.compile(r'"?\d+"?([,;\t])"?\d{1,9}"?\1[^,;\t]*\1"?[^\W\d]')
 _IS_RATE = 0.5  # Of the squared travel between rows: velocities leave less of it unexplained.
 
 
-def open_tables(file: LogFile) -> list[Table]:
+def open_tables(file: LogFile) -> list[LogTable]:
     """The one topic that was echoed."""
     head = [line for line in file.head if line.strip()]
     ends = sum(line.strip() == "---" for line in head)
@@ -52,7 +52,7 @@ def _documents(file: LogFile) -> Iterator[tuple[int, str]]:
         yield start, "\n".join(lines)
 
 
-def _open_yaml(file: LogFile) -> list[Table]:
+def _open_yaml(file: LogFile) -> list[LogTable]:
     import yaml
 
     # The base loader keeps every value as text, so that 1e-05 is a number and a joint "on" a name.
@@ -70,7 +70,7 @@ def _open_yaml(file: LogFile) -> list[Table]:
     return _reported(file, messages.tables(), unread)
 
 
-def _reported(file: LogFile, tables: list[Table], unread: list[int]) -> list[Table]:
+def _reported(file: LogFile, tables: list[LogTable], unread: list[int]) -> list[LogTable]:
     if not tables:
         raise InputError(
             f"{file.path}: is an echoed ROS topic, but holds no whole message with numbers. Echo "
@@ -95,7 +95,7 @@ def _split(cells: list[str]) -> tuple[list[str], np.ndarray] | None:
     return [cell.strip() for cell in cells[:count]], rest.reshape(-1, count)
 
 
-def _open_lines(file: LogFile, header: str) -> list[Table]:
+def _open_lines(file: LogFile, header: str) -> list[LogTable]:
     """Each line has its own joint names, and so its own length. `header` is `rostopic`'s."""
     delimiter = detect_delimiter(file.head, file.settings.delimiter)
     names = [cell.strip() for cell in split_line(header, delimiter)]

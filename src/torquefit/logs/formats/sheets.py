@@ -17,11 +17,11 @@ from torquefit.logs.formats.layout import find_layout
 from torquefit.logs.formats.plotjuggler import by_topic
 from torquefit.logs.formats.stream import LogFile
 from torquefit.logs.limits import check_limit
-from torquefit.logs.table import Cells, Table
+from torquefit.logs.table import Cells, LogTable
 from torquefit.robot.setup.log import LogSetup
 
 
-def open_tables(file: LogFile) -> list[Table]:
+def open_tables(file: LogFile) -> list[LogTable]:
     """The file's one table."""
     zipped = any(name.startswith("xl/") or name == "content.xml" for name in file.members)
     if zipped or file.magic.startswith(b"\xd0\xcf\x11\xe0"):
@@ -32,7 +32,7 @@ def open_tables(file: LogFile) -> list[Table]:
     return by_topic(table, file) or [table]
 
 
-def _open_parquet(path: Path) -> Table:
+def _open_parquet(path: Path) -> LogTable:
     """Only the columns in use are read. A column of lists is a matrix."""
     scan = pl.scan_parquet(path, glob=False)
     rows = scan.select(pl.len()).collect().item()
@@ -68,7 +68,7 @@ def _check_extent(path: Path) -> None:
                 check_limit(str(path), 32 * width * int(corner[2]), "bytes when unpacked")
 
 
-def _open_workbook(path: Path, settings: LogSetup) -> Table:
+def _open_workbook(path: Path, settings: LogSetup) -> LogTable:
     """The sheet named in the setup file, or the only one that holds a table of numbers."""
     import fastexcel
 
@@ -104,4 +104,4 @@ def _open_workbook(path: Path, settings: LogSetup) -> Table:
         return gather(str(path), layout, columns, [block], len(rows), "row")
 
     form = f"spreadsheet, sheet {full[0]}"
-    return Table(str(path), layout.headers, load, form, text=partial(text_of, rows))
+    return LogTable(str(path), layout.headers, load, form, text=partial(text_of, rows))

@@ -9,14 +9,14 @@ import numpy as np
 from torquefit.errors import InputError
 from torquefit.logs.formats.arrays import Variable, clock_tables
 from torquefit.logs.formats.stream import LogFile
-from torquefit.logs.table import Table, fold
+from torquefit.logs.table import LogTable, fold
 from torquefit.logs.units import dimension, split_header, to_si
 from torquefit.logs.vocabulary import TIME_NAMES, without_suffix
 
 _SECOND = np.timedelta64(1, "s")
 
 
-def open_tables(file: LogFile) -> list[Table]:
+def open_tables(file: LogFile) -> list[LogTable]:
     """One table for each set of channels that share their length and their timing."""
     if not file.magic.startswith(b"TDSm"):
         return []

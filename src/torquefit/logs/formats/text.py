@@ -24,14 +24,14 @@ from torquefit.logs.formats.layout import (
     split_rows,
 )
 from torquefit.logs.formats.stream import LogFile, block_lines, blocks
-from torquefit.logs.table import Cells, Table
+from torquefit.logs.table import Cells, LogTable
 
 BLOCK_BYTES = 8 * 2**20
 _THOUSANDS = re.compile(rb"\.\d{3}(?!\d)")
 _ASIDE = rf"(?i)^\s*(#|%|//|{SUMMARY})"
 
 
-def open_tables(file: LogFile) -> list[Table]:
+def open_tables(file: LogFile) -> list[LogTable]:
     """Any text that no other reader knows is a delimited table."""
     return [text_table(file, *text_layout(file))]
 
@@ -44,7 +44,7 @@ def text_layout(file: LogFile, above: int = 0) -> tuple[Layout, str]:
     return find_layout(str(file.path), rows, delimiter, file.settings.decimal), delimiter
 
 
-def text_table(file: LogFile, layout: Layout, delimiter: str) -> Table:
+def text_table(file: LogFile, layout: Layout, delimiter: str) -> LogTable:
     """The table that `layout` describes."""
     path, encoding = file.path, file.encoding
     form = f"text with {DELIMITERS.get(delimiter, repr(delimiter))}"
@@ -62,7 +62,7 @@ def text_table(file: LogFile, layout: Layout, delimiter: str) -> Table:
     def text(column: int, cells: Cells) -> list[str]:
         return text_of(split_rows(file.lines(), delimiter), column, cells)
 
-    return Table(str(path), layout.headers, load, form, text=text)
+    return LogTable(str(path), layout.headers, load, form, text=text)
 
 
 def _after(pieces: Iterable[bytes], lines: int) -> Iterator[bytes]:

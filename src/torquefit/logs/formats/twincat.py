@@ -11,14 +11,14 @@ from torquefit.logs.formats.cells import decimal_mark, is_value
 from torquefit.logs.formats.layout import Layout, split_line
 from torquefit.logs.formats.stream import LogFile
 from torquefit.logs.formats.text import text_table
-from torquefit.logs.table import Table
+from torquefit.logs.table import LogTable
 from torquefit.logs.units import with_unit
 
 _FILE_TIME = 1e16  # Beyond this, a stamp counts 100 ns from the year 1601, and not ms.
 _FILE_TIME_OF_1970 = 116_444_736e9
 
 
-def open_tables(file: LogFile) -> list[Table]:
+def open_tables(file: LogFile) -> list[LogTable]:
     """One table for each set of channels with the same times."""
     mark = re.search(r'(?im)^"?Starttime of export"?(.)', "\n".join(file.head[:10]))
     if not mark:

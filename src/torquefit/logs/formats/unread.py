@@ -4,7 +4,7 @@ import re
 
 from torquefit.errors import InputError
 from torquefit.logs.formats.stream import LogFile
-from torquefit.logs.table import Table
+from torquefit.logs.table import LogTable
 
 _UNPACK, _NO_LOG = "Unpack it first", "Give the recorded numbers, for example as CSV"
 _PICKLE = "Loading it could run code. Load it yourself, and save it with numpy.savez or as CSV"
@@ -37,7 +37,7 @@ _BY_ENDING = {
 }
 
 
-def open_tables(file: LogFile) -> list[Table]:
+def open_tables(file: LogFile) -> list[LogTable]:
     """Raises for a format in the lists above."""
     ending = file.path.suffix[1:].lower() if file.members or b"\0" in file.magic else ""
     known = next((text for key, text in _BY_ENDING.items() if re.fullmatch(key, ending)), "")

@@ -7,7 +7,7 @@ import numpy as np
 
 from torquefit.errors import JobError, notice
 from torquefit.estimation.closed_loop.drive import with_drive
-from torquefit.estimation.closed_loop.replay import Command, Replay
+from torquefit.estimation.closed_loop.replay import DriveCommand, LoopReplay
 from torquefit.logs.conditioning import Conditioning, steps
 from torquefit.models.base import Predictor
 from torquefit.models.facts import Facts
@@ -78,7 +78,7 @@ class SimulatedRobot:
             parameters.having("friction") & parameters.linear & ~parameters.having("offset")
         )
         self._warming &= parameters.values != 0
-        self._loop, self._state = Replay(model, parameters, self._warming, setup.control), None
+        self._loop, self._state = LoopReplay(model, parameters, self._warming, setup.control), None
         settings = self._loop.settings
         self._stride = max(1, round(1 / (RATE * settings.step)))
         whole = self._stride * settings.steps
@@ -109,7 +109,7 @@ class SimulatedRobot:
             self._warming, self.friction_share(times.mean()), 1
         )
         cycles = reference[:: self._loop.settings.steps]
-        command = Command(cycles, np.zeros_like(cycles[:, 0]))
+        command = DriveCommand(cycles, np.zeros_like(cycles[:, 0]))
         self._state, signals = self._loop.run(values, command, self._state)
         if not np.abs(signals[:, 0]).max() < 1e3:
             raise JobError("The simulated loop is unstable. Lower the gains under [control].")

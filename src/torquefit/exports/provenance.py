@@ -10,7 +10,7 @@ import numpy as np
 from torquefit.storage.model_file import ModelFile
 
 
-class Facts(NamedTuple):
+class Provenance(NamedTuple):
     """`version` changes with any number in the model. `nrmse` is None without a score."""
 
     name: str
@@ -22,7 +22,7 @@ class Facts(NamedTuple):
     position_error: float | None = None
 
     @classmethod
-    def of(cls, stored: ModelFile) -> "Facts":
+    def of(cls, stored: ModelFile) -> "Provenance":
         about, digest = stored.about, hashlib.sha256()
         for leaf in jax.tree.leaves((stored.model, stored.kinematics)):
             digest.update(np.asarray(leaf, float).tobytes())
