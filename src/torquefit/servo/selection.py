@@ -26,9 +26,8 @@ _OF_TIMING = ("target_speed", "target_acceleration", "speed_filter", "drag", "de
 """These can stand in for the error of a coarse step."""
 _LARGE = 0.1
 """While a term promises to lower the errors by this share, the most promising one is taken."""
-_CHANGED, _CHANGED_MUCH = 0.06, 0.25
-"""A term is judged again once others have lowered the errors by the first share, or by the second
-if its fit did harm."""
+_CHANGED = 0.06
+"""A term is judged again once others have lowered the errors by this share."""
 _FARTHEST = 3.0
 """A trial says nothing of more than so many times its size."""
 _WORTH_A_FIT = 0.015
@@ -131,13 +130,9 @@ class _Choice:
 
     def evidence(self, term: str) -> Float[Array, " m"]:
         known = self.judged.get(term)
-        if known is None or self.gained > known.gained + self._patience(term, known):
+        if known is None or self.gained > known.gained + _CHANGED:
             self.judged[term] = known = _Judged(self.gained, *self._judge(term))
         return known.evidence
-
-    def _patience(self, term: str, known: _Judged) -> float:
-        harmed = (known.evidence < -1.1 * self._cost(term, self.solution.independent)).all()
-        return _CHANGED_MUCH if harmed else _CHANGED
 
     def having(self, term: str, owners: Bool[Array, " m"]) -> "_Choice":
         now, members = self.solution, self._members(term)
