@@ -1,12 +1,10 @@
-"""The thesis's studies of continuous-time networks, with shorter training.
+"""The thesis's smaller studies of continuous-time networks; `thesis_network` has the others.
 
 python -m benchmarks.learn_studies [STUDY...] [--seeds N]
 A study is the name of a function here. Figures go to docs/figures.
 """
 
 import argparse
-from dataclasses import replace
-from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -17,19 +15,7 @@ from benchmarks import learn_data
 from benchmarks.common import print_table
 from torquefit.errors import JobError
 from torquefit.numerics.metrics import nrmse
-from torquefit.numerics.precision import float64
-from torquefit.progress import silent
-from torquefit.robot.setup.root import Setup
-from torquefit.statespace.models.conditions import largest_real_part
-from torquefit.statespace.training.prepare import assemble, prepare
-from torquefit.statespace.training.recipes import first_recipe, likely_hold
-from torquefit.statespace.training.run import Checkpoint
-from torquefit.statespace.training.search import BUDGET
-from torquefit.statespace.training.settings import read_settings
-from torquefit.statespace.training.trials import Trainer
-from torquefit.storage.model_file import ModelFile
 from torquefit.workflows.certify import certify
-from torquefit.workflows.system_logs import read_log
 
 FIGURES = Path(__file__).parents[1] / "docs" / "figures"
 AS_IN_THE_THESIS = {
@@ -47,51 +33,6 @@ AS_IN_THE_THESIS = {
 def _save(figure, name):
     FIGURES.mkdir(parents=True, exist_ok=True)
     figure.savefig(FIGURES / f"{name}.png", dpi=90)
-
-
-@float64
-def single_model(data, seed, **options):
-    """One model on all training rows, at the check where it fits them best.
-
-    `learn` would keep a fifth of the rows to choose on, which the thesis does not.
-    """
-    settings, names = read_settings(options), (*data.inputs, *data.outputs)
-    logs = [read_log(log, names, Setup()) for log in data.train]
-    task, drive = prepare(logs, len(data.inputs), settings)
-    trainer = Trainer(task, Checkpoint(), silent, BUDGET, 8)
-    recipe = first_recipe(trainer, settings, likely_hold(task), settings.states, 0.0)
-    member = trainer.train(recipe, None, seed, len(task.series)).member
-    return ModelFile(assemble(task, drive, [member], "median"), "state-space")
-
-
-def tank_network(seeds, steps=5000, batch=32):
-    """Table 5.1: single models of the thesis's own network, with each way of finding τ.
-
-    The cross-validated τ is the one that the thesis found.
-    """
-    options = AS_IN_THE_THESIS | {"states": 6, "hidden": (64, 64), "output_network": True}
-    options |= {"integrator": "rk4", "hold": "constant", "horizon": 128, "batch": batch}
-    options |= {"learning_rate": 3e-3, "warmup": 5, "iterations": steps}
-    ways = {
-        "trained": {"normalization": "trained", "time_scale": 40.0},
-        "cross-validated": {"time_scale": 4 / 0.543, "per_state": False},
-        "best linear approximation": {"per_state": False},
-    }
-    data, rows = replace(learn_data.tanks(), warmup=5), []
-    for name, way in ways.items():
-        models = [single_model(data, seed, **options, **way) for seed in seeds]
-        errors = [data.error(model) for model in models]
-        fitted = np.mean([replace(data, test=data.train[0]).error(model) for model in models])
-        ratios = [4 * np.exp(-m.model.members[0].system.log_time_scale).mean() for m in models]
-        each = " ".join(f"{error:.3f}" for error in errors)
-        rows.append([name, np.mean(ratios), fitted, np.mean(errors), min(errors), each])
-        print(*rows[-1], flush=True)
-    print_table(["τ", "T_s / τ", "Training, V", "Mean RMSE, V", "Best", "Each seed"], rows)
-
-
-def tank_network_in_full(seeds):
-    """The same with the thesis's batch and its most steps: some twenty minutes for each model."""
-    tank_network(seeds, steps=20_000, batch=64)
 
 
 def normalization(seeds):
@@ -118,31 +59,6 @@ def normalization(seeds):
     axes.set_yticks([0.25, 0.5, 1, 2, 4], ["0.25", "0.5", "1", "2", "≥ 4"])
     axes.minorticks_off()
     _save(figure, "learn-normalization")
-
-
-def barrier(seeds):
-    """Sec. 5.2.6: EMPS at every tenth row, trained on 264 steps, with and without (5.54)."""
-    full = learn_data.emps()
-    emps = learn_data.Benchmark([full.train[0][::10]], full.test[::10], ["u"], ["y"], 20, "mm")
-    shared = AS_IN_THE_THESIS | {"hidden": 16, "horizon": 264, "batch": 16, "warmup": 20}
-    shared |= {"integrator": "heun", "scoring": "windows"}
-    free = shared | {"states": 3, "iterations": 4000, "time_scale": 0.3}
-    # Free states leave 5 to 13 mm in the windows. This reaches about the thesis's 1 mm.
-    axis = shared | {"structure": "second-order", "states": 2, "weight_decay": None, "lag": 10}
-    axis |= {"initial_state": "derivatives", "optimizer": "adam", "iterations": 8000}
-    trainers = {
-        "free": lambda **given: emps.learn(**free, **given).model,
-        "position and velocity": lambda **given: single_model(emps, **axis, **given),
-    }
-    windows = [replace(emps, test=emps.train[0][at : at + 284]) for at in range(0, 2200, 264)]
-    rows = []
-    for states, stability, seed in product(trainers, ("none", "weak"), seeds):
-        model = trainers[states](seed=seed, stability=stability)
-        pole = float(float64(largest_real_part)(model.model.members[0].system))
-        fitted = np.mean([window.error(model) for window in windows])
-        rows.append([states, stability, fitted, emps.error(model), pole])
-    header = ["States", "Barrier", "Training windows, mm", "Test record, mm", "Largest Re λ, 1/s"]
-    print_table(header, rows)
 
 
 def discrete(seeds):
@@ -199,10 +115,9 @@ def conditions(seeds):
 
 
 def main():
-    usual = (tank_network, normalization, barrier, discrete, conditions)
-    studies = {study.__name__: study for study in (*usual, tank_network_in_full)}
+    studies = {study.__name__: study for study in (normalization, discrete, conditions)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=[study.__name__ for study in usual])
+    parser.add_argument("names", nargs="*", default=list(studies))
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
     for name in arguments.names:

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -10,9 +11,17 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+import typer.main
 
 import torquefit
 from torquefit import parts
+from torquefit.cli.app import app
+from torquefit.cli.options import assignments
+from torquefit.identify.families import recipes
+from torquefit.motion.path_file import read_path
+from torquefit.robot.load import load_robot
+from torquefit.robot.setup.root import load_setup
+from torquefit.workflows.sweeping.study import read_study
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -30,6 +39,64 @@ def follow(text, folder, example="tutorial", **variables):
         done = subprocess.run(line, shell=True, cwd=folder, env=environment, capture_output=True)
         assert done.returncode == 0, f"{line}\n{done.stderr.decode()}"
     return lambda name: json.loads((folder / name / "metrics.json").read_text())
+
+
+def check_arguments(block):
+    for line in block.splitlines():
+        _, name, *arguments = shlex.split(line)
+        given = typer.main.get_command(app).commands[name].make_context(name, arguments).params
+        if name == "fit":
+            recipes(given["model"] or ["physical"], assignments("--set", given["settings"]))
+
+
+def read_file(kind, block):
+    Path("example.toml").write_text(block)
+    {"setup": load_setup, "path": read_path, "study": read_study, "dh": load_robot}[kind](
+        "example.toml"
+    )
+
+
+def blocks(kind, page):
+    return re.findall(rf"```{kind}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+def test_the_site_builds_with_the_python_reference(tmp_path):
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    entries = json.loads((tmp_path / "search" / "search_index.json").read_text())["docs"]
+    documented = {x["location"].split(".")[-1] for x in entries if "reference" in x["location"]}
+    assert documented >= {*torquefit.__all__, *parts.__all__}
+
+
+def test_every_command_in_the_manual_is_understood():
+    text = "\n".join(page.read_text() for page in PAGES).replace("\\\n", "")
+    lines = re.findall(r"(?m)^(?:    )?(torquefit \w+ [^\n\[]*(?:--|\.csv|\.tqf)[^\n\[]*)$", text)
+    assert len(lines) > 80
+    check_arguments("\n".join(lines))
+
+
+@pytest.mark.parametrize("page", PAGES[1:], ids=lambda page: page.name)
+def test_every_toml_example_is_read(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("train.csv", "test.csv"):
+        Path(name).touch()
+    signs = {"[[move]]": "path", "[grid]": "study", "[[joints]]": "dh"}
+    for block in blocks("toml", page.name):
+        read_file(next((kind for sign, kind in signs.items() if sign in block), "setup"), block)
+
+
+def test_every_python_example_is_run_by_some_test():
+    released = (ROOT / "tests" / "compatibility" / "released_examples.md").read_text()
+    here = {"servos.md", "simulators.md", "inverse-kinematics.md"}
+    others = [page.name for page in PAGES[1:] if page.name not in here]
+    unrun = [block for page in others for block in blocks("python", page) if block not in released]
+    assert unrun == []
+
+
+def test_the_inverse_kinematics_examples_solve_their_poses():
+    exec("".join(blocks("python", "inverse-kinematics.md")), names := {})
+    assert names["solved"] and names["result"].solved.all()
 
 
 def test_the_tutorial_leads_to_a_better_controller(tmp_path):
@@ -74,6 +141,15 @@ def test_the_servo_tutorial_leads_to_a_better_mjcf_and_better_tracking(tmp_path)
         for name in ("second.csv", "check.csv", "followed.csv")
     )
     assert abs(compensated - wanted).mean() < 0.2 * abs(plain - wanted).mean()
+
+    # Each way into MuJoCo ends where the logged arm does. A plugin stays in its process.
+    torquefit.export(tmp_path / "fitted" / "model.tqf", to="mujoco", out=tmp_path / "sim")
+    given = "import numpy, polars\nlog = polars.read_csv('check.csv')[:200]\n"
+    given += "commands, q = (log.select(f'^{x}_.*$').to_numpy() for x in ('ref', 'q'))\n"
+    check = "assert abs(data.qpos - q[-1]).max() < 0.02\n"
+    script = given + check.join([*blocks("python", "servos.md"), "command = commands[0]\n"])
+    script += "".join(blocks("python", "simulators.md")) + "assert data.time > 0"
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
 
 
 def test_the_servo_tutorial_fits_the_real_so101(data, tmp_path):

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 import polars as pl
 import pytest
-import typer.main
 from typer.testing import CliRunner
 
 import torquefit
@@ -18,15 +17,9 @@ from tests.compatibility.record import FOLDER
 from tests.measured_poses import TrueRobot
 from tests.robots import TWO_LINK
 from tests.simulated import simulated_log, true_model, waves
-from tests.test_manual import ROOT, SERVO, SIMULATED, follow
+from tests.test_manual import ROOT, SERVO, SIMULATED, check_arguments, follow, read_file
 from torquefit import parts
 from torquefit.cli.app import app
-from torquefit.cli.options import assignments
-from torquefit.identify.families import recipes
-from torquefit.motion.path_file import read_path
-from torquefit.robot.load import load_robot
-from torquefit.robot.setup.root import load_setup
-from torquefit.workflows.sweeping.study import read_study
 
 _, *_PARTS = re.split(r"(?m)^## (.*)", Path(__file__).with_name("released_examples.md").read_text())
 SECTIONS = dict(zip(_PARTS[::2], _PARTS[1::2], strict=True))
@@ -84,21 +77,6 @@ def run_commands(block):
     for line in block.splitlines():
         done = CliRunner().invoke(app, shlex.split(line)[1:], catch_exceptions=False)
         assert done.exit_code == 0, f"{line}\n{done.output}"
-
-
-def check_arguments(block):
-    for line in block.splitlines():
-        _, name, *arguments = shlex.split(line)
-        given = typer.main.get_command(app).commands[name].make_context(name, arguments).params
-        if name == "fit":
-            recipes(given["model"] or ["physical"], assignments("--set", given["settings"]))
-
-
-def read_file(kind, block):
-    Path("example.toml").write_text(block)
-    {"setup": load_setup, "path": read_path, "study": read_study, "dh": load_robot}[kind](
-        "example.toml"
-    )
 
 
 @pytest.mark.parametrize("section", SECTIONS)

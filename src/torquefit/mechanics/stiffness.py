@@ -146,7 +146,7 @@ def elasticity_of(setup: Setup, joints: Sequence[str]) -> Elasticity | None:
 
 
 def _completed(drive: ElasticSetup) -> dict[str, Any]:
-    """The section with what it leaves open assumed; docs/control.md gives the reasons."""
+    """The section with what it leaves open assumed; docs/resonances.md lists that."""
     play, stiffness = drive.backlash + drive.lost_motion or 1.0, drive.stiffness or 1.0
     assumed = {
         "lost_motion_stiffness": stiffness / 5,

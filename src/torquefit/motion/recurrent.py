@@ -9,11 +9,23 @@ it iterates. With f(n) = (1 − e⁻ⁿ)/(1 + e⁻ⁿ), teaching gains g and a d
     a₃ = f((W₃ += g δ xᵀ) x + (b₃ += δ))       x = q − start
     ε₁ = t₁ − a₁,  ε₂ = t₂ − a₂,  ε_f = t₂ − a₃
 
-The paper leaves the layers' targets open; here t₂ = a₃ − δ and t₁ = a₁ + B ε₂. δ depends on the
-mode, and docs/inverse-kinematics.md gives the reasons:
+The paper leaves much open:
+
+- It adds a vector to each matrix. The delta rule above stands for that, as the paper names
+  back-propagation as its method.
+- t₂ = a₃ − δ. Layer 3 then accumulates the joint command, layer 2 learns to follow it, and ε_f
+  becomes the proportional term that k is said to control.
+- t₁ = a₁ + B ε₂ with a fixed random B, as W₂ᵀ starts at zero and would pass no error back.
+- For n joints, layers 2 and 3 have n neurons. p is the position over the reach, then the rotation
+  vector over π; the shorter of p and a₂ is padded. A slide's k is π times the reach.
+- The zero start is a singular posture, so outside the literal mode the first iteration nudges
+  every joint. Limits make local minima, so a poor result starts again around another posture.
+
+The error along x says nothing about joint 1, and the sizes agree only for three joints, so δ
+depends on the mode:
 
     literal     the pose error itself, as printed: the layers are told nothing of the kinematics
-    jacobian    that error, propagated back through the forward kinematics
+    jacobian    Jᵀ times that error, each joint's share over its squared lever
     no-layers   the same δ without the network, q += k δ, to show what the layers add
 """
 

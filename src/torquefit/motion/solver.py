@@ -1,4 +1,9 @@
-"""Numerical inverse kinematics: Levenberg-Marquardt inside the joint limits, with restarts."""
+"""Numerical inverse kinematics: Levenberg-Marquardt inside the joint limits, with restarts.
+
+The step is d = Jᵀ (J Jᵀ + λ)⁻¹ e for the pose's error e. λ is in proportion to |e|², so steps stay
+finite at a singularity and the last ones are Newton's. A joint is moved by whole turns where that
+brings it inside its limits. Otherwise it is clipped, and left out while e pushes it outwards.
+"""
 
 from typing import NamedTuple, TypeAlias
 

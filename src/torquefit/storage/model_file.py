@@ -1,4 +1,10 @@
-"""The `.tqf` model file: a zip of `model.json` and plain arrays. Loading runs nothing from it."""
+"""The `.tqf` model file: a zip of `model.json` and plain arrays. Loading runs nothing from it.
+
+number, string, boolean, None   itself; one that is not finite is {"float": N}
+array                           {"array": N} for arrays/N.npy; in `robot`, {"numbers": [...]}
+tuple, list, dict               [...], {"list": [...]}, {"dict": {...}}
+a class marked @stored(TAG)     {"type": TAG, "fields": {NAME: VALUE, ...}}
+"""
 
 import dataclasses
 import importlib

@@ -70,7 +70,8 @@ def learn(
 
     Args:
         logs: Files, data frames or mappings of arrays.
-        inputs, outputs: Column names, as a list or joined by commas.
+        inputs: Column names, as a list or joined by commas.
+        outputs: Likewise.
         validate: Logs that are only scored.
         rate: The sampling rate in Hz, for logs without time.
         out: The folder for `model.tqf`, `metrics.json`, `report.html`, `c/` and the checkpoint.

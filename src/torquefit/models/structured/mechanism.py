@@ -132,7 +132,7 @@ class Mechanism:
     def simulate(
         self, q: ArrayLike, qd: ArrayLike, time: ArrayLike, torque: Law | None = None
     ) -> dict[str, JointRows]:
-        """ "q", "qd", "qdd" and "tau", each (rows, n), at the rising times `time`.
+        """The signals "q", "qd", "qdd" and "tau", each (rows, n), at the rising times `time`.
 
         Takes one RK4 step per row under τ = torque(q, q̇, t), and projects the start and each
         step onto the constraints, so that there is no drift.

@@ -14,7 +14,7 @@ LOGIN = (
 
 
 class LiveSetup(Section):
-    """Where `watch` finds the signals, and how it judges a batch. docs/watch.md has each key.
+    """Where `watch` finds the signals, and how it judges a batch. docs/monitoring.md has each key.
 
     Attributes:
         nodes: OPC UA node ids by native column ("q_a1 [deg]"), or by quantity for all joints.

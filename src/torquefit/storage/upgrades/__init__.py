@@ -1,7 +1,8 @@
 """Steps that turn a stored object of an earlier format version into today's.
 
 Each module of this package holds the steps for one group of tags. A step gets the object's fields,
-with its parts already upgraded and built, and returns the new tag and fields.
+with its parts already upgraded and built, and returns the new tag and fields. An object's steps run
+in the order of their versions, and a field that is then left over or missing is an error.
 """
 
 import functools
