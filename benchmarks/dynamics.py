@@ -55,7 +55,7 @@ def casadi_functions(urdf, folder):
         check=True,
     )
     Path(folder, "loop.c").write_text(LOOP)
-    for index, tuning in enumerate((toolchain._OPTIMISATIONS[0], "-O3 -march=native")):
+    for index, tuning in enumerate((toolchain.OPTIMISATIONS[0], "-O3 -march=native")):
         flags = [
             *toolchain._FLAGS,
             *toolchain.library_flags(),
@@ -145,7 +145,7 @@ def compare(name):
             "One thread",
             one,
             one / two,
-            1.7,
+            1.8,
             f"{same:.0e}",
         ]
 

@@ -66,8 +66,20 @@ def main():
         ["Work", "Peer, s", "torquefit, s", "Ratio", "Target"],
         [
             ["Least-squares stage", *stage, f"{stage[0] / stage[1]:.1f}× as fast", "5× or more"],
-            ["Whole fit, cold cache", script, cold, f"{cold / script:.1f}× as long", "5× or less"],
-            ["Whole fit, warm cache", script, warm, f"{warm / script:.1f}× as long", "4× or less"],
+            [
+                "Whole fit, cold cache",
+                script,
+                cold,
+                f"{cold / script:.1f}× as long",
+                "3.5× or less",
+            ],
+            [
+                "Whole fit, warm cache",
+                script,
+                warm,
+                f"{warm / script:.1f}× as long",
+                "2.5× or less",
+            ],
             [
                 "Inspect, beside importing NumPy and polars",
                 imports,

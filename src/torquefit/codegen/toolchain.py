@@ -23,18 +23,20 @@ SYSTEM = {"win32": "windows", "darwin": "darwin"}.get(sys.platform, "linux")
 # No flag here may change a result beyond rounding: NaN and infinities keep their meaning.
 _FLAGS = ("-std=gnu99", "-w", "-fno-math-errno", "-fno-trapping-math")
 
-# On long straight-line code GCC's -O1 with fused multiply-adds and loop vectors runs as fast as
-# its -O2 and compiles in a fifth of the time. Other compilers refuse this, and take the next.
-_OPTIMISATIONS = (
-    "-O1 -march=native -fexpensive-optimizations -ftree-loop-vectorize -fno-tree-ter "
-    "-fno-ipa-modref --param=sccvn-max-alias-queries-per-access=20 "
+QUICK_GCC = (
+    "-O1 -fexpensive-optimizations -ftree-loop-vectorize -fno-tree-ter -fno-ipa-modref -fno-dse "
+    "-fdisable-rtl-combine --param=sccvn-max-alias-queries-per-access=20 "
     "--param=dse-max-alias-queries-per-store=8 --param=max-cselib-memory-locations=8 "
-    "--param=max-cse-insns=40 -fno-dse -pipe",
+    "--param=max-cse-insns=40 --param=lra-max-considered-reload-pseudos=10 -pipe"
+)
+"""On long straight-line code this runs as fast as GCC's -O2, and compiles in a fraction of the
+time. Other compilers refuse it."""
+# On Windows, GCC does not align the stack for vectors of more than 16 bytes.
+OPTIMISATIONS = (
+    QUICK_GCC + " -march=native" * (SYSTEM != "windows"),
     "-O2 -march=native -ffp-contract=fast -g0",
     "-O2",
 )
-# On Windows, GCC does not align the stack for vectors of more than 16 bytes.
-_ON_WINDOWS = tuple(each.replace("-march=native -fexp", "-fexp") for each in _OPTIMISATIONS)
 
 
 def find_zig() -> Compiler | None:
@@ -124,9 +126,8 @@ def thread_pool(compiler: Compiler) -> int:
 
 
 def _build(compiler: Compiler, sources: Iterable[str], library: Path) -> None:
-    tunings = _ON_WINDOWS if SYSTEM == "windows" else _OPTIMISATIONS
     command = [*compiler, *_FLAGS, *library_flags(), "-o", library.name, "code.c"]
-    for text, tuning in ((text, tuning) for text in sources for tuning in tunings):
+    for text, tuning in ((text, tuning) for text in sources for tuning in OPTIMISATIONS):
         library.with_name("code.c").write_text(text, encoding="ascii")
         if (done := compiled([*command, *tuning.split(), "-lm"], library.parent)).returncode == 0:
             return

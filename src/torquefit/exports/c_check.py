@@ -5,22 +5,25 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from torquefit.codegen.toolchain import compiled, find_compiler
+from torquefit.codegen.toolchain import QUICK_GCC, compiled, find_compiler
 from torquefit.errors import JobError, notice
 from torquefit.files import PathLike
 
 _TRIVIAL = "#include <math.h>\n#include <stdio.h>\nint main(void) { return 0; }\n"
 
 
-def self_test(folder: PathLike, flags: Sequence[str] = ("-O2",)) -> dict[str, float] | None:
+def self_test(folder: PathLike, flags: Sequence[str] | None = None) -> dict[str, float] | None:
     """The mean seconds per call of each function, or None without a working C compiler."""
     compiler = find_compiler()
     if compiler is None:
         return None
     sources = sorted(str(path) for path in Path(folder).absolute().glob("*.c"))
     with tempfile.TemporaryDirectory(prefix="torquefit-") as scratch:
-        passed, output = _build_and_run([*compiler, "-std=c99", *flags, *sources], scratch)
-        if not passed:
+        for chosen in [QUICK_GCC.split(), ["-O2"]] if flags is None else [flags]:
+            passed, output = _build_and_run([*compiler, "-std=c99", *chosen, *sources], scratch)
+            if passed:
+                break
+        else:
             trivial = Path(scratch, "trivial.c")
             trivial.write_text(_TRIVIAL, encoding="ascii")
             if _build_and_run([*compiler, "-std=c99", str(trivial)], scratch)[0]:

@@ -61,11 +61,6 @@ class Entry:
     contact: Mapping[str, Any] = field(default_factory=dict)
     interval: Interval | None = None
 
-    def scored_as(self, trial: "Entry") -> "Entry":
-        """With the scores of the same family's fit to fewer rows."""
-        exports = {k: replace(trial.exports[k], model=x.model) for k, x in self.exports.items()}
-        return replace(self, score=trial.score, exports=exports)
-
     @property
     def size(self) -> int:
         """How many numbers the model holds, zeros aside."""

@@ -69,19 +69,16 @@ class Fitter:
 class Draft:
     """An outcome with all that the C code needs, so that its compiler can start before the rest.
 
-    `findings` waits for the diagnosis, and `exports` for the models' URDF and MJCF, unless they
-    have those already.
+    `findings` waits for the diagnosis, and `exports` for the models' URDF and MJCF.
     """
 
     outcome: Outcome
     findings: Callable[[], tuple[Finding, ...]]
-    exports: Callable[[], list[Exports]] | None
+    exports: Callable[[], list[Exports]]
 
     def finished(self) -> Outcome:
         """With the findings, and with each model's URDF and MJCF."""
-        comparison = self.outcome.comparison
-        if self.exports:
-            comparison = with_exports(comparison, self.exports())
+        comparison = with_exports(self.outcome.comparison, self.exports())
         return replace(self.outcome, comparison=comparison, findings=self.findings())
 
 
@@ -131,7 +128,6 @@ def draft_of(
         fitter = replace(fitter, setup=calibration.setup)
         training, validation = map(calibration.corrected, (training, validation))
 
-    exports = None
     if not two_fits:
         findings = diagnosed()
         final = _validated(fit_all(fitter.problem(training), chosen), validation, open_loop)
@@ -143,13 +139,22 @@ def draft_of(
         notice(f"No --validate log was given, so {words} is held out for the score.")
         trial = _start_trial(fitter, chosen, rest, held, spare if default else Workers())
         findings = diagnosed()
-        final = with_exports(fit_all(fitter.problem(training), chosen))
-        final = _with_thresholds(final)
+        final = fit_all(fitter.problem(training), chosen)
+        unscored, final = offer_exports(final, spare), _with_thresholds(final)
         tried, held_out, baselines = trial()
-        entries = [each.scored_as(part) for each, part in zip(final.entries, tried, strict=True)]
+        entries = [replace(x, score=y.score) for x, y in zip(final.entries, tried, strict=True)]
         final = Comparison(final.problem, entries, held_out, baselines)
+        exports = partial(_scored_as, unscored, tried)
     outcome = Outcome(final, words, bool(validation), (), calibration, "")
     return Draft(outcome, findings, exports)
+
+
+def _scored_as(found: Callable[[], list[Exports]], tried: Sequence[Entry]) -> list[Exports]:
+    """Each family's files, with the scores of those from its fit to fewer rows."""
+    return [
+        {format: replace(trial.exports[format], model=x.model) for format, x in files.items()}
+        for files, trial in zip(found(), tried, strict=True)
+    ]
 
 
 def _start_trial(
