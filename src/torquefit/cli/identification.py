@@ -115,7 +115,7 @@ def _show_fit(result: "FitResult", out: Path) -> None:
 
 
 def demo_command(out: options.OutFolder = Path("out/demo"), seed: options.Seed = 0) -> None:
-    """Fit and compare physical, neural and hybrid models of a simulated KUKA KR300."""
+    """Fit and compare a physical and a hybrid model of a simulated KUKA KR300."""
     arguments = dict(locals())
     from torquefit.workflows.demo import demo
 

@@ -10,8 +10,10 @@ import numpy as np
 
 from torquefit.errors import JobError
 from torquefit.estimation.posterior import Posterior
+from torquefit.estimation.verdict import some_of
 from torquefit.identify.families import FamilyChoice
 from torquefit.identify.intervals import fold_interval
+from torquefit.identify.physical.errors import prediction_misfit
 from torquefit.identify.physical.fit import fit_physical
 from torquefit.identify.problem import Fitted, OwnTest, Problem
 from torquefit.identify.scoring import HeldOut, Score, joint_mean
@@ -113,6 +115,7 @@ def fit_all(problem: Problem, recipes: Sequence[FamilyChoice]) -> Comparison:
         elif fitted.model.physical is not None and fit_physical in problem.asked_for:
             seconds += shared_seconds
             fitted = _inheriting(fitted, problem.shared_fits[fit_physical])
+            fitted = _with_own_misfit(problem, fitted)
         error = np.nan
         if len(fitted.out_of_fold):
             errors = problem.error(fitted.out_of_fold, problem.check_fold)
@@ -141,6 +144,22 @@ def _inheriting(fitted: Fitted, physical: Fitted) -> Fitted:
         assumptions=tuple(dict.fromkeys(fitted.assumptions + physical.assumptions)),
         findings=tuple(dict.fromkeys(fitted.findings + physical.findings)),
     )
+
+
+def _with_own_misfit(problem: Problem, fitted: Fitted) -> Fitted:
+    """What the physical part leaves is no reason for doubt once a learned part has taken it up."""
+    doubts = [x for x in fitted.findings if (x.kind, x.level) == ("misfit", "warning")]
+    if not doubts or not len(fitted.out_of_fold):
+        return fitted
+    own = prediction_misfit(problem.joints, fitted.out_of_fold, problem.runs, problem.scale)
+    if any(each.level == "warning" for each in own.findings("", "")):
+        return fitted
+    evidence = (
+        f"The learned part takes up a systematic error of {some_of(doubts[0].joints)}. The "
+        "physical values lack that effect, and their error bars are wider for it."
+    )
+    note = replace(doubts[0], level="note", evidence=evidence)
+    return replace(fitted, findings=tuple(note if x in doubts else x for x in fitted.findings))
 
 
 def scored(comparison: Comparison, held: HeldOut) -> Comparison:

@@ -1,4 +1,4 @@
-"""`demo`: the three kinds of model on simulated logs."""
+"""`demo`: a physical and a hybrid model on simulated logs."""
 
 from contextlib import nullcontext
 from dataclasses import replace
@@ -22,7 +22,7 @@ from torquefit.workflows.fit import FitResult, fit
 from torquefit.workflows.fit_files import RESULTS, other_names
 
 _RATE, _SECONDS, _LOGS = 50, 40, 6
-_MODELS = ("physical", "neural", "hybrid")
+_MODELS = ("physical", "hybrid")
 _PAYLOAD = {"mass": 150.0, "centre": (0.02, 0.0, 0.1), "inertia": (3.0, 0, 0, 3.0, 0, 2.0)}
 _DRY_FRICTION = np.array([350.0, 400, 300, 110, 100, 90])
 
@@ -30,7 +30,7 @@ _DRY_FRICTION = np.array([350.0, 400, 300, 110, 100, 90])
 @guarded
 @float64
 def demo(*, out: PathLike | None = None, seed: int = 0, progress: Progress = silent) -> FitResult:
-    """Simulate a KR300, and fit physical, neural and hybrid models to its logs.
+    """Simulate a KR300, and fit a physical and a hybrid model to its logs.
 
     The fit is not told of the payload or the friction. The logs go to `out`/logs.
     """

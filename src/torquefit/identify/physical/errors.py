@@ -40,8 +40,15 @@ _DOUBT_OF_TERMS, _DOUBT_OF_PROBES = 0.2, 0.003
 
 def torque_misfit(linearisation: Linearisation, estimate: Estimate, runs: Sequence[Run]) -> Misfit:
     """The misfit test of the rows that count in `runs`."""
-    joints, values = linearisation.model.joints, estimate.values
-    predicted = np.concatenate([linearisation.predict(values, run) for run in runs])
+    predicted = [linearisation.predict(estimate.values, run) for run in runs]
+    return prediction_misfit(linearisation.model.joints, predicted, runs, estimate.scale)
+
+
+def prediction_misfit(
+    joints: Sequence[str], torques: Sequence[np.ndarray], runs: Sequence[Run], scale: np.ndarray
+) -> Misfit:
+    """The same for any model's `torques`, which are NaN where it gave none."""
+    predicted = np.concatenate(torques)
     q, qd, qdd, tau, weights = (
         np.concatenate(each)
         for each in zip(*((*run.motion[:3], run.tau, run.weights) for run in runs), strict=True)
@@ -50,7 +57,7 @@ def torque_misfit(linearisation: Linearisation, estimate: Estimate, runs: Sequen
         "its speed": qd,
         "its position": q,
         "its acceleration": qdd,
-        "its torque": predicted,
+        "its torque": np.nan_to_num(predicted),
         "the time": np.arange(len(q)),
     }
     if runs[0].motion.ref is not None:
@@ -59,7 +66,7 @@ def torque_misfit(linearisation: Linearisation, estimate: Estimate, runs: Sequen
         signals |= {f"the position of {joint}": q[:, index], f"the speed of {joint}": qd[:, index]}
     residual = np.where(weights > 0.5, tau - predicted, np.nan)
     step = float(np.median(runs[0].dt[1:]))
-    return misfit_of(joints, residual, signals, estimate.scale, direction=np.sign(qd), step=step)
+    return misfit_of(joints, residual, signals, scale, direction=np.sign(qd), step=step)
 
 
 def torque_posterior(

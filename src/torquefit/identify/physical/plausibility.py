@@ -73,9 +73,8 @@ def findings(problem: Problem, solution: Solution) -> Iterator[Finding]:
             "Check [fit.bounds], the torques' signs and their timing.",
         )
     main = parameters.having("viscous") | (parameters.having("mass") & ~masses)
-    remedy = "For a smaller error, try `--model hybrid`."
     found = list(
-        value_findings(posterior, "the fit", remedy, np.array(parameters.names)[main].tolist())
+        value_findings(posterior, "the fit", "", np.array(parameters.names)[main].tolist())
     )
     sizes = {
         (joint, signal): posterior.errors[posterior.place[f"{joint}.{key}"]]
@@ -89,7 +88,7 @@ def findings(problem: Problem, solution: Solution) -> Iterator[Finding]:
     if shown and not any(each.kind == "misfit" for each in found):
         causes = "; ".join(f"that of {joint} follows {signal}" for joint, signal in shown[:3])
         evidence = f"The error is partly systematic: {causes}. The error bars are wider for it."
-        named = Finding("misfit", "note", "the fit", evidence, remedy, tuple(dict(shown)))
+        named = Finding("misfit", "note", "the fit", evidence, "", tuple(dict(shown)))
         found = [named, *(each for each in found if each.kind != "no-misfit")]
     yield from found
 
