@@ -14,7 +14,7 @@ from torquefit.estimation.misfit import misfit_of, redundancy
 from torquefit.estimation.normal import Normal
 from torquefit.estimation.parameters import Parameter, ParameterSet
 from torquefit.estimation.posterior import Posterior, jackknife, posterior_of
-from torquefit.estimation.selection import chances, linear_evidence, log_evidence
+from torquefit.estimation.selection import chances, linear_evidence
 from torquefit.estimation.space import NONE, Space
 from torquefit.estimation.verdict import Verdict, value_findings
 from torquefit.files import plain
@@ -138,9 +138,6 @@ def test_bayes_factors_equal_the_ratio_of_marginal_likelihoods():
     hessian, target = columns.T @ columns + np.diag(spread**-2), columns.T @ measured
     found = linear_evidence(hessian, target, [np.array([1, 2])], spread, np.zeros(3, bool))
     assert found[0] == pytest.approx(marginal([0, 1, 2]) - marginal([0]))
-    cost = (measured @ measured - target @ np.linalg.solve(hessian, target)) / 2
-    whole = log_evidence(cost + 6 * np.log(2 * np.pi), hessian, np.diag(spread**-2))
-    assert whole == pytest.approx(marginal([0, 1, 2]))
 
 
 def test_joints_share_what_they_show():

@@ -8,7 +8,6 @@ from torquefit.estimation.folds import split
 from torquefit.estimation.levenberg_marquardt import (
     LeastSquares,
     levenberg_marquardt,
-    normal_equations,
 )
 from torquefit.estimation.linear import FoldSums, in_pieces
 from torquefit.estimation.runs import folds_of
@@ -80,7 +79,8 @@ def test_levenberg_marquardt_agrees_with_scipy(upper):
     def normal(x, errors):
         decay = np.exp(-x[1] * time) / 0.02
         jacobian = np.stack([decay, -x[0] * time * decay], axis=1)[:, None]
-        return normal_equations(jacobian, errors, np.ones(60))
+        flat = jacobian.reshape(errors.size, -1)
+        return flat.T @ flat, errors.ravel() @ flat
 
     highest = np.array([np.inf, upper])
     problem = LeastSquares(residual, normal, upper=highest)

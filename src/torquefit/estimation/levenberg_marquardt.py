@@ -143,14 +143,3 @@ class LeastSquares:
             lambda damping: damped_step(gram, gradient, damping, self.lower - x, self.upper - x),
             self.cost,
         )
-
-
-def normal_equations(
-    jacobian: Float[Array, "rows k p"],
-    residual: Float[Array, "rows k"],
-    weights: Float[Array, " rows"],
-) -> tuple[Float[Array, "p p"], Float[Array, " p"]]:
-    """Σ w JᵀJ and Σ w Jᵀr, for `LeastSquares.normal`."""
-    root = np.sqrt(weights)[:, None]
-    flat = (jacobian * root[..., None]).reshape(residual.size, -1)
-    return flat.T @ flat, (residual * root).ravel() @ flat

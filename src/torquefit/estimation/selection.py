@@ -12,7 +12,7 @@ from typing import Protocol, Self, TypeVar
 import numpy as np
 from scipy.special import expit, log_ndtr, logit, logsumexp, softmax
 
-from torquefit.estimation.linear import cholesky, inverse, solve_positive
+from torquefit.estimation.linear import inverse, solve_positive
 from torquefit.numerics.arrays import Array, Bool, Float
 
 _RATES = np.sin(np.pi / 2 * (np.arange(32) + 0.5) / 32) ** 2
@@ -62,15 +62,6 @@ def chances(evidence: Float[Array, " m"], at_all: float = 1.0) -> Float[Array, "
     likelihood = either.sum(axis=1)
     possible = expit(logit(at_all) + logsumexp(likelihood) - np.log(len(_RATES)))
     return possible * softmax(likelihood) @ np.exp(present - either)
-
-
-def log_evidence(cost: float, hessian: Float[Array, "v v"], prior: Float[Array, "v v"]) -> float:
-    """Laplace's approximation at a minimum: −cost − ½ log det(H) + ½ log det(Λ).
-
-    `cost` is the negative log posterior, `hessian` H its curvature and `prior` Λ the prior's.
-    """
-    halves = [np.log(cholesky(m, m.diagonal()).diagonal()).sum() for m in (hessian, prior)]
-    return float(halves[1] - halves[0] - cost)
 
 
 def linear_evidence(

@@ -7,7 +7,7 @@ import numpy as np
 
 from torquefit.exports import new_mjcf
 from torquefit.exports.mjcf_editor import MjcfEditor
-from torquefit.exports.stand import Mechanism
+from torquefit.exports.stand import Ties
 from torquefit.exports.xml_edit import words
 from torquefit.mechanics.tree import Tree
 from torquefit.robot.description import Robot
@@ -28,7 +28,7 @@ def set_actuators(
     robot: Robot,
     tree: Tree,
     extras: new_mjcf.Extras,
-    tied: Mechanism,
+    tied: Ties,
     timestep: float,
 ) -> None:
     """A joint keeps a plain actuator unless it gets a servo. Its others go."""
@@ -118,7 +118,7 @@ def _without_defaults(editor: MjcfEditor, element: Element) -> Element:
     return new
 
 
-def _unlimit(editor: MjcfEditor, tied: Mechanism, column: int, tendon: str | None) -> None:
+def _unlimit(editor: MjcfEditor, tied: Ties, column: int, tendon: str | None) -> None:
     """A new actuator has the whole torque limit itself."""
     model = editor.model
     for index in np.flatnonzero(tied.spread[:, column] * model.jnt_actfrclimited):
@@ -139,7 +139,7 @@ def _follow(
     old: list[Element],
     new: dict[int, tuple[str, Element]],
     gone: set[int],
-    tied: Mechanism,
+    tied: Ties,
 ) -> None:
     """Mend what refers to the actuators that are `new` or `gone`: plugins, sensors and keys."""
     model, changed = editor.model, [old[i] for i in {*new, *gone} if i < len(old)]

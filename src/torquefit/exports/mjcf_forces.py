@@ -8,7 +8,7 @@ import numpy as np
 from torquefit.exports import new_mjcf
 from torquefit.exports.mjcf_actuators import set_actuators
 from torquefit.exports.mjcf_editor import MjcfEditor
-from torquefit.exports.stand import Mechanism, flag, held_positions, quietly
+from torquefit.exports.stand import Ties, flag, held_positions, quietly
 from torquefit.exports.xml_edit import words
 from torquefit.mechanics.tree import BASE, Tree
 from torquefit.robot.description import OURS, Drive, Joint, Robot
@@ -20,7 +20,7 @@ _POSTURES = 12
 def set_forces(editor: MjcfEditor, robot: Robot, tree: Tree, extras: new_mjcf.Extras) -> None:
     """The joints' values, actuators and tendons, and the options under which they all act."""
     model = editor.model
-    tied = Mechanism.of(model, robot, tree)
+    tied = Ties.of(model, robot, tree)
     timestep = _set_integrator(editor, new_mjcf.compiled(robot, tree, extras))
     for earlier in editor.root.findall("extension/plugin"):
         if earlier.get("plugin", "").startswith("torquefit."):
@@ -151,7 +151,7 @@ def _positions(editor: MjcfEditor, joint: str, *values: float) -> str:
     return words(*(np.degrees(values) if degrees else values))
 
 
-def _set_tendons(editor: MjcfEditor, robot: Robot, tied: Mechanism, timestep: float) -> None:
+def _set_tendons(editor: MjcfEditor, robot: Robot, tied: Ties, timestep: float) -> None:
     """Those of `robot` replace an earlier fit's. The joints' values hold what any others gave."""
     model, earlier = editor.model, [*editor.root.findall("tendon/*"), *editor.merged.placed("site")]
     earlier = [each for each in earlier if each.get("name", "").startswith(OURS)]
@@ -198,7 +198,7 @@ def _set_other_forces(editor: MjcfEditor, tree: Tree, extras: new_mjcf.Extras) -
         editor.notes.append("the joints' damping stands for the fluid's drag")
 
 
-def _exclude_overlaps(editor: MjcfEditor, tied: Mechanism) -> None:
+def _exclude_overlaps(editor: MjcfEditor, tied: Ties) -> None:
     """Bodies that overlap in every posture would jam a joint that the logs show to be free.
 
     MuJoCo passes over a parent and its child, unless the parent is fixed. Meshes are not read
@@ -242,7 +242,7 @@ def _exclude_overlaps(editor: MjcfEditor, tied: Mechanism) -> None:
             editor.notes.append(f"{first} and {second} do not collide, which would jam them")
 
 
-def _firm_fixture(editor: MjcfEditor, tied: Mechanism, timestep: float) -> None:
+def _firm_fixture(editor: MjcfEditor, tied: Ties, timestep: float) -> None:
     """The fit takes a free base that is welded to the world as rigid. MuJoCo's welds are soft."""
     model = editor.model
     roots = model.body_rootid[model.jnt_bodyid[tied.driven]]

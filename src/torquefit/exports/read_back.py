@@ -75,7 +75,7 @@ def mjcf_read_back(
     except ValueError as error:
         raise Differs(f"MuJoCo refuses it ({' '.join(str(error).split())})") from None
     _require(_values(reference.model, meant, tree))
-    if forces and (loose := stand.mechanism.loose(stand.model)):
+    if forces and (loose := stand.ties.loose(stand.model)):
         raise Differs(f"{loose[0]} would swing freely in it")
     rng, names = np.random.default_rng(0), tree.joints
     states = (
@@ -159,7 +159,7 @@ def _behaviour(
         show("the inertia", needed(q, 0 * qd, qdd) - at_rest)
         lossy = (
             model.dof_frictionloss @ abs(stand.place(q, qd)),
-            model.tendon_frictionloss @ (stand.mechanism.tendons @ spread != 0),
+            model.tendon_frictionloss @ (stand.ties.tendons @ spread != 0),
         )
         show("the dry friction", sum(lossy) * (data.nf > 0))
         show("the number of controlled actuators", stand.drives.sum(axis=1))

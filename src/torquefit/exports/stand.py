@@ -73,7 +73,7 @@ def held_positions(robot: Robot, tree: Tree) -> dict[str, float]:
     return positions
 
 
-class Mechanism(NamedTuple):
+class Ties(NamedTuple):
     """What the joints of a model of MuJoCo's are tied to, whatever kind of element ties them.
 
     Attributes:
@@ -93,7 +93,7 @@ class Mechanism(NamedTuple):
     controls: np.ndarray
 
     @classmethod
-    def of(cls, model: Any, robot: Robot, tree: Tree) -> "Mechanism":
+    def of(cls, model: Any, robot: Robot, tree: Tree) -> "Ties":
         """By moving one hinge or slide at a time. A free or ball joint is tied to nothing."""
         import mujoco
 
@@ -159,7 +159,7 @@ class Stand:
 
     Attributes:
         dofs: (n,) where each of the tree's joints lies in `qpos` and `qvel`.
-        spread: (dofs, n) as in `Mechanism`.
+        spread: (dofs, n) as in `Ties`.
         drives: (n, actuators) which actuators with a control move each joint.
     """
 
@@ -180,7 +180,7 @@ class Stand:
             self.model = model = spec.compile()
         model.opt.disableflags |= flag("contact") | flag("sensor")
         self.data, self._closure = mujoco.MjData(model), tree.closure
-        self.mechanism = tied = Mechanism.of(model, robot, tree)
+        self.ties = tied = Ties.of(model, robot, tree)
         self.spread, self.dofs = tied.spread, [model.joint(name).id for name in tree.joints]
         self.drives = (tied.actuators @ tied.spread != 0).T & (tied.controls > 0)
         pairs = zip(tree.bodies, tree.offset, strict=True)
@@ -210,7 +210,7 @@ class Stand:
         qpos, qacc = self._rest + q @ self.spread.T, qdd @ self.spread.T
         spread = np.broadcast_to(self.spread, (len(q), *self.spread.shape))
         if self._closure:
-            onto = self.mechanism.following
+            onto = self.ties.following
             passive, ratios, gains = following(self._closure, q, qd, qdd)
             qpos, qacc, spread = (
                 qpos + passive @ onto.T,
@@ -221,7 +221,7 @@ class Stand:
 
     def controls(self) -> np.ndarray:
         """(n,) the first control of each joint's actuator."""
-        return (np.cumsum(self.mechanism.controls) - self.mechanism.controls)[self.drives.argmax(1)]
+        return (np.cumsum(self.ties.controls) - self.ties.controls)[self.drives.argmax(1)]
 
     def torque(self, time: np.ndarray, motion: Motion) -> JointRows:
         """What a stiff controller needs to take the joints along `motion`, without their stops.
