@@ -209,8 +209,9 @@ def _rms(errors):
     return np.sqrt(np.mean(np.square(errors, dtype=float), axis=-1))
 
 
-FACTORS = {"trained": 0.1, "cross-validated": 0.543, "linear": 0.054}
-"""T_s / τ as the thesis found it for each way, or where its training starts."""
+FACTORS = {"trained": 0.1, "cross-validated": 0.543, "linear": 0.054, "linear-stable": 0.054}
+"""T_s / τ as the thesis found it for each way, or where its training starts. The last way has the
+barrier on the eigenvalues, as the thesis's text describes it, in place of that of its listing."""
 
 
 def train_on_tanks(way, seed):
@@ -225,7 +226,8 @@ def train_on_tanks(way, seed):
     def batches():
         return train.windows(rng.choice(np.arange(LAG, rows - 127), 64, replace=False), 128)
 
-    for errors, model, pushes in training(rng, FACTORS[way], batches, "listing", way == "trained"):
+    held = "eigenvalues" if way == "linear-stable" else "listing"
+    for errors, model, pushes in training(rng, FACTORS[way], batches, held, way == "trained"):
         fitted, tested = train.scale * errors(*both)
         factor = np.maximum(model()["factor"], 0).mean()
         history.append([_rms(fitted), _rms(tested[: 512 - LAG]), _rms(tested), factor, pushes])

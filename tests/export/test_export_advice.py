@@ -58,12 +58,12 @@ def test_the_verdict_names_a_file_for_each_use(model, urdf, mjcf, warnings):
     exports = {key: Export(model, score(x), score(0.8)) for key, x in pairs}
     entry = Entry("physical", "", Fitted(model, ()), 0, 0.1, score(0.1), exports=exports)
     said = verdict(outcome := outcome_of(entry), entry)
-    assert said.tone == "good" and "for a controller, the C code (0.100)" in said.detail
+    assert said.tone == "good" and "for a controller, the C code (0.100)" in str(said)
     assert (
         f"`export --to mjcf` ({mjcf:.3f}); for Pinocchio and ROS, robot.urdf ({urdf:.3f})"
-        in said.detail
+        in str(said)
     )
-    assert ("--to mujoco" in said.detail) == (mjcf > 0.1)
+    assert ("--to mujoco" in str(said)) == (mjcf > 0.1)
     assert len(file_sentences(outcome.comparison, entry)[1]) == warnings
 
 
