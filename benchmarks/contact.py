@@ -42,7 +42,7 @@ def real():
             split.robot, split.train, validate=split.test, setup=split.setup
         ).model
         for log in (*split.test, *(DATA / name / each for each in more)):
-            found = torquefit.detect(model, log).metrics
+            found = torquefit.detect(model, log, setup=split.setup).metrics
             level = max(found["highest_level"].values())
             rows.append([name, log.name, found["seconds"], found["events"], level, None])
         with tempfile.TemporaryDirectory() as folder:

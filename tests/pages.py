@@ -1,6 +1,7 @@
 """Checks of a written page: in a real browser, and of the lines that it gives to load each file."""
 
 import html
+import os
 import re
 import shutil
 import subprocess
@@ -52,4 +53,6 @@ def assert_files_load(folder, *names):
     if command := found.pop("c/torquefit.h", None):
         subprocess.run(command, shell=True, cwd=folder, check=True, capture_output=True)
         (folder / "self-test").unlink()
-    subprocess.run([sys.executable, "-B", "-c", "\n".join(found.values())], cwd=folder, check=True)
+    script = [sys.executable, "-B", "-c", "\n".join(found.values())]
+    # A command that ran in this process has set that variable.
+    subprocess.run(script, cwd=folder, check=True, env=os.environ | {"PYTHONSAFEPATH": ""})

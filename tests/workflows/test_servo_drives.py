@@ -170,9 +170,10 @@ def test_a_commanded_speed_in_degrees_is_refused(tmp_path):
 
 def test_a_described_stop_that_the_logs_pass_through_is_moved(tmp_path):
     narrow = (leg := Leg()).description.replace('range="-3 3"', 'range="-0.45 3"')
-    result = fitted(tmp_path, leg, description=narrow, out=tmp_path / "out")
-    lowest = columns(leg.log(0, 12, 50), "q").min(axis=0)
+    log = leg.log(0, 12, 50)  # Another log may go further, and would meet the written stop.
+    result = fitted(tmp_path, leg, log, description=narrow, validate=log, out=tmp_path / "out")
+    lowest = columns(log, "q").min(axis=0)
     written = mujoco.MjModel.from_xml_path(str(tmp_path / "out" / "robot.xml"))
     assert written.jnt_range == pytest.approx(np.c_[lowest, [3, 3]]) and lowest.max() < -0.6
-    assert result.metrics["exports"]["robot_full.xml"]["mean_position_error"] < 2e-3
+    assert result.metrics["exports"]["robot_full.xml"]["mean_position_error"] < 5e-4
     assert result.model.robot.joints["hip"].lower == -0.45  # Motions keep to the stated one.

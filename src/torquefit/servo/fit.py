@@ -293,7 +293,7 @@ def _centred(solution: ServoSolution) -> ServoSolution:
         own = data.parts(values).logs[row, seen]
         tried = np.array([moved(values, row, by) for by in np.linspace(own.min(), own.max(), 16)])
         errors = data.errors(np.where(of_logs(solution.stated), 0.0, tried))
-        values = tried[np.argmin([data.level(each)[: data.joints].mean() for each in errors])]
+        values = tried[np.argmin([data.variance(each)[: data.joints].mean() for each in errors])]
     return solution.refitted(0, values) if fitted.any() else solution
 
 

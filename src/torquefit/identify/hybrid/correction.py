@@ -88,7 +88,8 @@ def train_correction(
 
     folds = sorted(rows.folds, key=lambda fold: fold == problem.check_fold)
     proposal, shift = np.zeros(rows.tau.shape), np.zeros(rows.tau.shape)
-    blurs = BLURS if STRUCTURES[structure].across else BLURS[:1]
+    reads = STRUCTURES[structure]
+    blurs = BLURS if reads.across and reads.motion else BLURS[:1]
     count = len(blurs) + len(folds)
 
     def trained_without(fold: int | None, number: int, steps: int, blur: float) -> _Trial:
