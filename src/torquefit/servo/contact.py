@@ -33,7 +33,8 @@ def contacts(solution: ServoSolution) -> Bool[Array, "rows n"]:
     usual, lagging = np.ma.median(sizes[0], axis=0).filled(0.0), sizes[1].mean(axis=0).filled(0.0)
     width = 1 + 2 * int(_SECONDS * len(error) / steps.rows.dt.sum() / 2)
     slow = uniform_filter1d(np.nan_to_num(error), width, axis=0)
-    far = np.abs(slow) > _UNUSUAL * usual + np.minimum(_LEAST, _LEAST_SHARE * lagging)
+    least = _UNUSUAL * usual + np.minimum(_LEAST, _LEAST_SHARE * lagging)
+    far = np.abs(slow) > np.maximum(least, _sticking_range(solution))
     held = minimum_filter1d(far, width, axis=0)
     # Widening again also covers the time that the robot needs to return.
     found = maximum_filter1d(held, 2 * width + 1, axis=0) & ~np.isnan(error)
@@ -49,6 +50,14 @@ def contacts(solution: ServoSolution) -> Bool[Array, "rows n"]:
             if _recurs(state, np.abs(np.nan_to_num(error[:, joint])), rows, np.flatnonzero(others)):
                 found[part, joint] = False
     return found & (found.any(axis=1).mean() < _MOST)
+
+
+def _sticking_range(solution: ServoSolution) -> Float[Array, "rows n"]:
+    """In rad. Friction alone holds a joint anywhere within it, so that needs no contact."""
+    (q, _, torque), servos, steps = solution.motion, solution.servos, solution.data.steps
+    gain = steps.rows.conditions.gain
+    stiffness = servos.kp * (1.0 if gain is None else gain[steps.index])
+    return 2 * np.asarray(servos.dry_friction(q, 0 * q, torque, torque, 1.0)) / (stiffness + 1e-12)
 
 
 def _recurs(
