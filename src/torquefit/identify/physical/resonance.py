@@ -183,15 +183,10 @@ class _Fit:
         return tau, jacobian
 
     def weighted(self, values: Sequence[np.ndarray], weights: np.ndarray, slow: bool) -> np.ndarray:
-        """The rows that count, joined. Friction's errors are slow, and are mostly taken out."""
-        found = []
-        for part, each in zip(self.parts, values, strict=True):
-            each = each * (part.counts * weights).reshape(
-                *part.counts.shape, *[1] * (each.ndim - 2)
-            )
-            mean = uniform_filter1d(each, int(1 / (_SLOW * part.step)) | 1, axis=0)
-            found.append((mean if slow else each - 0.8 * mean)[:: _ROWS_PER_PERIOD // 4])
-        return np.concatenate(found)
+        """`_weighted` of each stretch, joined."""
+        return np.concatenate(
+            [_weighted(*each, slow) for each in zip(self.parts, values, weights, strict=True)]
+        )
 
     def residual(
         self, x: np.ndarray, weights: np.ndarray, rigid: bool = False, slow: bool = False
@@ -208,9 +203,24 @@ class _Fit:
         )
 
     def weights(self, x: np.ndarray, rigid: bool = False, slow: bool = False) -> np.ndarray:
-        """(n,) one over each joint's noise, with neighbouring rows counted as they are worth."""
-        left = self.residual(x, np.ones(self.size), rigid, slow)
-        return 1 / np.sqrt(np.mean(left**2, axis=0) * redundancy(left) + 1e-12)
+        """(stretches, n) one over the noise, with neighbouring rows counted as they are worth.
+
+        Each stretch has its own, so that a violent one cannot spoil a clean sweep.
+        """
+        variances = []
+        for part in self.parts:
+            with np.errstate(all="ignore"):
+                left = _weighted(part, self.predicted(x, part, False, rigid) - part.tau, 1.0, slow)
+            counted = np.maximum(part.counts.mean(axis=0), 1e-12)
+            variances.append(np.mean(left**2, axis=0) / counted * redundancy(left))
+        return 1 / np.sqrt(np.array(variances) + 1e-12)
+
+
+def _weighted(part: _Stretch, values: np.ndarray, weights: Any, slow: bool) -> np.ndarray:
+    """The rows that count. Friction's errors are slow, and are mostly taken out."""
+    values = values * (part.counts * weights).reshape(*part.counts.shape, *[1] * (values.ndim - 2))
+    mean = uniform_filter1d(values, int(1 / (_SLOW * part.step)) | 1, axis=0)
+    return (mean if slow else values - 0.8 * mean)[:: _ROWS_PER_PERIOD // 4]
 
 
 def _regressor(model: PhysicalModel, jets: np.ndarray) -> np.ndarray:
