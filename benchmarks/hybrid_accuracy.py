@@ -15,9 +15,11 @@ import numpy as np
 from benchmarks.common import print_table
 from benchmarks.datasets import splits
 from torquefit.cli.options import assignments
+from torquefit.estimation.posterior import Posterior
 from torquefit.exports.c_check import self_test
 from torquefit.exports.c_model import write_c
 from torquefit.identify.families import recipes
+from torquefit.identify.intervals import fold_interval
 from torquefit.identify.prepare import prepare
 from torquefit.identify.scoring import HeldOut
 from torquefit.numerics.metrics import rmse, spread
@@ -73,7 +75,8 @@ def compare(split, chosen):
         started = time.process_time()
         fitted = recipe.fit(problem)
         seconds = time.process_time() - started
-        score = held.score(fitted.model)
+        posterior = Posterior.from_facts(fitted.details)
+        score = held.score(fitted.model, fold_interval(problem, fitted), posterior)
         reference = reference or score.nrmse.mean()
         yield [
             split,
