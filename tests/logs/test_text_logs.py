@@ -289,3 +289,16 @@ def test_plotjuggler_rows_of_other_topics_and_publishers_are_skipped(tmp_path):
         lines += [f"{time - 0.002},1.5,,,,,", f"{time},," + ",".join(map(str, cells)) + ","]
         lines += [f"{time + 0.003},,,,,,0.2"]
     assert_clean(read(saved(tmp_path, "\n".join(lines))))
+
+
+@pytest.mark.parametrize(
+    ("unit", "size"), [("MN m", 1e6), ("MNm", 1e6), ("mN m", 1e-3), ("mNm", 1e-3), ("MNM", 1e-3)]
+)
+def test_the_letter_case_tells_mega_from_milli(tmp_path, unit, size):
+    names = [*NAMES[:3], *(f"{name} [{unit}]" for name in NAMES[3:])]
+    assert_clean(read(saved(tmp_path, text(",", names, VALUES / [1, 1, 1, size, size]))))
+
+
+def test_a_stated_step_has_the_unit_of_its_header(tmp_path):
+    values = np.c_[np.full(len(VALUES), 10.0), VALUES[:, 1:]]
+    assert_clean(read(saved(tmp_path, text(",", ["dt [ms]", *NAMES[1:]], values))))

@@ -62,10 +62,12 @@ def find_timebase(table: LogTable, settings: LogSetup, used: set[int]) -> Timeba
             return Timebase(index, table.unit(index) or without_suffix(table.keys[index])[1])
     if settings.rate:
         return Timebase(None, rate=settings.rate)
-    for name in set(STEP_NAMES) & set(table.names):
-        steps = table.load([table.names.index(name)]).values
+    for index in (table.names.index(name) for name in STEP_NAMES if name in table.names):
+        steps = table.load([index]).values
         if np.nanmin(steps) == np.nanmax(steps) > 0:
-            return Timebase(None, rate=1 / np.nanmax(steps))
+            place = f"{table.source}, column {table.headers[index]!r}"
+            factor = to_si(table.unit(index), ("time",), place)[0]
+            return Timebase(None, rate=1 / (factor * np.nanmax(steps)))
     return None
 
 

@@ -24,10 +24,10 @@ FACTORS: dict[str, dict[str, float]] = {
     **{f"angle{order}": _rates(_ANGLES, order) for order in range(5)},
     **{f"length{order}": _rates(_LENGTHS, order) for order in range(5)},
     "torque": {
-        "nm": 1.0, "knm": 1e3, "mnm": 1e-3, "ncm": 1e-2, "nmm": 1e-3,
+        "nm": 1.0, "knm": 1e3, "meganm": 1e6, "mnm": 1e-3, "ncm": 1e-2, "nmm": 1e-3,
         "lbfft": 1.3558179483314004, "lbfin": 0.1129848290276167,
     },
-    "force": {"n": 1.0, "kn": 1e3, "mn": 1e-3, "lbf": 4.4482216152605},
+    "force": {"n": 1.0, "kn": 1e3, "megan": 1e6, "mn": 1e-3, "lbf": 4.4482216152605},
     "current": {"a": 1.0, "ma": 1e-3, "%": 1.0},
     "voltage": {"v": 1.0, "mv": 1e-3},
     "temperature": {"degc": 1.0, "k": 1.0, "degf": 5 / 9},
@@ -49,13 +49,15 @@ _SPELLINGS = [
     (r"s-([1-4])$", r"/s\1"), (r"/s1$", "/s"),
     (r"/s/s$", "/s2"), (r"(?<=[a-z])-(?=[a-z])", ""), (r"^(rev|1|u)/min$", "rpm"),
 ]  # fmt: skip
+_MEGANEWTON = re.compile(r"MN(?![\W_]*M)")  # In capitals throughout, MNM stands for mNm.
 _BRACKETED = re.compile(r"(.*?)[\s_]*[\[({]\s*(?:in\s+)?([^\[\](){}]*?)\s*[\])}]", re.DOTALL)
 _SUFFIXED = re.compile(r"(.+?)(?:\s+in\s+|\s*/\s*|\s+)(\S+)")
 
 
 def canonical(unit: str) -> str:
     """One spelling for a unit: `N·m` gives `nm`, `°/sec²` gives `deg/s2`, and `-` gives ``."""
-    text = unicodedata.normalize("NFKC", unit.replace("º", "°")).lower().replace("−", "-")
+    text = unicodedata.normalize("NFKC", unit.replace("º", "°")).replace("−", "-")
+    text = _MEGANEWTON.sub("megan", text).lower()
     text = re.sub(r"[\s·⋅*^.\[\]()]", "", re.sub(r"[_ ]per[_ ]|_", "/", text))
     for pattern, short in _SPELLINGS:
         text = re.sub(pattern, short, text)
