@@ -186,9 +186,10 @@ NAMED = {"joint_names": ["elbow", "shoulder"]}
         [{"timestamp": "2024-01-01", **NAMED, "steps": each} for each in STEPS],
         [[NAMED | step for step in each] for each in STEPS],
         {f"episode_{k}": NAMED | each for k, each in enumerate(EPISODES)},
+        {f"run {k}": [NAMED | step for step in each] for k, each in enumerate(STEPS)},
         [NAMED | {key: np.transpose(x).tolist() for key, x in each.items()} for each in EPISODES],
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_episodes_in_json_are_runs(tmp_path, document):
     runs = read_runs(saved(tmp_path, json.dumps(document)), ROBOT, Setup())
@@ -337,3 +338,28 @@ def test_no_json_array_is_dropped_for_its_length(tmp_path):
     episodes = {"morning": EPISODES[0], "evening": EPISODES[1]}
     with pytest.raises(InputError, match=r"has 120 rows but 'morning\.\w+' has 40"):
         read_runs(saved(tmp_path, json.dumps(episodes)), ROBOT, Setup())
+
+
+@pytest.mark.parametrize(
+    ("morning", "evening"),
+    [
+        (EPISODES[0], EPISODES[0]),
+        (STEPS[0], STEPS[0]),
+        (STEPS[0], STEPS[1]),
+        ({"steps": STEPS[0]}, {"steps": STEPS[1]}),
+    ],
+    ids=range(4),
+)
+def test_no_episode_under_a_key_without_a_number_is_dropped(tmp_path, morning, evening):
+    path = saved(tmp_path, json.dumps({"morning": morning, "evening": evening}))
+    with pytest.raises(InputError, match=r"morning.*evening.*episodes.*list"):
+        read_runs(path, ROBOT, Setup())
+
+
+def test_the_struct_of_the_mapped_positions_gives_the_torques_and_the_time(tmp_path):
+    arrays = {"time": TIME, "q": Q, "tau": TAU}
+    structs = {
+        name: {key: (factor * x).tolist() for key, x in arrays.items()}
+        for name, factor in (("morning", 2), ("evening", 1))
+    }
+    assert_clean(read(saved(tmp_path, json.dumps(structs)), {"columns": {"q": "evening.q"}}))

@@ -139,13 +139,20 @@ def bind(
 
     assumed: tuple[str, ...] = ()
     placed = any(quantity in columns for quantity in POSITIONS) and not settings.columns
-    for meaning, group in _groups(table, settings, bare):
+    groups = _groups(table, settings, bare)
+    for meaning, group in groups:
         rivals = next((kind for kind in (POSITIONS, TORQUES) if meaning in kind), (meaning,))
         if meaning in columns or set(rivals) & set(mapped) or taken & set(group):
             continue
         named = labelled(table, group, names)
         # A topic that nobody asked for may be the controller of another arm.
         if table.topic and group[0] in table.labels and names and not (named or settings.topics):
+            continue
+        alike = [g for m, g in groups if m == meaning and _is_namesake(table, group, g, names)]
+        chosen = {_struct(table, i) for q in POSITIONS for i in columns.get(q, {}).values()}
+        if alike and _struct(table, group[0]) not in chosen:
+            if meaning in required and not chosen & {_struct(table, g[0]) for g in alike}:
+                raise _several(table, meaning, group, alike[0])
             continue
         try:
             columns[meaning] = in_order(meaning, group)
@@ -190,6 +197,31 @@ def _groups(table: LogTable, settings: LogSetup, bare: str) -> list[tuple[str, l
         if meaning:
             groups.append((meaning, group))
     return groups
+
+
+def _struct(table: LogTable, index: int) -> str:
+    """`rec` of the column `rec.q[1]`."""
+    return table.names[index].rpartition(".")[0]
+
+
+def _is_namesake(table: LogTable, group: list[int], other: list[int], names: list[str]) -> bool:
+    """Whether two structs hold the same joints, as `morning.q` and `evening.q` may.
+
+    A controller's message is apart: it has its state twice, as `actual` and as `feedback`.
+    """
+    structs = {_struct(table, group[0]), _struct(table, other[0])} - {""}
+    if table.topic or len(structs) < 2 or len(group) != len(other):
+        return False
+    return labelled(table, group, names).keys() == labelled(table, other, names).keys()
+
+
+def _several(table: LogTable, quantity: str, *groups: list[int]) -> InputError:
+    stems = [stem for stem, group in table.groups.items() if group in groups]
+    return InputError(
+        f"{table.source}: has {quantity} twice, as {' and '.join(stems)}. If these are episodes, "
+        "save each in a file of its own, or as a JSON list. Otherwise choose one under "
+        f'[log.columns] in a setup file (--setup), as in {quantity} = "{stems[0]}".'
+    )
 
 
 def _renamed(columns: Columns, settings: LogSetup) -> Columns:

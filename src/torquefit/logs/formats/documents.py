@@ -173,10 +173,25 @@ def _is_episode(node: Any) -> bool:
     return False
 
 
+def _longest(source: str, lists: Mapping[str, list[Any]], nested: list[list[Any]]) -> list[Any]:
+    """The list of samples. A second with the same fields may be an episode, or another signal."""
+    longest = max(nested, key=len)
+    fields = _fields(longest[0]).keys()
+    alike = [key for key, x in lists.items() if _is_records(x) and _fields(x[0]).keys() == fields]
+    if len(alike) > 1:
+        raise InputError(
+            f"{source}: {alike[0]!r} and {alike[1]!r} both hold samples with the same fields. Save "
+            "episodes as a list, and anything else in a file of its own."
+        )
+    return longest
+
+
 def _runs(source: str, node: Any, shared: dict[str, Any]) -> list[list[dict[str, Any]]]:
     """The samples of each episode. Each gets the joints' names, units and step stated above it."""
-    if isinstance(node, dict) and len({re.sub(r"\d+", "", key) for key in node}) == 1 < len(node):
-        node = [*node.values()] if all(isinstance(x, dict) for x in node.values()) else node
+    stems = {re.sub(r"\d+", "", key) for key in node} if isinstance(node, dict) else ()
+    numbered = len(stems) == 1 < len(node)
+    if numbered and all(isinstance(x, dict) or _is_records(x) for x in node.values()):
+        node = [*node.values()]
     if isinstance(node, list):
         if any(map(_is_episode, node[:3])):
             return [run for each in node for run in _runs(source, each, shared)]
@@ -191,7 +206,7 @@ def _runs(source: str, node: Any, shared: dict[str, Any]) -> list[list[dict[str,
     nested = [x for x in lists.values() if _is_records(x) or _is_records(x[0])]
     if nested and not any(map(_is_time, lists)):
         episodes = [each for x in nested if _is_episode(x[0]) for each in x]
-        return _runs(source, episodes or max(nested, key=len), shared)
+        return _runs(source, episodes or _longest(source, lists, nested), shared)
     if times := next((x for key, x in lists.items() if _is_time(key)), ()):  # A list per joint.
         for key, x in lists.items():
             if isinstance(x[0], list) and len(x[0]) == len(times) != len(x):
