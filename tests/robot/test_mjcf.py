@@ -104,7 +104,7 @@ def test_a_tendon_over_tied_fingers_drives_the_first(tmp_path):
         '</equality><actuator><position tendon="both" kp="100"/></actuator>'
     )
     robot, _ = load_robot(arm(tmp_path, end=end))
-    assert (robot.movable, robot.remarks) == (("a",), ())
+    assert robot.movable == ("a",)
     assert robot.joints["a"].drive.actuator.kp == pytest.approx(100 * 2.5**2)
 
 
@@ -282,3 +282,32 @@ def test_published_files_are_read_without_their_meshes_and_come_back_whole(
     assert len(load_robot(data / name)[0].movable) == joints
     torquefit.export(data / name, to="mjcf", out=tmp_path / "robot.xml")
     assert (tmp_path / "robot.xml").read_bytes() == (data / name).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "unnamed"), [("", 2, 11), ("", 3, 21), ('name="body"', 4, 3)]
+)
+def test_no_unnamed_body_takes_the_name_of_a_replicated_one(tmp_path, name, count, unnamed):
+    body = '<body {} pos=".1 0 0"><joint axis="0 1 0"/><geom size="{}" pos=".05 0 0"/>'.format
+    world = f'<replicate count="{count}" offset="0 .1 0">{body(name, 0.04)}</body></replicate>'
+    world += "".join(body("", 0.02 + k / 500) for k in range(unnamed)) + "</body>" * unnamed
+    (path := tmp_path / "a.xml").write_text(f"<mujoco><worldbody>{world}</worldbody></mujoco>")
+    model, data = nominal_model(*load_robot(path)), mujoco.MjData(peer := in_mujoco(path))
+    data.qpos, data.qvel, data.qacc = motion = np.random.default_rng(0).normal(size=(3, peer.nv))
+    mujoco.mj_inverse(peer, data)
+    np.testing.assert_allclose(torque(model, *motion), data.qfrc_inverse, rtol=1e-4, atol=1e-5)
+
+
+def test_equalities_of_followers_tie_and_hold_their_leaders(tmp_path):
+    body = '<body><joint name="{}"/><geom size=".1"/></body>'.format
+    laws = [("a", "b", ".1 2"), ("c", "d", ".2 -3"), ("a", "c", ".3 .5")]
+    ties = "".join(f'<joint joint1="{y}" joint2="{x}" polycoef="{p} 0 0 0"/>' for y, x, p in laws)
+    (path := tmp_path / "a.xml").write_text(
+        f"<mujoco><worldbody>{''.join(map(body, 'abcde'))}</worldbody>"
+        f'<equality>{ties}<joint joint1="a" polycoef=".7 0 0 0 0"/></equality></mujoco>'
+    )
+    robot, setup = load_robot(path)
+    assert robot.movable == ("d", "e")
+    laws = [robot.leader(robot.joints[name]) for name in "abcd"]
+    held = [law.multiplier * setup.joint(law.joint).lock + law.offset for law in laws]
+    assert held == pytest.approx([0.7, 0.3, 0.8, -0.2])

@@ -29,7 +29,7 @@ from torquefit.robot.description import (
     moved_along,
 )
 from torquefit.robot.markup import as_saved, parse_xml
-from torquefit.robot.mjcf_drives import joint_of, with_equalities
+from torquefit.robot.mjcf_drives import is_hinge_or_slide, joint_of, with_equalities
 from torquefit.robot.mjcf_files import MAIN, Merged, read_includes, unused
 from torquefit.robot.mjcf_loops import with_loops, with_tendon_drives
 from torquefit.robot.mjcf_omissions import omissions_of
@@ -60,16 +60,16 @@ def parse_mjcf(text: str, path: Path) -> Robot:
     links, joints = {WORLD: Link(WORLD, None, shapes[0])}, {}
     for link, joint in _links(model, shapes):
         links[link.name], joints[joint.name] = link, joint
-    joints, locks = with_equalities(model, joints)
     robot = Robot(
         name=root.get("model") or path.stem,
         source=source,
         document=Document("mjcf", *as_saved(text, path), includes, assets),
         links=links,
         joints=joints,
-        settings=_settings(model, locks),
         omissions=tuple(omissions_of(model)),
     )
+    robot, locks = with_equalities(robot, model)
+    robot = replace(robot, settings=_settings(model, locks))
     return with_tendon_drives(with_loops(robot, model), model)
 
 
@@ -126,7 +126,7 @@ def _compiled(merged: Merged, path: Path) -> tuple[Any, np.ndarray]:
 def _moved(model: Any) -> np.ndarray:
     """(bodies,) which a hinge or slide moves. The mass of the others does not matter."""
     moved = np.zeros(model.nbody, bool)
-    moved[model.jnt_bodyid[model.jnt_type > 1]] = True
+    moved[model.jnt_bodyid[is_hinge_or_slide(model)]] = True
     for body in range(1, model.nbody):
         moved[body] |= moved[model.body_parentid[body]]
     return moved
@@ -169,7 +169,7 @@ def _links(model: Any, shapes: list[tuple[Shape, ...]]) -> Iterator[tuple[Link, 
 
 def reference(model: Any, joint: int) -> float:
     """The position at which a hinge or slide has its body where the file puts it."""
-    return float(model.qpos0[model.jnt_qposadr[joint]]) if model.jnt_type[joint] > 1 else 0.0
+    return float(model.qpos0[model.jnt_qposadr[joint]]) if is_hinge_or_slide(model)[joint] else 0.0
 
 
 def _inertia(body: Any) -> np.ndarray | None:

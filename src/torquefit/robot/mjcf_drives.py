@@ -15,11 +15,13 @@ from torquefit.robot.description import (
     JointKind,
     Mimic,
     Range,
+    Robot,
 )
 
 _FREE, _BALL, _SLIDE, _HINGE = range(4)
 """MuJoCo's `mjtJoint`."""
-_JOINT_EQUALITY = 2
+CONNECT, WELD, JOINT, TENDON = range(4)
+"""MuJoCo's `mjtEq`."""
 _NO_BIAS, _AFFINE_BIAS = 0, 1
 _ON_A_JOINT, _ON_A_TENDON = (0, 1), 3
 """MuJoCo's `mjtTrn` for `joint` and `jointinparent`, and for `tendon`."""
@@ -54,6 +56,11 @@ def joint_of(model: Any, index: int, parent: str, child: str, origin: Pose) -> J
         effort=min(abs(end) or np.inf for each in ranges for end in each),
         drive=drive,
     )
+
+
+def is_hinge_or_slide(model: Any) -> np.ndarray:
+    """(joints,) which have one coordinate."""
+    return np.isin(model.jnt_type, (_SLIDE, _HINGE))
 
 
 def _row(model: Any, table: str, actuator: int) -> int:
@@ -171,44 +178,52 @@ def _actuator(model: Any, joint: int) -> Actuator | None:
     return Actuator("position", kp * gear**2, kd * gear**2, torque, command, delay)
 
 
-def joint_equalities(model: Any) -> Iterator[int]:
-    """Those that tie two joints linearly, or hold one."""
-    for index in np.flatnonzero((model.eq_type == _JOINT_EQUALITY) & model.eq_active0.astype(bool)):
-        if _enabled(model, "EQUALITY") and not model.eq_data[index, 2:5].any():
-            yield int(index)
+def _equalities(model: Any) -> list[int]:
+    return np.flatnonzero(model.eq_active0).tolist() if _enabled(model, "EQUALITY") else []
+
+
+def _is_linear(model: Any, equality: int) -> bool:
+    """Whether it ties two joints linearly, or holds one."""
+    return model.eq_type[equality] == JOINT and not model.eq_data[equality, 2:5].any()
+
+
+def other_equalities(model: Any) -> list[int]:
+    """Those in force that are no mimic joint or lock."""
+    return [index for index in _equalities(model) if not _is_linear(model, index)]
 
 
 def _linear_laws(model: Any) -> Iterator[tuple[int, int, float, float]]:
     """(y, x, slope, offset) of q_y = slope · q_x + offset. The slope of a held joint is zero."""
-    for index in joint_equalities(model):
+    for index in (each for each in _equalities(model) if _is_linear(model, each)):
         y, x = int(model.eq_obj1id[index]), int(model.eq_obj2id[index])
         constant, slope = model.eq_data[index, 0], model.eq_data[index, 1] * (x >= 0)
         rest = model.qpos0[model.jnt_qposadr[[y, x]]]
         yield y, x, float(slope), float(rest[0] + constant - slope * rest[1])
 
 
-def with_equalities(
-    model: Any, joints: dict[str, Joint]
-) -> tuple[dict[str, Joint], dict[str, float]]:
-    """The joints with their linear equalities as mimics, and the positions of those held."""
-    joints, locks = dict(joints), {}
+def with_equalities(robot: Robot, model: Any) -> tuple[Robot, dict[str, float]]:
+    """`robot` with the linear equalities as mimics, and the positions of the leaders held."""
+    joints, held = dict(robot.joints), {}
+    robot = replace(robot, joints=joints)
     for y, x, slope, offset in _linear_laws(model):
         if not slope:
-            locks[model.joint(y).name] = offset
+            held[model.joint(y).name] = offset
             continue
         first, second = model.joint(y).name, model.joint(x).name
+        one, other = robot.leader(joints[first]), robot.leader(joints[second])
+        if one.joint == other.joint:
+            continue
+        if joints[first].mimic and joints[second].mimic:  # A joint follows only one other.
+            first, second = one.joint, other.joint
+            offset = (slope * other.offset + offset - one.offset) / one.multiplier
+            slope *= other.multiplier / one.multiplier
         choices = [
             (first, Mimic(second, slope, offset)),
             (second, Mimic(first, 1 / slope, 0.0 - offset / slope)),
         ]
         # The joint with the actuator is the one that a log has.
-        for follower, mimic in sorted(choices, key=lambda x: bool(joints[x[0]].drive.actuator)):
-            if joints[follower].mimic is None and follower not in _leaders(joints, mimic.joint):
-                joints[follower] = replace(joints[follower], mimic=mimic)
-                break
-    return joints, {name: x for name, x in locks.items() if joints[name].mimic is None}
-
-
-def _leaders(joints: dict[str, Joint], name: str) -> list[str]:
-    mimic = joints[name].mimic
-    return [name, *(_leaders(joints, mimic.joint) if mimic else ())]
+        free = (each for each in choices if joints[each[0]].mimic is None)
+        follower, mimic = min(free, key=lambda x: bool(joints[x[0]].drive.actuator))
+        joints[follower] = replace(joints[follower], mimic=mimic)
+    laws = ((robot.leader(joints[name]), position) for name, position in held.items())
+    return robot, {law.joint: (x - law.offset) / law.multiplier for law, x in laws}

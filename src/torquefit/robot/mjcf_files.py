@@ -6,6 +6,7 @@ import os
 import posixpath
 import warnings
 from collections.abc import Iterator, Mapping
+from itertools import product
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, tostring
@@ -67,11 +68,7 @@ class Merged:
         self._files = files
         self.origin: dict[Element, tuple[str, Element]] = {}
         self.root = self._copied(files[MAIN], MAIN)
-        names = {element.get("name") for element in self.root.iter()}
-        for count, body in enumerate(self.placed("body"), 1):
-            body.set("name", body.get("name") or unused(f"body{count}", names))
-            for joint in _own_joints(body):
-                joint.set("name", joint.get("name") or unused(f"{body.get('name')}_joint", names))
+        self._name_unnamed()
 
     def placed(self, tag: str) -> Iterator[Element]:
         """The elements in the world, as opposed to those in defaults, tendons or constraints."""
@@ -182,6 +179,24 @@ class Merged:
                 compiler.attrib = {k: x for k, x in compiler.items() if not k.endswith("dir")}
             return tostring(flat, encoding="unicode") + "\n"
         return None
+
+    def _name_unnamed(self) -> None:
+        """<replicate> appends digits to a name, so a copy of `body1` could be another `body10`."""
+        taken = {element.get("name") for element in self.root.iter()}
+        names = {
+            body: body.get("name") or unused(f"body{count}", taken)
+            for count, body in enumerate(self.placed("body"), 1)
+        }
+        replicated = {names[x] for block in self.placed("replicate") for x in block.iter("body")}
+        clashing = set()
+        for stem, name in product(replicated, names.values()):
+            if name.startswith(stem) and name.removeprefix(stem).isdigit():
+                clashing |= {stem, name}
+        for body, name in names.items():
+            if not body.get("name"):
+                body.set("name", unused(f"{name}_", taken) if name in clashing else name)
+            for joint in _own_joints(body):
+                joint.set("name", joint.get("name") or unused(f"{name}_joint", taken))
 
     def _copied(self, element: Element, key: str) -> Element:
         duplicate = Element(element.tag, dict(element.attrib))

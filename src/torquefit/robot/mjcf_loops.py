@@ -9,12 +9,15 @@ import numpy as np
 from torquefit.numerics.rotations import from_quaternion
 from torquefit.robot.description import Drive, Length, Loop, Robot, Tie
 from torquefit.robot.loops import with_plain_joints
-from torquefit.robot.mjcf_drives import joint_equalities
+from torquefit.robot.mjcf_drives import (
+    CONNECT,
+    JOINT,
+    TENDON,
+    WELD,
+    is_hinge_or_slide,
+    other_equalities,
+)
 
-_CONNECT, _WELD, _JOINT, _TENDON = range(4)
-"""MuJoCo's `mjtEq`."""
-_HINGE_OR_SLIDE = 2
-"""MuJoCo's `mjtJoint` is at least this for them."""
 _CLOSED = 1e-3
 """m. A loop that is open by more in the file's own posture is assembled from its first keyframe."""
 
@@ -32,7 +35,7 @@ def with_loops(robot: Robot, model: Any) -> Robot:
             passive = bool(actuated) and own.name not in actuated
             position = float(home[own.qposadr[0]])
             joints[own.name] = replace(joints[own.name], passive=passive, home=position)
-        elif found and own.type[0] < _HINGE_OR_SLIDE:
+        elif found and not is_hinge_or_slide(model)[own.id]:
             losses = (own.armature, own.damping, own.frictionloss, own.stiffness)
             joints[own.name] = replace(
                 joints[own.name], drive=Drive(*[x[0].item() for x in losses])
@@ -56,7 +59,7 @@ def with_tendon_drives(robot: Robot, model: Any) -> Robot:
         index: length.joints
         for index in range(model.ntendon)
         if (index in pulled or losses[index].any())
-        and (length := _length(model, _TENDON, index))
+        and (length := _length(model, TENDON, index))
         and len(length.joints) > 1
         and length.joints.keys() <= {*robot.movable}
     }
@@ -83,31 +86,28 @@ def closing_equalities(model: Any) -> Iterator[tuple[int, Loop | Tie]]:
     """By number, those that are no mimic joint or lock. A mocap body is a handle, and no link."""
     import mujoco
 
-    enforced = not model.opt.disableflags & int(mujoco.mjtDisableBit.mjDSBL_EQUALITY)
-    for index in sorted(
-        {*np.flatnonzero(model.eq_active0 * enforced)} - {*joint_equalities(model)}
-    ):
+    for index in other_equalities(model):
         kind, data = model.eq_type[index], model.eq_data[index]
-        name = model.equality(int(index)).name or f"of equality {index + 1}"
+        name = model.equality(index).name or f"of equality {index + 1}"
         ends = [int(model.eq_obj1id[index]), int(model.eq_obj2id[index])]
-        if kind in (_JOINT, _TENDON):
+        if kind in (JOINT, TENDON):
             first, second = (_length(model, kind, end) for end in ends)
             if first and second:
                 yield index, Tie(name, (first, second), tuple(map(float, data[:5])))
-        elif kind in (_CONNECT, _WELD):
+        elif kind in (CONNECT, WELD):
             frames = np.stack([np.eye(4)] * 2)
             if model.eq_objtype[index] == int(mujoco.mjtObj.mjOBJ_SITE):
                 frames[:, :3, 3] = model.site_pos[ends]
                 frames[:, :3, :3] = [from_quaternion(model.site_quat[end]) for end in ends]
                 ends = list(model.site_bodyid[ends])
-            elif kind == _CONNECT:
+            elif kind == CONNECT:
                 frames[:, :3, 3] = data[:3], data[3:6]
             else:
                 frames[:, :3, 3] = data[3:6], data[:3]
                 frames[0, :3, :3] = from_quaternion(data[6:10])
             if (model.body_mocapid[ends] < 0).all():
                 links = model.body(ends[0]).name, model.body(ends[1]).name
-                yield index, Loop(name, links, frames, bool(kind == _WELD))
+                yield index, Loop(name, links, frames, bool(kind == WELD))
 
 
 def _length(model: Any, kind: int, index: int) -> Length | None:
@@ -116,7 +116,7 @@ def _length(model: Any, kind: int, index: int) -> Length | None:
 
     if index < 0:
         return Length({})
-    if kind == _JOINT:
+    if kind == JOINT:
         return Length({model.joint(index).name: 1.0}, (), float(model.joint(index).qpos0[0]))
     parts = slice(model.tendon_adr[index], model.tendon_adr[index] + model.tendon_num[index])
     kinds, objects, rest = model.wrap_type[parts], model.wrap_objid[parts], model.tendon_length0
@@ -140,7 +140,7 @@ def _actuated(model: Any) -> set[str]:
     for kind, (target, _) in zip(model.actuator_trntype, model.actuator_trnid, strict=True):
         if kind in (int(kinds.mjTRN_JOINT), int(kinds.mjTRN_JOINTINPARENT)):
             names.add(model.joint(target).name)
-        elif kind == int(kinds.mjTRN_TENDON) and (length := _length(model, _TENDON, target)):
+        elif kind == int(kinds.mjTRN_TENDON) and (length := _length(model, TENDON, target)):
             names |= length.joints.keys()
     return names
 

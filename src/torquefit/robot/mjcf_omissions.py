@@ -6,20 +6,17 @@ from typing import Any
 import numpy as np
 
 from torquefit.robot.description import OURS, Omission
-from torquefit.robot.mjcf_drives import joint_equalities, main_actuator
+from torquefit.robot.mjcf_drives import TENDON, is_hinge_or_slide, main_actuator, other_equalities
 from torquefit.robot.mjcf_loops import closing_equalities
 
-_TENDON = 3
-"""MuJoCo's `mjtEq`."""
-_HINGE_OR_SLIDE = 2
-"""MuJoCo's `mjtJoint` is at least this for them."""
+_REFITTED = tuple(OURS + name for name in ("offset", "ripple", "friction"))
+"""The tendons of an earlier fit whose forces a fit finds again."""
 _AIR = (2.0, 1e-4)
 """A density in kg/m³ and a viscosity in Pa s, up to which the drag on a robot is negligible."""
 
 
 def omissions_of(model: Any) -> Iterator[Omission]:
     """One for each element, with the joints that it acts on."""
-    import mujoco
 
     def named(kind: str, index: int) -> str:
         return f"{kind} {getattr(model, kind)(int(index)).name or f'number {index + 1}'}"
@@ -31,9 +28,7 @@ def omissions_of(model: Any) -> Iterator[Omission]:
         found = (np.nonzero(getattr(model, key))[0] for key in keys if hasattr(model, key))
         return sorted({int(index) for each in found for index in each})
 
-    enforced = not model.opt.disableflags & int(mujoco.mjtDisableBit.mjDSBL_EQUALITY)
-    known = {*joint_equalities(model), *dict(closing_equalities(model))}
-    for index in sorted({*np.flatnonzero(model.eq_active0 * enforced)} - known):
+    for index in sorted({*other_equalities(model)} - dict(closing_equalities(model)).keys()):
         joints = names(_tied(model, index))
         remedy = "Let its tendon run straight between sites, with no pulley and no geom to wrap"
         yield Omission("loop", f"the closed loop of {named('equality', index)}", joints, remedy)
@@ -48,9 +43,7 @@ def omissions_of(model: Any) -> Iterator[Omission]:
         remedy = "State [coupling] in the setup file" if drive else "Move them onto the joints"
         if (own := model.tendon(index).name).startswith(f"{OURS}counterbalance"):
             yield Omission("value", what, joints, "State it in the setup file", "counterbalance")
-        elif not own.startswith(
-            tuple(OURS + x for x in ("offset", "ripple", "friction"))
-        ):  # A fit finds these again.
+        elif not own.startswith(_REFITTED):
             yield Omission("force", what, joints, remedy, "coupling" * bool(drive))
     if bodies := nonzero("body_gravcomp"):
         joints = names({joint for body in bodies for joint in _above(model, body)})
@@ -68,7 +61,7 @@ def omissions_of(model: Any) -> Iterator[Omission]:
     if model.nflex:
         joints = names({joint for body in model.flex_vertbodyid for joint in _above(model, body)})
         yield Omission("force", "the elasticity of flexible bodies", joints, "Make them rigid")
-    used = {main_actuator(model, int(j)) for j in np.flatnonzero(model.jnt_type >= _HINGE_OR_SLIDE)}
+    used = {main_actuator(model, int(j)) for j in np.flatnonzero(is_hinge_or_slide(model))}
     for index in range(len(model.actuator_trntype)):
         if index not in used or model.actuator_dyntype[index]:
             what = f"{'the filter of ' * (index in used)}{named('actuator', index)}"
@@ -103,5 +96,5 @@ def _along(model: Any, tendon: int) -> set[int]:
 def _tied(model: Any, equality: int) -> set[int]:
     """The joints that an equality of tendons constrains."""
     ends = (model.eq_obj1id[equality], model.eq_obj2id[equality])
-    tendons = [each for each in ends if each >= 0 and model.eq_type[equality] == _TENDON]
+    tendons = [each for each in ends if each >= 0 and model.eq_type[equality] == TENDON]
     return {joint for tendon in tendons for joint in _along(model, tendon)}
