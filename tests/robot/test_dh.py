@@ -71,7 +71,7 @@ def test_units_inertias_and_limits_in_toml_and_csv(tmp_path):
         centre = [-0.1, 0, 0]
         inertia = [1, 0.1, 0, 2, 0, 2.5]"""
     table = """\ufeff# Convention: standard
-        Joint;A [mm];Alpha [°];d [mm];upper;mass;cx;ixx;ixy;iyy;izz;notes
+        Joint;A [mm];Alpha [°];d [mm];upper [°];mass (kg);cx [mm];ixx [kgm^2];ixy;iyy;izz;notes
         a<1>;250;−90;0;180;2,5;-100;1;0,1;2;2,5;big"""
     for robot in (load(tmp_path, toml, "arm.toml"), load(tmp_path, table)):
         np.testing.assert_allclose(
@@ -93,6 +93,10 @@ def test_units_inertias_and_limits_in_toml_and_csv(tmp_path):
         ("convention=modified\na,alpha,d\n,0,1", "line 3: a is empty"),
         ("convention=modified\na,alpha,d,thetta\n1,0,0,1", "Did you mean 'theta'"),
         ("convention=modified\na [mm];alpha;d\n1.500;0;0", "may group thousands"),
+        ("convention=modified\na,alpha,d,upper [deg]\n1,0,0,90", "upper in deg.*rad or m"),
+        ("convention=modified\na,alpha,d,mass [g]\n1,0,0,90", "mass in g"),
+        ("convention=modified\na,alpha,d,cx [mm]\n1,0,0,90", "cx in mm"),
+        ("convention=modified\na,alpha,d,ixx [kg mm2]\n1,0,0,90", "ixx in kg mm2"),
         ("convention=modified\na,alpha,d\n", "no rows below"),
         ("time,q_a1\n0,1", "robot comes first"),
     ],

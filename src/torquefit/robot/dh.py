@@ -23,7 +23,7 @@ _TENSOR = ("ixx", "ixy", "ixz", "iyy", "iyz", "izz")
 _PI = re.compile(r"([+-]?)([\d.]*)\*?(?:pi|π)(?:/([\d.]+))?")
 _LENGTHS = ("a", "d", "cx", "cy", "cz")
 _GROUPED = re.compile(r"[-−+]?[1-9]\d?([.,])\d{3}")
-_UNITS = {"rad": 1.0, "deg": math.pi / 180, "°": math.pi / 180, "m": 1.0, "mm": 1e-3, "cm": 1e-2}
+_UNITS = {"rad": 1.0, "deg": math.pi / 180, "m": 1.0, "mm": 1e-3, "cm": 1e-2}
 _SYNONYMS = {  # An empty name is a column that is skipped.
     "joint": "name", "link": "name", "i": "name", "r": "a", "α": "alpha", "θ": "theta",
     "offset": "theta", "m": "mass",
@@ -119,6 +119,8 @@ def _read_csv(text: str, source: str) -> dict[str, Any]:
         unit = cell[2].replace("°", "deg") if cell and cell[2] else None
         if kind and unit and values.setdefault(kind, unit) != unit:
             raise InputError(f"{source}: mixes {values[kind]} and {unit}. Use one unit for {kind}.")
+    units = {key: cell[2] for key, cell in zip(keys, header, strict=True) if cell and cell[2]}
+    _check_units(units, values.get("angles", "rad"), values.get("lengths", "m"), source)
     # No link is measured to a thousandth of a millimetre, but a spreadsheet groups thousands.
     marks = "" if values.get("lengths", "m") == "m" else "," if delimiter == "," else ".,"
     values["joints"] = [
@@ -129,6 +131,28 @@ def _read_csv(text: str, source: str) -> dict[str, Any]:
     if not values["joints"]:
         raise InputError(f"{source}: has no rows below its header. Add one for each joint.")
     return values
+
+
+def _check_units(units: dict[str, str], angle: str, length: str, source: str) -> None:
+    """Refuse a header's unit other than that in which its column is read."""
+    read_in = {
+        **dict.fromkeys(("cx", "cy", "cz"), length),
+        **dict.fromkeys(("lower", "upper"), f"{angle} or {length}"),
+        **dict.fromkeys(_TENSOR, "kg m²"),
+        "velocity": f"{angle}/s or {length}/s",
+        "effort": "N m or N",
+        "mass": "kg",
+    }
+
+    def words(unit: str) -> set[str]:
+        return set(re.findall("(?:kg|n)(?=m)|[a-z]+", unit.lower().replace("°", "deg")))
+
+    for key, unit in units.items():
+        if key in read_in and not words(unit) <= words(read_in[key]):
+            raise InputError(
+                f"{source}: has {key} in {unit}, but this table's is read in {read_in[key]}. "
+                "Convert that column."
+            )
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
