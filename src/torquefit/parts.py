@@ -26,6 +26,7 @@ from torquefit.models.nominal import nominal_model
 from torquefit.models.structured.lwpr import LocalResidual, updated
 from torquefit.models.structured.mechanism import Mechanism
 from torquefit.numerics.precision import float64
+from torquefit.robot.left_out import admitted, require_fixed_base
 from torquefit.robot.load import load_robot
 from torquefit.robot.setup.root import SetupSource
 from torquefit.storage import model_file
@@ -102,7 +103,9 @@ def mechanism(source: ModelSource, *, setup: SetupSource = None) -> Mechanism:
     description; a model file has its own.
     """
     if not (isinstance(source, ModelFile) or str(source).lower().endswith(".tqf")):
-        return Mechanism(nominal_model(*load_robot(source, setup)))
+        robot, settings = load_robot(source, setup)
+        require_fixed_base(robot, settings)
+        return Mechanism(nominal_model(robot, admitted(robot, settings, "torque")))
     stored = model_file.load(source)
     if setup is not None:
         raise InputError("A model file holds its own setup. Leave setup out.")

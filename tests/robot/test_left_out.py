@@ -7,6 +7,7 @@ import pytest
 
 import torquefit
 from tests.robots import TWO_LINK, two_link
+from torquefit import parts
 from torquefit.errors import InputError
 from torquefit.logs.read import read_recording
 from torquefit.robot import left_out
@@ -184,3 +185,11 @@ def test_real_logs_on_the_floor_are_refused_and_those_in_the_air_are_not(data):
     ):
         assert matters(data / robot, data / log) == ["on-its-feet"] * refused, log
     left_out.admitted(*load_robot(data / "lwr4" / "kuka_lwr4.urdf"), "torque")
+
+
+def test_a_mechanism_leaves_out_no_force_and_no_floating_base(tmp_path):
+    spring = '<tendon><fixed stiffness="9"><joint joint="a" coef="1"/></fixed></tendon>'
+    with pytest.raises(InputError, match=r"force of tendon.*not modelled"):
+        parts.mechanism(described(tmp_path, rod("a", 1), spring))
+    with pytest.raises(InputError, match="trunk floats"):
+        parts.mechanism(described(tmp_path, rod("a", 1)), setup={"base": {}})
