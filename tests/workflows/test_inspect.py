@@ -1,6 +1,7 @@
 """`inspect`, from a log that cannot be read to one that can."""
 
 import re
+import tomllib
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from tests.logs.arm_log import NAMES, TAU, TIME, VALUES, Q, assert_clean, saved, text
 from tests.robots import TWO_LINK
 from torquefit.cli.app import main
+from torquefit.diagnosis.template import setup_template
 from torquefit.robot.setup.root import Setup, load_setup
 from torquefit.storage.model_file import save
 from torquefit.workflows.inspect import inspect
@@ -69,3 +71,9 @@ def test_the_command(tmp_path, urdf, capsys):
     printed = capsys.readouterr()
     assert "q_shoulder [deg]" in printed.out and "hardly-moves (shoulder)" in printed.out
     assert "absent.csv: cannot be read" in printed.err
+
+
+def test_a_written_setup_keeps_loops_and_an_empty_base():
+    loops = [{"links": ["a", "b"], "passive": ["pin"]}, {"assembly": {"pin": 0.5}}]
+    written = tomllib.loads(setup_template(["pin"], {"loop": loops, "base": {}}, {}, []))
+    assert (written["loop"], written["base"]) == (loops, {})

@@ -104,8 +104,11 @@ def setup_template(
     for number, joint in enumerate(dict.fromkeys([*joints, *drives])):
         entries = _JOINT if number == 0 else [(name, value, "") for name, value, _ in _JOINT]
         lines += _section(f"joints.{key(joint)}", entries, drives.get(joint, {}), {})
+    for loop in rest.pop("loop", ()):
+        lines += _section("[loop]", [], loop, {})
     for title, given in rest.items():
-        lines += _section(title, [], given, {}) if given else []
+        if given is not None:  # An empty [base] makes the trunk float.
+            lines += _section(title, [], given, {})
     if "coupling" in cures:  # Its heading alone would be an error.
         lines += ["", *(f"# {text}" for text in block({"coupling": cures["coupling"]}).split("\n"))]
     return "\n".join(lines) + "\n"
