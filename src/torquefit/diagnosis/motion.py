@@ -116,7 +116,7 @@ def check_repeats(training: Sequence[Recording], validation: Recording) -> Itera
         matched[recording.source] = np.linalg.norm(miss, axis=1) < _SAME * scale
     repeated = np.any(list(matched.values()), axis=0).mean() if matched else 0.0
     if repeated > _REPEATED:
-        twin = max(matched, key=lambda source: matched[source].sum())
-        evidence = f"{repeated:.0%} of its motion repeats that of the training logs, such as {twin}"
+        most = max(matched, key=lambda name: matched[name].sum())
+        evidence = f"{repeated:.0%} of its motion repeats that of the training logs, such as {most}"
         fix = "Its score shows repeatability, not skill on new motion. Validate on another path."
         yield validation.warning("repeated-motion", evidence, fix)

@@ -24,7 +24,7 @@ _TWO_TURNS = 4 * np.pi  # Few joints go further, and nearly every log in degrees
 _FASTEST = 60.0  # rad/s, beyond any robot's joint.
 _BETTER = 0.25  # The saving in cost by which a rarer explanation must beat a commoner one.
 _EXPLAINED = 0.25  # Of a torque's spread: with a larger residual, the factor is still in question.
-_SPOTLESS = 0.05  # With a smaller one, it is beyond question.
+_CONCLUSIVE = 0.05  # With a smaller one, it is beyond question.
 _OTHER_FACTOR = 0.1  # An estimate that is nearer than this to a usual factor is that factor.
 _ESTIMATED = 0.7  # The saving that a factor must bring which no unit or stated gear accounts for.
 _BITS = range(10, 25)  # Of the encoders in use.
@@ -186,7 +186,7 @@ def _choose(
         best = ranked[int(np.argmin(costs))]
     if best is as_logged:
         return None
-    if best and _explains(fit(best), wrong, _SPOTLESS):
+    if best and _explains(fit(best), wrong, _CONCLUSIVE):
         return best
     # A gear near 57 passes for degrees, and 10,000 counts for 8,192, unless the torques can tell.
     estimate = _estimated(log, best or as_logged, wrong, fit)

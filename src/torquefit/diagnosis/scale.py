@@ -76,8 +76,8 @@ def check_scale(
     ]
     sizes, quantity = known[0] if known else (sizes, "")
     names = tuple(np.compress(odd := sizes != 1, recording.joints).tolist())
+    factors = {name: 1 / size for name, size in zip(names, sizes[odd].tolist(), strict=True)}
     if known:
-        factors = {name: 1 / size for name, size in zip(names, sizes[odd].tolist(), strict=True)}
         whole = quantity and odd.all()
         keys = (
             {"read_as": {origin: quantity}}
@@ -85,7 +85,6 @@ def check_scale(
             else scaled(setup, origin, factors, recording.joints)
         )
     elif by_masses[odd].all() and odd.mean() < 0.5:  # The other joints then fix the payload.
-        factors = {name: 1 / size for name, size in zip(names, sizes[odd].tolist(), strict=True)}
         keys = scaled(setup, origin, factors, recording.joints, 3)
     ratios = [f"1/{1 / size:.3g}" if size < 1 else f"{size:.4g} times" for size in sizes[odd]]
     listed = ", ".join(f"{ratio} on {name}" for ratio, name in zip(ratios, names, strict=True))

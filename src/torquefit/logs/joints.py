@@ -28,7 +28,7 @@ class Joints:
     @classmethod
     def of(cls, robot: Robot | None, setup: Setup, wanted: tuple[str, ...] | None) -> Self:
         """The joints of `robot`, after checking those that `[log]` names against them."""
-        locked = frozenset(name for name, joint in setup.joints.items() if joint.lock is not None)
+        locked = frozenset(setup.locks())
         if robot is None:
             return cls(tuple(wanted or ()), wanted, locked, None)
         log = setup.log

@@ -42,8 +42,9 @@ def merge(
     """(rows, len(joints)) by quantity at the times of `base`; NaN where no part has a joint."""
     merged: dict[str, np.ndarray] = {}
     for part in parts:
-        twin = part is base or _same(part.stamps, base.stamps)
-        time = base.time if twin else part.time + (origin_of(part.stamps) - origin_of(base.stamps))
+        in_step = part is base or _same(part.stamps, base.stamps)
+        shift = origin_of(part.stamps) - origin_of(base.stamps)
+        time = base.time if in_step else part.time + shift
         if time[0] > base.time[-1] or (time[-1] < base.time[0] and len(time) > 1):
             raise InputError(
                 f"{source}: its parts do not overlap in time: one runs from {base.stamps[0]:.3f} "
@@ -51,7 +52,7 @@ def merge(
                 f"{part.stamps[-1]:.3f} s. Log them with one clock."
             )
         for quantity, (names, values) in part.channels.items():
-            if twin and names == joints:
+            if in_step and names == joints:
                 merged[quantity] = values
                 continue
             if quantity not in merged:
@@ -59,6 +60,6 @@ def merge(
             stepwise = quantity in ("gain", "enabled", "ref_qd", "ref_tau")
             align = _held if part.held or stepwise else resample
             for name, column in zip(names, values.T, strict=True):
-                aligned = column if twin else align(time, column, base.time)
+                aligned = column if in_step else align(time, column, base.time)
                 merged[quantity][:, joints.index(name)] = aligned
     return merged

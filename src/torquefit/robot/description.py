@@ -236,7 +236,7 @@ class Robot:
         joints: By name, depth first, so that a parent comes before its children.
         undeclared: Links that joints use but the file never declares, such as `world`.
         settings: Keys of the setup file that the description states itself, such as gravity.
-        remarks: Sentences on what was assumed in reading the file.
+        remarks: What was assumed in reading the file. Only stored robots have any.
         tendons: Coupled drives and springs, for an MJCF that is to be written.
         unedited: The robot that `document` describes, if this one differs from it.
         omissions: What the file holds and this lacks.

@@ -144,7 +144,7 @@ def effect(
     little is described there.
     """
     statics, rng = Statics(robot, setup, joints), np.random.default_rng(0)
-    locks = {name: each.lock for name, each in setup.joints.items() if each.lock is not None}
+    locks = setup.locks()
 
     def anywhere(name: str) -> float:
         if positions and name in positions:
@@ -248,7 +248,7 @@ def of_support(
     torque = channels["ref"] - q if servo else channels["tau"]
     rows = np.flatnonzero(np.isfinite(q + torque).all(axis=1))
     statics, hanging, standing = Statics(robot, setup, joints), [], []
-    locks = {name: each.lock for name, each in setup.joints.items() if each.lock is not None}
+    locks = setup.locks()
     floats = any(joint.kind == "floating" for joint in robot.joints.values())
     if not floats and _limbs(robot, joints) < 2:
         return

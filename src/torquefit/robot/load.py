@@ -42,8 +42,6 @@ def load_robot(source: RobotSource, setup: SetupSource = None) -> tuple[Robot, S
     else:
         settings = load_setup(setup)
         robot = _read(Path(source), settings)
-        for remark in robot.remarks:
-            notice(f"{source}: {remark}")
     if robot.settings:
         settings = load_setup(settings, load_setup(robot.settings))
     robot = with_stated_loops(robot, settings.loop)

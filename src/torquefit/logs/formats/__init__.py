@@ -1,1 +1,1 @@
-"""One module per file format. Each opens a file as `Table`s and knows nothing of robots."""
+"""One module per file format. Each opens a file as `LogTable`s."""

@@ -67,6 +67,10 @@ class Setup(Section):
         """The section of one joint; the defaults where there is none."""
         return self.joints.get(name) or JointSetup()
 
+    def locks(self) -> dict[str, float]:
+        """The position of each joint that is held."""
+        return {name: each.lock for name, each in self.joints.items() if each.lock is not None}
+
     def gears(self, joints: Sequence[str]) -> np.ndarray:
         """The gear ratios, (n,); 1 where none is given."""
         return np.array([self.joint(name).gear or 1.0 for name in joints])
