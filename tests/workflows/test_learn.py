@@ -1,4 +1,5 @@
 import json
+import shlex
 import shutil
 from dataclasses import replace
 
@@ -78,6 +79,26 @@ def test_the_command_writes_a_model_that_beats_the_linear_one(tmp_path, plain, c
     # The same seed gives the same model, so the validation log chose nothing.
     assert error(folder / "model.tqf") == error(plain.model)
     assert self_test(folder / "c") or not shutil.which("cc")
+
+
+def test_the_advised_command_runs_with_the_options_that_were_given(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for name, log in (("train", TRAIN), ("new", TEST)):
+        pl.DataFrame(log).write_csv(f"{name}.csv")
+    flags = [f"--{name}={value}" for name, value in SMALL.items()]
+    with pytest.raises(SystemExit, match="0"):
+        main(["learn", "train.csv", "--out=o", "--no-saturation", "--per-state", *flags])
+    lines = capsys.readouterr().out.splitlines()
+    with pytest.raises(SystemExit, match="0"):
+        main(shlex.split(next(line for line in lines if "--validate new.csv" in line))[1:])
+    first, again = (json.loads((tmp_path / x / "metrics.json").read_text()) for x in ("o", "o-2"))
+    assert again["settings"] == first["settings"] and not again["settings"]["saturation"]
+    assert again["validation"]["logs"] == ["new.csv"]
+
+
+def test_stretches_to_leave_out_are_not_silently_learned_from():
+    with pytest.raises(InputError, match="learn takes no stretches"):
+        learn(TRAIN, **SMALL, setup={"log": {"leave_out": [{"rows": [1, 100]}]}})
 
 
 @pytest.mark.parametrize(

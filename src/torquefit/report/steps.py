@@ -14,6 +14,7 @@ from torquefit.estimation.misfit import Misfit
 from torquefit.estimation.verdict import Step, some_of
 from torquefit.guard import SCRATCH, present_arguments
 from torquefit.logs.recording import Finding
+from torquefit.statespace.training.settings import flag
 
 NEW_LOG = "new.csv"
 _KEPT = ("validate", "setup", "model", "start", "only", "fixed", "loaded", "frame")
@@ -67,13 +68,8 @@ class Call:
         options = dict(self.arguments.get("options") or {})
         usual = ["model"] * (self.words("model") == ["physical"])
         flags = self.flags(*(name for name in _KEPT if name not in (*without, *usual)))
-        learns = self.command == "learn"
         for name, value in options.items():
-            text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-            text = text.lower() if isinstance(value, bool) else text
-            flags += (
-                [f"--{name.replace('_', '-')}", text] if learns else ["--set", f"{name}={text}"]
-            )
+            flags += self._option(name, value)
         for name in _KEPT_BY_LEARN:
             flags += [f"--{name}", ",".join(self.words(name))] * bool(self.words(name))
         out = "refit" if self.folder == "." else f"{self.folder}-2"
@@ -82,6 +78,17 @@ class Call:
     def excite(self, *options: str, out: str = "motion.csv") -> str:
         """The command that designs a motion for this robot."""
         return line("excite", *self.words("robot"), *self.flags("setup"), *options, "--out", out)
+
+    def _option(self, name: str, value: Any) -> list[str]:
+        """`learn` has a flag for each of its options, and `fit` has --set."""
+        if value is None:
+            return []
+        text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+        if self.command != "learn":
+            return ["--set", f"{name}={text.lower() if isinstance(value, bool) else text}"]
+        if isinstance(value, bool):
+            return [flag(name if value else f"no_{name}")]
+        return [flag(name), text]
 
 
 def _word(name: str, value: Any) -> str:

@@ -21,7 +21,7 @@ from torquefit.report.learn import error_table, next_steps, write_report
 from torquefit.robot.setup.root import SetupSource, load_setup
 from torquefit.statespace.models.system import Channels, LearnedSystem
 from torquefit.statespace.training.prepare import MAX_CHANNELS, assemble, prepare
-from torquefit.statespace.training.run import Checkpoint
+from torquefit.statespace.training.run import CHECKPOINT, Checkpoint
 from torquefit.statespace.training.scores import check_scorable, free_runs, summary
 from torquefit.statespace.training.search import Search
 from torquefit.statespace.training.settings import LAGGED, read_settings
@@ -32,9 +32,6 @@ from torquefit.workflows.arguments import Logs, listed
 from torquefit.workflows.certify import certify
 from torquefit.workflows.fit_files import C_FILES, RESULTS
 from torquefit.workflows.system_logs import read_log, with_rate
-
-CHECKPOINT = "checkpoint.npz"
-"""Files that not every run writes. Those of an earlier run would be taken for this one's."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +84,11 @@ def learn(
     claim_folder(out, RESULTS, [*C_FILES, *["certificate.json"] * (settings.stability != "none")])
     claim_file(kept_in := None if out is None else Path(out) / CHECKPOINT)
     chosen = load_setup(setup) if rate is None else with_rate(load_setup(setup), rate)
+    if chosen.log.keep or chosen.log.leave_out:
+        raise InputError(
+            "setup, at log: learn takes no stretches to keep or leave_out. Remove them, and empty "
+            "the output cells of the rows that are not to count."
+        )
     training, validation = (
         [read_log(source, names, chosen) for source in listed(each)] for each in (logs, validate)
     )

@@ -19,6 +19,8 @@ from torquefit.statespace.training.task import FAILED
 State = dict[str, np.ndarray]
 """All that an optimiser needs to go on, so that a resumed run equals an unbroken one."""
 
+CHECKPOINT = "checkpoint.npz"
+"""The name of the file in a result's folder."""
 SAVE_SECONDS = 10.0
 FORMAT_VERSION = 1
 

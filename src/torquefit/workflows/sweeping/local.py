@@ -10,6 +10,7 @@ from pathlib import Path
 
 from torquefit.errors import LOGGER, InputError, JobError, notice
 from torquefit.numerics.workers import ProcessPool, interruptible
+from torquefit.statespace.training.run import CHECKPOINT
 from torquefit.workflows.sweeping.study import Job, verb
 
 Outcomes = Generator[tuple[Job, str | None], None, None]
@@ -58,7 +59,7 @@ def _failure(job: Job, folder: Path) -> str | None:
 
 def run(job: Job, folder: Path) -> None:
     """Write the job's results into `folder`, going on from a checkpoint that lies there."""
-    resume = {"resume": True} if (folder / "checkpoint.npz").exists() else {}
+    resume = {"resume": True} if (folder / CHECKPOINT).exists() else {}
     result = verb(job.command)(**job.options, **resume, out=folder)
     if getattr(result, "interrupted", False):
         raise KeyboardInterrupt
