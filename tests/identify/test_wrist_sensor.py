@@ -5,6 +5,7 @@ import pinocchio as pin
 import pytest
 
 import torquefit
+from tests.measured_poses import TrueRobot
 from torquefit.errors import InputError
 from torquefit.identify.wrist_sensor import WRENCH
 from torquefit.robot.load import load_robot
@@ -49,6 +50,25 @@ def test_poses_at_rest_give_the_mass_and_the_centre(held):
     assert "do not determine payload.ixx" in result.verdict
     with pytest.raises(InputError, match="cannot be told from the sensor's offsets"):
         torquefit.fit("kr300", readings(0 * q, 0 * q, 0 * q), only="payload", setup=SETUP)
+
+
+def test_a_weighing_may_replace_its_own_result(tmp_path):
+    q = np.random.default_rng(1).uniform(-1, 1, (12, 6))
+    (tmp_path / "robot.xml").write_text("mine")
+    for poses in (q[:10], q):
+        log = readings(poses, 0 * poses, 0 * poses)
+        result = torquefit.fit("kr300", log, only="payload", setup=SETUP, out=tmp_path)
+    assert torquefit.load(tmp_path / "model.tqf").setup.payload == result.model.setup.payload
+    assert (tmp_path / "robot.xml").read_text() == "mine"
+
+
+def test_a_calibration_stays_and_sags_under_the_weighed_tool():
+    poses = TrueRobot(load_robot("kr300")[0].urdf, "flange", sag=2e-3).measure(40)
+    placed = torquefit.calibrate("kr300", poses, frame="flange", validate=poses).model
+    q = np.random.default_rng(1).uniform(-1, 1, (12, 6))
+    weighed = torquefit.fit(placed, readings(q, 0 * q, 0 * q), only="payload", setup=SETUP).model
+    assert weighed.kinematic_posterior.names == placed.kinematic_posterior.names
+    assert weighed.kinematics.physical.payload[0] == pytest.approx(TOOL.mass, abs=0.05)
 
 
 def test_the_real_sensor_gives_the_published_mass(data):

@@ -144,7 +144,7 @@ def fit(
         if has_wrench(listed(logs)[0], settings, at_rest=not weighs):
             base = earlier and replace(earlier, model=begin, robot=description)
             stored, facts, said, shown = fit_sensor(
-                description, settings, base, logs, validate, note, out
+                description, settings, base, placed, logs, validate, note, out
             )
             models = {stored.family: stored} if stored else {}
             return FitResult(stored, models, facts, str(said), said.findings, shown, said.steps)  # type: ignore[arg-type]

@@ -27,13 +27,13 @@ from torquefit.report.page import Page
 from torquefit.report.plots import MEASURED
 from torquefit.robot.description import FILE_NAMES, Robot
 from torquefit.robot.left_out import admitted
-from torquefit.robot.setup.root import Setup, load_setup
+from torquefit.robot.setup.root import Setup
 from torquefit.storage.model_file import ModelFile, save
 from torquefit.tables import Table
 from torquefit.workflows.arguments import Logs, listed
-from torquefit.workflows.fit_files import RESULTS
+from torquefit.workflows.fit_files import RESULTS, other_names
 from torquefit.workflows.fit_inputs import lasting
-from torquefit.workflows.sources import with_model
+from torquefit.workflows.sources import restated
 
 _GRAVITY = ("gx", "gy", "gz")
 _GRADES: tuple[tuple[float, Grade], ...] = ((0.1, "good"), (0.3, "fair"), (np.inf, "poor"))
@@ -54,13 +54,17 @@ def fit_sensor(
     robot: Robot | None,
     setup: Setup,
     earlier: ModelFile | None,
+    calibrated: ModelFile | None,
     logs: Logs,
     validate: Logs,
     note: str,
     out: PathLike | None,
 ) -> tuple[ModelFile | None, dict[str, Any], Verdict, tuple[Table, ...]]:
-    """The `earlier` model, or else the description's, with the tool; and what there is to say."""
-    claim_folder(out, RESULTS, ["c", *FILE_NAMES.values()])
+    """The `earlier` model, or else the description's, with the tool; and what there is to say.
+
+    The kinematics of `calibrated` stay part of the model, and sag under the tool.
+    """
+    claim_folder(out, RESULTS, other_names((), robot))
     if robot and earlier is None:
         setup = admitted(robot, setup, "poses")
         earlier = ModelFile(nominal_model(robot, setup), "physical", robot, setup)
@@ -106,9 +110,9 @@ def fit_sensor(
     )
     stored = None
     if earlier and model:
-        setup = load_setup({"payload": payload | {"link": link}}, lasting(setup))
-        stored = with_model(earlier, model.with_payload(found.posterior.values[:10]))
-        stored = replace(stored, setup=setup, about={**stored.about, "payload": metrics["payload"]})
+        bare = replace(earlier, setup=lasting(setup)).with_calibration_of(calibrated)
+        stored = restated(bare, {"payload": payload | {"link": link}})
+        stored = replace(stored, about={**stored.about, "payload": metrics["payload"]})
     if out is not None:
         with atomic_folder(out, whole=True) as folder:
             write_json(folder / "metrics.json", metrics)
