@@ -119,6 +119,15 @@ def test_a_model_brings_its_torque_and_its_setup(arm):
         excite(arm, model=stored, start=[0, 0])
 
 
+def test_a_fit_given_as_the_robot_brings_its_torque(arm):
+    """Only the model knows of the 4 kg."""
+    robot, setup = load_robot(arm, {"joints": {"shoulder": {"torque": 45}}})
+    heavy = nominal_model(*load_robot(arm, {"payload": {"mass": 4}}))
+    stored = ModelFile(heavy, "physical", robot, setup)
+    with pytest.raises(InputError, match=r"--start: shoulder needs a torque of 58\.86"):
+        excite(stored, start=[0, 0])
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

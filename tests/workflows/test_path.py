@@ -141,6 +141,16 @@ def test_a_model_slows_the_move_to_its_torque_limit():
         torque_limited(26, setup={"payload": {"mass": 5}})
 
 
+def test_a_fit_given_as_the_robot_brings_its_torque():
+    """Only the model knows of the 5 kg."""
+    robot, setup = load_robot(two_link(), {"joints": {"shoulder": {"torque": 26}}})
+    heavy = nominal_model(*load_robot(two_link(), {"payload": {"mass": 5}}))
+    moves = {"start": [0, 0], "move": [{"kind": "joint", "joints": [0.3, 0]}]}
+    assert path(robot, moves, setup=setup).trajectory.duration > 0
+    with pytest.raises(InputError, match="just to stand still"):
+        path(ModelFile(heavy, "physical", robot, setup), moves)
+
+
 def refusal(robot, start, *moves):
     """The message, and the point that it names."""
     with pytest.raises(InputError) as caught:

@@ -31,7 +31,7 @@ from torquefit.storage.model_file import ModelSource
 from torquefit.tables import Table, thinned
 from torquefit.workflows.arguments import check_ranges
 from torquefit.workflows.excite_poses import MAX_POSES, PosesResult, excite_poses
-from torquefit.workflows.sources import load_geometry, load_torque_model
+from torquefit.workflows.sources import load_geometry, planning_model
 
 MAX_ROWS = 4_000_000
 MAX_HARMONICS = 60
@@ -98,7 +98,8 @@ def excite(
             "random" for training networks and for validation, "servo" for `fit --model servo`,
             or "sweep" for the gears' resonances.
         model: An earlier fit. Its torque is held to the limits, and "logdet" aims at what its
-            data left undetermined. Without it the description's masses give the torque.
+            data left undetermined. By default `robot`, if that is a fitted model; otherwise the
+            description's masses give the torque.
         start: The pose at both ends, in rad or m, for all joints in order or some by name; by
             default zero or the nearest free pose.
         rate: Of the controller, in Hz: the rows of the file.
@@ -137,7 +138,7 @@ def excite(
             "--rate or --slowdown."
         )
     files = [] if out is None else _claimed(Path(out))
-    stored = None if model is None else load_torque_model(model, setup)
+    stored = planning_model(robot, model, setup)
     description, settings = load_geometry(robot, stored.setup if stored else setup, stored)
     settings = admitted(description, settings, "poses" if stored else "fit")
     nominal = nominal_model(description, settings, stored.model.joints if stored else None)

@@ -29,7 +29,7 @@ from torquefit.robot.setup.root import Setup, SetupSource
 from torquefit.storage.model_file import ModelFile, ModelSource
 from torquefit.tables import Table
 from torquefit.workflows.resonances import modes_along
-from torquefit.workflows.sources import calibrated_chain, load_geometry, load_torque_model
+from torquefit.workflows.sources import calibrated_chain, load_geometry, planning_model
 
 _SAMPLES = 600
 """Random postures, which tell the shapes that touch by construction."""
@@ -66,7 +66,8 @@ def path(
     Args:
         robot: A URDF, xacro, MJCF or DH file, "kr300", or a model with its own geometry and sag.
         path: A path file, or its content as a mapping.
-        model: A model file, whose torque and setup then replace the description's.
+        model: A model file, whose torque and setup then replace the description's. By default
+            `robot`, if that is a fitted model.
         setup: A setup file or mapping, for limits, locked joints and the model's payload.
         frame: The link that follows the path; by default the file's, else the one that was
             calibrated, or else the tip.
@@ -83,7 +84,7 @@ def path(
     claim_file(out)
     claim_file(report, "--report")
     content, source = read_path(path)
-    stored = None if model is None else load_torque_model(model, setup)
+    stored = planning_model(robot, model, setup)
     description, settings = load_geometry(robot, stored.setup if stored else setup, stored)
     frame, place = frame or content.frame, "" if frame else source
     chain = calibrated_chain(description, settings, frame, place, robot, model)

@@ -75,6 +75,17 @@ def load_torque_model(source: ModelSource, setup: SetupSource = None) -> ModelFi
     return restated(stored, setup)
 
 
+def planning_model(
+    robot: ModelSource | RobotSource, model: ModelSource | None, setup: SetupSource
+) -> ModelFile | None:
+    """The fit whose torque limits a motion: `model`, or else `robot` if that is a fit."""
+    if model is not None:
+        return load_torque_model(model, setup)
+    own = load(robot) if is_model(robot) else None
+    fitted = own and own.gives_torque and own.family != CALIBRATION
+    return load_torque_model(own, setup) if own and fitted else None
+
+
 def legged_model(source: object, setup: SetupSource) -> ModelFile | None:
     """The model of a robot on its feet with `setup` laid over its own, if `source` is one."""
     stored = load(source) if is_model(source) else None
