@@ -205,8 +205,7 @@ def simulate_command(
 
     result = console.run(simulate, arguments)
     console.show(*result.tables)
-    if result.verdict:
-        console.say(f"\n{result.verdict} This is simulated.")
+    console.say(f"\n{result.verdict} This is simulated.")
     console.say(f"\nWrote {out / 'log.csv'} ({result.best}) and metrics.json.")
     console.name_report(out / "report.html")
 

@@ -8,11 +8,10 @@ from torquefit.identify.comparison import Entry
 from torquefit.identify.problem import Problem
 from torquefit.report import fit_tables
 from torquefit.report.files import file_section
-from torquefit.report.fit_figures import torque_figures
+from torquefit.report.fit_figures import response_section, torque_figures
 from torquefit.report.free_runs import replay_figures
 from torquefit.report.loading import loading_lines
 from torquefit.report.page import Page
-from torquefit.report.response import response_section
 from torquefit.report.verdict import verdict
 
 _LEADING_TABLES = 2

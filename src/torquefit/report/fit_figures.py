@@ -1,7 +1,8 @@
-"""The figures of a fit's report, all on held-out rows."""
+"""The figures of a fit's report."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import PurePath
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ _FRICTION_ROWS = 4000
 
 
 def torque_figures(page: Page, comparison: Comparison, entry: Entry) -> None:
-    """The torque and its error over time, what that error follows, and the friction."""
+    """On held-out rows: the torque and its error over time, what that follows, and friction."""
     if (held := comparison.held) is None or (score := entry.score) is None:
         return
     joints, units = entry.fitted.model.joints, torque_units(comparison)
@@ -39,6 +40,24 @@ def torque_figures(page: Page, comparison: Comparison, entry: Entry) -> None:
     residual_figures(page, "the measured torque less the predicted one", titles, error, against)
     if (model := entry.fitted.model.physical) is not None:
         _friction(page, held, model, shown, titles, speed)
+
+
+def response_section(page: Page, details: Mapping[str, Any]) -> None:
+    """One panel for each joint, if the fit's `details` have any response."""
+    facts = details.get("elasticity", {})
+    if not (responses := {joint: x["response"] for joint, x in facts.items() if "response" in x}):
+        return
+    page.section("Frequency response")
+    caption = (
+        "Each motor's acceleration over its torque, in rad/s² per Nm, averaged over the poses of "
+        "the longest stretch. It dips where the links ring on the gear, and peaks where the motor "
+        "rings against them."
+    )
+    plots = page.figure(caption, list(responses), "frequency [Hz]")
+    for plot, each in zip(plots, responses.values(), strict=True):
+        plot.line(each["frequency"], each["measured"], "measured", MEASURED, width=2)
+        plot.line(each["frequency"], each["fitted"], "fitted")
+        plot.axis("y", type="log")
 
 
 def _over_time(

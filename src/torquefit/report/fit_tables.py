@@ -118,7 +118,7 @@ def _by_model(comparison: Comparison) -> Table:
 
 
 def comparisons(comparison: Comparison) -> Iterator[Table]:
-    """Every model by joint, and the ladder of what each term buys."""
+    """Every model by joint, and what each term buys."""
     header = (*comparison.problem.joints, "Mean")
     scores = {entry.name: entry.score for entry in comparison.entries if entry.score}
     if len(scores) > 1:
@@ -128,10 +128,10 @@ def comparisons(comparison: Comparison) -> Iterator[Table]:
             for name, score in scores.items()
         ]
         yield Table("Held-out NRMSE by joint", ("Model", "Rows", *header), rows)
-    rungs = [rung for rung in comparison.baselines.items() if rung[0] != "start"]
-    if len(rungs) > 1:
-        rungs[2:] = [(f"+ {name}", score) for name, score in rungs[2:]]
-        rungs += [
+    stages = [(name, x) for name, x in comparison.baselines.items() if name != "start"]
+    if len(stages) > 1:
+        stages[2:] = [(f"+ {name}", score) for name, score in stages[2:]]
+        stages += [
             (f"+ learned ({entry.name})", entry.score)
             for entry in comparison.entries
             if entry.score
@@ -141,7 +141,7 @@ def comparisons(comparison: Comparison) -> Iterator[Table]:
         yield Table(
             "What each term buys, in held-out NRMSE",
             ("Model", *header),
-            [[name, *score.nrmse, joint_mean(score.nrmse)] for name, score in rungs],
+            [[name, *score.nrmse, joint_mean(score.nrmse)] for name, score in stages],
             "Each row is refitted. Rigid is links, rotors and any offset; memory is friction "
             "with a state; counterbalance includes springs and ripple. A term that no joint uses "
             "has no row.",

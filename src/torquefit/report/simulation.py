@@ -6,6 +6,7 @@ import numpy as np
 
 from torquefit.control.feedforward import link_encoders
 from torquefit.estimation.verdict import Grade
+from torquefit.report.loading import table_lines
 from torquefit.report.page import Page
 from torquefit.report.plots import COLOURS, MEASURED
 from torquefit.simulation.loop import ClosedLoop
@@ -24,7 +25,7 @@ def simulation_page(
     *,
     ideal: bool,
 ) -> Page:
-    """`tables` are those of `simulation.summary`. With `ideal`, `best`'s model is the plant."""
+    """`tables` are those of `tables_of`. With `ideal`, `best`'s model is the plant."""
     joints = loop.plant.dynamics.model.joints
     page = Page(f"Closed-loop simulation of {robot}", "Every figure on this page is simulated.")
     page.verdict(*verdict(outcomes, best, spread, ideal))
@@ -73,6 +74,7 @@ def simulation_page(
         page.text("The monitor found no fault. It is no certified safety function.")
     page.section("What was simulated")
     page.bullets(_conditions(loop))
+    page.files(table_lines("log.csv", f"is what the robot would have logged with {best}."))
     return page
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from torquefit.estimation.verdict import Grade
 from torquefit.files import PathLike
+from torquefit.report.loading import table_lines
 from torquefit.report.page import Page
 from torquefit.report.plots import COLOURS
 from torquefit.tables import Table, format_cell
@@ -136,4 +137,5 @@ def write_report(path: PathLike, command: str, rows: Sequence[Row], keys: Sequen
             "Every run, by its folder under runs/", list(rows[0]), [list(r.values()) for r in rows]
         )
     )
+    page.files(table_lines("results.csv", "has one row for each run."))
     page.write(path)

@@ -93,7 +93,7 @@ def certify(
 
 
 def _examine(member: RecursiveModel, step: float) -> dict[str, Certificate]:
-    """The staged condition is dear: it is tried only where all others fail."""
+    """The staged condition is slow, so it is tried only where all others fail."""
     found = {
         name: examine(member.system, name, step, member.witness)
         for name in ("iss", "gas", "sector")

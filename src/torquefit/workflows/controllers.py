@@ -38,13 +38,8 @@ class Choice:
 
     @property
     def folder(self) -> str:
-        """Where its log goes."""
-        return folder_of(self.name)
-
-
-def folder_of(name: str) -> str:
-    """A controller's name, as far as any file system takes it."""
-    return re.sub(r"[^\w+-]", "_", name)
+        """Where its log goes: its name, as far as any file system takes it."""
+        return re.sub(r"[^\w+-]", "_", self.name)
 
 
 def load_plant(source: Any, setup: SetupSource) -> tuple[ModelFile, bool]:

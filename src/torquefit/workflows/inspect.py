@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from torquefit.diagnosis.description import as_finding, check_description, drive_table, robot_table
 from torquefit.diagnosis.template import setup_template
-from torquefit.errors import InputError, notice
-from torquefit.files import PathLike, keep_copy, write_text
+from torquefit.errors import InputError
+from torquefit.files import PathLike, write_text
 from torquefit.guard import claim_file, grant, guarded
 from torquefit.logs.joints import Joints
 from torquefit.logs.recording import Finding, Recording
@@ -82,17 +82,9 @@ def inspect(
     if write_setup is not None:
         joints = Joints.of(description, settings, None).names
         joints = joints or (recordings[0].joints if recordings else ())
-        _write(
-            Path(write_setup), setup_template(joints, load_setup(setup).stated(), guesses, findings)
-        )
+        stated = load_setup(setup).stated()
+        write_text(write_setup, setup_template(joints, stated, guesses, findings))
     return InspectResult(tuple(findings), recordings, tuple(tables))
-
-
-def _write(path: Path, text: str) -> None:
-    """A file that is already there may hold a user's work, so it is kept beside the new one."""
-    if path.is_file() and path.read_bytes() != text.encode():
-        notice(f"The earlier {path.name} is kept as {keep_copy(path)}.")
-    write_text(path, text)
 
 
 def _unassembled(robot: Robot, setup: Setup, joints: list[str]) -> list[Finding]:

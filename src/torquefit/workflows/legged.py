@@ -37,10 +37,10 @@ from torquefit.robot.left_out import refuse
 from torquefit.robot.setup.root import Setup, load_setup
 from torquefit.storage.model_file import ModelFile, save
 from torquefit.workflows.arguments import Logs, listed
+from torquefit.workflows.fit_files import RESULTS
 from torquefit.workflows.fit_inputs import gaps_of, lasting
 
 FAMILIES = ("physical", "hybrid")
-_RESULTS = ("model.tqf", "metrics.json", "report.html")
 
 
 def fit_legged(
@@ -61,7 +61,7 @@ def fit_legged(
             f"--model {other[0]}: this robot's base floats, by [base] or by the columns of its "
             f"logs, and only {' and '.join(FAMILIES)} allow for that and for its contacts."
         )
-    names, places = (*_RESULTS, file_name(robot)), families if len(families) > 1 else ()
+    names, places = (*RESULTS, file_name(robot)), families if len(families) > 1 else ()
     claim_folder(out, names, [f"{place}/{name}" for place in places for name in names])
     progress("Reading the logs", 0.0)
     if not listed(logs):

@@ -59,7 +59,7 @@ class SimulateResult:
     log: Mapping[str, np.ndarray] | None
     metrics: Mapping[str, Any]
     tables: tuple[Table, ...]
-    verdict: str = ""
+    verdict: str
 
 
 @guarded

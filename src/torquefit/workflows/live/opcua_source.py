@@ -25,6 +25,7 @@ PATIENCE = 20.0
 _WAITING_BATCHES = 16
 _SAMPLE_POLL, _BUFFER_POLL, _LONGEST_PAUSE = 0.004, 0.2, 5.0
 _REFUSALS = ("Access", "Identity", "Certificate", "Security", "Signature")
+_QUIET = logging.NullHandler()
 
 Columns = dict[str, np.ndarray]
 
@@ -194,9 +195,6 @@ class OpcuaSource:
                 notice("Fitting is slower than the data; the oldest waiting batches are dropped.")
             parts, self._pending = self._pending, []
             self._batches.append({key: np.concatenate([p[key] for p in parts]) for key in parts[0]})
-
-
-_QUIET = logging.NullHandler()
 
 
 def _now() -> str:

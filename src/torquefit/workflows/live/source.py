@@ -38,7 +38,7 @@ class BatchReader:
     def __init__(
         self, robot: Robot | None, setup: Setup, joints: tuple[str, ...], need: tuple[str, ...]
     ) -> None:
-        # The stretches to keep and to leave out are those of the training logs.
+        # A stretch is counted from a log's first row, and would recur in every batch.
         log = setup.log.model_copy(update={"keep": [], "leave_out": []})
         self.setup, self.joints = setup.model_copy(update={"log": log}), joints
         self._known, self._need = Joints.of(robot, self.setup, joints), need

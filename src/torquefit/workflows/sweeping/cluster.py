@@ -11,8 +11,9 @@ from typing import Any
 from torquefit.errors import InputError, JobError, notice
 from torquefit.files import atomic_folder
 from torquefit.guard import running
+from torquefit.manifest import sha256
 from torquefit.workflows.sweeping.local import Outcomes, run
-from torquefit.workflows.sweeping.study import Job, digest, with_paths
+from torquefit.workflows.sweeping.study import Job, with_paths
 
 _POLL_SECONDS = 0.5
 _CONNECT_SECONDS = 10
@@ -83,7 +84,8 @@ def run_remotely(job: Job, contents: dict[str, bytes]) -> dict[str, bytes]:
     """Files in, files out, so that workers need not share a file system with the client."""
     with tempfile.TemporaryDirectory(prefix="torquefit-") as scratch:
         copies = {}
-        if not all(Path(path).is_file() and digest(path) == sha for path, sha in job.files.items()):
+        expected = {Path(path): sha for path, sha in job.files.items()}
+        if not all(path.is_file() and sha256(path) == sha for path, sha in expected.items()):
             # All keep their places among each other, as they name each other by those.
             def place(path: str) -> Path:
                 return Path(scratch, "files", *Path(path).parts[1:])

@@ -17,6 +17,7 @@ from torquefit.errors import InputError, unknown
 from torquefit.files import PathLike, plain, read_text
 from torquefit.guard import inputs_of, note_input
 from torquefit.logs.files import log_files
+from torquefit.manifest import sha256
 from torquefit.robot.setup.root import Setup, load_setup
 from torquefit.statespace.training.settings import Settings, read_settings
 from torquefit.storage.model_file import load
@@ -68,11 +69,6 @@ def verb(command: str) -> Callable[..., Any]:
     return learn
 
 
-def digest(path: PathLike) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def with_paths(options: Mapping[str, Any], paths: Mapping[str, str]) -> dict[str, Any]:
     """`options` with each file that is a key of `paths` replaced by its value."""
 
@@ -107,7 +103,7 @@ def read_study(source: StudySource) -> list[Job]:
     if (count := math.prod(map(len, grid.values()))) > MAX_JOBS:
         raise InputError(f"{place}: the grid has {count} points, over the limit of {MAX_JOBS}.")
     read: dict[str, dict[str, str]] = {}
-    sha = cache(digest)
+    sha = cache(sha256)
     jobs: dict[str, Job] = {}
     for values in itertools.product(*grid.values()):
         point = dict(zip(grid, values, strict=True))
