@@ -289,6 +289,52 @@ def test_a_base_that_overlaps_the_first_link_does_not_jam_it(base, tmp_path):
     assert peer.nexclude == 1
 
 
+def test_a_floor_that_the_first_link_always_touches_does_not_jam_it(tmp_path):
+    text = plain(tmp_path).read_text().replace('contype="0" conaffinity="0"', "")
+    floor = '<worldbody><geom type="plane" size="1 1 1"/>'
+    text = text.replace("<worldbody>", floor).replace('name="a"/>', 'name="a" axis="0 0 1"/>')
+    text = text.replace('pos="0.2 0 0"', 'pos="0.2 0 0.3"')
+    (tmp_path / "arm.xml").write_text(text)
+    model, robot, run = servo_model(tmp_path / "arm.xml")
+    servo_mjcf.write_servo_files(model, robot, tmp_path / "out.xml")
+    peer = mujoco.MjModel.from_xml_path(str(tmp_path / "out.xml"))
+    stated = servo_mjcf.replayed(model, model.servos, robot, [run], full=False)[0]
+    np.testing.assert_allclose(stated, replay(peer), atol=1e-9)
+    assert peer.nexclude == 1
+
+
+@pytest.mark.parametrize("gear", ["0 0 1 0 0 0", "1 0 0 0 0 0"])
+def test_an_actuator_on_a_site_does_not_stay_beside_the_servos(gear, tmp_path):
+    end = f'<actuator><velocity name="brake" site="tip" gear="{gear}" kv="50"/>{SERVOS}</actuator>'
+    path = plain(tmp_path, hand='<site name="tip" pos="0.2 0 0"/>', end=end)
+    model, robot, _ = servo_model(path)
+    servo_mjcf.write_servo_files(model, robot, tmp_path / "out.xml")
+    peer = mujoco.MjModel.from_xml_path(str(tmp_path / "out.xml"))
+    assert [peer.actuator(i).name for i in range(peer.nu)] == [*JOINTS]
+    firm = 'solimpfriction="0.9999 0.9999" solreffriction="0.004 1"'
+    np.testing.assert_allclose(replay(peer), replay(true_arm(path, SERVOS, firm)), atol=2e-4)
+
+
+def test_a_keyframe_commands_its_posture_to_servos_with_a_torque_speed_line(tmp_path):
+    path = plain(tmp_path, end='<keyframe><key qpos="0.3 -0.4"/></keyframe>')
+    model, robot, _ = servo_model(path, saturation_torque=5.0, no_load_speed=6.0)
+    model = replace(model, reduced=model.reduced | {servo_mjcf.FULL: model.servos})
+    servo_mjcf.write_servo_files(model, robot, tmp_path / "out.xml")
+    full = tmp_path / "out_full.xml"
+    assert "<dcmotor" in full.read_text()
+    np.testing.assert_allclose(mujoco.MjModel.from_xml_path(str(full)).key_ctrl[0], [0.3, -0.4])
+
+
+def test_a_stated_gravity_acts_though_the_file_switched_it_off(tmp_path):
+    path = plain(tmp_path, flags='gravity="disable"')
+    robot, setup = load_robot(path, {"gravity": [0, 0, -9.81]})
+    model = nominal_model(robot, setup)
+    write_description(identified_robot(model, robot), tmp_path / "out.xml", tree=model.tree)
+    peer = mujoco.MjModel.from_xml_path(str(tmp_path / "out.xml"))
+    holding = -9.81 * 0.4 * np.array([0.1 + 0.3, 0.1])
+    np.testing.assert_allclose(inverse(peer, np.zeros((3, 1, 2)))[0], holding)
+
+
 def test_a_base_that_is_welded_to_the_world_stands_as_still_as_scored(tmp_path):
     text = plain(tmp_path, end='<equality><weld body1="base"/></equality>').read_text()
     base = '<worldbody><body name="base"><freejoint/><geom type="sphere" size="0.05" mass="3"/>'

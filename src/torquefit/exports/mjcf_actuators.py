@@ -41,8 +41,8 @@ def set_actuators(
     new: dict[int, tuple[str, Element]] = {}
 
     def rank(index: int) -> tuple[Any, ...]:
-        is_servo = model.actuator_biasprm[index, 1] < 0
-        return model.actuator_group[index] in off, np.count_nonzero(moves[index]), not is_servo
+        is_servo, is_off = model.actuator_biasprm[index, 1] < 0, model.actuator_group[index] in off
+        return is_off, "site" in old[index].attrib, np.count_nonzero(moves[index]), not is_servo
 
     for column, name in enumerate(tree.joints):
         own = [index for index in sorted(spare) if moves[index, column] and tied.controls[index]]
@@ -89,6 +89,13 @@ def _is_plain(model: Any, index: int) -> bool:
     return (
         not any(kinds) and model.actuator_biastype[index] <= 1 and model.actuator_plugin[index] < 0
     )
+
+
+def _takes_position(element: Element) -> bool:
+    """Whether the first control of a new actuator is its joint's position."""
+    if element.tag == "general":
+        return float(element.attrib["biasprm"].split()[1]) < 0
+    return element.tag != "motor"
 
 
 def _has(model: Any, key: str, index: int) -> bool:
@@ -165,12 +172,8 @@ def _follow(
             if index in new:  # A servo holds the keyframe's posture.
                 name, element = new[index]
                 position = model.key_qpos[number, model.joint(name).qposadr[0]]
-                is_servo = (
-                    "kp" in element.attrib or float(element.get("biasprm", "0 0").split()[1]) < 0
-                )
-                controls += [position * is_servo] + [0.0] * (
-                    len(element.get("input", "pos").split()) - 1
-                )
+                further = element.get("input", "pos").split()[1:]
+                controls += [position * _takes_position(element), *(0.0 for _ in further)]
             else:
                 controls += list(model.key_ctrl[number, starts[index] :][: tied.controls[index]])
         stateful = any(model.actuator_actnum[i] for i in {*new, *gone} if i < len(old))

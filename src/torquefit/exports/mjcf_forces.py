@@ -202,7 +202,7 @@ def _exclude_overlaps(editor: MjcfEditor, tied: Ties) -> None:
     """Bodies that overlap in every posture would jam a joint that the logs show to be free.
 
     MuJoCo passes over a parent and its child, unless the parent is fixed. Meshes are not read
-    here, so for them that exception is undone unseen.
+    here, so for them that exception is undone unseen. A floor counts unless the base is free.
     """
     import mujoco
 
@@ -211,7 +211,9 @@ def _exclude_overlaps(editor: MjcfEditor, tied: Ties) -> None:
         return
     data, own = mujoco.MjData(model), np.flatnonzero(tied.driven & (model.jnt_type > 1))
     ranges = np.where(model.jnt_limited[own, None], model.jnt_range[own], (-np.pi, np.pi))
-    solid = model.geom_type != int(mujoco.mjtGeom.mjGEOM_PLANE)
+    roots = model.body_rootid[model.jnt_bodyid[own]]
+    stands = np.isin(model.body_rootid[model.jnt_bodyid[model.jnt_type == 0]], roots).any()
+    solid = (model.geom_type != int(mujoco.mjtGeom.mjGEOM_PLANE)) | (not stands)
 
     def touching() -> set[tuple[int, ...]]:
         data.qpos[model.jnt_qposadr[own]] = rng.uniform(*ranges.T)

@@ -79,8 +79,8 @@ class Ties(NamedTuple):
     Attributes:
         spread: (joints, n) each joint's position by each of the tree's driven joints.
         following: (joints, m) likewise by each passive joint of its loops.
-        actuators: (actuators, joints) each actuator's length by each joint's position.
-        tendons: (tendons, joints) likewise.
+        actuators: (actuators, joints) each actuator's speed by each joint's.
+        tendons: (tendons, joints) each tendon's length by each joint's position.
         constrained: (joints,) whether an equality ties it.
         controls: (actuators,) how many controls each actuator has.
     """
@@ -105,14 +105,23 @@ class Ties(NamedTuple):
             data.qpos[model.jnt_qposadr] += shift * (model.jnt_type > 1)
             mujoco.mj_fwdPosition(model, data)
             errors = np.bincount(data.efc_id[: data.ne], abs(data.efc_pos[: data.ne]), model.neq)
-            return np.r_[data.actuator_length[outputs], data.ten_length, errors]
+            return np.r_[data.ten_length, errors]
+
+        def speeds(joint: int) -> np.ndarray:
+            """An actuator on a site pushes the joints above it, though it has no length."""
+            data.qvel[:] = 0
+            data.qvel[model.jnt_dofadr[joint]] = model.jnt_type[joint] > 1
+            mujoco.mj_fwdVelocity(model, data)
+            return np.array(data.actuator_velocity[outputs])
 
         model.opt.disableflags = flag("contact")
         with quietly():
             at_rest = lengths(np.zeros(model.njnt))
             moved = np.array([lengths(shift) for shift in _NUDGE * np.eye(model.njnt)])
+            lengths(np.full(model.njnt, _NUDGE))  # A file's own posture is often singular.
+            levers = np.array([speeds(joint) for joint in range(model.njnt)])
         model.opt.disableflags = flags
-        slopes = (moved - at_rest).T / _NUDGE
+        slopes = np.hstack([levers, (moved - at_rest) / _NUDGE]).T
         slopes[abs(slopes) < _ROUNDING] = 0
         spread = np.zeros((model.njnt, 1 + max(tree.coordinates)))
         for index in range(model.njnt):
