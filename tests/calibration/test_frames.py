@@ -98,6 +98,30 @@ def test_rows_out_of_their_order_give_no_false_term(order):
     assert "about as good" not in result.verdict
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_play_in_sorted_rows_is_not_reported_as_a_compliance(seed):
+    """Where the holding torque rises with the angle, play looks like sag."""
+    joint = (
+        '<link name="{1}"/><joint name="{1}" type="continuous"><parent link="{0}"/>'
+        '<child link="{1}"/><origin xyz="{2}"/><axis xyz="{3}"/></joint>'
+    ).format
+    joints = (
+        joint("base", "a", "0 0 0", "0 0 1"),
+        joint("a", "b", "0 0 0.5", "0 1 0"),
+        joint("b", "c", "0.6 0 0", "0 1 0"),
+    )
+    robot = parse_urdf(f'<robot name="arm"><link name="base"/>{"".join(joints)}</robot>', "arm")
+    rng = np.random.default_rng(seed)
+    q = rng.uniform((-2, 0, -1), (2, 3, 1), (400, 3))
+    a, b, c = (q - 1e-3 * np.sign(np.diff(q, axis=0, prepend=q[:1]))).T
+    out, up = 0.6 * np.cos(b) + 0.55 * np.cos(b + c), 0.5 - 0.6 * np.sin(b) - 0.55 * np.sin(b + c)
+    seen = np.array([out * np.cos(a), out * np.sin(a), up]) + rng.normal(0, 2e-5, (3, 400))
+    poses = dict(zip(("q_a", "q_b", "q_c", *"xyz"), (*q.T, *seen), strict=True))
+    result = calibrated(rows(poses, q[:, 0].argsort()), poses, robot, "c", terms=["compliance"])
+    sag = result.metrics["parameters"]["b.compliance"]
+    assert sag["value"] < 1.5 * sag["standard_error"]
+
+
 def test_a_path_on_which_a_joint_only_rises_keeps_its_directions():
     arm, share = TrueRobot(KR300, "flange"), np.linspace(0, 1, 60)[:, None]
     poses = started(KR300, "flange", arm.measure(np.sin(share * np.arange(1, 7))))[1]

@@ -188,8 +188,23 @@ def _with_all(
     return estimate
 
 
+def play_covariance(estimate: KinematicEstimate, poses: Poses) -> np.ndarray:
+    """(P, P) of what play of unknown direction may have added to the fitted values."""
+    free, spread = estimate.space.free, estimate.space.spread
+    hessian = estimate.normal(poses).sums[0].total()[:-1, :-1] + np.diag(spread[free] ** -2)
+    shifts = np.zeros((len(free), len(estimate.model.tree.bodies)))
+    shifts[free] = solve_positive(hessian, _play_equations(estimate, poses)[1][:, :-1].T)
+    return shifts @ shifts.T
+
+
 def _hidden_play(estimate: KinematicEstimate, poses: Poses) -> np.ndarray:
-    """The part of the normal equations that play of unknown direction could account for.
+    """The part of the normal equations that play of unknown direction could account for."""
+    own, across = _play_equations(estimate, poses)
+    return across.T @ solve_positive(own + np.eye(len(own)), across)
+
+
+def _play_equations(estimate: KinematicEstimate, poses: Poses) -> tuple[np.ndarray, np.ndarray]:
+    """Σ w BᵀB and Σ w Bᵀ[J, −r], where B is the mean effect of each joint's play at its full size.
 
     A joint comes to a high position mostly from below: with F the share of the poses that lie
     lower, its direction is 2 F − 1 on average. So play looks like a wrong gear ratio. The rest of
@@ -203,9 +218,7 @@ def _hidden_play(estimate: KinematicEstimate, poses: Poses) -> np.ndarray:
     play = whitening @ (joint_effects(model, poses)[:, :size] * (mean * sizes)[:, None])
     weighted = (play * weights[:, None, None]).reshape(-1, len(sizes)).T
     table = np.dstack([whitening @ estimate.jacobian(poses), -deviations])
-    across = weighted @ table.reshape(-1, table.shape[2])
-    own = weighted @ play.reshape(-1, len(sizes)) + np.eye(len(sizes))
-    return across.T @ solve_positive(own, across)
+    return weighted @ play.reshape(-1, len(sizes)), weighted @ table.reshape(-1, table.shape[2])
 
 
 def _highest_orders(estimate: KinematicEstimate, poses: Poses) -> np.ndarray:

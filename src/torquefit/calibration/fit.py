@@ -6,7 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from torquefit.calibration.effects import EFFECTS, MANY, EffectTrial, Selection, select_effects
+from torquefit.calibration.effects import (
+    EFFECTS,
+    MANY,
+    EffectTrial,
+    Selection,
+    play_covariance,
+    select_effects,
+)
 from torquefit.calibration.misfit import pooled, pose_misfit
 from torquefit.calibration.poses import Poses
 from torquefit.calibration.priors import geometric_unknowns
@@ -64,7 +71,10 @@ class KinematicFit:
         before, after = (distances(x, poses).mean() for x in (self.stages[BEFORE], self.model))
         misfit = pose_misfit(estimate, poses, before / max(after, np.finfo(float).eps))
         prior = replace(space.at(0 * expected), spread=np.where(space.free, space.spread, expected))
-        found = posterior_of(prior, space.values, normal, np.ones(1), pooled(misfit), doubt=doubt)
+        play = play_covariance(estimate, poses) if poses.sorted.any() else 0.0
+        found = posterior_of(
+            prior, space.values, normal, np.ones(1), pooled(misfit), doubt=doubt, further=play
+        )
         # Sizes that were learned to be small are themselves what the poses have shown.
         places = {name: index for index, name in enumerate(space.parameters.names)}
         known = (np.maximum(expected, space.spread) * space.free)[[*map(places.get, found.names)]]
