@@ -107,10 +107,16 @@ def error_bars(robots=25):
     run = partial(torquefit.calibrate, description, frame="flange")
     plain = TrueRobot(KR300, "flange").measure(40)
     fitted = list(run(plain, validate=plain).metrics["parameters"])
+
+    def pull(q):
+        return 2e-4 * np.sin(np.roll(q, 1, axis=-1) + 1)
+
+    # The mean of an error over the workspace is a change of the joint's zero.
+    mean = pull(TrueRobot(KR300, "flange").random(100_000)).mean(axis=0)
     extras = {
         "noise and sag": None,
         "and a slight gear error": lambda q, *_: 2e-5 * np.sin(q + 1),
-        "and joints that pull on each other": lambda q, *_: 2e-4 * np.sin(np.roll(q, 1) + 1),
+        "and joints that pull on each other": lambda q, *_: pull(q) - mean,
     }
     for name, extra in extras.items():
         scores, doubted = [], 0
