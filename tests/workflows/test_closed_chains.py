@@ -65,6 +65,13 @@ def test_ik_and_paths_place_the_tool_where_mujoco_has_it(rough):
     assert_allclose(q[-1], goal, atol=1e-4)
 
 
+def test_a_spline_of_the_joints_stays_where_the_loop_closes(tmp_path):
+    (tmp_path / "free.xml").write_text(linkages.five_bar(ranges=""))
+    moves = {"start": [0, 0], "move": [{"kind": "spline", "joints": [[-0.9, 1.5], [-1.5, 0.8]]}]}
+    with pytest.raises(InputError, match=r"move 1 .*closed chain"):
+        torquefit.path(tmp_path / "free.xml", moves, frame="tool")
+
+
 def test_excite_keeps_a_linkage_without_limits_clear_of_singular_postures(tmp_path):
     (tmp_path / "free.xml").write_text(text := linkages.five_bar(ranges=""))
     designed = torquefit.excite(tmp_path / "free.xml", criterion="random", duration=3, rate=10)

@@ -27,6 +27,7 @@ from torquefit.motion.path_file import (
 from torquefit.motion.solver import TOLERANCE, Solver
 
 _CANDIDATES = 200  # Random starts: enough to meet each of a six-axis arm's 16 branches.
+_SAMPLES_PER_KNOT = 50
 
 
 class Route:
@@ -58,7 +59,9 @@ class Route:
             elif isinstance(move, JointMove):
                 end = self._nearest_posture(move, self._holds(move), place)
             curve = make_interp_spline([0.0, 1.0], np.stack([self.q, end]), 1)
-            check_closed(self._chain.tree.closure, curve(np.linspace(0, 1, _CANDIDATES)), place)
+        if tool is None:  # The follower has looked at every point of a Cartesian move.
+            along = np.linspace(0, 1, _SAMPLES_PER_KNOT * len(curve.t))
+            check_closed(self._chain.tree.closure, curve(along), place)
         self.q = curve(1.0)
         return curve, tool
 
