@@ -5,7 +5,9 @@ from scipy.spatial.transform import Rotation
 
 from torquefit.motion import curves
 from torquefit.motion.chain import rotation_vector
+from torquefit.motion.limits import one_turn
 from torquefit.motion.stroke import compose
+from torquefit.robot.limits import Limits
 
 
 def test_composition_follows_the_chain_rule():
@@ -48,3 +50,10 @@ def test_a_straight_line_scales_every_derivative_by_its_slope():
     inner = list(np.random.default_rng(0).uniform(0, 1, (5, 50)))
     for found, rate in zip(compose(line, inner)[1:], inner[1:], strict=True):
         assert found == pytest.approx(np.outer(rate, [2, -1]))
+
+
+def test_one_turn_of_a_range_lies_within_it_wherever_that_is():
+    lower, upper = np.array([[-np.inf, -7, -1, 0, 4, -20], [np.inf, 7, 2, 5, 6, -4]])
+    found = one_turn(Limits(lower, upper, *np.full((5, 6), np.inf)))
+    wanted = [[-np.pi, -np.pi, -1, 0, 4, -4 - 2 * np.pi], [np.pi, np.pi, 2, 5, 6, -4]]
+    np.testing.assert_allclose(found, wanted)

@@ -28,6 +28,7 @@ from torquefit.files import PathLike
 from torquefit.logs.motion import Motion
 from torquefit.logs.recording import DERIVATIVES
 from torquefit.models.base import TorqueModel
+from torquefit.motion.limits import one_turn
 from torquefit.motion.trajectory import read_trajectory
 from torquefit.numerics.precision import float64
 from torquefit.robot.limits import Limits, joint_limits
@@ -199,7 +200,7 @@ def _notes(design: Design, prefix: str) -> list[str]:
 
 def _poses(model: TorqueModel, limits: Limits) -> Motion:
     """Standing still at seeded poses: all over, or near a typical one if only those will do."""
-    lower, upper = np.maximum(limits.lower, -np.pi), np.minimum(limits.upper, np.pi)
+    lower, upper = one_turn(limits)
     anywhere = model.physical and not model.physical.tree.closure
     if not anywhere and (typical := model.typical_pose) is not None:
         lower, upper = typical - 0.1, typical + 0.1

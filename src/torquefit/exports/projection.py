@@ -19,6 +19,7 @@ from torquefit.logs.conditioning import steps
 from torquefit.logs.motion import Motion
 from torquefit.mechanics.friction import REFERENCE_TEMPERATURE
 from torquefit.models.physical import PhysicalModel
+from torquefit.motion.limits import one_turn
 from torquefit.robot.description import Format
 from torquefit.robot.inertia import NAMES, pseudo_inertia
 from torquefit.robot.limits import Limits
@@ -145,7 +146,7 @@ def information_of(model: PhysicalModel, runs: Sequence[Run], links: bool) -> di
 
 def made_up_run(limits: Limits, centre: np.ndarray | None) -> Run:
     """Each joint swings through up to 2 rad, at up to 1 rad/s and a third of its top speed."""
-    lower, upper = np.maximum(limits.lower, -np.pi), np.minimum(limits.upper, np.pi)
+    lower, upper = one_turn(limits)
     amplitude = np.clip((upper - lower) / 2, 1e-3, 1.0)
     middle = np.clip(0.0 if centre is None else centre, lower + amplitude, upper - amplitude)
     # Unequal rates let the joints meet in all postures.

@@ -65,6 +65,12 @@ def completed_limits(
     return replace(limits, lower=lower, upper=upper, **rates), assumed
 
 
+def one_turn(limits: Limits) -> tuple[np.ndarray, np.ndarray]:
+    """The ends, (n,) each, of at most 2π of each joint's range, as near to zero as it allows."""
+    lower = np.maximum(limits.lower, np.minimum(-np.pi, limits.upper - 2 * np.pi))
+    return lower, np.minimum(limits.upper, lower + 2 * np.pi)
+
+
 def within_loops(limits: Limits, closure: Closure | None, joints: Sequence[str]) -> Limits:
     """`limits` drawn in about the described assembly, until the loops close everywhere in them."""
     if closure is None:
