@@ -26,6 +26,7 @@ from torquefit.logs.units import MASSES, to_si
 from torquefit.logs.vocabulary import POSITIONS
 from torquefit.logs.write import joint_columns
 from torquefit.models.calibrated import Frame
+from torquefit.motion.backlash import directions
 from torquefit.numerics.arrays import JointRows
 from torquefit.robot.description import Robot
 from torquefit.robot.setup.log import LogSetup
@@ -84,11 +85,13 @@ def read_poses(
     sign = np.array([binding.settings.sign.get(joint, 1) for joint in joints])
     stated = np.sign(stacked([f"direction_{j}" for j in joints])) * sign
     angles = stacked([f"angle {i}" for i in range(4)])
-    order = _is_sorted(q, stacked([f"{axis} {name}" for name in markers or [""] for axis in "xyz"]))
+    places = stacked([f"{axis} {name}" for name in markers or [""] for axis in "xyz"])
+    is_sorted = _is_sorted(q, places)
+    arrived = 0.0 if is_sorted else directions(np.diff(q, axis=0, prepend=q[:1]), _STILL)
     common = {
         "q": q,
-        "direction": np.where(np.isnan(stated), 0.0 if order else _directions(q), stated),
-        "sorted": order & np.isnan(stated[:, np.isin(joints, needed)]).any(axis=1),
+        "direction": np.where(np.isnan(stated), arrived, stated),
+        "sorted": is_sorted & np.isnan(stated[:, np.isin(joints, needed)]).any(axis=1),
         "temperature": stacked(["temperature"])[:, 0],
         "payload": stacked(["payload"])[:, 0],
         "rotation": rotations(angles, convention),
@@ -307,14 +310,6 @@ def _position_columns(table: LogTable) -> dict[str, tuple[int, ...]]:
             found.setdefault(match[1], {})[match[2]] = number
     whole = {name: tuple(axes[a] for a in "xyz") for name, axes in found.items() if len(axes) == 3}
     return {"": whole[""]} if "" in whole else whole
-
-
-def _directions(q: JointRows) -> JointRows:
-    """The sign of each joint's last move, if the rows are in the order of measuring."""
-    change = np.diff(q, axis=0, prepend=q[:1])
-    moved = np.abs(change) > _STILL
-    last = np.maximum.accumulate(moved * np.arange(len(q))[:, None])
-    return np.take_along_axis(np.where(moved, np.sign(change), 0.0), last, axis=0)
 
 
 def _is_sorted(q: JointRows, positions: np.ndarray) -> bool:

@@ -9,11 +9,11 @@ import numpy as np
 from torquefit.control.guiding import SHARE, Guide
 from torquefit.exports.c_functions import SAMPLES
 from torquefit.exports.c_package import CArray, CFunction, CSetting, write_package
-from torquefit.exports.c_pose import pose_function
 from torquefit.exports.provenance import Provenance
 from torquefit.files import PathLike
 from torquefit.logs.motion import Motion
 from torquefit.models.base import TorqueModel
+from torquefit.models.calibrated import CalibratedKinematics, PoseConditions
 from torquefit.models.physical import PhysicalModel
 from torquefit.models.planned import chain_over
 from torquefit.monitoring.observer import Observer, extras
@@ -97,7 +97,7 @@ def write_c(
             )
         )
     if stored and stored.kinematics is not None:
-        functions.append(pose_function(stored.kinematics, physical))
+        functions.append(_pose_function(stored.kinematics, physical))
     notes = ["All values are SI, on the link side of the gears, with one entry for each joint."]
     settings = {}
     if physical is not None:
@@ -182,15 +182,56 @@ def _guide_function(
     )
 
 
+def _pose_function(kinematics: CalibratedKinematics, physical: PhysicalModel | None) -> CFunction:
+    """`physical` is that of the package. A change of its payload changes the sag as well."""
+    rng, shape = np.random.default_rng(0), (SAMPLES, len(kinematics.joints))
+    inputs = {
+        "q": CArray(f"position [rad] of {', '.join(kinematics.joints)}", rng.uniform(-1, 1, shape))
+    }
+    if "backlash" in kinematics.terms:
+        doc = "1 or -1 by the way in which each joint last moved; 0 for the middle of the play"
+        inputs["direction"] = CArray(doc, rng.choice([-1.0, 0.0, 1.0], shape))
+    if kinematics.terms.keys() & {"expansion", "drift"}:
+        doc = f"[degrees Celsius]; {kinematics.temperature:.1f} if it is not measured"
+        inputs["temperature"] = CArray(doc, rng.uniform(15, 35, SAMPLES))
+
+    def pose(settings: dict[str, Any], q: Any, **conditions: Any) -> dict[str, Any]:
+        model = _carrying(kinematics, physical, settings["payload"]) if physical else kinematics
+        bodies = model.bodies(q, PoseConditions(**conditions), jnp)
+        rotation, position = model.link(bodies, model.frame)
+        seen = model.view(bodies).then(model.marker(bodies, 0))
+        marker = (seen.inverse() if model.inverse else seen).position
+        return {"position": position, "rotation": rotation, "marker": marker}
+
+    return CFunction(
+        "pose",
+        f"The calibrated pose of link '{kinematics.frame}' at rest, sag included.",
+        pose,
+        inputs,
+        {
+            "position": "in the root link's frame [m]",
+            "rotation": "from the link's frame to the root link's",
+            "marker": "x, y and z of the first marker, as the instrument would report them [m]",
+        },
+    )
+
+
+def _carrying(
+    kinematics: CalibratedKinematics, physical: PhysicalModel, payload: Any
+) -> CalibratedKinematics:
+    """With its payload changed by as much as `payload` differs from that of `physical`."""
+    if kinematics.physical.payload_link != physical.payload_link:
+        return kinematics
+    return kinematics.with_payload(kinematics.physical.payload + payload - physical.payload)
+
+
 def _ik_function(stored: ModelFile, robot: Robot, physical: PhysicalModel) -> CFunction:
     """A change of the payload changes a calibrated sag."""
     kinematics = stored.kinematics
     frame = kinematics.frame if kinematics else physical.payload_link
 
     def chain_with(payload: Any) -> tuple[Chain, Restrictions]:
-        own = kinematics
-        if own and own.physical.payload_link == physical.payload_link:
-            own = own.with_payload(own.physical.payload + payload - physical.payload)
+        own = _carrying(kinematics, physical, payload) if kinematics else None
         return chain_over(robot, stored.setup, physical.joints, frame, own)
 
     def ik(settings: dict[str, Any], pose: Any, start: Any) -> dict[str, Any]:

@@ -66,7 +66,7 @@ def written(
         if format == "urdf":
             path.write_bytes(content := patched_urdf(robot) if own else new_urdf(robot))
             return WrittenDescription(content, urdf_read_back(path, robot))
-        whole_robot = robot.ties or _has_new_trunk(robot)
+        needs_own_file = robot.ties or _has_new_trunk(robot)
         robot, remark = with_possible_links(robot), ""
         whole = tree or build_tree(robot, load_setup(robot.settings))
         if own:
@@ -74,12 +74,11 @@ def written(
                 content, notes = patched_mjcf(robot, tree, extras, moved or {})
                 path.write_bytes(content)
                 stand = mjcf_read_back(path, robot, whole, extras, forces=tree is not None)
-                return WrittenDescription(
-                    content, stand, (notes and f"differs further: {'; '.join(notes)}") or ""
-                )
+                remark = f"differs further: {'; '.join(notes)}" if notes else ""
+                return WrittenDescription(content, stand, remark)
             except (Unpatchable, Differs) as reason:
                 why = getattr(reason, "what", reason)
-                if whole_robot:  # A new file would lack these.
+                if needs_own_file:
                     raise
                 remark = f"is new, without geoms and sensors: yours cannot be patched, as {why}"
         path.write_bytes(content := new_mjcf(robot, whole, extras))

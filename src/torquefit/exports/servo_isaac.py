@@ -35,10 +35,8 @@ def isaac_values(model: ServoModel, posterior: Posterior | None) -> dict[str, An
     servos, tree = model.reduced["isaac"], model.described.tree
     own = {key: getattr(servos, key) for key in (*_NAMES.values(), "delay", "mass")}
     draws = servo_draws(own, model.joints, posterior, _DRAWS)
-    columns = {
-        x: model.joints.index(twin)
-        for x, twin in (*zip(model.joints, model.joints, strict=True), *model.copies)
-    }
+    columns = {joint: index for index, joint in enumerate(model.joints)}
+    columns |= {copy: columns[logged] for copy, logged in model.copies}
 
     def by_joint(values: dict[str, np.ndarray]) -> dict[str, Any]:
         """The last axis of `values` is the joint's."""
@@ -64,7 +62,7 @@ def isaac_values(model: ServoModel, posterior: Posterior | None) -> dict[str, An
         "actuators": by_joint(own),
         "ranges": by_joint(ranges),
         "delay_seconds": {"value": servos.delay.max(), "range": ranges["delay"][:, 0]},
-        "gravity_compensation": dict(zip(model.joints, servos.gravity_compensation, strict=True)),
+        "gravity_compensation": {x: servos.gravity_compensation[i] for x, i in columns.items()},
         "mass_scale": by_link(own["mass"]),
         "mass_scale_ranges": by_link(ranges["mass"]),
         "draws": {

@@ -101,14 +101,14 @@ def with_copies(model: ServoModel, robot: Robot) -> ServoModel:
     """With the joints that were not logged, but have a servo identical to one that was."""
     if not model.copies:
         return model
-    old, (copies, twins) = model.described, zip(*model.copies, strict=True)
+    old, (copies, originals) = model.described, zip(*model.copies, strict=True)
     held = held_positions(robot, old.tree).items()
     locks = {name: {"lock": x} for name, x in held if name in robot.movable and name not in copies}
     links = nominal_model(robot, load_setup({"joints": locks}), (*model.joints, *copies))
     links = replace(
         links.with_payload_on(old.payload_link), payload=old.payload, gravity=old.gravity
     )
-    columns = np.array([model.joints.index(name) for name in (*model.joints, *twins)])
+    columns = np.array([model.joints.index(name) for name in (*model.joints, *originals)])
     carriers = np.array([old.tree.frame(robot.joints[name].child)[0] for name in links.joints])
 
     def widened(servos: Servos) -> Servos:

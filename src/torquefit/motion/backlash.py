@@ -15,11 +15,11 @@ _STEP = BPoly(np.repeat([[0.0], [1.0]], 5, axis=0), [0, 1])
 _STEEPEST = [np.abs(_STEP(np.linspace(0, 1, 201), order)).max() for order in (2, 3)]
 
 
-def directions(changes: np.ndarray) -> np.ndarray:
-    """The sign of the last of `changes`, (rows, n), that is not zero; 0 before the first."""
-    moved = np.abs(changes) > _STILL
+def directions(changes: np.ndarray, still: float = _STILL) -> np.ndarray:
+    """The sign of the last of `changes`, (rows, n), that is above `still`; 0 before the first."""
+    moved = np.abs(changes) > still
     last = np.maximum.accumulate(moved * np.arange(len(changes))[:, None])
-    return np.take_along_axis(np.sign(changes) * moved, last, axis=0)
+    return np.take_along_axis(np.where(moved, np.sign(changes), 0.0), last, axis=0)
 
 
 def taken_up(
