@@ -14,8 +14,10 @@ from tests.pages import assert_page
 from tests.robots import random_urdf
 from tests.walkers import only, quadruped, walked
 from torquefit.errors import InputError
+from torquefit.robot.setup.root import load_setup
 
 IMU = ("gyro", "accel")
+LOADED = {"base": {}, "joints": {"fl_knee": {"friction": {"load": 0.2}}}}
 MASS, CENTRE = walkers.whole_body(quadruped(true=True))
 
 
@@ -77,6 +79,12 @@ def test_a_weighed_mass_gives_the_scale_of_the_torques(dog, trot):
     assert values(result, "torque.scale") == pytest.approx([1.25], rel=0.01)
 
 
+def test_an_imu_that_the_setup_names_measures_at_its_described_place(dog, fitted, trot):
+    result = torquefit.fit(dog, only(trot, *IMU), setup={"base": {"imu": "imu"}})
+    assert_allclose([result.model.model.sensor(f"imu.{axis}") for axis in "xyz"], walkers.IMU)
+    assert result.metrics["force_balance"] < 1.1 * fitted.metrics["force_balance"]
+
+
 def test_planted_feet_and_a_fixture_go_into_one_fit(dog):
     logs = [walked(quadruped, 1, 6, stepping=False), walked(quadruped, 2, 3, free=False)]
     result = torquefit.fit(dog, [only(log) for log in logs], setup={"base": {}})
@@ -87,12 +95,14 @@ def test_planted_feet_and_a_fixture_go_into_one_fit(dog):
     assert result.metrics["total_mass"] == pytest.approx(MASS, rel=0.01)
 
 
-def test_only_payload_weighs_the_load_on_the_trunk(dog, fitted, trot):
+@pytest.mark.parametrize("weighed", [False, True])
+def test_only_payload_weighs_the_load_on_the_trunk(dog, fitted, trot, weighed):
     lighter = fitted.model.model.physical.inertia.copy()
     lighter[0] *= 0.75
     model = fitted.model.model
     unloaded = replace(model, physical=replace(model.physical, inertia=lighter))
-    start = replace(fitted.model, model=unloaded)
+    earlier = {"base": {"mass": float(lighter[:, 0].sum())}} if weighed else {}
+    start = replace(fitted.model, model=unloaded, setup=load_setup(earlier, fitted.model.setup))
     result = torquefit.fit(None, only(trot, *IMU), start=start, only="payload")
     assert values(result, "payload.mass") == pytest.approx([lighter[0, 0] / 3], rel=0.03)
     assert_allclose(result.model.model.physical.inertia, lighter)
@@ -115,6 +125,7 @@ def test_what_cannot_be_done_on_its_feet_is_refused_with_its_cause(dog, fitted, 
         (lambda: torquefit.fit(dog, only(trot), setup={"base": {}}), "do not stay planted"),
         (lambda: torquefit.fit(dog, only(trot, "gyro"), setup={"base": {}}), "no accel_x"),
         (lambda: torquefit.fit(dog, in_g), "with gravity in it"),
+        (lambda: torquefit.fit(dog, trot, setup=LOADED), "grows with the load"),
         (lambda: torquefit.fit(dog, trot, model="neural"), "base floats"),
         (lambda: torquefit.excite(fitted.model), "trunk floats"),
         (lambda: torquefit.simulate(dog, only(trot), setup={"base": {}}), "trunk floats"),
@@ -137,6 +148,14 @@ def test_dynamics_with_a_floating_base_is_pinocchios(tmp_path):
     assert_allclose(ours.regressor(q, qd, qdd) @ ours.inertial_parameters, tau, atol=1e-9)
     by_q = pin.computeRNEADerivatives(model, data, q, qd, qdd)[0]
     assert_allclose(ours.inverse_dynamics_derivatives(q, qd, qdd)[0], by_q, atol=1e-8)
+
+
+def test_dynamics_with_a_floating_base_has_friction_that_grows_with_the_load(dog):
+    plain, loaded = (torquefit.dynamics(dog, setup=each) for each in ({"base": {}}, LOADED))
+    motion = np.r_[np.eye(7)[6], np.ones(12)], np.ones(18), np.zeros(18)
+    knee = np.arange(18) == 6 + plain.joints.index("fl_knee")
+    added = 0.2 * np.abs(plain.inverse_dynamics(*motion)) * knee
+    assert_allclose(loaded.torque(*motion) - plain.torque(*motion), added, atol=1e-9)
 
 
 def test_the_real_go2_is_explained_from_its_planted_feet(data):

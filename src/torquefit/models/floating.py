@@ -53,7 +53,8 @@ class FloatingEquations(Equations):
             rigid.tree, rigid.loaded_inertia, rigid.gravity, *motion
         )
         q, qd, qdd = (x[-len(rigid.joints) :] for x in motion)
-        drives = drive_torque(rigid, q, qd, qdd, rigid.friction.steady_state(rigid.coupling @ qd))
+        state = rigid.friction.steady_state(rigid.coupling @ qd)
+        drives = drive_torque(rigid, q, qd, qdd, state, links[FREE_VELOCITIES:])
         drives += self.learned(q, qd, qdd, jnp) if self.learned else 0.0
         return links.at[FREE_VELOCITIES:].add(drives)[self._places]
 

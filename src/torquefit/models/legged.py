@@ -35,8 +35,8 @@ SENSORS = {
     **{f"imu.accel_bias_{axis}": "m/s²" for axis in "xyz"},
 }
 """What relates a log to the robot, with its unit: the torque that acts is `scale` times the one
-logged `lead` earlier, `radius` adds to that of the feet, and within `blur` of rest the logged speed
-does not tell which way friction acts."""
+logged `lead` earlier, `radius` adds to that of the feet, the IMU is at `x`, `y` and `z` in the
+trunk, and within `blur` of rest the logged speed does not tell which way friction acts."""
 _AT_THE_ORIGIN = np.eye(7)[6]
 
 
@@ -91,7 +91,7 @@ class LeggedModel(eqx.Module):
     The methods work in the trunk's frame, where neither its place nor its velocity matters.
 
     Attributes:
-        imu: The IMU's described pose in the trunk.
+        imu: The IMU's described pose in the trunk. Its place is only the start of `sensors`.
         sensors: The values of `SENSORS`.
     """
 
@@ -162,8 +162,17 @@ class LeggedModel(eqx.Module):
 
 
 def drive_torque(
-    model: PhysicalModel, q: JointVector, qd: JointVector, qdd: JointVector, state: State
+    model: PhysicalModel,
+    q: JointVector,
+    qd: JointVector,
+    qdd: JointVector,
+    state: State,
+    links: JointVector | None = None,
 ) -> JointVector:
-    """What the joints themselves take: rotors, springs and friction."""
-    friction = model.friction_torque(state, qd, jnp.zeros_like(q))
-    return model.rotor_matrix() @ qdd + model.spring_torque(q) + model.pin_torque(q, qd) + friction
+    """What the joints themselves take: rotors, springs and friction.
+
+    Friction grows with the load only if the torque that the `links` take is known.
+    """
+    own = model.spring_torque(q) + model.pin_torque(q, qd)
+    load = jnp.zeros_like(q) if links is None else links + own
+    return model.rotor_matrix() @ qdd + own + model.friction_torque(state, qd, load)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import compress, product
 
 import numpy as np
 
@@ -41,6 +41,11 @@ def described_model(robot: Robot, setup: Setup, logs: Sequence[BaseLog]) -> Legg
     for key, names in (("feet", base.feet), ("imu", filter(None, [base.imu]))):
         for name in (name for name in names if name not in robot.links):
             raise unknown("link or site", name, robot.links, f"setup, at base.{key}")
+    if loaded := list(compress(joints, physical.friction.sliding().load)):
+        raise InputError(
+            f"setup, at joints.{loaded[0]}.friction: a robot on its feet is fitted without its "
+            "contact forces, so friction that grows with the load is unknown. Leave that term out."
+        )
     body, imu = tree.frame(base.imu or robot.trunk)
     if body != 0:
         raise InputError(
@@ -57,7 +62,8 @@ def described_model(robot: Robot, setup: Setup, logs: Sequence[BaseLog]) -> Legg
         notice(f"The feet are taken to be {', '.join(names)}; feet under [base] chooses others.")
     up = -np.array(setup.gravity) / np.linalg.norm(setup.gravity)
     feet = tuple(_foot(robot, tree, name, up @ poses[name][:3, :3]) for name in names)
-    sensors = np.array([_USUAL.get(name, 0.0) for name in SENSORS])
+    known = _USUAL | dict(zip(("imu.x", "imu.y", "imu.z"), imu[:3, 3], strict=True))
+    sensors = np.array([known.get(name, 0.0) for name in SENSORS])
     friction = replace(physical.friction.sliding(), presliding=np.full(len(joints), _PRESLIDING))
     return LeggedModel(replace(physical, friction=friction), feet, imu, sensors)
 

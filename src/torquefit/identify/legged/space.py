@@ -11,6 +11,7 @@ from torquefit.estimation.bodies import BodySpace
 from torquefit.estimation.convex import solve
 from torquefit.estimation.linear import inverse
 from torquefit.estimation.normal import Normal
+from torquefit.estimation.parameters import ParameterSet
 from torquefit.estimation.prior import DESCRIBED_TO, START_STRENGTH, Sizes, make_prior
 from torquefit.estimation.selection import linear_evidence
 from torquefit.estimation.space import Space
@@ -125,11 +126,29 @@ def space_of(balance: Balance, walks: Sequence[Walk], robot: Robot, setup: Setup
     strength = strength * np.where(prior.bodies[:, 0] == 0, _TRUNK, 1.0)
     prior = replace(prior, spread=np.minimum(spread, prior.spread), strength=strength)
     arrays = {key: getattr(prior, key) for key in ("free", "lower", "upper", "centre", "spread")}
-    weighing = parameters.having("mass")[None] / (_WEIGHED_TO * (base.mass or np.inf))
-    known = {"sums": weighing, "totals": np.array([1 / _WEIGHED_TO])}
+    known = _weighing(parameters, base.mass, setup.payload.mass)
     return LeggedSpace.of(
         plain.parameters, prior=prior, start=start, alike_drives=_alike(balance), **known, **arrays
     )
+
+
+def _weighing(
+    parameters: ParameterSet, mass: float | None, stated_payload: float
+) -> dict[str, np.ndarray]:
+    """The `sums` and `totals` of a robot that weighs `mass`, if that is known.
+
+    A setup keeps its mass for later fits. So a mass that the start's bodies already have, alone or
+    with the stated payload, was weighed before any other load came on, and says nothing of that.
+    """
+    if not mass:
+        return {"sums": np.zeros((0, len(parameters.values))), "totals": np.zeros(0)}
+    counted, total = parameters.having("mass"), mass
+    bodies = counted & parameters.having("inertia")
+    for carried in (0.0, stated_payload):
+        if abs(parameters.values[bodies].sum() + carried - mass) < 3 * _WEIGHED_TO * mass:
+            counted, total = bodies, mass - carried
+    error = _WEIGHED_TO * mass
+    return {"sums": counted[None] / error, "totals": np.array([total / error])}
 
 
 def _alike(balance: Balance) -> list[np.ndarray]:
