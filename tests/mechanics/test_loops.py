@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from tests import linkages
 from torquefit.codegen import native
 from torquefit.errors import InputError
+from torquefit.identify.structured.gp_presets import carried_joints
 from torquefit.mechanics import kinematics, rigid_body
 from torquefit.mechanics.tree import body_inertias, build_tree
 from torquefit.robot.load import load_robot
@@ -97,3 +98,10 @@ def test_a_locked_drive_moves_its_loop(tmp_path):
 def test_a_loop_that_its_drives_do_not_settle_is_refused(tmp_path, old, new, cause):
     with pytest.raises(InputError, match=cause):
         closed(tmp_path, linkages.five_bar().replace(old, new))
+
+
+def test_a_drive_on_a_pivot_of_its_own_loop_is_carried_by_no_joint(tmp_path):
+    text = linkages.five_bar().replace('<motor joint="left"/>', '<motor joint="left_elbow"/>')
+    tree = closed(tmp_path, text)[1]
+    assert tree.joints == ("left_elbow", "right")
+    assert carried_joints(tree) == ((), ())

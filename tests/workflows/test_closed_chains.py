@@ -42,6 +42,15 @@ def test_the_drives_logs_give_a_model_and_a_file_that_hold_beyond_them(rough, fi
     assert_allclose(kept.model.dof_damping[kept.passive], 0.15, rtol=0.3)
 
 
+def test_compare_finds_a_load_in_the_base_parameters_of_a_closed_chain(rough, fitted):
+    assert fitted.metrics["base_parameters"]
+    tool = '<site name="tool" pos="-0.3 0 -0.35"/>'
+    loaded = PLANT.replace(tool, tool + '<geom type="sphere" pos="-0.3 0 -0.35" mass="0.5"/>')
+    later = torquefit.fit(rough, linkages.recorded(loaded, 2, 6))
+    (change,) = torquefit.compare(fitted.model, later.model).changes
+    assert float(change.split("payload of ")[1].split()[0]) == pytest.approx(0.5, rel=0.02)
+
+
 def test_a_posture_where_the_loop_cannot_close_is_refused(rough, fitted):
     open_ = np.array([-1.5, 1.5])  # The elbows have passed through each other.
     with pytest.raises(InputError, match="closed chain"):

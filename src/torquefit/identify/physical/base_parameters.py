@@ -7,9 +7,12 @@ import numpy as np
 from torquefit.estimation.runs import Run
 from torquefit.identify.physical.linearise import Linearisation
 from torquefit.logs.motion import Motion
+from torquefit.mechanics.loops import Closure, closes
+from torquefit.numerics.arrays import JointRows
 
 # The literature's convention: keep these of each body and fold its others into the parent's.
 _KEPT_FIRST = ("izz", "ixx", "ixy", "ixz", "iyz", "iyy", "mx", "my", "mz", "mass", "rotor")
+_HALVINGS = 12
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ def regroupings(linearisation: Linearisation) -> list[Regrouping]:
     parameters, joints = linearisation.parameters, len(linearisation.model.joints)
     rows = 100
     motion = Motion(*np.random.default_rng(0).normal(size=(7, rows, joints)))
+    if closure := linearisation.model.tree.closure:
+        motion = motion._replace(q=_where_closed(closure, motion.q))
     zeros = np.zeros(rows)
     # Only the sensitivities count, so any torque that varies will do.
     run = Run(zeros, zeros, motion, motion.qdd, zeros == 0, zeros.astype(int))
@@ -62,3 +67,11 @@ def regroupings(linearisation: Linearisation) -> list[Regrouping]:
                 )
         groups.append(Regrouping(formula, combination, parameters.entries[columns[lead]].unit))
     return groups
+
+
+def _where_closed(closure: Closure, offsets: JointRows) -> JointRows:
+    """Postures at `offsets` from the described one, each drawn towards that until it closes."""
+    home = closure.home[: offsets.shape[1]]
+    for _ in range(_HALVINGS):
+        offsets = np.where(closes(closure, home + offsets)[:, None], offsets, offsets / 2)
+    return home + offsets

@@ -52,7 +52,7 @@ def changes(
     pairs = {
         entry.name: (values[0].get(entry.name, 0.0), values[1].get(entry.name, 0.0), entry.unit)
         for entry in (*old.parameters.entries, *new.parameters.entries)
-        if entry.group in ("spring", "ripple", "counterbalance") or entry.key == "offset"
+        if entry.group in ("spring", "ripple", "counterbalance", "pins") or entry.key == "offset"
     }
     others = parameter_changes(pairs, *posteriors)
     return [*_inertial(old, new), *_friction(old, new, speed, load), *others]

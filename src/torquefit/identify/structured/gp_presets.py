@@ -65,7 +65,7 @@ def blackbox_gp(problem: Problem, *, points: Points = 256, periodic: bool = True
 def gp_recursive(problem: Problem, *, points: Points = 96, periodic: bool = True) -> Fitted:
     """Residuals joint by joint from the tips, 3.3. The options are those of `gp`."""
     data = Residuals.of(Rows.of(problem, periodic))
-    carried = _carried(data.rows.physical()[0].tree)
+    carried = carried_joints(data.rows.physical()[0].tree)
     fits: dict[int, JointFit] = {}
     for joint in tips_first(carried):
         # Out-of-fold torques of the carried joints are as uncertain as they will be in use.
@@ -122,12 +122,16 @@ def _starting_kernel(size: int, joints: int) -> GPKernel:
     return GPKernel(np.full(3, 0.3), rates, np.where(inputs < OWN, 0.3, 0.05))
 
 
-def _carried(tree: Tree) -> tuple[tuple[int, ...], ...]:
-    """For each joint, the joints next in line towards the tips."""
+def carried_joints(tree: Tree) -> tuple[tuple[int, ...], ...]:
+    """For each joint, the joints next in line towards the tips.
+
+    A drive that moves its own parent, as a cylinder on a pivot does, is carried by none.
+    """
     carried: list[list[int]] = [[] for _ in tree.joints]
     for joint in range(len(tree.joints)):
         parent = tree.parents[tree.coordinates.index(joint)]
-        for driver in tree.behind(parent) if parent != BASE else ():
+        drivers = tree.behind(parent) if parent != BASE else ()
+        for driver in () if joint in drivers else drivers:
             carried[driver].append(joint)
     return tuple(map(tuple, carried))
 
