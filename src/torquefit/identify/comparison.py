@@ -75,7 +75,7 @@ class Comparison:
 
     Attributes:
         held: The held-out rows; None if the logs lack positions or torques.
-        baselines: The unfitted description and the rungs of the physical model's ladder, and
+        baselines: The unfitted description and the physical model with fewer terms, and
             under "start" the model that a refit began from.
     """
 

@@ -17,6 +17,7 @@ from torquefit.codegen import native
 from torquefit.errors import InputError
 from torquefit.estimation.misfit import misfit_of
 from torquefit.estimation.posterior import Posterior, Value
+from torquefit.identify.physical.payload import CENTRAL, central_values
 from torquefit.logs.conditioning import MIN_ROWS, derivatives
 from torquefit.mechanics.kinematics import frame_pose
 from torquefit.mechanics.tree import Tree
@@ -111,22 +112,11 @@ class Weighing:
 
     def central(self) -> dict[str, Value]:
         """The mass, the centre, and the inertia about it, in the order of a setup's `[payload]`."""
-        found, names = self.posterior.values[:10], _NAMES[:10]
-
-        def values(parameters: np.ndarray) -> np.ndarray:
-            mass, centre, tensor = inertia.to_central(parameters)
-            return np.array([mass, *centre, *tensor[np.triu_indices(3)]])
-
-        step = 1e-6 * found[0]
-        slopes = np.transpose([values(found + step * x) - values(found) for x in np.eye(10)]) / step
-        rows = [("Mass", "kg"), *((f"Centre {axis}", "m") for axis in "xyz")]
-        rows += [(f"Inertia {axes}", "kg m²") for axes in ("xx", "xy", "xz", "yy", "yz", "zz")]
-        return {
-            name: self.posterior.of(dict(zip(names, slope, strict=True)), unit)._replace(
-                value=value
-            )
-            for (name, unit), slope, value in zip(rows, slopes, values(found), strict=True)
-        }
+        found, (values, slopes) = {}, central_values(self.posterior.values[:10])
+        for (name, unit), value, slope in zip(CENTRAL, values, slopes, strict=True):
+            judged = self.posterior.of(dict(zip(_NAMES[:10], slope, strict=True)), unit)
+            found[name] = judged._replace(value=value)
+        return found
 
     @property
     def offsets(self) -> dict[str, Value]:

@@ -82,7 +82,6 @@ class DrivenLinks:
         row, column = np.indices((size, size))
 
         def respond(load: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-
             pushed = gain @ load
             found = np.concatenate(
                 [[np.linalg.solve(stiffness, load[:START].mean(axis=0))] * 2, pushed]

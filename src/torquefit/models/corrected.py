@@ -4,11 +4,7 @@ import equinox as eqx
 
 from torquefit.models.base import TorqueModel
 from torquefit.models.physical import PhysicalModel
-from torquefit.numerics.arrays import (
-    JointMatrix,
-    JointVector,
-    State,
-)
+from torquefit.numerics.arrays import JointMatrix, JointVector, State
 
 
 class Corrected(TorqueModel):

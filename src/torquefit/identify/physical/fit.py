@@ -17,6 +17,7 @@ from torquefit.identify.physical.linearise import Linearisation
 from torquefit.identify.physical.outlying_joints import without_bad_joints
 from torquefit.identify.physical.plain import squares, with_reversals, without_state
 from torquefit.identify.physical.plausibility import assumptions, findings, with_own_drives
+from torquefit.identify.physical.ringing import with_ringing
 from torquefit.identify.physical.selection import choose_strength, choose_terms
 from torquefit.identify.physical.solution import Solution
 from torquefit.identify.physical.start import first_estimate
@@ -156,7 +157,7 @@ def fit_physical(problem: Problem) -> Fitted:
         assumptions=tuple(assumptions(problem, solution)),
         findings=tuple(findings(problem, solution)),
     )
-    return fit_elasticity(problem, fitted)
+    return fit_elasticity(problem, with_ringing(problem, fitted))
 
 
 def _choices(problem: Problem, solution: Solution) -> Iterator[str]:
@@ -184,11 +185,11 @@ def _out_of_fold(
 
 
 def _ladder(problem: Problem, solution: Solution) -> dict[str, PhysicalModel]:
-    """The model refitted with ever fewer terms. A rung that would add nothing is left out."""
+    """The model refitted with ever fewer terms. One that would add nothing is left out."""
     if problem.setup.fit.only:
         return {}
     linearisation, estimate = solution.linearisation, solution.estimate
-    parameters, rungs = linearisation.parameters, {}
+    parameters, models = linearisation.parameters, {}
     losses = parameters.having("friction") & parameters.linear & ~parameters.having("offset")
     lacking = {
         "counterbalance": parameters.having(),
@@ -208,6 +209,6 @@ def _ladder(problem: Problem, solution: Solution) -> dict[str, PhysicalModel]:
                 linearisation, sampled(solution.runs), estimate.restricted(dropped), 2
             )
         elif above is not None:
-            del rungs[above]
-        rungs[name], above = solution.model(solution.finished(estimate.values)), name
-    return dict(reversed(rungs.items()))
+            del models[above]
+        models[name], above = solution.model(solution.finished(estimate.values)), name
+    return dict(reversed(models.items()))

@@ -11,19 +11,25 @@ from torquefit.robot.flange import named_flange
 from torquefit.robot.inertia import change_frame, to_central
 from torquefit.tables import Table
 
-_TENSOR = ("xx", "xy", "xz", "yy", "yz", "zz")
-_ROWS = (
+CENTRAL = (
     ("Mass", "kg"),
     *((f"Centre {axis}", "m") for axis in "xyz"),
-    *((f"Inertia {axes}", "kg m²") for axes in _TENSOR),
+    *((f"Inertia {axes}", "kg m²") for axes in ("xx", "xy", "xz", "yy", "yz", "zz")),
 )
+"""The names and units of `central_values`, in the order of a setup's `[payload]`."""
 _NUDGE = 1e-6
 """Of the mass. The values are nearly linear in the parameters over so small a step."""
 
 
-def _central(parameters: np.ndarray) -> np.ndarray:
-    mass, centre, tensor = to_central(parameters)
-    return np.array([mass, *centre, *tensor[np.triu_indices(3)]])
+def central_values(parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The `CENTRAL` values of a body's ten parameters, and their (10, 10) derivatives by those."""
+
+    def values(body: np.ndarray) -> np.ndarray:
+        mass, centre, tensor = to_central(body)
+        return np.array([mass, *centre, *tensor[np.triu_indices(3)]])
+
+    found, step = values(parameters), _NUDGE * parameters[0]
+    return found, np.transpose([values(parameters + d) - found for d in step * np.eye(10)]) / step
 
 
 def payload_of(
@@ -37,9 +43,9 @@ def payload_of(
     link = problem.setup.payload.link or named_flange(beside) or model.payload_link
     moved = change_frame(np.linalg.solve(tree.frame(link)[1], pose))
     chosen = parameters.having("payload")
-    found, step = moved @ solution.values[chosen], _NUDGE * solution.values[chosen][0]
-    values, slopes = _central(found), np.zeros((len(_ROWS), len(chosen)))
-    slopes[:, chosen] = np.transpose([_central(found + d) - values for d in step * moved.T]) / step
+    values, by_moved = central_values(moved @ solution.values[chosen])
+    slopes = np.zeros((len(CENTRAL), len(chosen)))
+    slopes[:, chosen] = by_moved @ moved
     judged = [(v.standard_error, v.source) for v in (solution.value(row, "") for row in slopes)]
     weighed = judged[0][1] == "fixed"
     scale = (
@@ -52,7 +58,7 @@ def payload_of(
         ("Quantity", "Value", "Standard error", "Unit", "From"),
         [
             (name, value, error, unit, source)
-            for (name, unit), value, (error, source) in zip(_ROWS, values, judged, strict=True)
+            for (name, unit), value, (error, source) in zip(CENTRAL, values, judged, strict=True)
         ],
         " ".join(filter(None, (words, scale * (not weighed), note, SOURCES))),
     )

@@ -10,7 +10,6 @@ import numpy as np
 from torquefit.codegen import native
 from torquefit.estimation.runs import Run
 from torquefit.identify.physical.deflection import Deflections, GearboxFit, fit_gearbox
-from torquefit.identify.physical.ringing import with_ringing
 from torquefit.identify.problem import Fitted, Problem
 from torquefit.logs.conditioning import derivatives
 from torquefit.logs.recording import Finding, Recording
@@ -35,12 +34,11 @@ def fit_elasticity(problem: Problem, fitted: Fitted) -> Fitted:
     What it leaves open keeps its stated value, and a note says so.
     """
     physical = fitted.model.physical
-    fitted = with_ringing(problem, fitted)
-    if physical and problem.conditioning.gears:
+    if problem.conditioning.gears:
         return _from_resonances(fitted, problem.conditioning.gears)
     pairs = zip(problem.recordings, problem.runs, strict=False)
     logs = [(log, run) for log, run in pairs if {"link_q", "motor_q"} <= log.channels.keys()]
-    if physical is None or problem.setup.fit.only:
+    if problem.setup.fit.only:
         return fitted
     if not logs:
         return replace(fitted, notes=(*fitted.notes, _NO_RESONANCE))

@@ -42,7 +42,7 @@ JITTER = 1e-7
 
 
 class Hyperparameters(NamedTuple):
-    """The hyperparameters.
+    """The sizes of the prior and of the noise.
 
     Attributes:
         rates: (2, n) inverse length scales of k_T and k_V.
@@ -58,7 +58,7 @@ class Hyperparameters(NamedTuple):
     noise: Any
 
 
-class FeatureBlocks(NamedTuple):
+class InducingPoses(NamedTuple):
     """What the hyperparameters do not change. `term` has the poses, and zeros for its weights."""
 
     term: KernelLagrangian
@@ -134,16 +134,16 @@ _INDEFINITE = (
 )
 
 
-def _layout(rows: Rows, prior: Hyperparameters, points: int, inertia_points: int) -> FeatureBlocks:
+def _layout(rows: Rows, prior: Hyperparameters, points: int, inertia_points: int) -> InducingPoses:
     q = rows.motion.q[evenly(np.arange(len(rows.tau)), CANDIDATES)]
     column = jax.jit(lambda row: pose_kernel(rows.scales, prior.rates.mean(axis=0), row, q))
     chosen = pivoted_cholesky(np.ones(len(q)), lambda i: np.asarray(column(q[i])), points, 1e-8)[0]
     count, size = q.shape[1], min(inertia_points, len(chosen))
     zeros = (np.zeros((size + 1, count, count)), np.zeros(len(chosen)), np.zeros(count))
-    return FeatureBlocks(KernelLagrangian(prior.rates, q[chosen], *zeros), rows.scales)
+    return InducingPoses(KernelLagrangian(prior.rates, q[chosen], *zeros), rows.scales)
 
 
-def _whitening(prior: Hyperparameters, layout: FeatureBlocks) -> tuple[Array, Array, Array]:
+def _whitening(prior: Hyperparameters, layout: InducingPoses) -> tuple[Array, Array, Array]:
     """The prior's root in three factors: over the inertia's poses and entries, and V's poses."""
     term, scales = layout
 
@@ -160,7 +160,7 @@ def _whitening(prior: Hyperparameters, layout: FeatureBlocks) -> tuple[Array, Ar
     return poses, entries, prior.potential * root(prior.rates[1], term.points)
 
 
-def _unwhitened(prior: Hyperparameters, layout: FeatureBlocks, matrix: Array) -> Array:
+def _unwhitened(prior: Hyperparameters, layout: InducingPoses, matrix: Array) -> Array:
     """matrix · R, (..., P), where the weights are R times unit normal ones."""
     poses, entries, potential = _whitening(prior, layout)
     torque, speed = layout.scales.torque, layout.scales.speed
@@ -171,7 +171,7 @@ def _unwhitened(prior: Hyperparameters, layout: FeatureBlocks, matrix: Array) ->
 
 
 @jax.jit
-def _root(prior: Hyperparameters, layout: FeatureBlocks) -> Array:
+def _root(prior: Hyperparameters, layout: InducingPoses) -> Array:
     """R, (P, P)."""
     term, count = layout.term, len(layout.scales.torque)
     size = len(term.masses) * count * (count + 1) // 2 + len(term.points) + 3 * count
@@ -179,14 +179,14 @@ def _root(prior: Hyperparameters, layout: FeatureBlocks) -> Array:
 
 
 @jax.jit
-def _features(prior: Hyperparameters, layout: FeatureBlocks, motion: Motion) -> Array:
+def _features(prior: Hyperparameters, layout: InducingPoses, motion: Motion) -> Array:
     """(rows, n, P): typical torques per whitened weight."""
     term = replace(layout.term, rates=prior.rates)
     matrix = jax.vmap(lagrangian_regressor, (None, None, 0))(term, layout.scales, motion)
     return _unwhitened(prior, layout, matrix) / layout.scales.torque[:, None]
 
 
-def _covariance(prior: Hyperparameters, data: tuple[FeatureBlocks, Motion]) -> Array:
+def _covariance(prior: Hyperparameters, data: tuple[InducingPoses, Motion]) -> Array:
     features = _features(prior, *data)
     flat = features.reshape(-1, features.shape[-1])
     return flat @ flat.T + jnp.diag(jnp.tile(prior.noise**2, len(features)))
@@ -207,7 +207,7 @@ def _weights(information: np.ndarray, joints: int) -> tuple[np.ndarray, np.ndarr
 
 
 def _model(
-    rows: Rows, inertia: Any, prior: Hyperparameters, layout: FeatureBlocks, mean: Any, spread: Any
+    rows: Rows, inertia: Any, prior: Hyperparameters, layout: InducingPoses, mean: Any, spread: Any
 ) -> LagrangianGP:
     root, count = np.asarray(_root(prior, layout)), len(inertia)
     weights, shapes = root @ mean, symmetric_basis(count)

@@ -9,13 +9,7 @@ from torquefit.logs.motion import Motion
 from torquefit.models.base import TorqueModel
 from torquefit.models.structured.composed import ComposedModel
 from torquefit.models.structured.residual import joint_inputs
-from torquefit.numerics.arrays import (
-    Array,
-    Float,
-    JointRows,
-    Scalar,
-    State,
-)
+from torquefit.numerics.arrays import Array, Float, JointRows, Scalar, State
 
 
 @dataclass(frozen=True)
