@@ -110,6 +110,16 @@ def test_delays_that_differ_between_logs_are_spanned(tmp_path):
     assert result.model.model.servos.armature == pytest.approx(0.02, rel=0.1)
 
 
+@pytest.mark.parametrize("stiffness", [0.0, 1.5])
+def test_a_described_spring_does_not_overrule_the_logs(tmp_path, stiffness):
+    leg = Leg(extra=lambda time, q, qd: -stiffness * q * [0, 1])
+    description = leg.description.replace('name="knee"/>', 'name="knee" stiffness="3"/>', 1)
+    result = fitted(tmp_path, leg, description=description, out=tmp_path / "out")
+    written = mujoco.MjModel.from_xml_path(str(tmp_path / "out" / "robot.xml"))
+    assert written.jnt_stiffness == pytest.approx([0, stiffness], abs=0.1)
+    assert result.model.model.servos.armature == pytest.approx(0.02, rel=0.1)
+
+
 def test_an_error_that_recurs_with_the_motion_is_no_contact(tmp_path):
     """The drive gives way beyond one angle, every time. A single push is still left out."""
 

@@ -39,6 +39,7 @@ PORTABLE, FULL = "mujoco", "mujoco_full"
 """The keys of the two files' servos in `ServoModel.reduced`."""
 PORTABLE_TERMS = (
     "mass",
+    "spring",
     "torque_limit",
     "kd",
     "gravity_compensation",
@@ -114,9 +115,8 @@ def with_copies(model: ServoModel, robot: Robot) -> ServoModel:
     def widened(servos: Servos) -> Servos:
         own, logged = Servos(*servos.values[:, columns]), np.arange(len(columns)) < len(old.joints)
         mass = np.append(servos.mass[list(old.tree.coordinates)], 0.0)[carriers]
-        return replace(
-            own, mass=mass, zero=own.zero * logged, command_offset=own.command_offset * logged
-        )
+        shifts = {key: getattr(own, key) * logged for key in ("zero", "command_offset", "spring")}
+        return replace(own, mass=mass, **shifts)
 
     learned = model.learned and replace(
         model.learned,
@@ -287,7 +287,7 @@ def fitted_for_mujoco(
         if not has_mujoco():
             return start
         if again and key in again.reduced:
-            start = replace(again.reduced[key], mass=start.mass)
+            start = replace(again.reduced[key], mass=start.mass, spring=start.spring)
         return fit.plain(terms, start, simulator, 1 if again else _ITERATIONS, **held)
 
     whole = model.servos

@@ -10,7 +10,7 @@ import numpy as np
 from torquefit.mechanics.rigid_body import gravity_torque
 from torquefit.mechanics.terms import Declaration, coefficient, declarations, shape
 from torquefit.models.physical import PhysicalModel
-from torquefit.numerics.arrays import Array, Float, JointVector, Scalar
+from torquefit.numerics.arrays import Array, Float, JointBatch, JointVector, Scalar
 from torquefit.numerics.stored import stored
 
 UNLIMITED = 1e9
@@ -106,7 +106,7 @@ class Servos(eqx.Module):
     against the motion. With `creep` = 1 it gives way slowly under any load, as MuJoCo's does.
     The encoder is on the output, which can be `backlash` to either side of the motor. `zero` is
     the description's angle at which it reads 0. `mass` is the share by which the link that the
-    joint moves is heavier than described.
+    joint moves is heavier than described, and `spring` that by which its spring is stiffer.
     """
 
     kp: JointVector = shape("Nm/rad", default=1.0)
@@ -143,6 +143,7 @@ class Servos(eqx.Module):
     friction_sin: JointVector = coefficient("", 1.0, "angle_friction", **_SHIFTS)
     drag: JointVector = coefficient("Nm s²/rad²", 1.0, "drag")
     droop_torque: JointVector = shape("Nm", "droop", default=UNLIMITED)
+    spring: JointVector = coefficient("", 1.0, "spring", **_SHIFTS)
 
     @classmethod
     def of(cls, joints: int, **values: Any) -> "Servos":
@@ -217,8 +218,8 @@ class Servos(eqx.Module):
         return after, Effort(torque, damping, friction)
 
     def dry_friction(
-        self, q: JointVector, qd: JointVector, load: JointVector, torque: JointVector, enabled: Any
-    ) -> JointVector:
+        self, q: JointBatch, qd: JointBatch, load: JointBatch, torque: JointBatch, enabled: Any
+    ) -> JointBatch:
         """The most torque that it can oppose, under the links' `load` and the motor's `torque`."""
         size = self.friction + self.load_friction * jnp.abs(load)
         size += self.drive_friction * jnp.abs(torque) + self.unpowered_friction * (1 - enabled)
@@ -347,12 +348,13 @@ class ServoModel(eqx.Module):
         return gravity_torque(links.tree, links.inertia, links.gravity, q)
 
     def mechanics(self) -> PhysicalModel:
-        """The links with their fitted masses, and the servos' armature, without friction."""
+        """The links with their fitted masses and springs, and the armature, without friction."""
         links, size = self.described, len(self.joints)
         scale = 1 + self.servos.mass[np.array(links.tree.coordinates)]
         return replace(
             links,
             inertia=links.inertia * scale[:, None],
+            spring=links.spring * (1 + self.servos.spring),
             rotor=self.servos.armature,
             friction=type(links.friction).of(size),
             elasticity=None,

@@ -194,16 +194,16 @@ class ServoFit:
 
         The `held` values are not fitted, and `near` is an earlier result to start from. With a
         `simulator` the errors are its own, and our replay gives only their derivatives. The links
-        keep the whole model's masses, so that all results describe the same robot.
+        keep the whole model's masses and springs, so that all results describe the same robot.
         """
         whole, data, space = self.solution, self.sample.positions_only(), self.solution.stated
         having, servos = space.parameters.having, whole.servos
-        free = whole.free & having(*CORE, "kd", *terms) & ~having("mass", *held)
+        free = whole.free & having(*CORE, "kd", *terms) & ~having("mass", "spring", *held)
         free &= ~having("kd") | ("ref_qd" in self.stated.commands)
         limited = whole.free & having("torque_limit", "voltage_limit")
         index = space.parameters.index
         free |= whole.fittable("torque_limit") & np.isin(index, index[limited])
-        kept = (whole.free & having(*CORE, "kd", "mass", *terms)) & ~of_logs(space)
+        kept = (whole.free & having(*CORE, "kd", "mass", "spring", *terms)) & ~of_logs(space)
         parts = data.parts(np.asarray(np.where(kept, whole.values, space.values)))
         start = near or replace(
             Servos(*parts.model),

@@ -33,7 +33,7 @@ SENSOR = {
 while the motion has taken a part of the torque away; the last two stand for that part."""
 BY_LOG = ("delay", "friction", "target_acceleration")
 """What may differ between logs, for all joints alike: the first by a time, the rest by a factor."""
-OF_LINKS = ("zero", "mass")
+OF_LINKS = ("zero", "mass", "spring")
 
 _PER_KP = {"Nm": 1e-3, "Nm s/rad": 3e-3, "kg m²": 3e-5, "Nm/(rad s)": 0.1, "Nm s²/rad²": 1e-4}
 _FLOORS = {**_PER_KP, "rad": 1e-3, "s": 1e-3, "": 0.05}
@@ -45,6 +45,7 @@ _STEPS = {
     "command_offset": (0.01, 2.0),
     "zero": (0.1, 0.5),
     "mass": (0.5, 0.4),
+    "spring": (1.0, 1.0),
     "preload": (1.0, 1.0),
     "gravity_compensation": (1.0, 1.0),
     "friction_cos": (1.0, 0.5),
@@ -61,6 +62,7 @@ _HIGHEST = {
     "drive_friction": 0.9,
     "zero": 0.3,
     "mass": 1.0,
+    "spring": 9.0,
     "command_offset": 0.3,
     "preload": 2.0,
     "gravity_compensation": 2.0,
@@ -140,10 +142,11 @@ def servo_space(
         if key in SENSOR:
             return own | {"scale": sensor_steps[list(SENSOR).index(key)], "spread": 1.0}
         own["free"] = key not in stated or not stated[key][joint]
+        own["free"] &= key != "spring" or bool(model.described.spring[joint])
         if key not in (*OF_LINKS, "command_offset"):  # One bus delays all commands alike.
             own["tie"] = first + leader[joint] * (key != "delay")
         if key in _STEPS:
-            lowest = {"mass": _LIGHTEST, "delay": -period}.get(key, own["lower"])
+            lowest = {"mass": _LIGHTEST, "spring": -1.0, "delay": -period}.get(key, own["lower"])
             return own | {"scale": _STEPS[key][0], "spread": _STEPS[key][1], "lower": lowest}
         floor = _FLOORS[kind.unit] if kind.linear else 0.0
         unit = usual_kp[leader[joint]] if "per" in own or key == "kp" else 1.0

@@ -34,6 +34,7 @@ TERMS = {
     "creep": "friction that gives way slowly, as a simulator's does",
     "backlash": "backlash",
     "mass": "link masses other than described",
+    "spring": "springs other than described",
     "zero": "zeros other than the description's",
     "delay_by_log": "a delay that differs between logs",
     "friction_by_log": "friction that differs between logs",
@@ -107,6 +108,7 @@ def trial_sizes(
         "creep": [{term: share} for share in (0.4, 1.0)],
         "backlash": [{term: size} for size in (0.002, 0.008)],
         "mass": [{term: 0.2}],
+        "spring": [{term: share} for share in (0.3, -1.0)],
         "zero": [{term: 0.03}],
         "droop": [{"droop_torque": share * torque} for share in (10, 3)],
     }
