@@ -103,7 +103,8 @@ class ServoOutcome:
         if error > self.training_error + _NEGLIGIBLE * unseen.error(COMMAND):
             yield steps.record_more(call, design, self.training_error, error)
         misfit = self.posterior and self.posterior.misfit
-        learned = "residual" in str(call.arguments.get("options"))
+        options = call.arguments.get("options") or {}
+        learned = options.get("residual") or options.get("servo.residual")
         if misfit and not misfit.is_noise and not learned:
             command = call.again("--set", "residual=true")
             action = "Log all that the drives are sent, or add a learned torque."

@@ -142,6 +142,10 @@ def fit(
         from torquefit.workflows.fit_sensor import fit_sensor, has_wrench
 
         if has_wrench(listed(logs)[0], settings, at_rest=not weighs):
+            if listed(loaded) or options or families != ["physical"]:
+                raise InputError(
+                    "--model, --loaded and --set are not for a wrist sensor. Leave them out."
+                )
             base = earlier and replace(earlier, model=begin, robot=description)
             stored, facts, said, shown = fit_sensor(
                 description, settings, base, placed, logs, validate, note, out
@@ -240,6 +244,8 @@ def _servo_beside(
     except InputError as error:
         if asked:
             raise
+        if place:
+            shutil.rmtree(place, ignore_errors=True)
         notice(f"No drive model is fitted beside the torque model. {error}")
         return None
     if folder:
