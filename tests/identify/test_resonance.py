@@ -5,12 +5,14 @@ from itertools import pairwise
 import numpy as np
 import pinocchio as pin
 import pytest
+from scipy.integrate import solve_ivp
 
 import torquefit
 from tests.robots import TWO_LINK, two_link
-from torquefit.identify.physical.resonance import find_gears, shaken_up_to
+from torquefit.identify.physical.resonance import find_gears, shake_of
 from torquefit.identify.physical.ringing import rings_of
 from torquefit.logs.read import read_recording
+from torquefit.mechanics.driven_links import DrivenLinks
 from torquefit.models.nominal import nominal_model
 from torquefit.numerics.precision import float64
 from torquefit.robot.load import load_robot
@@ -57,6 +59,29 @@ def test_the_sweep_shakes_within_the_limits_and_ends_at_rest(sweep):
         assert np.abs(left).max() < 0.03 * np.abs(higher).max()
 
 
+@float64
+def test_links_ring_on_a_quick_motion_as_pinocchio_has_them():
+    """The arm folds and opens meanwhile, which damps and pumps the ringing."""
+    model, time = pin.buildModelFromXML(TWO_LINK), np.arange(0, 1.5, STEP)
+    data, rates = model.createData(), np.array([[4.0, 5.0], [60.0, 45.0]])
+    waves = np.array([[1.0], [0.002]]) * np.exp(1j * rates * time[:, None, None])
+    jets = np.stack([(waves * (1j * rates) ** k).sum(axis=1).real for k in range(3)], axis=1)
+    own = nominal_model(*load_robot(two_link()), ("shoulder", "elbow"))
+    links = DrivenLinks(own.tree, own.inertia, own.gravity, own.coupling, ROTOR, STIFFNESS, DAMPING)
+    load, slopes = links.rigid(jets)
+    bent, rate, passed = (each[..., 0] for each in links.response(slopes, STEP)(load[..., None]))
+
+    def flow(t, x):
+        motor = [np.interp(t, time, each) for each in jets[:, :2].reshape(-1, 4).T] - x
+        gear = STIFFNESS * motor[:2] + DAMPING * motor[2:]
+        return np.append(x[2:], pin.aba(model, data, x[:2], x[2:], gear))
+
+    start = np.append(jets[9, 0] - bent[9], jets[9, 1] - rate[9])
+    found = solve_ivp(flow, time[[9, -1]], start, t_eval=time[9:], rtol=1e-8, atol=1e-10).y.T
+    gear = STIFFNESS * (jets[9:, 0] - found[:, :2]) + DAMPING * (jets[9:, 1] - found[:, 2:])
+    assert (np.std(passed[9:] - gear, axis=0) < 0.01 * np.std(gear - load[9:], axis=0)).all()
+
+
 def test_an_ordinary_fit_of_a_sweep_gives_the_gears(sweep, tmp_path):
     log = recorded(sweep)
     result = torquefit.fit(two_link(), log, validate=log, out=tmp_path)
@@ -79,7 +104,7 @@ def test_an_ordinary_fit_of_a_sweep_gives_the_gears(sweep, tmp_path):
 @float64
 def test_neither_stiff_gears_nor_a_slow_motion_give_a_stiffness(sweep):
     stiff = read_recording(recorded(sweep, 120 * STIFFNESS), two_link(), Setup())
-    assert shaken_up_to(stiff) > 50
+    assert shake_of(stiff).hertz > 50
     assert find_gears(nominal_model(two_link(), Setup()), [stiff]) is None
     time = np.arange(5000)[:, None] / 500
     noise = np.random.default_rng(0).normal(0, 1e-4, (5000, 2))
@@ -88,7 +113,7 @@ def test_neither_stiff_gears_nor_a_slow_motion_give_a_stiffness(sweep):
         "q": np.sin(time * [2, 5]) + noise,
         "tau": np.cos(time) - 1e4 * noise,
     }
-    assert shaken_up_to(read_recording(slow, two_link(), Setup())) == 0
+    assert shake_of(read_recording(slow, two_link(), Setup())).hertz == 0
 
 
 @pytest.mark.parametrize("damping", [0.02, 0.0])

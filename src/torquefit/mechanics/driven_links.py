@@ -2,16 +2,18 @@
 
 With the motors at θ, the links at θ − δ, and L the torque that rigid links would take along θ,
 
-    M(θ) δ̈ + D δ̇ + K δ = L(θ, θ̇, θ̈)
+    M δ̈ + (D + ∂L/∂θ̇) δ̇ + (K + ∂L/∂θ) δ = L(θ, θ̇, θ̈)
 
-and the gears transmit T = K δ + D δ̇. This holds for a small δ, and gears that are much stiffer
-than gravity.
+for a small δ, with the mass matrix M = ∂L/∂θ̈. The gears transmit T = K δ + D δ̇. In a quick motion
+∂L/∂θ̇ exceeds a gear's damping.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from scipy.linalg.lapack import dtbtrs
 
@@ -26,6 +28,14 @@ START = 100
 """The links begin at rest under the mean load of so many rows, as the first ones are unsure."""
 _LIGHTEST = 1e-6
 """The least inertia in any direction, as a share of the largest."""
+
+
+class Slopes(NamedTuple):
+    """∂L/∂θ, ∂L/∂θ̇ and M at each row."""
+
+    by_pose: Float[Array, "*rows n n"]
+    by_speed: Float[Array, "*rows n n"]
+    mass: Float[Array, "*rows n n"]
 
 
 @stored("driven_links")
@@ -50,15 +60,17 @@ class DrivenLinks:
         """Kᵀ diag K, with the coupling K."""
         return self.coupling.T @ (by_drive[:, None] * self.coupling)
 
-    def rigid(self, jets: Float[Array, "rows 3 n"]) -> tuple[JointRows, Float[Array, "rows n n"]]:
-        """L and M at each row of θ, θ̇ and θ̈."""
+    def rigid(self, jets: Float[Array, "rows 3 n"]) -> tuple[JointRows, Slopes]:
+        """L and its derivatives at each row of θ, θ̇ and θ̈."""
 
-        def look(inertia: Inertias, jet: Array) -> tuple[Array, Array]:
-            load = rigid_body.inverse_dynamics(self.tree, inertia, self.gravity, *jet)
-            return load, rigid_body.mass_matrix(self.tree, inertia, jet[0])
+        def look(inertia: Inertias, jet: Array) -> tuple[Array, Slopes]:
+            load = partial(rigid_body.inverse_dynamics, self.tree, inertia, self.gravity)
+            mass = rigid_body.mass_matrix(self.tree, inertia, jet[0])
+            return load(*jet), Slopes(*jax.jacfwd(load, (0, 1))(*jet), mass)
 
         kernel = native.kept(("links", self.tree, self.gravity), lambda: native.map_rows(look))
-        load, mass = kernel(self.inertia, jets)
+        load, slopes = kernel(self.inertia, jets)
+        mass = slopes.mass
         # A search may try bodies that cannot exist, whose links would then run away.
         least = _LIGHTEST * np.abs(mass[0]).max()
         try:
@@ -66,19 +78,22 @@ class DrivenLinks:
         except np.linalg.LinAlgError:
             sizes, axes = np.linalg.eigh(mass)
             mass = axes * np.maximum(np.abs(sizes), least)[:, None] @ axes.swapaxes(1, 2)
-        return load, mass
+        return load, slopes._replace(mass=mass)
 
-    def response(self, mass: np.ndarray, step: float) -> Callable[[np.ndarray], tuple[Any, ...]]:
+    def response(self, slopes: Slopes, step: float) -> Callable[[np.ndarray], tuple[Any, ...]]:
         """From any number of loads, (rows, n, p), to their δ, δ̇ and T, from rest in equilibrium.
 
         The trapezoidal rule ties each row to the two before, so all rows are one banded triangular
         system. Give some twenty rows, `step` seconds apart, to the shortest period.
         """
         stiffness, damping = self.by_joint(self.stiffness), self.by_joint(self.damping)
-        size, inertial = len(stiffness), mass / step**2
-        gain = np.linalg.inv(inertial + damping / (2 * step) + stiffness / 4)
-        before = [stiffness / 2 - 2 * inertial, inertial - damping / (2 * step) + stiffness / 4]
-        before = [gain @ each for each in before]
+        size, inertial = len(stiffness), slopes.mass / step**2
+        viscous, elastic = (
+            (damping + slopes.by_speed) / (2 * step),
+            (stiffness + slopes.by_pose) / 4,
+        )
+        gain = np.linalg.inv(inertial + viscous + elastic)
+        before = [gain @ (2 * elastic - 2 * inertial), gain @ (inertial - viscous + elastic)]
         row, column = np.indices((size, size))
 
         def respond(load: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -103,6 +118,6 @@ class DrivenLinks:
 
     def rigid_acceleration(self, jets: Float[Array, "rows 3 n"], step: float) -> JointRows:
         """The acceleration at which a rigid robot takes the torque that these motors do."""
-        load, mass = self.rigid(jets)
-        spared = load[..., None] - self.response(mass, step)(load[..., None])[2]
-        return jets[:, 2] - np.linalg.solve(mass + self.by_joint(self.rotor), spared)[..., 0]
+        load, slopes = self.rigid(jets)
+        spared = load[..., None] - self.response(slopes, step)(load[..., None])[2]
+        return jets[:, 2] - np.linalg.solve(slopes.mass + self.by_joint(self.rotor), spared)[..., 0]

@@ -30,6 +30,7 @@ _SLOW, _FASTEST = 3.0, 100.0
 _SHAKEN, _DRIVEN = 0.2, 0.4
 """A log shakes a joint if this share of its squared acceleration is fast, and so coherent with its
 torque."""
+_AS_WELL = 0.8
 _MOST_SECONDS, _SETTLING, _BLOCKS = 40.0, 1.0, 8
 _ROWS_PER_PERIOD = 14
 """Of the highest frequency, in the simulation. The error at half of that frequency is 0.4%."""
@@ -55,12 +56,21 @@ def _spectra(signals: np.ndarray, length: int, rate: float) -> tuple[np.ndarray,
     return np.fft.rfftfreq(length, 1 / rate), spectra.swapaxes(0, -1)
 
 
-def shaken_up_to(log: Recording) -> float:
-    """The highest frequency, in Hz, at which a log shakes the robot; 0 for ordinary motion."""
+class Shake(NamedTuple):
+    """How a log shakes the robot: up to `hertz`, with these `shares` of the joints' squared
+    accelerations. Both are 0 for ordinary motion.
+    """
+
+    hertz: float = 0.0
+    shares: np.ndarray | float = 0.0
+
+
+def shake_of(log: Recording) -> Shake:
+    """From the spectra of the log's longest stretch."""
     rows = max(stretches(log.time), key=lambda part: part.stop - part.start)
     log = log.rows(slice(rows.start, min(rows.stop, rows.start + 60_000)))
     if len(log) < 200 or log.rate < 30 * _SLOW or np.ptp(log.time) < 4 * _SETTLING:
-        return 0.0
+        return Shake()
     signals = np.diff(filled(log.time, log.q), 2, axis=0), filled(log.time, log.tau)[1:-1]
     hertz, spectra = _spectra(np.stack(signals, axis=1), int(log.rate / 2), log.rate)
     motion, torque = spectra[:, 0], spectra[:, 1]
@@ -75,11 +85,11 @@ def shaken_up_to(log: Recording) -> float:
     # A stop or a knock rings too, but only for a moment.
     course = np.sum(seconds * (fast > 0)[..., None], axis=0)
     lasting = np.quantile(course, 0.7, axis=1) > 0.1 * course.mean(axis=1)
-    shaken = lasting & (np.sum(fast * driven, axis=0) > _SHAKEN * real.sum(axis=0))
-    if not shaken.any():
-        return 0.0
-    shares = np.cumsum(fast[:, shaken], axis=0) / fast[:, shaken].sum(axis=0)
-    return float(hertz[(shares < 0.99).sum(axis=0).max()])
+    share = lasting * np.sum(fast * driven, axis=0) / (real.sum(axis=0) + 1e-300)
+    if not (shaken := share > _SHAKEN).any():
+        return Shake()
+    below = np.cumsum(fast[:, shaken], axis=0) / fast[:, shaken].sum(axis=0)
+    return Shake(float(hertz[(below < 0.99).sum(axis=0).max()]), share * shaken)
 
 
 class _Stretch(NamedTuple):
@@ -137,7 +147,7 @@ class _Fit:
     def predicted(self, x: np.ndarray, part: _Stretch, slopes: bool, rigid: bool = False) -> Any:
         """The torque, (rows, n), and with `slopes` its Jacobian, (rows, n, len(x))."""
         links, n, coupling = self.links(x), self.size, self.model.coupling
-        load, mass = links.rigid(part.jets)
+        load, linear = links.rigid(part.jets)
         first = (
             8 * n
             + 1
@@ -149,7 +159,7 @@ class _Fit:
         if rigid:
             deflection, rate, passed = 0 * load, 0 * load, load
         else:
-            respond = links.response(mass, part.step)
+            respond = links.response(linear, part.step)
             deflection, rate, passed = (
                 each[..., 0] for each in respond((load + kicks @ x[own])[..., None])
             )
@@ -165,7 +175,7 @@ class _Fit:
             return tau
         jets, gears = part.jets.copy(), np.zeros((len(tau), n, 2 * n))
         if not rigid:
-            jets[:, 2] -= np.linalg.solve(mass, (load - passed)[..., None])[..., 0]
+            jets[:, 2] -= np.linalg.solve(linear.mass, (load - passed)[..., None])[..., 0]
             forces = [
                 links.stiffness * (deflection @ coupling.T),
                 links.damping * (rate @ coupling.T),
@@ -243,15 +253,26 @@ def _base(model: PhysicalModel, parts: list[_Stretch]) -> np.ndarray:
     return spread[:, None] * directions[singular > 1e-5 * singular[0]].T
 
 
+def _best_shaken(logs: Sequence[Recording]) -> tuple[list[Recording], float]:
+    """The logs that shake some joint about as well as any does, and their highest frequency.
+
+    Ordinary motion may ring too. Beside a sweep, it would add more of friction's errors than of
+    the gears.
+    """
+    shaken = [(log, shake) for log in logs if (shake := shake_of(log)).hertz >= 3 * _SLOW]
+    best = np.max([shake.shares for _, shake in shaken], axis=0, initial=0.0)
+    shaken = [(log, shake) for log, shake in shaken if np.any(shake.shares > _AS_WELL * best)]
+    return [log for log, _ in shaken], max((shake.hertz for _, shake in shaken), default=0.0)
+
+
 def find_gears(model: PhysicalModel, logs: Sequence[Recording]) -> tuple[DrivenLinks, float] | None:
     """The links on their gears and the cutoff that they need, if the logs show a resonance."""
-    tops = [shaken_up_to(log) for log in logs]
-    if max(tops) < 3 * _SLOW or not np.any(model.loaded_inertia):
+    logs, top = _best_shaken(logs)
+    if not logs or not np.any(model.loaded_inertia):
         return None
-    logs = [log for log, top in zip(logs, tops, strict=True) if top >= 3 * _SLOW]
     # Both sides are filtered alike here. Above the shake there is only noise, which would shrink
     # the rotors.
-    cutoff = min(max(tops), min(log.rate for log in logs) / 4)
+    cutoff = min(top, min(log.rate for log in logs) / 4)
     parts = _stretches(logs, cutoff, model.coupling)
     if sum(part.step * part.counts.sum(axis=0).max() for part in parts) < 2 * _SETTLING:
         return None
@@ -280,7 +301,8 @@ def find_gears(model: PhysicalModel, logs: Sequence[Recording]) -> tuple[DrivenL
     def diagonal(x: np.ndarray) -> np.ndarray:
         """(n,) the links' mean inertia about each drive."""
         to_links = np.linalg.inv(model.coupling)
-        mass = to_links.T @ fit.links(x).rigid(parts[0].jets[::50])[1].mean(axis=0) @ to_links
+        mass = fit.links(x).rigid(parts[0].jets[::50])[1].mass.mean(axis=0)
+        mass = to_links.T @ mass @ to_links
         return np.maximum(mass.diagonal(), 1e-3 * mass.diagonal().max())
 
     def ringing_at(x: np.ndarray, hertz: float) -> np.ndarray:
@@ -313,6 +335,7 @@ def find_gears(model: PhysicalModel, logs: Sequence[Recording]) -> tuple[DrivenL
     x = min(map(with_rotors, starts), key=lambda pair: pair[0])[1]
     centre[: 2 * n] = x[: 2 * n]
     for iterations in (15, 10, 6):
+        before = x.copy()
         # A gear that the search has made rigid by its damper gets its spring back.
         x[n : 2 * n] = np.minimum(x[n : 2 * n], np.log(0.3 * np.sqrt(np.exp(x[:n]) * diagonal(x))))
         x = minimum(x, centre, iterations)
@@ -320,12 +343,13 @@ def find_gears(model: PhysicalModel, logs: Sequence[Recording]) -> tuple[DrivenL
             return None
     weights = fit.weights(x)
     errors = spread * _errors(fit.jacobian(x, weights) * spread, fit.residual(x, weights))
+    errors = np.hypot(errors, x - before)  # What the last round still moved has not settled.
     errors[: 3 * n] = np.hypot(
         errors[: 3 * n], _METHOD * np.concatenate([np.ones(n), np.full(n, 5), x[2 * n : 3 * n]])
     )
     links = fit.links(x)
     frequency = np.sqrt(links.stiffness / diagonal(x)) / (2 * np.pi)
-    known = (errors[:n] < _KNOWN) & (frequency < max(tops))
+    known = (errors[:n] < _KNOWN) & (frequency < top)
     if not (known & (rigid**2 < _BETTER * weights**2)).any():
         return None
     columns = {
@@ -342,7 +366,7 @@ def find_gears(model: PhysicalModel, logs: Sequence[Recording]) -> tuple[DrivenL
         joint: {key: column[index].item() for key, column in columns.items()}
         | {"response": response}
         for index, (joint, response) in enumerate(
-            zip(model.joints, _responses(fit, x, max(tops)), strict=True)
+            zip(model.joints, _responses(fit, x, top), strict=True)
         )
     }
     return replace(links, facts=facts), 1.4 * cutoff
