@@ -4,10 +4,12 @@ import pickle
 from dataclasses import replace
 
 import numpy as np
+import pytest
 
 import torquefit
 from tests.robots import two_link
 from torquefit.calibration.described import described
+from torquefit.control.guiding import Guide
 from torquefit.workflows.sources import load_source
 
 POSTURES = np.array([[0.3, 0.9], [-0.5, -1.2], [1.0, 0.4]])
@@ -35,6 +37,14 @@ def test_a_calibration_applies_to_a_single_pose():
     reached = torquefit.predict(stored, {f"q_{j}": [x] for j, x in zip(arm.joints, q, strict=True)})
     np.testing.assert_allclose(reached.select("x", "y", "z").to_numpy()[0], pose[:3, 3], atol=1e-7)
     assert solved and np.abs(q - start).max() > 1e-4
+
+
+def test_guiding_allows_for_what_a_learned_part_has_taken_up():
+    joints = {name: {"friction": {"coulomb": 10.0}} for name in ("shoulder", "elbow")}
+    model = load_source(two_link(), {"joints": joints}).model
+    about = {"rmse": {"shoulder": 0.2, "elbow": 0.2}, "misfit": {"shoulder": {"size": 3.0}}}
+    assert Guide.of(model, about, whole=True).error == pytest.approx([0.2, 0.2])
+    assert Guide.of(model, about, whole=False).error == pytest.approx([3.0, np.nan], nan_ok=True)
 
 
 def test_guiding_leaves_friction_and_a_nan_leaves_the_state():

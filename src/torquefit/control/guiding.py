@@ -39,12 +39,17 @@ class Guide(eqx.Module):
     error: JointVector
 
     @classmethod
-    def of(cls, model: PhysicalModel, about: Mapping[str, Any]) -> Self:
-        """From a model file's facts: the held-out error, without the torque sensor's noise."""
+    def of(cls, model: PhysicalModel, about: Mapping[str, Any], whole: bool) -> Self:
+        """From a model file's facts: the held-out error, without the torque sensor's noise.
+
+        Unless `model` is the `whole` that was scored, it is as wrong as its own misfit, if that is
+        more.
+        """
         rmse = np.array([about.get("rmse", {}).get(name) for name in model.joints], float)
-        misfit = about.get("misfit", {})
-        noise = np.array([misfit.get(name, {}).get("noise") or 0.0 for name in model.joints])
-        return cls(model, np.sqrt(np.maximum(rmse**2 - noise**2, 0.0)))
+        misfits = [about.get("misfit", {}).get(name, {}) for name in model.joints]
+        noise, size = (np.array([x.get(key) for x in misfits], float) for key in ("noise", "size"))
+        error = rmse if whole else np.maximum(rmse, size)
+        return cls(model, np.sqrt(np.maximum(error**2 - np.nan_to_num(noise) ** 2, 0.0)))
 
     def torque(self, q: JointVector, qd: JointVector, share: Scalar) -> JointVector:
         """The torque to command at the measured `q` and `qd`."""

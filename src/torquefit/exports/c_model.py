@@ -169,8 +169,11 @@ def _detect_function(
 def _guide_function(
     physical: PhysicalModel, stored: ModelFile | None, arrays: Mapping[str, CArray]
 ) -> CFunction:
+    about = stored.about if stored else {}
+    whole = not stored or stored.model.physical is stored.model
+
     def guide(settings: dict[str, Any], q: Any, qd: Any) -> dict[str, Any]:
-        own = Guide.of(physical.with_payload(settings["payload"]), stored.about if stored else {})
+        own = Guide.of(physical.with_payload(settings["payload"]), about, whole)
         return {"tau": own.torque(q, qd, settings["friction_share"])}
 
     doc = (

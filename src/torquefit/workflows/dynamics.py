@@ -302,7 +302,8 @@ class Dynamics:
             chosen = np.equal.outer(self.joints, self._equations.model.joints).astype(float)
 
             def guide(q: Array, qd: Array, share: Array) -> Array:
-                own = Guide.of(self._fresh().rigid, stored.about)
+                whole = stored.model.physical is stored.model
+                own = Guide.of(self._fresh().rigid, stored.about, whole)
                 return chosen @ own.torque(q @ chosen, qd @ chosen, share)
 
             return guide, {"q": vector, "qd": vector, "share": ()}
