@@ -29,6 +29,7 @@ def servo_posterior(solution: ServoSolution) -> Posterior:
 
     Every term that was left out counts with the chance that it is there after all.
     """
+    solution = _with_broad_stiction(solution)
     data, values, space = solution.data, solution.values, _with_omitted(solution)
     doubted = solution.stated.free & ~solution.free & (space.spread < np.inf)
     wider = replace(space, free=solution.free | doubted)
@@ -60,6 +61,17 @@ def servo_posterior(solution: ServoSolution) -> Posterior:
     fitted = {space.parameters.names[index] for index in np.flatnonzero(solution.free | masses)}
     of_positions = Misfit(*(column[: data.joints] for column in astuple(misfit)))
     return replace(posterior.only(fitted), misfit=of_positions)
+
+
+def _with_broad_stiction(solution: ServoSolution) -> ServoSolution:
+    """The same motion, with any stiction that is off fading over the logs' usual speed.
+
+    In doubt, it then stands for every bend of the friction curve that a line would hide.
+    """
+    own, values = solution.stated.parameters.having("stiction_speed"), solution.values.copy()
+    usual = np.abs(solution.motion[1]).mean(axis=0) + 1e-6
+    values[own] = np.where(solution.servos.stiction == 0, usual, values[own])
+    return solution.refitted(0, values)
 
 
 def _with_omitted(solution: ServoSolution) -> Space:
