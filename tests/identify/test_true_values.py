@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from benchmarks.mujoco_arms import of_kind, random_arm, record
 from torquefit import fit, parts, predict
 from torquefit.estimation.parameters import ParameterSet
+from torquefit.robot.inertia import to_central
 from torquefit.robot.urdf import parse_urdf
 
 
@@ -97,6 +98,15 @@ def test_collapsed_masses_are_named(arm, logs):
 def test_a_value_that_its_bound_holds_back_is_named(arm, logs):
     bounds = {"j1.viscous": (0, arm.truth["j1.viscous"] / 2)}
     assert "push j1.viscous" in fitted(arm, logs, setup={"fit": {"bounds": bounds}}).verdict
+
+
+def test_a_link_whose_mass_is_pinned_keeps_its_centre(arm, logs, result):
+    # No torque depends on how far along its vertical axis the first link's centre lies.
+    mass, centre, _ = to_central(result.model.model.inertia[0])
+    pinned = fitted(arm, logs, setup={"fit": {"bounds": {"l1.mass": (mass / 2, mass / 2)}}})
+    found = to_central(pinned.model.model.inertia[0])
+    assert found[0] == pytest.approx(mass / 2)
+    assert_allclose(found[1], centre, atol=1e-3)
 
 
 def test_a_term_is_switched_off_whole_by_its_name(result):

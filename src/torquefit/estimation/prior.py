@@ -24,7 +24,7 @@ DESCRIBED_TO = 0.2
 _SEEN = 4
 """About so many of a body's ten parameters show in the torques."""
 _THINNEST = 0.3
-
+"""For its error bars, a body has at least this share of its largest extent in every direction."""
 _UNDESCRIBED = 1e-2
 """The strength, relative to a described body's, that holds a body of which nothing is known."""
 
@@ -116,9 +116,15 @@ def make_prior(
 ) -> tuple[Prior, np.ndarray]:
     """The weak prior, centred on the parameters' values, and a feasible start."""
     lower, upper = limits
-    values = parameters.values
-    start = np.where(free, np.clip(values, lower, upper), values)
     bodies = np.flatnonzero(parameters.having("inertia", "payload")).reshape(-1, 10)
+    values = parameters.values.copy()
+    # A body that was given another mass keeps its centre and its shape, not its moments.
+    own_masses = np.append(model.inertia[:, 0], model.payload[0])
+    for body, own_mass in zip(bodies, own_masses, strict=True):
+        if own_mass > 0:
+            moments = body[1:][free[body[1:]]]
+            values[moments] *= values[body[0]] / own_mass
+    start = np.where(free, np.clip(values, lower, upper), values)
     length, mass = _typical_body(model, sizes)
     described = values[bodies[:, 0]] > 1e-4 * mass
     strength = np.where(described, 1.0, _UNDESCRIBED)
