@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from scipy.signal import lfilter
 from scipy.stats import multivariate_normal, truncnorm
 
+from torquefit.errors import InputError
 from torquefit.estimation.misfit import misfit_of, redundancy
 from torquefit.estimation.normal import Normal
 from torquefit.estimation.parameters import Parameter, ParameterSet
@@ -67,6 +68,18 @@ def test_equal_bounds_pin_a_value_and_those_tied_to_it():
     assert space.values.tolist() == [20, 20, 2, 1]
     assert space.searched.tolist() == [2]
     assert space.decode(np.array([9.0])).tolist() == [20, 20, 3, 1]
+
+
+def test_a_bound_that_the_fit_could_not_keep_is_refused():
+    space = Space.of(named([0, 0]), free=[True, False])
+    with pytest.raises(InputError, match=r"j\.b is 0, and this fit does not change it"):
+        space.restricted(FitSetup(bounds={"j.b": (1, 2)}))
+    for bounds, values in (
+        ({"j.b": (-1, 2)}, [0, 0]),
+        ({"j.b": (1, 1)}, [0, 1]),
+        ({"j.*": (1, 2)}, [1, 0]),
+    ):
+        assert space.restricted(FitSetup(bounds=bounds)).values.tolist() == values
 
 
 def test_redundancy_is_the_autocorrelation_time():

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from torquefit.errors import InputError
 from torquefit.estimation.parameters import ParameterSet
 from torquefit.numerics.arrays import Array, Bool, Float, Int
 from torquefit.robot.setup.root import FitSetup
@@ -16,6 +17,8 @@ _LIKENESS = 0.98
 """The correlation, beforehand, of values that are probably those of one kind of part."""
 _REACH = 14.0
 """How far a logarithm may go from zero: a factor of a million, short of overflow."""
+_IN_STAGES = ("payload", "gains", "timing")
+"""A torque fit frees these groups only in some of its stages, so their bounds wait for those."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,10 @@ class Space:
         return replace(self, parameters=replace(self.parameters, values=values))
 
     def restricted(self, fit: FitSetup) -> Self:
-        """As the user's `only`, `fixed` and `bounds` have it. Equal bounds pin a value there."""
+        """As the user's `only`, `fixed` and `bounds` have it. Equal bounds pin a value there.
+
+        A bound is refused if it excludes a value, and names none that could be fitted.
+        """
         parameters = self.parameters
         free = self.free & ~parameters.select(fit.fixed, terms=True)
         free &= parameters.select(fit.only) | (not fit.only)
@@ -92,6 +98,16 @@ class Space:
         for index in np.flatnonzero(pinned):
             tied = self.tie == self.tie[index]
             values[tied & ~pinned], free[tied] = values[index], False
+        broken = stated & ((values < lower) | (values > upper)) & ~parameters.having(*_IN_STAGES)
+        for pattern in fit.bounds:
+            named = parameters.select([pattern])
+            if (named & broken).any() and not (named & self.free).any():
+                first = (named & broken).argmax()
+                raise InputError(
+                    f"setup, at fit.bounds.{pattern}: {parameters.names[first]} is "
+                    f"{values[first]:g}, and this fit does not change it. Pin it with equal "
+                    "bounds, or remove the bound."
+                )
         return replace(self.at(values), free=free, lower=lower, upper=upper)
 
     @cached_property
