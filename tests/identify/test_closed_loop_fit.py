@@ -156,7 +156,10 @@ def test_fit_finds_the_gains_of_the_simulator_and_a_warm_start_follows(tmp_path)
         return simulate(urdf, wander(seed), feedforward="none", setup=setup).log
 
     first = tmp_path / "first"
-    fit(urdf, log(0), validate=log(1), setup=UNKNOWN_FRICTION, model="closed-loop", out=first)
+    result = fit(
+        urdf, log(0), validate=log(1), setup=UNKNOWN_FRICTION, model="closed-loop", out=first
+    )
+    assert "interval covers only" not in result.verdict
     stored = load(first / "model.tqf")
     assert friction_error(stored.model, 1.0) < 0.05
     found = stored.setup.control

@@ -30,13 +30,12 @@ _MOST_OPEN = 0.5
 """On the training motion, the folds have shown the error. There the parameters may add no more than
 this share of its variance; their posterior then says how that grows elsewhere."""
 _WARMING, _ENOUGH_LOGS = 0.06, 3
-"""A real gearbox's friction falls by about that share as it warms up, which only several logs show.
-The ten training logs of the KR300 differ by so much from the first."""
+"""A gearbox's friction falls by about that share as it warms up, which only several logs show."""
 _SAMPLE_ROWS = 5000
 
 
 def fold_interval(problem: Problem, fitted: Fitted) -> Interval | None:
-    """From the out-of-fold errors; None if no torque was logged.
+    """From the out-of-fold errors; None for a family that has none, as the closed loop.
 
     A model that has learned a part, and keeps no interval itself, also gets its region, as no
     posterior speaks for that part.
@@ -83,6 +82,7 @@ def with_interval(
 ) -> dict[str, np.ndarray]:
     """The model's `outputs` with "lower" and "upper", which are NaN if nothing is known.
 
+    The `posterior` only widens an `interval`: alone it would leave out the noise and the misfit.
     `restated` is the torque that a payload or a gravity adds which the fit did not see.
     """
     tau, parts = outputs["tau"], []
@@ -91,13 +91,12 @@ def with_interval(
     elif interval is not None:
         novelty = interval.region.novelty(operating_point(motion)) if interval.region else 1.0
         parts.append(np.square(interval.half_width(motion.qd) * np.reshape(novelty, (-1, 1))))
-    if posterior is not None and isinstance(model.physical, PhysicalModel):
-        share = interval.posterior_share if interval else 1.0
-        parts.append(DEVIATIONS**2 * share * _variance(model.physical, posterior, motion, dt))
-        if interval and interval.warming:
-            parts.append(
-                np.square(DEVIATIONS * interval.warming * _friction(model.physical, motion, dt))
-            )
+    if interval and posterior and isinstance(model.physical, PhysicalModel):
+        variance = _variance(model.physical, posterior, motion, dt)
+        parts.append(DEVIATIONS**2 * interval.posterior_share * variance)
+        if interval.warming:
+            friction = _friction(model.physical, motion, dt)
+            parts.append(np.square(DEVIATIONS * interval.warming * friction))
     half = (
         np.sqrt(sum(parts) + np.square(DEVIATIONS * USUAL_MISMATCH * restated)) if parts else np.nan
     )
