@@ -99,7 +99,7 @@ def bounded_step(
     step, slope = np.zeros_like(gradient), gradient
     deviation = np.sqrt(np.maximum(hessian.diagonal(), np.finfo(float).tiny))
     held = (lowest >= 0) | (highest <= 0)
-    hasty, least = True, np.inf
+    at_once, least = True, np.inf
     for _ in range(8 * len(step)):
         loose = np.flatnonzero(~held)
         if solve is None:
@@ -109,7 +109,7 @@ def bounded_step(
         edge = np.where(move < 0, lowest[loose], highest[loose])
         with np.errstate(divide="ignore", invalid="ignore"):
             room = np.where(move == 0, np.inf, (edge - step[loose]) / move)
-        length = 1.0 if hasty else room.min(initial=1.0)
+        length = 1.0 if at_once else room.min(initial=1.0)
         step[loose] += length * move
         blocked = (room <= length) & (room < 1)
         step[loose[blocked]], held[loose[blocked]] = edge[blocked], True
@@ -117,7 +117,7 @@ def bounded_step(
         if blocked.any():
             continue
         cost = step @ (gradient + slope) / 2
-        hasty, least = hasty and cost < least, cost
+        at_once, least = at_once and cost < least, cost
         inward = held & np.where(slope < 0, step < highest, step > lowest)
         inward &= np.abs(slope) > _LEAST_PULL * deviation
         if not inward.any():

@@ -90,11 +90,10 @@ class Misfit:
                 f"{ratio:.1f} times the noise: {'; '.join(causes)}. The model lacks an effect, "
                 "and the error bars are wider for it."
             )
-            level, joints = (
-                ("note", "warning")[ruling.any().item()],
-                [self.outputs[i] for i in worst],
+            joints = tuple(self.outputs[i] for i in worst)
+            yield Finding(
+                "misfit", "warning" if ruling.any() else "note", source, evidence, remedy, joints
             )
-            yield Finding("misfit", level, source, evidence, remedy, tuple(joints))  # type: ignore[arg-type]
 
     def facts(self) -> dict[str, dict[str, Any]]:
         """For metrics.json, by output."""

@@ -30,7 +30,7 @@ SHORT_LOG = 600.0
 ONE_STEP_WEIGHT = 0.2
 """The weight of the one-step mode in the loss. The free run is what a controller uses."""
 SPARSITY = 0.01
-"""The price of using an input. On a short log, most inputs explain the torque only by chance."""
+"""The weight of the group lasso. On a short log, most inputs explain the torque only by chance."""
 TYPICAL_ERROR = 0.2
 """The unit of `robust`, as a share of the torque's spread."""
 HEDGE = 0.2

@@ -15,13 +15,7 @@ from torquefit.models.hybrid.interval import Interval
 from torquefit.models.hybrid.region import operating_point
 from torquefit.models.hybrid.structures import NetworkCorrection, SurrogateCorrection
 from torquefit.models.physical import PhysicalModel
-from torquefit.numerics.arrays import (
-    JointRows,
-    JointVector,
-    RowMask,
-    RowValues,
-    Scalar,
-)
+from torquefit.numerics.arrays import JointRows, JointVector, RowMask, RowValues, Scalar
 from torquefit.tables import Table
 
 LEAST_JOINT_GAIN = 0.02

@@ -6,15 +6,12 @@ import equinox as eqx
 import numpy as np
 from scipy.cluster.vq import kmeans
 
+from torquefit.estimation.folds import spread_out
 from torquefit.estimation.training import in_batches
 from torquefit.identify.rows import Rows
 from torquefit.models.hybrid.history import SMALLEST_ACCELERATION, SMALLEST_SPEED
 from torquefit.models.hybrid.region import Region
-from torquefit.numerics.arrays import (
-    Array,
-    Float,
-    RowValues,
-)
+from torquefit.numerics.arrays import Array, Float, RowValues
 
 PROTOTYPES = 64
 SMALLEST_RANGE = (0.05, 5 * SMALLEST_SPEED, 5 * SMALLEST_ACCELERATION)
@@ -56,10 +53,7 @@ def fit_region(points: Float[Array, "rows size"], rows: Rows) -> tuple[Region, R
 
 def _prototypes(points: Float[Array, "rows size"]) -> np.ndarray:
     """k-means centres, (`PROTOTYPES`, D). Starting far apart, they serve rare points too."""
-    chosen, gap = [0], np.full(len(points), np.inf)
-    for _ in range(PROTOTYPES - 1):
-        gap = np.minimum(gap, np.square(points - points[chosen[-1]]).sum(axis=1))
-        chosen.append(int(gap.argmax()))
+    chosen = spread_out(points, PROTOTYPES)[0]
     return np.resize(kmeans(points, points[chosen], thresh=1e-2)[0], (PROTOTYPES, points.shape[1]))
 
 

@@ -18,7 +18,9 @@ _TOO_FEW = 0.75
 
 def coverage_warning(coverage: float, what: str) -> str:
     """A sentence if the interval covers too small a share of `what`, else nothing."""
-    return (coverage < _TOO_FEW) * (
+    if not coverage < _TOO_FEW:
+        return ""
+    return (
         f"The {LEVEL:.0%} interval covers only {coverage:.0%} of {what}, so the conditions differ "
         "from the training logs', as with another payload or temperature. Do not rely on it there."
     )
