@@ -56,6 +56,12 @@ def test_any_one_signal_recovers_the_friction(cold, signal):
     np.testing.assert_array_equal(result.model.inertia, warming_arm().stored.model.inertia)
 
 
+def test_a_bound_holds_for_a_value_that_the_logs_leave_open(cold):
+    setup = {**SETUP, "fit": {"only": ["viscous", "rotor"], "bounds": {"viscous": (20.0, 30.0)}}}
+    viscous = fitted(only(cold[0], "ref", "q"), setup).model.friction.viscous
+    assert ((viscous >= 20) & (viscous <= 30)).all()
+
+
 def test_a_signal_of_weight_zero_is_not_read_and_bounds_hold(cold):
     log = cold[0]
     setup = {**SETUP, "fit": {"only": ["viscous"], "bounds": {"shoulder.viscous": (0.0, 2.0)}}}

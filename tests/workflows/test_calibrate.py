@@ -67,6 +67,19 @@ def test_predict_and_pinocchio_give_the_stated_scores(folder):
     assert_files_load(folder / "out", "model.tqf", "robot.urdf", "metrics.json")
 
 
+def test_a_pinned_placement_stays_as_described_and_another_bound_is_refused(folder):
+    def calibrated(**fit):
+        files = folder / "arm.urdf", folder / "train.csv"
+        return torquefit.calibrate(*files, frame="flange", setup={"fit": fit})
+
+    free = torquefit.load(folder / "out/model.tqf").kinematic_posterior
+    assert free["a2.ry"].value and free["a3.ry"].value
+    held = calibrated(fixed=["a2.ry", "viscous"], bounds={"a3.ry": (0, 0)}).model
+    assert not {"a2.ry", "a3.ry"} & {*held.kinematic_posterior.names}
+    with pytest.raises(torquefit.InputError, match="takes no other bound"):
+        calibrated(bounds={"a3.ry": (0, 1)})
+
+
 def marker_miss(truth, model, q, flange):
     """How far the true marker at `q` is from where it belongs for these poses of the flange."""
     kinematics = torquefit.load(model).kinematics

@@ -110,6 +110,13 @@ def test_delays_that_differ_between_logs_are_spanned(tmp_path):
     assert result.model.model.servos.armature == pytest.approx(0.02, rel=0.1)
 
 
+def test_a_bound_holds_where_logs_differ(tmp_path):
+    logs = [Leg(friction=x).log(seed, 5, 50) for seed, x in enumerate((0.15, 0.2, 0.3))]
+    setup = Leg().gains | {"fit": {"bounds": {"friction": (0.1, 0.11)}}}
+    friction = fitted(tmp_path, Leg(), logs, setup=setup).model.model.servos.friction
+    assert ((friction >= 0.1) & (friction <= 0.11)).all()
+
+
 @pytest.mark.parametrize("stiffness", [0.0, 1.5])
 def test_a_described_spring_does_not_overrule_the_logs(tmp_path, stiffness):
     leg = Leg(extra=lambda time, q, qd: -stiffness * q * [0, 1])

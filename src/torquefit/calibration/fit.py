@@ -82,10 +82,10 @@ class KinematicFit:
 
 
 def fit_geometry(
-    model: CalibratedKinematics, poses: Poses, known: Distances = ()
+    model: CalibratedKinematics, poses: Poses, known: Distances = (), held: Sequence[str] = ()
 ) -> KinematicEstimate:
     """The base, the markers and the joints' placements, from no guess at all."""
-    unknowns = geometric_unknowns(register(model, poses)[0], poses)
+    unknowns = geometric_unknowns(register(model, poses)[0], poses, held)
     return solve(KinematicEstimate.start(unknowns, poses, known).freeing("geometry"), poses)
 
 
@@ -95,10 +95,11 @@ def calibrate_poses(
     known: Distances = (),
     effects: Sequence[str] = tuple(EFFECTS),
     progress: Progress = silent,
+    held: Sequence[str] = (),
 ) -> KinematicFit:
-    """Calibrate `model`, with those of the `effects` that the poses support."""
+    """Calibrate all but the `held` geometry, with those `effects` that the poses support."""
     progress("Fitting the geometry", 0.0)
-    geometry = fit_geometry(model, poses, known)
+    geometry = fit_geometry(model, poses, known, held)
     sample = poses.rows(evenly(np.flatnonzero(~geometry.outliers(poses)), _CHOOSING_ROWS))
     noise = geometry.noise.with_joints(geometry.model, sample)
     progress("Choosing the effects", 0.0)

@@ -95,8 +95,10 @@ def _joined(
     return Unknowns(PoseResidual(model, entries, points), space, pools)
 
 
-def geometric_unknowns(model: CalibratedKinematics, poses: Poses) -> Unknowns:
-    """The base, the markers, the joints' placements and the points.
+def geometric_unknowns(
+    model: CalibratedKinematics, poses: Poses, held: Sequence[str] = ()
+) -> Unknowns:
+    """The base, the markers, the points, and the joints' placements that are not `held`.
 
     The base, the markers and the points may be anywhere. A joint's zero is set by hand or by a
     switch, so zeros learn their size apart from the machined tilts.
@@ -116,6 +118,7 @@ def geometric_unknowns(model: CalibratedKinematics, poses: Poses) -> Unknowns:
     ]
     residual, space, pools = _joined(model, points, groups)
     free = _independent(residual, poses, reach) | residual.among(["points"])
+    free &= ~(space.parameters.select(held) & residual.among(["geometry"]))
     residual.part("base", free)[:] &= poses.located.any()
     oriented = np.isin(model.markers, poses.marker[poses.oriented])
     residual.part("markers", free)[:, 3:] &= oriented[:, None]

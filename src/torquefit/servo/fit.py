@@ -269,8 +269,8 @@ def _with_torques(solution: ServoSolution, data: Data, exact: bool) -> ServoSolu
     factors = np.where(known | ~data.excited, 1.0, products[0] / np.maximum(products[1], 1e-300))
     scaled = solution.free & (having("kp") | (space.per >= 0))
     values[scaled] *= factors[space.parameters.index[space.tie][scaled]]
-    free = solution.free | having("logged_torque")
-    free[having("logged_torque_gain")] = known
+    free = solution.free | solution.fittable("logged_torque")
+    free[having("logged_torque_gain")] &= known
     return solution.on(data, exact).refitted(0, values, free)
 
 
@@ -279,7 +279,7 @@ def _centred(solution: ServoSolution) -> ServoSolution:
 
     A new log's own are not known, and a mean would be swayed by logs that hardly show theirs.
     """
-    data, values = solution.data, solution.values.copy()
+    data, space, values = solution.data, solution.stated, solution.values.copy()
     fitted, seen = data.parts(solution.free).logs, np.unique(data.log_of)
 
     def moved(values: np.ndarray, row: int, by: float) -> np.ndarray:
@@ -289,10 +289,15 @@ def _centred(solution: ServoSolution) -> ServoSolution:
         parts.logs[row] -= by
         return values
 
+    def allowed(values: np.ndarray) -> bool:
+        kept = solution.free | of_logs(space) | (values == solution.values)
+        return bool((kept & (values == values.clip(space.lower, space.upper))).all())
+
     for row in np.tile(np.flatnonzero(fitted.any(axis=1)), 2):
         own = data.parts(values).logs[row, seen]
         tried = np.array([moved(values, row, by) for by in np.linspace(own.min(), own.max(), 16)])
-        errors = data.errors(np.where(of_logs(solution.stated), 0.0, tried))
+        tried = np.array([*filter(allowed, tried)] or [values])
+        errors = data.errors(np.where(of_logs(space), 0.0, tried))
         values = tried[np.argmin([data.variance(each)[: data.joints].mean() for each in errors])]
     return solution.refitted(0, values) if fitted.any() else solution
 

@@ -25,6 +25,7 @@ from torquefit.exports.description import file_name, write_description
 from torquefit.exports.fitted import write_export
 from torquefit.files import PathLike, atomic_folder, plain, write_json
 from torquefit.guard import claim_folder, guarded
+from torquefit.mechanics.geometry import GEOMETRY as PLACEMENT
 from torquefit.models.calibrated import CalibratedKinematics
 from torquefit.models.physical import PhysicalModel
 from torquefit.models.servo import ServoModel
@@ -130,7 +131,7 @@ def calibrate(
 
     def calibrated(rows: Poses, progress: Progress = silent) -> KinematicFit:
         known = [each for each in distances if np.isin(each[:2], rows.point).all()]
-        return calibrate_poses(start, rows, known, effects, progress)
+        return calibrate_poses(start, rows, known, effects, progress, _held(settings))
 
     found = calibrated(training, progress)
     steady, findings = steady_rows(calibrated, found, training)
@@ -182,6 +183,20 @@ def _with_layouts(settings: Setup, given: SetupSource, inherited: Setup) -> Setu
         )
     own = settings.poses.model_copy(update={"log": poses, "coincide": ()})
     return settings.model_copy(update={"log": logs, "poses": own})
+
+
+def _held(setup: Setup) -> list[str]:
+    """The names of geometry, such as "j2.ry", that `[fit]` fixes or pins. The rest is for `fit`."""
+    bounds, only, fixed = (
+        [name for name in names if name.rpartition(".")[2] in PLACEMENT]
+        for names in (setup.fit.bounds, setup.fit.only, setup.fit.fixed)
+    )
+    for name in (*only, *(name for name in bounds if any(setup.fit.bounds[name]))):
+        raise InputError(
+            f"setup, at fit: calibrate can keep {name} as described, but takes no other bound and "
+            "no `only`. List it under `fixed`, or remove it."
+        )
+    return [*fixed, *bounds]
 
 
 def _effects(setup: Setup) -> list[str]:

@@ -80,6 +80,7 @@ def as_described(
     """
     space, having = objective.space, objective.space.parameters.having
     values, vague = space.decode(x), np.isin(space.parameters.names, posterior.undetermined)
+    described = described.clip(space.lower, space.upper)
     # Without its rotor, a light joint may be unstable under any gain that fits.
     for chosen in (vague & having("viscous", "rotor"), vague & having("viscous")):
         if chosen.any() and (space.free & ~chosen).any():
