@@ -21,6 +21,8 @@ _GOOD, _FAIR = 0.25, 0.6
 """Mean NRMSE. Textbook least squares reaches about the first on an industrial arm."""
 _UNEXPLAINED = 0.9
 """With this NRMSE, a joint's torque is hardly better predicted than by its mean."""
+_AT_THE_NOISE = 1.2
+"""An error within this multiple of the noise leaves nothing to explain."""
 _NEW_CONDITIONS, _NEGLIGIBLE = 2.0, 0.02
 """Held-out data is unlike the training logs if the error grows by this factor, and this NRMSE."""
 
@@ -38,6 +40,7 @@ def verdict(outcome: Outcome, entry: Entry) -> Verdict:
         advice = ranked(_steps(outcome, entry, found))
         return Verdict(None, score, found, (outcome.note, reason), advice)
     joints, lively = np.array(comparison.problem.joints), comparison.held.lively
+    lively = lively & ~_only_noise(entry)
     lively = lively | np.isnan(entry.score.nrmse[lively]).all()
     errors = np.where(lively, entry.score.nrmse, np.nan)
     mean = joint_mean(errors)
@@ -50,7 +53,7 @@ def verdict(outcome: Outcome, entry: Entry) -> Verdict:
         found = (*found, Finding("unexplained", "warning", "the fit", evidence, fix, poor))
     score = f"the {entry.name} model has a mean NRMSE of {mean:.3f} on unseen data"
     if not lively.all():
-        score += f", without the resting {', '.join(joints[~lively])}"
+        score += f", without the resting or unloaded {', '.join(joints[~lively])}"
     on_file, against_file = file_sentences(comparison, entry)
     remarks = (*against_file, *_about_score(outcome, entry, errors), *on_file)
     return Verdict(
@@ -60,6 +63,15 @@ def verdict(outcome: Outcome, entry: Entry) -> Verdict:
         (outcome.note, *remarks, about_input(outcome.findings)),
         ranked([*_for_the_error(outcome, entry, lively), *_steps(outcome, entry, found)]),
     )
+
+
+def _only_noise(entry: Entry) -> np.ndarray:
+    """(n,) the joints whose torque is lost in its noise, as on an upright axis without friction."""
+    assert entry.score is not None
+    posterior, unexplained = Posterior.from_facts(entry.fitted.details), entry.score.nrmse > _FAIR
+    if not (posterior and posterior.misfit and len(posterior.misfit.noise) == len(unexplained)):
+        return np.zeros_like(unexplained)
+    return unexplained & (entry.score.rmse < _AT_THE_NOISE * posterior.misfit.noise)
 
 
 def _for_the_error(outcome: Outcome, entry: Entry, lively: np.ndarray) -> Iterator[Step]:
