@@ -93,6 +93,29 @@ def welded():
     return _mjcf("four-bar", bodies, loop, ("motor",), 0.02, 0.2)
 
 
+def gantry():
+    """Two slides, tied to a telescope that cannot get shorter than 0.1 m about (-0.11, -0.11)."""
+    bodies = """<body name="bridge" pos="0 0 1">
+<joint name="x" class="drive" type="slide" axis="1 0 0" range="-1 1"/><geom type="sphere"/>
+<body name="carriage"><joint name="y" class="drive" type="slide" range="-1 1"/>
+<geom type="sphere"/><site name="tool"/></body></body>
+<body name="tube" pos="-0.11 -0.11 1"><joint name="swing" axis="0 0 1"/><geom type="sphere"/>
+<body name="rod" pos="0.11 0.11 0"><joint name="out" type="slide" axis="1 1 0" range="-0.0556 2"/>
+<geom type="sphere"/></body></body>"""
+    loop = '<connect body1="rod" body2="carriage" anchor="0 0 0"/>'
+    return _mjcf("gantry", bodies, loop, ("x", "y"), 0.02, 0.2)
+
+
+def crank_and_rocker(limits=""):
+    """Drawn where its passive joints turn fastest."""
+    bodies = f"""<body name="crank"><joint name="motor" class="drive" {limits}/>
+<geom fromto="0 0 0 0.1 0 0"/><body name="coupler" pos="0.1 0 0"><joint name="a"/>
+<geom fromto="0 0 0 0.32 0 0.24"/><site name="tool" pos="0.32 0 0.24"/></body></body>
+<body name="rocker" pos="0.35 0 0"><joint name="b"/><geom fromto="0 0 0 0.07 0 0.24"/></body>"""
+    loop = '<connect body1="coupler" body2="rocker" anchor="0.32 0 0.24"/>'
+    return _mjcf("crank and rocker", bodies, loop, ("motor",), 0.02, 0.2)
+
+
 def tied():
     """Two drives, and three joints that follow: by a cam, by a belt and by a push rod."""
     bodies = "".join(

@@ -105,3 +105,13 @@ def test_a_drive_on_a_pivot_of_its_own_loop_is_carried_by_no_joint(tmp_path):
     tree = closed(tmp_path, text)[1]
     assert tree.joints == ("left_elbow", "right")
     assert carried_joints(tree) == ((), ())
+
+
+@pytest.mark.parametrize("limits", ["", 'range="-20 20"'])
+def test_a_crank_is_followed_through_every_turn(tmp_path, limits):
+    _, tree = closed(tmp_path, text := linkages.crank_and_rocker(limits))
+    q, theirs = np.linspace(0, -19, 191)[:, None], linkages.Reference(text)
+    ours = native.map_rows(lambda _, q: kinematics.frame_pose(tree, q, "tool")[1])(None, q)
+    for row, position in zip(q, ours, strict=True):
+        theirs.place(row, 2)
+        assert_allclose(position, theirs.data.site("tool").xpos, atol=1e-9)

@@ -7,13 +7,14 @@ import numpy as np
 
 from torquefit.errors import InputError
 from torquefit.mechanics.loops import GAP, STEPS, Branch, Closure, Linkage, Meeting
-from torquefit.robot.description import Loop, Robot, Tie, moved_along
+from torquefit.robot.description import Joint, Loop, Robot, Tie, moved_along
 
 _DEPENDENT = 1e-3
 """A column of ∂c/∂x counts as given by others if less than this share of it is left."""
 _DIFFERENCE = 1e-6
 _LONGEST_STEP = 0.3  # rad. A longer Newton step could land on another assembly.
 _ITERATIONS = 100
+_CRANK = 4 * np.pi  # rad. A wider range is too long a way for the steps of a `Closure`.
 _FAR = 1e9  # Stands for no limit, as a model holds only finite numbers.
 
 
@@ -130,7 +131,7 @@ def assemble(
     columns = equations.jacobian(x)[:, len(driven) :]
     geared = {name for tie in robot.ties for name in robot.joints_in(tie)}
     geared |= {j.mimic.joint for j in robot.joints.values() if j.mimic and j.mimic.multiplier % 1}
-    endless = [robot.joints[name].kind == "continuous" and name not in geared for name in driven]
+    endless = [_turns_on(robot.joints[name]) and name not in geared for name in driven]
     ranges = [[robot.joints[name].lower, robot.joints[name].upper] for name in drivers]
     closure = Closure(
         passive=tuple(drivers),
@@ -143,6 +144,11 @@ def assemble(
         limits=np.clip(ranges, -_FAR, _FAR).T,
     )
     return closure, held
+
+
+def _turns_on(joint: Joint) -> bool:
+    """Whether it is a crank. Formats without endless joints give one a range of many turns."""
+    return joint.kind != "prismatic" and joint.upper - joint.lower > _CRANK
 
 
 def _groups(robot: Robot) -> list[tuple[list[Loop | Tie], list[str]]]:

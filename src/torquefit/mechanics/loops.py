@@ -215,24 +215,30 @@ def _positions(closure: Closure, q: Array) -> Array:
     """Move the driven joints from home to `q` in a straight line, and let the others follow.
 
     Small steps keep Newton's method on one assembly. Two assemblies meet only in a singular
-    posture, and a row of Q turns over when the way passes through one.
+    posture, and a row of Q turns over when the way passes through one. Each iteration also goes
+    along the tangent to the next point: a secant would carry the last error over, and grow it.
     """
     start, passive = jnp.split(closure.home, [len(q)])
     turns = closure.periodic * jnp.floor((q - start) / (2 * np.pi) + 0.5)
     way = q - start - 2 * np.pi * turns
 
+    def opening(x: Array) -> Array:
+        """What one step of the driven joints alone adds to c."""
+        return jax.jvp(closure.error, (x,), (jnp.concatenate([way / STEPS, 0 * passive]),))[1]
+
     def newton(count: Array, carry: Any) -> Any:
-        last, trend, before, regular, _, _ = carry
-        passive = last + trend * (count < STEPS)
+        passive, before, regular, _, _ = carry
         x = jnp.concatenate([start + way * jnp.minimum((count + 1) / STEPS, 1.0), passive])
         (factor, directions), error = _orthogonalised(closure, x), closure.error(x)
         regular = jnp.minimum(regular, jnp.min(jnp.sum(directions * before, axis=1)))
-        step = jax.scipy.linalg.solve_triangular(factor.T, directions @ error, lower=False)
+        ahead = error + opening(x) * (count + 1 < STEPS)
+        step = jax.scipy.linalg.solve_triangular(factor.T, directions @ ahead, lower=False)
         leverage = jnp.min(jnp.diagonal(factor) / closure.leverage)
-        return passive - step, passive - step - last, directions, regular, leverage, error @ error
+        return passive - step, directions, regular, leverage, error @ error
 
     directions = _orthogonalised(closure, closure.home)[1]
-    carry = (passive, 0 * passive, directions, *jnp.ones(3, passive.dtype))
+    first = passive + _cancelling(closure, closure.home, opening(closure.home))
+    carry = (first, directions, *jnp.ones(3, first.dtype))
     passive, *_, regular, leverage, gap = jax.lax.fori_loop(0, STEPS + REFINEMENTS, newton, carry)
     sound = (regular > 0) & (leverage > closure.margin) & (gap < GAP**2)
     if closure.limited:
