@@ -81,6 +81,24 @@ def test_a_spline_of_the_joints_stays_where_the_loop_closes(tmp_path):
         torquefit.path(tmp_path / "free.xml", moves, frame="tool")
 
 
+def test_a_blend_may_not_cut_through_where_the_loop_cannot_go(tmp_path):
+    (tmp_path / "gantry.xml").write_text(linkages.gantry())
+
+    def planned(blend):
+        moves = [{"kind": "joint", "joints": q, "blend": blend} for q in ([0, 0], [-0.9, 0])]
+        return torquefit.path(tmp_path / "gantry.xml", {"start": [0, -0.9], "move": moves})
+
+    assert np.linalg.norm(planned(0.05).trajectory.motion.q + 0.11, axis=1).min() > 0.1
+    with pytest.raises(InputError, match=r"blended with it.*closed chain"):
+        planned(0.4)
+
+
+def test_the_geometry_of_a_closed_chain_is_not_trained(rough):
+    log = linkages.recorded(PLANT, 0, 3)
+    with pytest.raises(InputError, match="open the loops"):
+        torquefit.fit(rough, log, validate=log, model="parametric", options={"kinematics": True})
+
+
 def test_excite_keeps_a_linkage_without_limits_clear_of_singular_postures(tmp_path):
     (tmp_path / "free.xml").write_text(text := linkages.five_bar(ranges=""))
     designed = torquefit.excite(tmp_path / "free.xml", criterion="random", duration=3, rate=10)

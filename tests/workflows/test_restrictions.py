@@ -71,6 +71,7 @@ def test_ik_takes_the_branch_that_a_drive_allows():
         assert found.solved[0] == solved and found.q.sum() <= upper
         missed = np.linalg.norm(PLANAR.poses(found.q)[:, :3] - target)
         assert missed == pytest.approx(found.position_error[0], abs=1e-9)
+        assert found.tables[0].rows[0][4] == pytest.approx(1e3 * missed, abs=1e-6)
     heavy = {"payload": {"mass": 40}}
     assert not torquefit.ik(two_link(), PLANAR.poses([[0, 0.1]])[:, :3], setup=heavy).solved[0]
 
@@ -102,6 +103,24 @@ def test_ik_and_path_take_up_a_calibrated_backlash():
     np.testing.assert_allclose([np.max(links, 0)[0], np.min(links, 0)[1]], wanted[1], atol=1e-9)
     np.testing.assert_allclose(links[-1], wanted[2], atol=1e-9)
     np.testing.assert_allclose(np.gradient(sent.q, 1e-3, axis=0), sent.qd, atol=1e-4)
+
+
+def test_the_page_of_ik_counts_as_solved_what_the_file_does(tmp_path):
+    stored = load_source(two_link(), {"joints": {"elbow": {"lower": 0.5, "upper": 1.0}}})
+    terms = {"backlash": np.full((2, 1), 1e-3)}
+    stored = replace(stored, kinematics=replace(described(stored.model, "tool"), terms=terms))
+    targets = PLANAR.poses([[0.2, 0.8], [0.2, 0.9995]])[:, :3]
+    found = torquefit.ik(stored, targets, report=tmp_path / "ik.html")
+    assert found.solved.tolist() == [True, False]
+    assert "1 of 2 targets solved" in (tmp_path / "ik.html").read_text()
+
+
+def test_a_blend_that_is_too_short_to_time_is_a_stop():
+    def planned(blend):
+        moves = [{"kind": "joint", "joints": q, "blend": blend} for q in ([1, -1], [1, 1])]
+        return torquefit.path(two_link(), MOVE | {"move": moves}).trajectory.motion.q
+
+    np.testing.assert_array_equal(planned(1e-7), planned(0))
 
 
 @pytest.fixture(scope="module")

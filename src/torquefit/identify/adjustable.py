@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from torquefit.errors import InputError
 from torquefit.estimation.parameters import ParameterSet
 from torquefit.identify.problem import Problem
 from torquefit.mechanics.geometry import GEOMETRY, displaced
@@ -65,6 +66,11 @@ class Adjustable(eqx.Module):
 
     def no_change(self, kinematics: bool = False) -> dict[str, np.ndarray]:
         """The changes that give the starting model."""
+        if kinematics and self.start.tree.closure:
+            raise InputError(
+                "kinematics moves each joint by itself, which would open the loops of this closed "
+                "chain. Leave it off."
+            )
         changes = {"values": np.zeros(len(self.values))}
         return changes | ({"joints": np.zeros((len(self.roots), 6))} if kinematics else {})
 

@@ -9,6 +9,7 @@ from scipy.interpolate import BSpline
 
 from torquefit.errors import InputError, JobError
 from torquefit.logs.motion import Motion
+from torquefit.mechanics.loops import check_closed
 from torquefit.motion import backlash
 from torquefit.motion.chain import Chain
 from torquefit.motion.curves import ToolCurve
@@ -22,6 +23,8 @@ from torquefit.motion.trajectory import Trajectory
 from torquefit.progress import Progress, silent
 
 MAX_ROWS = 2_000_000
+_LEAST_BLEND = 2e-5
+"""Of the reach. A shorter blend is finer than the timing resolves, and no quicker than a stop."""
 
 
 class _Routed(NamedTuple):
@@ -80,7 +83,10 @@ def plan(
     for index, (place, move) in enumerate(moves):
         progress("Following the path", index / len(moves))
         routed.append(_Routed(place, move, *route.add(move, place)))
-    groups, limits = _between_stops(routed), restrictions.limits
+    groups, limits = (
+        _between_stops(routed, _LEAST_BLEND * chain.reach / path.metres),
+        restrictions.limits,
+    )
     free = path.scale * (1 - backlash.SHARE * (chain.backlash is not None))
     scaled = {"acceleration": limits.acceleration * free, "jerk": limits.jerk * free}
     scaled["velocity"] = limits.velocity * path.scale
@@ -103,12 +109,12 @@ def plan(
     raise JobError(f"{source}: no timing keeps the limits. {broken[0]}.")
 
 
-def _between_stops(routed: list[_Routed]) -> list[list[_Routed]]:
+def _between_stops(routed: list[_Routed], least_blend: float) -> list[list[_Routed]]:
     """The moves, in groups that are blended. The last one stops whatever its `blend`."""
     groups = [[routed[0]]]
     for each in routed[1:]:
         before = groups[-1][-1]
-        if not before.move.blend or before.still or each.still:
+        if before.move.blend < least_blend or before.still or each.still:
             groups.append([each])
         elif before.move.duration or each.move.duration:
             raise InputError(
@@ -133,6 +139,8 @@ def _timed(
         group[0].place + " and those blended with it" * bool(blends),
         group[0].move.duration,
     )
+    if blends and chain.tree.closure:  # A blend leaves the curves that the route has checked.
+        check_closed(chain.tree.closure, stroke.at(stroke.samples())[0], place)
     timed = Timed(stroke, 0.0, bound="nothing to do")
     if not group[0].still:
         # A move rings by how it ends, and by what is left of how it began.

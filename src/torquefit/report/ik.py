@@ -20,12 +20,12 @@ def ik_page(
     chain: Chain,
     targets: Target,
     answers: Answers,
+    solved: np.ndarray,
     tolerance: float,
     histories: Mapping[str, np.ndarray],
     tables: Sequence[Table],
 ) -> Page:
     """`histories` holds, for each method that ran, the misses (targets, iterations, 2)."""
-    solved = answers.misses.max(axis=1) <= tolerance
     method = ", then the ".join(histories)
     page = Page(f"Inverse kinematics of {name}", f"Link {chain.frame}, by the {method}")
     page.verdict(

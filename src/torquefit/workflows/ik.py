@@ -142,18 +142,19 @@ def ik(
         stages["solver"] = (partial(numerical.solve, follow=follow), numerical.history)
 
     traced = np.unique(np.linspace(0, len(starts) - 1, _TRACED).astype(int))
-    histories, summary, iterations = {}, [], np.zeros(len(starts), int)
+    histories, summaries, iterations = {}, {}, np.zeros(len(starts), int)
     for name, (solve, history) in stages.items():
         answers = _in_batches(solve, wanted, starts, follow, tolerance, progress)
         if report is not None:
             histories[name] = history(wanted.rows(traced), answers.start[traced])
-        summary += _summary(name, answers, wanted)
+        summaries[name] = _summary(name, answers, wanted)
         starts, iterations = answers.q, iterations + answers.iterations
 
     reached = answers.misses.max(axis=1) <= tolerance
     _remark(chain, wanted, reached, source)
     if not (allowed := restrictions.allows(answers.q)).all():
         answers = _within(restrictions, numerical, chain, wanted, answers, ~allowed, seed)
+        summaries[name] = _summary(name, answers, wanted)
     q, direction = answers.q, None
     if chain.backlash is not None:
         direction = backlash.directions(
@@ -168,6 +169,7 @@ def ik(
             "torque that holds the robot, so they count as not solved."
         )
     header = ("method", "error in", "median", "95%", "worst", "iterations")
+    summary = [row for rows in summaries.values() for row in rows]
     tables = (Table("Remaining errors, and mean iterations", header, summary), *swept)
     distance, angle = answers.misses.T
     result = IkResult(
@@ -185,7 +187,9 @@ def ik(
     if report is not None:
         from torquefit.report.ik import ik_page
 
-        page = ik_page(description.name, chain, wanted, answers, tolerance, histories, tables)
+        page = ik_page(
+            description.name, chain, wanted, answers, solved, tolerance, histories, tables
+        )
         page.write(report)
     return result
 
