@@ -8,8 +8,11 @@ import pytest
 
 import torquefit
 from tests.robots import TWO_LINK, two_link
+from torquefit.identify.closed_loop.start import open_loop_start
 from torquefit.identify.physical.resonance import find_gears, shaken_up_to
 from torquefit.identify.physical.ringing import rings_of
+from torquefit.identify.physical.start import starting_model
+from torquefit.identify.prepare import prepare
 from torquefit.logs.read import read_recording
 from torquefit.models.nominal import nominal_model
 from torquefit.numerics.precision import float64
@@ -74,6 +77,22 @@ def test_an_ordinary_fit_of_a_sweep_gives_the_gears(sweep, tmp_path):
     assert (left.std(axis=0) < 0.2 * log["tau"].std(axis=0)).all()
     assert "ring on their gears" in result.verdict
     assert "Frequency response" in (tmp_path / "report.html").read_text()
+
+
+def test_with_a_stated_cutoff_the_note_says_that_no_resonance_was_sought(sweep):
+    log = recorded(sweep)
+    notes = torquefit.fit(two_link(), log, validate=log, setup={"fit": {"cutoff": 8}}).metrics
+    (note,) = [each for each in notes["notes"] if "resonance" in each]
+    assert "[fit] states a cutoff" in note
+
+
+@float64
+def test_the_start_of_a_closed_loop_fit_keeps_the_rotors_of_the_resonances(sweep):
+    log = recorded(sweep)
+    log = read_recording(log | {"ref": sweep.at(log["time"]).q}, two_link(), Setup())
+    problem = prepare(two_link(), Setup(), [log])
+    model, _ = open_loop_start(problem, starting_model(problem), 2.0, use_positions=True)
+    assert model.rotor == pytest.approx(ROTOR, rel=0.04)
 
 
 @float64

@@ -20,6 +20,7 @@ from torquefit.identify.physical.coupling import coupling_notes, find_coupling
 from torquefit.identify.physical.outlying_joints import without_bad_joints
 from torquefit.identify.physical.resonance import find_gears
 from torquefit.identify.physical.start import first_estimate, starting_model
+from torquefit.identify.physical.stiffness import why_unsought
 from torquefit.identify.problem import Problem
 from torquefit.logs.conditioning import PLAIN, Conditioning, logged_order
 from torquefit.logs.recording import Recording
@@ -81,9 +82,9 @@ def _with_gears(problem: Problem) -> Problem | None:
     A rigid fit cannot part rotors from links, so the rotors stay as the resonances give them.
     """
     setup, logs = problem.setup, problem.recordings
-    if problem.robot is None or setup.fit.only or any("link_q" in log.channels for log in logs):
+    if problem.robot is None or setup.fit.only or why_unsought(problem):
         return None
-    if setup.fit.cutoff or not (found := find_gears(model := starting_model(problem), logs)):
+    if not (found := find_gears(model := starting_model(problem), logs)):
         return None
     gears, cutoff = found
     parameters = ParameterSet.of(model)

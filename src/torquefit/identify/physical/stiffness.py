@@ -21,11 +21,20 @@ from torquefit.tables import Table
 
 _MIN_ROWS, _MAX_ROWS = 100, 10_000
 _NO_RESONANCE = (
-    "The gears' stiffness is not determined: the logs have one encoder for each joint, and show no "
-    "resonance. `excite --criterion sweep` designs a motion that does."
+    "the logs have one encoder for each joint, and show no resonance. `excite --criterion sweep` "
+    "designs a motion that does."
 )
 _LOOSE_DAMPING = 0.5  # With a larger relative error, a damping is not determined.
 _SAME_PLAY = 2e-5  # In rad; smaller differences are not worth a note.
+
+
+def why_unsought(problem: Problem) -> str:
+    """Why no resonance is sought in the logs of a whole fit, as the end of a sentence; or ""."""
+    if any("link_q" in log.channels for log in problem.recordings):
+        return "the logs have the links' angles, but not the motors' beside them, as motor_q_."
+    if problem.setup.fit.cutoff:
+        return "no resonance was sought, as [fit] states a cutoff. Leave that out to find one."
+    return ""
 
 
 def fit_elasticity(problem: Problem, fitted: Fitted) -> Fitted:
@@ -41,7 +50,8 @@ def fit_elasticity(problem: Problem, fitted: Fitted) -> Fitted:
     if problem.setup.fit.only:
         return fitted
     if not logs:
-        return replace(fitted, notes=(*fitted.notes, _NO_RESONANCE))
+        note = f"The gears' stiffness is not determined: {why_unsought(problem) or _NO_RESONANCE}"
+        return replace(fitted, notes=(*fitted.notes, note))
     parts = [_deflections(problem, physical, *log) for log in logs]
     stated, drives, fits = physical.elasticity, [], {}
     for index, joint in enumerate(problem.joints):
