@@ -85,6 +85,36 @@ def test_an_imu_that_the_setup_names_measures_at_its_described_place(dog, fitted
     assert result.metrics["force_balance"] < 1.1 * fitted.metrics["force_balance"]
 
 
+def test_a_pose_that_is_slower_than_the_log_may_repeat_or_leave_its_cells_empty(dog, trot):
+    log = only(trot, "base")
+    rows, pose = np.arange(len(log["time"])), [name for name in log if name.startswith("base")]
+    repeated = {name: log[name][rows - rows % 10] for name in pose}
+    empty = {name: np.where(rows % 10, np.nan, log[name]) for name in pose}
+    for slow in (repeated, empty):
+        assert torquefit.fit(dog, log | slow).metrics["total_mass"] == pytest.approx(MASS, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("shape", "share"),
+    [('"cylinder" size=".02 .01" zaxis="0 1 0"', 0.005), ('"box" size=".015 .015 .015"', 0.02)],
+)
+def test_a_small_foot_is_no_sole_whatever_its_shape(shape, share, trot, tmp_path):
+    (tmp_path / "dog.xml").write_text(quadruped().replace('"sphere"', shape))
+    result = torquefit.fit(tmp_path / "dog.xml", only(trot, *IMU))
+    assert result.metrics["total_mass"] == pytest.approx(MASS, rel=share)
+
+
+def test_an_imu_that_faces_sideways_is_refused_until_the_setup_names_it(trot, tmp_path):
+    path, log = tmp_path / "dog.xml", only(trot, *IMU)
+    path.write_text(quadruped().replace('name="imu"', 'name="imu" xyaxes="0 1 0 -1 0 0"'))
+    for kind in IMU:
+        log[f"{kind}_x"], log[f"{kind}_y"] = trot[f"{kind}_y"], -trot[f"{kind}_x"]
+    with pytest.raises(InputError, match="turned by 90°"):
+        torquefit.fit(path, log)
+    result = torquefit.fit(path, log, setup={"base": {"imu": "imu"}})
+    assert result.metrics["total_mass"] == pytest.approx(MASS, rel=0.01)
+
+
 def test_planted_feet_and_a_fixture_go_into_one_fit(dog):
     logs = [walked(quadruped, 1, 6, stepping=False), walked(quadruped, 2, 3, free=False)]
     result = torquefit.fit(dog, [only(log) for log in logs], setup={"base": {}})
@@ -106,6 +136,8 @@ def test_only_payload_weighs_the_load_on_the_trunk(dog, fitted, trot, weighed):
     result = torquefit.fit(None, only(trot, *IMU), start=start, only="payload")
     assert values(result, "payload.mass") == pytest.approx([lighter[0, 0] / 3], rel=0.03)
     assert_allclose(result.model.model.physical.inertia, lighter)
+    assert (f"was weighed at {lighter[:, 0].sum():.4g} kg" in result.verdict) == weighed
+    assert "At the weighed" not in result.verdict
 
 
 def test_the_hybrid_learns_a_joint_torque_that_holds_in_stance_and_swing(dog, trot):

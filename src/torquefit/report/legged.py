@@ -27,6 +27,8 @@ _NOTICEABLE = 1.25
 """One error is clearly larger than another if it is so many times as large."""
 _FAR = 0.5
 """A mass that differs from the described one by more than this share wants an explanation."""
+_AS_WEIGHED = 3e-3
+"""A mass within this share of the weighed one is that one: three times the error of weighing."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class LeggedOutcome:
         scores: On unseen data: of the description, the model `name`, and the written file.
         whole: The total mass, and the centre of mass in the trunk's frame in the usual posture.
         training: The model on the logs that it was fitted to.
+        weighed: The mass that the setup states, in kg. A load may have come on since.
     """
 
     robot: str
@@ -47,7 +50,7 @@ class LeggedOutcome:
     training: LeggedScore
     posterior: Posterior
     whole: Mapping[str, Value]
-    weighed: bool
+    weighed: float | None
     findings: tuple[Finding, ...]
     remark: str = ""
 
@@ -66,10 +69,13 @@ class LeggedOutcome:
         file, written = next(x for x in self.scores.items() if x[0].startswith("robot."))
         if written.nrmse > _NOTICEABLE * own.nrmse:
             remarks.append(f"{file} cannot hold all of the model, and has {written.nrmse:.1%}.")
-        if self.weighed:
-            scale = self.model.sensor("torque.scale")
+        scaled = f"the torques are {self.model.sensor('torque.scale'):.3f} times as logged"
+        if self.weighed and abs(mass.value / self.weighed - 1) < _AS_WEIGHED:
+            remarks.append(f"At the weighed {self.weighed:.4g} kg, {scaled}.")
+        elif self.weighed:
             remarks.append(
-                f"At the weighed {mass.value:.4g} kg, the torques are {scale:.3f} times as logged."
+                f"The robot was weighed at {self.weighed:.4g} kg, and has {mass.value:.4g} kg in "
+                f"this fit, in which {scaled}."
             )
         elif mass.standard_error:
             remarks.append(

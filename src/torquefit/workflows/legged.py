@@ -21,7 +21,7 @@ from torquefit.identify.legged.balance import Balance, chunks_of
 from torquefit.identify.legged.described import described_model, upright
 from torquefit.identify.legged.fit import LeggedFit, fit_walks
 from torquefit.identify.legged.residual import learn_residual
-from torquefit.identify.legged.scores import score, whole_robot
+from torquefit.identify.legged.scores import check_heading, score, whole_robot
 from torquefit.identify.legged.space import space_of
 from torquefit.identify.legged.walks import Walk
 from torquefit.logs.base import BaseLog, read_base
@@ -41,6 +41,8 @@ from torquefit.workflows.fit_files import RESULTS
 from torquefit.workflows.fit_inputs import gaps_of, lasting
 
 FAMILIES = ("physical", "hybrid")
+_SUSPECT = 0.1
+"""A smaller contact-projected error leaves no room for a sensor that faces the wrong way."""
 
 
 def fit_legged(
@@ -85,6 +87,8 @@ def fit_legged(
     progress("Scoring", 0.0)
     tried, posterior = fit.solved(without), fit.posterior()
     plain_score = score(balance, tried, unseen)
+    if plain_score.nrmse > _SUSPECT:
+        check_heading(balance, walks)
     described = np.where(balance.parameters.having("sensors"), tried, balance.parameters.values)
     described[balance.parameters.select(["torque.scale"])] = model.sensor("torque.scale")
     scores = {DESCRIBED: score(balance, described, unseen, plain_score), "physical": plain_score}
@@ -105,7 +109,7 @@ def fit_legged(
             training=score(final, fit.values, walks),
             posterior=posterior,
             whole=whole_robot(fit, posterior),
-            weighed=bool(setup.base and setup.base.mass),
+            weighed=setup.base.mass if setup.base else None,
             findings=tuple(dict.fromkeys(x for each in recordings for x in each.findings)),
             remark=note,
         )

@@ -22,10 +22,14 @@ _NEAR = 5e-3
 """m. A frame that lies further below its body's shapes marks a foot that they do not describe."""
 _ANKLE = 5
 """A leg with so many joints is built to keep a sole flat."""
+_STUB = 0.15
+"""Of a leg's length. With fewer joints, a leg rolls over an end that is narrower than this."""
 _USUAL = {"torque.scale": 1.0, "speed.blur": 0.02}
 _PRESLIDING = 3e-3
 """rad. The travel in which a leg's gear turns its friction round: some counts of its encoder."""
 _CORNERS = np.array(list(product([-0.5, 0.5], repeat=3)))
+_AROUND = np.linspace(0, 2 * np.pi, 16, endpoint=False)
+_RIMS = np.array([[np.cos(angle), np.sin(angle), end] for angle in _AROUND for end in (-0.5, 0.5)])
 
 
 def described_model(robot: Robot, setup: Setup, logs: Sequence[BaseLog]) -> LeggedModel:
@@ -88,37 +92,39 @@ def _foot(robot: Robot, tree: Tree, link: str, up: np.ndarray) -> Foot:
     flat = np.eye(3)[np.abs(up).argmax()] * np.sign(up[np.abs(up).argmax()])
     owners = [name for name in robot.links if tree.frame(name)[0] == body]
     found = [
-        _balls(shape, np.linalg.solve(pose, tree.frame(name)[1]))
+        _balls(shape, np.linalg.solve(pose, tree.frame(name)[1]), up)
         for name in ([link] if robot.links[link].shapes else owners)
         for shape in robot.links[name].shapes
     ]
     balls = np.vstack([np.zeros((0, 4)), *found])
     height = balls[:, :3] @ up - balls[:, 3]
-    at_its_joint = not pose[:3, 3].any()
+    at_its_joint, ankle = not pose[:3, 3].any(), len(tree.drivers(body)) >= _ANKLE
     if len(balls) and (height.min() < _NEAR or robot.links[link].shapes):
         lowest = balls[height.argmin()]
         apart = np.linalg.norm(balls[:, :3] - lowest[:3], axis=1)
         touching = balls[height - height.min() <= _LEVEL * apart]
-        sole = bool(np.ptp(touching[:, :3], axis=0).max() > lowest[3] / 2)
-        if sole:
-            return Foot(link, touching[:, :3].mean(axis=0), np.array(lowest[3]), flat)
-        return Foot(link, lowest[:3], np.array(lowest[3]), np.zeros(3))
-    sole = len(tree.drivers(body)) >= _ANKLE
-    if at_its_joint and not sole:
+        centre, radius = touching[:, :3].mean(axis=0), lowest[3]
+        stub = 0.0 if ankle else _STUB * (tree.length(link) + np.linalg.norm(centre))
+        sole = np.ptp(touching[:, :3], axis=0).max() > max(radius / 2, stub)
+        return Foot(link, centre, np.array(radius), flat * sole)
+    if at_its_joint and not ankle:
         raise InputError(
             f"{robot.source}: nothing says where the foot {link!r} touches the floor. Give it a "
             "collision shape, or name a link or site at its tip as feet under [base]."
         )
-    return Foot(link, np.zeros(3), np.array(0.0), flat * sole)
+    return Foot(link, np.zeros(3), np.array(0.0), flat * ankle)
 
 
-def _balls(shape: Shape, pose: np.ndarray) -> np.ndarray:
-    """(k, 4) the centres and radii of balls whose hull is the shape; none for a mesh."""
-    if shape.kind == "capsule":
+def _balls(shape: Shape, pose: np.ndarray, up: np.ndarray) -> np.ndarray:
+    """(k, 4) the centres and radii of balls that meet the floor as the shape does; none for a mesh.
+
+    A cylinder that lies on the floor rolls like a capsule.
+    """
+    placed = pose @ shape.origin
+    if shape.kind == "capsule" or (shape.kind == "cylinder" and abs(up @ placed[:3, 2]) < _LEVEL):
         centres, radius = np.outer([-0.5, 0.5], [0, 0, shape.size[2]]), shape.size[0]
     elif shape.kind in ("box", "cylinder"):
-        centres, radius = _CORNERS * shape.size * ([1] * 3 if shape.kind == "box" else [2, 2, 1]), 0
+        centres, radius = (_CORNERS if shape.kind == "box" else _RIMS) * shape.size, 0
     else:
         return np.zeros((0, 4))
-    placed = pose @ shape.origin
     return np.column_stack([centres @ placed[:3, :3].T + placed[:3, 3], [radius] * len(centres)])

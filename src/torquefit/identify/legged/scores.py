@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from torquefit.codegen import native
+from torquefit.errors import InputError
 from torquefit.estimation.posterior import Posterior, Value
 from torquefit.identify.legged.balance import Balance, windows
 from torquefit.identify.legged.fit import LeggedFit
@@ -16,6 +18,8 @@ from torquefit.robot.inertia import change_frame
 
 _UNTRUSTED = 100.0
 """In the force balance, the trunk's equations are so uncertain that the legs' alone give f."""
+_FAR_BETTER = 0.6
+"""An error that falls to this share does not do so by chance."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,29 @@ def score(
         lift = mean @ np.einsum("rfi,ri->rf", forces[..., :3], walk.up)
         replays.append(WalkReplay(walk, walk.time[middle], contacts, lift, left, error, torque))
     return LeggedScore(replays)
+
+
+def check_heading(balance: Balance, walks: Sequence[Walk]) -> None:
+    """Refuse a log whose IMU or pose explains the torques far better if turned about the vertical.
+
+    Gravity shows whether a sensor is tilted, but not which way it faces.
+    """
+    values = balance.parameters.values
+    for walk in (each for each in walks if each.moves_by in ("IMU", "pose") and not each.held):
+        up, own = walk.up.mean(axis=0), score(balance, values, [walk])
+        axis = np.sign(up) * (np.abs(up) == np.abs(up).max())
+        turns = {
+            x: Rotation.from_rotvec(x * axis, degrees=True).as_matrix() for x in (90, 180, -90)
+        }
+        errors = {x: score(balance, values, [walk.turned(turns[x])], own).nrmse for x in turns}
+        if errors[angle := min(errors, key=errors.__getitem__)] < _FAR_BETTER * own.nrmse:
+            remedy = "Name a link or site with the IMU's axes as imu under [base]."
+            raise InputError(
+                f"{walk.source}: the axes of its {walk.moves_by} seem to be turned by {angle}° "
+                f"about the vertical: the error then falls from {own.nrmse:.0%} to "
+                f"{errors[angle]:.0%}. "
+                + (remedy if walk.moves_by == "IMU" else "Log the pose of the trunk's own frame.")
+            )
 
 
 def whole_robot(fit: LeggedFit, posterior: Posterior) -> dict[str, Value]:

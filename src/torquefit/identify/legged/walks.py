@@ -24,6 +24,8 @@ _SETTLING = 0.1
 """s. What the filter and a lead may reach into from the end of a log, or from a bad row."""
 _CHATTER = 0.03
 """s. A contact flag that changes for less than half of this is taken back."""
+_LATE, _SLOWEST = 2.5, 0.06
+"""A sensor's next reading comes within so many of its usual intervals, and so many seconds."""
 _SWAYING = 1.0
 """s. Over about so long, the trunk's acceleration averages out and leaves gravity."""
 _OFF_SCALE, _FASTEST = 0.2, 10.0
@@ -70,6 +72,11 @@ class Walk:
         """About how many rows make that long; an odd number."""
         return 1 + 2 * round(seconds / np.median(np.diff(self.time)) / 2)
 
+    def turned(self, turn: np.ndarray) -> "Walk":
+        """The walk if the trunk's motion was measured in axes that are at `turn` in the trunk."""
+        trunk = make_interp_spline(self.time, self.trunk(self.time) @ turn.T)
+        return replace(self, trunk=trunk, up=self.up @ turn.T)
+
     def motion(self, sensors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The trunk's motion at its origin, and the torque that acts, under these `SENSORS`."""
         (lead, scale, _, _, delay), (lever, drift, bias) = sensors[:5], sensors[5:].reshape(3, 3)
@@ -92,6 +99,11 @@ def walk_of(
     Without an IMU or a pose the trunk stands still, with the specific force `upright`.
     """
     recording = log.recording
+    if log.pose is not None:
+        pose = np.column_stack([log.pose[:, :3], _quaternions(log.pose, recording.source)])
+        log = replace(log, pose=_at_every_row(recording.time, pose, repeating=True))
+    if log.imu is not None:  # Its repeats only make it late, which is fitted.
+        log = replace(log, imu=_at_every_row(recording.time, log.imu, repeating=False))
     time, cutoff = recording.time, min(cutoff or CUTOFF, recording.rate / 4)
     rows = slice(None, None, max(int(recording.rate / (4 * cutoff) * thinned), 1))
     at = time[rows]
@@ -110,7 +122,7 @@ def walk_of(
         np.tile(upright, (len(at), 1)),
     )
     if log.pose is not None:
-        turns = Rotation.from_quat(_quaternions(log)).as_matrix().reshape(-1, 9)
+        turns = Rotation.from_quat(filled(time, log.pose[:, 3:])).as_matrix().reshape(-1, 9)
         turn, rate, bend = (each.reshape(-1, 3, 3) for each in smooth(turns, 0, 1, 2))
         specific = np.einsum("ri,rij->rj", smooth(log.pose[:, :3], 2)[0] - gravity, turn)
         trunk = np.stack([_axial(turn.mT @ rate), _axial(turn.mT @ bend), specific], axis=1)
@@ -193,19 +205,38 @@ def _in_a_hole(missing: np.ndarray, rows: float) -> np.ndarray:
     return ndimage.binary_opening(missing, np.ones((int(rows / 2) + 1, 1))).any(axis=1)
 
 
-def _quaternions(log: BaseLog) -> np.ndarray:
-    assert log.pose is not None
-    known = np.isfinite(log.pose[:, 3:]).all(axis=1)
-    if np.abs(np.linalg.norm(log.pose[known, 3:], axis=1) - 1).max(initial=0) > _OFF_SCALE:
+def _at_every_row(time: RowValues, values: np.ndarray, repeating: bool) -> np.ndarray:
+    """The readings of a sensor that is slower than the log, with a spline between them.
+
+    The rows between two readings are empty or, if `repeating`, may repeat the first. Longer waits
+    stay as logged: in them the sensor was lost, or stood still.
+    """
+    fresh = np.flatnonzero(np.isfinite(values).all(axis=1))
+    if repeating:
+        fresh = fresh[np.diff(values[fresh], axis=0, prepend=np.nan).any(axis=1)]
+    values, waits = values.copy(), np.diff(time[fresh])
+    if not len(waits):
+        return values
+    longest = min(_LATE * np.median(waits), _SLOWEST)
+    for run in np.split(fresh, np.flatnonzero(waits > longest) + 1):
+        if 3 < len(run) <= run[-1] - run[0]:
+            rows = slice(run[0], run[-1])
+            values[rows] = make_interp_spline(time[run], values[run])(time[rows])
+    return values
+
+
+def _quaternions(pose: np.ndarray, source: str) -> np.ndarray:
+    known = np.isfinite(pose[:, 3:]).all(axis=1)
+    if np.abs(np.linalg.norm(pose[known, 3:], axis=1) - 1).max(initial=0) > _OFF_SCALE:
         raise InputError(
-            f"{log.recording.source}: base_qx to base_qw are not unit quaternions in every row. "
+            f"{source}: base_qx to base_qw are not unit quaternions in every row. "
             "Leave the cells empty where the pose was lost."
         )
     # q and −q are one turn, and a line between them would pass through none.
-    turns = log.pose[:, 3:].copy()
+    turns = pose[:, 3:].copy()
     flips = np.sign(np.einsum("ri,ri->r", turns[known][1:], turns[known][:-1]))
     turns[known] *= np.cumprod(np.r_[1.0, np.where(flips, flips, 1)])[:, None]
-    return filled(log.recording.time, turns)
+    return turns
 
 
 def _axial(matrices: np.ndarray) -> np.ndarray:
