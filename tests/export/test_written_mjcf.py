@@ -325,9 +325,10 @@ def test_a_keyframe_commands_its_posture_to_servos_with_a_torque_speed_line(tmp_
     np.testing.assert_allclose(mujoco.MjModel.from_xml_path(str(full)).key_ctrl[0], [0.3, -0.4])
 
 
-def test_a_stated_gravity_acts_though_the_file_switched_it_off(tmp_path):
+@pytest.mark.parametrize("stated", [{}, {"gravity": [0, 0, -9.81]}])
+def test_gravity_acts_though_the_file_switched_it_off(tmp_path, stated):
     path = plain(tmp_path, flags='gravity="disable"')
-    robot, setup = load_robot(path, {"gravity": [0, 0, -9.81]})
+    robot, setup = load_robot(path, stated)
     model = nominal_model(robot, setup)
     write_description(identified_robot(model, robot), tmp_path / "out.xml", tree=model.tree)
     peer = mujoco.MjModel.from_xml_path(str(tmp_path / "out.xml"))

@@ -108,6 +108,12 @@ def test_a_tendon_over_tied_fingers_drives_the_first(tmp_path):
     assert robot.joints["a"].drive.actuator.kp == pytest.approx(100 * 2.5**2)
 
 
+def test_a_joint_with_a_follower_keeps_its_firm_friction(tmp_path):
+    robot, _ = load_robot(arm(tmp_path, end='<equality><joint joint1="b" joint2="a"/></equality>'))
+    robot = robot.edited(drives={"a": Drive(friction=1, firm=True), "b": Drive(friction=2)})
+    assert robot.total_drive("a") == Drive(friction=3, firm=True)
+
+
 def edited_at_random(robot, seed):
     rng, origins = np.random.default_rng(seed), {}
     for name, joint in robot.joints.items():

@@ -310,11 +310,13 @@ class Robot:
                 stiffness = total.stiffness + ratio**2 * added.stiffness
                 preload = total.stiffness * total.rest
                 preload += ratio * added.stiffness * (added.rest - law.offset)
-                total = Drive(
-                    total.armature + ratio**2 * added.armature,
-                    total.damping + ratio**2 * added.damping,
-                    total.friction + abs(ratio) * added.friction,
-                    *(stiffness, preload / stiffness if stiffness else 0.0, total.actuator),
+                total = replace(
+                    total,
+                    armature=total.armature + ratio**2 * added.armature,
+                    damping=total.damping + ratio**2 * added.damping,
+                    friction=total.friction + abs(ratio) * added.friction,
+                    stiffness=stiffness,
+                    rest=preload / stiffness if stiffness else 0.0,
                 )
         return total
 

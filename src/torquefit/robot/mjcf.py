@@ -226,10 +226,7 @@ def _mesh_scale(merged: Merged, mesh: Element) -> np.ndarray:
 
 def _settings(model: Any, locks: dict[str, float]) -> dict[str, Any]:
     """What the file states of the setup's keys."""
-    import mujoco
-
-    weightless = model.opt.disableflags & int(mujoco.mjtDisableBit.mjDSBL_GRAVITY)
-    gravity = tuple(map(float, model.opt.gravity * (not weightless)))
+    gravity = tuple(map(float, model.opt.gravity))
     settings: dict[str, Any] = {} if gravity == GRAVITY else {"gravity": gravity}
     if locks:
         settings["joints"] = {name: {"lock": position} for name, position in locks.items()}

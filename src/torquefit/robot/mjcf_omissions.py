@@ -17,6 +17,7 @@ _AIR = (2.0, 1e-4)
 
 def omissions_of(model: Any) -> Iterator[Omission]:
     """One for each element, with the joints that it acts on."""
+    import mujoco
 
     def named(kind: str, index: int) -> str:
         return f"{kind} {getattr(model, kind)(int(index)).name or f'number {index + 1}'}"
@@ -58,6 +59,9 @@ def omissions_of(model: Any) -> Iterator[Omission]:
     if model.opt.density > _AIR[0] or model.opt.viscosity > _AIR[1]:
         remedy = "Remove density and viscosity from <option>, and the fit takes it for friction"
         yield Omission("force", "the drag of the surrounding fluid", everywhere, remedy)
+    if model.opt.disableflags & int(mujoco.mjtDisableBit.mjDSBL_GRAVITY):
+        remedy = "The robot keeps its weight, unless the setup file states gravity = [0, 0, 0]"
+        yield Omission("note", "the flag that switches gravity off", (), remedy)
     if model.nflex:
         joints = names({joint for body in model.flex_vertbodyid for joint in _above(model, body)})
         yield Omission("force", "the elasticity of flexible bodies", joints, "Make them rigid")
