@@ -104,3 +104,11 @@ def test_a_model_remembers_its_setup_and_facts_without_logins_and_folders(home):
 @pytest.mark.parametrize("text", ["/joint_states/position", "Nm/(rad/s)", "http://a.org/home/b"])
 def test_what_only_looks_like_a_path_stays(text):
     assert without_folders(text) == text
+
+
+def test_no_name_with_a_space_and_no_token_is_left(tmp_path):
+    text = URDF.format(mesh="a.stl").replace("Users\\ada", "Users\\ada lovelace\\ada (old)")
+    (tmp_path / "arm.urdf").write_text(text.replace('"password"', '"api_token"'))
+    written = portable_in(tmp_path, load_robot(tmp_path / "arm.urdf")[0], None).urdf
+    assert "<!-- Made from arm.xacro and arm.sldasm -->" in written
+    assert "secret" not in written

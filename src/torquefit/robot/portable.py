@@ -21,11 +21,13 @@ from torquefit.robot.setup.live import LOGIN
 from torquefit.robot.setup.root import Setup
 
 _ABSOLUTE = r"(?:file://)?(?:~?/|/?[A-Za-z]:[\\/]|\\\\)"
-_IN_TEXT = re.compile(rf"""(?<![\w./:<)}}*-]){_ABSOLUTE}[^\s"'<>,;()]+""")
+_SPACED = r"""[^\s"'<>,;()]*?(?<=[\\/])\w[\w-]*(?: [\w(][\w()-]*| -){1,3}(?=[\\/])"""
+"""A path up to a folder whose name has spaces, as a user's or `Program Files (x86)` does."""
+_IN_TEXT = re.compile(rf"""(?<![\w./:<)}}*-]){_ABSOLUTE}(?:{_SPACED})*[^\s"'<>,;()]+""")
 _PERSONAL = re.compile(r"file://|~/|/(home|Users|root|mnt|media|tmp)/|[A-Za-z]:[\\/]|\\\\")
 _TAG = re.compile(r"""<!--.*?-->|<([\w:]+)(?:[^>"']|"[^"]*"|'[^']*')*>""", re.DOTALL)
 _PATH_ATTRIBUTE = re.compile(r"""(\s(file\w*|\w+dir)\s*=\s*)(["'])(.*?)\3""", re.DOTALL)
-_LOGIN_NAME = r"(?:\w+_)?(?:user_?name|password|passwd)"
+_LOGIN_NAME = r"(?:\w+_)?(?:user(?:_?name)?|pass(?:word|wd|phrase)|token|secret|api_?key)"
 _LOGINS = re.compile(
     rf"""(<param\s+name=["']{_LOGIN_NAME}["']\s*>|<{_LOGIN_NAME}>)[^<]+|(://)[^\s/@"'<>]+@""",
     re.IGNORECASE,
