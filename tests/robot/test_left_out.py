@@ -93,6 +93,19 @@ def test_a_locked_joint_that_is_logged_elsewhere_is_refused():
             matters(two_link(), log_of("shoulder", q_elbow=positions), lock)
 
 
+def test_a_recording_from_python_is_checked_as_its_file_is():
+    robot, setup = load_robot(two_link(), {"joints": {"elbow": {"lock": 0.5}}})
+    held, moved = (
+        read_recording(log_of("elbow", "shoulder", q_elbow=x), None, Setup())
+        for x in (0.5 + 1e-4 * WAVE, WAVE)
+    )
+    assert read_recording(held, robot, setup).joints == ("shoulder",)
+    assert read_recording(moved, robot, Setup()).joints == ("shoulder", "elbow")
+    for joints in (None, ("shoulder",)):
+        with pytest.raises(InputError, match=r"elbow is logged between .* holds it at 0\.5"):
+            read_recording(moved, robot, setup, joints=joints)
+
+
 def test_no_motion_passes_over_a_tendons_range(tmp_path):
     end = '<tendon><fixed range="-0.5 0.5"><joint joint="arm" coef="1"/></fixed></tendon>'
     source = described(tmp_path, rod("arm", 5), end)

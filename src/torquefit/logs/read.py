@@ -79,10 +79,11 @@ def read_recording(
         touched: Contacts are sought, so spikes of torque and speed are evidence, and stay.
     """
     if isinstance(source, Recording):
-        return _subset(source, need, joints or source.joints)
-    known = replace(Joints.of(robot, setup, joints), touched=touched)
-    recording = read_with_contents(source, known, setup, need, free_run)[0]
-    announce(recording.findings)
+        recording = _subset(source, robot, setup, need, joints)
+    else:
+        known = replace(Joints.of(robot, setup, joints), touched=touched)
+        recording = read_with_contents(source, known, setup, need, free_run)[0]
+        announce(recording.findings)
     if robot is not None:
         refuse(of_unread(robot, setup, recording.joints, recording.unread, recording.source))
         check_loops(robot, setup, recording)
@@ -224,11 +225,26 @@ def _unread(found: Contents | None, known: Joints, setup: Setup) -> dict[str, np
     return dict(zip(other.joints, other.q[other.usable].T, strict=True))
 
 
-def _subset(recording: Recording, need: tuple[str, ...], joints: tuple[str, ...]) -> Recording:
+def _subset(
+    recording: Recording,
+    robot: Robot | None,
+    setup: Setup,
+    need: tuple[str, ...],
+    joints: tuple[str, ...] | None,
+) -> Recording:
+    """With the joints that its file would give. The robot's others are `unread`."""
+    known = robot.movable if robot else recording.joints
+    free = tuple(name for name in known if name not in setup.locks())
+    joints = joints or tuple(name for name in free if name in recording.joints) or free
+    if not joints:
+        raise InputError(f"{recording.source}: every joint in it is locked. Remove a lock.")
     lacking = [name for name in need if name not in recording.channels]
     lacking += [f"joint {name}" for name in joints if name not in recording.joints]
     if lacking:
         raise InputError(f"{recording.source}: has no {', '.join(lacking)}. Log it as well.")
+    logged = zip(recording.joints, recording.q.T, strict=True)
+    unread = {**recording.unread, **{x: q[recording.usable] for x, q in logged if x not in joints}}
+    recording = replace(recording, unread={x: q for x, q in unread.items() if x in known})
     if joints == recording.joints:
         return recording
     index = [recording.joints.index(name) for name in joints]
