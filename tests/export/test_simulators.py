@@ -71,6 +71,12 @@ def test_the_plugin_moves_servos_as_the_model_does(servos, plugged):
     )
 
 
+def test_the_plugins_file_has_no_stop_that_the_logs_disprove(servos, tmp_path):
+    stored = servos[0]
+    wider = replace(stored, model=replace(stored.model, ranges=(("a", -3.5, 3.0),)))
+    np.testing.assert_allclose(with_plugin(wider, tmp_path).jnt_range, [[-3.5, 3], [-3, 3]])
+
+
 def test_the_plugins_state_is_mujocos(plugged):
     """So a rollout can go on from the middle of another, and `mj_forward` changes nothing."""
     data, kind = mujoco.MjData(plugged), mujoco.mjtState.mjSTATE_FULLPHYSICS

@@ -135,6 +135,11 @@ def test_what_cannot_be_done_on_its_feet_is_refused_with_its_cause(dog, fitted, 
             command()
 
 
+def test_an_export_names_the_options_that_do_not_apply(fitted, tmp_path, caplog):
+    torquefit.export(fitted.model, to="mjcf", out=tmp_path / "dog.xml", rate=100)
+    assert "--rate has no effect with --to mjcf" in caplog.text
+
+
 def test_dynamics_with_a_floating_base_is_pinocchios(tmp_path):
     text = random_urdf(1).replace('"continuous"', '"revolute"')
     (tmp_path / "robot.urdf").write_text(text)

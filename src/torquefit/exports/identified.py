@@ -1,6 +1,7 @@
 """From a fitted model back to a description: its geometry, link inertias and drives as data."""
 
 import contextlib
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -51,6 +52,12 @@ def identified_robot(model: PhysicalModel, robot: Robot, format: Format | None =
     robot = robot.edited(drives=drives, inertias=_link_inertias(model, robot))
     gravity = {"gravity": tuple(map(float, model.gravity))}
     return replace(robot, tendons=tuple(tendons), settings=robot.settings | gravity)
+
+
+def with_ranges(robot: Robot, ranges: Iterable[tuple[str, float, float]]) -> Robot:
+    """`robot` with the stops of these joints moved to (lower, upper)."""
+    moved = {name: replace(robot.joints[name], lower=a, upper=b) for name, a, b in ranges}
+    return replace(robot, joints=robot.joints | moved, unedited=robot.stated)
 
 
 def drives_for(robot: Robot, name: str, total: Drive) -> dict[str, Drive]:

@@ -28,7 +28,7 @@ from torquefit.exports.c_package import (
 )
 from torquefit.exports.description import write_description
 from torquefit.exports.drives import SHORTEST_STEP, Drives, ServoDrives, drives_of, learned_torque
-from torquefit.exports.identified import FIRM, identified_robot
+from torquefit.exports.identified import FIRM, identified_robot, with_ranges
 from torquefit.exports.new_mjcf import Extras
 from torquefit.exports.provenance import Provenance
 from torquefit.exports.servo_mjcf import with_copies
@@ -94,6 +94,7 @@ def _meant(drives: Drives, robot: Robot, plugin: str) -> tuple[Robot, Extras]:
     if isinstance(drives, ServoDrives):
         own, inputs = drives.model.servos, " ".join(map(_INPUTS.__getitem__, drives.commands))
         kind, more = ("position", {}) if inputs == "pos" else ("pid", {"input": inputs})
+        robot = with_ranges(robot, drives.model.ranges)
         # The plugin replaces their force. MuJoCo still integrates their kv implicitly.
         for name, kp, kv in zip(links.joints, own.kp, own.kd + own.back_emf, strict=True):
             servos[name] = Element(kind, more, kp=words(kp), kv=words(kv + kp * _HALF_STEP))

@@ -57,12 +57,12 @@ def export(
     if to not in FORMATS:
         raise unknown("format", to, FORMATS, "--to")
     _claim(model, to, Path(out), prefix)
-    if legged := legged_model(model, setup):
-        return _export_legged(legged, to, out)
-    stored = load_source(model, setup)
     options = {"trajectory": trajectory, "prefix": prefix, "real": real, "rate": rate}
     options |= {"feedforward": feedforward, "feedback": feedback}
     taken = _taken_by(to, options)
+    if legged := legged_model(model, setup):
+        return _export_legged(legged, to, out)
+    stored = load_source(model, setup)
     if isinstance(stored.model, ServoModel):
         from torquefit.workflows.export_servo import export_servo
         from torquefit.workflows.predict_servo import restated_servo
