@@ -261,3 +261,46 @@ def test_real_instrument_files(data):
     np.testing.assert_array_equal(scope.values[:3], [[0, 1], [1, 0], [2, -1]])
     tdms = read_signals(data / "formats/labview.tdms", ["Second Chan"])
     np.testing.assert_allclose(tdms.time, np.arange(2000) * 2e-5)
+
+
+def hdf5_datasets(path, arrays, said):
+    with h5py.File(path, "w") as file:
+        file.update(arrays | said)
+
+
+def hdf5_attributes(path, arrays, said):
+    with h5py.File(path, "w") as file:
+        file.update(arrays)
+        file.attrs.update(said)
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("log.npz", lambda path, arrays, said: np.savez(path, **arrays, **said)),
+        ("log.mat", lambda path, arrays, said: savemat(path, {"rec": arrays | said})),
+        ("log.h5", hdf5_datasets),
+        ("log.h5", hdf5_attributes),
+    ],
+)
+@pytest.mark.parametrize("key", ["angle_unit", "position_units"])
+def test_a_unit_beside_the_arrays_is_believed(tmp_path, name, write, key):
+    arrays = {"t": 1e3 * TIME, "q": np.degrees(Q), "tau": TAU}
+    write(tmp_path / name, arrays, {key: "deg", "time_unit": "ms"})
+    assert_clean(read(tmp_path / name))
+
+
+@pytest.mark.parametrize("write", [hdf5_datasets, hdf5_attributes])
+def test_a_single_step_in_hdf5_gives_the_time(tmp_path, write):
+    write(tmp_path / "log.h5", {"q": Q, "tau": TAU}, {"dt": 10, "time_unit": "ms"})
+    assert_clean(read(tmp_path / "log.h5"))
+
+
+def test_a_column_of_joint_names_binds_a_tables_matrices(tmp_path):
+    path, names = tmp_path / "log.parquet", [["elbow", "shoulder"]] * len(TIME)
+    arrays = {"time": TIME, "position": Q[:, ::-1].tolist(), "effort": TAU[:, ::-1].tolist()}
+    pl.DataFrame(arrays | {"name": names}).write_parquet(path)
+    assert_clean(read(path))
+    pl.DataFrame(arrays | {"name": [*names[1:], ["shoulder", "elbow"]]}).write_parquet(path)
+    with pytest.raises(InputError, match="change from row to row"):
+        read(path)

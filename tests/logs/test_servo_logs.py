@@ -4,6 +4,7 @@ import json
 import re
 
 import numpy as np
+import polars as pl
 import pytest
 
 from tests.logs.arm_log import (
@@ -363,3 +364,105 @@ def test_the_struct_of_the_mapped_positions_gives_the_torques_and_the_time(tmp_p
         for name, factor in (("morning", 2), ("evening", 1))
     }
     assert_clean(read(saved(tmp_path, json.dumps(structs)), {"columns": {"q": "evening.q"}}))
+
+
+SHORT = EPISODES[2]
+
+
+@pytest.mark.parametrize(
+    ("morning", "evening"),
+    [
+        (EPISODES[0], SHORT),
+        ({"q": EPISODES[0]["q"]}, {"q": SHORT["q"]}),
+        (EPISODES[0], STEPS[2]),
+        (EPISODES[:2], SHORT),
+        (EPISODES[:2], STEPS[2]),
+        (STEPS[:2], {"steps": STEPS[2]}),
+        (STEPS[0], [step | {"success": 1} for step in STEPS[2]]),
+    ],
+    ids=range(7),
+)
+def test_no_episode_is_dropped_for_being_short_or_laid_out_otherwise(tmp_path, morning, evening):
+    path = saved(tmp_path, json.dumps({"morning": morning, "evening": evening}))
+    with pytest.raises(InputError, match=r"morning.*evening.*episodes.*list"):
+        read_runs(path, ROBOT, Setup())
+
+
+@pytest.mark.parametrize("log", [EPISODES[1], {"steps": STEPS[1]}], ids=["arrays", "samples"])
+def test_limits_and_waypoints_beside_a_log_are_no_episode(tmp_path, log):
+    limits = {"time": [0, 9], "q": [-3, 3], "ref": [-3, 3]}
+    others = {"limits": limits} if "time" in log else {"waypoints": [{"time": 0, "q": [0, 0]}]}
+    run = read(saved(tmp_path, json.dumps(NAMED | log | others)), **SERVO)
+    np.testing.assert_allclose(run.q, Q)
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        {"jointNames": ["elbow", "shoulder"], "positionUnit": "deg"},
+        {"joint_order": ["elbow", "shoulder"], "metadata": {"angle_unit": "deg"}},
+        {"cameras": {"names": ["left", "right"]}, **NAMED, "units": {"q": "deg"}},
+    ],
+    ids=range(3),
+)
+@pytest.mark.parametrize("form", ["arrays", "samples", "lines"])
+def test_names_and_units_above_the_samples_hold_for_commands_too(tmp_path, said, form):
+    arrays = EPISODES[1] | {key: np.degrees(EPISODES[1][key]).tolist() for key in ("q", "ref")}
+    steps = [dict(zip(arrays, row, strict=True)) for row in zip(*arrays.values(), strict=True)]
+    documents = {
+        "arrays": [said | arrays],
+        "samples": [{"log": said | {"steps": steps}}],
+        "lines": [said, *steps],
+    }
+    run = read(saved(tmp_path, "\n".join(map(json.dumps, documents[form]))), **SERVO)
+    np.testing.assert_allclose(np.c_[run.q, run.channels["ref"]], np.c_[Q, 2 * Q])
+    assert not run.findings
+
+
+def test_a_unit_of_angles_reaches_each_joints_own_fields_by_their_kind(tmp_path):
+    logged = {"q": np.degrees(Q), "ref": np.degrees(Q), "ref_qd": np.degrees(Q), "ref_tau": Q}
+    fields = {
+        f"{kind}_{joint}": column.tolist()
+        for kind, values in logged.items()
+        for joint, column in zip(ROBOT.movable, values.T, strict=True)
+    }
+    document = {"angle_unit": "deg", "time": TIME.tolist()} | fields
+    run = read(saved(tmp_path, json.dumps(document)), **SERVO)
+    np.testing.assert_allclose([run.channels[kind] for kind in logged], [Q] * 4)
+
+
+def test_an_episode_does_not_take_the_unit_of_another(tmp_path):
+    episodes = [EPISODES[0], EPISODES[1] | {"units": {"q": "deg"}}]
+    with pytest.raises(InputError, match=r"only some of its episodes have 'units\.q'"):
+        read_runs(saved(tmp_path, json.dumps(episodes)), ROBOT, Setup())
+
+
+def test_a_list_of_equal_steps_gives_the_time(tmp_path):
+    arrays = {"dt": [0.01] * len(TIME), "q": Q.tolist(), "tau": TAU.tolist()}
+    assert_clean(read(saved(tmp_path, json.dumps(arrays))))
+
+
+def test_the_unit_of_another_struct_stays_there(tmp_path):
+    gripper = {"width": TIME.tolist(), "unit": "mm"}
+    tool = {"position": TIME.tolist(), "position_unit": "mm"}
+    document = NAMED | EPISODES[1] | {"gripper": gripper, "tool": tool}
+    np.testing.assert_allclose(read(saved(tmp_path, json.dumps(document)), **SERVO).q, Q)
+
+
+def test_the_action_of_a_data_set_has_its_own_unit(tmp_path):
+    write_lerobot(tmp_path, [(TIME, np.degrees(Q), Q)], {"names": ROBOT.movable, "unit": "deg"})
+    info = json.loads((tmp_path / "meta/info.json").read_text())
+    info["features"]["action"]["unit"] = "rad"
+    saved(tmp_path, json.dumps(info), "meta/info.json")
+    run = read(tmp_path, **SERVO)
+    np.testing.assert_allclose(np.c_[run.q, run.channels["ref"]], np.c_[Q, Q], atol=1e-6)
+
+
+def test_a_data_set_that_was_merged_and_copied_from_a_mac(tmp_path):
+    write_lerobot(tmp_path, [(TIME, Q, Q)] * 2, {"names": ROBOT.movable, "unit": "rad"}, files=2)
+    second = tmp_path / "data/chunk-000/file-001.parquet"
+    changes = pl.col("timestamp").cast(pl.Float64), pl.lit(1.0).alias("reward")
+    pl.read_parquet(second.read_bytes()).with_columns(changes).write_parquet(second)
+    saved(second.parent, b"\0\5\x16\7", "._file-000.parquet")
+    runs = read_runs(tmp_path, ROBOT, Setup())
+    np.testing.assert_allclose([run.q for run in runs], [Q, Q], atol=1e-6)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,6 +13,7 @@ import polars as pl
 from torquefit.errors import InputError, unknown
 from torquefit.logs.formats.block import word_findings
 from torquefit.logs.formats.cells import decimal_mark, looks_like_date, parse_dates, parse_numbers
+from torquefit.logs.formats.stated_units import STATES_UNIT, units_of
 from torquefit.logs.formats.stream import LogFile
 from torquefit.logs.limits import LIMITS, check_limit
 from torquefit.logs.recording import Finding
@@ -21,8 +22,8 @@ from torquefit.logs.units import canonical, dimension, split_header, with_unit
 
 MATRICES = ((4, 4), (3, 4), (4, 3), (3, 3))
 """The shapes of poses and rotations. One of them in each sample is read row by row."""
-JOINT_NAMES = ("name", "names", "joint_names", "joints")
-"""The fields, arrays and attributes that list the joints which a matrix's columns stand for."""
+JOINT_NAMES = ("joint_names", "jointNames", "joint_name", "joint_order", "joints", "names", "name")
+"""The fields, arrays and attributes that list a matrix's joints, the surest first."""
 
 
 @dataclass(frozen=True)
@@ -49,15 +50,49 @@ def listed(value: Any) -> list[str]:
     return [x.strip("[]'\" ") for each in words(value) for x in re.split("[,;]", each) if each]
 
 
-def _joint_lists(variables: Mapping[str, Variable]) -> dict[str, list[str]]:
-    """The arrays of joint names, by their own names."""
+def joint_fields(keys: Iterable[str]) -> list[str]:
+    """Those that may list the joints, the surest first: `names` may as well be of cameras."""
+    found = [key for key in keys if key.rpartition(".")[2] in JOINT_NAMES]
+    return sorted(found, key=lambda key: JOINT_NAMES.index(key.rpartition(".")[2]))
+
+
+def _texts(variable: Variable) -> np.ndarray:
+    """Its strings; none if it holds numbers, or is pickled."""
+    with suppress(InputError):
+        if (values := np.asarray(variable.read())).dtype.kind in "OSU":
+            return values
+    return np.zeros(0, str)
+
+
+def _joint_lists(
+    source: str, variables: Mapping[str, Variable], rows_first: bool
+) -> dict[str, list[str]]:
+    """The arrays of joint names, by their own names. A table has the list in each of its rows."""
     found = {}
-    for name, each in variables.items():
-        if name.rpartition(".")[2] in JOINT_NAMES and max((1, *each.shape)) <= LIMITS["joints"]:
-            with suppress(InputError):  # A pickled one.
-                if (names := np.asarray(each.read())).dtype.kind in "OSU":
-                    found[name] = listed(names)
+    for name in joint_fields(variables):
+        shape = variables[name].shape
+        in_rows = rows_first and len(shape) == 2 and shape[1] > 1
+        if max((1, *shape[in_rows:])) > LIMITS["joints"]:
+            continue
+        names = _texts(variables[name])
+        if in_rows and (names != names[:1]).any():
+            raise InputError(
+                f"{source}: the joints in {name!r} change from row to row. Keep the rows with one "
+                "list, or save the log as JSON or CSV, where each row is bound by its own."
+            )
+        if names.size:
+            found[name] = listed(names[0] if in_rows else names)
     return found
+
+
+def _stated_units(variables: Mapping[str, Variable]) -> dict[str, list[str]]:
+    """The words in the short arrays of text that state a unit, by their names."""
+    found = {
+        name: listed(_texts(each))
+        for name, each in variables.items()
+        if STATES_UNIT.fullmatch(name) and math.prod(each.shape) <= LIMITS["joints"]
+    }
+    return {name: units for name, units in found.items() if units}
 
 
 def array_table(
@@ -70,7 +105,9 @@ def array_table(
     """
     headers: list[str] = []
     origins: list[tuple[str, int, bool]] = []
-    labels, unread, lists = dict[int, str](), [], _joint_lists(variables)
+    labels, unread, lists = dict[int, str](), [], _joint_lists(source, variables, rows_first)
+    stated = _stated_units({k: x for k, x in variables.items() if not (rows_first and x.shape)})
+    apart = units_of([x for x in variables if x not in lists and x not in stated], stated)
     for name, variable in variables.items():
         shape = variable.shape if rows_first else tuple(n for n in variable.shape if n != 1)
         shape = (1,) if not shape and name in STEP_NAMES else shape
@@ -79,14 +116,13 @@ def array_table(
         if len(each) > 1 and each not in MATRICES:
             unread.append(f"{name} {shape}")
             continue
-        if not rows or 0 in shape or name in lists:
+        if not rows or 0 in shape or name not in apart:
             continue
         width, (stem, unit) = math.prod(each), split_header(name)
         check_limit(source, len(headers) + width, "columns")
         check_limit(source, rows[0], "rows")
-        units = (
-            variable.units if len(variable.units) == width else [" ".join(variable.units)] * width
-        )
+        said = variable.units or (() if unit else apart[name])
+        units = said if len(said) == width else [" ".join(dict.fromkeys(said))] * width
         if other := next((x for x in units if _contradict(x, unit)), None):
             raise InputError(
                 f"{source}: {name!r} has the unit {other!r} in its attributes. Correct one of them."

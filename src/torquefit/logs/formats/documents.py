@@ -12,16 +12,22 @@ import numpy as np
 from torquefit.errors import InputError
 from torquefit.logs.formats.arrays import as_episodes, memory_columns, words
 from torquefit.logs.formats.records import flattened, lists_joints, record_columns
+from torquefit.logs.formats.stated_units import (
+    STATES_UNIT,
+    is_time,
+    meaning,
+    own_name,
+    quantity_of,
+    units_of,
+)
 from torquefit.logs.formats.stream import LogFile, unpacked
 from torquefit.logs.limits import LIMITS, check_limit
-from torquefit.logs.table import STEP_NAMES, LogTable, fold
-from torquefit.logs.units import dimension, split_header, with_unit
-from torquefit.logs.vocabulary import MEANINGS, QUANTITIES, TIME_NAMES, without_suffix
+from torquefit.logs.selectors import natural
+from torquefit.logs.table import STEP_NAMES, LogTable
+from torquefit.logs.units import with_unit
 from torquefit.robot.load import MAX_JOINTS
 
 _START = re.compile(r'(\s*(//|#|```).*+)*+[\s\[]*\{\s*"')
-_UNIT = re.compile(r"(?:.*\.)?units?\.(.+)|(?!meta|header|info)(.+)[_.]units?|(?:.*\.)?units?")
-_ANGULAR = re.compile(r"joint|config|angle|qpos|rpy|euler|roll|pitch|yaw|rot|orient|^q|^r[xyz]$")
 _SAMPLES = ("steps", "samples", "frames", "entries", "data", "records", "trajectory", "points")
 _MOST_ROWS = 16  # Of a matrix in one sample. A longer one has a row for each sample.
 _BAM_COLUMNS = {
@@ -30,6 +36,9 @@ _BAM_COLUMNS = {
 }  # fmt: skip
 _BAM_SETTINGS = {"kp": "gain", "vin": "voltage [V]"}
 _BAM_FACTS = {"mass": "mass", "length": "length", "arm_mass": "arm_mass", "arm-mass": "arm_mass"}
+
+Run = list[dict[str, Any]]
+"""The samples of one episode."""
 
 
 def open_tables(file: LogFile) -> list[LogTable]:
@@ -51,46 +60,26 @@ def open_tables(file: LogFile) -> list[LogTable]:
             "signal."
         )
     check_limit(source, sum(map(len, runs.values())), "rows")
+    said = [{*filter(STATES_UNIT.fullmatch, _fields(run[0]))} for run in runs.values()]
+    if partly := set.union(*said) - set.intersection(*said):
+        raise InputError(
+            f"{source}: only some of its episodes have {min(partly)!r}. State it in each, or once "
+            "above them."
+        )
     columns, joints = record_columns([flattened(each) for run in runs.values() for each in run])
     table = memory_columns(source, _with_units(columns), form, joints)
     return [as_episodes(table, [*map(len, runs.values())], [*runs]) if len(runs) > 1 else table]
 
 
 def _with_units(columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """The columns under headers with the units in `units.q`, `time_unit` or a plain `unit`."""
-    said = {
-        key: m for key, x in columns.items() if x.dtype.kind == "U" and (m := _UNIT.fullmatch(key))
+    """The columns under headers with the units that the samples state."""
+    stated = {
+        key: [unit for each in np.setdiff1d(x, "") for unit in each.split(" or ")]
+        for key, x in columns.items()
+        if x.dtype.kind == "U" and STATES_UNIT.fullmatch(key)
     }
-    units = {
-        _meaning(m[1] or m[2] or ""): " or ".join(np.setdiff1d(columns[key], ""))
-        for key, m in said.items()
-    }
-
-    def unit(key: str) -> str:
-        meanings = _meaning(key), _meaning(re.split("[._]", key)[0])
-        own = next((units[each] for each in meanings if each in units), "")
-        general = (_general_unit(key, meanings, x) for x in units.get("", "").split(" or "))
-        return own or next(filter(None, general), "")
-
-    return {with_unit(key, unit(key)): x for key, x in columns.items() if key not in said}
-
-
-def _general_unit(key: str, meanings: Sequence[str], unit: str) -> str:
-    """What a `unit` of the whole file means for one column; nothing if it is of another kind."""
-    quantity = next((each for each in meanings if each in (*QUANTITIES, "time")), None)
-    kind, angular = dimension(unit), _ANGULAR.search(_last(key))
-    if kind == "length0":
-        return unit * (quantity in (None, "q") and not angular)
-    if kind == "angle0":
-        rates = {"q": "", "ref": "", "qd": "/s", "ref_qd": "/s", "qdd": "/s2"}
-        return (
-            unit + rates[quantity] if quantity in rates else unit * bool(angular and not quantity)
-        )
-    return unit * (kind == {"time": "time", "tau": "torque"}.get(quantity or "", ""))
-
-
-def _meaning(key: str) -> str:
-    return "time" if _is_time(key) else MEANINGS.get(_last(key), _last(key))
+    units = units_of([key for key in columns if key not in stated], stated)
+    return {with_unit(key, " or ".join(unit)): columns[key] for key, unit in units.items()}
 
 
 def _content(file: LogFile) -> str:
@@ -150,76 +139,124 @@ def _fields(node: Any, prefix: str = "") -> dict[str, Any]:
     return {k: x for key, each in node.items() for k, x in _fields(each, f"{prefix}{key}.").items()}
 
 
-def _last(key: str) -> str:
-    return without_suffix(fold(split_header(key)[0].rpartition(".")[2]))[0]
-
-
-def _is_time(key: str) -> bool:
-    return _last(key) in TIME_NAMES and key != "T"  # That is a pose, or a temperature.
-
-
 def _is_episode(node: Any) -> bool:
     """Whether an item of a list holds many samples, and is not one itself."""
     fields = _fields(node)
-    timed = any(map(_is_time, fields))
+    timed = any(map(is_time, fields))
     for key, x in fields.items():
         if _is_records(x):  # They may as well be the joints of one sample, or its markers.
-            if sum([_last(key) in ("", *_SAMPLES), not timed, any(map(_is_time, x[0]))]) > 1:
+            if sum([own_name(key) in ("", *_SAMPLES), not timed, any(map(is_time, x[0]))]) > 1:
                 return True
         elif isinstance(x, list) and len(x) > 4:
             long = len(x) > (_MOST_ROWS if isinstance(x[0], list) else MAX_JOINTS)
-            if _is_time(key) or (long and not timed):
+            if is_time(key) or (long and not timed):
                 return True
     return False
 
 
-def _longest(source: str, lists: Mapping[str, list[Any]], nested: list[list[Any]]) -> list[Any]:
-    """The list of samples. A second with the same fields may be an episode, or another signal."""
-    longest = max(nested, key=len)
-    fields = _fields(longest[0]).keys()
-    alike = [key for key, x in lists.items() if _is_records(x) and _fields(x[0]).keys() == fields]
-    if len(alike) > 1:
-        raise InputError(
-            f"{source}: {alike[0]!r} and {alike[1]!r} both hold samples with the same fields. Save "
-            "episodes as a list, and anything else in a file of its own."
-        )
-    return longest
+def _stated(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields that hold for all samples: the joints' names, the units and the step."""
+    names = {
+        key: x for key, x in fields.items() if lists_joints(key, x) and x and isinstance(x[0], str)
+    }
+    units = {
+        key: " or ".join(sorted({*words(x)}))
+        for key, x in fields.items()
+        if x and STATES_UNIT.fullmatch(key) and isinstance(x[0] if isinstance(x, list) else x, str)
+    }
+    steps = {key: x for key, x in fields.items() if key in STEP_NAMES and not isinstance(x, list)}
+    return names | units | steps
 
 
-def _runs(source: str, node: Any, shared: dict[str, Any]) -> list[list[dict[str, Any]]]:
-    """The samples of each episode. Each gets the joints' names, units and step stated above it."""
+def _is_header(first: Any, second: Any) -> bool:
+    """Whether a list begins with a record that speaks of the others, as a logger's lines may."""
+    own, following = _fields(first), _fields(second)
+    is_apart = 2 * len(own.keys() & following.keys()) <= len(following)
+    return is_apart and bool(_stated(own)) and not (_stated(following) or _is_episode(first))
+
+
+def _runs(source: str, node: Any, shared: dict[str, Any]) -> list[Run]:
+    """The samples of each episode. Each gets what is `_stated` above it."""
     stems = {re.sub(r"\d+", "", key) for key in node} if isinstance(node, dict) else ()
     numbered = len(stems) == 1 < len(node)
     if numbered and all(isinstance(x, dict) or _is_records(x) for x in node.values()):
-        node = [*node.values()]
+        # A writer that sorts its keys puts 10 before 2.
+        resorted = [*node] == sorted(node) and len(re.findall(r"\d+", max(node))) == 1
+        node = [node[key] for key in (sorted(node, key=natural) if resorted else node)]
     if isinstance(node, list):
+        if len(node) > 1 and _is_header(*node[:2]):
+            node, shared = node[1:], shared | _stated(_fields(node[0]))
         if any(map(_is_episode, node[:3])):
             return [run for each in node for run in _runs(source, each, shared)]
         return [[shared | each for each in node]] if _is_records(node) else []
     fields = _fields(node)
-    lists = {key: x for key, x in fields.items() if isinstance(x, list) and x}
-    names = {key: x for key, x in lists.items() if isinstance(x[0], str) and lists_joints(key, x)}
-    units = {
-        k: " or ".join(sorted({*words(x)})) for k, x in fields.items() if x and _UNIT.fullmatch(k)
+    stated = _stated(fields)
+    lists = {k: x for k, x in fields.items() if isinstance(x, list) and x and k not in stated}
+    nested = {key: x for key, x in lists.items() if _is_records(x) or _is_records(x[0])}
+    if nested and not any(map(is_time, lists)):
+        taken = [key for key, x in nested.items() if _is_episode(x[0])]
+        taken = taken or [max(nested, key=lambda key: len(nested[key]))]
+        runs = []
+        for key in taken:
+            home = key[: key.rfind(".") + 1]
+            own = {name.removeprefix(home): x for name, x in stated.items()}
+            runs += _runs(source, nested[key], shared | own)
+    else:
+        lists = _by_sample(lists)
+        rows = max(map(len, lists.values()), default=0)
+        taken = [key for key, x in lists.items() if len(x) == rows]
+        shared = shared | stated
+        runs = [[shared | {key: lists[key][row] for key in taken} for row in range(rows)]]
+    if runs and runs[0]:
+        _check_rest(source, lists, taken, runs[0][0])
+    return runs
+
+
+def _by_sample(lists: Mapping[str, list[Any]]) -> dict[str, list[Any]]:
+    """A matrix that has a list for each joint is turned."""
+    rows = next((len(x) for key, x in lists.items() if is_time(key)), 0)
+    return {
+        key: [list(row) for row in zip(*x, strict=True)]
+        if isinstance(x[0], list) and 0 < rows == len(x[0]) != len(x)
+        else x
+        for key, x in lists.items()
     }
-    shared = shared | names | units | {key: fields[key] for key in STEP_NAMES if key in fields}
-    nested = [x for x in lists.values() if _is_records(x) or _is_records(x[0])]
-    if nested and not any(map(_is_time, lists)):
-        episodes = [each for x in nested if _is_episode(x[0]) for each in x]
-        return _runs(source, episodes or _longest(source, lists, nested), shared)
-    if times := next((x for key, x in lists.items() if _is_time(key)), ()):  # A list per joint.
-        for key, x in lists.items():
-            if isinstance(x[0], list) and len(x[0]) == len(times) != len(x):
-                lists[key] = [list(row) for row in zip(*x, strict=True)]
-    rows = max((len(x) for key, x in lists.items() if key not in names), default=0)
-    series = {key: x for key, x in lists.items() if len(x) == rows and key not in names}
-    for key in lists.keys() - series.keys():
-        if _meaning(key) in ("time", "q", "tau", "ref") and len(lists[key]) > _MOST_ROWS:
+
+
+def _signals(sample: Mapping[str, Any]) -> set[tuple[str, int]]:
+    """The name and width of each. Other fields count only if it has no known one but the time."""
+    fields = _fields(sample)
+    every = {
+        key: (own_name(key), len(x) if isinstance(x, list) else 1)
+        for key, x in fields.items()
+        if key not in _stated({key: x})
+    }
+    known = {key: x for key, x in every.items() if quantity_of(key)}
+    return {*(every if all(map(is_time, known)) else known).values()}
+
+
+def _check_rest(
+    source: str, lists: Mapping[str, list[Any]], taken: Sequence[str], sample: Mapping[str, Any]
+) -> None:
+    """None of the `lists` that are not `taken` may hold one more episode, or a signal's rows."""
+    rest, signals = {key: x for key, x in lists.items() if key not in taken}, _signals(sample)
+    for key, x in rest.items():
+        if _is_records(x) or _is_records(x[0]):
+            samples = [run[0] for run in _runs(source, x[:3], {}) if run]
+        else:
+            samples = [{name: y[0] for name, y in rest.items() if len(y) == len(x)}]
+        long = len(x) > _MOST_ROWS and meaning(key) in ("time", "q", "tau", "ref")
+        if long and not _is_records(lists[taken[0]]):
             raise InputError(
-                f"{source}: {next(iter(series))!r} has {rows} rows but {key!r} has "
-                f"{len(lists[key])}. Use arrays of one length, and save episodes as a list."
+                f"{source}: {taken[0]!r} has {len(lists[taken[0]])} rows but {key!r} has "
+                f"{len(x)}. Use arrays of one length, and save episodes as a list."
             )
-    return [[shared | {key: x[row] for key, x in series.items()} for row in range(rows)]]
+        if signals and any(signals <= _signals(each) for each in samples):
+            first, second = sorted((taken[0], key), key=[*lists].index)
+            raise InputError(
+                f"{source}: {first!r} and {second!r} both hold samples with the same fields. Save "
+                "episodes as one list, and anything else in a file of its own."
+            )
 
 
 def _bam_table(source: str, document: Mapping[str, Any]) -> LogTable:

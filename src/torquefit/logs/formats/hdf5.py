@@ -15,9 +15,10 @@ import numpy as np
 from torquefit.errors import InputError
 from torquefit.logs.formats.arrays import JOINT_NAMES, Variable, array_table, listed, words
 from torquefit.logs.formats.matlab import MOST_ELEMENTS
+from torquefit.logs.formats.stated_units import STATES_UNIT
 from torquefit.logs.formats.stream import LogFile
 from torquefit.logs.limits import check_limit
-from torquefit.logs.table import LogTable, fold
+from torquefit.logs.table import STEP_NAMES, LogTable, fold
 from torquefit.logs.vocabulary import MEANINGS, TIME_NAMES
 
 _OTHER_PACKING = {
@@ -26,11 +27,13 @@ _OTHER_PACKING = {
 }
 """Attributes whose formula differs between programs, each with the value that changes nothing."""
 _SPELLINGS = {
-    "units": "units?(_?string)?", "scale_factor": "scale_?factor", "add_offset": "add_?offset",
+    "units": "(physical|engineering|eng|data|value)?_?units?(_?string)?",
+    "scale_factor": "scale_?factor", "add_offset": "add_?offset",
     "_fillvalue": "_?fill_?value|no_?data(_?value)?", "missing_value": "missing_?values?",
-    "joint_names": "joint_?names|joints",
+    "joint_names": "joint_?(names?|order)|joints",
 }  # fmt: skip
 """The attributes that hold for all below a group as well, and how they may be written."""
+_LABELS = ("name", "names", "joint_names", "columns", "column_names", "labels")
 _UNWRITTEN = {"h": 1 - 2**15, "i": 1 - 2**31, "f": 15 * 2.0**119, "d": 15 * 2.0**119}
 """NetCDF's own fill values, by type."""
 
@@ -81,7 +84,7 @@ def _variable(file: LogFile, name: str, shape: tuple, read: Callable, said: Mapp
         )
 
     def unpacked() -> np.ndarray:
-        stored = np.asarray(read())
+        stored = np.atleast_1d(read())
         if stored.dtype.kind not in "iuf":
             return stored
         for key in said.keys() & _OTHER_PACKING if not is_scaled else ():
@@ -103,12 +106,12 @@ def _variable(file: LogFile, name: str, shape: tuple, read: Callable, said: Mapp
             factor = number(key, default)
             if factor.size not in (1, *shape):
                 raise refusal(key)
-            along = values if factor.size in (1, shape[-1]) else values.T
+            along = values if factor.size in (1, stored.shape[-1]) else values.T
             apply(along, factor, out=along)
         return np.where((judged < ends[0]) | (judged > ends[-1]), np.nan, values)
 
     units = [re.sub(r" since .*|^SI\b.*", "", unit) for unit in words(said.get("units", ""))]
-    labels = next((listed(said[key]) for key in (*JOINT_NAMES, "columns") if key in said), [])
+    labels = next((listed(said[key]) for key in _LABELS if key in said), [])
     return Variable(shape, unpacked, listed(units), labels)
 
 
@@ -119,12 +122,21 @@ def _inherited(said: Mapping[str, Any], name: str) -> dict[str, Any]:
     return {key: x for key, x in given.items() if key in _SPELLINGS}
 
 
+def _single_values(group: str, attributes: Mapping[str, Any]) -> dict[str, Variable]:
+    """Those of a group's attributes that a MAT file has as variables: `angle_unit` or `dt`."""
+    return {
+        f"{group}.{key}".lstrip("."): Variable((), np.array(words(attributes[key])).view)
+        for key in attributes
+        if key in STEP_NAMES or STATES_UNIT.fullmatch(key)
+    }
+
+
 def _netcdf(file: LogFile) -> dict[str, Variable]:
     from scipy.io import netcdf_file
 
     with netcdf_file(file.path, mmap=False) as opened:
         arrays, shared = opened.variables, _attributes(opened._attributes)
-    variables = {}
+    variables = _single_values("", opened._attributes)
     for name, x in arrays.items():
         if x.data.dtype.kind in "iuf":
             said = _attributes({"_FillValue": _UNWRITTEN.get(x.typecode(), "")})
@@ -178,6 +190,7 @@ def _hdf5(file: LogFile) -> dict[str, Variable]:
         said = _inherited(above, name.rpartition(".")[2])
         said |= _attributes({x: node.attrs[x] for x in node.attrs if not x.endswith("_LIST")})
         if isinstance(node, h5py.Group):
+            variables.update(_single_values(name, node.attrs))
             for key in node:
                 link = node.get(key, getlink=True)
                 if not key.startswith("#") and isinstance(link, h5py.HardLink):
@@ -187,11 +200,15 @@ def _hdf5(file: LogFile) -> dict[str, Variable]:
         elif h5py.check_dtype(ref=node.dtype) and node.size <= MOST_ELEMENTS:
             for number, reference in enumerate(node[()].reshape(-1), 1):
                 visit(f"{name}({number})", node.file[reference], depth + 1, said)
-        elif node.attrs.get("MATLAB_class") == b"char" or "MATLAB_empty" in node.attrs:
+        elif "MATLAB_empty" in node.attrs:
             return
+        elif node.attrs.get("MATLAB_class") == b"char":
+            if STATES_UNIT.fullmatch(name) and node.size <= MOST_ELEMENTS:
+                text = np.array("".join(map(chr, node[()].ravel())))
+                variables[name] = Variable((), text.view)
         elif "not a netCDF variable" in "".join(words(said.get("name", ""))):
             return  # A dimension without values.
-        elif node.shape:
+        elif node.shape is not None:
             size = max(8, node.dtype.itemsize) * math.prod(node.shape)
             check_limit(source, size, "bytes when unpacked")
             add(name, node, node.dtype, (), described(node, said))

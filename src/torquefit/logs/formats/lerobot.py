@@ -26,8 +26,10 @@ from torquefit.logs.recording import Finding
 from torquefit.logs.repairs import resolution
 from torquefit.logs.table import LogTable
 from torquefit.logs.units import canonical, to_si
+from torquefit.robot.setup.log import Quantity
 
 _STATE, _ACTION = "observation.state", "action"
+_QUANTITIES: dict[str, Quantity] = {_STATE: "q", _ACTION: "ref"}
 _UNITS = {"openarm_follower|rebot_b601|reachy2": "deg", "unitree_g1": "rad", "hope_jr_arm": "%"}
 """By `robot_type`, for the robots that have no choice."""
 _POSITION = r"\.(pos|position|q)$"
@@ -47,7 +49,7 @@ def open_tables(file: LogFile) -> list[LogTable]:
     if root is None or asked or (file.settings.columns and alone):
         return []
     source, info = str(file.path), read_json(replace(file, path=root / DATA_SET_INFO))
-    paths = [file.path] if alone else sorted(root.glob("data/**/*.parquet"))
+    paths = [file.path] if alone else sorted(root.glob("data/**/[!.]*.parquet"))
     features = info.get("features", {})
     if not paths or _STATE not in features:
         raise InputError(
@@ -56,7 +58,11 @@ def open_tables(file: LogFile) -> list[LogTable]:
             "the videos are not needed."
         )
     used = [each for each in (_STATE, _ACTION) if each in features]
-    scan = pl.scan_parquet(paths, glob=False).select("episode_index", "timestamp", *used)
+    # The files of a merged data set differ in their other columns, and in their types.
+    scans = (
+        pl.scan_parquet(x, glob=False).select("episode_index", "timestamp", *used) for x in paths
+    )
+    scan = pl.concat(scans, how="vertical_relaxed")
     check_limit(source, scan.select(pl.len()).collect().item(), "rows")
     frame = scan.sort("episode_index", maintain_order=True).collect()
     values = {x.name: np.array(x.to_list(), float).reshape(len(x), -1) for x in frame}
@@ -65,14 +71,18 @@ def open_tables(file: LogFile) -> list[LogTable]:
     stamps, rate = values["timestamp"][:, 0], float(info["fps"])
     even = np.round(stamps * rate) / rate  # float32 would pass for jitter.
     columns = {"time [s]": even if np.allclose(even, stamps, 1e-6, 1e-6) else stamps}
-    conversions = _conversions(file, root, info, signals[_STATE])
+    conversions = dict.fromkeys(used, _conversions(file, root, info, _STATE, signals[_STATE]))
+    apart = _stated(features.get(_ACTION, {})) not in (None, _stated(features[_STATE]))
+    if apart and signals[_ACTION].keys() <= signals[_STATE].keys():
+        conversions[_ACTION] = _conversions(file, root, info, _ACTION, signals[_ACTION])
     unit = "" if "q" in file.settings.scale else " [SI]"
-    for prefix, feature in (("q", _STATE), ("ref", _ACTION)):
-        for joint, (factor, zero) in conversions.items():
-            if joint in signals.get(feature, ()):
-                columns[f"{prefix}_{joint}{unit}"] = factor * signals[feature][joint] + zero
+    for feature in used:
+        for joint, (factor, zero) in conversions[feature].items():
+            if joint in signals[feature]:
+                header = f"{_QUANTITIES[feature]}_{joint}{unit}"
+                columns[header] = factor * signals[feature][joint] + zero
     table = memory_columns(source, columns, "LeRobot data set")
-    if lacking := [joint for joint in signals[_STATE] if joint not in conversions]:
+    if lacking := [joint for joint in signals[_STATE] if joint not in conversions[_STATE]]:
         evidence = f"{', '.join(lacking)} is in percent of a range that is not stated"
         fix = "It is left out. To read it, give its range under [log.range]."
         table = replace(table, findings=(Finding("not-logged", "note", source, evidence, fix),))
@@ -154,17 +164,22 @@ def _own_unit(
     return "counted deg" if counted and (counts or re.search(_BUS_SERVOS, robot)) else ""
 
 
+def _stated(feature: Mapping[str, Any]) -> Any:
+    """A feature's own unit, one for each of its names, or None."""
+    return feature.get("units", feature.get("unit")) or None
+
+
 def _conversions(
-    file: LogFile, root: Path, info: Mapping[str, Any], state: Mapping[str, np.ndarray]
+    file: LogFile, root: Path, info: Mapping[str, Any], key: str, state: Mapping[str, np.ndarray]
 ) -> dict[str, Conversion]:
     """By the setup file, the data set's own description, or what the robot is known to log."""
-    settings, feature = file.settings, info["features"][_STATE]
+    settings, feature = file.settings, info["features"][key]
     ranges = {settings.names.get(joint, joint): span for joint, span in settings.range.items()}
     for joint in ranges.keys() - state.keys():
         raise unknown("joint", joint, state, "setup, at log.range")
     counts = _calibration(file, root)
-    own, given = _own_unit(info, state, counts), settings.units.get("q")
-    stated, names = feature.get("units", feature.get("unit")), _flat(feature.get("names"))
+    own, given = _own_unit(info, state, counts), settings.units.get(_QUANTITIES[key])
+    stated, names = _stated(feature), _flat(feature.get("names"))
     said = _flat([*stated.values()] if isinstance(stated, dict) else stated)
     names = (
         [*stated] if isinstance(stated, dict) and len(stated) == len(said) else names or [*state]

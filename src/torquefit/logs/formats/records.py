@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from torquefit.logs.formats.arrays import JOINT_NAMES, MATRICES
+from torquefit.logs.formats.arrays import JOINT_NAMES, MATRICES, joint_fields
 from torquefit.logs.formats.cells import is_value, parse_number
 from torquefit.logs.limits import LIMITS, check_limit
 
@@ -69,7 +69,8 @@ def lists_joints(key: str, value: Any) -> bool:
 
 def joints_of(record: Mapping[str, Any]) -> tuple[str, ...]:
     """The joints that a record names."""
-    return next((tuple(map(str, x)) for key, x in record.items() if lists_joints(key, x)), ())
+    keys = (key for key in joint_fields(record) if lists_joints(key, record[key]))
+    return next((tuple(map(str, record[key])) for key in keys), ())
 
 
 def record_columns(

@@ -14,6 +14,7 @@ from torquefit.logs.units import dimension, split_header, to_si
 from torquefit.logs.vocabulary import TIME_NAMES, without_suffix
 
 _SECOND = np.timedelta64(1, "s")
+_UNIT_KEYS = ("unit_string", "NI_UnitDescription", "Unit", "unit", "Units", "units")
 
 
 def open_tables(file: LogFile) -> list[LogTable]:
@@ -41,7 +42,7 @@ def open_tables(file: LogFile) -> list[LogTable]:
         unit = unit or settings.time_unit or "s"
         name = channel.name if counts[channel.name] == 1 else f"{channel.group_name}.{channel.name}"
         read = partial(_read, file.path, channel.group_name, channel.name)
-        units = [given.get("unit_string") or given.get("NI_UnitDescription", "")]
+        units = [next((given[key] for key in _UNIT_KEYS if given.get(key)), "")]
         clock = clocks.setdefault((len(channel), later, offset, step, unit), {})
         clock[name] = Variable((len(channel),), read, units)
     for (rows, later, offset, step, unit), variables in clocks.items():
