@@ -182,3 +182,43 @@ def test_angles_are_read_or_named(caplog):
     assert not caplog.text
     assert_read(poses_in(angles("phix1", "phiy1", "phiz1")), oriented=False)
     assert "phix1, phiy1, phiz1 are not read" in caplog.text
+
+
+def columns(names, values):
+    return dict(zip(names.split(), values.T, strict=True))
+
+
+ANGLES = columns("q_shoulder q_elbow", Q)
+
+
+def test_a_unit_at_the_end_of_a_name_is_no_marker():
+    turns = columns("roll_deg pitch_deg yaw_deg", TURNS.as_euler("xyz", degrees=True))
+    assert_read(poses_in(ANGLES | columns("x_cm y_cm z_cm", 100 * XYZ) | turns))
+    two = poses_in(ANGLES | columns("x_in y_in z_in x_out y_out z_out", np.c_[XYZ, XYZ + 0.1]))
+    assert_allclose(two.position[two.marker == "in"], XYZ)
+
+
+def test_an_orientation_and_a_nominal_position_are_no_markers():
+    others = columns("ori_x ori_y ori_z ori_w", TURNS.as_quat())
+    others |= columns("x_nominal y_nominal z_nominal", XYZ + 0.1)
+    assert_read(poses_in(ANGLES | columns("pos_x pos_y pos_z", XYZ) | others))
+
+
+@pytest.mark.parametrize("key", ["position_unit", "length_unit"])
+def test_lengths_and_angles_each_have_their_unit(tmp_path, key):
+    arrays = {"q": np.degrees(Q).tolist(), "position": (1e3 * XYZ).tolist()}
+    (tmp_path / "a.json").write_text(json.dumps({key: "mm", "angle_unit": "deg"} | arrays))
+    assert_read(poses_in(tmp_path / "a.json"), oriented=False)
+
+
+def test_matrices_in_an_archive_take_its_unit(tmp_path):
+    matrices = MATRICES.copy()
+    matrices[:, :3, 3] *= 1e3
+    np.savez(tmp_path / "a.npz", q=Q, T=matrices, unit="mm")
+    assert_read(poses_in(tmp_path / "a.npz"))
+
+
+def test_numbered_poses_keep_their_order_though_their_keys_were_sorted(tmp_path):
+    entries = {f"pose_{k + 5}": {"q": Q[k].tolist(), "xyz": XYZ[k].tolist()} for k in range(len(Q))}
+    (tmp_path / "a.yaml").write_text(yaml.safe_dump(entries, sort_keys=True))
+    assert_read(poses_in(tmp_path / "a.yaml"), oriented=False)

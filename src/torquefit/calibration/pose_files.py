@@ -8,7 +8,7 @@ from pathlib import PurePath
 
 import numpy as np
 
-from torquefit.calibration.pose_layouts import angle_columns, as_plain_columns
+from torquefit.calibration.pose_layouts import TURN, angle_columns, as_plain_columns
 from torquefit.calibration.poses import Poses, rotations
 from torquefit.errors import InputError, notice
 from torquefit.logs.binding import Binding, bind
@@ -42,6 +42,10 @@ _NAMED_ANGLES = {
     ("o", "a", "t"): None,
 }
 """Columns that are an orientation, with the convention that their names imply, if any."""
+_NO_MARKER = re.compile(
+    r"nom(inal)?|cmd|command(ed)?|des(ired)?|calc(ulated)?|model|fk|err(or)?|dev(iation)?|std|sigma"
+)
+"""Names of an x, y and z that were not measured. A flange's keep their distance from a marker's."""
 _STILL = 1e-5
 """A joint that changes by less than this, in rad or m, keeps the direction that it had."""
 _FEWEST_SORTED = 10
@@ -251,7 +255,7 @@ def _applying(table: LogTable, settings: PosesSetup) -> PosesSetup:
 def _add_measurements(columns: _Columns, settings: PosesSetup) -> tuple[list[str], str]:
     """Ask for the positions and the orientation. Returns the markers' names and the convention."""
     table = columns.table
-    markers = {"": settings.position} if settings.position else _position_columns(table)
+    markers = {"": settings.position} if settings.position else _position_columns(table, settings)
     if not markers and lookup(table, "point") is None:
         raise InputError(
             f"{table.source}: has neither the columns x, y and z nor a column point. It has "
@@ -300,7 +304,7 @@ def _orientation(
     return (), ""
 
 
-def _position_columns(table: LogTable) -> dict[str, tuple[int, ...]]:
+def _position_columns(table: LogTable, settings: PosesSetup) -> dict[str, tuple[int, ...]]:
     """The numbers of the columns x, y, z; or of x_NAME, NAME_x or x1 and their like, by name."""
     found: dict[str, dict[str, int]] = {}
     for number, key in enumerate(table.keys, 1):
@@ -309,7 +313,12 @@ def _position_columns(table: LogTable) -> dict[str, tuple[int, ...]]:
         elif (match := re.fullmatch(r"(.+)_([xyz])", key)) and match[1] not in ("q", "direction"):
             found.setdefault(match[1], {})[match[2]] = number
     whole = {name: tuple(axes[a] for a in "xyz") for name, axes in found.items() if len(axes) == 3}
-    return {"": whole[""]} if "" in whole else whole
+    markers = {
+        name: columns
+        for name, columns in whole.items()
+        if name in settings.markers or not (_NO_MARKER.fullmatch(name) or TURN.fullmatch(name))
+    }
+    return {"": whole[""]} if "" in whole else markers or whole
 
 
 def _is_sorted(q: JointRows, positions: np.ndarray) -> bool:

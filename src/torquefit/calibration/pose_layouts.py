@@ -14,8 +14,14 @@ from torquefit.logs.units import dimension, with_unit
 _JOINTS = re.compile(r"(.*_)?(joints?(_(angles?|values?|states?|config\w*))?|config\w*|qpos)")
 _PLACE = re.compile(r"(.*_)?(pos(ition|e)?s?|xyz|translations?|points?|markers?|tcp|tvec|p)")
 _ANGLE = re.compile(
-    r"phi|theta|psi|alpha|beta|gamma|roll|pitch|yaw|euler|quat|orient|angle|rpy|rvec|rot"
+    r"phi|theta|psi|alpha|beta|gamma|roll|pitch|yaw|euler|quat|orient|ori_|angle|rpy|rvec|rot"
     r"|(^|_)(r[xyz]|q[xyzw]|[abcwpr])\d*(_|$)|^q[0-4]$|^[ijk]$"
+)
+TURN = re.compile(r"(.*_)?(rot(ation)?|ori(ent(ation)?)?|quat(ernion)?|euler|rpy|rvec|angles?)")
+"""A name whose x, y and z are those of an orientation."""
+_WITH_UNIT = (
+    re.compile(r"((?:.*_)?[xyz])_(m|cm|mm|um|in)"),
+    re.compile(r"((?:.*_)?(?:roll|pitch|yaw|r[xyz]))_(deg|rad)"),
 )
 _POSE = ("x", "y", "z", "qx", "qy", "qz", "qw")
 _ORTHOGONAL = 0.01  # Entries with three decimals stay well within this.
@@ -42,6 +48,11 @@ def as_plain_columns(table: LogTable) -> LogTable:
             names[index] = f"q_{last}"
         elif last in ("x", "y", "z", "w") and f"{home}.w" in table.names:
             names[index] = f"q{last}"
+        elif (part := re.fullmatch(r"(.+)_([xyzw])", table.keys[index])) and TURN.fullmatch(
+            part[1]
+        ):
+            names |= {index: f"q{part[2]}"} if f"{part[1]}_w" in table.keys else {}
+    names |= _suffixed(table)
 
     def load(columns: Sequence[int]) -> Cells:
         cells = table.load(columns)
@@ -56,6 +67,17 @@ def as_plain_columns(table: LogTable) -> LogTable:
         for i, header in enumerate(table.headers)
     ]
     return replace(table, headers=tuple(headers), load=load)
+
+
+def _suffixed(table: LogTable) -> dict[int, str]:
+    """`x [mm]` for `x_mm`. Beside another ending, as in `x_in` and `x_out`, it names a marker."""
+    headers: dict[int, str] = {}
+    for pattern in _WITH_UNIT:
+        found = {i: m for i, key in enumerate(table.keys) if (m := pattern.fullmatch(key))}
+        stems = tuple(f"{match[1]}_" for match in found.values())
+        if sum(key.startswith(stems) for key in table.keys) == len(found):
+            headers |= {i: with_unit(m[1], m[2]) for i, m in found.items() if not table.unit(i)}
+    return headers
 
 
 def _off_rotation(matrices: np.ndarray) -> np.ndarray:
