@@ -18,8 +18,8 @@ from torquefit.cli.options import assignments
 from torquefit.estimation.posterior import Posterior
 from torquefit.exports.c_check import self_test
 from torquefit.exports.c_model import write_c
+from torquefit.identify.comparison import fit_all
 from torquefit.identify.families import recipes
-from torquefit.identify.intervals import fold_interval
 from torquefit.identify.prepare import prepare
 from torquefit.identify.scoring import HeldOut
 from torquefit.numerics.metrics import rmse, spread
@@ -73,10 +73,9 @@ def compare(split, chosen):
     held, reference = HeldOut(test, problem.conditioning), None
     for recipe in chosen:
         started = time.process_time()
-        fitted = recipe.fit(problem)
-        seconds = time.process_time() - started
-        posterior = Posterior.from_facts(fitted.details)
-        score = held.score(fitted.model, fold_interval(problem, fitted), posterior)
+        (entry,) = fit_all(problem, [recipe]).entries
+        fitted, seconds = entry.fitted, time.process_time() - started
+        score = held.score(fitted.model, entry.interval, Posterior.from_facts(fitted.details))
         reference = reference or score.nrmse.mean()
         yield [
             split,

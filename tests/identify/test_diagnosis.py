@@ -178,6 +178,11 @@ def test_a_joint_whose_position_is_not_logged_is_not_said_to_rest(arm):
     assert [(finding.kind, *finding.joints) for finding in found] == [("degrees", "shoulder")]
 
 
+def test_weight_that_the_stated_gravity_lacks_is_named(arm):
+    found = diagnose(arm[0], Setup(gravity=(0, 0, 0)), [arm[1]])
+    assert [finding.setup for finding in found] == [{"gravity": [0, 0, -9.81]}]
+
+
 def test_milliseconds_that_pass_for_seconds_are_named():
     log = read_recording({**simulated(), "time": 50 * TIME}, None, Setup())
     assert [finding.kind for finding in diagnose(None, Setup(), [log])] == ["slow-sampling"]

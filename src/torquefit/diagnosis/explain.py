@@ -133,11 +133,14 @@ def _offset(fault: LogFault, _: Recording, setup: Setup, names: tuple[str, ...])
 
 def _tilt(fault: LogFault, log: Recording, *_: object) -> Words | None:
     old, new = fault.earlier.gravity, fault.suspect.reading.gravity
+    fix = {"gravity": (np.round(new, 2) + 0.0).tolist()}
+    if not old.any():
+        return Words(_helped(fault, log), "the robot has weight, but the stated gravity is 0", fix)
     angle = np.arccos(np.clip(old @ new / (old @ old), -1, 1))
     if angle <= _SMALL_ANGLE:
         return None
     evidence = f"the base is tilted by {np.degrees(angle):.1f}° against the stated gravity"
-    return Words(_helped(fault, log), evidence, {"gravity": (np.round(new, 2) + 0.0).tolist()})
+    return Words(_helped(fault, log), evidence, fix)
 
 
 def _weightless(fault: LogFault, log: Recording, *_: object) -> Words:

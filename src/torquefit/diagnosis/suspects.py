@@ -10,6 +10,7 @@ from scipy.optimize import minimize, minimize_scalar
 
 from torquefit.diagnosis.probe import Hypothesis, Probe, ProbeFit, ProbeRegression
 from torquefit.diagnosis.sample import LAGS, Sample
+from torquefit.robot.description import GRAVITY
 
 _PAIRED = 10  # Swaps are tried among this many joints, the worst fitted.
 _OFFSETS = (-0.1, 0.1, -np.pi / 2, np.pi / 2, np.pi)
@@ -144,7 +145,11 @@ def _offsets(probe: Probe, sample: Sample, reading: Hypothesis, now: ProbeFit) -
 
 def _gravity(probe: Probe, sample: Sample, reading: Hypothesis, now: ProbeFit) -> Iterator[Suspect]:
     size = np.linalg.norm(reading.gravity)
-    if not size or not reading.with_gravity:
+    if not reading.with_gravity:
+        return
+    if not size:  # Simulators' files often go without, to spare their controllers the weight.
+        each = replace(reading, gravity=np.array(GRAVITY))
+        yield Suspect("tilted-base", (), "q", each, probe.fit(sample, each))
         return
     # A controller may take off all of the weight, or only that of the arm that it knows.
     for gravity in (0 * reading.gravity, reading.gravity):

@@ -17,7 +17,7 @@ import numpy as np
 
 from torquefit.exports.c_package import python_file
 from torquefit.exports.description import write_description, written
-from torquefit.exports.identified import FIRM, drives_for, identified_robot
+from torquefit.exports.identified import FIRM, drives_for, identified_robot, with_ranges
 from torquefit.exports.new_mjcf import Extras, actuator, general
 from torquefit.exports.springs import has_crank, rubbing
 from torquefit.exports.stand import Stand, has_mujoco, held_positions, mujoco_release, quietly
@@ -159,8 +159,7 @@ def commanded(robot: Robot, runs: Sequence[Recording]) -> Robot:
 
 
 def _meant(model: ServoModel, servos: Servos, robot: Robot, full: bool) -> tuple[Robot, Extras]:
-    wider = {j: replace(robot.joints[j], lower=a, upper=b) for j, a, b in model.ranges}
-    robot, inputs = replace(robot, joints=robot.joints | wider, unedited=robot.stated), ["pos"]
+    robot, inputs = with_ranges(robot, model.ranges), ["pos"]
     if full and _has_pid():
         inputs += ["vel"] * bool("ref_qd" in model.commands or servos.feedforward.any())
         inputs += ["ff"] * ("ref_tau" in model.commands)
