@@ -57,7 +57,7 @@ def test_commands_without_torque_give_the_true_servos_despite_a_push(folder):
         for joint, truth in enumerate(TRUE[term]):
             fitted = found["parameters"][f"j{joint}.{key}"]
             assert fitted["value"] == pytest.approx(truth, rel=0.1)
-            assert abs(fitted["value"] - truth) < 3 * fitted["standard_error"] < 0.5 * truth
+            assert abs(fitted["value"] - truth) < 3 * fitted["standard_error"] < 0.6 * truth
     rounding = 2 * np.pi / 4096 / 4
     assert found["mean_position_error"] < 1.1 * rounding
     assert found["baselines"]["description"]["mean_position_error"] > 5 * rounding

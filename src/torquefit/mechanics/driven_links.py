@@ -66,7 +66,8 @@ class DrivenLinks:
         def look(inertia: Inertias, jet: Array) -> tuple[Array, Slopes]:
             load = partial(rigid_body.inverse_dynamics, self.tree, inertia, self.gravity)
             mass = rigid_body.mass_matrix(self.tree, inertia, jet[0])
-            return load(*jet), Slopes(*jax.jacfwd(load, (0, 1))(*jet), mass)
+            by_pose, by_speed = jax.jacfwd(load, (0, 1))(*jet)
+            return load(*jet), Slopes(by_pose, by_speed, mass)
 
         kernel = native.kept(("links", self.tree, self.gravity), lambda: native.map_rows(look))
         load, slopes = kernel(self.inertia, jets)

@@ -142,7 +142,8 @@ def servo_space(
         if key in SENSOR:
             return own | {"scale": sensor_steps[list(SENSOR).index(key)], "spread": 1.0}
         own["free"] = key not in stated or not stated[key][joint]
-        own["free"] &= key != "spring" or bool(model.described.spring[joint])
+        if key == "spring":
+            own["free"] = bool(model.described.spring[joint])
         if key not in (*OF_LINKS, "command_offset"):  # One bus delays all commands alike.
             own["tie"] = first + leader[joint] * (key != "delay")
         if key in _STEPS:

@@ -260,7 +260,7 @@ def _best_shaken(logs: Sequence[Recording]) -> tuple[list[Recording], float]:
     the gears.
     """
     shaken = [(log, shake) for log in logs if (shake := shake_of(log)).hertz >= 3 * _SLOW]
-    best = np.max([shake.shares for _, shake in shaken], axis=0, initial=0.0)
+    best = np.array([shake.shares for _, shake in shaken]).max(axis=0, initial=0.0)
     shaken = [(log, shake) for log, shake in shaken if np.any(shake.shares > _AS_WELL * best)]
     return [log for log, _ in shaken], max((shake.hertz for _, shake in shaken), default=0.0)
 
