@@ -14,6 +14,7 @@ import pytest
 import typer.main
 
 import torquefit
+from tests.mujoco_versions import needs_mujoco_4
 from torquefit import parts
 from torquefit.cli.app import app
 from torquefit.cli.options import assignments
@@ -132,6 +133,7 @@ def test_the_table_of_the_papers_names_real_code_and_tests():
         assert re.search(pattern, (ROOT / folder / file).read_text(), re.MULTILINE), (file, name)
 
 
+@needs_mujoco_4
 def test_the_servo_tutorial_leads_to_a_better_mjcf_and_better_tracking(tmp_path):
     metrics = follow(SERVO, tmp_path, "servo")("fitted")
     described = metrics["baselines"]["description"]["mean_position_error"]

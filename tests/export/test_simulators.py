@@ -19,6 +19,7 @@ from scipy.linalg import block_diag
 import torquefit
 from benchmarks.exports import mujoco_torque
 from tests.export.test_written_mjcf import JOINTS, commands, plain, replay, servo_model
+from tests.mujoco_versions import needs_mujoco_4
 from torquefit import files
 from torquefit.estimation.posterior import Posterior
 from torquefit.estimation.runs import Run
@@ -62,6 +63,7 @@ def plugged(servos):
     return with_plugin(servos[0], servos[1] / "plugin")
 
 
+@needs_mujoco_4
 def test_the_plugin_moves_servos_as_the_model_does(servos, plugged):
     stored, folder, expected = servos
     torquefit.export(stored, to="mjcf", out=folder / "robot.xml")
@@ -71,12 +73,14 @@ def test_the_plugin_moves_servos_as_the_model_does(servos, plugged):
     )
 
 
+@needs_mujoco_4
 def test_the_plugins_file_has_no_stop_that_the_logs_disprove(servos, tmp_path):
     stored = servos[0]
     wider = replace(stored, model=replace(stored.model, ranges=(("a", -3.5, 3.0),)))
     np.testing.assert_allclose(with_plugin(wider, tmp_path).jnt_range, [[-3.5, 3], [-3, 3]])
 
 
+@needs_mujoco_4
 def test_the_plugins_state_is_mujocos(plugged):
     """So a rollout can go on from the middle of another, and `mj_forward` changes nothing."""
     data, kind = mujoco.MjData(plugged), mujoco.mjtState.mjSTATE_FULLPHYSICS
@@ -95,6 +99,7 @@ def test_the_plugins_state_is_mujocos(plugged):
 
 
 @pytest.mark.parametrize("kind", ["plugin", "loop"])
+@needs_mujoco_4
 def test_a_contact_counts_in_the_load(kind, servos, plugged):
     """The forearm presses on a stop, and friction grows with what the first gear transmits."""
     stored, folder, _ = servos
@@ -157,6 +162,7 @@ def error_of(torque, run):
     return np.sqrt(np.square(torque - run.tau[run.use]).mean(axis=0)) / run.tau.std(axis=0)
 
 
+@needs_mujoco_4
 def test_the_plugin_takes_a_torque_models_torque(geared):
     stored, folder, run = geared
     with_plugin(stored, folder / "plugin")
@@ -287,6 +293,7 @@ def test_a_servos_fmu_moves_as_the_model_does(servos):
     ],
 )
 @float64
+@needs_mujoco_4
 def test_the_full_mjcf_holds_what_mujocos_actuators_can(terms, kind, tmp_path):
     model, robot, run = servo_model(plain(tmp_path), delay=0.01, **terms)
     servo_mjcf.write_servo_files(model, robot, tmp_path / "robot.xml")

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import torquefit
+from tests.mujoco_versions import needs_mujoco_4
 from torquefit.errors import JobError
 from torquefit.estimation.runs import Run
 from torquefit.exports import mjcf_patch, servo_mjcf, urdf_patch
@@ -128,6 +129,7 @@ def inverse(model, motion):
 
 
 @pytest.mark.parametrize("seed", range(24))
+@needs_mujoco_4
 def test_a_torque_models_file_gives_the_stated_torque(seed, tmp_path, caplog):
     robot, setup = load_robot(path := varied(tmp_path, seed))
     model = nominal_model(robot, setup, JOINTS)
@@ -169,7 +171,8 @@ def servo_model(path, joints=JOINTS, **values):
 def replay(model, start=None):
     """As the manual says: a usual reset, the first posture, and angles in `ctrl`."""
     data, own, rows = mujoco.MjData(model), [model.joint(j).id for j in JOINTS], []
-    controls = [model.actuator_ctrladr[model.actuator(j).id] for j in JOINTS]
+    first = getattr(model, "actuator_ctrladr", range(model.nu))  # MuJoCo 3 has one control each.
+    controls = [first[model.actuator(j).id] for j in JOINTS]
     data.qpos[own] = data.ctrl[controls] = commands()[1][0]
     if start:
         start(model, data)
@@ -183,6 +186,7 @@ SERVOS = "".join(f'<position name="{j}" joint="{j}" kp="10" kv="0.1"/>' for j in
 
 
 @pytest.mark.parametrize("seed", range(24))
+@needs_mujoco_4
 def test_a_servos_file_moves_as_stated(seed, tmp_path, caplog):
     model, robot, run = servo_model(path := varied(tmp_path, seed))
     servo_mjcf.write_servo_files(model, robot, tmp_path / "out.xml")
@@ -315,6 +319,7 @@ def test_an_actuator_on_a_site_does_not_stay_beside_the_servos(gear, tmp_path):
     np.testing.assert_allclose(replay(peer), replay(true_arm(path, SERVOS, firm)), atol=2e-4)
 
 
+@needs_mujoco_4
 def test_a_keyframe_commands_its_posture_to_servos_with_a_torque_speed_line(tmp_path):
     path = plain(tmp_path, end='<keyframe><key qpos="0.3 -0.4"/></keyframe>')
     model, robot, _ = servo_model(path, saturation_torque=5.0, no_load_speed=6.0)

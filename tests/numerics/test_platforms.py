@@ -153,7 +153,7 @@ def test_an_fmu_has_a_binary_for_each_system_and_runs_on_windows(tmp_path):
     }
     defines = [f"-D{name}={','.join(map(str, values))}" for name, values in lists.items()]
     (tmp_path / "main.c").write_text(LOADER + MASTER)
-    token = f'-DTOKEN="{description.instantiationToken}"'
+    token = f'-DTOKEN="{description.guid}"'
     output = runner("x86_64-windows-gnu")(tmp_path, "main.c", token, *defines)
     arm = torquefit.dynamics(MODEL)
     expected = arm.step(arm.initial_state(), *map(np.array, given.values()), 0.0)[1]

@@ -6,6 +6,7 @@ import pinocchio as pin
 import pytest
 
 import torquefit
+from tests.mujoco_versions import needs_mujoco_4
 from tests.robots import TWO_LINK, two_link
 from torquefit import parts
 from torquefit.errors import InputError
@@ -74,6 +75,7 @@ def test_a_turret_or_another_limb_that_the_log_lacks_changes_nothing(tmp_path):
     assert not matters(described(tmp_path, turret), log_of("arm"))
 
 
+@needs_mujoco_4
 def test_a_light_joint_between_logged_ones_needs_a_lock_unless_it_is_a_gears_play(tmp_path):
     hand = rod("hand", 0.01, 0.02, 0.02, joint='axis="1 0 0"')
     source = described(tmp_path, rod("arm", 5, inside=rod("wrist", 0.01, 0.02, 0.3, hand)))

@@ -12,6 +12,7 @@ from scipy.spatial.transform import Rotation
 import torquefit
 from benchmarks.plain_files import write_mjcf
 from tests.mjcf_models import in_mujoco, write_random_mjcf, write_random_scene
+from tests.mujoco_versions import needs_mujoco_4
 from torquefit.errors import InputError
 from torquefit.exports.description import write_description
 from torquefit.mechanics.kinematics import frame_pose
@@ -67,6 +68,7 @@ def test_the_mechanics_are_mujocos(seed, tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(6))
+@needs_mujoco_4
 def test_mass_gravity_and_actuation_of_attached_models_are_mujocos(seed, tmp_path):
     path, rng = write_random_scene(tmp_path, seed), np.random.default_rng(seed)
     robot, setup = load_robot(path)
@@ -233,6 +235,7 @@ def test_coupled_drives_become_tendons_in_the_users_file(tmp_path):
     np.testing.assert_allclose(data.qfrc_inverse, expected, atol=1e-9)
 
 
+@needs_mujoco_4
 def test_generated_bodies_are_written_out_with_their_geoms_and_meshes(tmp_path, caplog):
     (tmp_path / "tool/assets").mkdir(parents=True)
     (tmp_path / "tool/assets/tip.obj").write_text(TETRAHEDRON)
