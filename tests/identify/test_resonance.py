@@ -10,8 +10,9 @@ from scipy.integrate import solve_ivp
 import torquefit
 from tests.robots import TWO_LINK, two_link
 from torquefit.identify.closed_loop.start import open_loop_start
-from torquefit.identify.physical.resonance import find_gears, shake_of
+from torquefit.identify.physical.resonance import find_gears
 from torquefit.identify.physical.ringing import rings_of
+from torquefit.identify.physical.shaking import shake_of
 from torquefit.identify.physical.start import starting_model
 from torquefit.identify.prepare import prepare
 from torquefit.logs.read import read_recording

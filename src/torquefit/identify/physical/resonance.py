@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from scipy import linalg
 from scipy.ndimage import binary_dilation, uniform_filter1d
 
@@ -19,19 +18,14 @@ from torquefit.estimation.levenberg_marquardt import LeastSquares, levenberg_mar
 from torquefit.estimation.misfit import redundancy
 from torquefit.estimation.posterior import jackknife
 from torquefit.estimation.runs import usable_rows
-from torquefit.logs.conditioning import derivatives, filled, stretches
+from torquefit.identify.physical.shaking import SETTLING, SLOW, best_shaken, spectra_of
+from torquefit.logs.conditioning import derivatives, stretches
 from torquefit.logs.recording import Recording
 from torquefit.mechanics import rigid_body
 from torquefit.mechanics.driven_links import START, DrivenLinks
 from torquefit.models.physical import PhysicalModel
 
-_SLOW, _FASTEST = 3.0, 100.0
-"""In Hz. Ordinary motion lies below the first, and the resonances of gears between the two."""
-_SHAKEN, _DRIVEN = 0.2, 0.4
-"""A log shakes a joint if this share of its squared acceleration is fast, and so coherent with its
-torque."""
-_AS_WELL = 0.8
-_MOST_SECONDS, _SETTLING, _BLOCKS = 40.0, 1.0, 8
+_MOST_SECONDS, _BLOCKS = 40.0, 8
 _ROWS_PER_PERIOD = 14
 """Of the highest frequency, in the simulation. The error at half of that frequency is 0.4%."""
 _STICKING = 0.1
@@ -42,54 +36,6 @@ _METHOD = 0.01
 """The error of sampling and filtering in a stiffness or a rotor. A damping's is five times it."""
 _LAG = 1e-3
 """In s: by about so much may a logged torque be later than its position."""
-
-
-def _spectra(signals: np.ndarray, length: int, rate: float) -> tuple[np.ndarray, np.ndarray]:
-    """The frequencies, and (frequencies, ..., windows) in Hann windows that overlap by half.
-
-    Every fit needs this, and `scipy.signal` takes half a second to import.
-    """
-    windows = sliding_window_view(signals, length, axis=0)[:: length - length // 2]
-    spectra = np.fft.rfft(
-        (windows - windows.mean(axis=-1, keepdims=True)) * np.hanning(length + 1)[:-1]
-    )
-    return np.fft.rfftfreq(length, 1 / rate), spectra.swapaxes(0, -1)
-
-
-class Shake(NamedTuple):
-    """How a log shakes the robot: up to `hertz`, with these `shares` of the joints' squared
-    accelerations. Both are 0 for ordinary motion.
-    """
-
-    hertz: float = 0.0
-    shares: np.ndarray | float = 0.0
-
-
-def shake_of(log: Recording) -> Shake:
-    """From the spectra of the log's longest stretch."""
-    rows = max(stretches(log.time), key=lambda part: part.stop - part.start)
-    log = log.rows(slice(rows.start, min(rows.stop, rows.start + 60_000)))
-    if len(log) < 200 or log.rate < 30 * _SLOW or np.ptp(log.time) < 4 * _SETTLING:
-        return Shake()
-    signals = np.diff(filled(log.time, log.q), 2, axis=0), filled(log.time, log.tau)[1:-1]
-    hertz, spectra = _spectra(np.stack(signals, axis=1), int(log.rate / 2), log.rate)
-    motion, torque = spectra[:, 0], spectra[:, 1]
-    seconds = np.abs(motion) ** 2
-    power, shared = seconds.mean(axis=2), np.abs(np.mean(motion * torque.conj(), axis=2)) ** 2
-    # The encoder's noise is white, and is all that there is near half the rate.
-    gain = np.sin(np.pi * hertz / log.rate)[:, None] ** 4
-    noise = gain * np.median((power / (gain + 1e-300))[hertz > 0.35 * log.rate], axis=0)
-    real = power * (power > 10 * noise) * (hertz < min(log.rate / 4, _FASTEST))[:, None]
-    driven = shared > _DRIVEN * power * np.mean(np.abs(torque) ** 2, axis=2)
-    fast = real * (hertz > 2 * _SLOW)[:, None]
-    # A stop or a knock rings too, but only for a moment.
-    course = np.sum(seconds * (fast > 0)[..., None], axis=0)
-    lasting = np.quantile(course, 0.7, axis=1) > 0.1 * course.mean(axis=1)
-    share = lasting * np.sum(fast * driven, axis=0) / (real.sum(axis=0) + 1e-300)
-    if not (shaken := share > _SHAKEN).any():
-        return Shake()
-    below = np.cumsum(fast[:, shaken], axis=0) / fast[:, shaken].sum(axis=0)
-    return Shake(float(hertz[(below < 0.99).sum(axis=0).max()]), share * shaken)
 
 
 class _Stretch(NamedTuple):
@@ -105,7 +51,7 @@ def _stretches(logs: Sequence[Recording], cutoff: float, coupling: np.ndarray) -
     found, step = [], 1 / (_ROWS_PER_PERIOD * cutoff)
     parts = [log.rows(part) for log in logs for part in stretches(log.time)]
     parts = sorted(parts, key=lambda part: -np.ptp(part.time))[:4]
-    for log in (part for part in parts if np.ptp(part.time) > 3 * _SETTLING):
+    for log in (part for part in parts if np.ptp(part.time) > 3 * SETTLING):
         seconds = min(np.ptp(log.time), _MOST_SECONDS / len(parts) ** 0.5)
         time = log.time[0] + np.arange(0, seconds, step)
         jets = np.stack(derivatives(log.time, log.q, cutoff, (0, 1, 2), time), axis=1)
@@ -115,7 +61,7 @@ def _stretches(logs: Sequence[Recording], cutoff: float, coupling: np.ndarray) -
             unsure @ (coupling != 0) | (np.interp(time, log.time, usable_rows(log)) < 1)[:, None]
         )
         unsure = binary_dilation(unsure, np.ones((2 * int(1 / (cutoff * step)) + 1, 1)))
-        unsure[(time < time[0] + _SETTLING) | (time > time[-1] - 3 / cutoff)] = True
+        unsure[(time < time[0] + SETTLING) | (time > time[-1] - 3 / cutoff)] = True
         (tau,) = derivatives(log.time, log.tau, cutoff, (0,), time)
         found.append(_Stretch(step, jets, tau, ~unsure))
     return found
@@ -229,7 +175,7 @@ class _Fit:
 def _weighted(part: _Stretch, values: np.ndarray, weights: Any, slow: bool) -> np.ndarray:
     """The rows that count. Friction's errors are slow, and are mostly taken out."""
     values = values * (part.counts * weights).reshape(*part.counts.shape, *[1] * (values.ndim - 2))
-    mean = uniform_filter1d(values, int(1 / (_SLOW * part.step)) | 1, axis=0)
+    mean = uniform_filter1d(values, int(1 / (SLOW * part.step)) | 1, axis=0)
     return (mean if slow else values - 0.8 * mean)[:: _ROWS_PER_PERIOD // 4]
 
 
@@ -253,28 +199,16 @@ def _base(model: PhysicalModel, parts: list[_Stretch]) -> np.ndarray:
     return spread[:, None] * directions[singular > 1e-5 * singular[0]].T
 
 
-def _best_shaken(logs: Sequence[Recording]) -> tuple[list[Recording], float]:
-    """The logs that shake some joint about as well as any does, and their highest frequency.
-
-    Ordinary motion may ring too. Beside a sweep, it would add more of friction's errors than of
-    the gears.
-    """
-    shaken = [(log, shake) for log in logs if (shake := shake_of(log)).hertz >= 3 * _SLOW]
-    best = np.array([shake.shares for _, shake in shaken]).max(axis=0, initial=0.0)
-    shaken = [(log, shake) for log, shake in shaken if np.any(shake.shares > _AS_WELL * best)]
-    return [log for log, _ in shaken], max((shake.hertz for _, shake in shaken), default=0.0)
-
-
 def find_gears(model: PhysicalModel, logs: Sequence[Recording]) -> tuple[DrivenLinks, float] | None:
     """The links on their gears and the cutoff that they need, if the logs show a resonance."""
-    logs, top = _best_shaken(logs)
+    logs, top = best_shaken(logs)
     if not logs or not np.any(model.loaded_inertia):
         return None
     # Both sides are filtered alike here. Above the shake there is only noise, which would shrink
     # the rotors.
     cutoff = min(top, min(log.rate for log in logs) / 4)
     parts = _stretches(logs, cutoff, model.coupling)
-    if sum(part.step * part.counts.sum(axis=0).max() for part in parts) < 2 * _SETTLING:
+    if sum(part.step * part.counts.sum(axis=0).max() for part in parts) < 2 * SETTLING:
         return None
     fit, n = _Fit(model, parts, _base(model, parts)), len(model.joints)
     torque = np.concatenate([part.tau for part in parts]).std(axis=0) + 1e-9
@@ -329,9 +263,7 @@ def find_gears(model: PhysicalModel, logs: Sequence[Recording]) -> tuple[DrivenL
         return float(np.nan_to_num(cost, nan=np.inf)), x
 
     described = np.where(np.arange(len(x)) > 8 * n, 0.0, x)
-    starts = (
-        ringing_at(each, f) for each in (x, described) for f in np.geomspace(_SLOW, cutoff, 8)
-    )
+    starts = (ringing_at(each, f) for each in (x, described) for f in np.geomspace(SLOW, cutoff, 8))
     x = min(map(with_rotors, starts), key=lambda pair: pair[0])[1]
     centre[: 2 * n] = x[: 2 * n]
     for iterations in (15, 10, 6):
@@ -391,11 +323,11 @@ def _responses(fit: _Fit, x: np.ndarray, top: float) -> list[dict[str, list[floa
     part = fit.parts[0]
     torques = {"measured": part.tau, "fitted": fit.predicted(x, part, False)}
     window = min(int(1.5 / part.step), len(part.tau)), 1 / part.step
-    hertz, motion = _spectra(part.jets[:, 2], *window)
+    hertz, motion = spectra_of(part.jets[:, 2], *window)
     power = np.mean(np.abs(motion) ** 2, axis=-1)
-    shown = (hertz > _SLOW / 2) & (hertz <= top)
+    shown = (hertz > SLOW / 2) & (hertz <= top)
     sizes = {
-        name: (power / np.abs(np.mean(motion * _spectra(tau, *window)[1].conj(), axis=-1)))[shown]
+        name: (power / np.abs(np.mean(motion * spectra_of(tau, *window)[1].conj(), axis=-1)))[shown]
         for name, tau in torques.items()
     }
     return [
