@@ -280,17 +280,21 @@ def test_another_mechanism_stays_free(tmp_path):
     np.testing.assert_allclose(stated, replay(peer), atol=2e-5)
 
 
-@pytest.mark.parametrize("base", ["{}", "<body>{}</body>"])
-def test_a_base_that_overlaps_the_first_link_does_not_jam_it(base, tmp_path):
-    base = base.format('<geom type="sphere" size="0.05" pos="0 0 -0.03"/>')
-    text = plain(tmp_path).read_text().replace('contype="0" conaffinity="0"', "")
-    (tmp_path / "arm.xml").write_text(text.replace("<worldbody>", f"<worldbody>{base}"))
+def assert_freed_by_one_exclude(tmp_path):
     model, robot, run = servo_model(tmp_path / "arm.xml")
     servo_mjcf.write_servo_files(model, robot, tmp_path / "out.xml")
     peer = mujoco.MjModel.from_xml_path(str(tmp_path / "out.xml"))
     stated = servo_mjcf.replayed(model, model.servos, robot, [run], full=False)[0]
     np.testing.assert_allclose(stated, replay(peer), atol=1e-9)
     assert peer.nexclude == 1
+
+
+@pytest.mark.parametrize("base", ["{}", "<body>{}</body>"])
+def test_a_base_that_overlaps_the_first_link_does_not_jam_it(base, tmp_path):
+    base = base.format('<geom type="sphere" size="0.05" pos="0 0 -0.03"/>')
+    text = plain(tmp_path).read_text().replace('contype="0" conaffinity="0"', "")
+    (tmp_path / "arm.xml").write_text(text.replace("<worldbody>", f"<worldbody>{base}"))
+    assert_freed_by_one_exclude(tmp_path)
 
 
 def test_a_floor_that_the_first_link_always_touches_does_not_jam_it(tmp_path):
@@ -299,12 +303,7 @@ def test_a_floor_that_the_first_link_always_touches_does_not_jam_it(tmp_path):
     text = text.replace("<worldbody>", floor).replace('name="a"/>', 'name="a" axis="0 0 1"/>')
     text = text.replace('pos="0.2 0 0"', 'pos="0.2 0 0.3"')
     (tmp_path / "arm.xml").write_text(text)
-    model, robot, run = servo_model(tmp_path / "arm.xml")
-    servo_mjcf.write_servo_files(model, robot, tmp_path / "out.xml")
-    peer = mujoco.MjModel.from_xml_path(str(tmp_path / "out.xml"))
-    stated = servo_mjcf.replayed(model, model.servos, robot, [run], full=False)[0]
-    np.testing.assert_allclose(stated, replay(peer), atol=1e-9)
-    assert peer.nexclude == 1
+    assert_freed_by_one_exclude(tmp_path)
 
 
 @pytest.mark.parametrize("gear", ["0 0 1 0 0 0", "1 0 0 0 0 0"])

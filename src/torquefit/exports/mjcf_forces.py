@@ -12,6 +12,7 @@ from torquefit.exports.stand import Ties, flag, held_positions, quietly
 from torquefit.exports.xml_edit import words
 from torquefit.mechanics.tree import BASE, Tree
 from torquefit.robot.description import OURS, Drive, Joint, Robot
+from torquefit.robot.mjcf_drives import is_hinge_or_slide
 
 _TENDON_FORCES = ("stiffness", "damping", "frictionloss", "armature")
 _POSTURES = 12
@@ -209,7 +210,7 @@ def _exclude_overlaps(editor: MjcfEditor, tied: Ties) -> None:
     model, rng = editor.model, np.random.default_rng(0)
     if model.opt.disableflags & (flag("contact") | flag("constraint")):
         return
-    data, own = mujoco.MjData(model), np.flatnonzero(tied.driven & (model.jnt_type > 1))
+    data, own = mujoco.MjData(model), np.flatnonzero(tied.driven & is_hinge_or_slide(model))
     ranges = np.where(model.jnt_limited[own, None], model.jnt_range[own], (-np.pi, np.pi))
     roots = model.body_rootid[model.jnt_bodyid[own]]
     stands = np.isin(model.body_rootid[model.jnt_bodyid[model.jnt_type == 0]], roots).any()

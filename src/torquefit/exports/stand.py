@@ -17,6 +17,7 @@ from torquefit.mechanics.loops import following
 from torquefit.mechanics.tree import Tree
 from torquefit.numerics.arrays import JointRows, JointVector
 from torquefit.robot.description import Joint, Robot
+from torquefit.robot.mjcf_drives import is_hinge_or_slide
 
 _FIRM = 0.999
 """From this impedance on, dry friction holds a joint at rest."""
@@ -102,7 +103,7 @@ class Ties(NamedTuple):
 
         def lengths(shift: np.ndarray) -> np.ndarray:
             data.qpos[:] = model.qpos0
-            data.qpos[model.jnt_qposadr] += shift * (model.jnt_type > 1)
+            data.qpos[model.jnt_qposadr] += shift * is_hinge_or_slide(model)
             mujoco.mj_fwdPosition(model, data)
             errors = np.bincount(data.efc_id[: data.ne], abs(data.efc_pos[: data.ne]), model.neq)
             return np.r_[data.ten_length, errors]
@@ -110,7 +111,7 @@ class Ties(NamedTuple):
         def speeds(joint: int) -> np.ndarray:
             """An actuator on a site pushes the joints above it, though it has no length."""
             data.qvel[:] = 0
-            data.qvel[model.jnt_dofadr[joint]] = model.jnt_type[joint] > 1
+            data.qvel[model.jnt_dofadr[joint]] = is_hinge_or_slide(model)[joint]
             mujoco.mj_fwdVelocity(model, data)
             return np.array(data.actuator_velocity[outputs])
 
@@ -157,7 +158,7 @@ class Ties(NamedTuple):
         other = (self.actuators[~self.on_tree].any(axis=0) | self.constrained) & ~self.driven
         carrying = above[self.driven].any(axis=0)
         carried = above[:, self.driven].any(axis=1) & ~above[:, other & ~carrying].any(axis=1)
-        loose = (carrying | carried) & ~(other | self.driven) & (model.jnt_type > 1)
+        loose = (carrying | carried) & ~(other | self.driven) & is_hinge_or_slide(model)
         return [model.joint(int(index)).name for index in np.flatnonzero(loose)]
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from torquefit.estimation.posterior import Posterior, Value, value_table
 from torquefit.estimation.verdict import Grade, Step, Verdict, ranked, some_of, value_findings
 from torquefit.identify.legged.scores import LeggedScore, WalkReplay
+from torquefit.identify.legged.space import AS_WEIGHED
 from torquefit.logs.recording import Finding
 from torquefit.models.legged import LeggedModel
 from torquefit.models.physical import INERTIA
@@ -27,8 +28,6 @@ _NOTICEABLE = 1.25
 """One error is clearly larger than another if it is so many times as large."""
 _FAR = 0.5
 """A mass that differs from the described one by more than this share wants an explanation."""
-_AS_WEIGHED = 3e-3
-"""A mass within this share of the weighed one is that one: three times the error of weighing."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ class LeggedOutcome:
         if written.nrmse > _NOTICEABLE * own.nrmse:
             remarks.append(f"{file} cannot hold all of the model, and has {written.nrmse:.1%}.")
         scaled = f"the torques are {self.model.sensor('torque.scale'):.3f} times as logged"
-        if self.weighed and abs(mass.value / self.weighed - 1) < _AS_WEIGHED:
+        if self.weighed and abs(mass.value / self.weighed - 1) < AS_WEIGHED:
             remarks.append(f"At the weighed {self.weighed:.4g} kg, {scaled}.")
         elif self.weighed:
             remarks.append(

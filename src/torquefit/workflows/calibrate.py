@@ -95,7 +95,7 @@ def calibrate(
     claim_folder(out, ("model.tqf", "metrics.json", "report.html", name))
     if not listed(poses):
         raise InputError("calibrate needs at least one file of poses.")
-    effects = _effects(settings)
+    effects, held = _effects(settings), _held(settings)
     frame = build_chain(description, settings, frame, "--frame" if frame else "").frame
     for link in settings.poses.markers.values():
         build_chain(description, settings, link, "setup, at poses.markers")
@@ -131,7 +131,7 @@ def calibrate(
 
     def calibrated(rows: Poses, progress: Progress = silent) -> KinematicFit:
         known = [each for each in distances if np.isin(each[:2], rows.point).all()]
-        return calibrate_poses(start, rows, known, effects, progress, _held(settings))
+        return calibrate_poses(start, rows, known, effects, progress, held)
 
     found = calibrated(training, progress)
     steady, findings = steady_rows(calibrated, found, training)

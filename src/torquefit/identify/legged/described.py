@@ -58,8 +58,7 @@ def described_model(robot: Robot, setup: Setup, logs: Sequence[BaseLog]) -> Legg
         )
     usual = np.nanmedian(logs[0].recording.q, axis=0)
     statics = Statics(robot, setup, joints)
-    locks = {name: each.lock for name, each in setup.joints.items() if each.lock is not None}
-    poses = statics.poses(locks | dict(zip(joints, usual, strict=True)))
+    poses = statics.poses(setup.locks() | dict(zip(joints, usual, strict=True)))
     names = base.feet or tuple(dict.fromkeys(link for log in logs for link in log.contacts))
     if not names:
         names = tuple(dict.fromkeys(_end(robot, tree, link) for link in statics.feet(poses)))

@@ -29,6 +29,8 @@ _IMU_PLACE, _FOOT_RADIUS, _SQUASH = 0.25, 0.03, 0.01
 """In multiples of a leg's length: the spreads of an IMU's place and a foot's radius where nothing
 states them, and of how far a stated foot gives way."""
 _WEIGHED_TO, _LEAST_BLUR = 1e-3, 0.0101
+AS_WEIGHED = 3 * _WEIGHED_TO
+"""A mass within this share of the weighed one is that one."""
 _ALIKE = 0.1
 """The least share by which the values of like drives are taken to differ."""
 _TRUNK = 0.03
@@ -145,7 +147,7 @@ def _weighing(
     counted, total = parameters.having("mass"), mass
     bodies = counted & parameters.having("inertia")
     for carried in (0.0, stated_payload):
-        if abs(parameters.values[bodies].sum() + carried - mass) < 3 * _WEIGHED_TO * mass:
+        if abs(parameters.values[bodies].sum() + carried - mass) < AS_WEIGHED * mass:
             counted, total = bodies, mass - carried
     error = _WEIGHED_TO * mass
     return {"sums": counted[None] / error, "totals": np.array([total / error])}
